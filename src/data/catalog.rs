@@ -1,0 +1,154 @@
+//! Values with stable ids, each listed under any number of fingerprints.
+
+use hashbrown::HashTable;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::fingerprint::{Fingerprint, Fingerprints};
+
+/// Names a value for as long as it stays in its catalog, and in any clone of that catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Id(u32);
+
+/// Adding, refiling and removing cost one step a key, however long the lists are, because each
+/// entry knows its place in every list that holds it.
+#[derive(Clone)]
+pub(crate) struct Catalog<T> {
+    entries: Slab<Entry<T>>,
+    lists: HashTable<List>,
+}
+
+#[derive(Clone)]
+struct Entry<T> {
+    value: T,
+    /// Sorted by key.
+    links: SmallVec<[Link; 2]>,
+}
+
+#[derive(Clone, Copy)]
+struct Link {
+    key: Fingerprint,
+    position: u32,
+}
+
+#[derive(Clone)]
+struct List {
+    key: Fingerprint,
+    ids: SmallVec<[Id; 4]>,
+}
+
+impl<T> Catalog<T> {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether so much has been removed that a rebuild would give back most of the memory.
+    pub fn is_sparse(&self) -> bool {
+        self.entries.capacity() > 4 * self.len().max(64)
+    }
+
+    /// The values listed under `key`, or under a key with the same fingerprint.
+    #[inline]
+    pub fn listed(&self, key: Fingerprint) -> &[Id] {
+        self.lists.find(key.table_hash(), |list| list.key == key).map_or(&[], |list| &list.ids)
+    }
+
+    pub fn keys(&self, id: Id) -> Fingerprints {
+        self.entries[id.0 as usize].links.iter().map(|link| link.key).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
+        self.entries.iter().map(|(id, entry)| (Id(id as u32), &entry.value))
+    }
+
+    pub fn insert(&mut self, value: T, keys: &mut Fingerprints) -> Id {
+        if self.entries.len() == self.entries.capacity() {
+            // Doubling would leave up to half of the largest allocation unused.
+            self.entries.reserve_exact(self.entries.len() / 4 + 4);
+        }
+        let id = self.entries.insert(Entry { value, links: SmallVec::new() });
+        let id = Id(u32::try_from(id).expect("no memory holds four billion objects"));
+        self.refile(id, keys);
+        id
+    }
+
+    pub fn remove(&mut self, id: Id) -> T {
+        let entry = self.entries.remove(id.0 as usize);
+        for link in entry.links {
+            self.unlink(link);
+        }
+        entry.value
+    }
+
+    /// Lists `id` under exactly `keys`, touching only the lists that it joins or leaves.
+    #[inline]
+    pub fn refile(&mut self, id: Id, keys: &mut Fingerprints) {
+        keys.sort_unstable();
+        keys.dedup();
+        let links = &mut self.entries[id.0 as usize].links;
+        if links.iter().map(|link| &link.key).eq(keys.iter()) {
+            return;
+        }
+        let old = std::mem::take(links);
+        for &link in old.iter().filter(|link| keys.binary_search(&link.key).is_err()) {
+            self.unlink(link);
+        }
+        let mut new = SmallVec::with_capacity(keys.len());
+        new.extend(keys.iter().map(|&key| match old.binary_search_by_key(&key, |link| link.key) {
+            Ok(kept) => old[kept],
+            Err(_) => self.link(id, key),
+        }));
+        self.entries[id.0 as usize].links = new;
+    }
+
+    fn link(&mut self, id: Id, key: Fingerprint) -> Link {
+        let list = self
+            .lists
+            .entry(key.table_hash(), |list| list.key == key, |list| list.key.table_hash())
+            .or_insert_with(|| List { key, ids: SmallVec::new() })
+            .into_mut();
+        list.ids.push(id);
+        Link { key, position: list.ids.len() as u32 - 1 }
+    }
+
+    fn unlink(&mut self, Link { key, position }: Link) {
+        let Ok(mut list) = self.lists.find_entry(key.table_hash(), |list| list.key == key) else {
+            unreachable!("every link has a list");
+        };
+        let ids = &mut list.get_mut().ids;
+        ids.swap_remove(position as usize);
+        if let Some(moved) = ids.get(position as usize) {
+            let links = &mut self.entries[moved.0 as usize].links;
+            let link = links.partition_point(|link| link.key < key);
+            links[link].position = position;
+        } else if ids.is_empty() {
+            // Keys come and go with namespaces and rollouts; keeping their lists would be a leak.
+            list.remove();
+        }
+    }
+
+    #[cfg(test)]
+    pub fn list_count(&self) -> usize {
+        self.lists.len()
+    }
+}
+
+impl<T> Default for Catalog<T> {
+    fn default() -> Self {
+        Self { entries: Slab::new(), lists: HashTable::new() }
+    }
+}
+
+impl<T> std::ops::Index<Id> for Catalog<T> {
+    type Output = T;
+
+    fn index(&self, id: Id) -> &T {
+        &self.entries[id.0 as usize].value
+    }
+}
+
+impl<T> std::ops::IndexMut<Id> for Catalog<T> {
+    fn index_mut(&mut self, id: Id) -> &mut T {
+        &mut self.entries[id.0 as usize].value
+    }
+}

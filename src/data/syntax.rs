@@ -1,0 +1,30 @@
+//! Kubernetes' syntax for the keys and values of labels and annotations.
+
+/// An optional DNS subdomain and slash, then a name.
+pub(crate) fn is_qualified_name(key: &str) -> bool {
+    match key.split_once('/') {
+        Some((prefix, name)) => is_subdomain(prefix) && is_name(name),
+        None => is_name(key),
+    }
+}
+
+pub(crate) fn is_label_value(value: &str) -> bool {
+    value.is_empty() || is_name(value)
+}
+
+fn is_name(name: &str) -> bool {
+    name.len() <= 63 && is_word(name, u8::is_ascii_alphanumeric, b"-_.")
+}
+
+fn is_subdomain(prefix: &str) -> bool {
+    let is_letter = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    prefix.len() <= 253 && prefix.split('.').all(|part| is_word(part, is_letter, b"-"))
+}
+
+/// Letters at both ends, and only letters and `punctuation` between them.
+fn is_word(word: &str, is_letter: impl Fn(&u8) -> bool, punctuation: &[u8]) -> bool {
+    let bytes = word.as_bytes();
+    bytes.first().is_some_and(&is_letter)
+        && bytes.last().is_some_and(&is_letter)
+        && bytes.iter().all(|byte| is_letter(byte) || punctuation.contains(byte))
+}

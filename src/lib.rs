@@ -1,0 +1,30 @@
+//! Indexes and claim logic for Kubernetes controllers.
+#![forbid(unsafe_code)]
+#![warn(missing_docs, unnameable_types)]
+
+mod data;
+mod sync;
+
+// The model tests run a second time as unit tests, where fingerprints collide on purpose.
+#[cfg(test)]
+extern crate self as podindex;
+#[cfg(test)]
+#[path = "../tests/suite/model/mod.rs"]
+mod model;
+#[cfg(test)]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+#[doc(inline)]
+pub use self::{
+    data::{
+        meta::ObjectName,
+        owner::{IdentityError, IdentityField, Owner},
+        scope::Scope,
+        selector::{self, Selector},
+    },
+    sync::{
+        feeds::{ScopeTaken, WriterDropped},
+        index::{self, Index},
+    },
+};

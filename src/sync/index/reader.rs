@@ -1,0 +1,160 @@
+use std::{fmt, sync::Arc};
+
+use kube_core::Resource;
+
+use super::{Builder, Writer, custom::KeyFunctions, locked::LockedTable};
+use crate::{
+    data::{
+        meta::non_empty,
+        objects::{Candidates, Objects},
+        owner::Owner,
+        scope::Scope,
+        selector::Selector,
+    },
+    sync::feeds::{Feeds, ScopeTaken, Territory, WriterDropped},
+};
+
+/// A thread-safe index of the objects of one kind. Clones are cheap and share the contents.
+///
+/// Each lookup reads one whole state and returns a result that holds no lock. No code of yours runs
+/// and no object is freed under a lock that readers wait on.
+///
+/// An object's *controller* is its first owner reference with `controller: true`. An *orphan* has
+/// none, though it may have other owners.
+pub struct Index<K> {
+    pub(super) table: Arc<LockedTable<K>>,
+    pub(super) key_functions: Arc<KeyFunctions<K>>,
+    pub(super) feeds: Arc<Feeds>,
+}
+
+impl<K: Resource> Index<K> {
+    /// An empty index.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts an index that has custom indexes too, such as [pods by node](super::node_name).
+    pub fn builder() -> Builder<K> {
+        Builder::new()
+    }
+
+    /// The sole writer for the objects in `scope`.
+    ///
+    /// To feed one index from a watch per namespace, take a writer for each, and take them all
+    /// before starting any: readiness covers only the writers that exist. Dropping a writer leaves
+    /// its objects in place and frees its scope for another.
+    ///
+    /// # Errors
+    /// If `scope` overlaps that of a writer that has not been dropped.
+    pub fn writer(&self, scope: Scope<'_>) -> Result<Writer<K>, ScopeTaken> {
+        Ok(Writer { index: self.clone(), feed: self.feeds.open(Territory::new(scope))? })
+    }
+
+    /// Whether there has been a writer, and every writer has committed a [relist](Writer::relist).
+    pub fn is_ready(&self) -> bool {
+        self.feeds.is_ready()
+    }
+
+    /// Waits until [`is_ready`](Self::is_ready). A controller that acts earlier sees too few
+    /// objects and creates duplicates. Works on any async runtime.
+    ///
+    /// # Errors
+    /// If a writer is dropped before its first relist and no other has taken its place.
+    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+        self.feeds.wait_until_ready().await
+    }
+
+    /// The object with this name. `namespace` is `None` for a cluster-scoped one.
+    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
+        self.table.get(non_empty(namespace), name)
+    }
+
+    /// Every object in `scope`. Costs one step for each controller there.
+    pub fn list(&self, scope: Scope<'_>) -> Objects<K> {
+        self.table.collect(|table, found| table.list(scope, found))
+    }
+
+    /// The objects that `owner` controls. Costs one step however many they are, or one for each
+    /// namespace that a cluster-scoped owner has objects in.
+    pub fn owned_by(&self, owner: &Owner) -> Objects<K> {
+        self.table.collect(|table, found| table.owned_by(owner, found))
+    }
+
+    /// The objects whose controller reference has this UID, whatever else it says.
+    ///
+    /// Anyone who can create an object can write any UID on it. Decide on
+    /// [`owned_by`](Self::owned_by), which checks the namespace, kind and name too.
+    pub fn by_controller_uid(&self, uid: &str) -> Objects<K> {
+        self.table.collect(|table, found| table.controlled_by_uid(uid, found))
+    }
+
+    /// The objects in `scope` that have no controller. Costs one step a namespace.
+    pub fn orphans(&self, scope: Scope<'_>) -> Objects<K> {
+        self.table.collect(|table, found| table.orphans(scope, found))
+    }
+
+    /// The objects in `scope` that match `selector`.
+    ///
+    /// Only orphans' labels are indexed, so this reads every controlled object in `scope`, outside
+    /// the lock. For a label that you query often, add a [custom index](Builder::add_index).
+    pub fn select(&self, scope: Scope<'_>, selector: &Selector) -> Objects<K> {
+        self.table
+            .collect(|table, found| table.maybe_matching(scope, selector, found))
+            .filtered(|object| selector.matches(object))
+    }
+
+    /// The objects that `owner` controls, and the orphans in its [scope](Owner::scope) that match
+    /// `selector`. Both come from one state, so an object being adopted shows exactly once.
+    ///
+    /// The cost follows the number of orphans that meet the selector's rarest `=` or `in` term. A
+    /// selector without such a term reads every orphan in the scope, except that
+    /// [`Selector::everything`] reads none.
+    pub fn candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
+        let (mut owned, mut orphans) = (Objects::default(), Objects::default());
+        self.table.read(|table| {
+            table.owned_by(owner, &mut owned);
+            table.maybe_matching_orphans(owner.scope(), selector, &mut orphans);
+        });
+        if !selector.is_everything() {
+            orphans = orphans.filtered(|object| selector.matches(object));
+        }
+        Candidates { owned, orphans }
+    }
+}
+
+impl<K> Index<K> {
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.table.read(|table| table.len())
+    }
+
+    /// Whether there are no objects.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl<K: Resource> Default for Index<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> Clone for Index<K> {
+    fn clone(&self) -> Self {
+        Self {
+            table: Arc::clone(&self.table),
+            key_functions: Arc::clone(&self.key_functions),
+            feeds: Arc::clone(&self.feeds),
+        }
+    }
+}
+
+impl<K> fmt::Debug for Index<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index")
+            .field("len", &self.len())
+            .field("ready", &self.feeds.is_ready())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,4 @@
+//! The locked shell: the plain structures, shared between threads.
+
+pub(crate) mod feeds;
+pub mod index;

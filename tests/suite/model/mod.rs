@@ -1,0 +1,3 @@
+//! Random operations, compared with a plain list that is searched from end to end.
+
+mod index;
