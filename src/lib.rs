@@ -3,6 +3,7 @@
 #![warn(missing_docs, unnameable_types)]
 
 mod data;
+mod rules;
 mod sync;
 
 // The model tests run a second time as unit tests, where fingerprints collide on purpose.
@@ -15,6 +16,9 @@ mod model;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+/// The version of `json-patch` that this crate and kube use.
+pub use json_patch;
+
 #[doc(inline)]
 pub use self::{
     data::{
@@ -23,8 +27,10 @@ pub use self::{
         scope::Scope,
         selector::{self, Selector},
     },
+    rules::{annotations, claim, claimant::OwnerError, loan, owners, restarts},
     sync::{
         feeds::{ScopeTaken, WriterDropped},
+        graph::{self, OwnerGraph},
         index::{self, Index},
     },
 };

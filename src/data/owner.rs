@@ -80,6 +80,17 @@ impl Owner {
         Ok(Self::new(&O::api_version(dyntype), meta.namespace(), controller))
     }
 
+    /// The controller that `object` names, or `None` for an orphan.
+    ///
+    /// A reference does not say whether its owner is cluster-scoped, so the result has the object's
+    /// namespace, unless it is a Node. An [owner chain](crate::owners) has the real one.
+    pub fn controller_of(object: &impl Resource) -> Option<Self> {
+        let meta = object.meta();
+        let reference = meta.controller()?;
+        let is_node = reference.kind == "Node" && !reference.api_version.contains('/');
+        Some(Self::from_reference(meta.namespace().filter(|_| !is_node), reference))
+    }
+
     /// The owner that `reference` names, living in `namespace`, or cluster-scoped for `None`.
     pub fn from_reference(namespace: Option<&str>, reference: &OwnerReference) -> Self {
         Self::new(&reference.api_version, namespace, reference.into())
@@ -136,7 +147,7 @@ impl Owner {
     }
 
     /// Whether `object`'s controller is this owner.
-    pub fn controls(&self, object: &impl Resource) -> bool {
+    pub fn controls<K: Resource>(&self, object: &K) -> bool {
         let meta = object.meta();
         meta.controller().is_some_and(|reference| self.fits(meta.namespace(), reference.into()))
     }

@@ -30,6 +30,10 @@ impl Territory {
         Self { kind: None, namespace: scope.namespace().map(str::to_owned) }
     }
 
+    pub fn of_kind(self, group: &str, kind: &str) -> Self {
+        Self { kind: Some((group.to_owned(), kind.to_owned())), ..self }
+    }
+
     pub fn scope(&self) -> Scope<'_> {
         Scope::of(self.namespace.as_deref())
     }

@@ -1,4 +1,5 @@
 //! The locked shell: the plain structures, shared between threads.
 
 pub(crate) mod feeds;
+pub mod graph;
 pub mod index;

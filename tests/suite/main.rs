@@ -3,7 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod annotations;
+mod claim;
 mod concurrency;
 mod index;
+mod loan;
 mod model;
+mod owners;
+mod policy;
+mod restarts;
 mod selector;

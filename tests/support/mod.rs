@@ -9,9 +9,9 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Resource, ResourceExt};
-use podindex::{Index, ObjectName, Owner, Scope, Selector, index::Writer};
+use podindex::{Index, ObjectName, Owner, Scope, Selector, index::Writer, json_patch::Patch};
 use proptest::test_runner::{Config, RngSeed};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// A quick run that tries the same inputs every time.
@@ -115,4 +115,18 @@ impl<K: Resource> Build for K {}
 pub fn on_node(mut pod: Pod, node: &str) -> Pod {
     pod.spec.get_or_insert_default().node_name = Some(node.to_owned());
     pod
+}
+
+/// Applies a patch as the API server does. The error is the status code that it would answer.
+pub fn patched<K>(stored: &K, patch: &Patch) -> Result<K, u16>
+where
+    K: Resource + Serialize + DeserializeOwned,
+{
+    let mut json = serde_json::to_value(stored).unwrap();
+    podindex::json_patch::patch(&mut json, patch).map_err(|_| 422_u16)?;
+    let result: K = parse(json);
+    if result.resource_version() != stored.resource_version() {
+        return Err(409);
+    }
+    Ok(result)
 }

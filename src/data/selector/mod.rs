@@ -9,6 +9,7 @@ use std::{fmt, str::FromStr};
 
 use kube_core::Resource;
 
+pub(crate) use self::convert::deserialize_strictly;
 pub use self::error::Error;
 use self::requirement::{Requirement, Requirements, Test};
 

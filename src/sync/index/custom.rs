@@ -11,8 +11,8 @@ use kube_core::Resource;
 use super::{Index, locked::LockedTable};
 use crate::data::{
     fingerprint::{Fingerprint, Fingerprints},
-    meta::non_empty,
     objects::Objects,
+    pod::node,
 };
 
 type KeysOf<K, Q> = dyn Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync;
@@ -127,7 +127,7 @@ impl<K, Q: ?Sized> fmt::Debug for CustomIndex<K, Q> {
 /// key.
 #[inline]
 pub fn node_name(pod: &Pod, emit: &mut dyn FnMut(&str)) {
-    if let Some(node) = non_empty(pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref())) {
+    if let Some(node) = node(pod) {
         emit(node);
     }
 }

@@ -11,6 +11,7 @@ use crate::{
         scope::Scope,
         selector::Selector,
     },
+    rules::claim::{Plan, Rules},
     sync::feeds::{Feeds, ScopeTaken, Territory, WriterDropped},
 };
 
@@ -119,6 +120,19 @@ impl<K: Resource> Index<K> {
             orphans = orphans.filtered(|object| selector.matches(object));
         }
         Candidates { owned, orphans }
+    }
+
+    /// Which objects the owner of `rules` should keep, adopt and release. The same as
+    /// [`Rules::plan`] over every object, but it reads only the [candidates](Self::candidates).
+    pub fn claim(&self, rules: &Rules<K>) -> Plan<K> {
+        match rules.selector() {
+            Some(selector) => rules.plan(self.candidates(rules.owner(), selector).iter()),
+            None => rules.plan(&self.owned_by(rules.owner())),
+        }
+    }
+
+    pub(crate) fn owned_by_any(&self, owners: &[Owner]) -> Objects<K> {
+        self.table.collect(|table, found| owners.iter().for_each(|it| table.owned_by(it, found)))
     }
 }
 

@@ -1,0 +1,98 @@
+//! The objects in a dump, however they are wrapped.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Resource,
+    core::{DynamicObject, GroupVersionKind, ObjectMeta, TypeMeta},
+};
+use podindex::{Index, Scope};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::input;
+
+pub struct Dump {
+    pub items: Vec<Item>,
+}
+
+pub struct Item {
+    /// Where it stands in the file, for messages.
+    pub place: String,
+    pub kind: GroupVersionKind,
+    pub object: DynamicObject,
+}
+
+/// An object, or a list of them.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a Kubernetes object or list")]
+struct Document {
+    api_version: Option<String>,
+    kind: Option<String>,
+    metadata: Option<ObjectMeta>,
+    spec: Option<Value>,
+    status: Option<Value>,
+    items: Option<Vec<Document>>,
+}
+
+impl Dump {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&path.display().to_string(), &input::text(path)?)
+    }
+
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        let documents = input::documents(text).context(name.to_owned())?;
+        let mut dump = Self { items: Vec::new() };
+        for (document, number) in documents.into_iter().zip(1..) {
+            dump.add(document, format!("{name}: document {number}"), None)?;
+        }
+        Ok(dump)
+    }
+
+    /// The items of a raw `PodList` have no type of their own, and take the `implied` one.
+    fn add(&mut self, document: Document, place: String, implied: Option<&TypeMeta>) -> Result<()> {
+        let api_version = document.api_version.or(implied.map(|it| it.api_version.clone()));
+        let kind = document.kind.or(implied.map(|it| it.kind.clone()));
+        let (Some(api_version), Some(kind)) = (api_version, kind) else {
+            bail!("{place}: the object has no apiVersion or no kind");
+        };
+        let metadata = document.metadata.unwrap_or_default();
+        if let Some(item_kind) = kind.strip_suffix("List").filter(|_| metadata.name.is_none()) {
+            let implied = TypeMeta { api_version, kind: item_kind.to_owned() };
+            let implied = (!item_kind.is_empty()).then_some(&implied);
+            let mut items = document.items.into_iter().flatten().enumerate();
+            return items
+                .try_for_each(|(n, it)| self.add(it, format!("{place}, items[{n}]"), implied));
+        }
+        let Some(name) = metadata.name.as_ref().filter(|name| !name.is_empty()) else {
+            bail!("{place}: the {kind} has no metadata.name");
+        };
+        let place = format!("{place} ({kind} {name})");
+        let types = TypeMeta { api_version, kind };
+        let kind = GroupVersionKind::try_from(&types).context(place.clone())?;
+        let data = json!({"spec": document.spec, "status": document.status});
+        let object = DynamicObject { types: Some(types), metadata, data };
+        self.items.push(Item { place, kind, object });
+        Ok(())
+    }
+
+    pub fn all<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<K>> {
+        let is_wanted =
+            |Item { kind, .. }: &&Item| kind.group == K::group(&()) && kind.kind == K::kind(&());
+        let parse = |item: &Item| {
+            serde_path_to_error::deserialize(json!(item.object)).with_context(|| item.place.clone())
+        };
+        self.items.iter().filter(is_wanted).map(parse).collect()
+    }
+
+    pub fn pods(&self) -> Result<Index<Pod>> {
+        let index = Index::new();
+        let mut writer = index.writer(Scope::All)?;
+        for pod in self.all::<Pod>()? {
+            writer.apply(pod)?;
+        }
+        Ok(index)
+    }
+}

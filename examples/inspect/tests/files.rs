@@ -1,0 +1,110 @@
+//! Dumps as people save and type them.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::answer;
+
+const POD: &str = "\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: p
+  namespace: a
+  labels: {app: web}
+";
+
+fn run_on(verb: &str, bytes: impl AsRef<[u8]>, flags: &[&str]) -> Result<Value> {
+    let mut file = NamedTempFile::new()?;
+    file.write_all(bytes.as_ref())?;
+    answer(&[&[verb, file.path().to_str().unwrap()], flags].concat())
+}
+
+fn select(bytes: impl AsRef<[u8]>) -> Result<Value> {
+    run_on("select", bytes, &["--selector=app=web"])
+}
+
+#[test]
+fn every_wrapping_and_encoding_gives_the_same_pods() {
+    let pod: Value = serde_saphyr::from_str(POD).unwrap();
+    let bare = json!({"metadata": pod["metadata"]});
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [pod]});
+    let texts = [
+        POD.to_owned(),
+        format!(
+            "# saved\n---\n{POD}---\n---\napiVersion: x/v1\nkind: Pod\nmetadata: {{name: q}}\n"
+        ),
+        POD.replace("app: web", "app: web, version: 1.10, canary: no"),
+        pod.to_string(),
+        format!("{pod}\n{pod}\n"),
+        pod.to_string().replace("labels", "annotations\":{\"log\":\"\u{7f}\u{9b}\"},\"labels"),
+        pod.to_string().replace(r#""labels""#, r#""annotations":{"a":"\ud83d\ude00\/"},"labels""#),
+        format!("{list:#}").replace("  ", "\t"),
+        json!({"apiVersion": "v1", "kind": "PodList", "items": [bare]}).to_string(),
+    ];
+    for text in texts {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16 = |order: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(order).collect();
+        let forms: [Vec<u8>; 4] = [
+            text.clone().into(),
+            windows.clone().into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
+        for bytes in forms {
+            assert_eq!(select(bytes).unwrap(), json!(["a/p"]), "{text}");
+        }
+    }
+}
+
+#[test]
+fn an_empty_list_has_no_pods() {
+    assert_eq!(select("apiVersion: v1\nkind: List\nitems: []\n").unwrap(), json!([]));
+}
+
+#[test]
+fn a_bad_file_gets_its_position_and_cause() {
+    let cases = [
+        (String::new(), "the file is empty"),
+        ("{\"kind\": \"Pod\",\n\"metadata\": [}".to_owned(), "line 2"),
+        ("NAME   READY\nweb-1  1/1\n".to_owned(), "line 1"),
+        (
+            "apiVersion: v1\nitems: []\n".to_owned(),
+            "document 1: the object has no apiVersion or no kind",
+        ),
+        (
+            format!("{POD}---\n{}", POD.replace("name: p", "uid: u")),
+            "document 2: the Pod has no metadata.name",
+        ),
+        (format!("{POD}spec: {{priority: high}}\n"), "(Pod p): spec.priority: invalid type"),
+        ("apiVersion: v1\nkind: List\nitems: [{}]".to_owned(), "items[0]: the object has no"),
+        (POD.replace("kind: ", "kind:\u{a0}"), "line 2 has a non-breaking space"),
+        (format!("```yaml\n{POD}```\n"), "line 1 is a Markdown fence"),
+        (POD.replace("  ", "\t"), "tab"),
+    ];
+    for (text, message) in cases {
+        let error = format!("{:#}", select(text).unwrap_err());
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn volumes_lists_what_blocks_before_marking() {
+    let pod = format!("{POD}spec: {{containers: [], volumes: [{{name: v, emptyDir: {{}}}}]}}\n");
+    let key = podindex::annotations::SAFE_TO_EVICT_LOCAL_VOLUMES;
+    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": {key: "v"}}]);
+    assert_eq!(
+        run_on("volumes", pod, &["--mark", "v"]).unwrap(),
+        json!({"a/p": {"blocking": ["v"], "patch": patch}})
+    );
+}
+
+#[test]
+fn an_owner_that_is_not_in_the_file_ends_the_chain() {
+    let owner = "{apiVersion: v1, kind: K, name: gone, uid: u, controller: true}";
+    let pod = format!("{POD}  ownerReferences: [{owner}]\n");
+    assert_eq!(run_on("owners", pod, &[]).unwrap(), json!({"a/p": ["K/gone"]}));
+}

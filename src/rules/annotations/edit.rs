@@ -1,0 +1,179 @@
+use std::collections::BTreeMap;
+
+use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
+use kube_core::Resource;
+use serde_json::json;
+
+use super::{Error, MAX_BYTES, list, size};
+use crate::{
+    data::{
+        meta::{MetaExt, ObjectName},
+        syntax::is_qualified_name,
+    },
+    rules::guard::set_metadata,
+};
+
+/// A validated change to annotations, to make [in place](Self::apply) or
+/// [as a patch](Self::patch). Making it twice is the same as making it once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Edit(Action);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Action {
+    AddItems { key: String, items: Vec<String> },
+    RemoveItems { key: String, items: Vec<String> },
+    Merge { entries: BTreeMap<String, String>, on_conflict: OnConflict },
+}
+
+/// What [`Edit::merge`] does with a key for which the object has another value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnConflict {
+    /// The object's value stays.
+    KeepExisting,
+    /// The new value wins.
+    Overwrite,
+    /// The whole edit fails with [`Error::Conflict`].
+    Refuse,
+}
+
+/// The keys that change, each with its new value, or `None` if it goes.
+type Updates<'a> = BTreeMap<&'a str, Option<String>>;
+
+impl Edit {
+    /// Appends to the comma-separated list under `key` those of `items` that it lacks.
+    ///
+    /// An item that is there with spaces around it loses them, because some readers do not trim:
+    /// adding `b` to `a, b` gives `a,b`. Other items keep their spelling and their order.
+    ///
+    /// # Errors
+    /// If the key is invalid, or an item is empty, has a comma or has space at an end.
+    pub fn add_items(
+        key: &str,
+        items: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self, Error> {
+        Ok(Self(Action::AddItems { key: valid_key(key.to_owned())?, items: valid_items(items)? }))
+    }
+
+    /// Removes `items`, with or without spaces around them, from the comma-separated list under
+    /// `key`. The annotation goes with its last item.
+    ///
+    /// # Errors
+    /// As for [`Edit::add_items`].
+    pub fn remove_items(
+        key: &str,
+        items: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self, Error> {
+        Ok(Self(Action::RemoveItems {
+            key: valid_key(key.to_owned())?,
+            items: valid_items(items)?,
+        }))
+    }
+
+    /// Sets each of `entries`, and leaves all other annotations alone.
+    ///
+    /// # Errors
+    /// If a key is invalid.
+    pub fn merge(
+        entries: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+        on_conflict: OnConflict,
+    ) -> Result<Self, Error> {
+        let entries = entries
+            .into_iter()
+            .map(|(key, value)| Ok((valid_key(key.into())?, value.into())))
+            .collect::<Result<_, _>>()?;
+        Ok(Self(Action::Merge { entries, on_conflict }))
+    }
+
+    /// Makes the change on `object`, and says whether anything changed.
+    ///
+    /// # Errors
+    /// On a refused conflict, or if the annotations would grow past [`MAX_BYTES`].
+    pub fn apply(&self, object: &mut impl Resource) -> Result<bool, Error> {
+        let updates = self.updates(object)?;
+        let changed = !updates.is_empty();
+        for (key, value) in updates {
+            let annotations = object.meta_mut().annotations.get_or_insert_default();
+            match value {
+                Some(value) => annotations.insert(key.to_owned(), value),
+                None => annotations.remove(key),
+            };
+        }
+        Ok(changed)
+    }
+
+    /// The change as a JSON Patch for `object`, which is empty if nothing would change.
+    ///
+    /// It suits kube's `AdmissionResponse::with_patch`. It has no precondition, so to send it to a
+    /// stored object, add an operation that sets the resource version that you read.
+    ///
+    /// # Errors
+    /// As for [`Edit::apply`].
+    pub fn patch(&self, object: &impl Resource) -> Result<Patch, Error> {
+        let updates = self.updates(object)?;
+        // A key cannot be added to an absent map, and the API server keeps no empty ones.
+        let has_map = object.meta().annotations.as_ref().is_some_and(|map| !map.is_empty());
+        if !has_map && !updates.is_empty() {
+            return Ok(Patch(vec![set_metadata("annotations", &updates)]));
+        }
+        let operations = updates.into_iter().map(|(key, value)| {
+            let path = PointerBuf::from_tokens(["metadata", "annotations", key]);
+            match value {
+                Some(value) => PatchOperation::Add(AddOperation { path, value: json!(value) }),
+                None => PatchOperation::Remove(RemoveOperation { path }),
+            }
+        });
+        Ok(Patch(operations.collect()))
+    }
+
+    fn updates(&self, object: &impl Resource) -> Result<Updates<'_>, Error> {
+        let meta = object.meta();
+        let list_at = |key| meta.annotation(key).unwrap_or_default();
+        let mut updates = Updates::new();
+        match &self.0 {
+            Action::AddItems { key, items } => {
+                updates.extend(list::add(list_at(key), items).map(|new| (&**key, Some(new))));
+            }
+            Action::RemoveItems { key, items } => {
+                let rest = list::remove(list_at(key), items);
+                updates.extend(rest.map(|rest| (&**key, (!rest.is_empty()).then_some(rest))));
+            }
+            Action::Merge { entries, on_conflict } => {
+                for (key, value) in entries {
+                    match (meta.annotation(key), on_conflict) {
+                        (Some(old), _) if old == value => {}
+                        (Some(_), OnConflict::KeepExisting) => {}
+                        (Some(_), OnConflict::Refuse) => {
+                            let object = ObjectName::of(object);
+                            return Err(Error::Conflict { object, key: key.clone() });
+                        }
+                        _ => drop(updates.insert(key, Some(value.clone()))),
+                    }
+                }
+            }
+        }
+        check_size(object, &updates)?;
+        Ok(updates)
+    }
+}
+
+fn check_size(object: &impl Resource, updates: &Updates<'_>) -> Result<(), Error> {
+    let old = || object.meta().annotations.iter().flatten();
+    let kept = size(old().filter(|(key, _)| !updates.contains_key(key.as_str())));
+    let written = updates.iter().flat_map(|(key, value)| Some(key.len() + value.as_ref()?.len()));
+    let bytes = kept + written.sum::<usize>();
+    if bytes > MAX_BYTES.max(size(old())) {
+        return Err(Error::TooLarge { object: ObjectName::of(object), bytes });
+    }
+    Ok(())
+}
+
+fn valid_key(key: String) -> Result<String, Error> {
+    // Unlike a label key, this may have capitals in its prefix.
+    if is_qualified_name(&key.to_ascii_lowercase()) { Ok(key) } else { Err(Error::InvalidKey(key)) }
+}
+
+fn valid_items(items: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec<String>, Error> {
+    let valid = |item: String| if list::is_item(&item) { Ok(item) } else { Err(item) };
+    items.into_iter().map(|item| valid(item.into()).map_err(Error::InvalidItem)).collect()
+}

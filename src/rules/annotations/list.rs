@@ -1,0 +1,34 @@
+//! Comma-separated values. Each function returns the new value, or `None` if the old one will do.
+//!
+//! Some readers trim items and some, like the cluster autoscaler, do not. An edit gives both the
+//! same view of the items that it names, and changes neither's view of the others.
+
+use ahash::AHashSet;
+
+pub(super) fn is_item(item: &str) -> bool {
+    !item.is_empty() && !item.contains(',') && item.trim() == item
+}
+
+pub(super) fn add(value: &str, items: &[String]) -> Option<String> {
+    let present: AHashSet<&str> = value.split(',').collect();
+    let items = items.iter().map(String::as_str);
+    let missing: AHashSet<&str> = items.clone().filter(|item| !present.contains(item)).collect();
+    if missing.is_empty() {
+        return None;
+    }
+    let old = value.split(',').map(|old| missing.get(old.trim()).copied().unwrap_or(old));
+    Some(join(old.chain(items)))
+}
+
+pub(super) fn remove(value: &str, items: &[String]) -> Option<String> {
+    let unwanted: AHashSet<&str> = items.iter().map(String::as_str).collect();
+    let is_kept = |old: &&str| !unwanted.contains(old.trim());
+    let old = value.split(',');
+    (!old.clone().all(|old| is_kept(&old))).then(|| join(old.filter(is_kept)))
+}
+
+/// Drops blanks and repeats, which mean nothing to any reader.
+fn join<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    let mut seen = AHashSet::new();
+    items.filter(|item| !item.trim().is_empty() && seen.insert(*item)).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,29 @@
+//! Which objects an owner should keep, adopt and release, as Kubernetes' controllers decide it.
+//!
+//! ```
+//! # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+//! # use podindex::{Index, claim::Rules};
+//! # fn sync(pods: &Index<Pod>, cached: &ReplicaSet, fresh: &ReplicaSet)
+//! # -> Result<(), Box<dyn std::error::Error>> {
+//! let plan = pods.claim(&Rules::replica_set(cached)?);
+//! for release in &plan.release {
+//!     // Send `release.patch` to `release.object`.
+//! }
+//! for adoption in plan.adopt.confirm(fresh)? {
+//!     // Send `adoption.patch` to `adoption.object`.
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! The patches are JSON Patches, so they work on custom resources too. They keep other owners and
+//! finalizers, and fail if the object has been replaced (422) or has changed in any way (409).
+
+mod patch;
+mod plan;
+mod rules;
+mod workloads;
+
+pub use self::{
+    plan::{Adoption, Adoptions, LetGo, Plan, Release, ReleaseReason, StaleOwner},
+    rules::Rules,
+};

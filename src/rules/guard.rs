@@ -1,0 +1,45 @@
+//! Patches that apply only to the version of the object that they were planned for.
+
+use json_patch::{
+    AddOperation, Patch, PatchOperation, ReplaceOperation, TestOperation, jsonptr::PointerBuf,
+};
+use kube_core::ObjectMeta;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::data::meta::MetaExt;
+
+/// Puts preconditions in front of `operations`. The API server answers 422 if the object has been
+/// replaced, and 409 if it has changed.
+///
+/// This is a JSON Patch because custom resources refuse strategic merge patches.
+pub(super) fn guarded(
+    meta: &ObjectMeta,
+    operations: impl IntoIterator<Item = PatchOperation>,
+) -> Patch {
+    let test = |path, value| PatchOperation::Test(TestOperation { path, value });
+    let preconditions = match meta.uid().zip(meta.resource_version()) {
+        // A failed `test` is a 422 like any other. Writing the old version back gives a 409, which
+        // tells the caller to try again.
+        Some((uid, version)) => vec![
+            test(metadata_path("uid"), json!(uid)),
+            PatchOperation::Replace(ReplaceOperation {
+                path: metadata_path("resourceVersion"),
+                value: json!(version),
+            }),
+        ],
+        // Not as a server returned it, so nothing less than all of the metadata identifies it.
+        None => vec![test(PointerBuf::from_tokens(["metadata"]), json!(meta))],
+    };
+    Patch(preconditions.into_iter().chain(operations).collect())
+}
+
+/// Sets a whole field of the metadata. Unlike an edit by position, this applies to a newer version
+/// too, and so leaves it to the resource version to report the conflict.
+pub(super) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: metadata_path(field), value: json!(value) })
+}
+
+fn metadata_path(field: &str) -> PointerBuf {
+    PointerBuf::from_tokens(["metadata", field])
+}

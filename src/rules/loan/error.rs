@@ -1,0 +1,77 @@
+use json_patch::jsonptr::PointerBuf;
+use kube_core::Resource;
+use serde_json::Value;
+
+use crate::data::meta::ObjectName;
+
+/// An object that can be neither borrowed nor given back. It is left as it is.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{object}: {kind}")]
+#[non_exhaustive]
+pub struct Error {
+    /// The object.
+    pub object: ObjectName,
+    /// What is wrong with it.
+    pub kind: ErrorKind,
+}
+
+/// What is wrong with an object or its loan record.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The record does not follow its format, for this reason.
+    #[error("damaged loan record: {0}")]
+    DamagedRecord(String),
+    /// The record has this version, which a later release wrote.
+    #[error("loan record of unknown version {0}")]
+    UnknownVersion(u64),
+    /// The record was written for the object with this UID. Deployments copy their annotations to
+    /// their ReplicaSets, and so do backups and `kubectl get | kubectl apply`.
+    #[error("loan record copied from the object with UID {0:?}")]
+    CopiedRecord(String),
+    /// This path leads through a scalar or past the end of a list, would remove a list item, or
+    /// leaves the metadata of a `PartialObjectMeta`.
+    #[error("cannot write {0}: the object has no such place")]
+    NoSuchPlace(PointerBuf),
+    /// The override would read back as something else, and so look like someone else's change.
+    #[error("the override of {field} reads back as {stored}")]
+    #[non_exhaustive]
+    NotStoredAsWritten {
+        /// The overridden field.
+        field: PointerBuf,
+        /// What it holds afterwards, with `null` for absent.
+        stored: Box<Value>,
+    },
+    /// The object does not convert to or from JSON, as when an override has the wrong type.
+    #[error("does not fit its type: {0}")]
+    Malformed(String),
+    /// The overrides would change the labels that made the object match.
+    #[error("the overrides would stop it from matching the selector")]
+    StopsMatching,
+    /// The record would bring the annotations to this many bytes, which is over the limit.
+    #[error("the loan record would bring its annotations to {0} bytes, over the limit of 256 KiB")]
+    TooLarge(usize),
+}
+
+impl ErrorKind {
+    pub(super) fn on(self, object: &impl Resource) -> Error {
+        Error { object: ObjectName::of(object), kind: self }
+    }
+
+    pub(super) fn malformed(error: serde_json::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+/// A field that no loan can override.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FieldError {
+    /// This is the whole object, its type, its status, or metadata other than one label or
+    /// annotation.
+    #[error("field \"{0}\" cannot be overridden")]
+    Reserved(PointerBuf),
+    /// These two are the same field, or one lies within the other.
+    #[error("fields {0} and {1} overlap")]
+    Overlap(PointerBuf, PointerBuf),
+}

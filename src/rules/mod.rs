@@ -1,0 +1,9 @@
+//! Pure functions: values in, plans and patches out. No locks, no I/O and no clock.
+
+pub mod annotations;
+pub mod claim;
+pub(crate) mod claimant;
+mod guard;
+pub mod loan;
+pub mod owners;
+pub mod restarts;

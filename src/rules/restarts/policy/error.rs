@@ -1,0 +1,44 @@
+/// Why a policy was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// The document is something else, such as an older policy or the ConfigMap around one.
+    #[error(
+        "expected a DeschedulerPolicy of descheduler/v1alpha2, found {kind:?} of {api_version:?}"
+    )]
+    #[non_exhaustive]
+    WrongType {
+        /// Its `apiVersion`.
+        api_version: String,
+        /// Its `kind`.
+        kind: String,
+    },
+    /// The descheduler has no such plugin. Passing over a misspelt evictor would drop protections.
+    #[error("profile {profile:?} names the unknown plugin {plugin:?}")]
+    #[non_exhaustive]
+    UnknownPlugin {
+        /// The profile's name.
+        profile: String,
+        /// The name that it gives.
+        plugin: String,
+    },
+    /// The profile with this name enables the restart plugin but gives it no arguments.
+    #[error("profile {0:?} enables RemovePodsHavingTooManyRestarts but has no pluginConfig for it")]
+    NotConfigured(String),
+    /// The descheduler would refuse a plugin's arguments too.
+    #[error("profile {profile:?}, plugin {plugin}: {field}: {problem}")]
+    #[non_exhaustive]
+    InvalidArgs {
+        /// The profile's name.
+        profile: String,
+        /// The plugin's name.
+        plugin: String,
+        /// The field within `args`.
+        field: String,
+        /// What is wrong with its value.
+        problem: String,
+    },
+    /// This setting needs nodes, namespaces, disruption budgets, claims or priority classes.
+    #[error("{0} is not supported: pods alone cannot decide it, and ignoring it is not safe")]
+    Unsupported(&'static str),
+}

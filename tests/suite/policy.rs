@@ -1,0 +1,119 @@
+use podindex::restarts::Policy;
+use serde_json::json;
+
+/// As users have stored it since 0.1.0. Never edit this: every release must read it.
+const STORED: &str = "
+apiVersion: descheduler/v1alpha2
+kind: DeschedulerPolicy
+maxNoOfPodsToEvictPerNode: 0
+gracePeriodSeconds: 60
+metricsProviders: [{source: KubernetesMetrics}]
+profiles:
+- name: restarts
+  pluginConfig:
+  - args: {minPodAge: 1h30m, nodeFit: false, noEvictionPolicy: '', namespaceLabelSelector: {}}
+    name: DefaultEvictor
+  - name: RemovePodsHavingTooManyRestarts
+    args: {podRestartThreshold: 100, includingInitContainers: yes, states: ~}
+  plugins:
+    deschedule: {enabled: [RemovePodsHavingTooManyRestarts, PodLifeTime], disabled: ['*']}
+    balance:
+- name: spread
+  pluginConfig:
+  - {name: DefaultEvictor, args: {nodeFit: true}}
+  - {name: RemoveDuplicates}
+  plugins: {balance: {enabled: [RemoveDuplicates]}}
+";
+
+fn load(text: &str) -> Result<Policy, String> {
+    serde_saphyr::from_str(text).map_err(|error| error.without_snippet().to_string())
+}
+
+#[test]
+fn a_policy_with_other_plugins_loads_and_survives_saving() {
+    let policy = load(STORED).unwrap();
+    assert!(policy.is_enabled());
+    assert_eq!(policy.passed_over(), ["PodLifeTime", "RemoveDuplicates"]);
+    assert_eq!(policy.ignored_fields(), ["metricsProviders"]);
+    assert_eq!((policy.limits().per_node, policy.limits().total), (Some(0), None));
+    assert_eq!(serde_json::from_value::<Policy>(json!(policy)).unwrap(), policy);
+}
+
+#[test]
+fn a_plugin_that_is_configured_but_not_enabled_does_not_run() {
+    let policy = load(&STORED.replace("[RemovePodsHavingTooManyRestarts, ", "[")).unwrap();
+    assert!(!policy.is_enabled());
+}
+
+#[test]
+fn a_misplaced_limit_is_listed() {
+    let text = STORED.replace("- name: spread", "  maxNoOfPodsToEvictTotal: 1\n- name: spread");
+    assert_eq!(
+        load(&text).unwrap().ignored_fields(),
+        ["metricsProviders", "maxNoOfPodsToEvictTotal"]
+    );
+}
+
+#[track_caller]
+fn assert_refused(from: &str, to: &str, message: &str) {
+    assert!(STORED.contains(from));
+    let error = load(&STORED.replace(from, to)).unwrap_err();
+    assert!(error.contains(message), "{error}");
+}
+
+#[test]
+fn settings_that_need_other_objects_are_refused_by_name() {
+    let classes = "podProtections: {config: {PodsWithPVC: {protectedStorageClasses: [{name: x}]}}}";
+    let settings = [
+        ("nodeFit: true", "nodeFit"),
+        ("nodeSelector: a=b", "nodeSelector"),
+        ("ignorePodsWithoutPDB: true", "ignorePodsWithoutPDB"),
+        ("podProtections: {extraEnabled: [PodsWithoutPDB]}", "PodsWithoutPDB"),
+        ("priorityThreshold: {name: high}", "priorityThreshold.name"),
+        (classes, "protectedStorageClasses"),
+    ];
+    for (setting, name) in settings {
+        assert_refused("nodeFit: false", setting, &format!("{name} is not supported"));
+    }
+    assert_refused(
+        "Selector: {}",
+        "Selector: {matchLabels: {a: b}}",
+        "namespaceLabelSelector is not",
+    );
+    assert_refused("gracePeriodSeconds: 60", "nodeSelector: a=b", "nodeSelector is not supported");
+}
+
+#[test]
+fn what_the_descheduler_refuses_is_refused() {
+    let plugin = [
+        ("states: [Pending]", "states[0]: unknown variant `Pending`"),
+        ("namespaces: {include: [a], exclude: [b]}", "only one of include and exclude"),
+        ("labelSelector: {matchLabel: {a: b}}", "unknown field `matchLabel`"),
+        ("labelSelector: {matchLabels: {a: b c}}", "invalid label value \"b c\""),
+        ("States: []", "unknown field `States`"),
+    ];
+    for (setting, message) in plugin {
+        assert_refused("states: ~", setting, message);
+    }
+    let evictor = [
+        (
+            "podProtections: {defaultDisabled: [PodsWithPVC]}",
+            "PodsWithPVC belongs in the other list",
+        ),
+        ("podProtections: {extraEnabled: [PodsWithPVC, PodsWithPVC]}", "listed twice"),
+        ("ignorePvcPods: true, podProtections: {defaultDisabled: [DaemonSetPods]}", "deprecated"),
+        ("priorityThreshold: {value: 1, name: x}", "only one of value and name"),
+        ("priorityThreshold: {value: 2000000001}", "found 2000000001"),
+        ("minReplicas: -1", "minReplicas"),
+        ("minPodAge: 1d", "minPodAge"),
+    ];
+    // These go into the profile that does not run the plugin: every entry is checked.
+    for (setting, message) in evictor {
+        assert_refused("nodeFit: true", setting, message);
+    }
+    assert_refused("podRestartThreshold: 100, ", "", "podRestartThreshold: must be at least 1");
+    assert_refused("name: RemovePodsHavingTooManyRestarts", "name: PodLifeTime", "no pluginConfig");
+    assert_refused("name: DefaultEvictor\n", "name: DefaultEvicter\n", "\"DefaultEvicter\"");
+    assert_refused("v1alpha2", "v1alpha1", "descheduler/v1alpha1");
+    assert_refused("PerNode: 0", "PerNode: -1", "line 4");
+}
