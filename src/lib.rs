@@ -4,6 +4,8 @@
 
 mod data;
 mod rules;
+#[cfg(feature = "runtime")]
+pub mod runtime;
 mod sync;
 
 // The model tests run a second time as unit tests, where fingerprints collide on purpose.

@@ -8,8 +8,11 @@ use serde_json::json;
 use super::{Answer, name, names, table};
 use crate::dump::Dump;
 
-/// The rules of each workload by its `Kind/namespace/name`, and why any has none.
-pub(super) fn workloads(dump: &Dump) -> Result<(BTreeMap<String, Rules<Pod>>, Vec<OwnerError>)> {
+/// By `Kind/namespace/name`.
+type Workloads = BTreeMap<String, Rules<Pod>>;
+
+/// The rules of each workload, and why any has none.
+pub(super) fn workloads(dump: &Dump) -> Result<(Workloads, Vec<OwnerError>)> {
     let (sets, daemons, stateful, jobs) = (dump.all()?, dump.all()?, dump.all()?, dump.all()?);
     let all = (sets.iter().map(Rules::replica_set))
         .chain(daemons.iter().map(Rules::daemon_set))

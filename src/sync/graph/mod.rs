@@ -1,9 +1,11 @@
 //! A thread-safe graph of owners, for resolving [owner chains](crate::owners).
 
 mod reader;
+mod relist;
 mod writer;
 
 pub use self::{
     reader::{OwnerGraph, Retention},
-    writer::{Relist, Writer},
+    relist::Relist,
+    writer::Writer,
 };

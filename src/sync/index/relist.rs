@@ -31,22 +31,35 @@ impl<'a, K: Resource> Relist<'a, K> {
     /// # Errors
     /// If the object has no name or is outside the writer's scope. The relist stays usable.
     pub fn apply(&mut self, object: impl Into<Arc<K>>) -> Result<(), WriteError> {
-        let listed = object.into();
-        let meta = listed.meta();
-        let stored = self.writer.index.get(meta.namespace(), meta.name().unwrap_or_default());
-        let object = stored.filter(|stored| is_same_version(stored.meta(), meta)).unwrap_or(listed);
-        let filing = self.writer.file(&object)?;
-        let row = find_row(&self.staged, filing.name(), &object);
-        self.staged.apply(Edit::Put { row, filing, value: Arc::clone(&object) });
-        Ok(())
+        self.writer.stage(&mut self.staged, object.into())
     }
 
     /// Makes the list the scope's contents, at once, and counts the writer as ready.
     ///
     /// Returns the objects that vanished, then those that are new or changed.
     pub fn commit(self) -> Changes<K> {
-        let Self { writer, staged } = self;
-        let (scope, transaction) = (writer.feed.scope(), writer.index.table.begin());
+        self.writer.commit(self.staged)
+    }
+}
+
+// Apart from `Relist`, so that a stream can own both the writer and the list that it is staging.
+impl<K: Resource> Writer<K> {
+    pub(crate) fn stage(
+        &self,
+        staged: &mut Table<Arc<K>>,
+        listed: Arc<K>,
+    ) -> Result<(), WriteError> {
+        let meta = listed.meta();
+        let stored = self.index.get(meta.namespace(), meta.name().unwrap_or_default());
+        let object = stored.filter(|stored| is_same_version(stored.meta(), meta)).unwrap_or(listed);
+        let filing = self.file(&object)?;
+        let row = find_row(staged, filing.name(), &object);
+        staged.apply(Edit::Put { row, filing, value: Arc::clone(&object) });
+        Ok(())
+    }
+
+    pub(crate) fn commit(&mut self, staged: Table<Arc<K>>) -> Changes<K> {
+        let (scope, transaction) = (self.feed.scope(), self.index.table.begin());
         let live = transaction.table();
         // A list of everything is already the next table; a namespace's is merged in by edits.
         let (mut changes, mut edits) = (Changes::default(), (scope != Scope::All).then(Vec::new));
@@ -79,7 +92,7 @@ impl<'a, K: Resource> Relist<'a, K> {
             Some(edits) => transaction.commit(edits),
             None => transaction.replace(staged),
         }
-        writer.feed.mark_listed();
+        self.feed.mark_listed();
         changes
     }
 }

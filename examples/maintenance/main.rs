@@ -1,0 +1,42 @@
+//! While a `MaintenanceWindow` exists, the Deployments that it selects are scaled to zero. Deleting
+//! it, in any way, puts their replica counts back.
+//!
+//! ```sh
+//! cargo run --features runtime --example maintenance -- --crd | kubectl apply -f -
+//! cargo run --features runtime --example maintenance
+//! ```
+//!
+//! RBAC rules:
+//!
+//! ```yaml
+//! - {apiGroups: [example.com], resources: [maintenancewindows], verbs: [list, watch, patch]}
+//! - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
+//! ```
+
+mod controller;
+
+use clap::Parser;
+use kube::{Client, CustomResourceExt};
+use podindex::Scope;
+
+#[derive(Parser)]
+struct Cli {
+    /// Print the CustomResourceDefinition and exit
+    #[arg(long)]
+    crd: bool,
+    /// Keep to one namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    if cli.crd {
+        println!("{}", serde_json::to_string_pretty(&controller::MaintenanceWindow::crd())?);
+        return Ok(());
+    }
+    tracing_subscriber::fmt::init();
+    let scope = cli.namespace.as_deref().map_or(Scope::All, Scope::Namespace);
+    controller::run(Client::try_default().await?, scope).await
+}

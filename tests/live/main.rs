@@ -1,0 +1,29 @@
+//! The library and the examples' own code, against a real control plane:
+//!
+//! ```sh
+//! tests/tools/control-plane cargo test --all-features --test live -- --ignored
+//! ```
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[path = "../../examples/evictor/cycle.rs"]
+mod evictor_example;
+#[path = "../../examples/maintenance/controller.rs"]
+mod maintenance_example;
+#[path = "../../examples/replicas/controller.rs"]
+mod replicas_example;
+#[path = "../../examples/webhook/mutate.rs"]
+mod webhook_example;
+#[path = "../../examples/workloads/watch.rs"]
+mod workloads_example;
+
+mod claims;
+mod cluster;
+mod evictions;
+mod loans;
+mod replicas;
+mod selectors;
+mod watch;
+mod webhook;
+mod workloads;

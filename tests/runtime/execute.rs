@@ -1,0 +1,174 @@
+use std::{collections::VecDeque, convert::Infallible, sync::Arc};
+
+use axum::http::{Request, Response};
+use k8s_openapi::{
+    api::{
+        apps::v1::ReplicaSet,
+        core::v1::{Node, Pod},
+    },
+    jiff::Timestamp,
+};
+use kube::{Api, Client, client::Body};
+use parking_lot::Mutex;
+use podindex::{
+    Scope,
+    claim::Rules,
+    restarts::{EvictorArgs, Limits, Planner, Policy, RestartArgs},
+    runtime::{self, Failure, Failures},
+};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Gives its replies in order, with no socket, and then never answers again.
+#[derive(Clone, Default)]
+pub struct Server {
+    replies: Arc<Mutex<VecDeque<(u16, Value)>>>,
+    requests: Arc<Mutex<Vec<(String, Value)>>>,
+}
+
+impl Server {
+    pub fn replying(replies: impl IntoIterator<Item = (u16, Value)>) -> Self {
+        Self { replies: Arc::new(Mutex::new(replies.into_iter().collect())), ..Self::default() }
+    }
+
+    pub fn client(&self) -> Client {
+        let server = self.clone();
+        Client::new(tower::service_fn(move |request| server.clone().answer(request)), "unused")
+    }
+
+    async fn answer(self, request: Request<Body>) -> Result<Response<Body>, Infallible> {
+        let line = format!("{} {}", request.method(), request.uri().path());
+        let body = request.into_body().collect_bytes().await.unwrap();
+        self.requests.lock().push((line, serde_json::from_slice(&body).unwrap_or_default()));
+        let Some((code, body)) = self.replies.lock().pop_front() else {
+            return std::future::pending().await;
+        };
+        Ok(Response::builder().status(code).body(body.to_string().into_bytes().into()).unwrap())
+    }
+
+    fn lines(&self) -> Vec<String> {
+        self.requests.lock().iter().map(|(line, _)| line.clone()).collect()
+    }
+}
+
+fn status(code: u16) -> (u16, Value) {
+    (code, json!({"code": code, "message": format!("status {code}")}))
+}
+
+fn ok(object: impl serde::Serialize) -> (u16, Value) {
+    (200, json!(object))
+}
+
+fn set() -> ReplicaSet {
+    object("a/web")
+}
+
+fn rules() -> Rules<Pod> {
+    Rules::new(&set(), &(), selector("app")).unwrap()
+}
+
+fn orphan(path: &str) -> Pod {
+    pod(path).with_label("app", "")
+}
+
+fn stray(path: &str) -> Pod {
+    pod(path).controlled_by(&set())
+}
+
+async fn claim(
+    server: &Server,
+    pods: impl IntoIterator<Item = Pod>,
+) -> Result<Vec<Arc<Pod>>, Failures> {
+    let plan = rules().plan(&pods.into_iter().map(Arc::new).collect::<Vec<_>>());
+    runtime::claim(&Api::<ReplicaSet>::all(server.client()), &Api::all(server.client()), plan).await
+}
+
+#[tokio::test]
+async fn the_owner_is_read_once_and_only_for_adoptions() {
+    let server = Server::replying([ok(set()), ok(pod("a/p")), status(404)]);
+    let pods = [orphan("a/kept").controlled_by(&set()), orphan("a/p"), orphan("a/gone")];
+    assert_eq!(names(claim(&server, pods).await.unwrap()), ["a/kept", "a/p"]);
+    assert_eq!(
+        server.lines(),
+        [
+            "GET /apis/apps/v1/namespaces/a/replicasets/web",
+            "PATCH /api/v1/namespaces/a/pods/p",
+            "PATCH /api/v1/namespaces/a/pods/gone",
+        ]
+    );
+
+    let server = Server::replying([status(404), status(422)]);
+    assert!(claim(&server, [stray("a/gone"), stray("a/replaced")]).await.is_ok());
+    assert_eq!(server.lines().len(), 2);
+}
+
+#[tokio::test]
+async fn a_failed_owner_check_stops_adoptions_but_not_releases() {
+    for owner in [status(404), status(500), ok(set().terminating()), ok(set().with_uid("2"))] {
+        let server = Server::replying([ok(pod("a/r")), owner]);
+        let failures = claim(&server, [orphan("a/p"), stray("a/r")]).await.unwrap_err();
+        assert!(matches!(failures[..], [Failure::OwnerRead { .. } | Failure::StaleOwner(_)]));
+        assert_eq!(server.lines().len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn conflicts_are_failures_and_do_not_stop_the_rest() {
+    let server =
+        Server::replying([status(409), ok(set()), status(409), status(422), ok(pod("a/s"))]);
+    let pods = [stray("a/r"), orphan("a/p"), orphan("a/q"), orphan("a/s")];
+    let message = claim(&server, pods).await.unwrap_err().to_string();
+    assert!(
+        message.starts_with("cannot release a/r: ") && message.ends_with("(and 2 more)"),
+        "{message}"
+    );
+    assert_eq!(server.lines().len(), 5);
+}
+
+#[tokio::test]
+async fn requests_go_to_each_objects_own_namespace() {
+    let node = object::<Node>("n");
+    let server = Server::replying([ok(&node), ok(pod("b/p"))]);
+    let plan = index_of([pod("b/p")]).0.claim(&Rules::match_everything(&node, &()).unwrap());
+    let pods = Api::namespaced(server.client(), "namespaces");
+    runtime::claim(&Api::<Node>::all(server.client()), &pods, plan).await.unwrap();
+    assert_eq!(server.lines(), ["GET /api/v1/nodes/n", "PATCH /api/v1/namespaces/b/pods/p"]);
+}
+
+#[tokio::test]
+async fn letting_go_does_not_excuse_a_refused_release() {
+    let server = Server::replying([status(404), status(422)]);
+    let plan = rules().let_go(&["a/gone", "a/refused"].map(stray).map(Arc::new));
+    let failures = runtime::let_go(&Api::all(server.client()), plan).await.unwrap_err();
+    assert!(
+        matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "refused")
+    );
+}
+
+#[tokio::test]
+async fn each_failed_eviction_passes_its_slot_on() {
+    let restarting = |n: i32| Pod {
+        status: Some(parse(json!({"containerStatuses": [{"restartCount": 100 - n}]}))),
+        ..on_node(stray(&format!("a/{n}")), "n")
+    };
+    let mut limits = Limits::default();
+    limits.total = Some(1);
+    let mut policy =
+        json!(Policy::new(&RestartArgs::new(1), &EvictorArgs::default(), limits).unwrap());
+    policy["gracePeriodSeconds"] = json!(7);
+    let pods = index_of((0..6).map(restarting)).0.list(Scope::All);
+    let mut plan = Planner::new(&parse(policy)).plan(&pods, Timestamp::UNIX_EPOCH);
+
+    let server = Server::replying([404, 409, 429, 500, 200].map(status));
+    let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+
+    assert!(matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "3"));
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/4"]);
+    let (line, body) = server.requests.lock().pop().unwrap();
+    assert_eq!(line, "POST /api/v1/namespaces/a/pods/4/eviction");
+    assert_eq!(
+        body["deleteOptions"],
+        json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a/4"}})
+    );
+}

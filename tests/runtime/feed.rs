@@ -1,0 +1,125 @@
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use kube::runtime::watcher::{
+    self,
+    Event::{self, Apply, Delete, Init, InitApply, InitDone},
+};
+use podindex::{
+    Index, OwnerGraph, Scope,
+    runtime::{FeedError, feed_graph, feed_index},
+};
+
+use crate::support::*;
+
+type Item = watcher::Result<Event<Pod>>;
+
+const ERROR: Item = Err(watcher::Error::NoResourceVersion);
+
+/// What the feed yields, each with the index's contents at that moment.
+async fn transcript(events: impl IntoIterator<Item = Item>) -> Vec<String> {
+    let index = Index::new();
+    let line = |item| {
+        let what = match item {
+            Ok(change) => format!("{change:?}"),
+            Err(FeedError::Watch(_)) => "watch error".to_owned(),
+            Err(_) => "write error".to_owned(),
+        };
+        format!("{what}: {}", names(index.list(Scope::All)).join(" "))
+    };
+    feed_index(index.writer(Scope::All).unwrap(), stream::iter(events)).map(line).collect().await
+}
+
+#[tokio::test]
+async fn each_change_is_readable_when_it_is_yielded() {
+    let (p, q) = (|| pod("a/p"), || pod("a/q"));
+    let events = [Init, InitApply(p()), InitDone, Apply(q()), Apply(q()), Delete(p()), Delete(p())];
+    assert_eq!(
+        transcript(events.map(Ok)).await,
+        ["Added(a/p): a/p", "Added(a/q): a/p a/q", "Updated(a/q): a/p a/q", "Removed(a/p): a/q"]
+    );
+}
+
+#[tokio::test]
+async fn a_relist_reveals_deletions_and_replacements() {
+    let before = ["a/gone", "a/p", "a/same"].map(pod).map(Apply);
+    let relist = [Init, InitApply(pod("a/p").with_uid("2")), InitApply(pod("a/same")), InitDone];
+    assert_eq!(
+        transcript(before.into_iter().chain(relist).map(Ok)).await[3..],
+        ["Removed(a/gone): a/p a/same", "Removed(a/p): a/p a/same", "Added(a/p): a/p a/same"]
+    );
+}
+
+#[tokio::test]
+async fn a_second_init_drops_the_partial_list_but_an_error_does_not() {
+    let listed = |path| Ok(InitApply(pod(path)));
+    let events = [
+        Ok(Init),
+        listed("a/dropped"),
+        Ok(Init),
+        listed("a/kept"),
+        ERROR,
+        listed("a/"),
+        Ok(InitDone),
+    ];
+    assert_eq!(
+        transcript(events).await,
+        ["watch error: ", "write error: ", "Added(a/kept): a/kept"]
+    );
+}
+
+#[tokio::test]
+async fn a_streaming_list_needs_no_init() {
+    let events = [Ok(InitApply(pod("a/p"))), Ok(InitDone), ERROR, Ok(InitDone)];
+    assert_eq!(transcript(events).await, ["Added(a/p): a/p", "watch error: a/p", "Removed(a/p): "]);
+}
+
+#[tokio::test]
+async fn objects_are_moved_in_and_not_cloned() {
+    let (index, pod) = (Index::new(), pod("a/p"));
+    let address = |pod: &Pod| pod.metadata.name.as_ref().unwrap().as_ptr();
+    let before = address(&pod);
+    feed_index(index.writer(Scope::All).unwrap(), stream::iter([Ok(Apply(pod))])).count().await;
+    assert_eq!(address(&index.get(Some("a"), "p").unwrap()), before);
+}
+
+#[tokio::test]
+async fn namespace_feeds_share_an_index_and_its_readiness() {
+    let index = Index::new();
+    let [a, b] = ["a", "b"].map(|namespace| {
+        let events = [Init, InitApply(pod(&format!("{namespace}/p"))), InitDone];
+        feed_index(index.writer(Scope::Namespace(namespace)).unwrap(), stream::iter(events.map(Ok)))
+    });
+    a.count().await;
+    assert!(!index.is_ready());
+    b.count().await;
+    index.wait_until_ready().await.unwrap();
+    assert_eq!(names(index.list(Scope::All)), ["a/p", "b/p"]);
+}
+
+#[tokio::test]
+async fn readiness_fails_when_the_events_end_first() {
+    let index = Index::<Pod>::new();
+    let mut feed =
+        Box::pin(feed_index(index.writer(Scope::All).unwrap(), stream::iter([Ok(Init)])));
+    assert!(index.wait_until_ready().now_or_never().is_none());
+    assert!(feed.next().await.is_none());
+    assert!(index.wait_until_ready().await.is_err());
+}
+
+#[tokio::test]
+async fn a_graph_feed_yields_the_owners_that_changed() {
+    let (graph, set) = (OwnerGraph::default(), object::<ReplicaSet>("a/s"));
+    let adopted = set.clone().controlled_by(&pod("a/above"));
+    let events = [
+        InitApply(set.clone()),
+        InitDone,
+        Apply(set.clone()),
+        Apply(adopted.clone()),
+        Delete(adopted),
+    ];
+    let feed = feed_graph(graph.writer(Scope::All, ()).unwrap(), stream::iter(events.map(Ok)));
+
+    assert_eq!(feed.try_collect::<Vec<_>>().await.unwrap(), [owner(&set), owner(&set)]);
+    assert!(graph.is_ready());
+    assert_eq!(graph.chain(&pod("a/p").controlled_by(&set)).owners().len(), 2);
+}
