@@ -1,0 +1,79 @@
+//! Writes. Each side gets a structure of its own and the same series of pods.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Resource;
+use podindex::Scope;
+
+use super::{
+    contest::{Contest, Side, on_fresh},
+    port::OrphanKey,
+    workload::*,
+};
+
+/// As a watch delivers them: the new pod was decoded a moment ago, and the stored one is cold.
+const BATCH: u64 = 32;
+
+pub fn status_updates(workload: &Workload, from: usize) -> impl FnMut() -> Arc<Pod> {
+    let mut random = fastrand::Rng::with_seed(3);
+    move || Arc::new(workload.pod(random.usize(from..workload.shape.len()), 2))
+}
+
+/// Releases a random pod if it has an owner, and adopts it otherwise. Both change its labels' place
+/// in our index, which a move between owners would not.
+fn owner_changes(workload: &Workload) -> impl FnMut() -> Arc<Pod> {
+    let (shape, mut random) = (workload.shape, fastrand::Rng::with_seed(4));
+    let mut is_owned = Vec::from_iter((0..shape.len()).map(|number| number < shape.owned));
+    move || {
+        let number = random.usize(..shape.len());
+        is_owned[number] ^= true;
+        let owner = shape.replica_set(shape.app_of(number)).controller_owner_ref(&());
+        let mut pod = workload.pod(number, 2);
+        pod.metadata.owner_references = is_owned[number].then(|| Vec::from_iter(owner));
+        Arc::new(pod)
+    }
+}
+
+fn ours<'a>(pods: &[Arc<Pod>], input: impl FnMut() -> Arc<Pod> + 'a) -> Side<'a> {
+    let (_, mut writer) = load_index(pods);
+    on_fresh(BATCH, input, move |pod| writer.apply(pod).unwrap())
+}
+
+fn port<'a>(pods: &[Arc<Pod>], input: impl FnMut() -> Arc<Pod> + 'a) -> (&'static str, Side<'a>) {
+    let port = load_port(pods, OrphanKey::PerNamespace);
+    ("port", on_fresh(BATCH, input, move |pod| port.update(pod)))
+}
+
+pub fn status_update<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+    let input = || status_updates(workload, 0);
+    Contest::new(8, "Status update", ours(pods, input()), port(pods, input()))
+}
+
+pub fn owner_change<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+    let input = || owner_changes(workload);
+    Contest::new(9, "Owner change", ours(pods, input()), port(pods, input()))
+}
+
+/// On the crowded workload. The time includes taking and dropping the reader's result.
+pub fn held_update<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+    let orphans = || status_updates(workload, workload.shape.owned);
+    let ((index, mut writer), crowded) = (load_index(pods), namespace(0));
+    let held = on_fresh(BATCH, orphans(), move |pod| {
+        let latest = index.orphans(Scope::Namespace(&crowded));
+        assert_eq!(latest.len(), workload.shape.orphans);
+        writer.apply(pod).unwrap()
+    });
+    Contest::new(
+        10,
+        "Update in a held bucket of 50,000",
+        held,
+        ("plain update", ours(pods, orphans())),
+    )
+}
+
+pub fn load(pods: &[Arc<Pod>]) -> Contest<'_> {
+    let ours = on_fresh(1, || (), |()| load_index(pods));
+    let port = on_fresh(1, || (), |()| load_port(pods, OrphanKey::PerNamespace));
+    Contest::new(11, "Load 150,000", ours, ("port", port))
+}
