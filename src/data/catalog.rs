@@ -31,10 +31,26 @@ struct Link {
     position: u32,
 }
 
+/// The values under one fingerprint.
 #[derive(Clone)]
-struct List {
+pub(crate) struct List {
     key: Fingerprint,
-    ids: SmallVec<[Id; 4]>,
+    len: u32,
+    /// Ids and gaps. About half at most are gaps.
+    places: SmallVec<[Id; 4]>,
+}
+
+const GAP: Id = Id(u32::MAX);
+
+impl List {
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Id> {
+        self.places.iter().copied().filter(|&id| id != GAP)
+    }
 }
 
 impl<T> Catalog<T> {
@@ -49,8 +65,13 @@ impl<T> Catalog<T> {
 
     /// The values listed under `key`, or under a key with the same fingerprint.
     #[inline]
-    pub fn listed(&self, key: Fingerprint) -> &[Id] {
-        self.lists.find(key.table_hash(), |list| list.key == key).map_or(&[], |list| &list.ids)
+    pub fn listed(&self, key: Fingerprint) -> impl Iterator<Item = Id> + use<'_, T> {
+        self.list(key).into_iter().flat_map(List::iter)
+    }
+
+    #[inline]
+    pub fn list(&self, key: Fingerprint) -> Option<&List> {
+        self.lists.find(key.table_hash(), |list| list.key == key)
     }
 
     pub fn keys(&self, id: Id) -> Fingerprints {
@@ -105,25 +126,36 @@ impl<T> Catalog<T> {
         let list = self
             .lists
             .entry(key.table_hash(), |list| list.key == key, |list| list.key.table_hash())
-            .or_insert_with(|| List { key, ids: SmallVec::new() })
+            .or_insert_with(|| List { key, len: 0, places: SmallVec::new() })
             .into_mut();
-        list.ids.push(id);
-        Link { key, position: list.ids.len() as u32 - 1 }
+        list.len += 1;
+        let inline = if list.places.spilled() { &[][..] } else { &list.places };
+        let position = inline.iter().position(|&id| id == GAP).unwrap_or_else(|| list.places.len());
+        match list.places.get_mut(position) {
+            Some(gap) => *gap = id,
+            None => list.places.push(id),
+        }
+        Link { key, position: position as u32 }
     }
 
+    /// Leaves a gap, since moving another id into it would mean fetching that entry too.
     fn unlink(&mut self, Link { key, position }: Link) {
-        let Ok(mut list) = self.lists.find_entry(key.table_hash(), |list| list.key == key) else {
+        let Ok(mut found) = self.lists.find_entry(key.table_hash(), |list| list.key == key) else {
             unreachable!("every link has a list");
         };
-        let ids = &mut list.get_mut().ids;
-        ids.swap_remove(position as usize);
-        if let Some(moved) = ids.get(position as usize) {
-            let links = &mut self.entries[moved.0 as usize].links;
-            let link = links.partition_point(|link| link.key < key);
-            links[link].position = position;
-        } else if ids.is_empty() {
+        let list = found.get_mut();
+        list.places[position as usize] = GAP;
+        list.len -= 1;
+        if list.len == 0 {
             // Keys come and go with namespaces and rollouts; keeping their lists would be a leak.
-            list.remove();
+            found.remove();
+        } else if list.places.len() > 2 * list.len as usize + 2 {
+            list.places = list.iter().collect();
+            for (id, position) in list.iter().zip(0..) {
+                let links = &mut self.entries[id.0 as usize].links;
+                let link = links.partition_point(|link| link.key < key);
+                links[link].position = position;
+            }
         }
     }
 

@@ -211,6 +211,6 @@ impl Graph {
     }
 
     fn listed(&self, key: Key<'_>) -> impl Iterator<Item = &Entry> + use<'_> {
-        self.entries.listed(Fingerprint::of(key)).iter().map(|&id| &self.entries[id])
+        self.entries.listed(Fingerprint::of(key)).map(|id| &self.entries[id])
     }
 }

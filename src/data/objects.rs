@@ -30,7 +30,7 @@ impl<K> Objects<K> {
 
     /// Visits each object once.
     pub fn iter(&self) -> Iter<'_, K> {
-        Iter { chunk: self.picked.iter(), buckets: &self.buckets, next: 0, remaining: self.len() }
+        Iter { chunk: [].iter(), buckets: &self.buckets, next: 0, picked: self.picked.iter() }
     }
 
     pub(crate) fn push_bucket(&mut self, bucket: &Sequence<Arc<K>>) {
@@ -88,11 +88,24 @@ impl<K> IntoIterator for Objects<K> {
 
 /// The iterator of [`Objects::iter`].
 pub struct Iter<'a, K> {
-    chunk: slice::Iter<'a, Arc<K>>,
+    chunk: slice::Iter<'a, Option<Arc<K>>>,
     buckets: &'a [Sequence<Arc<K>>],
     /// Where the next chunk starts in the first of `buckets`.
     next: usize,
-    remaining: usize,
+    picked: slice::Iter<'a, Arc<K>>,
+}
+
+impl<'a, K> Iter<'a, K> {
+    #[inline]
+    fn next_chunk(&mut self) -> Option<slice::Iter<'a, Option<Arc<K>>>> {
+        let (bucket, rest) = self.buckets.split_first()?;
+        let chunk = bucket.chunk_from(self.next);
+        self.next += chunk.len();
+        if self.next == bucket.len() {
+            (self.buckets, self.next) = (rest, 0);
+        }
+        Some(chunk.iter())
+    }
 }
 
 impl<'a, K> Iterator for Iter<'a, K> {
@@ -102,20 +115,28 @@ impl<'a, K> Iterator for Iter<'a, K> {
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             if let Some(object) = self.chunk.next() {
-                self.remaining -= 1;
-                return Some(object);
+                return object.as_ref();
             }
-            let (bucket, rest) = self.buckets.split_first()?;
-            self.chunk = bucket.chunk_from(self.next).iter();
-            self.next += self.chunk.len();
-            if self.next == bucket.len() {
-                (self.buckets, self.next) = (rest, 0);
-            }
+            let Some(chunk) = self.next_chunk() else { return self.picked.next() };
+            self.chunk = chunk;
         }
     }
 
+    // A tight loop for each chunk lets the processor fetch several cold objects at once.
+    #[inline]
+    fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut value: B, mut step: F) -> B {
+        let mut chunk = Some(self.chunk.clone());
+        while let Some(objects) = chunk {
+            value = objects.flatten().fold(value, &mut step);
+            chunk = self.next_chunk();
+        }
+        self.picked.fold(value, step)
+    }
+
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.remaining, Some(self.remaining))
+        let unread = self.buckets.iter().map(Sequence::len).sum::<usize>() - self.next;
+        let len = self.chunk.len() + unread + self.picked.len();
+        (len, Some(len))
     }
 }
 
@@ -125,13 +146,13 @@ impl<K> FusedIterator for Iter<'_, K> {}
 
 impl<K> Clone for Iter<'_, K> {
     fn clone(&self) -> Self {
-        Self { chunk: self.chunk.clone(), ..*self }
+        Self { chunk: self.chunk.clone(), picked: self.picked.clone(), ..*self }
     }
 }
 
 impl<K> fmt::Debug for Iter<'_, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Iter").field("remaining", &self.remaining).finish_non_exhaustive()
+        f.debug_struct("Iter").field("remaining", &self.len()).finish_non_exhaustive()
     }
 }
 

@@ -3,13 +3,14 @@
 //! It is a tree of small chunks. A write changes the chunks in place while no clone shares them,
 //! and otherwise copies only those on the path to its element.
 
-use std::{mem, sync::Arc};
+use std::{iter, mem, sync::Arc};
 
 const BITS: u32 = 5;
 const WIDTH: usize = 1 << BITS;
 
+#[derive(Clone)]
 pub(crate) struct Sequence<T> {
-    root: Arc<Node<T>>,
+    root: Node<T>,
     len: u32,
     /// The number of branch levels above the leaves.
     height: u32,
@@ -17,11 +18,17 @@ pub(crate) struct Sequence<T> {
 
 #[derive(Clone)]
 enum Node<T> {
-    Leaf(Vec<T>),
-    Branch(Vec<Arc<Node<T>>>),
+    Leaf(Chunk<T>),
+    Branch(Chunk<Node<T>>),
 }
 
-/// Which child of a node at `height` leads to `index`.
+/// Filled from the front. A `Vec` inside the `Arc` would cost a second cache miss at each level.
+type Chunk<T> = Arc<[Option<T>]>;
+
+const IN_RANGE: &str = "the index is within the sequence";
+
+/// Which place in a node at `height` leads to `index`.
+#[inline]
 fn slot(index: usize, height: u32) -> usize {
     (index >> (BITS * height)) % WIDTH
 }
@@ -35,17 +42,22 @@ impl<T> Sequence<T> {
         self.len as usize
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> &T {
-        &self.chunk_from(index)[0]
+        self.chunk_from(index)[0].as_ref().expect(IN_RANGE)
     }
 
-    /// The elements from `index` to the end of its chunk.
-    pub fn chunk_from(&self, index: usize) -> &[T] {
-        let (mut node, mut height) = (&*self.root, self.height);
+    /// The elements from `index` to the end of its chunk. None of them is `None`.
+    #[inline]
+    pub fn chunk_from(&self, index: usize) -> &[Option<T>] {
+        let (mut node, mut height) = (&self.root, self.height);
         loop {
             match node {
-                Node::Leaf(items) => return &items[slot(index, 0)..],
-                Node::Branch(children) => node = &children[slot(index, height)],
+                Node::Branch(chunk) => node = chunk[slot(index, height)].as_ref().expect(IN_RANGE),
+                Node::Leaf(chunk) => {
+                    let rest = &chunk[slot(index, 0)..];
+                    return &rest[..rest.len().min(self.len() - index)];
+                }
             }
             height -= 1;
         }
@@ -53,80 +65,82 @@ impl<T> Sequence<T> {
 }
 
 impl<T: Clone> Sequence<T> {
+    #[inline]
     pub fn replace(&mut self, index: usize, item: T) -> T {
-        mem::replace(&mut self.leaf_mut(index)[slot(index, 0)], item)
+        self.place(index).replace(item).expect(IN_RANGE)
     }
 
     pub fn push(&mut self, item: T) {
         if self.len() == WIDTH << (BITS * self.height) {
-            self.root = Arc::new(Node::Branch(vec![Arc::clone(&self.root)]));
+            let full = mem::replace(&mut self.root, Node::empty(0));
+            self.root = Node::Branch([Some(full), None].into());
             self.height += 1;
         }
-        self.leaf_mut(self.len()).push(item);
+        *self.place(self.len()) = Some(item);
         self.len += 1;
     }
 
     /// Removes the element at `index` and moves the last one into its place.
     pub fn swap_remove(&mut self, index: usize) -> T {
-        let last = Node::pop(&mut self.root).expect("the index is within the sequence");
         self.len -= 1;
-        if let Node::Branch(children) = &*self.root
-            && let [only] = children.as_slice()
+        let last = self.root.pop(self.len as usize, self.height).expect(IN_RANGE);
+        if let Node::Branch(chunk) = &self.root
+            && let [Some(only), None, ..] = &chunk[..]
         {
-            self.root = Arc::clone(only);
+            self.root = only.clone();
             self.height -= 1;
         }
         if index == self.len() { last } else { self.replace(index, last) }
     }
 
-    /// The unshared leaf for `index`, which may lie one past the end.
-    fn leaf_mut(&mut self, index: usize) -> &mut Vec<T> {
+    /// The unshared place for `index`, which may lie one past the end.
+    #[inline]
+    fn place(&mut self, index: usize) -> &mut Option<T> {
         let (mut node, mut height) = (&mut self.root, self.height);
         loop {
-            match Arc::make_mut(node) {
-                Node::Leaf(items) => return items,
-                Node::Branch(children) => {
-                    let child = slot(index, height);
+            match node {
+                Node::Leaf(chunk) => return unshared(chunk, slot(index, 0)),
+                Node::Branch(chunk) => {
+                    let child = unshared(chunk, slot(index, height));
                     height -= 1;
-                    if child == children.len() {
-                        children.push(Node::empty(height));
-                    }
-                    node = &mut children[child];
+                    node = child.get_or_insert_with(|| Node::empty(height));
                 }
             }
         }
     }
 }
 
-impl<T> Node<T> {
-    fn empty(height: u32) -> Arc<Self> {
-        Arc::new(if height == 0 { Self::Leaf(Vec::new()) } else { Self::Branch(Vec::new()) })
+/// A place in `chunk` that no clone shares. The chunk doubles if it has no such place yet.
+#[inline]
+fn unshared<T: Clone>(chunk: &mut Chunk<T>, slot: usize) -> &mut Option<T> {
+    if slot == chunk.len() {
+        let items = Arc::make_mut(chunk).iter_mut().map(Option::take);
+        *chunk = items.chain(iter::repeat_n(None, slot)).collect();
     }
+    &mut Arc::make_mut(chunk)[slot]
+}
 
-    fn is_empty(&self) -> bool {
-        match self {
-            Self::Leaf(items) => items.is_empty(),
-            Self::Branch(children) => children.is_empty(),
+impl<T> Node<T> {
+    fn empty(height: u32) -> Self {
+        match height {
+            0 => Self::Leaf([None, None].into()),
+            _ => Self::Branch([None, None].into()),
         }
     }
 }
 
 impl<T: Clone> Node<T> {
-    fn pop(node: &mut Arc<Self>) -> Option<T> {
-        match Arc::make_mut(node) {
-            Self::Leaf(items) => items.pop(),
-            Self::Branch(children) => {
-                let item = Self::pop(children.last_mut()?);
-                children.pop_if(|child| child.is_empty());
-                item
+    /// Takes the last element, which is at `index`, and drops the nodes that held nothing else.
+    fn pop(&mut self, index: usize, height: u32) -> Option<T> {
+        match self {
+            Self::Leaf(chunk) => unshared(chunk, slot(index, 0)).take(),
+            Self::Branch(chunk) => {
+                let child = unshared(chunk, slot(index, height));
+                let last = child.as_mut()?.pop(index, height - 1);
+                child.take_if(|_| index.is_multiple_of(1 << (BITS * height)));
+                last
             }
         }
-    }
-}
-
-impl<T> Clone for Sequence<T> {
-    fn clone(&self) -> Self {
-        Self { root: Arc::clone(&self.root), ..*self }
     }
 }
 

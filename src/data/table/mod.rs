@@ -166,8 +166,7 @@ impl<T> Table<T> {
 
     #[inline]
     fn find_bucket(&self, key: BucketKey<'_>) -> Option<Id> {
-        let listed = self.buckets.listed(key.fingerprint());
-        listed.iter().copied().find(|&bucket| self.buckets[bucket].key.borrow() == key)
+        self.buckets.list(key.fingerprint())?.iter().find(|&bucket| self.buckets[bucket].key.borrow() == key)
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     filing::{BucketKey, Key},
 };
 use crate::data::{
-    catalog::Id, fingerprint::Fingerprint, objects::Objects, owner::Owner, scope::Scope,
+    catalog::{Id, List}, fingerprint::Fingerprint, objects::Objects, owner::Owner, scope::Scope,
     selector::Selector,
 };
 
@@ -61,19 +61,19 @@ impl<K> Table<Arc<K>> {
     }
 
     pub fn maybe_keyed(&self, key: Fingerprint, found: &mut Objects<K>) {
-        self.rows.listed(key).iter().for_each(|&row| found.push(self.value(row)));
+        self.rows.listed(key).for_each(|row| found.push(self.value(row)));
     }
 
     /// Adds the orphans that meet the selector's rarest `=` or `in` term, or all if it has none.
     fn narrow_orphans(&self, bucket: &Bucket<Arc<K>>, selector: &Selector, found: &mut Objects<K>) {
         let bucket_key = bucket.key.borrow();
         let namespace = bucket_key.namespace;
-        let count = |lists: &SmallVec<[&[Id]; 2]>| lists.iter().map(|list| list.len()).sum();
+        let count = |lists: &SmallVec<[&List; 2]>| lists.iter().map(|list| list.len()).sum();
         let rarest = selector
             .required_values()
             .map(|(key, values)| {
                 let labels = values.iter().map(|value| Key::Label { namespace, key, value });
-                labels.map(|label| self.rows.listed(label.into())).collect()
+                labels.filter_map(|label| self.rows.list(label.into())).collect()
             })
             .min_by_key::<usize, _>(count)
             // When most match, sharing the whole bucket keeps the time under the lock short.
@@ -82,7 +82,7 @@ impl<K> Table<Arc<K>> {
             return found.push_bucket(&bucket.values);
         };
         // Colliding fingerprints can list a row twice, or a row of another bucket.
-        let mut rows: SmallVec<[Id; 16]> = lists.into_iter().flatten().copied().collect();
+        let mut rows: SmallVec<[Id; 16]> = lists.into_iter().flat_map(List::iter).collect();
         rows.sort_unstable();
         rows.dedup();
         for row in rows {
@@ -119,6 +119,6 @@ impl<K> Table<Arc<K>> {
     }
 
     fn listed_buckets(&self, key: Key<'_>) -> impl Iterator<Item = &Bucket<Arc<K>>> {
-        self.buckets.listed(key.into()).iter().map(|&bucket| &self.buckets[bucket])
+        self.buckets.listed(key.into()).map(|bucket| &self.buckets[bucket])
     }
 }
