@@ -11,7 +11,7 @@ use std::{
 
 use allocation_counter::measure;
 use common::{
-    contest::{Contest, median, on_fresh, on_random, time},
+    contest::{Contest, median, on_fresh, on_random, time, timed},
     is_smoke_test,
     port::OrphanKey,
     reads::{Reads, scan},
@@ -83,11 +83,6 @@ fn contention() {
         let event = Event::Apply(Arc::unwrap_or_clone(pod));
         timed(|| store_writer.apply_watcher_event(&event)).1
     });
-}
-
-fn timed<T>(operation: impl FnOnce() -> T) -> (T, Duration) {
-    let start = Instant::now();
-    (operation(), start.elapsed())
 }
 
 fn bytes_a_pod(pods: &[Arc<Pod>]) -> i64 {

@@ -29,10 +29,10 @@ impl<'a> Contest<'a> {
 
     /// The median seconds an operation for our side and the baseline, over rounds that take turns.
     pub fn run(&mut self) -> [f64; 2] {
-        let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (11, 0.1) };
+        let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (21, 0.15) };
         let mut sides = [&mut self.ours, &mut self.baseline].map(|side| {
             let mut count = 1;
-            while side(count).as_secs_f64() < slice {
+            while timed(|| side(count)).1.as_secs_f64() < slice {
                 count *= 2;
             }
             (side, count, Vec::new())
@@ -41,10 +41,6 @@ impl<'a> Contest<'a> {
             for (side, count, samples) in &mut sides {
                 samples.push(side(*count).as_secs_f64() / *count as f64);
             }
-            sides.reverse();
-        }
-        if rounds % 2 == 1 {
-            sides.reverse();
         }
         sides.map(|(_, _, samples)| median(samples))
     }
@@ -84,6 +80,11 @@ pub fn on_fresh<'a, I, O>(
         });
         timed.sum()
     })
+}
+
+pub fn timed<T>(operation: impl FnOnce() -> T) -> (T, Duration) {
+    let start = Instant::now();
+    (operation(), start.elapsed())
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {

@@ -35,6 +35,7 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
     judge(writes::load(&reads.pods));
     judge(writes::status_update(&workload, &reads.pods));
     judge(writes::owner_change(&workload, &reads.pods));
+    judge(writes::move_between_owners(&workload, &reads.pods));
     drop(reads);
 
     let workload = Workload::new(Shape::standard(Orphans::Crowded));

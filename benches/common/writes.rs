@@ -35,6 +35,22 @@ fn owner_changes(workload: &Workload) -> impl FnMut() -> Arc<Pod> {
     }
 }
 
+/// Gives a random owned pod to a random other owner of its namespace.
+fn moves(workload: &Workload) -> impl FnMut() -> Arc<Pod> {
+    let (shape, mut random) = (workload.shape, fastrand::Rng::with_seed(5));
+    let per_namespace = shape.ordinary_apps().count() / shape.namespaces;
+    move || {
+        let number = random.usize(shape.large()..shape.owned);
+        let app = shape.app_of(number);
+        let other = (app + shape.namespaces * random.usize(1..per_namespace))
+            % (shape.namespaces * per_namespace);
+        let mut pod = workload.pod(number, 2);
+        let owner = shape.replica_set(other).controller_owner_ref(&());
+        pod.metadata.owner_references = Some(Vec::from_iter(owner));
+        Arc::new(pod)
+    }
+}
+
 fn ours<'a>(pods: &[Arc<Pod>], input: impl FnMut() -> Arc<Pod> + 'a) -> Side<'a> {
     let (_, mut writer) = load_index(pods);
     on_fresh(BATCH, input, move |pod| writer.apply(pod).unwrap())
@@ -53,6 +69,11 @@ pub fn status_update<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'
 pub fn owner_change<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
     let input = || owner_changes(workload);
     Contest::new(9, "Owner change", ours(pods, input()), port(pods, input()))
+}
+
+pub fn move_between_owners<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+    let input = || moves(workload);
+    Contest::new(None, "Move between owners", ours(pods, input()), port(pods, input()))
 }
 
 /// On the crowded workload. The time includes taking and dropping the reader's result.

@@ -4,7 +4,10 @@ use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::fingerprint::{Fingerprint, Fingerprints};
+use super::{
+    fingerprint::{Fingerprint, Fingerprints},
+    prefetch,
+};
 
 /// Names a value for as long as it stays in its catalog, and in any clone of that catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,6 +77,13 @@ impl<T> Catalog<T> {
         self.lists.find(key.table_hash(), |list| list.key == key)
     }
 
+    #[inline]
+    pub fn prefetch(&self, id: Id) {
+        let links = &self.entries[id.0 as usize].links;
+        prefetch::value(links.first());
+        prefetch::value(links.last());
+    }
+
     pub fn keys(&self, id: Id) -> Fingerprints {
         self.entries[id.0 as usize].links.iter().map(|link| link.key).collect()
     }
@@ -111,6 +121,13 @@ impl<T> Catalog<T> {
             return;
         }
         let old = std::mem::take(links);
+        self.relink(id, &old, keys);
+    }
+
+    fn relink(&mut self, id: Id, old: &[Link], keys: &[Fingerprint]) {
+        for &key in old.iter().map(|link| &link.key).chain(keys) {
+            prefetch::entry(&self.lists, key, |list| list.key);
+        }
         for &link in old.iter().filter(|link| keys.binary_search(&link.key).is_err()) {
             self.unlink(link);
         }
@@ -160,8 +177,8 @@ impl<T> Catalog<T> {
     }
 
     #[cfg(test)]
-    pub fn list_count(&self) -> usize {
-        self.lists.len()
+    pub fn is_bare(&self) -> bool {
+        self.entries.is_empty() && self.lists.is_empty()
     }
 }
 

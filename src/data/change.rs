@@ -70,6 +70,11 @@ impl<K: Resource> fmt::Debug for Change<K> {
 pub struct Changes<K>(SmallVec<[Change<K>; 2]>);
 
 impl<K: Resource> Changes<K> {
+    #[inline]
+    pub(crate) fn push(&mut self, change: Change<K>) {
+        self.0.push(change);
+    }
+
     /// Notes that the object under one name went from `old` to `new`.
     #[inline]
     pub(crate) fn record(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) {

@@ -14,13 +14,18 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 /// Unit tests keep four bits, so that every comparison after a lookup is put to work.
 const KEPT_BITS: u32 = if cfg!(test) { 0b1111 } else { u32::MAX };
 
+#[inline]
+pub(crate) fn hash(key: impl Hash) -> u32 {
+    HASHER.hash_one(key) as u32
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fingerprint(u32);
 
 impl Fingerprint {
     #[inline]
     pub fn of(key: impl Hash) -> Self {
-        Self(HASHER.hash_one(key) as u32 & KEPT_BITS)
+        Self(hash(key) & KEPT_BITS)
     }
 
     /// The hash for a `HashTable`, which reads both the lowest and the highest bits.
@@ -32,4 +37,4 @@ impl Fingerprint {
 
 /// The fingerprints to file something under, in any order and with any repeats. Kept inline, so
 /// that filing an ordinary object does not allocate.
-pub(crate) type Fingerprints = SmallVec<[Fingerprint; 30]>;
+pub(crate) type Fingerprints = SmallVec<[Fingerprint; 22]>;

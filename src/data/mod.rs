@@ -8,6 +8,7 @@ pub(crate) mod meta;
 pub(crate) mod objects;
 pub(crate) mod owner;
 pub(crate) mod pod;
+pub(crate) mod prefetch;
 pub(crate) mod scope;
 pub mod selector;
 pub(crate) mod sequence;

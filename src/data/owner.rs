@@ -7,6 +7,7 @@ use kube_core::{NamespaceResourceScope, Resource};
 
 use super::{
     meta::{MetaExt, ObjectName, non_empty},
+    prefetch,
     scope::Scope,
 };
 
@@ -161,6 +162,12 @@ impl Owner {
     #[inline]
     pub(crate) fn key(&self) -> ControllerKey<'_> {
         ControllerKey { uid: self.uid(), kind: self.kind(), name: self.name() }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        prefetch::count(&self.text);
+        prefetch::text(&self.text);
     }
 
     #[inline]

@@ -5,6 +5,8 @@
 
 use std::{iter, mem, sync::Arc};
 
+use super::prefetch;
+
 const BITS: u32 = 5;
 const WIDTH: usize = 1 << BITS;
 
@@ -45,6 +47,21 @@ impl<T> Sequence<T> {
     #[inline]
     pub fn get(&self, index: usize) -> &T {
         self.chunk_from(index)[0].as_ref().expect(IN_RANGE)
+    }
+
+    /// The way to `index`, and the reference counts that a write checks along it.
+    #[inline]
+    pub fn prefetch(&self, index: usize) {
+        let (mut node, mut height) = (&self.root, self.height);
+        while let Node::Branch(chunk) = node {
+            prefetch::count(chunk);
+            node = chunk[slot(index, height)].as_ref().expect(IN_RANGE);
+            height -= 1;
+        }
+        if let Node::Leaf(chunk) = node {
+            prefetch::count(chunk);
+            prefetch::value(Some(&chunk[slot(index, 0)].is_some()));
+        }
     }
 
     /// The elements from `index` to the end of its chunk. None of them is `None`.

@@ -52,7 +52,7 @@ fn a_pod_being_adopted_is_a_candidate_exactly_once() {
 fn readers_see_batches_and_relists_whole() {
     // The sizes lie on both sides of the switch from editing in place to editing a copy.
     for (scope, size) in
-        [(Scope::All, 50), (Scope::Namespace("a"), 50), (Scope::Namespace("a"), 700)]
+        [(Scope::All, 50), (Scope::Namespace("a"), 50), (Scope::Namespace("a"), 1100)]
     {
         let pods = |version| (0..size).map(move |n| pod(&format!("a/{n}")).with_version(version));
         let (index, _) = index_of(pods(0));

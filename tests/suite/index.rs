@@ -129,10 +129,13 @@ fn a_relist_reports_differences_and_keeps_unchanged_objects() {
     let listed = [pod("a/same"), pod("a/newer").with_version(2), pod("a/reborn").with_uid("2")];
     let changes = relist(&mut writer, listed);
 
-    assert_eq!(
-        format!("{changes:?}"),
-        "[Removed(a/gone), Updated(a/newer), Removed(a/reborn), Added(a/reborn)]"
-    );
+    let story = |name: &str| -> Vec<String> {
+        changes.iter().map(|change| format!("{change:?}")).filter(|it| it.contains(name)).collect()
+    };
+    assert_eq!(story("gone"), ["Removed(a/gone)"]);
+    assert_eq!(story("newer"), ["Updated(a/newer)"]);
+    assert_eq!(story("reborn"), ["Removed(a/reborn)", "Added(a/reborn)"]);
+    assert_eq!(changes.len(), 4);
     assert!(Arc::ptr_eq(&before, &index.get(Some("a"), "same").unwrap()));
 }
 

@@ -2,20 +2,41 @@
 
 use kube_core::ObjectMeta;
 
+use super::stamp::Stamp;
 use crate::data::{
     fingerprint::{Fingerprint, Fingerprints},
     meta::MetaExt,
     owner::{ControllerKey, Owner},
+    prefetch,
 };
 
 /// Everything the table needs to know about an object.
 pub(crate) struct Filing<'a> {
     pub(super) name: Fingerprint,
+    pub(super) stamp: Option<Stamp>,
     pub(super) bucket: BucketKey<'a>,
     pub(super) keys: Fingerprints,
 }
 
 impl<'a> Filing<'a> {
+    /// All that [`Filing::new`] will read.
+    #[inline]
+    pub fn prefetch(meta: &ObjectMeta) {
+        [&meta.name, &meta.namespace, &meta.uid]
+            .into_iter()
+            .flatten()
+            .for_each(|text| prefetch::text(text));
+        match meta.owners() {
+            [owner, ..] => {
+                [&owner.uid, &owner.kind, &owner.name].into_iter().for_each(|it| prefetch::text(it))
+            }
+            [] => meta.labels.iter().flatten().for_each(|(key, value)| {
+                prefetch::text(key);
+                prefetch::text(value);
+            }),
+        }
+    }
+
     /// Files an object by its metadata, and under the `keys` that custom indexes gave for it.
     #[inline]
     pub fn new(meta: &'a ObjectMeta, mut keys: Fingerprints) -> Self {
@@ -27,7 +48,7 @@ impl<'a> Filing<'a> {
             keys.extend(labels.map(|(key, value)| Key::Label { namespace, key, value }.into()));
         }
         let name = name_fingerprint(namespace, meta.name().unwrap_or_default());
-        Self { name, bucket: BucketKey { namespace, controller }, keys }
+        Self { name, stamp: Stamp::of(meta), bucket: BucketKey { namespace, controller }, keys }
     }
 
     #[inline]
@@ -69,18 +90,6 @@ impl<'a> BucketKey<'a> {
     pub fn controller_uid(self) -> Option<&'a str> {
         self.controller.map(|controller| controller.uid)
     }
-
-    #[inline]
-    pub fn fingerprint(self) -> Fingerprint {
-        Fingerprint::of(self)
-    }
-
-    pub fn fingerprints(self) -> Fingerprints {
-        let (namespace, uid) = (self.namespace, self.controller_uid());
-        [self.fingerprint(), Key::Namespace(namespace).into(), Key::ControllerUid(uid).into()]
-            .into_iter()
-            .collect()
-    }
 }
 
 #[derive(Clone)]
@@ -90,6 +99,14 @@ pub(super) enum OwnedBucketKey {
 }
 
 impl OwnedBucketKey {
+    #[inline]
+    pub fn prefetch(&self) {
+        match self {
+            Self::Orphans { namespace } => prefetch::text(namespace.as_deref().unwrap_or_default()),
+            Self::Controlled(owner) => owner.prefetch(),
+        }
+    }
+
     #[inline]
     pub fn borrow(&self) -> BucketKey<'_> {
         match self {

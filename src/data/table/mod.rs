@@ -1,59 +1,69 @@
 //! The index's bookkeeping.
 //!
-//! Each value lives in exactly one *bucket*: that of its namespace and controller, or of its
-//! namespace's orphans. Everything else refers to it by row id, so a new version with the same keys
-//! replaces one pointer. The table never looks inside a value, and so cannot run a caller's code.
+//! Each value has a *row*, found by name, and a place in exactly one *bucket*: that of its
+//! namespace and controller, or of its namespace's orphans. All other keys lead to the row, so a
+//! new version with the same keys replaces one pointer. The table never looks inside a value, and
+//! so cannot run a caller's code.
 
+mod buckets;
 mod filing;
 mod query;
+mod stamp;
 #[cfg(test)]
 mod tests;
 
 use hashbrown::HashTable;
 
-use self::filing::{BucketKey, OwnedBucketKey};
 pub(crate) use self::filing::{Filing, name_fingerprint};
+use self::{
+    buckets::{Buckets, Place},
+    stamp::Stamp,
+};
 use super::{
     catalog::{Catalog, Id},
     fingerprint::Fingerprint,
-    sequence::Sequence,
+    prefetch,
 };
 
 #[derive(Clone)]
 pub(crate) struct Table<T> {
-    names: HashTable<Id>,
-    /// Listed under orphans' labels and the keys of custom indexes.
-    rows: Catalog<Row>,
-    /// Listed under their key, their namespace and their controller's UID.
-    buckets: Catalog<Bucket<T>>,
-}
-
-#[derive(Clone, Copy)]
-struct Row {
-    name: Fingerprint,
-    bucket: Id,
-    position: u32,
+    rows: HashTable<Row>,
+    /// An entry for each row, listed under its custom keys and, if it is an orphan, its labels.
+    keys: Catalog<Identity>,
+    buckets: Buckets<T>,
 }
 
 #[derive(Clone)]
-struct Bucket<T> {
-    key: OwnedBucketKey,
-    values: Sequence<T>,
-    /// The row of each value, at the same position.
-    rows: Vec<Id>,
+pub(crate) struct Row {
+    pub id: RowId,
+    place: Place,
+}
+
+#[derive(Clone, Copy)]
+struct Identity {
+    name: Fingerprint,
+    stamp: Option<Stamp>,
+}
+
+/// Names a row for as long as it stays in its table, and in any clone of that table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RowId {
+    pub name: Fingerprint,
+    keys: Id,
 }
 
 /// One change to the row with a given name.
-#[expect(clippy::large_enum_variant, reason = "a box would make every write allocate")]
 pub(crate) enum Edit<'a, T> {
     /// Stores a value, in place of the one in `row` if the name is taken.
     Put {
-        row: Option<Id>,
+        row: Option<RowId>,
         filing: Filing<'a>,
         value: T,
     },
-    Remove(Id),
+    Remove(RowId),
 }
+
+const LIVE: &str = "ids are used only while their row exists";
 
 impl<T: Clone> Table<T> {
     /// Makes the edit and hands back the displaced value, for the caller to free.
@@ -72,63 +82,53 @@ impl<T: Clone> Table<T> {
     /// A copy that holds no more memory than its contents need. Its rows have new ids.
     pub fn compacted(&self) -> Self {
         let mut table = Self::default();
-        for (row, _) in self.rows.iter() {
+        for row in &self.rows {
             table.insert(self.filing(row), self.value(row).clone());
         }
         table
     }
 
     fn insert(&mut self, mut filing: Filing<'_>, value: T) {
-        let place = self.next_place(&filing);
-        let row = self.rows.insert(place, &mut filing.keys);
-        self.buckets[place.bucket].push(row, value);
-        self.names
-            .insert_unique(place.name.table_hash(), row, |&row| self.rows[row].name.table_hash());
+        let Filing { name, stamp, .. } = filing;
+        let id = RowId { name, keys: self.keys.insert(Identity { name, stamp }, &mut filing.keys) };
+        let place = self.buckets.push(filing.bucket, id, value);
+        let hash = |row: &Row| row.id.name.table_hash();
+        self.rows.insert_unique(id.name.table_hash(), Row { id, place }, hash);
     }
 
     #[inline]
-    fn replace(&mut self, row: Id, mut filing: Filing<'_>, value: T) -> T {
-        self.rows.refile(row, &mut filing.keys);
-        let place = self.rows[row];
-        let bucket = &mut self.buckets[place.bucket];
-        if bucket.key.borrow() == filing.bucket {
-            return bucket.values.replace(place.position as usize, value);
+    fn replace(&mut self, id: RowId, mut filing: Filing<'_>, value: T) -> T {
+        let place = self.row_mut(id).place;
+        self.keys[id.keys].stamp = filing.stamp;
+        if self.buckets.key(place) == filing.bucket {
+            self.keys.refile(id.keys, &mut filing.keys);
+            return self.buckets.replace(place, value);
         }
-        let old = self.vacate(place);
-        let place = self.next_place(&filing);
-        self.rows[row] = place;
-        self.buckets[place.bucket].push(row, value);
-        old
-    }
-
-    fn remove(&mut self, row: Id) -> T {
-        let place = self.rows.remove(row);
-        if let Ok(name) = self.names.find_entry(place.name.table_hash(), |&id| id == row) {
-            name.remove();
-        }
+        self.buckets.prefetch_move(place, filing.bucket);
+        self.keys.refile(id.keys, &mut filing.keys);
+        prefetch::entry(&self.rows, self.buckets.last_row(place).name, |row| row.id.name);
+        self.row_mut(id).place = self.buckets.push(filing.bucket, id, value);
         self.vacate(place)
     }
 
-    /// The end of the bucket that `filing` calls for, which is made if need be.
-    fn next_place(&mut self, filing: &Filing<'_>) -> Row {
-        let key = filing.bucket;
-        let bucket = self.find_bucket(key).unwrap_or_else(|| {
-            let bucket = Bucket { key: key.into(), values: Sequence::new(), rows: Vec::new() };
-            self.buckets.insert(bucket, &mut key.fingerprints())
-        });
-        Row { name: filing.name, bucket, position: self.buckets[bucket].rows.len() as u32 }
+    fn remove(&mut self, id: RowId) -> T {
+        let found = self.rows.find_entry(id.name.table_hash(), |row| row.id == id);
+        let (row, _) = found.ok().expect(LIVE).remove();
+        self.keys.remove(id.keys);
+        self.vacate(row.place)
     }
 
-    fn vacate(&mut self, place: Row) -> T {
-        let (bucket, position) = (&mut self.buckets[place.bucket], place.position as usize);
-        let value = bucket.values.swap_remove(position);
-        bucket.rows.swap_remove(position);
-        if let Some(&moved) = bucket.rows.get(position) {
-            self.rows[moved].position = place.position;
-        } else if bucket.rows.is_empty() {
-            self.buckets.remove(place.bucket);
+    fn vacate(&mut self, place: Place) -> T {
+        let (value, moved) = self.buckets.swap_remove(place);
+        if let Some(moved) = moved {
+            self.row_mut(moved).place = place;
         }
         value
+    }
+
+    #[inline]
+    fn row_mut(&mut self, id: RowId) -> &mut Row {
+        self.rows.find_mut(id.name.table_hash(), |row| row.id == id).expect(LIVE)
     }
 }
 
@@ -138,47 +138,54 @@ impl<T> Table<T> {
     }
 
     pub fn is_sparse(&self) -> bool {
-        self.rows.is_sparse()
-    }
-
-    #[inline]
-    pub fn value(&self, row: Id) -> &T {
-        let Row { bucket, position, .. } = self.rows[row];
-        self.buckets[bucket].values.get(position as usize)
+        self.keys.is_sparse()
     }
 
     /// The rows whose name has this fingerprint.
     #[inline]
-    pub fn named(&self, name: Fingerprint) -> impl Iterator<Item = Id> {
-        let rows = self.names.iter_hash(name.table_hash()).copied();
-        rows.filter(move |&row| self.rows[row].name == name)
+    pub fn named(&self, name: Fingerprint) -> impl Iterator<Item = &Row> {
+        prefetch::entry(&self.rows, name, |row| row.id.name);
+        self.rows.iter_hash(name.table_hash()).filter(move |row| row.id.name == name)
     }
 
-    pub fn name(&self, row: Id) -> Fingerprint {
-        self.rows[row].name
-    }
-
-    /// How `row` is filed, so that another table can file its value alike.
-    pub fn filing(&self, row: Id) -> Filing<'_> {
-        let Row { name, bucket, .. } = self.rows[row];
-        Filing { name, bucket: self.buckets[bucket].key.borrow(), keys: self.rows.keys(row) }
+    /// The row that certainly holds an earlier version of the object that `filing` is for. `None`
+    /// does not mean that there is none.
+    #[inline]
+    pub fn earlier_version(&self, filing: &Filing<'_>) -> Option<RowId> {
+        let stamp = filing.stamp?;
+        let found = self.named(filing.name).find(|row| {
+            self.keys.prefetch(row.id.keys);
+            self.buckets.prefetch(row.place);
+            self.keys[row.id.keys].stamp == Some(stamp)
+        });
+        found.map(|row| row.id)
     }
 
     #[inline]
-    fn find_bucket(&self, key: BucketKey<'_>) -> Option<Id> {
-        self.buckets.list(key.fingerprint())?.iter().find(|&bucket| self.buckets[bucket].key.borrow() == key)
+    pub fn value(&self, row: &Row) -> &T {
+        self.buckets.value(row.place)
     }
-}
 
-impl<T: Clone> Bucket<T> {
-    fn push(&mut self, row: Id, value: T) {
-        self.rows.push(row);
-        self.values.push(value);
+    /// How `row` is filed, so that another table can file its value alike.
+    pub fn filing(&self, row: &Row) -> Filing<'_> {
+        let (bucket, keys) = (self.buckets.key(row.place), self.keys.keys(row.id.keys));
+        let Identity { name, stamp } = self.keys[row.id.keys];
+        Filing { name, stamp, bucket, keys }
+    }
+
+    #[inline]
+    fn row(&self, id: RowId) -> &Row {
+        self.named(id.name).find(|row| row.id == id).expect(LIVE)
+    }
+
+    #[inline]
+    fn listed_row(&self, keys: Id) -> &Row {
+        self.row(RowId { name: self.keys[keys].name, keys })
     }
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { names: HashTable::new(), rows: Catalog::default(), buckets: Catalog::default() }
+        Self { rows: HashTable::new(), keys: Catalog::default(), buckets: Buckets::default() }
     }
 }

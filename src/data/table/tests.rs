@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use kube_core::ObjectMeta;
 
 use super::*;
@@ -15,12 +17,11 @@ fn emptied_buckets_and_lists_are_freed() {
         };
         table.insert(Filing::new(&meta, Fingerprints::new()), number);
     }
-    assert_eq!(table.buckets.len(), 100);
+    assert_eq!(table.buckets.iter().count(), 100);
 
-    let rows: Vec<Id> = table.rows.iter().map(|(row, _)| row).collect();
-    let removed: Vec<i32> = rows.into_iter().map(|row| table.remove(row)).collect();
+    let rows: Vec<RowId> = table.rows.iter().map(|row| row.id).collect();
+    let removed: BTreeSet<i32> = rows.into_iter().map(|row| table.remove(row)).collect();
 
-    assert_eq!(removed, Vec::from_iter(0..100));
-    assert_eq!((table.names.len(), table.buckets.len()), (0, 0));
-    assert_eq!((table.rows.list_count(), table.buckets.list_count()), (0, 0));
+    assert_eq!(removed, BTreeSet::from_iter(0..100));
+    assert!(table.rows.is_empty() && table.keys.is_bare() && table.buckets.is_bare());
 }

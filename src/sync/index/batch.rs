@@ -63,7 +63,7 @@ impl<'a, K: Resource> Batch<'a, K> {
         let transaction = self.writer.index.table.begin();
         let edits = self.outcomes.iter().filter_map(|(name, outcome)| {
             let name = name_fingerprint(name.namespace(), name.name());
-            let row = |object: &K| find_row(transaction.table(), name, object);
+            let row = |object: &K| find_row(transaction.table(), name, object).map(|row| row.id);
             match outcome {
                 Outcome::Deleted(old) => row(old).map(Edit::Remove),
                 Outcome::Stored(new, keys) => Some(Edit::Put {

@@ -7,21 +7,20 @@
 use std::{mem, sync::Arc};
 
 use kube_core::{ObjectMeta, Resource};
-use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+use parking_lot::{RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
 use crate::data::{
-    catalog::Id,
     fingerprint::Fingerprint,
     meta::MetaExt,
     objects::Objects,
-    table::{Edit, Table, name_fingerprint},
+    table::{Edit, Row, Table, name_fingerprint},
 };
 
 /// Up to this many edits, or one for every `ROWS_PER_EDIT` rows, are made while readers wait.
 /// More are made on a copy. The ratio bounds the copying that many mid-sized commits can cause.
-const IN_PLACE_EDITS: usize = 512;
-const ROWS_PER_EDIT: usize = 256;
+const IN_PLACE_EDITS: usize = 1024;
+const ROWS_PER_EDIT: usize = 128;
 
 pub(super) struct LockedTable<K>(RwLock<Table<Arc<K>>>);
 
@@ -95,11 +94,13 @@ impl<K> Transaction<'_, K> {
     }
 
     #[inline]
-    fn in_place<T>(mut self, change: impl FnOnce(&mut Table<Arc<K>>) -> T) -> T {
-        let displaced = self.0.with_upgraded(change);
-        if self.0.is_sparse() {
-            let compacted = self.0.compacted();
-            self.replace(compacted);
+    fn in_place<T>(self, change: impl FnOnce(&mut Table<Arc<K>>) -> T) -> T {
+        let mut table = RwLockUpgradableReadGuard::upgrade(self.0);
+        let displaced = change(&mut table);
+        if table.is_sparse() {
+            let transaction = Self(RwLockWriteGuard::downgrade_to_upgradable(table));
+            let compacted = transaction.0.compacted();
+            transaction.replace(compacted);
         }
         displaced
     }
@@ -107,17 +108,17 @@ impl<K> Transaction<'_, K> {
 
 /// The row of `table` that has the name of `object`, whose fingerprint is `name`.
 #[inline]
-pub(super) fn find_row<K: Resource>(
-    table: &Table<Arc<K>>,
+pub(super) fn find_row<'a, K: Resource>(
+    table: &'a Table<Arc<K>>,
     name: Fingerprint,
     object: &K,
-) -> Option<Id> {
-    table.named(name).find(|&row| {
+) -> Option<&'a Row> {
+    table.named(name).find(|row| {
         let stored: &K = table.value(row);
         // Comparing addresses first spares a relist from reading the objects that it kept.
         std::ptr::eq(stored, object) || {
-            let meta = object.meta();
-            is_named(stored.meta(), meta.namespace(), meta.name().unwrap_or_default())
+            let (stored, meta) = (stored.meta(), object.meta());
+            is_named(stored, meta.namespace(), meta.name().unwrap_or_default())
         }
     })
 }

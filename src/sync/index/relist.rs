@@ -6,8 +6,9 @@ use super::{WriteError, Writer, locked::find_row};
 use crate::data::{
     change::Changes,
     meta::MetaExt,
+    prefetch,
     scope::Scope,
-    table::{Edit, Table},
+    table::{Edit, Filing, Table},
 };
 
 /// A fresh list of everything in a writer's scope. Readers see the old contents until
@@ -50,10 +51,11 @@ impl<K: Resource> Writer<K> {
         listed: Arc<K>,
     ) -> Result<(), WriteError> {
         let meta = listed.meta();
+        Filing::prefetch(meta);
         let stored = self.index.get(meta.namespace(), meta.name().unwrap_or_default());
         let object = stored.filter(|stored| is_same_version(stored.meta(), meta)).unwrap_or(listed);
         let filing = self.file(&object)?;
-        let row = find_row(staged, filing.name(), &object);
+        let row = find_row(staged, filing.name(), &object).map(|row| row.id);
         staged.apply(Edit::Put { row, filing, value: Arc::clone(&object) });
         Ok(())
     }
@@ -66,25 +68,24 @@ impl<K: Resource> Writer<K> {
 
         for row in live.rows_in(scope) {
             let old = live.value(row);
-            if find_row(&staged, live.name(row), old).is_none() {
+            if find_row(&staged, row.id.name, old).is_none() {
                 changes.record(Some(Arc::clone(old)), None);
-                edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row)));
+                edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row.id)));
             }
         }
-        for listed in staged.rows_in(Scope::All) {
-            let new = staged.value(listed);
-            let row = find_row(live, staged.name(listed), new);
-            let old = row.map(|row| live.value(row));
-            if old.is_some_and(|old| Arc::ptr_eq(old, new)) {
-                continue;
-            }
-            changes.record(old.cloned(), Some(Arc::clone(new)));
-            if let Some(edits) = &mut edits {
-                edits.push(Edit::Put {
-                    row,
-                    filing: staged.filing(listed),
-                    value: Arc::clone(new),
-                });
+        let changed: Vec<_> = (staged.rows_in(Scope::All).into_iter())
+            .map(|listed| (listed, staged.value(listed)))
+            .map(|(listed, new)| (find_row(live, listed.id.name, new), listed, new))
+            .filter(|(row, _, new)| row.is_none_or(|row| !Arc::ptr_eq(live.value(row), new)))
+            .collect();
+        for some in changed.chunks(32) {
+            some.iter().for_each(|(.., new)| prefetch::count(new));
+            for &(row, listed, new) in some {
+                changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
+                if let Some(edits) = &mut edits {
+                    let (row, filing) = (row.map(|row| row.id), staged.filing(listed));
+                    edits.push(Edit::Put { row, filing, value: Arc::clone(new) });
+                }
             }
         }
 

@@ -5,7 +5,7 @@ use kube_core::Resource;
 use super::{Batch, Index, Relist, locked::find_row};
 use crate::{
     data::{
-        change::Changes,
+        change::{Change, Changes},
         fingerprint::Fingerprint,
         meta::{MetaExt, ObjectName},
         owner::IdentityError,
@@ -73,10 +73,15 @@ impl<K: Resource> Writer<K> {
         let new = object.into();
         let filing = self.file(&new)?;
         let transaction = self.index.table.begin();
-        let row = find_row(transaction.table(), filing.name(), &new);
+        let table = transaction.table();
+        let earlier_version = table.earlier_version(&filing);
+        let row = earlier_version.or_else(|| Some(find_row(table, filing.name(), &new)?.id));
         let old = transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(&new) });
         let mut changes = Changes::default();
-        changes.record(old, Some(new));
+        match old {
+            Some(old) if earlier_version.is_some() => changes.push(Change::Updated { old, new }),
+            old => changes.record(old, Some(new)),
+        }
         Ok(changes)
     }
 
@@ -89,7 +94,8 @@ impl<K: Resource> Writer<K> {
         let name = self.checked_name(object)?;
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), name, object)
-            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object));
+            .filter(|row| is_deleted_by(&**transaction.table().value(row), object))
+            .map(|row| row.id);
         let old = row.and_then(move |row| transaction.commit_one(Edit::Remove(row)));
         let mut changes = Changes::default();
         changes.record(old, None);

@@ -11,6 +11,12 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 use crate::support::*;
 
 const NAMESPACES: [&str; 2] = ["a", "b"];
+/// As the API server writes one, another spelling of it, and another UID.
+const UIDS: [&str; 3] = [
+    "0b9f6c1e-8a4d-4f0e-9c3b-5d2a7e1f4c68",
+    "0B9F6C1E-8A4D-4F0E-9C3B-5D2A7E1F4C68",
+    "1b9f6c1e-8a4d-4f0e-9c3b-5d2a7e1f4c68",
+];
 const NODES: [&str; 2] = ["n1", "n2"];
 const SELECTORS: [&str; 9] =
     ["", "app=0", "app in (1,2)", "app=3,tier=0", "app!=0", "!tier", "tier", "app>2", "app=9"];
@@ -31,12 +37,12 @@ prop_compose! {
     fn any_pod()(
         namespace in select(&["a/", "a/", "a/", "b/", ""][..]),
         name in 0..24,
-        uid in 0..2,
+        uid in select(&UIDS[..]),
         labels in (option::of(0..5u8), option::of(0..2u8)),
         owners in prop_oneof![Just(vec![]), vec(select(references()), 0..3)],
         node in option::of(select(&NODES[..])),
     ) -> Pod {
-        let mut pod = pod(&format!("{namespace}p{name}")).with_uid(&format!("u{uid}"));
+        let mut pod = pod(&format!("{namespace}p{name}")).with_uid(uid);
         pod.metadata.resource_version = None;
         pod.metadata.owner_references = Some(owners);
         for (key, value) in [("app", labels.0), ("tier", labels.1)] {
