@@ -4,12 +4,14 @@
 mod support;
 
 mod annotations;
+mod architecture;
 mod claim;
 mod concurrency;
 mod index;
 mod loan;
 mod model;
 mod owners;
+mod parsers;
 mod policy;
 mod restarts;
 mod selector;

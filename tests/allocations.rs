@@ -1,0 +1,28 @@
+//! In a binary of its own, because counting replaces the allocator.
+
+mod support;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use podindex::{Index, Scope, index::node_name};
+use support::*;
+
+#[test]
+fn a_status_update_does_not_allocate() {
+    let mut builder = Index::builder();
+    builder.add_index(node_name);
+    let mut writer = builder.build().writer(Scope::All).unwrap();
+    let orphan = (0..12).fold(pod("a/orphan"), |pod, n| pod.with_label(&format!("k{n}"), "v"));
+    let owned = pod("a/owned").controlled_by(&object::<ReplicaSet>("a/web"));
+    let with_uuid = pod("a/real").with_uid("0b9f6c1e-8a4d-4f0e-9c3b-5d2a7e1f4c68");
+    let pods = [orphan, owned, with_uuid].map(|pod| on_node(pod, "n"));
+
+    let mut allocations = |version| {
+        let pods = pods.clone().map(|pod| Arc::new(pod.with_version(version)));
+        let apply_all = || pods.into_iter().for_each(|pod| drop(writer.apply(pod).unwrap()));
+        allocation_counter::measure(apply_all).count_total
+    };
+    assert!(allocations(1) > 0);
+    assert_eq!(allocations(2), 0);
+}

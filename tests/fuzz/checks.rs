@@ -1,0 +1,61 @@
+//! What must hold for any text that the crate's own parsers are given. The fuzzers and the ordinary
+//! tests share these.
+
+use std::sync::Arc;
+
+use kube_core::{DynamicObject, ResourceExt};
+use podindex::{Selector, annotations::Edit, json_patch, loan};
+use serde_json::{Value, json};
+
+fn object(annotation: &str, text: &str) -> DynamicObject {
+    let metadata = json!({
+        "namespace": "a", "name": "o", "uid": "o", "resourceVersion": "1",
+        "annotations": {annotation: text},
+    });
+    let spec = json!({"list": [1, {"x": 1}], "new": {"a/b": 1}, "was": {"x": 1}, "null": null});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+}
+
+/// A selector that is accepted reads back from its own text.
+pub fn selector(text: &str) {
+    if let Ok(selector) = text.parse::<Selector>() {
+        assert_eq!(selector.to_string().parse(), Ok(selector));
+    }
+}
+
+/// A record is either an error, or yields a patch that ends the loan and spares the identity.
+pub fn loan_record(text: &str) {
+    let borrowed = Arc::new(object(loan::RECORD_KEY, text));
+    let plan = loan::stranded([&borrowed], |_| true);
+    assert_eq!(plan.give_back.len() + plan.errors.len(), 1);
+    for step in plan.give_back {
+        let mut json = json!(*borrowed);
+        json_patch::patch(&mut json, &step.patch).unwrap();
+        assert_eq!(json["metadata"]["annotations"][loan::RECORD_KEY], Value::Null);
+        assert_eq!([&json["metadata"]["name"], &json["metadata"]["uid"]], ["o", "o"]);
+    }
+}
+
+/// The text is an item, a semicolon and a list. An edit settles that item and keeps the others.
+pub fn annotation_list(text: &str) {
+    let (item, list) = text.split_once(';').unwrap_or(("v", text));
+    let (Ok(add), Ok(remove)) = (Edit::add_items("k", [item]), Edit::remove_items("k", [item]))
+    else {
+        return;
+    };
+    let items = |object: &DynamicObject| -> Vec<String> {
+        let list = object.annotations().get("k").into_iter();
+        list.flat_map(|list| list.split(',')).map(str::to_owned).collect()
+    };
+    let mut object = object("k", list);
+    let mut others = items(&object);
+    others.retain(|other| ![item, ""].contains(&other.trim()));
+
+    for (edit, is_listed) in [(add, true), (remove, false)] {
+        edit.apply(&mut object).unwrap();
+        let after = items(&object);
+        assert_eq!(after.iter().any(|it| it == item), is_listed);
+        assert!(others.iter().all(|other| after.contains(other)));
+        assert_eq!(edit.apply(&mut object), Ok(false));
+    }
+}
