@@ -154,8 +154,11 @@ fn awkward_shapes() {
     awkward("A unique label on each", &format!("id={owned}"), &|n, pod| label(pod, n.to_string()));
     awkward("Only negative terms", "tier!=web,!canary", &|_, _| {});
     awkward("100,000 owners of one pod", "app=service-4", &|number, pod| {
-        pod.owner_references_mut().iter_mut().for_each(|owner| owner.uid = uid(1, number));
-        pod.metadata.owner_references.take_if(|owners| owners.is_empty());
+        // Each app's first pod keeps its owner, so that lookups find one.
+        if workload.shape.app_of(number) == workload.shape.app_of(number.saturating_sub(1)) {
+            let owners = pod.metadata.owner_references.iter_mut().flatten();
+            owners.for_each(|owner| owner.uid = uid(5, number));
+        }
     });
 }
 

@@ -1,4 +1,22 @@
-//! Indexes and claim logic for Kubernetes controllers.
+//! Indexes, claim logic, owner chains and eviction plans for Kubernetes controllers built on
+//! kube-rs.
+//!
+//! ```
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | find an owner's objects, orphans, or objects by a key of your own | [`Index`] |
+//! | decide what to adopt and release | [`claim`] |
+//! | change objects for a while and put them back | [`loan`] |
+//! | find a pod's workload, or a workload's pods | [`owners`], [`OwnerGraph`] |
+//! | evict pods that restart too often | [`restarts`] |
+//! | edit annotations, in place or as a patch | [`annotations`] |
+//! | feed all this from watchers, and carry out plans | `runtime`, behind the feature of that name |
+//!
+//! Everything works on any [`kube_core::Resource`]. Your program, not this crate, enables one of
+//! k8s-openapi's Kubernetes version features.
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types)]
 
@@ -7,6 +25,10 @@ mod rules;
 #[cfg(feature = "runtime")]
 pub mod runtime;
 mod sync;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 // The model tests run a second time as unit tests, where fingerprints collide on purpose.
 #[cfg(test)]

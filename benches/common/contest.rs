@@ -37,7 +37,8 @@ impl<'a> Contest<'a> {
             }
             (side, count, Vec::new())
         });
-        for _ in 0..rounds {
+        let start = Instant::now();
+        for _ in (0..rounds).take_while(|&round| round < 5 || start.elapsed().as_secs() < 10) {
             for (side, count, samples) in &mut sides {
                 samples.push(side(*count).as_secs_f64() / *count as f64);
             }

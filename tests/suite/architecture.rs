@@ -1,4 +1,4 @@
-//! Dependencies run one way: `data`, `rules`, `sync`, `runtime`.
+//! Promises about the source tree itself.
 
 use std::{fs, path::Path};
 
@@ -45,4 +45,9 @@ fn no_layer_reaches_upwards_and_the_pure_ones_know_no_locks_io_or_clock() {
         !mentions(&source.join("sync"), &effects).is_empty(),
         "the search finds nothing at all"
     );
+}
+
+#[test]
+fn the_readme_shows_the_quickstart_as_it_is() {
+    assert!(include_str!("../../README.md").contains(include_str!("../../examples/quickstart.rs")));
 }

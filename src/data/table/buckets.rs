@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::{
     RowId,
-    filing::{BucketKey, Key, OwnedBucketKey},
+    filing::{BucketKey, Filing, Key, OwnedBucketKey},
 };
 use crate::data::{
     catalog::{Catalog, Id},
@@ -85,11 +85,16 @@ impl<T> Buckets<T> {
         bucket.values.prefetch(place.position as usize);
     }
 
-    /// What moving a value out of `place` and into the bucket of `key` will touch first.
+    /// The end of the bucket that probably has this fingerprint.
     #[inline]
-    pub fn prefetch_move(&self, place: Place, key: BucketKey<'_>) {
+    pub fn likely_end(&self, key: Fingerprint) -> Option<Place> {
+        let &(_, bucket) = self.by_key.find(key.table_hash(), |entry| entry.0 == key)?;
+        Some(Place { bucket, position: self.catalog[bucket].values.len() as u32 - 1 })
+    }
+
+    #[inline]
+    pub fn prefetch_removal(&self, place: Place) {
         let bucket = &self.catalog[place.bucket];
-        prefetch::entry(&self.by_key, Fingerprint::of(key), |entry| entry.0);
         prefetch::value(bucket.rows.get(place.position as usize));
         prefetch::value(bucket.rows.last());
         bucket.values.prefetch(bucket.rows.len() - 1);
@@ -119,8 +124,8 @@ impl<T> Buckets<T> {
 }
 
 impl<T: Clone> Buckets<T> {
-    pub fn push(&mut self, key: BucketKey<'_>, row: RowId, value: T) -> Place {
-        let fingerprint = Fingerprint::of(key);
+    pub fn push(&mut self, filing: &Filing<'_>, row: RowId, value: T) -> Place {
+        let (key, fingerprint) = (filing.bucket, filing.bucket_print);
         let id = self.find(key, fingerprint).unwrap_or_else(|| self.insert(key, fingerprint));
         let bucket = &mut self.catalog[id];
         bucket.values.push(value);

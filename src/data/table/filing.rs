@@ -15,6 +15,7 @@ pub(crate) struct Filing<'a> {
     pub(super) name: Fingerprint,
     pub(super) stamp: Option<Stamp>,
     pub(super) bucket: BucketKey<'a>,
+    pub(super) bucket_print: Fingerprint,
     pub(super) keys: Fingerprints,
 }
 
@@ -48,7 +49,8 @@ impl<'a> Filing<'a> {
             keys.extend(labels.map(|(key, value)| Key::Label { namespace, key, value }.into()));
         }
         let name = name_fingerprint(namespace, meta.name().unwrap_or_default());
-        Self { name, stamp: Stamp::of(meta), bucket: BucketKey { namespace, controller }, keys }
+        let bucket = BucketKey { namespace, controller };
+        Self { name, stamp: Stamp::of(meta), bucket, bucket_print: Fingerprint::of(bucket), keys }
     }
 
     #[inline]

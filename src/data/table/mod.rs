@@ -91,7 +91,7 @@ impl<T: Clone> Table<T> {
     fn insert(&mut self, mut filing: Filing<'_>, value: T) {
         let Filing { name, stamp, .. } = filing;
         let id = RowId { name, keys: self.keys.insert(Identity { name, stamp }, &mut filing.keys) };
-        let place = self.buckets.push(filing.bucket, id, value);
+        let place = self.buckets.push(&filing, id, value);
         let hash = |row: &Row| row.id.name.table_hash();
         self.rows.insert_unique(id.name.table_hash(), Row { id, place }, hash);
     }
@@ -104,10 +104,10 @@ impl<T: Clone> Table<T> {
             self.keys.refile(id.keys, &mut filing.keys);
             return self.buckets.replace(place, value);
         }
-        self.buckets.prefetch_move(place, filing.bucket);
+        self.buckets.prefetch_removal(place);
         self.keys.refile(id.keys, &mut filing.keys);
         prefetch::entry(&self.rows, self.buckets.last_row(place).name, |row| row.id.name);
-        self.row_mut(id).place = self.buckets.push(filing.bucket, id, value);
+        self.row_mut(id).place = self.buckets.push(&filing, id, value);
         self.vacate(place)
     }
 
@@ -153,9 +153,12 @@ impl<T> Table<T> {
     #[inline]
     pub fn earlier_version(&self, filing: &Filing<'_>) -> Option<RowId> {
         let stamp = filing.stamp?;
-        let found = self.named(filing.name).find(|row| {
+        let mut rows = self.named(filing.name);
+        let destination = self.buckets.likely_end(filing.bucket_print);
+        let found = rows.find(|row| {
             self.keys.prefetch(row.id.keys);
             self.buckets.prefetch(row.place);
+            destination.into_iter().for_each(|end| self.buckets.prefetch(end));
             self.keys[row.id.keys].stamp == Some(stamp)
         });
         found.map(|row| row.id)
@@ -170,7 +173,7 @@ impl<T> Table<T> {
     pub fn filing(&self, row: &Row) -> Filing<'_> {
         let (bucket, keys) = (self.buckets.key(row.place), self.keys.keys(row.id.keys));
         let Identity { name, stamp } = self.keys[row.id.keys];
-        Filing { name, stamp, bucket, keys }
+        Filing { name, stamp, bucket, bucket_print: Fingerprint::of(bucket), keys }
     }
 
     #[inline]

@@ -50,11 +50,15 @@ impl<K> LockedTable<K> {
 
 impl<K: Resource> LockedTable<K> {
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
-        let fingerprint = name_fingerprint(namespace, name);
-        let alike: SmallVec<[Arc<K>; 2]> = self.read(|table| {
-            table.named(fingerprint).map(|row| Arc::clone(table.value(row))).collect()
-        });
-        alike.into_iter().find(|object| is_named(object.meta(), namespace, name))
+        self.find(name_fingerprint(namespace, name), |meta| is_named(meta, namespace, name))
+    }
+
+    /// Among the objects whose name has this fingerprint, one that passes `check` outside the lock.
+    #[inline]
+    pub fn find(&self, name: Fingerprint, check: impl Fn(&ObjectMeta) -> bool) -> Option<Arc<K>> {
+        let alike: SmallVec<[Arc<K>; 2]> =
+            self.read(|table| table.named(name).map(|row| Arc::clone(table.value(row))).collect());
+        alike.into_iter().find(|object| check(object.meta()))
     }
 }
 

@@ -52,11 +52,16 @@ impl<K: Resource> Writer<K> {
     ) -> Result<(), WriteError> {
         let meta = listed.meta();
         Filing::prefetch(meta);
-        let stored = self.index.get(meta.namespace(), meta.name().unwrap_or_default());
-        let object = stored.filter(|stored| is_same_version(stored.meta(), meta)).unwrap_or(listed);
-        let filing = self.file(&object)?;
-        let row = find_row(staged, filing.name(), &object).map(|row| row.id);
-        staged.apply(Edit::Put { row, filing, value: Arc::clone(&object) });
+        let filing = self.file(&listed)?;
+        let stored = self.index.table.find(filing.name(), |stored| is_same_version(stored, meta));
+        // The keys must be those of the object that is kept, even if a test's versions lie.
+        let (object, filing) = match &stored {
+            Some(stored) => (stored, self.file(stored)?),
+            None => (&listed, filing),
+        };
+        let value = Arc::clone(object);
+        let row = find_row(staged, filing.name(), object).map(|row| row.id);
+        staged.apply(Edit::Put { row, filing, value });
         Ok(())
     }
 
@@ -101,7 +106,9 @@ impl<K: Resource> Writer<K> {
 /// Without a UID and a resource version there is no telling, so the object counts as changed.
 fn is_same_version(stored: &ObjectMeta, listed: &ObjectMeta) -> bool {
     let version = listed.uid().zip(listed.resource_version());
-    version.is_some() && version == stored.uid().zip(stored.resource_version())
+    version.is_some()
+        && version == stored.uid().zip(stored.resource_version())
+        && (stored.namespace(), stored.name()) == (listed.namespace(), listed.name())
 }
 
 impl<K> fmt::Debug for Relist<'_, K> {
