@@ -61,7 +61,8 @@ impl Reads {
                 assert_eq!(reads.expected(client), sorted(&port.candidates(owner, selector)));
             }
         }
-        let matches = ORPHANS_PER_OWNER * usize::from(workload.shape.orphans >= 100);
+        let (shape, app) = (workload.shape, workload.shape.ordinary_apps().next().unwrap());
+        let matches = (shape.owned..shape.len()).filter(|&pod| shape.app_of(pod) == app).count();
         assert_eq!(reads.expected(&reads.clients[0]).len(), PODS_PER_OWNER + matches);
         reads
     }
