@@ -89,7 +89,7 @@ impl<T> Buckets<T> {
     #[inline]
     pub fn likely_end(&self, key: Fingerprint) -> Option<Place> {
         let &(_, bucket) = self.by_key.find(key.table_hash(), |entry| entry.0 == key)?;
-        Some(Place { bucket, position: self.catalog[bucket].values.len() as u32 - 1 })
+        Some(self.end(bucket))
     }
 
     #[inline]
@@ -98,6 +98,11 @@ impl<T> Buckets<T> {
         prefetch::value(bucket.rows.get(place.position as usize));
         prefetch::value(bucket.rows.last());
         bucket.values.prefetch(bucket.rows.len() - 1);
+    }
+
+    #[inline]
+    fn end(&self, bucket: Id) -> Place {
+        Place { bucket, position: self.catalog[bucket].values.len() as u32 - 1 }
     }
 
     fn listed(&self, key: Key<'_>) -> impl Iterator<Item = &Bucket<T>> {
@@ -109,9 +114,8 @@ impl<T> Buckets<T> {
         prefetch::entry(&self.by_key, fingerprint, |entry| entry.0);
         let found = self.by_key.find(fingerprint.table_hash(), |&(other, bucket)| {
             other == fingerprint && {
-                let last = Place { bucket, position: self.catalog[bucket].values.len() as u32 - 1 };
-                self.prefetch(last);
-                self.key(last) == key
+                self.prefetch(self.end(bucket));
+                self.catalog[bucket].key() == key
             }
         });
         found.map(|&(_, id)| id)
@@ -125,12 +129,12 @@ impl<T> Buckets<T> {
 
 impl<T: Clone> Buckets<T> {
     pub fn push(&mut self, filing: &Filing<'_>, row: RowId, value: T) -> Place {
-        let (key, fingerprint) = (filing.bucket, filing.bucket_print);
+        let (key, fingerprint) = (filing.bucket, filing.bucket_fingerprint);
         let id = self.find(key, fingerprint).unwrap_or_else(|| self.insert(key, fingerprint));
         let bucket = &mut self.catalog[id];
         bucket.values.push(value);
         bucket.rows.push(row);
-        Place { bucket: id, position: bucket.rows.len() as u32 - 1 }
+        self.end(id)
     }
 
     #[inline]

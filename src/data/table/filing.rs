@@ -15,7 +15,7 @@ pub(crate) struct Filing<'a> {
     pub(super) name: Fingerprint,
     pub(super) stamp: Option<Stamp>,
     pub(super) bucket: BucketKey<'a>,
-    pub(super) bucket_print: Fingerprint,
+    pub(super) bucket_fingerprint: Fingerprint,
     pub(super) keys: Fingerprints,
 }
 
@@ -50,7 +50,13 @@ impl<'a> Filing<'a> {
         }
         let name = name_fingerprint(namespace, meta.name().unwrap_or_default());
         let bucket = BucketKey { namespace, controller };
-        Self { name, stamp: Stamp::of(meta), bucket, bucket_print: Fingerprint::of(bucket), keys }
+        Self {
+            name,
+            stamp: Stamp::of(meta),
+            bucket,
+            bucket_fingerprint: Fingerprint::of(bucket),
+            keys,
+        }
     }
 
     #[inline]

@@ -154,7 +154,8 @@ impl<T> Table<T> {
     pub fn earlier_version(&self, filing: &Filing<'_>) -> Option<RowId> {
         let stamp = filing.stamp?;
         let mut rows = self.named(filing.name);
-        let destination = self.buckets.likely_end(filing.bucket_print);
+        // Fetched beside the row, in case the object is moving to another bucket.
+        let destination = self.buckets.likely_end(filing.bucket_fingerprint);
         let found = rows.find(|row| {
             self.keys.prefetch(row.id.keys);
             self.buckets.prefetch(row.place);
@@ -173,7 +174,7 @@ impl<T> Table<T> {
     pub fn filing(&self, row: &Row) -> Filing<'_> {
         let (bucket, keys) = (self.buckets.key(row.place), self.keys.keys(row.id.keys));
         let Identity { name, stamp } = self.keys[row.id.keys];
-        Filing { name, stamp, bucket, bucket_print: Fingerprint::of(bucket), keys }
+        Filing { name, stamp, bucket, bucket_fingerprint: Fingerprint::of(bucket), keys }
     }
 
     #[inline]

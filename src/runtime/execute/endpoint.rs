@@ -15,24 +15,24 @@ use crate::data::{meta::MetaExt, owner::Owner};
 /// would get a 404, which plans take to mean that the object is gone.
 pub(super) struct Endpoint {
     client: Client,
-    resource: ApiResource,
+    url: String,
+    /// `None` for a kind that overrides `Resource::url_path`, whose URL is then used as it is.
+    resource: Option<ApiResource>,
 }
 
 impl Endpoint {
     pub fn of<K: Resource + Clone>(api: &Api<K>) -> Self {
         // An `Api` keeps its group, version and plural only in its URL.
         let segments: Vec<&str> = api.resource_url().split('/').collect();
-        let (group, version, plural) = match segments[..] {
-            ["", "apis", group, version, .., plural] => (group, version, plural),
-            ["", "api", version, .., plural] => ("", version, plural),
-            // No such URL exists, so requests fail.
-            _ => ("", "", ""),
+        let parts = match segments[..] {
+            ["", "apis", group, version, .., plural] => Some((group, version, plural)),
+            ["", "api", version, .., plural] => Some(("", version, plural)),
+            _ => None,
         };
-        let kind = GroupVersionKind::gvk(group, version, "");
-        Self {
-            client: api.clone().into_client(),
-            resource: ApiResource::from_gvk_with_plural(&kind, plural),
-        }
+        let resource = parts.map(|(group, version, plural)| {
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural)
+        });
+        Self { client: api.clone().into_client(), url: api.resource_url().to_owned(), resource }
     }
 
     /// Reads from the API server's storage, not from its cache.
@@ -60,7 +60,8 @@ impl Endpoint {
     }
 
     fn within(&self, namespace: Option<&str>) -> Request {
-        Request::new(DynamicObject::url_path(&self.resource, namespace))
+        let url = self.resource.as_ref().map(|it| DynamicObject::url_path(it, namespace));
+        Request::new(url.unwrap_or_else(|| self.url.clone()))
     }
 }
 

@@ -54,7 +54,7 @@ impl<K: Resource> Writer<K> {
         Filing::prefetch(meta);
         let filing = self.file(&listed)?;
         let stored = self.index.table.find(filing.name(), |stored| is_same_version(stored, meta));
-        // The keys must be those of the object that is kept, even if a test's versions lie.
+        // Filed again, so that the keys are those of the object that is kept.
         let (object, filing) = match &stored {
             Some(stored) => (stored, self.file(stored)?),
             None => (&listed, filing),

@@ -65,7 +65,7 @@ impl<K: Resource> Writer<K> {
     /// Stores `object`, in place of any with the same namespace and name.
     ///
     /// Given an `Arc` of an object whose keys have not changed, this does not allocate, unless a
-    /// reader still holds a result that contains the old version's bucket.
+    /// reader still holds an earlier result that includes the object.
     ///
     /// # Errors
     /// If the object has no name or is outside this writer's scope.

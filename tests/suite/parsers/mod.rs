@@ -1,6 +1,5 @@
 //! The fuzzers' checks, on seeded mutations of the fuzzers' seeds.
 
-#[path = "../fuzz/checks.rs"]
 mod checks;
 
 /// The seed, then copies of it in which a few stretches have been replaced by other stretches.
@@ -21,18 +20,17 @@ fn mutations(seed: &'static str) -> impl Iterator<Item = String> {
 
 #[test]
 fn selectors_read_back_from_their_own_text() {
-    mutations(include_str!("../fuzz/seeds/selector/all-operators"))
-        .for_each(|it| checks::selector(&it));
+    mutations(include_str!("seeds/selector/all-operators")).for_each(|it| checks::selector(&it));
 }
 
 #[test]
 fn any_loan_record_is_an_error_or_a_clean_return() {
-    let seed = include_str!("../fuzz/seeds/loan_record/all-originals");
+    let seed = include_str!("seeds/loan_record/all-originals");
     mutations(seed).for_each(|text| checks::loan_record(&text));
 }
 
 #[test]
 fn list_edits_settle_their_item_and_keep_the_others() {
-    let seed = include_str!("../fuzz/seeds/annotation_list/padded");
+    let seed = include_str!("seeds/annotation_list/padded");
     mutations(seed).for_each(|text| checks::annotation_list(&text));
 }
