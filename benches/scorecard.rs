@@ -14,7 +14,7 @@ use std::{
 
 use allocation_counter::measure;
 use common::{
-    contest::{median, time},
+    contest::{Contest, median, time},
     owners::{graph_of_replica_sets, replica_sets},
     port::OrphanKey,
     workload::*,
@@ -154,16 +154,10 @@ fn untimed_rows() -> (Vec<Row>, u64) {
 fn main() {
     let mut rows = Vec::new();
     common::each_contest(|mut contest| {
-        if let Some(number) = contest.number {
-            eprintln!("measuring {number}: {}", contest.measure);
-            rows.push(Row::new(
-                number,
-                contest.measure,
-                contest.baseline_name,
-                contest.run(),
-                time,
-            ));
-        }
+        let (figures, Contest { number, measure, baseline_name, .. }) = (contest.run(), contest);
+        let [ours, theirs] = figures.map(time);
+        eprintln!("{measure}: {ours}, {baseline_name} {theirs}");
+        rows.extend(number.map(|number| Row::new(number, measure, baseline_name, figures, time)));
     });
     eprintln!("measuring memory and stalls");
     let (untimed, allocations) = untimed_rows();

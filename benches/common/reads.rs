@@ -101,7 +101,7 @@ impl Reads {
         let candidates = |number, baseline| {
             Contest::new(number, "Candidates, spread orphans", self.our_candidates(), baseline)
         };
-        let rules = |it: &Client| Rules::new(&it.set, &(), it.selector.clone()).unwrap();
+        let rules = |it: &Client| Rules::new(&*it.set, &(), it.selector.clone()).unwrap();
         vec![
             Contest::new(
                 1,

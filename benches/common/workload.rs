@@ -106,7 +106,8 @@ pub fn hash(app: usize) -> String {
 
 /// An owner as a reconciler has it at hand.
 pub struct Client {
-    pub set: ReplicaSet,
+    /// Boxed, so that picking a random client is not itself a cache miss on either side.
+    pub set: Box<ReplicaSet>,
     pub owner: Owner,
     pub selector: Selector,
 }
@@ -173,9 +174,9 @@ impl Workload {
     }
 
     pub fn client(&self, app: usize) -> Client {
-        let set = self.shape.replica_set(app);
+        let set = Box::new(self.shape.replica_set(app));
         let selector = format!("app=service-{app},pod-template-hash={}", hash(app));
-        Client { owner: Owner::of(&set, &()).unwrap(), selector: selector.parse().unwrap(), set }
+        Client { owner: Owner::of(&*set, &()).unwrap(), selector: selector.parse().unwrap(), set }
     }
 
     pub fn clients(&self) -> Vec<Client> {

@@ -1,10 +1,12 @@
 use std::{cmp::Reverse, fmt, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp,
+};
 
 use super::{Candidate, Plan, Policy, Reason, profile::Profile, total};
-use crate::data::{meta::MetaExt, pod::node};
+use crate::data::{meta::MetaExt, pod::node, prefetch};
 
 type Filter<'a> = Box<dyn Fn(&Pod) -> bool + Send + Sync + 'a>;
 
@@ -46,12 +48,13 @@ impl<'a> Planner<'a> {
         let (mut replicas, mut restarting) = (Replicas::default(), Vec::new());
         for pod in pods {
             if counts_replicas {
-                replicas.count(pod);
+                replicas.add(pod);
             }
             if profiles.iter().any(|profile| restarts_over_threshold(profile, pod).is_some()) {
                 restarting.push(pod);
             }
         }
+        replicas.flush();
 
         let mut judged: Vec<_> = restarting
             .into_iter()
@@ -96,21 +99,34 @@ fn restarts_over_threshold(profile: &Profile, pod: &Pod) -> Option<u64> {
 
 /// How many pods refer to each owner UID, as controller or not.
 #[derive(Default)]
-struct Replicas<'p>(AHashMap<&'p str, u64>);
+struct Replicas<'p> {
+    by_uid: AHashMap<&'p str, u64>,
+    /// Pods are counted a few at a time, so that their cache misses overlap.
+    uncounted: Vec<&'p [OwnerReference]>,
+}
 
 impl<'p> Replicas<'p> {
     #[inline]
-    fn count(&mut self, pod: &'p Pod) {
-        let owners = pod.metadata.owners();
-        for (position, owner) in owners.iter().enumerate() {
-            if owners[..position].iter().all(|earlier| earlier.uid != owner.uid) {
-                *self.0.entry(&owner.uid).or_default() += 1;
+    fn add(&mut self, pod: &'p Pod) {
+        self.uncounted.push(pod.metadata.owners());
+        if self.uncounted.len() == 32 {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.uncounted.iter().copied().flatten().for_each(|owner| prefetch::text(&owner.uid));
+        for owners in self.uncounted.drain(..) {
+            for (position, owner) in owners.iter().enumerate() {
+                if owners[..position].iter().all(|earlier| earlier.uid != owner.uid) {
+                    *self.by_uid.entry(&owner.uid).or_default() += 1;
+                }
             }
         }
     }
 
     fn of(&self, uid: &str) -> u64 {
-        self.0.get(uid).copied().unwrap_or_default()
+        self.by_uid.get(uid).copied().unwrap_or_default()
     }
 }
 
