@@ -168,7 +168,7 @@ fn a_short_soak_ends_equal_to_the_model_and_gives_its_memory_back() {
 }
 
 #[test]
-#[ignore = "takes half a minute in a release build"]
+#[ignore = "slow without --release"]
 fn a_long_soak_ends_equal_to_the_model_and_gives_its_memory_back() {
     soak(2_000_000);
 }
