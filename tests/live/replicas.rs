@@ -42,10 +42,9 @@ async fn a_delayed_watch_causes_no_surplus_create_or_delete() {
     });
     let controller = replicas_example::run(Api::namespaced(client, &cluster.namespace), delayed);
 
+    // Before the controller starts, so that its first list has it.
+    cluster.create_pod(json!({"name": "stray", "labels": {"app": "web"}})).await;
     beside(controller, async {
-        cluster.create_pod(json!({"name": "stray", "labels": {"app": "web"}})).await;
-        // The controller cannot know of a pod that it has not been told about.
-        tokio::time::sleep(Duration::from_secs(2)).await;
         let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": pod_spec()});
         let spec = json!({"replicas": 4, "selector": "app=web", "template": template});
         let pool: PodPool =
