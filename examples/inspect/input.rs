@@ -54,6 +54,8 @@ fn pasting_fault(text: &str) -> Option<String> {
     text.lines().zip(1..).find_map(|(line, number)| {
         let fault = if line.starts_with("```") {
             "is a Markdown fence"
+        } else if line.trim_start().starts_with("//") {
+            "is a // comment, which neither JSON nor YAML has"
         } else if line.contains('\u{a0}') {
             "has a non-breaking space"
         } else {

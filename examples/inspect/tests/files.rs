@@ -83,6 +83,7 @@ fn a_bad_file_gets_its_position_and_cause() {
         ("apiVersion: v1\nkind: List\nitems: [{}]".to_owned(), "items[0]: the object has no"),
         (POD.replace("kind: ", "kind:\u{a0}"), "line 2 has a non-breaking space"),
         (format!("```yaml\n{POD}```\n"), "line 1 is a Markdown fence"),
+        ("// saved\n{}".to_owned(), "line 1 is a // comment"),
         (POD.replace("  ", "\t"), "tab"),
     ];
     for (text, message) in cases {
