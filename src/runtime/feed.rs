@@ -2,13 +2,12 @@
 
 use std::{mem, sync::Arc};
 
-use ahash::AHashMap;
 use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
 use crate::{
-    data::{change::Change, graph::Record, owner::Owner, table::Table},
+    data::{change::Change, owner::Owner, table::Table},
     sync::{
         graph,
         index::{self, WriteError},
@@ -118,7 +117,7 @@ impl<K: Resource> Sink<K> for index::Writer<K> {
 
 impl<K: Resource + 'static> Sink<K> for graph::Writer<K> {
     type Change = Owner;
-    type Staged = AHashMap<Owner, Record>;
+    type Staged = graph::Listed;
 
     fn apply(&mut self, object: K) -> Result<Vec<Owner>, WriteError> {
         self.apply(&object)

@@ -4,6 +4,8 @@ mod reader;
 mod relist;
 mod writer;
 
+#[cfg(feature = "runtime")]
+pub(crate) use self::relist::Listed;
 pub use self::{
     reader::{OwnerGraph, Retention},
     relist::Relist,

@@ -36,7 +36,7 @@ impl<'a, K: Resource + 'static> Relist<'a, K> {
     }
 }
 
-type Listed = AHashMap<Owner, Record>;
+pub(crate) type Listed = AHashMap<Owner, Record>;
 
 // Apart from `Relist`, so that a stream can own both the writer and the list that it is staging.
 impl<K: Resource + 'static> Writer<K> {
