@@ -64,8 +64,9 @@ pub struct Writer<K> {
 impl<K: Resource> Writer<K> {
     /// Stores `object`, in place of any with the same namespace and name.
     ///
-    /// Given an `Arc` of an object whose keys have not changed, this does not allocate, unless a
-    /// reader still holds an earlier result that includes the object.
+    /// Given an `Arc` of an object whose keys have not changed, this does not allocate, unless it
+    /// has more than 22 indexed labels and custom keys, or a reader still holds a result that
+    /// shares its controller's objects or its namespace's orphans.
     ///
     /// # Errors
     /// If the object has no name or is outside this writer's scope.
