@@ -55,6 +55,7 @@ pub use self::{
     sync::{
         feeds::{ScopeTaken, WriterDropped},
         graph::{self, OwnerGraph},
+        health,
         index::{self, Index},
     },
 };

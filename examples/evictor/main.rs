@@ -2,7 +2,8 @@
 //! It only prints, unless it is given `--evict`.
 //!
 //! ```sh
-//! cargo run --features runtime --example evictor -- policy.yaml [--evict]
+//! cargo run --features runtime --example evictor -- examples/evictor/policy.yaml
+//! cargo run --features runtime --example evictor -- examples/evictor/policy.yaml --evict
 //! ```
 //!
 //! RBAC rules:

@@ -1,7 +1,7 @@
 //! Keeps each `PodPool` at its number of pods: adopts, releases, creates and deletes them.
 //!
 //! ```sh
-//! cargo run --features runtime --example replicas -- --crd | kubectl apply -f -
+//! cargo run --features runtime --example replicas -- --crd | kubectl apply --server-side -f -
 //! cargo run --features runtime --example replicas
 //! ```
 //!
@@ -16,10 +16,8 @@
 mod controller;
 
 use clap::Parser;
-use kube::{
-    Api, Client, CustomResourceExt,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Client, CustomResourceExt};
+use podindex::runtime::Watch;
 
 #[derive(Parser)]
 struct Cli {
@@ -36,6 +34,6 @@ async fn main() -> anyhow::Result<()> {
     }
     tracing_subscriber::fmt::init();
     let client = Client::try_default().await?;
-    let pod_events = watcher(Api::all(client.clone()), Default::default()).default_backoff();
-    controller::run(Api::all(client), pod_events).await
+    controller::run(Watch::new(client.clone()), Watch::new(client)).await;
+    Ok(())
 }

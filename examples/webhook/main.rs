@@ -2,11 +2,12 @@
 //! that it does not keep the cluster autoscaler from removing the node.
 //!
 //! ```sh
-//! cargo run --example webhook -- --cert tls.crt --key tls.key --listen 0.0.0.0:8443
+//! openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -out tls.crt -keyout tls.key
+//! cargo run --example webhook -- --cert tls.crt --key tls.key
 //! ```
 //!
-//! It never calls the API server, so it needs no RBAC rules. Register it in a
-//! `MutatingWebhookConfiguration`:
+//! In a pod, add `--listen 0.0.0.0:8443`. It never calls the API server, so it needs no RBAC rules.
+//! Register it in a `MutatingWebhookConfiguration`:
 //!
 //! ```yaml
 //! - name: scratch.example.com

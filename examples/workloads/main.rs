@@ -21,5 +21,6 @@ async fn main() -> anyhow::Result<()> {
         Some(workload) => println!("{pod}\t{}/{}", workload.kind(), workload.name()),
         None => println!("{pod}\t-"),
     })
-    .await
+    .await;
+    Ok(())
 }

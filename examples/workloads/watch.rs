@@ -1,56 +1,38 @@
-use std::{collections::HashMap, fmt::Debug};
+use std::collections::HashMap;
 
-use anyhow::Result;
-use futures::{
-    Stream, StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
-use k8s_openapi::api::{
-    apps::v1::ReplicaSet,
-    batch::v1::Job,
-    core::v1::{Pod, ReplicationController},
-};
-use kube::{
-    Api, Client, Resource,
-    core::PartialObjectMeta,
-    runtime::{WatchStreamExt, watcher},
-};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Client, core::PartialObjectMeta};
 use podindex::{
-    Index, ObjectName, Owner, OwnerGraph, Scope,
+    ObjectName, Owner,
     index::Change,
     owners::Workload,
-    runtime::{FeedError, feed_graph, feed_index},
+    runtime::{GraphWatch, Watch},
 };
+use tokio::sync::mpsc;
 
 enum News {
     Pod(Change<PartialObjectMeta<Pod>>),
     Owner(Owner),
 }
 
-pub async fn run(
-    client: Client,
-    mut report: impl FnMut(&ObjectName, Option<&Owner>),
-) -> Result<()> {
-    let (pods, graph) = (Index::new(), OwnerGraph::default());
-    // Workloads themselves need no watch: the references of these kinds name them.
-    let mut news = stream::select_all([
-        feed_index(pods.writer(Scope::All)?, metadata(&client)).map_ok(News::Pod).boxed(),
-        owners::<ReplicaSet>(&graph, &client)?,
-        owners::<ReplicationController>(&graph, &client)?,
-        owners::<Job>(&graph, &client)?,
-    ]);
+pub async fn run(client: Client, mut report: impl FnMut(&ObjectName, Option<&Owner>)) {
+    // A send fails only once this function has been dropped.
+    let (of_pods, mut news) = mpsc::unbounded_channel();
+    let of_owners = of_pods.clone();
+    let pods = Watch::new(client.clone())
+        .on_change(move |change| drop(of_pods.send(News::Pod(change.clone()))))
+        .spawn();
+    let graph = GraphWatch::new(client)
+        .on_change(move |owner| drop(of_owners.send(News::Owner(owner.clone()))))
+        .spawn();
 
     let mut reported = HashMap::new();
-    while let Some(item) = news.next().await {
+    while let Some(item) = news.recv().await {
         let affected = match item {
-            Ok(News::Pod(Change::Added(pod) | Change::Updated { new: pod, .. })) => vec![pod],
-            Ok(News::Owner(owner)) => Vec::from_iter(graph.descendants([&owner], &pods)),
-            Ok(News::Pod(Change::Removed(pod))) => {
+            News::Pod(Change::Added(pod) | Change::Updated { new: pod, .. }) => vec![pod],
+            News::Owner(owner) => Vec::from_iter(graph.descendants([&owner], &pods)),
+            News::Pod(Change::Removed(pod)) => {
                 reported.remove(&pod.metadata.uid);
-                continue;
-            }
-            Err(error) => {
-                tracing::warn!("{error}");
                 continue;
             }
         };
@@ -61,31 +43,10 @@ pub async fn run(
                 // The owner's arrival brings this pod up again.
                 Workload::Pending(_) => continue,
             };
-            if reported.insert(pod.metadata.uid.clone(), workload.clone()).as_ref()
-                != Some(&workload)
-            {
+            let earlier = reported.insert(pod.metadata.uid.clone(), workload.clone());
+            if earlier.as_ref() != Some(&workload) {
                 report(&ObjectName::of(&*pod), workload.as_ref());
             }
         }
     }
-    Ok(())
-}
-
-fn owners<K>(
-    graph: &OwnerGraph,
-    client: &Client,
-) -> Result<BoxStream<'static, Result<News, FeedError>>>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static,
-{
-    Ok(feed_graph(graph.writer(Scope::All, ())?, metadata::<K>(client)).map_ok(News::Owner).boxed())
-}
-
-fn metadata<K>(
-    client: &Client,
-) -> impl Stream<Item = watcher::Result<watcher::Event<PartialObjectMeta<K>>>> + use<K>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
-{
-    watcher(Api::all(client.clone()), Default::default()).default_backoff()
 }

@@ -153,6 +153,11 @@ impl Owner {
         meta.controller().is_some_and(|reference| self.fits(meta.namespace(), reference.into()))
     }
 
+    #[cfg(feature = "runtime")]
+    pub(crate) fn object_name(&self) -> ObjectName {
+        ObjectName::new(self.namespace(), self.name())
+    }
+
     /// Whether a reference made from `namespace` means this owner.
     #[inline]
     pub(crate) fn fits(&self, namespace: Option<&str>, reference: ControllerKey<'_>) -> bool {

@@ -59,8 +59,10 @@ impl Claimant {
         self.selector.as_ref().is_some_and(|selector| selector.matches(object))
     }
 
-    /// Nothing new is taken while either side is being deleted.
+    /// Nothing takes itself, and nothing new is taken while either side is being deleted.
     pub fn may_take(&self, object: &impl Resource) -> bool {
-        !self.terminating && !object.meta().is_terminating()
+        !self.terminating
+            && !object.meta().is_terminating()
+            && object.meta().uid() != Some(self.owner.uid())
     }
 }

@@ -5,7 +5,7 @@ use json_patch::{
 };
 use kube_core::ObjectMeta;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::data::meta::MetaExt;
 
@@ -17,7 +17,6 @@ pub(super) fn guarded(
     meta: &ObjectMeta,
     operations: impl IntoIterator<Item = PatchOperation>,
 ) -> Patch {
-    let test = |path, value| PatchOperation::Test(TestOperation { path, value });
     let preconditions = match meta.uid().zip(meta.resource_version()) {
         // A failed `test` is a 422 like any other. Writing the old version back gives a 409, which
         // tells the caller to try again.
@@ -40,6 +39,12 @@ pub(super) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperatio
     PatchOperation::Add(AddOperation { path: metadata_path(field), value: json!(value) })
 }
 
-fn metadata_path(field: &str) -> PointerBuf {
+/// Fails the patch with a 422 unless `path` holds `value`. To the API server, a member that is
+/// absent from a parent that is present holds `null`.
+pub(super) fn test(path: PointerBuf, value: Value) -> PatchOperation {
+    PatchOperation::Test(TestOperation { path, value })
+}
+
+pub(super) fn metadata_path(field: &str) -> PointerBuf {
     PointerBuf::from_tokens(["metadata", field])
 }

@@ -1,6 +1,6 @@
 //! From a watcher's events to writes.
 
-use std::{mem, sync::Arc};
+use std::{any::type_name, mem, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
@@ -9,10 +9,17 @@ use kube_runtime::watcher::{self, Event};
 use crate::{
     data::{change::Change, owner::Owner, table::Table},
     sync::{
+        feeds::{Feed, Recovery},
         graph,
         index::{self, WriteError},
     },
 };
+
+/// Longer than kube's default backoff and its connect timeout together, so a watch that is still
+/// down has failed again by then.
+const PRESUMED_RECOVERY: Recovery = Recovery::AfterSilence(Duration::from_secs(120));
+
+const EXPIRED: u16 = 410;
 
 /// An error in a feed. The feed goes on, and readers keep what they had.
 #[derive(Debug, thiserror::Error)]
@@ -27,17 +34,23 @@ pub enum FeedError {
 }
 
 /// Writes a watcher's events to an index, and yields each change once it is readable.
+/// [`Watch`](super::Watch) starts the watchers too, and survives objects that do not decode.
 ///
 /// Objects are moved, never cloned. A relist yields nothing until it is complete, and then only
 /// what differs, including the objects that were deleted or replaced while the watch was down.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
 /// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails.
+///
+/// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
+/// say when it has reconnected, so a feed counts as failing until its next event, or until two
+/// minutes pass without another error.
 pub fn feed_index<K: Resource>(
     writer: index::Writer<K>,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
-    feed(writer, events)
+    // Without the dynamic type, the Rust type is all that names the kind.
+    feed(writer, type_name::<K>().to_owned(), PRESUMED_RECOVERY, events)
 }
 
 /// Writes a watcher's events to an owner graph, and yields each owner whose place in it changed,
@@ -48,23 +61,45 @@ pub fn feed_graph<K: Resource + 'static>(
     writer: graph::Writer<K>,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Owner, FeedError>> {
-    feed(writer, events)
+    let kind = K::kind(&writer.dyntype).into_owned();
+    feed(writer, kind, PRESUMED_RECOVERY, events)
 }
 
-fn feed<K, W: Sink<K>>(
+pub(super) fn feed<K, W: Sink<K>>(
     writer: W,
+    kind: String,
+    recovery: Recovery,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<W::Change, FeedError>> {
     // `unfold` drops its state when the events end, which is how readiness learns of it.
-    let state = (Box::pin(events), writer, W::Staged::default());
-    stream::unfold(state, |(mut events, mut writer, mut staged)| async move {
-        let (changes, error) = match write(&mut writer, &mut staged, events.next().await?) {
+    let state = (Box::pin(events), writer, W::Staged::default(), kind);
+    stream::unfold(state, move |(mut events, mut writer, mut staged, kind)| async move {
+        let event = events.next().await?;
+        report(writer.feed(), &event, recovery);
+        let (changes, error) = match write(&mut writer, &mut staged, event) {
             Ok(changes) => (changes, None),
-            Err(error) => (Vec::new(), Some(Err(error))),
+            Err(error) => {
+                tracing::warn!("watching {kind} in {}: {error}", writer.feed().scope());
+                (Vec::new(), Some(Err(error)))
+            }
         };
-        Some((stream::iter(changes.into_iter().map(Ok).chain(error)), (events, writer, staged)))
+        let items = stream::iter(changes.into_iter().map(Ok).chain(error));
+        Some((items, (events, writer, staged, kind)))
     })
     .flatten()
+}
+
+fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>, recovery: Recovery) {
+    match event {
+        Ok(Event::Apply(_) | Event::Delete(_)) => feed.status().watching(),
+        Ok(Event::Init) => feed.status().listing(),
+        Ok(Event::InitApply(_) | Event::InitDone) => {}
+        // The server has forgotten where the watch stood. That is routine, and a list follows.
+        Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
+            feed.status().listing()
+        }
+        Err(error) => feed.status().failed(error.to_string(), recovery),
+    }
 }
 
 /// The staged list outlives an error, because some errors resume the same list. It is always ready
@@ -84,10 +119,11 @@ fn write<K, W: Sink<K>>(
     Ok(Vec::new())
 }
 
-trait Sink<K> {
+pub(super) trait Sink<K> {
     type Change;
     type Staged: Default;
 
+    fn feed(&self) -> &Feed;
     fn apply(&mut self, object: K) -> Result<Vec<Self::Change>, WriteError>;
     fn delete(&mut self, object: &K) -> Result<Vec<Self::Change>, WriteError>;
     fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError>;
@@ -97,6 +133,10 @@ trait Sink<K> {
 impl<K: Resource> Sink<K> for index::Writer<K> {
     type Change = Change<K>;
     type Staged = Table<Arc<K>>;
+
+    fn feed(&self) -> &Feed {
+        &self.feed
+    }
 
     fn apply(&mut self, object: K) -> Result<Vec<Change<K>>, WriteError> {
         self.apply(object).map(Vec::from_iter)
@@ -118,6 +158,10 @@ impl<K: Resource> Sink<K> for index::Writer<K> {
 impl<K: Resource + 'static> Sink<K> for graph::Writer<K> {
     type Change = Owner;
     type Staged = graph::Listed;
+
+    fn feed(&self) -> &Feed {
+        &self.feed
+    }
 
     fn apply(&mut self, object: K) -> Result<Vec<Owner>, WriteError> {
         self.apply(&object)

@@ -1,32 +1,37 @@
-//! The thin layer over kube's client and runtime. Needs the `runtime` feature.
+//! The layer over kube's client and runtime. Needs the `runtime` feature.
+//!
+//! | To | Use |
+//! |---|---|
+//! | write a controller | [`Wiring`], and [`Children`] in its reconciler |
+//! | only read, as an agent does | [`Watch`] and [`GraphWatch`] |
+//! | test a reconciler without a cluster | [`FakeCluster`] |
+//! | evict pods | [`evict`] |
+//!
+//! Those are built from parts that you can also wire by hand:
 //!
 //! - [`feed_index`] and [`feed_graph`] take the place of a reflector.
 //! - [`wake_owners`] and [`wake_holders`] turn changes into objects to reconcile.
 //! - [`Expectations`] keep a lagging watch from causing duplicates.
-//! - [`claim`], [`let_go`], [`loan`] and [`evict`] carry out plans.
-//!
-//! ```no_run
-//! # use futures::{StreamExt, TryStreamExt};
-//! # use k8s_openapi::api::core::v1::Pod;
-//! # use kube::{Api, runtime::{WatchStreamExt, watcher}};
-//! # use podindex::{Index, Scope, runtime::feed_index};
-//! # async fn start(api: Api<Pod>) -> Result<(), Box<dyn std::error::Error>> {
-//! let pods = Index::<Pod>::new();
-//! let events = watcher(api, watcher::Config::default()).default_backoff();
-//! let changes = feed_index(pods.writer(Scope::All)?, events);
-//! tokio::spawn(changes.for_each(async |change| println!("{change:?}")));
-//! pods.wait_until_ready().await?;
-//! # Ok(()) }
-//! ```
+//! - [`claim`], [`let_go`] and [`loan`] carry out plans, and so does an [`Executor`], under a field
+//!   manager that you name.
 
+mod controller;
+mod decode;
+mod error;
 mod execute;
 mod expectations;
+mod fake;
 mod feed;
 mod wake;
+mod watch;
 
 pub use self::{
-    execute::{Failure, Failures, claim, evict, let_go, loan},
-    expectations::{Expectations, PendingCreate, PendingDelete},
+    controller::{Children, Claimed, Monitor, Triggers, Wiring},
+    error::{ChildProblem, Error},
+    execute::{Executor, Failure, Failures, claim, evict, let_go, loan},
+    expectations::{Expectations, PendingAdoptions, PendingCreate, PendingDelete},
+    fake::FakeCluster,
     feed::{FeedError, feed_graph, feed_index},
     wake::{wake_holders, wake_owners},
+    watch::{GraphWatch, Running, Watch, Watchable},
 };

@@ -19,6 +19,8 @@ const BATCH: usize = 1024;
 /// `owners`. For an orphan that is new, newly orphaned or relabelled, it yields the owners whose
 /// selector matches. Errors pass through.
 ///
+/// [`Wiring`](super::Wiring) does this and the steps around it.
+///
 /// Unlike `Controller::owns`, this wakes a reconciler only after the index has the change. Hand the
 /// stream to kube's `applier`, or, without its errors, to `Controller::reconcile_on`.
 ///

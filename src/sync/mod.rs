@@ -2,4 +2,5 @@
 
 pub(crate) mod feeds;
 pub mod graph;
+pub mod health;
 pub mod index;

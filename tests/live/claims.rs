@@ -1,15 +1,18 @@
+use std::time::Duration;
+
+use futures::future;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{CustomResource, Resource, ResourceExt};
+use kube::{Api, Client, CustomResource, Resource, ResourceExt, api::Patch};
 use podindex::{
     Scope,
     claim::{Rules, StaleOwner},
-    runtime::{self, Failure},
+    runtime::{self, Executor, Failure},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{cluster::*, support::*};
+use crate::{cluster::*, faults::*, support::*};
 
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "example.com", version = "v1", kind = "Widget", namespaced)]
@@ -93,10 +96,7 @@ async fn custom_resources_are_adopted_and_released_with_finalizers() {
     merge(&widgets, "w", json!({"metadata": {"labels": null}})).await;
     let stale = cluster.snapshot().await.claim(&rules);
     merge(&widgets, "w", json!({"metadata": {"annotations": {"k": "v"}}})).await;
-    let conflict = runtime::claim(&owners, &widgets, stale).await.unwrap_err();
-    assert!(conflict.to_string().contains("Conflict"), "{conflict}");
-
-    runtime::claim(&owners, &widgets, cluster.snapshot().await.claim(&rules)).await.unwrap();
+    runtime::claim(&owners, &widgets, stale).await.unwrap();
     let after = widgets.get("w").await.unwrap();
     assert_eq!(after.owner_references(), before.owner_references());
     assert_eq!(after.finalizers(), before.finalizers());
@@ -127,4 +127,122 @@ async fn children_that_are_let_go_outlive_their_owner() {
     merge(&owners, "parent", json!({"metadata": {"finalizers": null}})).await;
     eventually(async || pods.get_opt("doomed").await.unwrap().is_none()).await;
     assert_eq!(pods.get("freed").await.unwrap().owner_references(), []);
+}
+
+async fn set_status(cluster: &Cluster, pod: &str, status: serde_json::Value) {
+    let patch = Patch::Merge(json!({"status": status}));
+    cluster.api::<Pod>().patch_status(pod, &Default::default(), &patch).await.unwrap();
+}
+
+/// Only what the documentation of `runtime::claim` asks for, and then also `more` on pods.
+async fn least_privileged(cluster: &Cluster, more: &[&str]) -> Client {
+    let verbs = [&["patch"], more].concat();
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": verbs},
+    ]);
+    Client::try_from(cluster.config_with(rules).await).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn one_pass_adopts_pods_whose_status_changes_during_every_patch() {
+    for more in [&[][..], &["list"]] {
+        let cluster = Cluster::new("starved").await;
+        let rules = rules::<Pod>(&parent(&cluster, "parent").await).ignore_inactive();
+        for n in 0..24 {
+            orphan(&cluster, &format!("p{n}")).await;
+        }
+        let (admin, load) = (cluster.api::<Pod>(), Gauge::default());
+        let client = through(least_privileged(&cluster, more).await, {
+            let load = load.clone();
+            move |request, client| {
+                let (admin, load) = (admin.clone(), load.clone());
+                async move {
+                    let _under_way = load.enter();
+                    if request.method() == "PATCH" {
+                        let name = request.uri().path().rsplit('/').next().unwrap();
+                        let status = json!({"status": {"message": fastrand::u64(..).to_string()}});
+                        admin
+                            .patch_status(name, &Default::default(), &Patch::Merge(status))
+                            .await?;
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                    client.send(request).await
+                }
+            }
+        });
+
+        let plan = cluster.snapshot().await.claim(&rules);
+        let (owners, pods) = (Api::<ConfigMap>::all(client.clone()), Api::all(client));
+        let claimed = Executor::new("tester").claim(&owners, &pods, plan).await.unwrap();
+
+        assert_eq!((claimed.len(), load.peak()), (24, 16));
+        assert!(claimed.iter().all(|pod| managers(&**pod).contains(&"tester")));
+        assert_eq!(cluster.snapshot::<Pod>().await.owned_by(rules.owner()).len(), 24);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_change_that_bears_on_the_decision_stops_an_adoption_at_any_moment() {
+    // Before the planned patch arrives, or before the one that is sent in its place.
+    for patch_number in [1, 2] {
+        let cluster = Cluster::new("overtaken").await;
+        let (owner, rival) = (parent(&cluster, "parent").await, parent(&cluster, "rival").await);
+        let names = ["failed", "relabelled", "taken", "terminating"];
+        for name in names {
+            let metadata =
+                json!({"name": name, "labels": {"app": ""}, "finalizers": ["example.com/x"]});
+            cluster.create_pod(metadata).await;
+        }
+        let rules = rules::<Pod>(&owner).ignore_inactive();
+        let plan = cluster.snapshot().await.claim(&rules);
+        future::join_all(names.map(|name| set_status(&cluster, name, json!({"message": "m"}))))
+            .await;
+
+        let (gate, client) =
+            Gate::before(cluster.client.clone(), |request| request.method() == "PATCH");
+        let (owners, pods) = (cluster.api::<ConfigMap>(), Api::all(client));
+        let meddle = async {
+            if patch_number == 2 {
+                gate.holding(4).await;
+                gate.pass_those_held();
+            }
+            gate.holding(4).await;
+            let admin = cluster.api::<Pod>();
+            set_status(&cluster, "failed", json!({"phase": "Failed"})).await;
+            merge(&admin, "relabelled", json!({"metadata": {"labels": null}})).await;
+            let taken = json!({"metadata": {"ownerReferences": [rival.controller_owner_ref(&())]}});
+            merge(&admin, "taken", taken).await;
+            admin.delete("terminating", &Default::default()).await.unwrap();
+            gate.open();
+        };
+        let (result, ()) = tokio::join!(runtime::claim(&owners, &pods, plan), meddle);
+
+        assert_eq!(result.unwrap_err().len(), 4);
+        assert!(cluster.snapshot::<Pod>().await.owned_by(rules.owner()).is_empty());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn an_adoption_is_not_sent_again_for_an_owner_that_has_been_deleted_meanwhile() {
+    let cluster = Cluster::new("deleted").await;
+    let rules = rules::<Pod>(&parent(&cluster, "parent").await);
+    orphan(&cluster, "p").await;
+    let plan = cluster.snapshot().await.claim(&rules);
+    set_status(&cluster, "p", json!({"message": "m"})).await;
+
+    let (gate, client) =
+        Gate::before(cluster.client.clone(), |request| request.method() == "PATCH");
+    let (owners, pods) = (cluster.api::<ConfigMap>(), Api::all(client));
+    let (result, ()) = tokio::join!(runtime::claim(&owners, &pods, plan), async {
+        gate.holding(1).await;
+        owners.delete("parent", &Default::default()).await.unwrap();
+        gate.open();
+    });
+
+    assert!(matches!(result.unwrap_err()[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
+    assert_eq!(cluster.list::<Pod>().await[0].owner_references(), []);
 }

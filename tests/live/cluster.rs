@@ -2,23 +2,25 @@
 
 use std::{fmt::Debug, future::Future, net::IpAddr, time::Duration};
 
-use axum::http::{Request, Uri};
+use axum::http::Uri;
 use k8s_openapi::{
     api::{
         authorization::v1::SelfSubjectAccessReview,
         core::v1::{Namespace, Pod},
-        rbac::v1::{ClusterRole, ClusterRoleBinding},
+        rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
     Api, Client, Config, CustomResourceExt, Resource, ResourceExt,
     api::{Patch, PatchParams},
-    client::Body,
     config::Kubeconfig,
     core::NamespaceResourceScope,
 };
-use podindex::Index;
+use podindex::{
+    Index,
+    runtime::{Watch, Watchable},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -104,33 +106,69 @@ impl Cluster {
         eventually(async || self.all::<K>().list(&Default::default()).await.is_ok()).await;
     }
 
+    /// A watch of this test's namespace.
+    pub fn watch<K>(&self, client: &Client) -> Watch<K>
+    where
+        K: Watchable<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        Watch::new(client.clone()).namespaces([&self.namespace])
+    }
+
     /// A client with only the RBAC rules that an example's documentation asks for.
     pub async fn client_for(&self, example: &str) -> Client {
-        let rules = example.lines().filter_map(|line| line.strip_prefix("//! - {apiGroups"));
-        let rules =
-            rules.map(|rule| serde_saphyr::from_str(&format!("{{apiGroups{rule}")).unwrap());
-        let (rules, name): (Vec<Value>, _) = (rules.collect(), &self.namespace);
-        create::<ClusterRole>(&self.all(), json!({"metadata": {"name": name}, "rules": rules}))
-            .await;
-        let binding = json!({
-            "metadata": {"name": name},
-            "roleRef": {"kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "User", "name": name}],
-        });
-        create::<ClusterRoleBinding>(&self.all(), binding).await;
+        Client::try_from(self.config_with(documented_rules(example)).await).unwrap()
+    }
 
+    /// The configuration of this test's own user, who has `rules` in all namespaces.
+    pub async fn config_with(&self, rules: Value) -> Config {
+        let binding = self.role_for(&self.namespace, &rules).await;
+        create::<ClusterRoleBinding>(&self.all(), binding).await;
+        self.wait_for_access(&self.namespace, &rules).await
+    }
+
+    /// Gives `user` the `rules` in this namespace only.
+    pub async fn grant(&self, user: &str, rules: Value) {
+        self.create::<RoleBinding>(self.role_for(user, &rules).await).await;
+        self.wait_for_access(user, &rules).await;
+    }
+
+    /// Makes a role, and returns a binding for it.
+    async fn role_for(&self, user: &str, rules: &Value) -> Value {
+        let metadata = json!({"generateName": format!("{user}-")});
+        let role = json!({"metadata": metadata, "rules": rules});
+        json!({
+            "metadata": metadata,
+            "roleRef": {"kind": "ClusterRole", "name": create::<ClusterRole>(&self.all(), role).await.name_any()},
+            "subjects": [{"kind": "User", "name": user}],
+        })
+    }
+
+    async fn wait_for_access(&self, user: &str, rules: &Value) -> Config {
         let mut config = self.config.clone();
-        config.auth_info.impersonate = Some(name.clone());
-        let client = Client::try_from(config).unwrap();
-        let (reviews, rule) = (Api::<SelfSubjectAccessReview>::all(client.clone()), &rules[0]);
-        let access = json!({"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": "list"});
+        config.auth_info.impersonate = Some(user.to_owned());
+        let reviews =
+            Api::<SelfSubjectAccessReview>::all(Client::try_from(config.clone()).unwrap());
+        let [group, resource, verb] =
+            ["apiGroups", "resources", "verbs"].map(|it| &rules[0][it][0]);
+        let access = json!({"namespace": self.namespace, "group": group, "resource": resource, "verb": verb});
         let review = json!({"spec": {"resourceAttributes": access}});
         eventually(async || {
             json!(create(&reviews, review.clone()).await)["status"]["allowed"] == true
         })
         .await;
-        client
+        config
     }
+}
+
+pub fn documented_rules(example: &str) -> Value {
+    let rules = example.lines().filter_map(|line| line.strip_prefix("//! - {apiGroups"));
+    rules
+        .map(|rule| serde_saphyr::from_str::<Value>(&format!("{{apiGroups{rule}")).unwrap())
+        .collect()
+}
+
+pub fn managers(object: &impl Resource) -> Vec<&str> {
+    object.meta().managed_fields.iter().flatten().flat_map(|it| it.manager.as_deref()).collect()
 }
 
 pub fn pod_spec() -> Value {
@@ -174,21 +212,4 @@ pub async fn beside<T>(background: impl Future<Output: Debug>, test: impl Future
         ended = Box::pin(background) => panic!("the background task ended: {ended:?}"),
         output = test => output,
     }
-}
-
-/// A client whose requests first go through `intercept`. One that it returns `None` for hangs.
-pub fn intercepted(
-    client: Client,
-    mut intercept: impl FnMut(Request<Body>) -> Option<Request<Body>> + Send + 'static,
-) -> Client {
-    let service = tower::service_fn(move |request| {
-        let (client, request) = (client.clone(), intercept(request));
-        async move {
-            match request {
-                Some(request) => client.send(request).await,
-                None => std::future::pending().await,
-            }
-        }
-    });
-    Client::new(service, "unused")
 }

@@ -69,6 +69,7 @@ async fn terminating(cluster: &Cluster) -> Vec<String> {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn a_budgets_refusal_passes_the_slot_to_the_next_pod() {
+    let _every_pod_decodes = crate::faults::UNDECODABLE_PODS.lock().await;
     let cluster = Cluster::new("budget").await;
     for name in [cluster.namespace.clone(), format!("{}-spare", cluster.namespace)] {
         create::<Node>(&cluster.all(), json!({"metadata": {"name": name}})).await;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::*,
+    faults::*,
     maintenance_example::{self, MaintenanceWindow},
     support::*,
 };

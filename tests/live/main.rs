@@ -11,6 +11,8 @@ mod support;
 mod evictor_example;
 #[path = "../../examples/maintenance/controller.rs"]
 mod maintenance_example;
+#[path = "../../examples/monitor/routes.rs"]
+mod monitor_example;
 #[path = "../../examples/replicas/controller.rs"]
 mod replicas_example;
 #[path = "../../examples/webhook/mutate.rs"]
@@ -18,12 +20,16 @@ mod webhook_example;
 #[path = "../../examples/workloads/watch.rs"]
 mod workloads_example;
 
+mod admission;
 mod claims;
 mod cluster;
 mod evictions;
+mod faults;
 mod loans;
+mod monitor;
 mod replicas;
 mod selectors;
 mod watch;
 mod webhook;
+mod wiring;
 mod workloads;

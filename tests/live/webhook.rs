@@ -4,11 +4,7 @@ use std::sync::{
 };
 
 use axum::{Json, extract::Request, middleware::map_request, routing::post};
-use axum_server::{Handle, tls_rustls::RustlsConfig};
-use k8s_openapi::{
-    ByteString,
-    api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Pod},
-};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
     api::PostParams,
@@ -17,7 +13,7 @@ use kube::{
 use podindex::annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes};
 use serde_json::{Value, json};
 
-use crate::{cluster::*, support::*, webhook_example};
+use crate::{admission::Webhooks, cluster::*, support::*, webhook_example};
 
 /// A later webhook that changes pods named `again`, which makes the API server reinvoke ours.
 async fn meddle(Json(review): Json<AdmissionReview<Pod>>) -> Json<Value> {
@@ -44,49 +40,31 @@ async fn the_api_server_accepts_the_webhooks_patches() {
     });
     let router = webhook_example::router().layer(count).route("/meddle", post(meddle));
 
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let (certificate, key) =
-        (identity.cert.pem().into_bytes(), identity.signing_key.serialize_pem());
-    let tls = RustlsConfig::from_pem(certificate.clone(), key.into_bytes()).await.unwrap();
-    let handle = Handle::new();
-    let server = axum_server::bind_rustls(std::net::SocketAddr::from(([127, 0, 0, 1], 0)), tls)
-        .handle(handle.clone());
-
-    beside(server.serve(router.into_make_service()), async {
-        let address = handle.listening().await.unwrap();
-        let webhooks = ["mutate", "meddle"].map(|path| json!({
-            "name": format!("{path}.example.com"),
-            "clientConfig": {"url": format!("https://{address}/{path}"), "caBundle": ByteString(certificate.clone())},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}},
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "reinvocationPolicy": "IfNeeded",
-        }));
-        let configuration = json!({"metadata": {"name": cluster.namespace}, "webhooks": webhooks});
-        create::<MutatingWebhookConfiguration>(&cluster.all(), configuration).await;
-        let probe = parse(json!({"metadata": {"name": "probe"}, "spec": pod_spec()}));
-        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-        eventually(async || !cluster.api::<Pod>().create(&dry_run, &probe).await.unwrap().annotations().is_empty()).await;
-
-        let cache = json!([{"name": "cache", "emptyDir": {}}]);
-        let listed = json!({"name": "listed", "annotations": {SAFE_TO_EVICT_LOCAL_VOLUMES: "cache"}});
-        let cases = [
-            (json!({"generateName": "plain-"}), Value::Null, "injected-scratch", 1),
-            (listed, cache, "cache,injected-scratch", 1),
-            (json!({"name": "again"}), Value::Null, "injected-scratch", 2),
-        ];
-        for (metadata, volumes, safe, invocations) in cases {
-            let mut spec = pod_spec();
-            spec["volumes"] = volumes;
-            calls.store(0, Ordering::Relaxed);
-            let pod: Pod = cluster.create(json!({"metadata": metadata, "spec": spec})).await;
-
-            assert_eq!(pod.annotations()[SAFE_TO_EVICT_LOCAL_VOLUMES], safe);
-            assert_eq!(blocking_volumes(&pod), NONE);
-            assert_eq!(pod.spec.unwrap().volumes.unwrap().len(), safe.split(',').count());
-            assert_eq!(calls.load(Ordering::Relaxed), invocations);
-        }
+    let webhooks = Webhooks::serve(router).await;
+    webhooks.register(&cluster, &["mutate", "meddle"], "CREATE", "pods").await;
+    let probe = parse(json!({"metadata": {"name": "probe"}, "spec": pod_spec()}));
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    eventually(async || {
+        !cluster.api::<Pod>().create(&dry_run, &probe).await.unwrap().annotations().is_empty()
     })
     .await;
+
+    let cache = json!([{"name": "cache", "emptyDir": {}}]);
+    let listed = json!({"name": "listed", "annotations": {SAFE_TO_EVICT_LOCAL_VOLUMES: "cache"}});
+    let cases = [
+        (json!({"generateName": "plain-"}), Value::Null, "injected-scratch", 1),
+        (listed, cache, "cache,injected-scratch", 1),
+        (json!({"name": "again"}), Value::Null, "injected-scratch", 2),
+    ];
+    for (metadata, volumes, safe, invocations) in cases {
+        let mut spec = pod_spec();
+        spec["volumes"] = volumes;
+        calls.store(0, Ordering::Relaxed);
+        let pod: Pod = cluster.create(json!({"metadata": metadata, "spec": spec})).await;
+
+        assert_eq!(pod.annotations()[SAFE_TO_EVICT_LOCAL_VOLUMES], safe);
+        assert_eq!(blocking_volumes(&pod), NONE);
+        assert_eq!(pod.spec.unwrap().volumes.unwrap().len(), safe.split(',').count());
+        assert_eq!(calls.load(Ordering::Relaxed), invocations);
+    }
 }

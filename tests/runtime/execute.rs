@@ -114,9 +114,9 @@ async fn a_failed_owner_check_stops_adoptions_but_not_releases() {
 }
 
 #[tokio::test]
-async fn conflicts_are_failures_and_do_not_stop_the_rest() {
+async fn one_failure_does_not_stop_the_rest() {
     let server =
-        Server::replying([status(409), ok(set()), status(409), status(422), ok(pod("a/s"))]);
+        Server::replying([status(500), ok(set()), status(403), status(422), ok(pod("a/s"))]);
     let pods = [stray("a/r"), orphan("a/p"), orphan("a/q"), orphan("a/s")];
     let message = claim(&server, pods).await.unwrap_err().to_string();
     assert!(
@@ -124,6 +124,55 @@ async fn conflicts_are_failures_and_do_not_stop_the_rest() {
         "{message}"
     );
     assert_eq!(server.lines().len(), 5);
+}
+
+fn listed(pod: Pod) -> (u16, Value) {
+    ok(json!({"items": [pod]}))
+}
+
+#[tokio::test]
+async fn after_a_conflict_the_newer_version_decides() {
+    let (newer, adopted) = (orphan("a/p").with_version(2), orphan("a/p").controlled_by(&set()));
+    let cases = [
+        (vec![listed(newer.clone()), ok(set()), ok(&adopted)], Ok(1)),
+        (vec![listed(adopted)], Ok(1)),
+        (vec![ok(json!({"items": []}))], Ok(0)),
+        (vec![listed(pod("a/p"))], Err("status 409")),
+        (vec![listed(newer.clone().with_uid("successor"))], Err("status 409")),
+        (vec![listed(newer.clone()), ok(set()), status(422), listed(newer)], Err("status 422")),
+    ];
+    for (row, (replies, expected)) in cases.into_iter().enumerate() {
+        let server = Server::replying([ok(set()), status(409)].into_iter().chain(replies));
+        match (claim(&server, [orphan("a/p")]).await, expected) {
+            (Ok(claimed), Ok(count)) => assert_eq!(claimed.len(), count, "row {row}"),
+            (Err(failures), Err(text)) => assert!(failures.to_string().contains(text), "row {row}"),
+            (result, _) => panic!("row {row}: {result:?}"),
+        }
+        assert!(server.replies.lock().is_empty(), "row {row}");
+    }
+}
+
+#[tokio::test]
+async fn a_filter_that_may_read_anything_keeps_the_resource_version_as_its_precondition() {
+    let newer = listed(orphan("a/p").with_version(2));
+    let server = Server::replying([ok(set()), status(409), newer, ok(set()), ok(pod("a/p"))]);
+    let plan = rules().require(|_| true).plan(&[Arc::new(orphan("a/p"))]);
+    let (sets, pods) = (Api::<ReplicaSet>::all(server.client()), Api::all(server.client()));
+    runtime::claim(&sets, &pods, plan).await.unwrap();
+    let (_, patch) = server.requests.lock().pop().unwrap();
+    assert_eq!(
+        patch[1],
+        json!({"op": "replace", "path": "/metadata/resourceVersion", "value": "2"})
+    );
+}
+
+#[tokio::test]
+async fn a_patch_that_the_caller_has_edited_is_never_replaced() {
+    let server = Server::replying([status(409)]);
+    let mut plan = rules().let_go(&[Arc::new(stray("a/p"))]);
+    plan.release[0].patch.0.push(parse(json!({"op": "add", "path": "/spec", "value": {}})));
+    assert!(runtime::let_go(&Api::all(server.client()), plan).await.is_err());
+    assert_eq!(server.lines().len(), 1);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::core::Status;
-use podindex::{Owner, index::Change, runtime::Expectations};
+use podindex::{Owner, claim::Rules, index::Change, runtime::Expectations};
 
 use crate::support::*;
 
@@ -77,4 +77,56 @@ async fn a_delete_is_seen_when_the_child_terminates_goes_or_leaves() {
         expectations.observe(&ending);
         assert_eq!(expectations.pending(&web), None);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_after_the_timeout_or_after_forgetting_leaves_a_newer_wait_alone() {
+    for forgets in [false, true] {
+        let (expectations, web) = start();
+        let create = expectations.expect_create(&web);
+        let delete = expectations.expect_delete(&web, &child("a/p"));
+        if forgets {
+            expectations.forget(&web);
+        } else {
+            tokio::time::advance(TIMEOUT).await;
+        }
+        assert_eq!(expectations.pending(&web), None);
+
+        let newer = expectations.expect_create(&web);
+        create.answered(&failure(403));
+        assert!(expectations.pending(&web).is_some());
+        expectations.expect_delete(&web, &child("a/p")).answered(&Ok(()));
+        newer.answered(&failure(403));
+        delete.answered(&failure(403));
+        assert!(expectations.pending(&web).is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_awaited_of_a_terminating_child_or_after_an_unreachable_webhook() {
+    let (expectations, web) = start();
+    expectations.expect_delete(&web, &child("a/p").terminating()).answered(&Ok(()));
+    let message = r#"Internal error occurred: failed calling webhook "x": connection refused"#;
+    let status = Status::failure(message, "InternalError").with_code(500).boxed();
+    expectations.expect_create(&web).answered::<Pod>(&Err(kube::Error::Api(status)));
+    assert_eq!(expectations.pending(&web), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adoption_is_pending_until_it_shows_or_the_orphan_goes() {
+    let orphan = || Arc::new(pod("a/p"));
+    let plan =
+        Rules::match_everything(&object::<ReplicaSet>("a/web"), &()).unwrap().plan([&orphan()]);
+    let adopted = Change::Updated { old: orphan(), new: Arc::new(child("a/p")) };
+    for ending in [adopted, Change::Removed(orphan())] {
+        let (expectations, web) = start();
+        expectations.expect_adoptions(&plan).answered(&Ok(vec![Arc::new(child("a/p"))]));
+        expectations.observe(&Change::Updated { old: orphan(), new: orphan() });
+        assert!(expectations.pending(&web).is_some());
+        expectations.observe(&ending);
+        assert_eq!(expectations.pending(&web), None);
+    }
+    let (expectations, web) = start();
+    expectations.expect_adoptions(&plan).answered::<Pod>(&Ok(Vec::new()));
+    assert_eq!(expectations.pending(&web), None);
 }

@@ -6,6 +6,7 @@ use kube::runtime::watcher::{
 };
 use podindex::{
     Index, OwnerGraph, Scope,
+    health::FeedState,
     runtime::{FeedError, feed_graph, feed_index},
 };
 
@@ -122,4 +123,38 @@ async fn a_graph_feed_yields_the_owners_that_changed() {
     assert_eq!(feed.try_collect::<Vec<_>>().await.unwrap(), [owner(&set), owner(&set)]);
     assert!(graph.is_ready());
     assert_eq!(graph.chain(&pod("a/p").controlled_by(&set)).owners().len(), 2);
+}
+
+#[tokio::test]
+async fn health_follows_a_feed_from_its_first_list_to_its_end() {
+    let (index, (events, script)) = (Index::new(), futures::channel::mpsc::unbounded::<Item>());
+    let mut feed = Box::pin(feed_index(index.writer(Scope::All).unwrap(), script));
+    let mut after = |event| {
+        events.unbounded_send(event).unwrap();
+        while feed.next().now_or_never().is_some() {}
+        let health = index.health();
+        (health.feeds[0].state.clone(), health.is_healthy())
+    };
+    let expired = kube::core::Status::failure("too old", "Expired").with_code(410).boxed();
+
+    assert_eq!(after(Ok(Init)), (FeedState::Listing, false));
+    let failing = after(ERROR);
+    assert!(
+        failing.0.to_string().starts_with("failing: no metadata.resourceVersion") && !failing.1
+    );
+    assert_eq!(
+        [after(Ok(Init)), after(ERROR)],
+        [failing.clone(), failing],
+        "one outage, one start"
+    );
+    assert_eq!(after(Ok(InitDone)), (FeedState::Live, true));
+    assert!(!after(ERROR).1);
+    assert_eq!(after(Ok(Apply(pod("a/p")))), (FeedState::Live, true));
+    assert_eq!(after(Err(watcher::Error::WatchError(expired))), (FeedState::Listing, true));
+
+    drop(feed);
+    let health = index.health();
+    assert_eq!((health.objects, health.changes, health.relists), (1, 1, 1));
+    assert_eq!((&health.feeds[0].state, health.feeds[0].errors), (&FeedState::Ended, 3));
+    assert!(index.is_ready() && !health.is_healthy());
 }

@@ -3,6 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../examples/replicas/controller.rs"]
+#[expect(dead_code, reason = "the tests call the reconciler themselves")]
+mod replicas_example;
+
+mod children;
 mod execute;
 mod expectations;
 mod feed;

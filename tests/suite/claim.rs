@@ -7,7 +7,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 use podindex::{
     OwnerError, Scope, Selector,
     claim::{Plan, ReleaseReason, Rules, StaleOwner},
@@ -257,4 +257,39 @@ proptest! {
             prop_assert_eq!(summary(&index.claim(&rules)), [claimed, vec![], vec![]]);
         }
     }
+}
+
+#[test]
+fn a_job_that_is_finished_or_managed_elsewhere_claims_nothing() {
+    let condition =
+        |kind, status| json!({"status": {"conditions": [{"type": kind, "status": status}]}});
+    let managed_by = |name| json!({"spec": {"managedBy": name}});
+    let cases = [
+        (condition("Complete", "True"), false),
+        (condition("Failed", "True"), false),
+        (managed_by("kueue.x-k8s.io/multikueue"), false),
+        (condition("Failed", "False"), true),
+        (condition("FailureTarget", "True"), true),
+        (condition("Suspended", "True"), true),
+        (managed_by("kubernetes.io/job-controller"), true),
+    ];
+    for (change, claims) in cases {
+        let mut job: Value = web();
+        podindex::json_patch::merge(&mut job, &change);
+        let job = parse(job);
+        let outcomes = [matching("a/p"), pod("a/p").controlled_by(&job)]
+            .map(|pod| outcome(&Rules::job(&job).unwrap(), pod));
+        assert_eq!(outcomes, if claims { ["adopt", "release"] } else { ["ignore"; 2] }, "{change}");
+    }
+}
+
+#[test]
+fn an_owner_adopts_neither_itself_nor_its_own_owners() {
+    let (above, other) = (matching("a/above"), matching("a/other"));
+    let owner = matching("a/self").with_reference(above.owner_ref(&()).unwrap());
+    let rules = Rules::new(&owner, &(), selector("app=web")).unwrap();
+    assert_eq!(
+        [owner, above, other].map(|pod| outcome(&rules, pod)),
+        ["ignore", "ignore", "adopt"]
+    );
 }

@@ -13,5 +13,6 @@ mod model;
 mod owners;
 mod parsers;
 mod policy;
+mod readiness;
 mod restarts;
 mod selector;

@@ -2,15 +2,19 @@
 
 mod convert;
 mod error;
+#[cfg(feature = "runtime")]
+mod index;
 mod parse;
 mod requirement;
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use kube_core::Resource;
 
 pub(crate) use self::convert::deserialize_strictly;
 pub use self::error::Error;
+#[cfg(feature = "runtime")]
+pub(crate) use self::index::SelectorIndex;
 use self::requirement::{Requirement, Requirements, Test};
 
 /// The most keys and values, counted together, that one selector may hold.
@@ -51,7 +55,11 @@ impl Selector {
 
     /// Whether the labels of `object` meet every term.
     pub fn matches(&self, object: &impl Resource) -> bool {
-        let labels = object.meta().labels.as_ref();
+        self.passes(object.meta().labels.as_ref())
+    }
+
+    #[inline]
+    fn passes(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
         self.requirements
             .iter()
             .all(|Requirement { key, test }| test.passes(labels.and_then(|labels| labels.get(key))))
@@ -61,6 +69,15 @@ impl Selector {
     pub(crate) fn required_values(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.requirements.iter().filter_map(|Requirement { key, test }| match test {
             Test::In(values) => Some((key.as_str(), values.as_slice())),
+            _ => None,
+        })
+    }
+
+    /// The keys that a match must carry with a value that the selector does not spell out.
+    #[cfg(feature = "runtime")]
+    fn required_keys(&self) -> impl Iterator<Item = &str> {
+        self.requirements.iter().filter_map(|Requirement { key, test }| match test {
+            Test::Exists | Test::GreaterThan(_) | Test::LessThan(_) => Some(key.as_str()),
             _ => None,
         })
     }

@@ -18,12 +18,20 @@
 //! The patches are JSON Patches, so they work on custom resources too. They keep other owners and
 //! finalizers, and fail if the object has been replaced (422) or has changed in any way (409).
 
+mod filter;
 mod patch;
 mod plan;
+#[cfg(feature = "runtime")]
+mod revise;
 mod rules;
 mod workloads;
 
 pub use self::{
     plan::{Adoption, Adoptions, LetGo, Plan, Release, ReleaseReason, StaleOwner},
     rules::Rules,
+};
+#[cfg(feature = "runtime")]
+pub(crate) use self::{
+    revise::{Goal, Revision},
+    rules::Decision,
 };

@@ -1,13 +1,26 @@
-use json_patch::Patch;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube_core::ObjectMeta;
+//! The operations that adopt and release, without their preconditions.
 
+use json_patch::PatchOperation;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube_core::{ObjectMeta, Resource};
+
+use super::Rules;
 use crate::{
     data::{meta::MetaExt, owner::Owner},
-    rules::guard::{guarded, set_metadata},
+    rules::guard::set_metadata,
 };
 
-pub(super) fn adopt(meta: &ObjectMeta, owner: &Owner, finalizers: &[String]) -> Patch {
+pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
+    let (owners, finalizers) = once_adopted(meta, rules);
+    rewrite(meta, &owners, &finalizers)
+}
+
+/// The owner references and the finalizers.
+pub(super) fn once_adopted<K: Resource>(
+    meta: &ObjectMeta,
+    rules: &Rules<K>,
+) -> (Vec<OwnerReference>, Vec<String>) {
+    let owner = rules.owner();
     let mut owners = other_owners(meta, owner);
     owners.push(OwnerReference {
         api_version: owner.api_version().to_owned(),
@@ -17,26 +30,30 @@ pub(super) fn adopt(meta: &ObjectMeta, owner: &Owner, finalizers: &[String]) -> 
         controller: Some(true),
         block_owner_deletion: Some(true),
     });
-    let mut wanted = finalizers_of(meta).to_vec();
-    for finalizer in finalizers {
-        if !wanted.contains(finalizer) {
-            wanted.push(finalizer.clone());
+    let mut finalizers = finalizers_of(meta).to_vec();
+    for finalizer in &rules.0.finalizers {
+        if !finalizers.contains(finalizer) {
+            finalizers.push(finalizer.clone());
         }
     }
-    rewrite(meta, &owners, &wanted)
+    (owners, finalizers)
 }
 
-pub(super) fn release(meta: &ObjectMeta, owner: &Owner, finalizers: &[String]) -> Patch {
+pub(super) fn release<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
     let mut wanted = finalizers_of(meta).to_vec();
-    wanted.retain(|finalizer| !finalizers.contains(finalizer));
-    rewrite(meta, &other_owners(meta, owner), &wanted)
+    wanted.retain(|finalizer| !rules.0.finalizers.contains(finalizer));
+    rewrite(meta, &other_owners(meta, rules.owner()), &wanted)
 }
 
-fn rewrite(meta: &ObjectMeta, owners: &[OwnerReference], finalizers: &[String]) -> Patch {
+fn rewrite(
+    meta: &ObjectMeta,
+    owners: &[OwnerReference],
+    finalizers: &[String],
+) -> Vec<PatchOperation> {
     let owners = set_metadata("ownerReferences", &owners);
     let finalizers =
         (finalizers != finalizers_of(meta)).then(|| set_metadata("finalizers", &finalizers));
-    guarded(meta, [owners].into_iter().chain(finalizers))
+    [owners].into_iter().chain(finalizers).collect()
 }
 
 fn other_owners(meta: &ObjectMeta, owner: &Owner) -> Vec<OwnerReference> {

@@ -3,8 +3,11 @@ use std::{fmt, sync::Arc};
 use json_patch::Patch;
 use kube_core::Resource;
 
-use super::patch;
-use crate::data::{meta::MetaExt, owner::Owner};
+use super::{Rules, patch};
+use crate::{
+    data::{meta::MetaExt, owner::Owner},
+    rules::guard::guarded,
+};
 
 /// What an owner should do with the objects within its reach.
 #[must_use]
@@ -31,7 +34,7 @@ impl<K> Plan<K> {
 /// back the children that it has just let go, and the garbage collector would delete them.
 pub struct Adoptions<K> {
     pub(super) owner: Owner,
-    pub(super) finalizers: Vec<String>,
+    pub(crate) rules: Rules<K>,
     pub(super) objects: Vec<Arc<K>>,
 }
 
@@ -51,21 +54,14 @@ impl<K: Resource> Adoptions<K> {
     /// # Errors
     /// If `fresh_owner` has another UID or is being deleted.
     pub fn confirm(&self, fresh_owner: &impl Resource) -> Result<Vec<Adoption<K>>, StaleOwner> {
-        let fresh = fresh_owner.meta();
-        if fresh.uid() != Some(self.owner.uid()) {
-            Err(StaleOwner::Replaced(self.owner.clone()))
-        } else if fresh.is_terminating() {
-            Err(StaleOwner::Terminating(self.owner.clone()))
-        } else {
-            Ok(self.skip_owner_check())
-        }
+        StaleOwner::check(&self.owner, fresh_owner).map(|()| self.skip_owner_check())
     }
 
     /// The patches, on your word that the owner is live. For dry runs, or an owner just created.
     pub fn skip_owner_check(&self) -> Vec<Adoption<K>> {
         let adoption = |object: &Arc<K>| Adoption {
             object: Arc::clone(object),
-            patch: patch::adopt(object.meta(), &self.owner, &self.finalizers),
+            patch: guarded(object.meta(), patch::adopt(object.meta(), &self.rules)),
         };
         self.objects.iter().map(adoption).collect()
     }
@@ -81,6 +77,18 @@ pub enum StaleOwner {
     /// This owner has a deletion timestamp.
     #[error("{0} is being deleted")]
     Terminating(Owner),
+}
+
+impl StaleOwner {
+    pub(crate) fn check(cached: &Owner, fresh: &impl Resource) -> Result<(), Self> {
+        if fresh.meta().uid() != Some(cached.uid()) {
+            Err(Self::Replaced(cached.clone()))
+        } else if fresh.meta().is_terminating() {
+            Err(Self::Terminating(cached.clone()))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// An orphan, and the patch that makes the owner its controller.
@@ -103,6 +111,8 @@ pub struct Release<K> {
     pub patch: Patch,
     /// Why it is released.
     pub reason: ReleaseReason,
+    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
+    pub(crate) rules: Rules<K>,
 }
 
 /// Why a child is released.

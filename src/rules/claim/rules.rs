@@ -2,13 +2,14 @@ use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 
-use super::{Adoptions, LetGo, Plan, Release, ReleaseReason, patch};
+use super::{Adoptions, LetGo, Plan, Release, ReleaseReason, filter::Filter, patch};
 use crate::{
     data::{meta::MetaExt, owner::Owner, selector::Selector},
-    rules::claimant::{Claimant, OwnerError},
+    rules::{
+        claimant::{Claimant, OwnerError},
+        guard::guarded,
+    },
 };
-
-type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 
 /// How one owner claims objects of kind `K`. Make one for each reconcile, from the cached owner.
 ///
@@ -20,16 +21,34 @@ type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 /// | this owner | no | yes | | ignore |
 /// | none | yes | no | no | adopt |
 /// | none, otherwise | | | | ignore |
-pub struct Rules<K> {
+///
+/// An owner never adopts itself or one of its own owners, since the garbage collector could then
+/// delete neither.
+pub struct Rules<K>(pub(super) Arc<Settings<K>>);
+
+/// Shared with the plans made from them, which judge an object again if it changes meanwhile.
+pub(super) struct Settings<K> {
     claimant: Claimant,
-    required: Vec<Predicate<K>>,
-    ignored: Vec<Predicate<K>>,
-    finalizers: Vec<String>,
+    /// The UIDs of the owner's own owners.
+    above: Vec<String>,
+    pub required: Vec<Filter<K>>,
+    pub ignored: Vec<Filter<K>>,
+    pub finalizers: Vec<String>,
+}
+
+/// What the rules say about one object.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Decision {
+    Keep,
+    Adopt,
+    Release(ReleaseReason),
+    Ignore,
 }
 
 impl<K: Resource> Rules<K> {
     /// Claims for `owner` the objects that match `selector`. With no selector nothing matches, so
-    /// the owner adopts nothing and releases what it has.
+    /// the owner adopts nothing and releases what it has. So pass a parse error on, and never
+    /// turn it into `None` with `.ok()`.
     ///
     /// # Errors
     /// If the owner's identity is incomplete, or the selector is empty. To mean every object, use
@@ -39,7 +58,7 @@ impl<K: Resource> Rules<K> {
         dyntype: &O::DynamicType,
         selector: impl Into<Option<Selector>>,
     ) -> Result<Self, OwnerError> {
-        Claimant::new(owner, dyntype, selector.into()).map(Self::of)
+        Claimant::new(owner, dyntype, selector.into()).map(|claimant| Self::of(owner, claimant))
     }
 
     /// Claims for `owner` every orphan within its reach, whatever its labels.
@@ -50,41 +69,45 @@ impl<K: Resource> Rules<K> {
         owner: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Claimant::of_everything(owner, dyntype).map(Self::of)
+        Claimant::of_everything(owner, dyntype).map(|claimant| Self::of(owner, claimant))
     }
 
-    fn of(claimant: Claimant) -> Self {
-        Self { claimant, required: Vec::new(), ignored: Vec::new(), finalizers: Vec::new() }
+    fn of(owner: &impl Resource, claimant: Claimant) -> Self {
+        let above = owner.meta().owners().iter().map(|above| above.uid.clone()).collect();
+        let (required, ignored, finalizers) = Default::default();
+        Self(Arc::new(Settings { claimant, above, required, ignored, finalizers }))
     }
 
     /// Makes `filter` part of matching: an object that fails it is not adopted, and is released.
     #[must_use]
-    pub fn require(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        self.required.push(Box::new(filter));
-        self
+    pub fn require(self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.required.push(Filter::opaque(filter)))
     }
 
     /// Leaves the objects that `filter` accepts out of plans: not kept, adopted or released.
     #[must_use]
-    pub fn ignore(mut self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        self.ignored.push(Box::new(filter));
-        self
+    pub fn ignore(self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.ignored.push(Filter::opaque(filter)))
     }
 
     /// Adds `finalizer` to each object on adoption, and removes it on release.
     #[must_use]
-    pub fn finalizer(mut self, finalizer: impl Into<String>) -> Self {
-        self.finalizers.push(finalizer.into());
+    pub fn finalizer(self, finalizer: impl Into<String>) -> Self {
+        self.with(|settings| settings.finalizers.push(finalizer.into()))
+    }
+
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Settings<K>)) -> Self {
+        change(Arc::make_mut(&mut self.0));
         self
     }
 
     /// The owner that these rules claim for.
     pub fn owner(&self) -> &Owner {
-        &self.claimant.owner
+        &self.0.claimant.owner
     }
 
     pub(crate) fn selector(&self) -> Option<&Selector> {
-        self.claimant.selector.as_ref()
+        self.0.claimant.selector.as_ref()
     }
 
     /// Decides on each of `objects`, which may be any list.
@@ -94,27 +117,49 @@ impl<K: Resource> Rules<K> {
         K: 'a,
     {
         let (mut keep, mut adopt, mut release) = (Vec::new(), Vec::new(), Vec::new());
-        for shared in objects {
-            let object: &K = shared;
-            let is_ignored = || self.ignored.iter().any(|ignores| ignores(object));
-            if object.meta().controller().is_none() {
-                if self.claimant.reaches(object)
-                    && self.claimant.may_take(object)
-                    && self.mismatch(object).is_none()
-                    && !is_ignored()
-                {
-                    adopt.push(Arc::clone(shared));
-                }
-            } else if self.owner().controls(object) && !is_ignored() {
-                match self.mismatch(object) {
-                    None => keep.push(Arc::clone(shared)),
-                    Some(_) if self.claimant.terminating => {}
-                    Some(reason) => release.push(self.release(shared, reason)),
-                }
+        for object in objects {
+            match self.decide(object) {
+                Decision::Keep => keep.push(Arc::clone(object)),
+                Decision::Adopt => adopt.push(Arc::clone(object)),
+                Decision::Release(reason) => release.push(self.release(object, reason)),
+                Decision::Ignore => {}
             }
         }
-        let (owner, finalizers) = (self.owner().clone(), self.finalizers.clone());
-        Plan { keep, adopt: Adoptions { owner, finalizers, objects: adopt }, release }
+        let adopt = Adoptions { owner: self.owner().clone(), rules: self.share(), objects: adopt };
+        Plan { keep, adopt, release }
+    }
+
+    pub(crate) fn decide(&self, object: &K) -> Decision {
+        let Settings { claimant, above, ignored, .. } = &*self.0;
+        let is_ignored = || ignored.iter().any(|filter| filter.accepts(object));
+        if object.meta().controller().is_none() {
+            let is_adoptable = claimant.reaches(object)
+                && claimant.may_take(object)
+                && self.mismatch(object).is_none()
+                && !above.iter().any(|uid| object.meta().uid() == Some(uid))
+                && !is_ignored();
+            return if is_adoptable { Decision::Adopt } else { Decision::Ignore };
+        }
+        if !self.owner().controls(object) || is_ignored() {
+            return Decision::Ignore;
+        }
+        match self.mismatch(object) {
+            None => Decision::Keep,
+            Some(_) if claimant.terminating => Decision::Ignore,
+            Some(reason) => Decision::Release(reason),
+        }
+    }
+
+    /// Makes the metadata of an object that is yet to be created as an adoption would leave it.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn take_control(&self, meta: &mut kube_core::ObjectMeta) {
+        let (owners, finalizers) = patch::once_adopted(meta, self);
+        meta.owner_references = Some(owners);
+        meta.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
+    }
+
+    pub(super) fn share(&self) -> Self {
+        Self(Arc::clone(&self.0))
     }
 
     /// Releases those of `children` that the owner controls, matching or not, so that they outlive
@@ -132,9 +177,9 @@ impl<K: Resource> Rules<K> {
     }
 
     fn mismatch(&self, object: &K) -> Option<ReleaseReason> {
-        if !self.claimant.selects(object) {
+        if !self.0.claimant.selects(object) {
             Some(ReleaseReason::SelectorMismatch)
-        } else if !self.required.iter().all(|passes| passes(object)) {
+        } else if !self.0.required.iter().all(|filter| filter.accepts(object)) {
             Some(ReleaseReason::FilterMismatch)
         } else {
             None
@@ -142,16 +187,28 @@ impl<K: Resource> Rules<K> {
     }
 
     fn release(&self, object: &Arc<K>, reason: ReleaseReason) -> Release<K> {
-        let patch = patch::release(object.meta(), self.owner(), &self.finalizers);
-        Release { object: Arc::clone(object), patch, reason }
+        let patch = guarded(object.meta(), patch::release(object.meta(), self));
+        Release { object: Arc::clone(object), patch, reason, rules: self.share() }
+    }
+}
+
+impl<K> Clone for Settings<K> {
+    fn clone(&self) -> Self {
+        Self {
+            claimant: self.claimant.clone(),
+            above: self.above.clone(),
+            required: self.required.clone(),
+            ignored: self.ignored.clone(),
+            finalizers: self.finalizers.clone(),
+        }
     }
 }
 
 impl<K> fmt::Debug for Rules<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Rules")
-            .field("claimant", &self.claimant)
-            .field("finalizers", &self.finalizers)
+            .field("claimant", &self.0.claimant)
+            .field("finalizers", &self.0.finalizers)
             .finish_non_exhaustive()
     }
 }

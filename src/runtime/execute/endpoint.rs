@@ -1,30 +1,61 @@
+//! Single requests, each sent to the namespace of its object.
+
+use std::{sync::Arc, time::Duration};
+
 use json_patch::Patch;
 use kube_client::{Api, Client, Error, Result};
 use kube_core::{
-    ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta, Request, Resource,
-    params::{self, GetParams, PatchParams},
+    ApiResource, DynamicObject, GroupVersionKind, ListMeta, Request, Resource,
+    params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
+    request,
     subresource::EvictParams,
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
-use crate::data::{meta::MetaExt, owner::Owner};
+use super::failure::{FORBIDDEN, NOT_FOUND, has_status};
+use crate::data::meta::ObjectName;
+
+/// A little longer than the 34 seconds after which the API server gives up on a write.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// An `Api` that is not tied to one namespace.
 ///
 /// A plan can span namespaces. Sent through the `Api` as it is, a request for another namespace
 /// would get a 404, which plans take to mean that the object is gone.
-pub(super) struct Endpoint {
+#[derive(Clone)]
+pub(crate) struct Endpoint {
     client: Client,
-    url: String,
-    /// `None` for a kind that overrides `Resource::url_path`, whose URL is then used as it is.
-    resource: Option<ApiResource>,
+    url: Arc<UrlWithin>,
+    field_manager: Arc<str>,
+    timeout: Option<Duration>,
+}
+
+type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
+
+/// Whether a write is stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Run {
+    Dry,
+    Real,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    api_version: Option<String>,
+    kind: Option<String>,
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<Value>>,
 }
 
 impl Endpoint {
-    pub fn of<K: Resource + Clone>(api: &Api<K>) -> Self {
+    /// Waits for replies as long as the caller's client does.
+    pub fn of<K: Resource + Clone>(api: &Api<K>, field_manager: &Arc<str>) -> Self {
         // An `Api` keeps its group, version and plural only in its URL.
-        let segments: Vec<&str> = api.resource_url().split('/').collect();
-        let parts = match segments[..] {
+        let given = api.resource_url().to_owned();
+        let parts = match given.split('/').collect::<Vec<_>>()[..] {
             ["", "apis", group, version, .., plural] => Some((group, version, plural)),
             ["", "api", version, .., plural] => Some(("", version, plural)),
             _ => None,
@@ -32,39 +63,122 @@ impl Endpoint {
         let resource = parts.map(|(group, version, plural)| {
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural)
         });
-        Self { client: api.clone().into_client(), url: api.resource_url().to_owned(), resource }
+        // A kind that overrides `Resource::url_path` has its URL used as it is.
+        let url = Arc::new(move |namespace: Option<&str>| {
+            resource.as_ref().map_or(given.clone(), |it| DynamicObject::url_path(it, namespace))
+        });
+        let (client, field_manager) = (api.clone().into_client(), Arc::clone(field_manager));
+        Self { client, url, field_manager, timeout: None }
     }
 
-    /// Reads from the API server's storage, not from its cache.
-    pub async fn read(&self, owner: &Owner) -> Result<PartialObjectMeta> {
-        let request =
-            self.within(owner.namespace()).get_metadata(owner.name(), &GetParams::default());
-        self.client.request(request.map_err(Error::BuildRequest)?).await
+    /// Gives up on a reply after a while, since by default kube's client never does.
+    pub fn new<K: Resource + 'static>(
+        client: Client,
+        dyntype: K::DynamicType,
+        field_manager: &Arc<str>,
+    ) -> Self {
+        let url = Arc::new(move |namespace: Option<&str>| K::url_path(&dyntype, namespace));
+        Self { client, url, field_manager: Arc::clone(field_manager), timeout: Some(REPLY_TIMEOUT) }
     }
 
-    pub async fn patch<K: Resource + DeserializeOwned>(
+    /// Reads from the API server's storage, not from its cache. Needs `get`.
+    pub async fn get_metadata(&self, object: &ObjectName) -> Result<Value> {
+        self.send(self.of_object(object).get_metadata(object.name(), &GetParams::default())).await
+    }
+
+    /// The server's own document, unless it is gone.
+    ///
+    /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
+    /// need be allowed to `get`. An empty patch is the second choice, because webhooks see it.
+    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
+        let name = object.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+        match self.list(object.namespace(), by_name).await {
+            Ok(found) => Ok(found.into_iter().find(|it| it["metadata"]["name"] == object.name())),
+            Err(error) if has_status(&error, &[FORBIDDEN]) => {
+                unless_gone(self.patch(object, &Patch::default(), Run::Dry).await)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Every page of a consistent list.
+    pub async fn list(&self, namespace: Option<&str>, params: ListParams) -> Result<Vec<Value>> {
+        let (mut params, mut objects) = (params.limit(500), Vec::new());
+        loop {
+            let page: Page = self.send(Request::new((self.url)(namespace)).list(&params)).await?;
+            let kind = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
+            for mut object in page.items.unwrap_or_default() {
+                // The items of built-in kinds leave their type to the list.
+                if let (Some(members), Some(kind)) = (object.as_object_mut(), kind) {
+                    members.entry("kind").or_insert(kind.into());
+                    members.entry("apiVersion").or_insert(page.api_version.clone().into());
+                }
+                objects.push(object);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    pub async fn create(&self, namespace: Option<&str>, object: &Value) -> Result<Value> {
+        let body = object.to_string().into_bytes();
+        self.send(Request::new((self.url)(namespace)).create(&self.post_params(), body)).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
         &self,
-        object: &K,
+        object: &ObjectName,
         patch: &Patch,
-        params: &PatchParams,
-    ) -> Result<K> {
-        let (meta, patch) = (object.meta(), params::Patch::<()>::Json(patch.clone()));
-        let request = self.within(meta.namespace()).patch(name(object), params, &patch);
-        self.client.request(request.map_err(Error::BuildRequest)?).await
+        run: Run,
+    ) -> Result<T> {
+        let field_manager = Some(self.field_manager.to_string());
+        let params = PatchParams { field_manager, dry_run: run == Run::Dry, ..Default::default() };
+        let patch = params::Patch::<()>::Json(patch.clone());
+        self.send(self.of_object(object).patch(object.name(), &params, &patch)).await
+    }
+
+    /// With a UID, a successor of the same name is safe.
+    pub async fn delete(&self, object: &ObjectName, uid: Option<&str>) -> Result<()> {
+        let this_one = Preconditions { uid: uid.map(str::to_owned), resource_version: None };
+        let params = DeleteParams::background().preconditions(this_one);
+        self.text(self.of_object(object).delete(object.name(), &params)).await.map(drop)
     }
 
     /// Any 2xx is a success, whatever its body.
-    pub async fn evict(&self, pod: &impl Resource, params: &EvictParams) -> Result<()> {
-        let request = self.within(pod.meta().namespace()).evict(name(pod), params);
-        self.client.request_text(request.map_err(Error::BuildRequest)?).await.map(drop)
+    pub async fn evict(&self, pod: &ObjectName, options: DeleteParams) -> Result<()> {
+        let params =
+            EvictParams { delete_options: Some(options), post_options: self.post_params() };
+        self.text(self.of_object(pod).evict(pod.name(), &params)).await.map(drop)
     }
 
-    fn within(&self, namespace: Option<&str>) -> Request {
-        let url = self.resource.as_ref().map(|it| DynamicObject::url_path(it, namespace));
-        Request::new(url.unwrap_or_else(|| self.url.clone()))
+    fn post_params(&self) -> PostParams {
+        PostParams { field_manager: Some(self.field_manager.to_string()), dry_run: false }
+    }
+
+    fn of_object(&self, object: &ObjectName) -> Request {
+        Request::new((self.url)(object.namespace()))
+    }
+
+    /// Not `Client::request`, which logs a body that does not decode, even a Secret's.
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
+        serde_json::from_str(&self.text(request).await?).map_err(Error::SerdeError)
+    }
+
+    async fn text(&self, request: Built) -> Result<String> {
+        let reply = self.client.request_text(request.map_err(Error::BuildRequest)?);
+        let Some(timeout) = self.timeout else { return reply.await };
+        tokio::time::timeout(timeout, reply).await.map_err(|late| Error::Service(late.into()))?
     }
 }
 
-fn name(object: &impl Resource) -> &str {
-    object.meta().name().unwrap_or_default()
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
+
+pub(crate) fn unless_gone<T>(reply: Result<T>) -> Result<Option<T>> {
+    match reply {
+        Err(error) if has_status(&error, &[NOT_FOUND]) => Ok(None),
+        reply => reply.map(Some),
+    }
 }

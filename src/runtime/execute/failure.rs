@@ -7,10 +7,38 @@ use crate::{
     rules::{claim::StaleOwner, loan},
 };
 
-pub(super) const NOT_FOUND: u16 = 404;
-pub(super) const CONFLICT: u16 = 409;
-pub(super) const INVALID: u16 = 422;
-pub(super) const TOO_MANY_REQUESTS: u16 = 429;
+pub(crate) const FORBIDDEN: u16 = 403;
+pub(crate) const NOT_FOUND: u16 = 404;
+pub(crate) const CONFLICT: u16 = 409;
+pub(crate) const INVALID: u16 = 422;
+pub(crate) const TOO_MANY_REQUESTS: u16 = 429;
+
+pub(crate) fn has_status(error: &kube_client::Error, codes: &[u16]) -> bool {
+    matches!(error, kube_client::Error::Api(status) if codes.contains(&status.code))
+}
+
+/// Whether the request certainly had no effect.
+pub(crate) fn is_refusal(error: &kube_client::Error) -> bool {
+    match error {
+        // Admission comes before storage. The server gives this 500 no reason of its own.
+        kube_client::Error::Api(status) if status.code == 500 => {
+            status.message.contains("failed calling webhook")
+        }
+        kube_client::Error::Api(status) => (400..500).contains(&status.code),
+        kube_client::Error::BuildRequest(_) => true,
+        _ => false,
+    }
+}
+
+pub(crate) fn is_transient(error: &kube_client::Error) -> bool {
+    match error {
+        kube_client::Error::Api(status) => {
+            matches!(status.code, 401 | 408 | CONFLICT | 410 | TOO_MANY_REQUESTS | 500..)
+        }
+        kube_client::Error::BuildRequest(_) | kube_client::Error::SerdeError(_) => false,
+        _ => true,
+    }
+}
 
 /// One part of a plan that was not carried out.
 #[derive(Debug, thiserror::Error)]
@@ -44,10 +72,34 @@ pub enum Failure {
     Loan(#[from] loan::Error),
 }
 
+impl Failure {
+    pub(crate) fn request(
+        action: &'static str,
+        object: &ObjectName,
+        error: kube_client::Error,
+    ) -> Self {
+        Self::Request { action, object: object.clone(), error: error.into() }
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Request { error, .. } | Self::OwnerRead { error, .. } => is_transient(error),
+            Self::StaleOwner(_) => true,
+            Self::Loan(_) => false,
+        }
+    }
+}
+
 /// The parts of a plan that failed, of which there is at least one. All other parts were carried
 /// out. Plan again and retry. Dereferences to a slice.
 #[derive(Debug)]
 pub struct Failures(Vec<Failure>);
+
+impl Failures {
+    pub(crate) fn of(failure: Failure) -> Self {
+        Self(vec![failure])
+    }
+}
 
 impl Deref for Failures {
     type Target = [Failure];
@@ -71,29 +123,29 @@ impl std::error::Error for Failures {}
 
 /// Logs how each request went, and gathers the failures.
 #[derive(Default)]
-pub(super) struct Ledger(Vec<Failure>);
+pub(crate) struct FailureLog(Vec<Failure>);
 
-impl Ledger {
+impl FailureLog {
     /// The reply if the request succeeded. Errors with an `excused` status are not failures.
     pub fn settle<T>(
         &mut self,
         action: &'static str,
         object: &impl Resource,
         excused: &[u16],
-        reply: kube_client::Result<T>,
+        reply: Result<T, Failure>,
     ) -> Option<T> {
         let object = ObjectName::of(object);
         match reply {
-            Ok(reply) => {
-                tracing::info!(action, %object, "done");
-                return Some(reply);
+            Err(Failure::Request { error, .. }) if has_status(&error, excused) => {
+                tracing::info!(action, %object, %error, "skipped");
+                None
             }
-            Err(kube_client::Error::Api(status)) if excused.contains(&status.code) => {
-                tracing::info!(action, %object, status.code, status.message, "skipped");
-            }
-            Err(error) => self.fail(Failure::Request { action, object, error: error.into() }),
+            reply => self.check(reply).inspect(|_| tracing::info!(action, %object, "done")),
         }
-        None
+    }
+
+    pub fn check<T>(&mut self, outcome: Result<T, Failure>) -> Option<T> {
+        outcome.map_err(|failure| self.fail(failure)).ok()
     }
 
     pub fn fail(&mut self, failure: impl Into<Failure>) {

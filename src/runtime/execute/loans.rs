@@ -1,11 +1,11 @@
 use kube_client::Api;
-use kube_core::{Resource, params::PatchParams};
+use kube_core::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Failures,
-    endpoint::Endpoint,
-    failure::{Ledger, NOT_FOUND},
+    Executor, Failure, Failures,
+    endpoint::Run,
+    failure::{FailureLog, NOT_FOUND},
 };
 use crate::{
     data::meta::ObjectName,
@@ -24,29 +24,43 @@ pub async fn loan<K: Resource + Clone + Serialize + DeserializeOwned>(
     objects: &Api<K>,
     plan: Plan<K>,
 ) -> Result<(), Failures> {
-    let (endpoint, mut ledger) = (Endpoint::of(objects), Ledger::default());
-    let (for_real, dry_run) = (PatchParams::default(), PatchParams::default().dry_run());
+    Executor::default().loan(objects, plan).await
+}
 
-    for Step { object, patch, changed_by_others } in &plan.give_back {
-        for field in changed_by_others {
-            let object = ObjectName::of(&**object);
-            tracing::info!(%object, %field, "not restoring a field that someone else changed");
-        }
-        let reply = endpoint.patch(&**object, patch, &for_real).await;
-        ledger.settle("give back", &**object, &[NOT_FOUND], reply);
-    }
-    for step in &plan.borrow {
-        let (object, patch) = (&*step.object, &step.patch);
-        let mut reply = endpoint.patch(object, patch, &dry_run).await;
-        if let Ok(preview) = &reply {
-            if let Err(altered) = step.verify(preview) {
-                ledger.fail(altered);
-                continue;
+impl Executor {
+    /// [`loan`], under this field manager.
+    ///
+    /// # Errors
+    /// As for that function.
+    pub async fn loan<K: Resource + Clone + Serialize + DeserializeOwned>(
+        &self,
+        objects: &Api<K>,
+        plan: Plan<K>,
+    ) -> Result<(), Failures> {
+        let (endpoint, mut log) = (self.endpoint(objects), FailureLog::default());
+        for Step { object, patch, changed_by_others } in &plan.give_back {
+            let name = ObjectName::of(&**object);
+            for field in changed_by_others {
+                tracing::info!(object = %name, %field, "not restoring a field that someone else changed");
             }
-            reply = endpoint.patch(object, patch, &for_real).await;
+            let reply = endpoint.patch::<K>(&name, patch, Run::Real).await;
+            let reply = reply.map_err(|error| Failure::request("give back", &name, error));
+            log.settle("give back", &**object, &[NOT_FOUND], reply);
         }
-        ledger.settle("borrow", object, &[NOT_FOUND], reply);
+        for step in &plan.borrow {
+            let name = ObjectName::of(&*step.object);
+            let mut reply = endpoint.patch(&name, &step.patch, Run::Dry).await;
+            if let Ok(preview) = &reply {
+                if let Err(altered) = step.verify(preview) {
+                    log.fail(altered);
+                    continue;
+                }
+                reply = endpoint.patch(&name, &step.patch, Run::Real).await;
+            }
+            let reply = reply.map_err(|error| Failure::request("borrow", &name, error));
+            log.settle("borrow", &*step.object, &[NOT_FOUND], reply);
+        }
+        plan.errors.into_iter().for_each(|error| log.fail(error));
+        log.close()
     }
-    plan.errors.into_iter().for_each(|error| ledger.fail(error));
-    ledger.close()
 }

@@ -12,7 +12,8 @@ use crate::{
     data::{graph::Graph, objects::Objects, owner::Owner, scope::Scope},
     rules::owners::Chain,
     sync::{
-        feeds::{Feeds, ScopeTaken, Territory, WriterDropped},
+        feeds::{FeedKey, Feeds, ScopeTaken, WriterDropped},
+        health::Health,
         index::Index,
     },
 };
@@ -81,13 +82,13 @@ impl OwnerGraph {
         scope: Scope<'_>,
         dyntype: K::DynamicType,
     ) -> Result<Writer<K>, ScopeTaken> {
-        let territory = Territory::new(scope).of_kind(&K::group(&dyntype), &K::kind(&dyntype));
-        Ok(Writer { graph: self.clone(), feed: self.feeds.open(territory)?, dyntype })
+        let key = FeedKey::new(scope).of_kind(&K::group(&dyntype), &K::kind(&dyntype));
+        Ok(Writer { graph: self.clone(), feed: self.feeds.open(key)?, dyntype })
     }
 
     /// Whether there has been a writer, and every writer has committed a relist.
     pub fn is_ready(&self) -> bool {
-        self.feeds.is_ready()
+        self.feeds.is_ready(Scope::All)
     }
 
     /// Waits until [`is_ready`](Self::is_ready). Works on any async runtime.
@@ -95,7 +96,16 @@ impl OwnerGraph {
     /// # Errors
     /// If a writer is dropped before its first relist and no other has taken its place.
     pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
-        self.feeds.wait_until_ready().await
+        self.feeds.wait_until_ready(Scope::All).await
+    }
+
+    /// The graph's size and counters, and the state of each feed.
+    pub fn health(&self) -> Health {
+        let graph = self.graph.read();
+        let deleted = graph.oldest_deletion().map_or(0, |(owners, _)| owners);
+        let live = graph.len() - deleted;
+        drop(graph);
+        self.feeds.health(live, deleted)
     }
 
     /// The chain of controllers above `object`, which need not be in the graph itself.

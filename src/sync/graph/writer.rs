@@ -14,8 +14,8 @@ use crate::{
 /// update returns none, and nor does a deletion for as long as it is remembered.
 pub struct Writer<K: Resource> {
     pub(super) graph: OwnerGraph,
-    pub(super) feed: Feed,
-    pub(super) dyntype: K::DynamicType,
+    pub(crate) feed: Feed,
+    pub(crate) dyntype: K::DynamicType,
 }
 
 impl<K: Resource + 'static> Writer<K> {
@@ -62,6 +62,7 @@ impl<K: Resource + 'static> Writer<K> {
             changed.extend(graph.write().delete(record, now).then_some(owner));
         }
         changed.extend(self.graph.forget_expired());
+        self.feed.count_changes(changed.len());
         changed
     }
 }

@@ -75,6 +75,7 @@ impl<'a, K: Resource> Batch<'a, K> {
         });
         let edits = edits.collect();
         transaction.commit(edits);
+        self.writer.feed.count_changes(self.changes.len());
         self.changes
     }
 

@@ -8,11 +8,12 @@ use std::{fmt, hash::Hash, sync::Arc};
 use k8s_openapi::api::core::v1::Pod;
 use kube_core::Resource;
 
-use super::{Index, locked::LockedTable};
+use super::{Index, WriteError, locked::LockedTable};
 use crate::data::{
     fingerprint::{Fingerprint, Fingerprints},
     objects::Objects,
     pod::node,
+    scope::Scope,
 };
 
 type KeysOf<K, Q> = dyn Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync;
@@ -81,6 +82,19 @@ impl<K: Resource> Builder<K> {
     pub fn build(self) -> Index<K> {
         let Self { table, key_functions } = self;
         Index { table, key_functions: Arc::new(key_functions), feeds: Arc::default() }
+    }
+
+    /// An index of `objects` that is ready at once, as [`Index::from_objects`] makes one.
+    ///
+    /// # Errors
+    /// If an object has no name.
+    pub fn build_from(self, objects: impl IntoIterator<Item = K>) -> Result<Index<K>, WriteError> {
+        let index = self.build();
+        let mut writer = index.writer(Scope::All).expect("a new index has no other writer");
+        let mut list = writer.relist();
+        objects.into_iter().try_for_each(|object| list.apply(object))?;
+        list.commit();
+        Ok(index)
     }
 }
 

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 
-use super::{Builder, Writer, custom::KeyFunctions, locked::LockedTable};
+use super::{Builder, WriteError, Writer, custom::KeyFunctions, locked::LockedTable};
 use crate::{
     data::{
         meta::non_empty,
@@ -12,7 +12,10 @@ use crate::{
         selector::Selector,
     },
     rules::claim::{Plan, Rules},
-    sync::feeds::{Feeds, ScopeTaken, Territory, WriterDropped},
+    sync::{
+        feeds::{FeedKey, Feeds, ScopeTaken, WriterDropped},
+        health::Health,
+    },
 };
 
 /// A thread-safe index of the objects of one kind. Clones are cheap and share the contents.
@@ -25,13 +28,21 @@ use crate::{
 pub struct Index<K> {
     pub(super) table: Arc<LockedTable<K>>,
     pub(super) key_functions: Arc<KeyFunctions<K>>,
-    pub(super) feeds: Arc<Feeds>,
+    pub(crate) feeds: Arc<Feeds>,
 }
 
 impl<K: Resource> Index<K> {
     /// An empty index.
     pub fn new() -> Self {
         Self::builder().build()
+    }
+
+    /// An index of `objects` that is ready at once, for a unit test or a list that you have read.
+    ///
+    /// # Errors
+    /// If an object has no name.
+    pub fn from_objects(objects: impl IntoIterator<Item = K>) -> Result<Self, WriteError> {
+        Self::builder().build_from(objects)
     }
 
     /// Starts an index that has custom indexes too, such as [pods by node](super::node_name).
@@ -48,21 +59,43 @@ impl<K: Resource> Index<K> {
     /// # Errors
     /// If `scope` overlaps that of a writer that has not been dropped.
     pub fn writer(&self, scope: Scope<'_>) -> Result<Writer<K>, ScopeTaken> {
-        Ok(Writer { index: self.clone(), feed: self.feeds.open(Territory::new(scope))? })
+        Ok(Writer { index: self.clone(), feed: self.feeds.open(FeedKey::new(scope))? })
     }
 
     /// Whether there has been a writer, and every writer has committed a [relist](Writer::relist).
+    ///
+    /// This says that the contents were complete once. [`health`](Self::health) says whether they
+    /// are still being kept up to date.
     pub fn is_ready(&self) -> bool {
-        self.feeds.is_ready()
+        self.is_ready_in(Scope::All)
+    }
+
+    /// Like [`is_ready`](Self::is_ready), for only the writers that maintain `scope`. A namespace
+    /// that cannot be listed then holds up no other.
+    pub fn is_ready_in(&self, scope: Scope<'_>) -> bool {
+        self.feeds.is_ready(scope)
     }
 
     /// Waits until [`is_ready`](Self::is_ready). A controller that acts earlier sees too few
     /// objects and creates duplicates. Works on any async runtime.
     ///
     /// # Errors
-    /// If a writer is dropped before its first relist and no other has taken its place.
+    /// If a writer is dropped before its first relist and no other has taken over all of its scope.
     pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
-        self.feeds.wait_until_ready().await
+        self.feeds.wait_until_ready(Scope::All).await
+    }
+
+    /// Waits until [`is_ready_in`](Self::is_ready_in).
+    ///
+    /// # Errors
+    /// As for [`wait_until_ready`](Self::wait_until_ready).
+    pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), WriterDropped> {
+        self.feeds.wait_until_ready(scope).await
+    }
+
+    /// The index's size and counters, and the state of each feed.
+    pub fn health(&self) -> Health {
+        self.feeds.health(self.len(), 0)
     }
 
     /// The object with this name. `namespace` is `None` for a cluster-scoped one.
@@ -168,7 +201,7 @@ impl<K> fmt::Debug for Index<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Index")
             .field("len", &self.len())
-            .field("ready", &self.feeds.is_ready())
+            .field("ready", &self.feeds.is_ready(Scope::All))
             .finish_non_exhaustive()
     }
 }

@@ -98,6 +98,7 @@ impl<K: Resource> Writer<K> {
             Some(edits) => transaction.commit(edits),
             None => transaction.replace(staged),
         }
+        self.feed.count_changes(changes.len());
         self.feed.mark_listed();
         changes
     }

@@ -58,7 +58,7 @@ impl WriteError {
 /// the order that the watch delivers them.
 pub struct Writer<K> {
     pub(super) index: Index<K>,
-    pub(super) feed: Feed,
+    pub(crate) feed: Feed,
 }
 
 impl<K: Resource> Writer<K> {
@@ -83,6 +83,7 @@ impl<K: Resource> Writer<K> {
             Some(old) if earlier_version.is_some() => changes.push(Change::Updated { old, new }),
             old => changes.record(old, Some(new)),
         }
+        self.feed.count_changes(changes.len());
         Ok(changes)
     }
 
@@ -100,6 +101,7 @@ impl<K: Resource> Writer<K> {
         let old = row.and_then(move |row| transaction.commit_one(Edit::Remove(row)));
         let mut changes = Changes::default();
         changes.record(old, None);
+        self.feed.count_changes(changes.len());
         Ok(changes)
     }
 

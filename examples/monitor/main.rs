@@ -1,0 +1,46 @@
+//! Keeps an index of pods and a graph of their owners, and serves their health as `/metrics` and
+//! `/readyz`.
+//!
+//! ```sh
+//! cargo run --features runtime --example monitor
+//! ```
+//!
+//! Then open <http://127.0.0.1:9464/metrics>. RBAC rules:
+//!
+//! ```yaml
+//! - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [list, watch]}
+//! - {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
+//! - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+//! ```
+
+mod routes;
+
+use std::net::SocketAddr;
+
+use clap::Parser;
+use k8s_openapi::api::core::v1::Pod;
+use podindex::runtime::{GraphWatch, Watch};
+
+#[derive(Parser)]
+struct Cli {
+    #[arg(long, default_value = "127.0.0.1:9464")]
+    listen: SocketAddr,
+    /// Keep to these namespaces
+    #[arg(short, long)]
+    namespace: Vec<String>,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt::init();
+    let client = kube::Client::try_default().await?;
+    let pods = Watch::<Pod>::new(client.clone()).namespaces(&cli.namespace).spawn();
+    let graph = GraphWatch::new(client).namespaces(&cli.namespace).spawn();
+
+    // A controller would pass `move || monitor.snapshots()`, with the monitor of its `Wiring`.
+    let router = routes::router(move || {
+        vec![("pods".to_owned(), pods.health()), ("owners".to_owned(), graph.health())]
+    });
+    Ok(axum::serve(tokio::net::TcpListener::bind(cli.listen).await?, router).await?)
+}

@@ -1,0 +1,42 @@
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+use serde_json::Value;
+
+/// The fields outside the metadata that a filter reads, as JSON Pointers with their values.
+type Inputs<K> = fn(&K) -> Vec<(&'static str, Value)>;
+
+type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
+
+/// A test of an object beyond its labels.
+pub(super) struct Filter<K> {
+    // Plans hold filters, and a plan can cross `catch_unwind`.
+    predicate: AssertUnwindSafe<Arc<Predicate<K>>>,
+    /// `None` for a caller's closure, which may read anything.
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub inputs: Option<Inputs<K>>,
+}
+
+impl<K> Filter<K> {
+    pub fn opaque(predicate: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self { predicate: AssertUnwindSafe(Arc::new(predicate)), inputs: None }
+    }
+
+    /// For a predicate that reads only `inputs`, the name and the deletion timestamp.
+    pub fn reading(
+        predicate: impl Fn(&K) -> bool + Send + Sync + 'static,
+        inputs: Inputs<K>,
+    ) -> Self {
+        Self { inputs: Some(inputs), ..Self::opaque(predicate) }
+    }
+
+    #[inline]
+    pub fn accepts(&self, object: &K) -> bool {
+        (self.predicate.0)(object)
+    }
+}
+
+impl<K> Clone for Filter<K> {
+    fn clone(&self) -> Self {
+        Self { predicate: AssertUnwindSafe(Arc::clone(&self.predicate)), inputs: self.inputs }
+    }
+}

@@ -1,0 +1,137 @@
+use super::{Failure, Failures, execute::failure::is_transient};
+use crate::{
+    data::{meta::ObjectName, owner::Owner, selector},
+    rules::{claimant::OwnerError, loan::FieldError},
+    sync::health::FeedState,
+};
+
+/// All that can go wrong in a reconciler on [`Wiring`](super::Wiring), your own calls to kube
+/// included. `?` converts the errors of selectors, rules and terms.
+///
+/// ```
+/// # use std::{sync::Arc, time::Duration};
+/// # use kube::runtime::controller::Action;
+/// fn error_policy<O, C>(_: Arc<O>, error: &podindex::runtime::Error, _: Arc<C>) -> Action {
+///     Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 60 }))
+/// }
+/// ```
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The owner's selector does not parse.
+    #[error(transparent)]
+    Selector(#[from] selector::Error),
+    /// The owner cannot claim or borrow.
+    #[error(transparent)]
+    Owner(#[from] OwnerError),
+    /// The terms of a loan name a field that cannot be overridden.
+    #[error(transparent)]
+    Field(#[from] FieldError),
+    /// The rules or terms were made with `None` for a selector, which would give up every object.
+    #[error("{0} has no selector; if it has one that does not parse, pass that error on")]
+    NoSelector(Owner),
+    /// The owner has just been deleted, or did not come from this wiring's watch.
+    #[error("{0} is not among the owners being watched")]
+    UnknownOwner(Owner),
+    /// The owner's objects live in a namespace that their watch leaves out.
+    #[error("no watch of kind {kind} covers {owner}")]
+    #[non_exhaustive]
+    NotWatched {
+        /// The kind of the objects.
+        kind: String,
+        /// The owner.
+        owner: Owner,
+    },
+    /// A watch has ended, or has failed before its first list.
+    #[error("the watch of kind {kind} in {} is {state}", .namespace.as_deref().unwrap_or("all namespaces"))]
+    #[non_exhaustive]
+    WatchDown {
+        /// The kind that it watches.
+        kind: String,
+        /// Its namespace, or `None` for all.
+        namespace: Option<String>,
+        /// What it is doing.
+        state: FeedState,
+    },
+    /// One of the owner's children does not fit its Rust type, so they cannot be counted.
+    #[error("cannot decode {object}: {reason}")]
+    #[non_exhaustive]
+    Undecodable {
+        /// The child.
+        object: ObjectName,
+        /// The field at fault, and what is wrong with it.
+        reason: String,
+    },
+    /// The server has had a write for over a minute, and the watch has not delivered it.
+    #[error("the watch has not delivered a write to {0} for over a minute")]
+    Lagging(ObjectName),
+    /// A create or delete was not sent.
+    #[error("cannot treat \"{object}\" as a child of {owner}: {problem}")]
+    #[non_exhaustive]
+    NotAChild {
+        /// The object.
+        object: ObjectName,
+        /// The owner.
+        owner: Owner,
+        /// Why not.
+        problem: ChildProblem,
+    },
+    /// Requests of ours failed.
+    #[error(transparent)]
+    Failed(#[from] Failures),
+    /// A request of yours failed.
+    #[error(transparent)]
+    Kube(Box<kube_client::Error>),
+    /// An error of your own, from [`Error::other`].
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// Why an object cannot be an owner's child.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ChildProblem {
+    /// It has another controller, or none, or is in another namespace.
+    #[error("it is not that owner's to manage")]
+    NotControlled,
+    /// The owner's rules would not count it, so it would be replaced for ever.
+    #[error("it does not match the owner's selector and filters")]
+    NotMatching,
+    /// It lies outside the namespaces or the label selector of the watch.
+    #[error("the watch would not see it")]
+    NotWatched,
+    /// It does not convert to the watched type, for this reason.
+    #[error("it does not fit the watched type: {0}")]
+    Malformed(String),
+}
+
+impl Error {
+    /// Wraps an error or a message of your own. It does not count as transient.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    /// Whether trying again within seconds may succeed, as after a conflict, a lost connection or
+    /// a server error. If not, someone has to mend an object, a permission or a quota first.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::UnknownOwner(_) => true,
+            Self::Failed(failures) => failures.iter().any(Failure::is_transient),
+            Self::Kube(error) => is_transient(error),
+            // The watch itself wakes the owner when it recovers or delivers.
+            _ => false,
+        }
+    }
+}
+
+impl From<kube_client::Error> for Error {
+    fn from(error: kube_client::Error) -> Self {
+        Self::Kube(Box::new(error))
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(Failures::of(failure))
+    }
+}

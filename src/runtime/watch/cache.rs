@@ -1,0 +1,212 @@
+//! An index, and beside it the objects that could not go in.
+
+use std::{mem, sync::Arc};
+
+use kube_core::{ObjectMeta, Resource};
+
+use crate::{
+    data::{
+        change::Change,
+        meta::{MetaExt, ObjectName},
+        owner::Owner,
+        scope::Scope,
+        table::Table,
+    },
+    runtime::{
+        Error,
+        decode::{Decoded, Undecodable},
+        feed::Sink,
+    },
+    sync::{
+        feeds::Feed,
+        health::FeedState,
+        index::{Index, WriteError, Writer},
+    },
+};
+
+/// An object is noted as undecodable before the index could lack it, and until the index has it.
+/// So whoever reads `undecodable` first and `index` second misses no object.
+pub(crate) struct Cache<K> {
+    pub kind: String,
+    pub index: Index<K>,
+    pub undecodable: Index<Undecodable>,
+}
+
+pub(crate) enum News<K> {
+    Object(Change<K>),
+    Undecodable(Change<Undecodable>),
+    /// A feed's first list is complete. This holds its namespace.
+    Ready(Option<String>),
+}
+
+impl<K: Resource> Cache<K> {
+    pub fn new(kind: &str, index: Index<K>) -> Self {
+        Self { kind: kind.to_owned(), index, undecodable: Index::new() }
+    }
+
+    pub fn writer(&self, scope: Scope<'_>) -> CacheWriter<K> {
+        const DISJOINT: &str = "a watch's namespaces are distinct, and its index is new";
+        CacheWriter {
+            cache: self.clone(),
+            objects: self.index.writer(scope).expect(DISJOINT),
+            undecodable: self.undecodable.writer(scope).expect(DISJOINT),
+            undecodable_count: 0,
+            has_listed: false,
+        }
+    }
+
+    /// Whether all within the reach of `owner` has been listed. If not, [`News::Ready`] follows.
+    pub fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
+        let is_ready = self.index.is_ready_in(owner.scope());
+        let feeds = self.index.feeds.covering(owner.scope());
+        if feeds.is_empty() {
+            return Err(Error::NotWatched { kind: self.kind.clone(), owner: owner.clone() });
+        }
+        for feed in feeds {
+            let is_down = match feed.state {
+                FeedState::Failing { .. } => {
+                    !self.index.is_ready_in(Scope::of(feed.namespace.as_deref()))
+                }
+                _ => feed.state == FeedState::Ended,
+            };
+            if is_down {
+                let (kind, namespace, state) = (self.kind.clone(), feed.namespace, feed.state);
+                return Err(Error::WatchDown { kind, namespace, state });
+            }
+        }
+        Ok(is_ready)
+    }
+}
+
+impl<K> Clone for Cache<K> {
+    fn clone(&self) -> Self {
+        Self {
+            kind: self.kind.clone(),
+            index: self.index.clone(),
+            undecodable: self.undecodable.clone(),
+        }
+    }
+}
+
+/// When an object stops decoding, the index keeps the last version that did.
+pub(crate) struct CacheWriter<K> {
+    cache: Cache<K>,
+    objects: Writer<K>,
+    undecodable: Writer<Undecodable>,
+    undecodable_count: usize,
+    has_listed: bool,
+}
+
+pub(crate) struct Staged<K> {
+    objects: Table<Arc<K>>,
+    undecodable: Vec<Arc<Undecodable>>,
+}
+
+impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
+    type Change = News<K>;
+    type Staged = Staged<K>;
+
+    fn feed(&self) -> &Feed {
+        &self.objects.feed
+    }
+
+    fn apply(&mut self, Decoded(object): Decoded<K>) -> Result<Vec<News<K>>, WriteError> {
+        match object {
+            Ok(object) => {
+                let mended = stored(&self.cache.undecodable, object.meta());
+                let changes = self.objects.apply(object)?;
+                let mended = mended.map(|old| self.undecodable.delete(&old)).transpose()?;
+                Ok(self.news(changes, mended.unwrap_or_default()))
+            }
+            Err(bad) => {
+                let predecessor = stored(&self.cache.index, &bad.metadata)
+                    .filter(|old| old.meta().uid() != bad.metadata.uid());
+                let noted = self.undecodable.apply(*bad)?;
+                let removed = predecessor.map(|old| self.objects.delete(&old)).transpose()?;
+                Ok(self.news(removed.unwrap_or_default(), noted))
+            }
+        }
+    }
+
+    fn delete(&mut self, object: &Decoded<K>) -> Result<Vec<News<K>>, WriteError> {
+        let changes = remove(&self.cache.index, &mut self.objects, object.meta())?;
+        let noted = remove(&self.cache.undecodable, &mut self.undecodable, object.meta())?;
+        Ok(self.news(changes, noted))
+    }
+
+    fn stage(&self, staged: &mut Staged<K>, Decoded(object): Decoded<K>) -> Result<(), WriteError> {
+        let object = match object {
+            Ok(object) => Some(Arc::new(object)),
+            Err(bad) => {
+                WriteError::check(&*bad, self.feed().scope())?;
+                let last_good = same_object(&self.cache.index, &bad.metadata);
+                staged.undecodable.push(bad.into());
+                last_good
+            }
+        };
+        object.map_or(Ok(()), |object| self.objects.stage(&mut staged.objects, object))
+    }
+
+    fn commit(&mut self, staged: Staged<K>) -> Vec<News<K>> {
+        const CHECKED: &str = "staging checked the name and scope";
+        let mut noted = Vec::new();
+        for bad in &staged.undecodable {
+            noted.extend(self.undecodable.apply(Arc::clone(bad)).expect(CHECKED));
+        }
+        let changes = self.objects.commit(staged.objects);
+        let mut remaining = self.undecodable.relist();
+        staged.undecodable.into_iter().for_each(|bad| remaining.apply(bad).expect(CHECKED));
+        noted.extend(remaining.commit());
+
+        let mut news = self.news(changes, noted);
+        if !mem::replace(&mut self.has_listed, true) {
+            news.push(News::Ready(self.feed().scope().namespace().map(str::to_owned)));
+        }
+        news
+    }
+}
+
+impl<K: Resource> CacheWriter<K> {
+    fn news(
+        &mut self,
+        objects: impl IntoIterator<Item = Change<K>>,
+        undecodable: impl IntoIterator<Item = Change<Undecodable>>,
+    ) -> Vec<News<K>> {
+        let mut news: Vec<_> = objects.into_iter().map(News::Object).collect();
+        for change in undecodable {
+            let [before, after] = [change.before(), change.after()];
+            // Once for each fault, not for each status update of an object that has it.
+            if let Some(bad) = after.filter(|_| before.is_none()) {
+                let (kind, object) = (&self.cache.kind, ObjectName::of(&**bad));
+                tracing::warn!("cannot decode {kind} {object}: {}", bad.reason);
+            }
+            self.undecodable_count += usize::from(after.is_some());
+            self.undecodable_count -= usize::from(before.is_some());
+            self.feed().status().set_undecodable(self.undecodable_count);
+            news.push(News::Undecodable(change));
+        }
+        news
+    }
+}
+
+impl<K> Default for Staged<K> {
+    fn default() -> Self {
+        Self { objects: Table::default(), undecodable: Vec::new() }
+    }
+}
+
+fn stored<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
+    index.get(meta.namespace(), meta.name()?)
+}
+
+pub(crate) fn same_object<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
+    stored(index, meta).filter(|stored| stored.meta().uid() == meta.uid())
+}
+
+fn remove<K: Resource>(
+    index: &Index<K>,
+    writer: &mut Writer<K>,
+    meta: &ObjectMeta,
+) -> Result<Vec<Change<K>>, WriteError> {
+    same_object(index, meta).map_or(Ok(Vec::new()), |stored| Sink::delete(writer, &stored))
+}

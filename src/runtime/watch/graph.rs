@@ -1,0 +1,113 @@
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};
+use kube_client::Client;
+use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, Resource};
+
+use super::{Running, source::Source};
+use crate::{
+    data::owner::Owner,
+    runtime::decode::Decoded,
+    sync::graph::{OwnerGraph, Retention},
+};
+
+/// The graph expires deleted owners on writes, which a quiet cluster may not bring.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
+
+type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
+type Bare = PartialObjectMeta<DynamicObject>;
+
+/// Which owners to keep in an [`OwnerGraph`]. Only their metadata is read. Needs `list` and `watch`
+/// on each kind, and handles errors as [`Watch`](super::Watch) does.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use podindex::runtime::GraphWatch;
+/// # async fn agent(client: kube::Client, pod: Pod) -> Result<(), podindex::WriterDropped> {
+/// let graph = GraphWatch::new(client).spawn();
+///
+/// graph.wait_until_ready().await?;
+/// println!("{:?}", graph.chain(&pod).workload());
+/// # Ok(()) }
+/// ```
+#[must_use = "nothing is watched until this is spawned"]
+pub struct GraphWatch {
+    source: Source,
+    /// By group and kind, so that naming one twice does no harm.
+    kinds: BTreeMap<(String, String), ApiResource>,
+    retention: Retention,
+    on_change: Vec<OnChange>,
+}
+
+impl GraphWatch {
+    /// ReplicaSets, ReplicationControllers and Jobs in all namespaces, which is all that
+    /// [`Chain::workload`](crate::owners::Chain::workload) needs.
+    pub fn new(client: Client) -> Self {
+        let (source, retention) = (Source::new(client), Retention::default());
+        Self { source, kinds: BTreeMap::new(), retention, on_change: Vec::new() }
+            .kind::<ReplicaSet>(&())
+            .kind::<ReplicationController>(&())
+            .kind::<Job>(&())
+    }
+
+    /// Watches owners of kind `K` too, so that chains go on above them.
+    pub fn kind<K: Resource>(mut self, dyntype: &K::DynamicType) -> Self {
+        let resource = ApiResource::erase::<K>(dyntype);
+        self.kinds.insert((resource.group.clone(), resource.kind.clone()), resource);
+        self
+    }
+
+    /// Keeps to `namespaces`, for which every kind must be a namespaced one. Naming none means all.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.source.keep_to(namespaces);
+        self
+    }
+
+    /// Sets how long deleted owners are remembered.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.retention = retention;
+        self
+    }
+
+    /// Calls `listener` with each owner whose place in the graph has changed. Its
+    /// [`descendants`](OwnerGraph::descendants) are the objects whose chain changed.
+    pub fn on_change(mut self, listener: impl Fn(&Owner) + Send + Sync + 'static) -> Self {
+        self.on_change.push(Arc::new(listener));
+        self
+    }
+
+    /// Starts watching, on tasks that last until the result and its clones are dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn spawn(self) -> Running<OwnerGraph> {
+        let (graph, listeners) = (OwnerGraph::new(self.retention), self.on_change);
+        let announce = move |owner: Owner| listeners.iter().for_each(|listener| listener(&owner));
+        let mut tasks = Vec::new();
+        for resource in self.kinds.values() {
+            for scope in self.source.scopes() {
+                // Even an owner that does not decode has all that the graph reads.
+                let writer = graph.writer::<Decoded<Bare>>(scope, resource.clone());
+                let writer = writer.expect("the kinds and namespaces are distinct");
+                tasks.push(self.source.task::<Bare, _>(resource, writer, announce.clone()).watch());
+            }
+        }
+        let expiring = graph.clone();
+        tasks.push(Box::pin(async move {
+            loop {
+                tokio::time::sleep(EXPIRY_INTERVAL).await;
+                expiring.forget_expired().into_iter().for_each(&announce);
+            }
+        }));
+        Running::spawn(graph, tasks)
+    }
+}
+
+impl fmt::Debug for GraphWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphWatch")
+            .field("kinds", &self.kinds.keys())
+            .field("namespaces", &self.source.namespaces)
+            .finish_non_exhaustive()
+    }
+}

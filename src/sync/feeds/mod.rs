@@ -1,0 +1,170 @@
+//! Which writer maintains what, whether each has delivered its first list, and how it is doing.
+
+mod registry;
+mod status;
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use event_listener::Event;
+use parking_lot::Mutex;
+
+use self::registry::{Registry, Stage};
+pub(crate) use self::status::FeedStatus;
+#[cfg(feature = "runtime")]
+pub(crate) use self::status::Recovery;
+use super::health::Health;
+use crate::data::scope::Scope;
+
+/// A second writer was requested for objects that already have one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is already a writer for {0}")]
+pub struct ScopeTaken(FeedKey);
+
+/// A writer was dropped before it committed its first list, so the contents are incomplete.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the writer for {0} was dropped before its first list")]
+pub struct WriterDropped(FeedKey);
+
+/// The objects that one writer maintains. Within a kind, the key for all namespaces sorts first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct FeedKey {
+    /// The API group and kind, where one structure holds several.
+    kind: Option<(String, String)>,
+    namespace: Option<String>,
+}
+
+impl FeedKey {
+    pub fn new(scope: Scope<'_>) -> Self {
+        Self { kind: None, namespace: scope.namespace().map(str::to_owned) }
+    }
+
+    pub fn of_kind(self, group: &str, kind: &str) -> Self {
+        Self { kind: Some((group.to_owned(), kind.to_owned())), ..self }
+    }
+
+    fn scope(&self) -> Scope<'_> {
+        Scope::of(self.namespace.as_deref())
+    }
+
+    fn in_all_namespaces(&self) -> Self {
+        Self { kind: self.kind.clone(), namespace: None }
+    }
+}
+
+impl fmt::Display for FeedKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Some((_, kind)) => write!(f, "{kind} in {}", self.scope()),
+            None => self.scope().fmt(f),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Feeds {
+    registry: Mutex<Registry>,
+    stage_changed: Event,
+    changes: AtomicU64,
+    relists: AtomicU64,
+}
+
+impl Feeds {
+    pub fn open(self: &Arc<Self>, key: FeedKey) -> Result<Feed, ScopeTaken> {
+        let status = self.registry.lock().open(&key).map_err(ScopeTaken)?;
+        Ok(Feed { feeds: Arc::clone(self), key, stage: Stage::AwaitingList, status })
+    }
+
+    pub fn is_ready(&self, scope: Scope<'_>) -> bool {
+        self.registry.lock().readiness(scope) == Some(Ok(()))
+    }
+
+    pub async fn wait_until_ready(&self, scope: Scope<'_>) -> Result<(), WriterDropped> {
+        loop {
+            // Listen first, or a change between the check and the wait would be missed.
+            let changed = self.stage_changed.listen();
+            let readiness = self.registry.lock().readiness(scope);
+            match readiness {
+                Some(outcome) => return outcome.map_err(WriterDropped),
+                None => changed.await,
+            }
+        }
+    }
+
+    pub fn health(&self, objects: usize, deleted: usize) -> Health {
+        let registry = self.registry.lock();
+        Health {
+            ready: registry.readiness(Scope::All) == Some(Ok(())),
+            objects,
+            deleted,
+            changes: self.changes.load(Ordering::Relaxed),
+            relists: self.relists.load(Ordering::Relaxed),
+            feeds: registry.feeds(Scope::All),
+        }
+    }
+
+    /// The feeds that maintain any part of `scope`.
+    #[cfg(feature = "runtime")]
+    pub fn covering(&self, scope: Scope<'_>) -> Vec<super::health::FeedHealth> {
+        self.registry.lock().feeds(scope)
+    }
+}
+
+/// One writer's exclusive hold on its objects.
+pub(crate) struct Feed {
+    feeds: Arc<Feeds>,
+    key: FeedKey,
+    stage: Stage,
+    status: Arc<FeedStatus>,
+}
+
+impl Feed {
+    #[inline]
+    pub fn scope(&self) -> Scope<'_> {
+        self.key.scope()
+    }
+
+    #[cfg(feature = "runtime")]
+    pub fn status(&self) -> &Arc<FeedStatus> {
+        &self.status
+    }
+
+    #[inline]
+    pub fn count_changes(&self, changes: usize) {
+        self.feeds.changes.fetch_add(changes as u64, Ordering::Relaxed);
+    }
+
+    pub fn mark_listed(&mut self) {
+        self.feeds.relists.fetch_add(1, Ordering::Relaxed);
+        self.status.listed();
+        if self.stage == Stage::AwaitingList {
+            self.enter(Stage::Listed);
+        }
+    }
+
+    fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+        self.feeds.registry.lock().advance(&self.key, stage);
+        self.feeds.stage_changed.notify(usize::MAX);
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.enter(match self.stage {
+            Stage::Listed => Stage::DroppedAfterList,
+            _ => Stage::DroppedBeforeList,
+        });
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.key, f)
+    }
+}
