@@ -11,13 +11,14 @@
 //! ```yaml
 //! - {apiGroups: [example.com], resources: [maintenancewindows], verbs: [list, watch, patch]}
 //! - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, patch]}
+//! - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
 //! ```
 
 mod controller;
 
 use clap::Parser;
 use kube::{Client, CustomResourceExt};
-use podindex::Scope;
+use podindex::runtime::Watch;
 
 #[derive(Parser)]
 struct Cli {
@@ -37,6 +38,8 @@ async fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     tracing_subscriber::fmt::init();
-    let scope = cli.namespace.as_deref().map_or(Scope::All, Scope::Namespace);
-    controller::run(Client::try_default().await?, scope).await
+    let client = Client::try_default().await?;
+    let windows = Watch::new(client.clone()).namespaces(&cli.namespace);
+    controller::run(windows, Watch::new(client).namespaces(&cli.namespace)).await;
+    Ok(())
 }

@@ -72,7 +72,10 @@ pub struct ObjectName {
 impl ObjectName {
     /// The name of `object`. One that has none yet goes by its `generateName`.
     pub fn of(object: &impl Resource) -> Self {
-        let meta = object.meta();
+        Self::of_metadata(object.meta())
+    }
+
+    pub(crate) fn of_metadata(meta: &ObjectMeta) -> Self {
         Self {
             namespace: meta.namespace().map(str::to_owned),
             name: meta.name().or(meta.generate_name.as_deref()).unwrap_or_default().to_owned(),

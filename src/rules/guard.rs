@@ -13,7 +13,7 @@ use crate::data::meta::MetaExt;
 /// replaced, and 409 if it has changed.
 ///
 /// This is a JSON Patch because custom resources refuse strategic merge patches.
-pub(super) fn guarded(
+pub(crate) fn guarded(
     meta: &ObjectMeta,
     operations: impl IntoIterator<Item = PatchOperation>,
 ) -> Patch {
@@ -35,7 +35,7 @@ pub(super) fn guarded(
 
 /// Sets a whole field of the metadata. Unlike an edit by position, this applies to a newer version
 /// too, and so leaves it to the resource version to report the conflict.
-pub(super) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperation {
+pub(crate) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperation {
     PatchOperation::Add(AddOperation { path: metadata_path(field), value: json!(value) })
 }
 

@@ -3,7 +3,7 @@
 pub mod annotations;
 pub mod claim;
 pub(crate) mod claimant;
-mod guard;
+pub(crate) mod guard;
 pub mod loan;
 pub mod owners;
 pub mod restarts;

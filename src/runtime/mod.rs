@@ -2,7 +2,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | write a controller | [`Wiring`], and [`Children`] in its reconciler |
+//! | write a controller | [`Wiring`], and [`Children`] or [`Loans`] in its reconciler |
 //! | only read, as an agent does | [`Watch`] and [`GraphWatch`] |
 //! | test a reconciler without a cluster | [`FakeCluster`] |
 //! | evict pods | [`evict`] |
@@ -26,7 +26,7 @@ mod wake;
 mod watch;
 
 pub use self::{
-    controller::{Children, Claimed, Monitor, Triggers, Wiring},
+    controller::{Children, Claimed, Holdings, Loans, Monitor, Triggers, Wiring},
     error::{ChildProblem, Error},
     execute::{Executor, Failure, Failures, claim, evict, let_go, loan},
     expectations::{Expectations, PendingAdoptions, PendingCreate, PendingDelete},

@@ -1,19 +1,26 @@
 //! From changes to the owners that should reconcile.
 
-use std::{hash::Hash, sync::Arc};
+use std::{collections::VecDeque, hash::Hash, sync::Arc, task::Poll};
 
-use ahash::{AHashMap, AHashSet};
+use ahash::AHashSet;
 use futures::{Stream, StreamExt, stream};
-use kube_core::Resource;
+use kube_core::{ObjectMeta, Resource};
 use kube_runtime::reflector::{ObjectRef, Store};
 
 use crate::{
-    data::{change::Change, meta::MetaExt, owner::Owner, selector::Selector},
-    rules::loan,
+    data::{
+        change::Change,
+        meta::MetaExt,
+        owner::Owner,
+        scope::Scope,
+        selector::{Selector, SelectorIndex},
+    },
+    rules::loan::{self, RECORD_KEY, mark::Mark},
 };
 
-/// Changes that are already waiting are handled together, with one pass over the owners.
-const BATCH: usize = 1024;
+/// Changes that are already waiting are handled together, with one pass over the owners. A burst
+/// may be as long as there are owners, and at least this long.
+const MIN_BURST: usize = 1024;
 
 /// For each change, yields the object's former controller and its present one, if they are among
 /// `owners`. For an orphan that is new, newly orphaned or relabelled, it yields the owners whose
@@ -25,7 +32,8 @@ const BATCH: usize = 1024;
 /// stream to kube's `applier`, or, without its errors, to `Controller::reconcile_on`.
 ///
 /// An owner that has not reached the store yet is skipped, since its own arrival reconciles it.
-/// Finding adopters takes one pass over the store for each burst of up to 1,024 changes.
+/// A `Store` does not say what changed in it, so finding adopters takes one pass over it for each
+/// burst of changes. A first list costs about one step for each owner and each orphan.
 pub fn wake_owners<K, O, E>(
     changes: impl Stream<Item = Result<Change<K>, E>>,
     owners: Store<O>,
@@ -36,10 +44,14 @@ where
     K: Resource,
     O: Resource<DynamicType: Clone + Eq + Hash> + Clone,
 {
-    wake(changes, Alarm { owners, dyntype, selector_of, held_by: Owner::controller_of })
+    wake(
+        changes,
+        Finder { owners, dyntype, selector_of, held_by: |object| Ok(Owner::controller_of(object)) },
+    )
 }
 
 /// Like [`wake_owners`], for [loans](crate::loan): the holder takes the place of the controller.
+/// A record that is damaged, lost, mended or removed wakes the holders that it could belong to.
 pub fn wake_holders<K, O, E>(
     changes: impl Stream<Item = Result<Change<K>, E>>,
     holders: Store<O>,
@@ -50,39 +62,52 @@ where
     K: Resource,
     O: Resource<DynamicType: Clone + Eq + Hash> + Clone,
 {
-    let held_by = |object: &K| loan::holder(object).ok().flatten();
-    wake(changes, Alarm { owners: holders, dyntype, selector_of, held_by })
+    wake(changes, Finder { owners: holders, dyntype, selector_of, held_by: loan::holder })
 }
 
 fn wake<K, O, E>(
     changes: impl Stream<Item = Result<Change<K>, E>>,
-    alarm: Alarm<K, O, impl Fn(&O) -> Option<Selector>>,
+    finder: Finder<K, O, impl Fn(&O) -> Option<Selector>>,
 ) -> impl Stream<Item = Result<ObjectRef<O>, E>>
 where
     K: Resource,
     O: Resource<DynamicType: Clone + Eq + Hash> + Clone,
 {
-    changes.ready_chunks(BATCH).flat_map(move |batch| {
-        let (mut changes, mut output) = (Vec::new(), Vec::new());
-        for item in batch {
-            match item {
-                Ok(change) => changes.push(change),
-                Err(error) => output.push(Err(error)),
+    let (mut changes, mut output) = (Box::pin(changes.fuse()), VecDeque::new());
+    stream::poll_fn(move |context| {
+        if output.is_empty() {
+            let (mut burst, limit) = (Vec::new(), MIN_BURST.max(finder.owners.len()));
+            while burst.len() + output.len() < limit
+                && let Poll::Ready(Some(item)) = changes.poll_next_unpin(context)
+            {
+                match item {
+                    Ok(change) => burst.push(change),
+                    Err(error) => output.push_back(Err(error)),
+                }
+            }
+            let is_cut_short = burst.len() + output.len() == limit;
+            output.extend(finder.concerned(&burst).into_iter().map(Ok));
+            if is_cut_short {
+                // More may be waiting, but other tasks get their turn first.
+                context.waker().wake_by_ref();
+                return Poll::Pending;
             }
         }
-        output.extend(alarm.concerned(&changes).into_iter().map(Ok));
-        stream::iter(output)
+        match output.pop_front() {
+            None if !changes.is_done() => Poll::Pending,
+            next => Poll::Ready(next),
+        }
     })
 }
 
-struct Alarm<K, O: Resource<DynamicType: Eq + Hash> + 'static, S> {
+struct Finder<K, O: Resource<DynamicType: Eq + Hash> + 'static, S> {
     owners: Store<O>,
     dyntype: O::DynamicType,
     selector_of: S,
-    held_by: fn(&K) -> Option<Owner>,
+    held_by: fn(&K) -> Result<Option<Owner>, loan::Error>,
 }
 
-impl<K, O, S> Alarm<K, O, S>
+impl<K, O, S> Finder<K, O, S>
 where
     K: Resource,
     O: Resource<DynamicType: Clone + Eq + Hash> + Clone,
@@ -90,22 +115,33 @@ where
 {
     /// Each owner that any of `changes` concerns, once.
     fn concerned(&self, changes: &[Change<K>]) -> Vec<ObjectRef<O>> {
-        let mut owners = Vec::new();
-        let mut on_offer = AHashMap::<Option<&str>, Vec<&K>>::new();
+        let (mut owners, mut on_offer, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
         for change in changes {
             let [old, new] = [change.before(), change.after()].map(|it| it.map(Arc::as_ref));
-            let [was_held, is_held] = [old, new].map(|object| object.and_then(self.held_by));
-            owners.extend([&was_held, &is_held].into_iter().flatten().flat_map(|it| self.find(it)));
-
-            let is_news = |new: &&K| {
-                was_held.is_some() || old.is_none_or(|old| old.meta().labels != new.meta().labels)
-            };
-            if let Some(free) = new.filter(|_| is_held.is_none()).filter(is_news) {
-                on_offer.entry(free.meta().namespace()).or_default().push(free);
+            let is_relabelled = old.map(|it| &it.meta().labels) != new.map(|it| &it.meta().labels);
+            let [old_record, new_record] = [old, new].map(|it| it?.meta().annotation(RECORD_KEY));
+            let mut was_held = false;
+            for (object, is_new) in [(old, false), (new, true)] {
+                match object.map(|object| (object.meta(), (self.held_by)(object))) {
+                    Some((_, Ok(Some(holder)))) => {
+                        owners.extend(self.find(&holder));
+                        was_held = true;
+                    }
+                    Some((meta, Ok(None))) if is_new && (was_held || is_relabelled) => {
+                        on_offer.push(meta)
+                    }
+                    Some((meta, Err(_))) if is_relabelled || old_record != new_record => {
+                        on_offer.push(meta);
+                        unreadable.push(meta);
+                    }
+                    _ => {}
+                }
             }
         }
         if !on_offer.is_empty() {
-            owners.extend(self.owners.state().into_iter().filter(|it| self.wants(it, &on_offer)));
+            let all = self.owners.state();
+            owners.extend(self.selecting(&all, &on_offer));
+            owners.extend(mentioned(all, &unreadable));
         }
         let mut seen = AHashSet::new();
         owners.retain(|owner| seen.insert(Arc::as_ptr(owner)));
@@ -122,14 +158,36 @@ where
         self.owners.get(&key).filter(|owner| owner.meta().uid() == Some(named.uid()))
     }
 
-    fn wants(&self, owner: &O, on_offer: &AHashMap<Option<&str>, Vec<&K>>) -> bool {
-        let in_reach: Vec<&Vec<&K>> = match owner.meta().namespace() {
-            None => on_offer.values().collect(),
-            namespace => on_offer.get(&namespace).into_iter().collect(),
-        };
-        !in_reach.is_empty()
-            && (self.selector_of)(owner).is_some_and(|selector| {
-                in_reach.into_iter().flatten().any(|&object| selector.matches(object))
-            })
+    fn selecting(&self, owners: &[Arc<O>], objects: &[&ObjectMeta]) -> Vec<Arc<O>> {
+        let namespaces: AHashSet<_> = objects.iter().map(|meta| meta.namespace()).collect();
+        let mut selectors = SelectorIndex::new();
+        for (number, owner) in owners.iter().enumerate() {
+            let namespace = owner.meta().namespace();
+            if (namespace.is_none() || namespaces.contains(&namespace))
+                && let Some(selector) = (self.selector_of)(owner)
+            {
+                selectors.insert(number, Scope::of(namespace), selector);
+            }
+        }
+        let mut found = Vec::new();
+        for meta in objects {
+            // An owner that has been found need not be matched again.
+            for number in Vec::from_iter(selectors.matching_metadata(meta).into_iter().copied()) {
+                selectors.remove(&number);
+                found.push(Arc::clone(&owners[number]));
+            }
+        }
+        found
     }
+}
+
+/// The holders whose UID is in the mark or the record of any of `objects`.
+fn mentioned<O: Resource>(mut holders: Vec<Arc<O>>, objects: &[&ObjectMeta]) -> Vec<Arc<O>> {
+    let mut words = AHashSet::new();
+    for meta in objects {
+        words.extend(Mark::of(meta).map(|mark| mark.holder));
+        words.extend(meta.annotation(RECORD_KEY).into_iter().flat_map(|text| text.split('"')));
+    }
+    holders.retain(|holder| holder.meta().uid().is_some_and(|uid| words.contains(uid)));
+    holders
 }

@@ -11,4 +11,5 @@ mod children;
 mod execute;
 mod expectations;
 mod feed;
+mod loans;
 mod wake;

@@ -130,3 +130,37 @@ async fn the_stream_drives_a_controller_through_reconcile_on() {
     let again = tokio::time::timeout(std::time::Duration::from_secs(30), reconciled.next()).await;
     assert_eq!(again.unwrap().unwrap().unwrap().0.name, "web");
 }
+
+#[tokio::test]
+async fn damaging_mending_or_removing_a_record_wakes_whoever_it_could_belong_to() {
+    let free = pod("a/p").with_label("app", "db");
+    let damaged = free.clone().with_annotation(podindex::loan::RECORD_KEY, r#"{"uid":"uid-a/web"#);
+    let cases = [
+        (free.clone(), damaged.clone(), "a/db a/web"),
+        (damaged.clone(), free, "a/db a/web"),
+        (damaged.clone(), damaged.with_version(2), ""),
+    ];
+    for (old, new, expected) in cases {
+        let holders = store(["a/web", "a/db", "a/other"].map(set));
+        let woken = wake_holders(change(Some(old), Some(new)), holders, (), selector_of);
+        assert_eq!(sorted(woken).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_first_list_asks_each_owner_for_its_selector_once_and_lets_other_tasks_run() {
+    let size = 5000;
+    let orphan = |n| {
+        Ok::<_, Infallible>(Change::Added(Arc::new(pod("a/p").with_label("app", &format!("s{n}")))))
+    };
+    let asked = std::cell::Cell::new(0);
+    let counting = |owner: &ReplicaSet| {
+        asked.set(asked.get() + 1);
+        selector_of(owner)
+    };
+    let owners = store((0..size).map(|n| set(&format!("a/s{n}"))));
+    let mut woken = wake_owners(stream::iter((0..size).map(orphan)), owners, (), counting);
+
+    assert!(futures::FutureExt::now_or_never(woken.next()).is_none());
+    assert_eq!((woken.count().await, asked.get()), (size, size));
+}

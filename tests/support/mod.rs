@@ -9,7 +9,11 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Resource, ResourceExt};
-use podindex::{Index, ObjectName, Owner, Scope, Selector, index::Writer, json_patch::Patch};
+use podindex::{
+    Index, ObjectName, Owner, Scope, Selector,
+    index::Writer,
+    json_patch::{Patch, PatchOperation, TestOperation},
+};
 use proptest::test_runner::{Config, RngSeed};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -117,13 +121,25 @@ pub fn on_node(mut pod: Pod, node: &str) -> Pod {
     pod
 }
 
-/// Applies a patch as the API server does. The error is the status code that it would answer.
+/// Applies a patch as the API server does, or strictly by RFC 6902 to an object that has no
+/// creation timestamp. The error is the status code that the server would answer.
 pub fn patched<K>(stored: &K, patch: &Patch) -> Result<K, u16>
 where
     K: Resource + Serialize + DeserializeOwned,
 {
     let mut json = serde_json::to_value(stored).unwrap();
-    podindex::json_patch::patch(&mut json, patch).map_err(|_| 422_u16)?;
+    for operation in patch.iter() {
+        // Unlike RFC 6902, the server takes a member that its parent lacks for `null`.
+        if let PatchOperation::Test(TestOperation { path, value: Value::Null }) = operation
+            && path.resolve(&json).is_err()
+            && path.parent().is_some_and(|parent| parent.resolve(&json).is_ok_and(Value::is_object))
+            && stored.creation_timestamp().is_some()
+        {
+            continue;
+        }
+        podindex::json_patch::patch(&mut json, std::slice::from_ref(operation))
+            .map_err(|_| 422_u16)?;
+    }
     let result: K = parse(json);
     if result.resource_version() != stored.resource_version() {
         return Err(409);

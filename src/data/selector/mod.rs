@@ -59,7 +59,7 @@ impl Selector {
     }
 
     #[inline]
-    fn passes(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
+    pub(crate) fn passes(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
         self.requirements
             .iter()
             .all(|Requirement { key, test }| test.passes(labels.and_then(|labels| labels.get(key))))

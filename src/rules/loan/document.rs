@@ -1,4 +1,6 @@
-//! An object as JSON, with a log of the patch operations that it has been through.
+//! An object as JSON, with the edits made to it and the preconditions that those need.
+
+use std::collections::BTreeSet;
 
 use json_patch::{
     AddOperation, PatchOperation, RemoveOperation, ReplaceOperation,
@@ -9,53 +11,108 @@ use serde_json::{Map, Value};
 
 use super::{
     ErrorKind,
-    record::{Field, Original},
+    field::{Field, Original, ancestors, at},
 };
+use crate::rules::guard::test;
+
+/// Where an object came from, and so how far it can be trusted to be whole.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// It is the server's own document.
+    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
+    Server,
+    /// It has been through a Rust type and a cache, either of which may have left things out.
+    Cache,
+}
 
 /// A Rust struct may serialize as `null` a field that the server does not have at all. So `null`
 /// reads as absent here, and no operation is logged that needs a `null` to be present.
+#[derive(Clone)]
 pub(super) struct Document {
+    before: Value,
     pub json: Value,
     pub operations: Vec<PatchOperation>,
+    /// The paths that were overwritten, or that a decision rests on.
+    relied_on: BTreeSet<PointerBuf>,
 }
 
 impl Document {
     pub fn of(object: &impl Serialize) -> Result<Self, ErrorKind> {
         let json = serde_json::to_value(object).map_err(ErrorKind::malformed)?;
-        Ok(Self { json, operations: Vec::new() })
+        Ok(Self { before: json.clone(), json, operations: Vec::new(), relied_on: BTreeSet::new() })
     }
 
     pub fn get(&self, path: &Pointer) -> &Value {
-        path.resolve(&self.json).unwrap_or(&Value::Null)
+        at(&self.json, path)
     }
 
-    /// Whether `field` is still as the loan left it.
-    pub fn is_intact(&self, field: &Field) -> bool {
-        // Whoever deleted the parent of a field that the loan had removed does not want it back.
-        let lost_its_place = field.r#override.is_null()
-            && matches!(field.original, Original::Value(_))
-            && !self.parent(&field.path).is_object();
-        *self.get(&field.path) == field.r#override && !lost_its_place
+    pub fn rely_on(&mut self, path: &Pointer) {
+        self.relied_on.insert(path.to_buf());
     }
 
     pub fn original(&self, path: &Pointer) -> Result<Original, ErrorKind> {
-        let (mut walked, mut value) = (PointerBuf::new(), &self.json);
-        for token in path.tokens() {
-            if value.is_null() {
-                return Ok(Original::NullAt(walked));
-            }
-            walked.push_back(token);
-            match walked.resolve(&self.json) {
-                Ok(child) => value = child,
-                Err(_) if value.is_object() => return Ok(Original::AbsentFrom(walked)),
-                Err(_) => return Err(ErrorKind::NoSuchPlace(path.to_buf())),
-            }
-        }
-        Ok(Original::Value(value.clone()))
+        original(&self.json, path)
     }
 
-    /// Sets `path`, creating any objects that are missing above it.
-    pub fn set(&mut self, path: &Pointer, mut value: Value) -> Result<(), ErrorKind> {
+    /// Sets `path`, creating any objects that are missing above it. `null` removes it.
+    pub fn write(&mut self, path: &Pointer, value: &Value) -> Result<(), ErrorKind> {
+        if value.is_null() { self.remove(path) } else { self.set(path, value.clone()) }
+    }
+
+    /// Undoes those of `fields` that are intact, and returns the others, which stay as they are.
+    pub fn restore<'a>(&mut self, fields: &'a [Field]) -> Result<Vec<&'a Field>, ErrorKind> {
+        let (mut intact, mut changed) = (Vec::new(), Vec::new());
+        for field in fields {
+            let located = field.locate(&self.json);
+            self.relied_on.extend(located.iter().map(|it| it.path.clone()));
+            match located.filter(|located| located.is_intact(&self.json)) {
+                Some(located) => intact.push(located),
+                None => changed.push(field),
+            }
+        }
+        for Field { path, original, .. } in &intact {
+            match original {
+                Original::Value(value) => self.set(path, value.clone())?,
+                Original::AbsentFrom(_) | Original::NullAt(_) => self.remove(path)?,
+            }
+        }
+        // Only now, because several fields can share the parents that the loan created.
+        intact.iter().try_for_each(|field| self.remove_created_parents(field))?;
+        Ok(changed)
+    }
+
+    /// Removes `path`, and its parent too if that leaves it empty.
+    pub fn remove_entry(&mut self, path: &Pointer) -> Result<(), ErrorKind> {
+        self.remove(path)?;
+        path.parent().filter(|map| self.is_hollow(map)).map_or(Ok(()), |map| self.remove(map))
+    }
+
+    /// Operations that fail the patch unless the server has what was seen at each path relied on.
+    /// They are what keeps an incomplete view of an object from costing it anything.
+    pub fn preconditions(&self, origin: Origin) -> Vec<PatchOperation> {
+        let is_served = !self.before["metadata"]["creationTimestamp"].is_null();
+        let tested = |path: &PointerBuf| match original(&self.before, path) {
+            // Only the API server takes `null` for absent. An object that it did not serve is test
+            // data, whose patch may well be applied by a library that keeps to RFC 6902.
+            Ok(Original::AbsentFrom(gap)) if !is_served => gap.parent().map(Pointer::to_buf),
+            Ok(Original::AbsentFrom(gap) | Original::NullAt(gap)) => Some(gap),
+            Ok(Original::Value(_)) => Some(path.clone()),
+            Err(_) => None,
+        };
+        let paths: BTreeSet<PointerBuf> = self.relied_on.iter().filter_map(tested).collect();
+        let is_outermost =
+            |path: &&PointerBuf| !ancestors(path).skip(1).any(|it| paths.contains(it));
+        let precondition = |path: &PointerBuf| {
+            let mut value = at(&self.before, path).clone();
+            if origin == Origin::Cache && is_served {
+                strip_nulls(&mut value);
+            }
+            test(path.clone(), value)
+        };
+        paths.iter().filter(is_outermost).map(precondition).collect()
+    }
+
+    fn set(&mut self, path: &Pointer, mut value: Value) -> Result<(), ErrorKind> {
         let start = match self.original(path)? {
             Original::Value(_) => path.to_buf(),
             Original::AbsentFrom(gap) | Original::NullAt(gap) => gap,
@@ -71,19 +128,34 @@ impl Document {
         })
     }
 
-    pub fn remove(&mut self, path: &Pointer) -> Result<(), ErrorKind> {
+    fn remove(&mut self, path: &Pointer) -> Result<(), ErrorKind> {
         if self.parent(path).is_array() {
             // The items after it would move, and other saved paths would mean other items.
             Err(ErrorKind::NoSuchPlace(path.to_buf()))
         } else if self.get(path).is_null() {
+            self.rely_on(path);
             Ok(())
         } else {
             self.perform(PatchOperation::Remove(RemoveOperation { path: path.to_buf() }))
         }
     }
 
+    fn remove_created_parents(&mut self, field: &Field) -> Result<(), ErrorKind> {
+        let (Original::AbsentFrom(gap) | Original::NullAt(gap)) = &field.original else {
+            return Ok(());
+        };
+        for parent in ancestors(&field.path).skip(1).take_while(|it| it.starts_with(gap)) {
+            match &field.original {
+                _ if !self.is_hollow(parent) => {}
+                Original::NullAt(gap) if parent == gap => self.set(parent, Value::Null)?,
+                _ => self.remove(parent)?,
+            }
+        }
+        Ok(())
+    }
+
     /// Whether `path` holds an object with nothing in it.
-    pub fn is_hollow(&self, path: &Pointer) -> bool {
+    fn is_hollow(&self, path: &Pointer) -> bool {
         self.get(path).as_object().is_some_and(|members| members.values().all(Value::is_null))
     }
 
@@ -94,7 +166,35 @@ impl Document {
     fn perform(&mut self, operation: PatchOperation) -> Result<(), ErrorKind> {
         json_patch::patch(&mut self.json, std::slice::from_ref(&operation))
             .map_err(|error| ErrorKind::NoSuchPlace(error.path))?;
+        self.rely_on(operation.path());
         self.operations.push(operation);
         Ok(())
+    }
+}
+
+pub(super) fn original(object: &Value, path: &Pointer) -> Result<Original, ErrorKind> {
+    let (mut walked, mut value) = (PointerBuf::new(), object);
+    for token in path.tokens() {
+        if value.is_null() {
+            return Ok(Original::NullAt(walked));
+        }
+        walked.push_back(token);
+        match walked.resolve(object) {
+            Ok(child) => value = child,
+            Err(_) if value.is_object() => return Ok(Original::AbsentFrom(walked)),
+            Err(_) => return Err(ErrorKind::NoSuchPlace(path.to_buf())),
+        }
+    }
+    Ok(Original::Value(value.clone()))
+}
+
+fn strip_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(strip_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(strip_nulls),
+        _ => {}
     }
 }

@@ -26,7 +26,8 @@ pub enum ErrorKind {
     #[error("loan record of unknown version {0}")]
     UnknownVersion(u64),
     /// The record was written for the object with this UID. Deployments copy their annotations to
-    /// their ReplicaSets, and so do backups and `kubectl get | kubectl apply`.
+    /// their ReplicaSets, and so do backups and `kubectl get | kubectl apply`. If the originals
+    /// are right for this object, [accept](super::Terms::accept) them.
     #[error("loan record copied from the object with UID {0:?}")]
     CopiedRecord(String),
     /// This path leads through a scalar or past the end of a list, would remove a list item, or
@@ -51,14 +52,41 @@ pub enum ErrorKind {
     /// The record would bring the annotations to this many bytes, which is over the limit.
     #[error("the loan record would bring its annotations to {0} bytes, over the limit of 256 KiB")]
     TooLarge(usize),
+    /// The object is marked as on loan, but its record is gone or is that of another loan, as after
+    /// `kubectl rollout undo`, and no copy of it is at hand.
+    #[error(
+        "it is on loan, but the record of its original values is lost; set its fields as they \
+         should be, then remove the label podindex/loan"
+    )]
+    OriginalLost,
+    /// Saving this field would put a Secret's data in an annotation. Of a Secret, only labels and
+    /// annotations can be overridden, and only with text.
+    #[error("cannot override {0} of a Secret")]
+    SecretData(PointerBuf),
+    /// The API server would not let this field be changed back.
+    #[error("a change to {0} could not be undone")]
+    Irreversible(PointerBuf),
+    /// The API server refuses the patch that restores the object.
+    #[error(
+        "the API server refuses its return: {cause}; remove that cause, or set {} by hand to \
+         something else, which the return then leaves",
+        Vec::from_iter(.fields.iter().map(|field| field.as_str())).join(" and ")
+    )]
+    #[non_exhaustive]
+    ReturnRefused {
+        /// The server's message.
+        cause: String,
+        /// The overridden fields.
+        fields: Vec<PointerBuf>,
+    },
 }
 
 impl ErrorKind {
-    pub(super) fn on(self, object: &impl Resource) -> Error {
+    pub(crate) fn on(self, object: &impl Resource) -> Error {
         Error { object: ObjectName::of(object), kind: self }
     }
 
-    pub(super) fn malformed(error: serde_json::Error) -> Self {
+    pub(crate) fn malformed(error: impl ToString) -> Self {
         Self::Malformed(error.to_string())
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! A borrowed object gets no owner reference, so the garbage collector never takes it and its
 //! controller stays its controller. The holder and the original values go into the annotation
-//! [`RECORD_KEY`], in the same patch as the overrides. That is all the state there is, so a
+//! [`RECORD_KEY`] and a mark into the label [`MARK_KEY`], in the same patch as the overrides. So a
 //! controller that restarts at any step just plans again.
+//!
+//! **In a controller, use `runtime::Wiring::loans`.** It also keeps a copy of each record, without
+//! which a loan cannot outlive `kubectl rollout undo`. Below it are pure plans:
 //!
 //! ```
 //! # use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap as Window};
@@ -24,9 +27,21 @@
 #![doc = include_str!("../../../docs/loan-record.md")]
 
 mod document;
+pub(crate) mod draft;
 mod error;
+#[cfg(feature = "runtime")]
+pub(crate) mod exchange;
+mod field;
+pub(crate) mod intent;
+#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+mod managers;
+pub(crate) mod mark;
+mod paths;
 mod plan;
-mod record;
+#[cfg(feature = "runtime")]
+mod preview;
+pub(crate) mod record;
+pub(crate) mod state;
 mod steps;
 mod terms;
 
@@ -35,33 +50,43 @@ use std::sync::Arc;
 use kube_core::Resource;
 use serde::Serialize;
 
-use self::record::Record;
 pub use self::{
     error::{Error, ErrorKind, FieldError},
+    mark::MARK_KEY,
     plan::{Kept, Plan, Step, Taken},
     record::RECORD_KEY,
     terms::Terms,
 };
+use self::{intent::Intent, mark::Mark, state::LoanState};
 use crate::data::owner::Owner;
 
-/// Who has borrowed `object`, if anyone.
+/// Who has borrowed `object`, if anyone. The record of a loan that has ended counts for nothing.
 ///
 /// # Errors
-/// If its record is damaged, of a later version, or copied from another object.
+/// If its record is lost, damaged, of a later version, or copied from another object.
 pub fn holder(object: &impl Resource) -> Result<Option<Owner>, Error> {
-    Ok(Record::read(object)?.map(|record| record.holder()))
+    match LoanState::of(object.meta()) {
+        LoanState::Unusable(kind) => Err(kind.on(object)),
+        state => Ok(state.holder()),
+    }
 }
 
 /// The key function for objects by their holder's UID, to pass to
-/// [`Builder::add_index`](crate::index::Builder::add_index). An unreadable record gives no key.
+/// [`Builder::add_index`](crate::index::Builder::add_index). If the record is lost or damaged, the
+/// mark still gives the key.
 pub fn holder_uid<K: Resource>(object: &K, emit: &mut dyn FnMut(&str)) {
-    if let Ok(Some(holder)) = holder(object) {
+    let state = LoanState::of(object.meta());
+    if let Some(holder) = state.holder() {
         emit(holder.uid());
+    } else if let Some(mark) = Mark::of(object.meta())
+        && !matches!(state, LoanState::Unusable(ErrorKind::CopiedRecord(_)))
+    {
+        emit(mark.holder);
     }
 }
 
 /// Plans giving back those of `objects` whose holder has vanished, as one does when its finalizer
-/// is removed by hand. Every unreadable record is among the plan's errors.
+/// is removed by hand. Every record that is lost or unreadable is among the plan's errors.
 ///
 /// `has_vanished` should say no for holders of a kind that is not yours.
 pub fn stranded<'a, K: Resource + Serialize + 'a>(
@@ -70,14 +95,20 @@ pub fn stranded<'a, K: Resource + Serialize + 'a>(
 ) -> Plan<K> {
     let mut plan = Plan::empty();
     for object in objects {
-        let step = Record::read(&**object).and_then(|record| {
-            let stranded = record.filter(|record| has_vanished(&record.holder()));
-            stranded.map(|record| steps::give_back(object, &record)).transpose()
-        });
-        match step {
-            Ok(step) => plan.give_back.extend(step),
+        match holder(&**object).map(|holder| holder.filter(&mut has_vanished)) {
+            Ok(Some(holder)) => plan.add(object, &Intent::GiveBack(holder), None),
+            Ok(None) => {}
             Err(error) => plan.errors.push(error),
         }
     }
+    plan
+}
+
+/// Plans giving `object` the originals from a record that was copied onto it, whoever the holder
+/// was. Call it when you know that the object was restored from a backup made during a loan. An
+/// object with no such record gets an empty plan.
+pub fn give_back_copy<K: Resource + Serialize>(object: &Arc<K>) -> Plan<K> {
+    let mut plan = Plan::empty();
+    plan.add(object, &Intent::GiveBackCopy, None);
     plan
 }

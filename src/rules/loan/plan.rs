@@ -1,11 +1,12 @@
 use std::{fmt, sync::Arc};
 
+use ahash::AHashMap;
 use json_patch::{Patch, jsonptr::PointerBuf};
 use kube_core::Resource;
 use serde::Serialize;
 
-use super::{Error, ErrorKind, document::Document, record::Record};
-use crate::data::owner::Owner;
+use super::{Error, ErrorKind, field::at, intent::Intent, state::LoanState, steps::Basis};
+use crate::data::{meta::ObjectName, owner::Owner};
 
 /// What a holder should do with the objects within its reach.
 #[must_use]
@@ -21,11 +22,14 @@ pub struct Plan<K> {
     pub taken: Vec<Taken<K>>,
     /// Objects that need a person's attention.
     pub errors: Vec<Error>,
+    /// Those among the errors that the server's own document may not bear out.
+    pub(crate) unconfirmed: AHashMap<ObjectName, (Arc<K>, Intent)>,
 }
 
 impl<K> Plan<K> {
     pub(super) fn empty() -> Self {
-        Self { borrow: vec![], keep: vec![], give_back: vec![], taken: vec![], errors: vec![] }
+        let (borrow, keep, give_back, taken, errors, unconfirmed) = Default::default();
+        Self { borrow, keep, give_back, taken, errors, unconfirmed }
     }
 
     /// Whether there is no patch to send.
@@ -55,7 +59,8 @@ impl<K> fmt::Debug for Plan<K> {
 }
 
 /// An object, and the patch that borrows it or gives it back. The patch fails if the object has
-/// been replaced or has changed in any way.
+/// been replaced or has changed in any way, and also if it was not whole where the patch reads it,
+/// as when its Rust type lacks a field.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Step<K> {
@@ -65,6 +70,8 @@ pub struct Step<K> {
     pub patch: Patch,
     /// Fields that someone else changed during the loan. The patch leaves their values.
     pub changed_by_others: Vec<PointerBuf>,
+    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
+    pub(crate) basis: Basis,
 }
 
 impl<K: Resource + Serialize> Step<K> {
@@ -76,15 +83,23 @@ impl<K: Resource + Serialize> Step<K> {
     /// # Errors
     /// If an override does not read back from `stored` as it was written.
     pub fn verify(&self, stored: &K) -> Result<(), Error> {
-        let document = Document::of(stored).map_err(|kind| kind.on(stored))?;
-        let altered =
-            Record::read(stored)?.into_iter().flat_map(|record| record.fields).find(|field| {
-                !document.is_intact(field) && !self.changed_by_others.contains(&field.path)
-            });
-        altered.map_or(Ok(()), |field| {
-            let value = Box::new(document.get(&field.path).clone());
-            Err(ErrorKind::NotStoredAsWritten { field: field.path, stored: value }.on(stored))
-        })
+        let json =
+            serde_json::to_value(stored).map_err(|it| ErrorKind::malformed(it).on(stored))?;
+        let fields = match LoanState::of(stored.meta()) {
+            LoanState::Held(record) => record.fields,
+            LoanState::Unusable(kind) => return Err(kind.on(stored)),
+            LoanState::Free | LoanState::Returned(_) => Vec::new(),
+        };
+        for field in fields.into_iter().filter(|it| !self.changed_by_others.contains(&it.path)) {
+            let located = field.locate(&json);
+            if !located.as_ref().is_some_and(|located| located.is_intact(&json)) {
+                let value = located.map(|it| at(&json, &it.path).clone()).unwrap_or_default();
+                let kind =
+                    ErrorKind::NotStoredAsWritten { field: field.path, stored: value.into() };
+                return Err(kind.on(stored));
+            }
+        }
+        Ok(())
     }
 }
 

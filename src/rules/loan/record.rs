@@ -1,11 +1,15 @@
 //! The stored format, which `docs/loan-record.md` describes. Later releases must read it as it is.
 
-use json_patch::jsonptr::{Pointer, PointerBuf};
-use kube_core::Resource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Error, ErrorKind, FieldError};
+use super::{
+    ErrorKind,
+    field::Field,
+    mark::{Mark, digest, token},
+    paths::check_paths,
+};
 use crate::data::{
     meta::MetaExt,
     owner::{ControllerKey, Owner},
@@ -14,18 +18,28 @@ use crate::data::{
 /// The annotation that holds a borrowed object's loan record.
 pub const RECORD_KEY: &str = "podindex/loan";
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
-#[derive(Serialize, Deserialize)]
+/// Version 1 lacks the mark, the side effects, the managers, and the fields' `filled` and `names`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Record {
+pub(crate) struct Record {
     version: u64,
-    object_uid: String,
+    pub(super) object_uid: String,
+    /// The value of the mark while this is the object's current record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
     holder: Holder,
-    pub fields: Vec<Field>,
+    pub(super) fields: Vec<Field>,
+    /// What the server changed along with the overrides.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) side_effects: Vec<Field>,
+    /// What the loan took from each field manager.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) managers: Vec<ManagedFieldsEntry>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Holder {
     api_version: String,
@@ -36,28 +50,8 @@ struct Holder {
     uid: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Field {
-    pub path: PointerBuf,
-    pub original: Original,
-    /// `null` stands for absent.
-    pub r#override: Value,
-}
-
-/// What was at a path.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) enum Original {
-    Value(Value),
-    /// Nothing, from this point of the path on.
-    AbsentFrom(PointerBuf),
-    /// Nothing, because this ancestor was `null`.
-    NullAt(PointerBuf),
-}
-
 impl Record {
-    pub fn new(object: &impl Resource, holder: &Owner, fields: Vec<Field>) -> Self {
+    pub(super) fn new(object: &ObjectMeta, holder: &Owner, fields: Vec<Field>) -> Self {
         let holder = Holder {
             api_version: holder.api_version().to_owned(),
             kind: holder.kind().to_owned(),
@@ -65,21 +59,25 @@ impl Record {
             name: holder.name().to_owned(),
             uid: holder.uid().to_owned(),
         };
-        let object_uid = object.meta().uid().unwrap_or_default().to_owned();
-        Self { version: VERSION, object_uid, holder, fields }
+        let object_uid = object.uid().unwrap_or_default().to_owned();
+        let (mark, side_effects, managers) = Default::default();
+        Self { version: VERSION, object_uid, mark, holder, fields, side_effects, managers }
     }
 
-    pub fn read(object: &impl Resource) -> Result<Option<Self>, Error> {
-        let meta = object.meta();
-        let Some(text) = meta.annotation(RECORD_KEY) else { return Ok(None) };
-        let record = Self::parse(text).map_err(|kind| kind.on(object))?;
-        if record.object_uid != meta.uid().unwrap_or_default() {
-            return Err(ErrorKind::CopiedRecord(record.object_uid).on(object));
-        }
-        if !record.holder().scope().covers(meta.namespace()) {
-            return Err(damaged("its holder is in another namespace").on(object));
-        }
-        Ok(Some(record))
+    /// Gives the record a mark that no other record of `object` has had or will have.
+    pub(super) fn seal(&mut self, object: &ObjectMeta) {
+        self.mark = object.resource_version.clone();
+        let (holder, serial) = (token(&self.holder.uid), digest(&self.text()));
+        self.mark = Some(Mark { holder: &holder, serial: Some(&serial) }.to_string());
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("a record holds only JSON")
+    }
+
+    #[cfg(feature = "runtime")]
+    pub fn paths(&self) -> Vec<json_patch::jsonptr::PointerBuf> {
+        self.fields.iter().map(|field| field.path.clone()).collect()
     }
 
     pub fn holder(&self) -> Owner {
@@ -87,13 +85,24 @@ impl Record {
         Owner::new(api_version, namespace.as_deref(), ControllerKey { uid, kind, name })
     }
 
-    fn parse(text: &str) -> Result<Self, ErrorKind> {
+    /// Whether this was written for `object`, and could have been written by its holder.
+    pub fn check_belongs_to(&self, object: &ObjectMeta) -> Result<(), ErrorKind> {
+        if self.object_uid != object.uid().unwrap_or_default() {
+            Err(ErrorKind::CopiedRecord(self.object_uid.clone()))
+        } else if !self.holder().scope().covers(object.namespace()) {
+            Err(damaged("its holder is in another namespace"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, ErrorKind> {
         #[derive(Deserialize)]
         struct Header {
             version: u64,
         }
         let Header { version } = serde_json::from_str(text).map_err(damaged)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(ErrorKind::UnknownVersion(version));
         }
         let record: Self = serde_json::from_str(text).map_err(damaged)?;
@@ -101,14 +110,13 @@ impl Record {
         if [kind, name, uid].into_iter().any(String::is_empty) {
             return Err(damaged("its holder lacks a kind, name or UID"));
         }
-        check_paths(record.fields.iter().map(|field| &*field.path)).map_err(damaged)?;
-        for Field { path, original, .. } in &record.fields {
-            let on_path = match original {
-                Original::Value(_) => true,
-                Original::AbsentFrom(gap) => !gap.is_root() && path.starts_with(gap),
-                Original::NullAt(gap) => !gap.is_root() && path.starts_with(gap) && path != gap,
-            };
-            if !on_path {
+        let marks_holder = record.mark.as_deref().map(|it| Mark::parse(it).holder == token(uid));
+        if marks_holder != (version > 1).then_some(true) {
+            return Err(damaged("its mark does not fit its version and holder"));
+        }
+        for fields in [&record.fields, &record.side_effects] {
+            check_paths(fields.iter().map(|field| &*field.path)).map_err(damaged)?;
+            if let Some(Field { path, .. }) = fields.iter().find(|field| !field.is_consistent()) {
                 return Err(damaged(format_args!("the original of {path} names another path")));
             }
         }
@@ -118,28 +126,4 @@ impl Record {
 
 fn damaged(reason: impl ToString) -> ErrorKind {
     ErrorKind::DamagedRecord(reason.to_string())
-}
-
-/// Checks that each path may be overridden, and that none lies within another.
-pub(super) fn check_paths<'a>(paths: impl Iterator<Item = &'a Pointer>) -> Result<(), FieldError> {
-    let mut paths: Vec<&Pointer> = paths.collect();
-    if let Some(reserved) = paths.iter().find(|path| is_reserved(path)) {
-        return Err(FieldError::Reserved(reserved.to_buf()));
-    }
-    // In this order, a path that has others within it stands right before the first of them.
-    paths.sort_by(|one, other| one.tokens().cmp(other.tokens()));
-    match paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
-        Some(pair) => Err(FieldError::Overlap(pair[0].to_buf(), pair[1].to_buf())),
-        None => Ok(()),
-    }
-}
-
-fn is_reserved(path: &Pointer) -> bool {
-    let tokens: Vec<String> = path.tokens().map(|token| token.decoded().into_owned()).collect();
-    match tokens.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["metadata", "annotations", key] => key == RECORD_KEY,
-        ["metadata", "labels", _] => false,
-        [] | ["apiVersion" | "kind" | "metadata" | "status", ..] => true,
-        _ => false,
-    }
 }

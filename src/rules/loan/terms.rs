@@ -1,30 +1,46 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, ops::Bound, panic::AssertUnwindSafe, sync::Arc};
 
 use json_patch::jsonptr::PointerBuf;
 use kube_core::Resource;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{
-    Error, ErrorKind, FieldError, Plan, RECORD_KEY, Taken,
-    record::{Record, check_paths},
-    steps::{self, Holding},
-};
+use super::{FieldError, Plan, field::ancestors, intent::Intent, paths::check_paths};
 use crate::{
-    data::{meta::MetaExt, owner::Owner, selector::Selector},
+    data::{owner::Owner, selector::Selector},
     rules::claimant::{Claimant, OwnerError},
 };
 
 /// What one holder borrows, and which fields it overrides. Make one for each reconcile.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::ConfigMap as Window;
+/// # use podindex::{Selector, loan::Terms};
+/// # fn terms(window: &Window) -> Result<Terms, Box<dyn std::error::Error>> {
+/// // Scales down to one replica, and leaves alone what is switched off.
+/// let terms = Terms::new(window, &(), "tier=batch".parse::<Selector>()?)?
+///     .set_if(["spec", "replicas"], 1, |replicas| replicas.as_i64() > Some(1))?;
+/// # Ok(terms) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Terms {
-    pub(super) claimant: Claimant,
-    pub(super) overrides: BTreeMap<PointerBuf, Value>,
+    // Shared, since each step of a plan keeps the terms.
+    pub(crate) claimant: Arc<Claimant>,
+    pub(super) overrides: Arc<BTreeMap<PointerBuf, Override>>,
+}
+
+type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
+
+pub(super) struct Override {
+    pub value: Value,
+    // Terms can cross `catch_unwind`.
+    condition: AssertUnwindSafe<Option<Condition>>,
 }
 
 impl Terms {
     /// Borrows for `holder` the objects that match `selector`. With no selector nothing matches,
-    /// so the holder gives back what it has.
+    /// so the holder gives back what it has. So pass a parse error on, and never turn it into
+    /// `None` with `.ok()`.
     ///
     /// # Errors
     /// If the holder's identity is incomplete, or the selector is empty. To mean every object, use
@@ -49,22 +65,51 @@ impl Terms {
     }
 
     fn of(claimant: Claimant) -> Self {
-        Self { claimant, overrides: BTreeMap::new() }
+        Self { claimant: Arc::new(claimant), overrides: Arc::default() }
     }
 
     /// Overrides the field at `path` with `value`, or removes it if `value` is `null`. Each part
-    /// of the path is a literal key, or the position of an existing item in a list.
+    /// of the path is a literal key, or the position of an existing item in a list. If that item has
+    /// a `name`, the loan follows it by that name from then on.
     ///
     /// # Errors
     /// If the field cannot be overridden, or overlaps one that was set before.
     pub fn set(
-        mut self,
+        self,
         path: impl IntoIterator<Item = impl Into<String>>,
         value: impl Into<Value>,
     ) -> Result<Self, FieldError> {
+        self.add(path, Override { value: value.into(), condition: AssertUnwindSafe(None) })
+    }
+
+    /// Like [`set`](Self::set), but only on objects where `condition` accepts the field's original
+    /// value, which is `null` if it is absent. An object to which no override applies is not
+    /// borrowed.
+    ///
+    /// # Errors
+    /// As for [`set`](Self::set).
+    pub fn set_if(
+        self,
+        path: impl IntoIterator<Item = impl Into<String>>,
+        value: impl Into<Value>,
+        condition: impl Fn(&Value) -> bool + Send + Sync + 'static,
+    ) -> Result<Self, FieldError> {
+        let condition = AssertUnwindSafe(Some(Arc::new(condition) as Condition));
+        self.add(path, Override { value: value.into(), condition })
+    }
+
+    fn add(
+        mut self,
+        path: impl IntoIterator<Item = impl Into<String>>,
+        wanted: Override,
+    ) -> Result<Self, FieldError> {
         let path = PointerBuf::from_tokens(path.into_iter().map(Into::<String>::into));
-        check_paths(self.overrides.keys().chain([&path]).map(PointerBuf::as_ptr))?;
-        self.overrides.insert(path, value.into());
+        // Only a path above this one can overlap it, or the first that would sort within it.
+        let above = ancestors(&path).filter(|above| self.overrides.contains_key(*above));
+        let within = (Bound::Included(path.with_trailing_token("")), Bound::Unbounded);
+        let next = self.overrides.range(within).next().map(|(next, _)| next.as_ptr());
+        check_paths(above.chain(next).chain([path.as_ptr()]))?;
+        Arc::make_mut(&mut self.overrides).insert(path, wanted);
         Ok(self)
     }
 
@@ -79,50 +124,67 @@ impl Terms {
         &self,
         objects: impl IntoIterator<Item = &'a Arc<K>>,
     ) -> Plan<K> {
+        self.plan_for(&Intent::Follow(self.clone()), objects)
+    }
+
+    /// Like [`plan`](Self::plan) for one object, taking a record that was copied onto it as this
+    /// holder's own. Call it when you know that `object` was restored from a backup made during a
+    /// loan: the loan goes on with the backup's originals, or ends with them if these terms do not
+    /// cover it. With no holder left, call [`give_back_copy`](super::give_back_copy).
+    pub fn accept<K: Resource + Serialize + DeserializeOwned>(&self, object: &Arc<K>) -> Plan<K> {
+        self.plan_for(&Intent::Accept(self.clone()), [object])
+    }
+
+    fn plan_for<'a, K: Resource + Serialize + DeserializeOwned + 'a>(
+        &self,
+        intent: &Intent,
+        objects: impl IntoIterator<Item = &'a Arc<K>>,
+    ) -> Plan<K> {
         let mut plan = Plan::empty();
         for object in objects.into_iter().filter(|object| self.claimant.reaches::<K>(object)) {
-            if let Err(error) = self.decide(object, &mut plan) {
-                plan.errors.push(error);
-            }
+            plan.add(object, intent, Some(|json| K::deserialize(json)));
         }
         plan
     }
 
-    fn decide<K: Resource + Serialize + DeserializeOwned>(
-        &self,
-        shared: &Arc<K>,
-        plan: &mut Plan<K>,
-    ) -> Result<(), Error> {
-        let object: &K = shared;
-        let matches = self.claimant.selects(object);
-        let wanted = matches && self.claimant.may_take(object);
-        let held = match Record::read(object) {
-            Ok(Some(record)) if record.holder().key() == self.holder().key() => {
-                if !matches || self.claimant.terminating {
-                    plan.give_back.push(steps::give_back(shared, &record)?);
-                    return Ok(());
-                }
-                record.fields
-            }
-            Ok(Some(record)) if wanted => {
-                plan.taken.push(Taken { object: Arc::clone(shared), holder: record.holder() });
-                return Ok(());
-            }
-            Ok(None) if wanted => Vec::new(),
-            Err(error) if wanted || self.might_hold(object, &error) => return Err(error),
-            _ => return Ok(()),
-        };
-        match steps::hold(shared, self, &held)? {
-            Holding::Patch(step) => plan.borrow.push(step),
-            Holding::Keep(kept) => plan.keep.push(kept),
-        }
-        Ok(())
+    /// Labels that are not text pass here, and fail wherever the document is next decoded.
+    pub(super) fn selects_labels(&self, labels: &Value) -> bool {
+        Option::<BTreeMap<String, String>>::deserialize(labels).ok().is_none_or(|labels| {
+            self.claimant.selector.as_ref().is_some_and(|selector| selector.passes(labels.as_ref()))
+        })
     }
 
-    /// Whether an unreadable record could be one of this holder's. Others must not block it.
-    fn might_hold(&self, object: &impl Resource, error: &Error) -> bool {
-        let text = object.meta().annotation(RECORD_KEY).unwrap_or_default();
-        !matches!(error.kind, ErrorKind::CopiedRecord(_))
-            && (self.claimant.selects(object) || text.contains(self.holder().uid()))
+    /// Whether every override has a condition that the `cached` values are known to fail.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn are_declined_by(
+        &self,
+        cached: impl Fn(&json_patch::jsonptr::Pointer) -> Value,
+    ) -> bool {
+        let mut overrides = self.overrides.iter();
+        overrides.len() > 0 && overrides.all(|(path, wanted)| wanted.is_declined_by(&cached(path)))
+    }
+}
+
+impl Override {
+    pub fn applies_to(&self, original: &Value) -> bool {
+        self.condition.as_ref().is_none_or(|condition| condition(original))
+    }
+
+    /// A field that a cached object lacks may only be hidden, so that settles nothing.
+    #[cfg(feature = "runtime")]
+    pub fn is_declined_by(&self, cached: &Value) -> bool {
+        !cached.is_null() && !self.applies_to(cached)
+    }
+}
+
+impl Clone for Override {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), condition: AssertUnwindSafe(self.condition.clone()) }
+    }
+}
+
+impl fmt::Debug for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.value, if self.condition.is_some() { " on a condition" } else { "" })
     }
 }

@@ -1,9 +1,10 @@
 //! The entry point for controllers.
 
 mod claims;
+mod loans;
 mod monitor;
 mod owners;
-mod roster;
+mod registry;
 mod triggers;
 
 use std::{fmt, hash::Hash, sync::Arc};
@@ -13,6 +14,7 @@ use kube_runtime::reflector::Store;
 
 pub use self::{
     claims::{Children, Claimed},
+    loans::{Holdings, Loans},
     monitor::Monitor,
     triggers::Triggers,
 };
@@ -21,11 +23,14 @@ use super::{
     Error, Watch, Watchable,
     execute::endpoint::Endpoint,
     watch::{
-        cache::{Cache, News},
+        cache::{Cache, CacheEvent},
         source::FeedTask,
     },
 };
-use crate::{rules::claim::Rules, sync::index::Index};
+use crate::{
+    rules::{claim::Rules, loan::Terms},
+    sync::index::Index,
+};
 
 /// The watches of a controller that reconciles objects of kind `O`, in the right order: an owner is
 /// woken only by a change that its reconciler can already read.
@@ -81,7 +86,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let mirror = Arc::new(Owners::new(owners.dyntype.clone(), Arc::clone(&queue)));
         let (cache, feeds) = owners.open({
             let mirror = Arc::clone(&mirror);
-            move |news| mirror.follow(news)
+            move |event| mirror.follow(event)
         });
         let monitor = Monitor::default();
         monitor.add(&cache);
@@ -100,6 +105,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         rules_of: impl Fn(&O) -> Result<Rules<K>, Error> + Send + Sync + 'static,
     ) -> Children<O, K> {
         Children::new(self, children, Arc::new(rules_of))
+    }
+
+    /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
+    /// holder. Call it once for each kind, each time with another `finalizer`.
+    ///
+    /// A holder is woken when an object that it selects or holds changes, other than in its status,
+    /// and when a record is damaged, mended or removed. The objects of a holder that vanishes
+    /// without its finalizer are given back by a task of the wiring's own.
+    pub fn loans<K: Watchable + serde::Serialize>(
+        &mut self,
+        objects: Watch<K>,
+        finalizer: &str,
+        terms_of: impl Fn(&O) -> Result<Terms, Error> + Send + Sync + 'static,
+    ) -> Loans<O, K> {
+        Loans::new(self, objects, finalizer, Arc::new(terms_of))
     }
 
     /// The owners. Like all indexes of a wiring, it fills once that is started.
@@ -146,9 +166,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     fn add_watch<K: Watchable>(
         &mut self,
         watch: Watch<K>,
-        on_news: impl Fn(&News<K>) + Clone + Send + 'static,
+        on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
     ) -> Cache<K> {
-        let (cache, feeds) = watch.open(on_news);
+        let (cache, feeds) = watch.open(on_event);
         self.feeds.extend(feeds);
         self.monitor.add(&cache);
         cache

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::triggers::Queue;
 use crate::{
     data::{change::Change, meta::ObjectName},
-    runtime::{Watchable, watch::cache::News},
+    runtime::{Watchable, watch::cache::CacheEvent},
 };
 
 type Listener<O> = Arc<dyn Fn(&Change<O>) + Send + Sync>;
@@ -44,16 +44,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         self.listeners.lock().push(Arc::new(listener));
     }
 
-    pub fn follow(&self, news: &News<O>) {
-        match news {
-            News::Object(change) => {
+    pub fn follow(&self, event: &CacheEvent<O>) {
+        match event {
+            CacheEvent::Object(change) => {
                 let listeners = self.listeners.lock().clone();
                 listeners.iter().for_each(|listener| listener(change));
                 self.mirror.lock().apply(change);
                 change.after().into_iter().for_each(|it| self.queue.push(ObjectName::of(&**it)));
             }
-            News::Ready(_) => self.mirror.lock().become_ready(),
-            News::Undecodable(_) => {}
+            CacheEvent::Ready(_) => self.mirror.lock().become_ready(),
+            CacheEvent::Undecodable(_) => {}
         }
     }
 }

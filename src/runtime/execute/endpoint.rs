@@ -81,6 +81,10 @@ impl Endpoint {
         Self { client, url, field_manager: Arc::clone(field_manager), timeout: Some(REPLY_TIMEOUT) }
     }
 
+    pub fn field_manager(&self) -> &str {
+        &self.field_manager
+    }
+
     /// Reads from the API server's storage, not from its cache. Needs `get`.
     pub async fn get_metadata(&self, object: &ObjectName) -> Result<Value> {
         self.send(self.of_object(object).get_metadata(object.name(), &GetParams::default())).await

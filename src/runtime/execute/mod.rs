@@ -7,7 +7,7 @@ pub(super) mod claims;
 pub(super) mod endpoint;
 mod evictions;
 pub(super) mod failure;
-mod loans;
+pub(super) mod loans;
 
 use std::sync::Arc;
 

@@ -32,7 +32,7 @@ pub(crate) struct Cache<K> {
     pub undecodable: Index<Undecodable>,
 }
 
-pub(crate) enum News<K> {
+pub(crate) enum CacheEvent<K> {
     Object(Change<K>),
     Undecodable(Change<Undecodable>),
     /// A feed's first list is complete. This holds its namespace.
@@ -55,7 +55,7 @@ impl<K: Resource> Cache<K> {
         }
     }
 
-    /// Whether all within the reach of `owner` has been listed. If not, [`News::Ready`] follows.
+    /// Whether all within the reach of `owner` has been listed. If not, [`CacheEvent::Ready`] follows.
     pub fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
         let is_ready = self.index.is_ready_in(owner.scope());
         let feeds = self.index.feeds.covering(owner.scope());
@@ -103,35 +103,35 @@ pub(crate) struct Staged<K> {
 }
 
 impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
-    type Change = News<K>;
+    type Change = CacheEvent<K>;
     type Staged = Staged<K>;
 
     fn feed(&self) -> &Feed {
         &self.objects.feed
     }
 
-    fn apply(&mut self, Decoded(object): Decoded<K>) -> Result<Vec<News<K>>, WriteError> {
+    fn apply(&mut self, Decoded(object): Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
         match object {
             Ok(object) => {
                 let mended = stored(&self.cache.undecodable, object.meta());
                 let changes = self.objects.apply(object)?;
                 let mended = mended.map(|old| self.undecodable.delete(&old)).transpose()?;
-                Ok(self.news(changes, mended.unwrap_or_default()))
+                Ok(self.events(changes, mended.unwrap_or_default()))
             }
             Err(bad) => {
                 let predecessor = stored(&self.cache.index, &bad.metadata)
                     .filter(|old| old.meta().uid() != bad.metadata.uid());
                 let noted = self.undecodable.apply(*bad)?;
                 let removed = predecessor.map(|old| self.objects.delete(&old)).transpose()?;
-                Ok(self.news(removed.unwrap_or_default(), noted))
+                Ok(self.events(removed.unwrap_or_default(), noted))
             }
         }
     }
 
-    fn delete(&mut self, object: &Decoded<K>) -> Result<Vec<News<K>>, WriteError> {
+    fn delete(&mut self, object: &Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
         let changes = remove(&self.cache.index, &mut self.objects, object.meta())?;
         let noted = remove(&self.cache.undecodable, &mut self.undecodable, object.meta())?;
-        Ok(self.news(changes, noted))
+        Ok(self.events(changes, noted))
     }
 
     fn stage(&self, staged: &mut Staged<K>, Decoded(object): Decoded<K>) -> Result<(), WriteError> {
@@ -147,7 +147,7 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         object.map_or(Ok(()), |object| self.objects.stage(&mut staged.objects, object))
     }
 
-    fn commit(&mut self, staged: Staged<K>) -> Vec<News<K>> {
+    fn commit(&mut self, staged: Staged<K>) -> Vec<CacheEvent<K>> {
         const CHECKED: &str = "staging checked the name and scope";
         let mut noted = Vec::new();
         for bad in &staged.undecodable {
@@ -158,21 +158,21 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         staged.undecodable.into_iter().for_each(|bad| remaining.apply(bad).expect(CHECKED));
         noted.extend(remaining.commit());
 
-        let mut news = self.news(changes, noted);
+        let mut events = self.events(changes, noted);
         if !mem::replace(&mut self.has_listed, true) {
-            news.push(News::Ready(self.feed().scope().namespace().map(str::to_owned)));
+            events.push(CacheEvent::Ready(self.feed().scope().namespace().map(str::to_owned)));
         }
-        news
+        events
     }
 }
 
 impl<K: Resource> CacheWriter<K> {
-    fn news(
+    fn events(
         &mut self,
         objects: impl IntoIterator<Item = Change<K>>,
         undecodable: impl IntoIterator<Item = Change<Undecodable>>,
-    ) -> Vec<News<K>> {
-        let mut news: Vec<_> = objects.into_iter().map(News::Object).collect();
+    ) -> Vec<CacheEvent<K>> {
+        let mut events: Vec<_> = objects.into_iter().map(CacheEvent::Object).collect();
         for change in undecodable {
             let [before, after] = [change.before(), change.after()];
             // Once for each fault, not for each status update of an object that has it.
@@ -183,9 +183,9 @@ impl<K: Resource> CacheWriter<K> {
             self.undecodable_count += usize::from(after.is_some());
             self.undecodable_count -= usize::from(before.is_some());
             self.feed().status().set_undecodable(self.undecodable_count);
-            news.push(News::Undecodable(change));
+            events.push(CacheEvent::Undecodable(change));
         }
-        news
+        events
     }
 }
 

@@ -16,7 +16,7 @@ use kube_runtime::watcher;
 use serde::de::DeserializeOwned;
 
 use self::{
-    cache::{Cache, News},
+    cache::{Cache, CacheEvent},
     source::{FeedTask, Source},
 };
 pub use self::{graph::GraphWatch, running::Running};
@@ -62,7 +62,7 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 pub struct Watch<K: Resource> {
     pub(super) source: Source,
     pub(super) dyntype: K::DynamicType,
-    indexes: Builder<K>,
+    pub(super) indexes: Builder<K>,
     on_change: Vec<OnChange<K>>,
 }
 
@@ -129,14 +129,14 @@ impl<K: Watchable> Watch<K> {
     /// The empty cache, and the tasks that feed it.
     pub(super) fn open(
         self,
-        on_news: impl Fn(&News<K>) + Clone + Send + 'static,
+        on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
     ) -> (Cache<K>, Vec<FeedTask>) {
         let cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
         let feeds = self.source.scopes().into_iter().map(|scope| {
-            let (on_news, listeners) = (on_news.clone(), self.on_change.clone());
-            let announce = move |news: News<K>| {
-                on_news(&news);
-                if let News::Object(change) = &news {
+            let (on_event, listeners) = (on_event.clone(), self.on_change.clone());
+            let announce = move |event: CacheEvent<K>| {
+                on_event(&event);
+                if let CacheEvent::Object(change) = &event {
                     listeners.iter().for_each(|listener| listener(change));
                 }
             };

@@ -1,4 +1,3 @@
-use kube::core::DynamicObject;
 use proptest::{
     collection::{btree_map, vec},
     prelude::*,

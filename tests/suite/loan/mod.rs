@@ -1,13 +1,18 @@
 mod identity;
+mod partial;
 mod record;
+mod rollback;
 
 use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
-use kube::{Resource, ResourceExt, core::PartialObjectMeta};
+use kube::{
+    Resource, ResourceExt,
+    core::{DynamicObject, PartialObjectMeta},
+};
 use podindex::{
     Index, Scope,
-    loan::{self, ErrorKind, FieldError, Plan, RECORD_KEY, Terms},
+    loan::{self, ErrorKind, FieldError, MARK_KEY, Plan, RECORD_KEY, Terms},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -78,7 +83,8 @@ fn a_loan_overrides_and_restores_without_touching_owners() {
 fn a_repeated_patch_cannot_overwrite_the_saved_original() {
     let patch = plan(&scale_to(0), &deployment(3)).borrow.remove(0).patch;
     let borrowed = patched(&deployment(3), &patch).unwrap().with_version(2);
-    assert_eq!(patched(&borrowed, &patch), Err(409));
+    assert!(patched(&borrowed, &patch).is_err());
+    assert_eq!(patched(&deployment(3).with_version(2), &patch), Err(409));
 }
 
 #[test]
@@ -154,12 +160,13 @@ fn path_parts_are_text() {
 
 #[test]
 fn identity_status_and_overlapping_fields_are_refused() {
-    let reserved: [&[&str]; 6] = [
+    let reserved: [&[&str]; 7] = [
         &[],
         &["kind"],
         &["status", "replicas"],
         &["metadata", "ownerReferences"],
         &["metadata", "labels"],
+        &["metadata", "labels", MARK_KEY],
         &["metadata", "annotations", RECORD_KEY],
     ];
     for path in reserved {
@@ -201,4 +208,92 @@ fn bare_metadata_neither_borrows_nor_gives_back_fields_that_it_cannot_see() {
         assert!(plan.is_settled());
         assert!(matches!(plan.errors[0].kind, ErrorKind::NoSuchPlace(_)), "{plan:?}");
     }
+}
+
+fn dynamic(kind: &str, mut body: Value) -> DynamicObject {
+    (body["apiVersion"], body["kind"]) = (json!("v1"), json!(kind));
+    body["metadata"] = json!(deployment(0).metadata);
+    parse(body)
+}
+
+#[test]
+fn a_condition_reads_the_original_and_can_leave_an_object_unborrowed() {
+    let at_most = |limit: i64| {
+        let is_higher = move |replicas: &Value| replicas.as_i64() > Some(limit);
+        terms_of(&window()).set_if(["spec", "replicas"], limit, is_higher).unwrap()
+    };
+    assert!(plan(&at_most(1), &deployment(0)).may_remove_finalizer());
+
+    let borrowed = stepped(&at_most(1), &deployment(3));
+    assert_eq!(plan(&at_most(1), &borrowed).keep.len(), 1);
+    assert_eq!(replicas(&stepped(&at_most(2), &borrowed)), 2);
+    assert_eq!(stepped(&at_most(5), &borrowed), deployment(3));
+}
+
+#[test]
+fn a_list_item_is_followed_by_its_name() {
+    let with = |containers: Value| dynamic("Pod", json!({"spec": {"containers": containers}}));
+    let item = |name, image| json!({"name": name, "image": image});
+    let image = |to| terms_of(&window()).set(["spec", "containers", "0", "image"], to).unwrap();
+    let mut object = stepped(&image("paused"), &with(json!([item("app", "v1")])));
+    object.data["spec"]["containers"] = json!([item("proxy", "paused"), item("app", "paused")]);
+
+    assert!(plan(&image("paused"), &object).keep[0].changed_by_others.is_empty());
+    let object = stepped(&image("other"), &object);
+    assert_eq!(object.data, with(json!([item("proxy", "paused"), item("app", "other")])).data);
+    assert_eq!(
+        stepped(&closing(), &object),
+        with(json!([item("proxy", "paused"), item("app", "v1")]))
+    );
+
+    let mut without = object;
+    without.data["spec"]["containers"] = json!([item("proxy", "other")]);
+    assert_eq!(stepped(&closing(), &without), with(json!([item("proxy", "other")])));
+}
+
+#[test]
+fn a_key_comes_back_to_a_map_that_was_dropped_but_a_number_not_to_a_deleted_parent() {
+    let original = dynamic("X", json!({"spec": {"map": {"a": "1"}, "probe": {"period": 5}}}));
+    let terms = terms_of(&window()).set(["spec", "map", "a"], Value::Null).unwrap();
+    let mut object =
+        stepped(&terms.set(["spec", "probe", "period"], Value::Null).unwrap(), &original);
+    object.data["spec"] = json!({});
+    assert_eq!(stepped(&closing(), &object).data["spec"], json!({"map": {"a": "1"}}));
+}
+
+#[test]
+fn what_would_leak_or_could_not_be_undone_is_refused() {
+    let secret = || dynamic("Secret", json!({"type": "Opaque", "data": {"k": "aHVzaA=="}}));
+    let untyped = DynamicObject { types: None, ..secret() };
+    let claim = dynamic(
+        "PersistentVolumeClaim",
+        json!({"spec": {"resources": {"requests": {"storage": "1Gi"}}}}),
+    );
+    let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
+    let cases: [(_, &[&str], _, _); 8] = [
+        (secret(), &["data", "k"], json!(""), "cannot override /data/k of a Secret"),
+        (untyped, &["data"], Value::Null, "cannot override /data of a Secret"),
+        (secret(), &["stringData", "k"], json!("x"), "of a Secret"),
+        (secret(), &["metadata", "annotations", last_applied], Value::Null, "of a Secret"),
+        (secret(), &["metadata", "labels", "x"], json!(1), "of a Secret"),
+        (secret(), &["immutable"], json!(true), "could not be undone"),
+        (dynamic("ConfigMap", json!({})), &["immutable"], json!(true), "could not be undone"),
+        (
+            claim,
+            &["spec", "resources"],
+            json!({"requests": {"storage": "2Gi"}}),
+            "could not be undone",
+        ),
+    ];
+    for (object, path, value, message) in cases {
+        let plan = plan(&terms_of(&window()).set(path.to_vec(), value).unwrap(), &object);
+        assert!(plan.is_settled() && plan.errors[0].to_string().ends_with(message), "{plan:?}");
+    }
+    stepped(&terms_of(&window()).set(["metadata", "labels", "x"], "y").unwrap(), &secret());
+}
+
+#[test]
+fn a_holder_does_not_borrow_itself() {
+    let holder = window().with_label("app", "web");
+    assert!(plan(&terms_of(&holder), &holder).is_settled());
 }

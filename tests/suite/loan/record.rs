@@ -1,7 +1,5 @@
 //! The stored format.
 
-use kube::core::DynamicObject;
-
 use super::*;
 
 /// Written by 0.1.0. Never edit this: every release must read it.
@@ -13,6 +11,18 @@ const VERSION_1: &str = concat!(
     r#"{"path":"/spec/nothing/x","original":{"nullAt":"/spec/nothing"},"override":1},"#,
     r#"{"path":"/spec/replicas","original":{"value":3},"override":0}]}"#,
 );
+
+/// Written by 0.2.0. Never edit this either.
+const VERSION_2: &str = concat!(
+    r#"{"version":2,"objectUid":"uid-a/web","mark":"8fdd7618de156da8.0123456789abcdef","holder":{"apiVersion":"v1","#,
+    r#""kind":"ConfigMap","namespace":"a","name":"window","uid":"uid-a/window"},"fields":["#,
+    r#"{"path":"/spec/list/0/probe","original":{"absentFrom":"/spec/list/0/probe"},"#,
+    r#""override":{"exec":1},"filled":["/period"],"names":{"/spec/list/0":"app"}}],"#,
+    r#""sideEffects":[{"path":"/spec/port","original":{"value":80},"override":null}],"#,
+    r#""managers":[{"apiVersion":"v1","fieldsType":"FieldsV1","fieldsV1":{"f:spec":{"f:port":{}}},"#,
+    r#""manager":"helm","operation":"Apply"}]}"#,
+);
+const MARK_2: &str = "8fdd7618de156da8.0123456789abcdef";
 
 fn with_spec(spec: Value) -> DynamicObject {
     parse(json!({"metadata": deployment(0).metadata, "spec": spec}))
@@ -33,11 +43,42 @@ fn version_1_is_read() {
 }
 
 #[test]
-fn version_1_is_written() {
+fn version_2_is_read() {
+    let list = json!([{"name": "other"}, {"name": "app", "probe": {"exec": 1, "period": 10}}]);
+    let object = with_spec(json!({"list": list}));
+    let object = object.with_annotation(RECORD_KEY, VERSION_2).with_label(MARK_KEY, MARK_2);
+    let original = with_spec(json!({"list": [{"name": "other"}, {"name": "app"}], "port": 80}));
+    assert_eq!(stepped(&closing(), &object), original);
+}
+
+#[test]
+fn version_1_becomes_version_2_with_the_same_originals() {
     let terms = (scale_to(0).set(["spec", "gone"], Value::Null))
         .and_then(|terms| terms.set(["spec", "new", "a/b"], true))
-        .and_then(|terms| terms.set(["spec", "nothing", "x"], 1));
-    assert_eq!(stepped(&terms.unwrap(), &original()), borrowed(VERSION_1));
+        .and_then(|terms| terms.set(["spec", "nothing", "x"], 1))
+        .unwrap();
+    for start in [original(), borrowed(VERSION_1)] {
+        let object = stepped(&terms, &start);
+        let mark = &object.labels()[MARK_KEY];
+        let expected = (VERSION_1.replace(r#""version":1"#, r#""version":2"#))
+            .replace(r#""holder":"#, &format!(r#""mark":"{mark}","holder":"#));
+        assert_eq!(object, borrowed(&expected).with_label(MARK_KEY, mark));
+        assert_eq!(plan(&terms, &object).keep.len(), 1);
+    }
+}
+
+#[test]
+fn version_1_counts_as_ended_if_a_rollback_brought_it_and_its_writer_owns_nothing() {
+    let entry =
+        |manager, fields| json!({"manager": manager, "operation": "Update", "fieldsV1": fields});
+    let rollback =
+        entry("kubectl", json!({"f:metadata": {"f:annotations": {"f:podindex/loan": {}}}}));
+    let writer = entry("unknown", json!({"f:spec": {"f:replicas": {}}}));
+    for (entries, is_running) in [(json!([rollback]), false), (json!([rollback, writer]), true)] {
+        let mut object = borrowed(VERSION_1);
+        object.metadata.managed_fields = parse(entries);
+        assert_eq!(loan::holder(&object).unwrap().is_some(), is_running);
+    }
 }
 
 #[test]
@@ -46,6 +87,7 @@ fn a_damaged_record_names_the_object_and_holds_up_the_finalizer() {
         (VERSION_1, ""),
         ("]}", "]"),
         (r#""version":1,"#, ""),
+        (r#""version":1,"#, r#""version":2,"#),
         (r#""original":{"value":3},"#, ""),
         (r#","override":0"#, ""),
         (r#""override":0"#, r#""override":0,"extra":1"#),
@@ -75,8 +117,8 @@ fn a_damaged_record_holds_up_only_holders_that_it_could_belong_to() {
 
 #[test]
 fn a_later_version_is_not_guessed_at() {
-    let object = borrowed(r#"{"version":2,"anything":[]}"#);
-    assert_eq!(loan::holder(&object).unwrap_err().kind, ErrorKind::UnknownVersion(2));
+    let object = borrowed(r#"{"version":3,"anything":[]}"#);
+    assert_eq!(loan::holder(&object).unwrap_err().kind, ErrorKind::UnknownVersion(3));
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl<'a, K: Watchable> Claimed<'a, K> {
         let name = prefix.map(|prefix| GeneratedName::new(&self.writes, prefix));
         meta.name = name.as_ref().map_or(meta.name, |name| name.text.clone());
 
-        let child = ObjectName::new(meta.namespace(), meta.name().unwrap_or_default());
+        let child = ObjectName::of_metadata(&meta);
         let body = self.body(template, meta).map_err(|it| self.not_a_child(child.clone(), it))?;
         let stored = self.post(&child, &body).await;
         // A name that is someone else's is of no more use than one that is ours.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 pub use self::claimed::Claimed;
 use self::writes::{Effect, Progress, Writes};
-use super::{Wiring, roster::Roster};
+use super::{Wiring, registry::OwnerRegistry};
 use crate::{
     data::{
         change::Change,
@@ -26,7 +26,7 @@ use crate::{
             endpoint::Endpoint,
         },
         watch::{
-            cache::{Cache, News, same_object},
+            cache::{Cache, CacheEvent, same_object},
             source::Source,
         },
     },
@@ -63,7 +63,7 @@ pub struct Children<O, K> {
 struct Shared<K> {
     cache: Cache<K>,
     source: Source,
-    roster: Arc<Roster<Rules<K>, Writes>>,
+    registry: Arc<OwnerRegistry<Rules<K>, Writes>>,
     owners: Endpoint,
     children: Endpoint,
     /// The children's `apiVersion`.
@@ -72,24 +72,24 @@ struct Shared<K> {
 
 impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     pub(super) fn new(wiring: &mut Wiring<O>, watch: Watch<K>, rules_of: RulesOf<O, K>) -> Self {
-        let roster = Arc::new(Roster::new(Arc::clone(&wiring.queue)));
+        let registry = Arc::new(OwnerRegistry::new(Arc::clone(&wiring.queue)));
         wiring.owners.listen({
-            let (roster, rules_of) = (Arc::clone(&roster), Arc::clone(&rules_of));
+            let (registry, rules_of) = (Arc::clone(&registry), Arc::clone(&rules_of));
             let dyntype = wiring.owners.dyntype.clone();
             move |change| {
                 // The reconciler makes the rules again, and meets any error then.
                 let rules = |owner: &O| rules_of(owner).ok().and_then(with_selector);
-                roster.follow(change, &dyntype, rules);
+                registry.follow(change, &dyntype, rules);
             }
         });
         let (source, children) = (watch.source.clone(), watch.endpoint(&wiring.field_manager));
         let api_version = K::api_version(&watch.dyntype).into_owned();
         let cache = wiring.add_watch(watch, {
-            let roster = Arc::clone(&roster);
-            move |news| wake(&roster, news)
+            let registry = Arc::clone(&registry);
+            move |event| wake(&registry, event)
         });
         let owners = wiring.endpoint.clone();
-        let shared = Shared { cache, source, roster, owners, children, api_version };
+        let shared = Shared { cache, source, registry, owners, children, api_version };
         Self { rules_of, shared: Arc::new(shared) }
     }
 
@@ -109,7 +109,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let (shared, rules) = (&*self.shared, (self.rules_of)(owner)?);
         let owner = rules.owner();
         let selector = rules.selector().ok_or_else(|| Error::NoSelector(owner.clone()))?;
-        let writes = shared.roster.state(owner)?;
+        let writes = shared.registry.state(owner)?;
         if !shared.cache.is_ready_for(owner)? {
             return Ok(None);
         }
@@ -118,7 +118,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
         if writes.catch_up(owner, &shared.cache.index, &shared.children).await? == Progress::Behind
         {
-            writes.wake_later(owner, &shared.roster.queue);
+            writes.wake_later(owner, &shared.registry.queue);
             return Ok(None);
         }
 
@@ -161,7 +161,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// Stops waiting for the watch to deliver the writes of `owner`. That is needed only after
     /// [`Error::Lagging`], if it never will, as when a field selector hides a child.
     pub fn forget(&self, owner: &O) {
-        let member = self.shared.roster.find(owner.meta().uid().unwrap_or_default());
+        let member = self.shared.registry.find(owner.meta().uid().unwrap_or_default());
         member.into_iter().for_each(|(_, writes)| writes.forget());
     }
 
@@ -204,35 +204,35 @@ fn undecodable(child: &Undecodable) -> Error {
     Error::Undecodable { object: ObjectName::of(child), reason: child.reason.clone() }
 }
 
-fn wake<K: Resource>(roster: &Roster<Rules<K>, Writes>, news: &News<K>) {
-    match news {
-        News::Ready(namespace) => roster.wake_reaching(namespace.as_deref()),
-        News::Undecodable(change) => {
-            wake_controllers(roster, change);
+fn wake<K: Resource>(registry: &OwnerRegistry<Rules<K>, Writes>, event: &CacheEvent<K>) {
+    match event {
+        CacheEvent::Ready(namespace) => registry.wake_reaching(namespace.as_deref()),
+        CacheEvent::Undecodable(change) => {
+            wake_controllers(registry, change);
             if let Change::Removed(mended) = change {
-                roster.wake_selecting(&**mended, |_| true);
+                registry.wake_selecting(&**mended, |_| true);
             }
         }
-        News::Object(change) => {
-            wake_controllers(roster, change);
+        CacheEvent::Object(change) => {
+            wake_controllers(registry, change);
             let Some(orphan) = change.after().filter(|it| it.meta().controller().is_none()) else {
                 return;
             };
             let adopts = |rules: &Rules<K>, object: &K| rules.decide(object) == Decision::Adopt;
-            roster.wake_selecting(&**orphan, |rules| {
+            registry.wake_selecting(&**orphan, |rules| {
                 adopts(rules, orphan) && !change.before().is_some_and(|old| adopts(rules, old))
             });
         }
     }
 }
 
-fn wake_controllers<R, T: Resource>(roster: &Roster<R, Writes>, change: &Change<T>) {
+fn wake_controllers<R, T: Resource>(registry: &OwnerRegistry<R, Writes>, change: &Change<T>) {
     let [before, after]: [Option<&ObjectMeta>; 2] =
         [change.before(), change.after()].map(|it| it.map(|object| object.meta()));
     for meta in before.into_iter().chain(after) {
-        if let Some((owner, writes)) = meta.controller().and_then(|it| roster.find(&it.uid)) {
+        if let Some((owner, writes)) = meta.controller().and_then(|it| registry.find(&it.uid)) {
             writes.observe(&owner, meta, after);
-            roster.wake(&owner);
+            registry.wake(&owner);
         }
     }
 }

@@ -80,13 +80,13 @@ impl Writes {
 
     /// Notes a write that has succeeded.
     pub fn answered(&self, child: &ObjectMeta, effect: Effect) {
-        self.sending(name_of(child), child.uid(), effect);
-        self.confirmed(&name_of(child), child.uid());
+        self.sending(ObjectName::of_metadata(child), child.uid(), effect);
+        self.confirmed(&ObjectName::of_metadata(child), child.uid());
     }
 
     /// Notes that under the name of `child`, the index now has `current`.
     pub fn observe(&self, owner: &Owner, child: &ObjectMeta, current: Option<&ObjectMeta>) {
-        let (awaited, name) = (&mut self.0.lock().awaited, name_of(child));
+        let (awaited, name) = (&mut self.0.lock().awaited, ObjectName::of_metadata(child));
         if awaited.get(&name).is_some_and(|write| write.shows_in(owner, current)) {
             awaited.remove(&name);
         }
@@ -179,8 +179,4 @@ impl Write {
             Effect::Deleted => current.is_none_or(MetaExt::is_terminating),
         }
     }
-}
-
-fn name_of(meta: &ObjectMeta) -> ObjectName {
-    ObjectName::new(meta.namespace(), meta.name().unwrap_or_default())
 }

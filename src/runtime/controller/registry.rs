@@ -19,7 +19,7 @@ use crate::{
 
 /// The owners of one wiring, as one kind of object sees them: each with its rules `R`, unless they
 /// are invalid, and with state `S` that lasts as long as the owner does.
-pub(super) struct Roster<R, S> {
+pub(super) struct OwnerRegistry<R, S> {
     members: Mutex<Members<R, S>>,
     pub queue: Arc<Queue>,
 }
@@ -35,7 +35,7 @@ struct Member<R, S> {
     state: Arc<S>,
 }
 
-impl<R, S: Default> Roster<R, S> {
+impl<R, S: Default> OwnerRegistry<R, S> {
     pub fn new(queue: Arc<Queue>) -> Self {
         let members = Members { by_uid: AHashMap::new(), selectors: SelectorIndex::new() };
         Self { members: Mutex::new(members), queue }
@@ -110,11 +110,14 @@ impl<R, S: Default> Roster<R, S> {
         }
     }
 
-    /// Wakes the owners whose reach overlaps `namespace`, which is `None` for all.
-    pub fn wake_reaching(&self, namespace: Option<&str>) {
+    pub fn wake_where(&self, concerns: impl Fn(&Owner) -> bool) {
         let members = self.members.lock();
         let owners = members.by_uid.values().map(|member| &member.owner);
-        let reaching = owners.filter(|it| namespace.is_none() || it.scope().covers(namespace));
-        reaching.for_each(|owner| self.wake(owner));
+        owners.filter(|owner| concerns(owner)).for_each(|owner| self.wake(owner));
+    }
+
+    /// Wakes the owners whose reach overlaps `namespace`, which is `None` for all.
+    pub fn wake_reaching(&self, namespace: Option<&str>) {
+        self.wake_where(|owner| namespace.is_none() || owner.scope().covers(namespace));
     }
 }

@@ -1,0 +1,132 @@
+//! One changed field of a borrowed object: what it was, what it became, and how to find it again.
+
+use std::collections::BTreeMap;
+
+use json_patch::jsonptr::{Pointer, PointerBuf, Token};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Field {
+    pub path: PointerBuf,
+    pub original: Original,
+    /// `null` if the loan removed the field. Spelled out, so that a missing member is an error.
+    #[serde(deserialize_with = "Value::deserialize")]
+    pub r#override: Value,
+    /// The members that the server added within the override, relative to `path`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filled: Vec<PointerBuf>,
+    /// The `name` of each list item on the path, by the path up to that item.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<PointerBuf, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Original {
+    Value(Value),
+    /// Nothing, from this point of the path on.
+    AbsentFrom(PointerBuf),
+    /// Nothing, because this ancestor was `null`.
+    NullAt(PointerBuf),
+}
+
+#[cfg(feature = "runtime")]
+impl Original {
+    pub fn value(&self) -> &Value {
+        match self {
+            Self::Value(value) => value,
+            _ => &Value::Null,
+        }
+    }
+}
+
+impl Field {
+    pub fn new(path: PointerBuf, original: Original, r#override: Value) -> Self {
+        Self { path, original, r#override, filled: Vec::new(), names: BTreeMap::new() }
+    }
+
+    /// Notes the names that the list items on the path have in `object`.
+    pub fn named_after(mut self, object: &Value) -> Self {
+        for item in ancestors(&self.path) {
+            let is_item = item.parent().is_some_and(|list| at(object, list).is_array());
+            if let Some(name) = at(object, item)["name"].as_str().filter(|_| is_item) {
+                self.names.insert(item.to_buf(), name.to_owned());
+            }
+        }
+        self
+    }
+
+    /// The field where it is in `object` now. `None` if an item on its path has gone.
+    pub fn locate(&self, object: &Value) -> Option<Self> {
+        let (mut recorded, mut actual) = (PointerBuf::new(), PointerBuf::new());
+        for token in self.path.tokens() {
+            recorded.push_back(token.clone());
+            actual.push_back(match self.names.get(&recorded) {
+                Some(name) => position(at(object, &actual), name, &token)?.into(),
+                None => token,
+            });
+        }
+        Some(self.moved_to(&actual))
+    }
+
+    /// The same field under `path`, which differs only in positions within lists.
+    pub fn moved_to(&self, path: &Pointer) -> Self {
+        let cut = |prefix: &PointerBuf| PointerBuf::from_tokens(path.tokens().take(prefix.count()));
+        let original = match &self.original {
+            Original::AbsentFrom(gap) => Original::AbsentFrom(cut(gap)),
+            Original::NullAt(gap) => Original::NullAt(cut(gap)),
+            value => value.clone(),
+        };
+        let names = self.names.iter().map(|(item, name)| (cut(item), name.clone())).collect();
+        Self { path: path.to_buf(), original, names, ..self.clone() }
+    }
+
+    /// Whether the field is still as the loan left it in `object`.
+    pub fn is_intact(&self, object: &Value) -> bool {
+        let mut current = at(object, &self.path).clone();
+        self.filled.iter().for_each(|member| drop(member.delete(&mut current)));
+        current == self.r#override && !self.has_lost_its_place(object)
+    }
+
+    /// Whoever deleted the parent of a field that the loan had removed does not want it back. But
+    /// it is the server that drops a map of strings once that is empty.
+    fn has_lost_its_place(&self, object: &Value) -> bool {
+        let Original::Value(original) = &self.original else { return false };
+        let levels = if original.is_string() { 2 } else { 1 };
+        let mut parents = ancestors(&self.path).skip(1).take(levels);
+        self.r#override.is_null() && !parents.any(|parent| at(object, parent).is_object())
+    }
+
+    /// Whether the original and the names refer to this field's own path.
+    pub fn is_consistent(&self) -> bool {
+        let is_on_path = |prefix: &PointerBuf| !prefix.is_root() && self.path.starts_with(prefix);
+        self.names.keys().all(is_on_path)
+            && match &self.original {
+                Original::Value(_) => true,
+                Original::AbsentFrom(gap) => is_on_path(gap),
+                Original::NullAt(gap) => is_on_path(gap) && self.path != *gap,
+            }
+    }
+}
+
+/// What `path` holds, with `null` for absent.
+pub(super) fn at<'a>(object: &'a Value, path: &Pointer) -> &'a Value {
+    path.resolve(object).unwrap_or(&Value::Null)
+}
+
+/// `path`, its parent, and so on up to the root.
+pub(super) fn ancestors(path: &Pointer) -> impl Iterator<Item = &Pointer> {
+    std::iter::successors(Some(path), |path| path.parent())
+}
+
+/// Names can repeat, as those of environment variables may. Then only the old position tells.
+fn position(list: &Value, name: &str, old: &Token<'_>) -> Option<usize> {
+    let items = list.as_array()?.iter().enumerate();
+    let named: Vec<usize> = items.filter(|(_, it)| it["name"] == name).map(|(n, _)| n).collect();
+    match named[..] {
+        [only] => Some(only),
+        _ => old.decoded().parse().ok().filter(|old| named.contains(old)),
+    }
+}
