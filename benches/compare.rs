@@ -12,20 +12,23 @@ use common::{
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 
 fn targets(criterion: &mut Criterion) {
-    common::each_contest(|mut contest| {
-        let number = contest.number.map(|number| format!("{number} ")).unwrap_or_default();
-        let mut group = criterion.benchmark_group(number + contest.measure);
-        group.sampling_mode(SamplingMode::Flat);
-        group.bench_function("podindex", |bencher| bencher.iter_custom(&mut contest.ours));
-        group.bench_function(contest.baseline_name, |it| it.iter_custom(&mut contest.baseline));
-    });
+    common::each_contest(
+        |_| true,
+        |mut contest| {
+            let number = contest.number.map(|number| format!("{number} ")).unwrap_or_default();
+            let mut group = criterion.benchmark_group(number + contest.measure);
+            group.sampling_mode(SamplingMode::Flat);
+            group.bench_function("podindex", |bencher| bencher.iter_custom(&mut contest.ours));
+            group.bench_function(contest.baseline_name, |it| it.iter_custom(&mut contest.baseline));
+        },
+    );
 }
 
 fn sweep(criterion: &mut Criterion, name: &str, values: &[usize], shape: impl Fn(usize) -> Shape) {
     let mut group = criterion.benchmark_group(name);
     group.sampling_mode(SamplingMode::Flat);
     for &value in values {
-        let reads = Reads::new(&Workload::new(Shape { body: Body::Slim, ..shape(value) }));
+        let reads = Reads::new(&Workload::new(Shape { body: Body::Bare, ..shape(value) }));
         let sides = [
             ("podindex", reads.our_candidates()),
             ("port", reads.candidates_in(&reads.port)),

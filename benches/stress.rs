@@ -90,9 +90,9 @@ fn bytes_a_pod(pods: &[Arc<Pod>]) -> i64 {
     measure(|| kept = Some(load_index(pods))).bytes_current / pods.len() as i64
 }
 
-fn slim(owned: usize, orphans: usize, layout: Orphans) -> Shape {
+fn bare(owned: usize, orphans: usize, layout: Orphans) -> Shape {
     let namespaces = ((owned + orphans) / 300).max(1);
-    Shape { owned, orphans, namespaces, layout, body: Body::Slim }
+    Shape { owned, orphans, namespaces, layout, body: Body::Bare }
 }
 
 /// Both sides' time a pod to load `pods`.
@@ -103,7 +103,7 @@ fn load_times(pods: &[Arc<Pod>]) -> [String; 2] {
 fn growth() {
     println!("\nGrowth, with the port in brackets");
     for size in [15_000, 150_000, 1_500_000].map(scaled) {
-        let reads = Reads::new(&Workload::new(slim(size / 3 * 2, size / 3, Orphans::Spread)));
+        let reads = Reads::new(&Workload::new(bare(size / 3 * 2, size / 3, Orphans::Spread)));
         let baseline = ("port", reads.candidates_in(&reads.port));
         let [ours, port] = Contest::new(None, "", reads.our_candidates(), baseline).run().map(time);
         let ([load, port_load], bytes) = (load_times(&reads.pods), bytes_a_pod(&reads.pods));
@@ -115,7 +115,7 @@ fn growth() {
 
 fn awkward_shapes() {
     println!("\nAwkward shapes, with the port in brackets");
-    let workload = Workload::new(slim(scaled(100_000), scaled(50_000), Orphans::Crowded));
+    let workload = Workload::new(bare(scaled(100_000), scaled(50_000), Orphans::Crowded));
     let owned = workload.shape.owned;
     let label = |pod: &mut Pod, value: String| {
         pod.metadata.labels = Some([("id".to_owned(), value)].into())
@@ -164,7 +164,7 @@ fn awkward_shapes() {
 
 /// A thread a namespace, all listing at once, beside one writer listing everything.
 fn many_feeds() {
-    let workload = Workload::new(slim(scaled(100_000), scaled(50_000), Orphans::Spread));
+    let workload = Workload::new(bare(scaled(100_000), scaled(50_000), Orphans::Spread));
     let (pods, mut lists) = (workload.pods(), std::collections::BTreeMap::<_, Vec<_>>::new());
     pods.iter()
         .for_each(|pod| lists.entry(pod.namespace().unwrap()).or_default().push(Arc::clone(pod)));

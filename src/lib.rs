@@ -7,16 +7,22 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | find an owner's objects, orphans, or objects by a key of your own | [`Index`] |
+//! | write a controller, or watch a cluster | `runtime`, behind the feature of that name |
+//! | find an owner's objects, orphans, or objects by label or a key of your own | [`Index`] |
+//! | find the selectors that match an object | [`SelectorIndex`] |
+//! | keep pods in little memory | [`SlimPod`], [`pod`] |
 //! | decide what to adopt and release | [`claim`] |
 //! | change objects for a while and put them back | [`loan`] |
 //! | find a pod's workload, or a workload's pods | [`owners`], [`OwnerGraph`] |
 //! | evict pods that restart too often | [`restarts`] |
+//! | say why a node will not drain | [`drain`] |
 //! | edit annotations, in place or as a patch | [`annotations`] |
-//! | feed all this from watchers, and carry out plans | `runtime`, behind the feature of that name |
+//! | see whether the watches are working | [`health`] |
 //!
-//! Everything works on any [`kube_core::Resource`]. Your program, not this crate, enables one of
-//! k8s-openapi's Kubernetes version features.
+//! The index, claims, owner chains and annotation edits work on any [`kube_core::Resource`], and
+//! loans on any that can be serialized. Restarts, volumes, draining and the four workloads' rules
+//! are for pods, whole or slim. Your program, not this crate, enables one of k8s-openapi's
+//! Kubernetes version features.
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types)]
 
@@ -26,9 +32,23 @@ mod rules;
 pub mod runtime;
 mod sync;
 
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+#[cfg(all(doctest, feature = "unstable-controller"))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] struct $name;)* };
+    }
+    pages! {
+        Readme: "../README.md",
+        Agents: "../docs/guides/agents.md",
+        Controller: "../docs/guides/controller.md",
+        Evictions: "../docs/guides/evictions.md",
+        Loans: "../docs/guides/loans.md",
+        Memory: "../docs/guides/memory.md",
+        Monitoring: "../docs/guides/monitoring.md",
+        Sharding: "../docs/guides/sharding.md",
+        UnitTests: "../docs/guides/unit-tests.md",
+    }
+}
 
 // The model tests run a second time as unit tests, where fingerprints collide on purpose.
 #[cfg(test)]
@@ -48,10 +68,18 @@ pub use self::{
     data::{
         meta::ObjectName,
         owner::{IdentityError, IdentityField, Owner},
+        pod::SlimPod,
         scope::Scope,
         selector::{self, Selector},
+        selector_index::SelectorIndex,
     },
-    rules::{annotations, claim, claimant::OwnerError, loan, owners, restarts},
+    rules::{
+        annotations, claim,
+        claimant::OwnerError,
+        drain, loan, owners, pod,
+        related::{self, Related},
+        restarts,
+    },
     sync::{
         feeds::{ScopeTaken, WriterDropped},
         graph::{self, OwnerGraph},

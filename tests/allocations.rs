@@ -4,7 +4,7 @@ mod support;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use podindex::{Index, Scope, index::node_name};
 use support::*;
 
@@ -25,4 +25,28 @@ fn a_status_update_does_not_allocate() {
     };
     assert!(allocations(1) > 0);
     assert_eq!(allocations(2), 0);
+}
+
+#[test]
+fn a_burst_leaves_at_most_three_times_a_fresh_table() {
+    let child = |owner: usize, number: usize| {
+        let set = object::<ReplicaSet>(&format!("a/{owner}"));
+        Arc::new(pod(&format!("a/{owner}-{number}")).controlled_by(&set))
+    };
+    let bytes_after = |burst: usize| {
+        let mut writer = Index::<Pod>::new().writer(Scope::All).unwrap();
+        let survivors: Vec<_> = (0..300).map(|owner| child(owner, 0)).collect();
+        let kept = allocation_counter::measure(|| {
+            for (owner, survivor) in survivors.iter().enumerate() {
+                let others: Vec<_> = (1..burst).map(|number| child(owner, number)).collect();
+                for pod in others.iter().chain([survivor]) {
+                    writer.apply(Arc::clone(pod)).unwrap();
+                }
+                others.iter().for_each(|pod| drop(writer.delete(pod).unwrap()));
+            }
+        });
+        kept.bytes_current
+    };
+    let (fresh, after_burst) = (bytes_after(1), bytes_after(300));
+    assert!(after_burst <= 3 * fresh, "{after_burst} against {fresh}");
 }

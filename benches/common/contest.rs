@@ -9,7 +9,7 @@ use std::{
 pub type Side<'a> = Box<dyn FnMut(u64) -> Duration + 'a>;
 
 pub struct Contest<'a> {
-    /// The number of the target in `docs/benchmarks.md`, if this is one.
+    /// Its row in the scorecard, if it has one.
     pub number: Option<u8>,
     pub measure: &'static str,
     pub ours: Side<'a>,
@@ -29,7 +29,7 @@ impl<'a> Contest<'a> {
 
     /// The median seconds an operation for our side and the baseline, over rounds that take turns.
     pub fn run(&mut self) -> [f64; 2] {
-        let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (21, 0.15) };
+        let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (21, 0.08) };
         let mut sides = [&mut self.ours, &mut self.baseline].map(|side| {
             let mut count = 1;
             while timed(|| side(count)).1.as_secs_f64() < slice {
@@ -38,7 +38,7 @@ impl<'a> Contest<'a> {
             (side, count, Vec::new())
         });
         let start = Instant::now();
-        for _ in (0..rounds).take_while(|&round| round < 5 || start.elapsed().as_secs() < 10) {
+        for _ in (0..rounds).take_while(|&round| round < 3 || start.elapsed().as_secs() < 5) {
             for (side, count, samples) in &mut sides {
                 samples.push(side(*count).as_secs_f64() / *count as f64);
             }

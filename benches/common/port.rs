@@ -58,20 +58,30 @@ impl Port {
     }
 
     pub fn owned_by(&self, owner: &Owner) -> Vec<Arc<Pod>> {
-        let mut pods = Vec::new();
-        self.state.read().collect(owner.uid(), &mut pods, |_| true);
+        self.by_controller(owner.uid())
+    }
+
+    /// Filters after unlocking, as client-go's callers do.
+    pub fn candidates(&self, owner: &Owner, selector: &Selector) -> Vec<Arc<Pod>> {
+        let (mut pods, wanted) = (self.owned_by(owner), owner.namespace().unwrap_or_default());
+        pods.extend(self.orphans(wanted).into_iter().filter(|pod| {
+            (matches!(self.orphans, OrphanKey::PerNamespace) || namespace(pod) == wanted)
+                && selector.matches(&**pod)
+        }));
         pods
     }
 
-    pub fn candidates(&self, owner: &Owner, selector: &Selector) -> Vec<Arc<Pod>> {
-        let (state, mut pods) = (self.state.read(), Vec::new());
-        let wanted = owner.namespace().unwrap_or_default();
-        state.collect(owner.uid(), &mut pods, |_| true);
-        state.collect(&self.orphan_key(wanted), &mut pods, |pod| {
-            (matches!(self.orphans, OrphanKey::PerNamespace) || namespace(pod) == wanted)
-                && selector.matches(pod)
-        });
-        pods
+    /// All that are under the namespace's orphan key.
+    pub fn orphans(&self, namespace: &str) -> Vec<Arc<Pod>> {
+        self.by_controller(&self.orphan_key(namespace))
+    }
+
+    fn by_controller(&self, key: &str) -> Vec<Arc<Pod>> {
+        let state = self.state.read();
+        let names = state.by_controller.0.get(key);
+        names.map_or_else(Vec::new, |it| {
+            it.iter().map(|name| Arc::clone(&state.items[name])).collect()
+        })
     }
 
     fn controller_key<'a>(&self, pod: &'a Pod) -> Cow<'a, str> {
@@ -82,17 +92,6 @@ impl Port {
         match self.orphans {
             OrphanKey::Flat => "orphans".into(),
             OrphanKey::PerNamespace => ["orphans/", namespace].concat().into(),
-        }
-    }
-}
-
-impl State {
-    fn collect(&self, key: &str, pods: &mut Vec<Arc<Pod>>, keep: impl Fn(&Pod) -> bool) {
-        if let Some(names) = self.by_controller.0.get(key) {
-            pods.reserve(names.len().min(8192));
-            pods.extend(
-                names.iter().map(|name| &self.items[name]).filter(|pod| keep(pod)).cloned(),
-            );
         }
     }
 }

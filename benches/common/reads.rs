@@ -32,9 +32,14 @@ fn sorted<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Vec<String> {
 }
 
 /// Reaches the text of each name, not only its length.
-fn read_names<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> usize {
+pub fn read_names<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> usize {
     let names = pods.into_iter().flat_map(|pod| &pod.metadata.name);
     names.map(|name| name.len() + usize::from(name.as_bytes()[0])).sum()
+}
+
+/// The least that any plan over all pods has to do.
+pub fn bare_pass(index: &Index<Pod>) -> u64 {
+    index.list(Scope::All).iter().map(|pod| restarts::total(pod, Containers::App)).sum()
 }
 
 pub fn scan(store: &Store<Pod>, Client { owner, selector, .. }: &Client) -> Vec<Arc<Pod>> {
@@ -84,11 +89,13 @@ impl Reads {
     }
 
     pub fn our_candidates(&self) -> Side<'_> {
-        on_random(&self.clients, |it| self.index.candidates(&it.owner, &it.selector))
+        on_random(&self.clients, |it| {
+            read_names(self.index.candidates(&it.owner, &it.selector).iter())
+        })
     }
 
     pub fn candidates_in<'a>(&'a self, port: &'a Port) -> Side<'a> {
-        on_random(&self.clients, |it| port.candidates(&it.owner, &it.selector))
+        on_random(&self.clients, |it| read_names(&port.candidates(&it.owner, &it.selector)))
     }
 
     pub fn spread<'a>(&'a self, store: &'a Store<Pod>) -> Vec<Contest<'a>> {
@@ -113,20 +120,21 @@ impl Reads {
             reading(3, "Owner of 5,000, reading each name", slice::from_ref(large)),
             candidates(4, ("flat", self.candidates_in(flat))),
             candidates(5, ("port", self.candidates_in(port))),
-            candidates(6, ("Store", on_random(clients, |it| scan(store, it)))),
+            candidates(6, ("Store", on_random(clients, |it| read_names(&scan(store, it))))),
             Contest::new(
-                None,
+                20,
                 "A whole claim",
                 on_random(clients, move |it| index.claim(&rules(it))),
                 (
-                    "flat",
+                    "port",
                     on_random(clients, move |it| {
-                        rules(it).plan(&flat.candidates(&it.owner, &it.selector))
+                        let orphans = port.orphans(it.owner.namespace().unwrap());
+                        rules(it).plan(port.owned_by(&it.owner).iter().chain(&orphans))
                     }),
                 ),
             ),
-            self.restart_plan(Some(17), "Restart plan", 0),
-            self.restart_plan(None, "Restart plan with minReplicas", 2),
+            self.restart_plan(17, "Restart plan", 0),
+            self.restart_plan(18, "Restart plan with minReplicas", 2),
         ]
     }
 
@@ -135,12 +143,7 @@ impl Reads {
         Contest::new(7, "Candidates, crowded orphans", self.our_candidates(), port)
     }
 
-    fn restart_plan(
-        &self,
-        number: Option<u8>,
-        measure: &'static str,
-        min_replicas: u64,
-    ) -> Contest<'_> {
+    fn restart_plan(&self, number: u8, measure: &'static str, min_replicas: u64) -> Contest<'_> {
         let (mut evictor, mut limits) = (EvictorArgs::default(), Limits::default());
         (evictor.min_replicas, limits.per_node) = (min_replicas, Some(2));
         let policy = Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, limits).unwrap();
@@ -150,10 +153,12 @@ impl Reads {
         let report = plan(&self.index);
         assert_eq!(report.evicted.len() + report.spared.len(), self.pods.len().div_ceil(50));
 
-        let sum = |index: &Index<Pod>| -> u64 {
-            index.list(Scope::All).iter().map(|pod| restarts::total(pod, Containers::App)).sum()
-        };
         let index = slice::from_ref(&self.index);
-        Contest::new(number, measure, on_random(index, plan), ("bare pass", on_random(index, sum)))
+        Contest::new(
+            number,
+            measure,
+            on_random(index, plan),
+            ("bare pass", on_random(index, bare_pass)),
+        )
     }
 }

@@ -34,7 +34,7 @@ pub enum Orphans {
 pub enum Body {
     Full,
     /// Metadata and a node name.
-    Slim,
+    Bare,
 }
 
 #[derive(Clone, Copy)]
@@ -125,7 +125,7 @@ impl Workload {
         fastrand::Rng::with_seed(1).shuffle(&mut order);
         let template = |containers| match shape.body {
             Body::Full => template(containers),
-            Body::Slim => Pod::default(),
+            Body::Bare => Pod::default(),
         };
         Self { shape, order, templates: [1, 2].map(template) }
     }

@@ -1,4 +1,5 @@
-//! Writes. Each side gets a structure of its own and the same series of pods.
+//! Writes. Each side has pods of its own, gets the same series of new ones, and frees those that
+//! it displaces.
 
 use std::sync::Arc;
 
@@ -51,45 +52,45 @@ fn moves(workload: &Workload) -> impl FnMut() -> Arc<Pod> {
     }
 }
 
-fn ours<'a>(pods: &[Arc<Pod>], input: impl FnMut() -> Arc<Pod> + 'a) -> Side<'a> {
-    let (_, mut writer) = load_index(pods);
-    on_fresh(BATCH, input, move |pod| writer.apply(pod).unwrap())
+fn ours<'a>(workload: &Workload, input: impl FnMut() -> Arc<Pod> + 'a) -> Side<'a> {
+    let (_, mut writer) = load_index(&workload.pods());
+    on_fresh(BATCH, input, move |pod| drop(writer.apply(pod).unwrap()))
 }
 
-fn port<'a>(pods: &[Arc<Pod>], input: impl FnMut() -> Arc<Pod> + 'a) -> (&'static str, Side<'a>) {
-    let port = load_port(pods, OrphanKey::PerNamespace);
-    ("port", on_fresh(BATCH, input, move |pod| port.update(pod)))
+fn port<'a>(workload: &Workload, input: impl FnMut() -> Arc<Pod> + 'a) -> (&'static str, Side<'a>) {
+    let port = load_port(&workload.pods(), OrphanKey::PerNamespace);
+    ("port", on_fresh(BATCH, input, move |pod| drop(port.update(pod))))
 }
 
-pub fn status_update<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+pub fn status_update(workload: &Workload) -> Contest<'_> {
     let input = || status_updates(workload, 0);
-    Contest::new(8, "Status update", ours(pods, input()), port(pods, input()))
+    Contest::new(8, "Status update", ours(workload, input()), port(workload, input()))
 }
 
-pub fn owner_change<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+pub fn owner_change(workload: &Workload) -> Contest<'_> {
     let input = || owner_changes(workload);
-    Contest::new(9, "Owner change", ours(pods, input()), port(pods, input()))
+    Contest::new(9, "Owner change", ours(workload, input()), port(workload, input()))
 }
 
-pub fn move_between_owners<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+pub fn move_between_owners(workload: &Workload) -> Contest<'_> {
     let input = || moves(workload);
-    Contest::new(None, "Move between owners", ours(pods, input()), port(pods, input()))
+    Contest::new(19, "Move between owners", ours(workload, input()), port(workload, input()))
 }
 
 /// On the crowded workload. The time includes taking and dropping the reader's result.
-pub fn held_update<'a>(workload: &'a Workload, pods: &[Arc<Pod>]) -> Contest<'a> {
+pub fn held_update(workload: &Workload) -> Contest<'_> {
     let orphans = || status_updates(workload, workload.shape.owned);
-    let ((index, mut writer), crowded) = (load_index(pods), namespace(0));
+    let ((index, mut writer), crowded) = (load_index(&workload.pods()), namespace(0));
     let held = on_fresh(BATCH, orphans(), move |pod| {
         let latest = index.orphans(Scope::Namespace(&crowded));
         assert_eq!(latest.len(), workload.shape.orphans);
-        writer.apply(pod).unwrap()
+        drop(writer.apply(pod).unwrap());
     });
     Contest::new(
         10,
         "Update in a held bucket of 50,000",
         held,
-        ("plain update", ours(pods, orphans())),
+        ("plain update", ours(workload, orphans())),
     )
 }
 

@@ -1,13 +1,9 @@
 use anyhow::{Result, ensure};
-use futures::{TryStreamExt, future};
-use k8s_openapi::{
-    api::core::v1::{Node, Pod},
-    jiff::Timestamp,
-};
-use kube::{Api, Client, ResourceExt, runtime::watcher};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Client, api::ListParams};
 use podindex::{
-    Index, Scope,
-    restarts::{Planner, Policy, Report},
+    Index, Scope, SlimPod,
+    restarts::{Planner, Policy, Reason, Report},
     runtime::{self, Failures},
 };
 
@@ -22,32 +18,31 @@ pub async fn run(
     client: Client,
     policy: &Policy,
     mode: Mode,
-) -> Result<(Report, Result<(), Failures>)> {
-    // The library leaves nodes to its caller. These are the descheduler's rules.
-    let nodes = Api::<Node>::all(client.clone()).list(&Default::default()).await?;
-    let ready: Vec<_> = nodes.iter().filter(|node| is_ready(node)).map(Node::name_any).collect();
-    ensure!(ready.len() >= 2, "with fewer than two ready nodes, pods have nowhere to go");
-
-    let (api, pods) = (Api::<Pod>::all(client), Index::new());
-    let changes =
-        runtime::feed_index(pods.writer(Scope::All)?, watcher(api.clone(), Default::default()));
-    tokio::select! {
-        result = changes.try_for_each(|_| future::ok(())) => result?,
-        result = pods.wait_until_ready() => result?,
+) -> Result<(Report<SlimPod>, Result<(), Failures>)> {
+    let pods = Index::from_objects(list_pods(&client).await?)?.list(Scope::All);
+    let planner = Planner::with_policy(policy);
+    let mut plan = runtime::plan_restarts(&client, &planner, &pods, Timestamp::now()).await?;
+    for reason in [Reason::TooFewNodes, Reason::UnusablePriorityClass] {
+        let applies = plan.report().spared.iter().any(|it| it.reason == reason);
+        ensure!(!applies, "the descheduler would not run: {reason}");
     }
-
-    let mut plan =
-        Planner::new(policy).on_nodes(ready).plan(&pods.list(Scope::All), Timestamp::now());
     Ok(match mode {
         Mode::Print => (plan.preview(), Ok(())),
         Mode::Evict => {
-            let result = runtime::evict(&api, &mut plan).await;
+            let result = runtime::evict(&Api::all(client), &mut plan).await;
             (plan.report().clone(), result)
         }
     })
 }
 
-fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
-    conditions.all(|condition| condition.type_ != "Ready" || condition.status == "True")
+async fn list_pods(client: &Client) -> kube::Result<Vec<SlimPod>> {
+    let (mut pods, mut request) = (Vec::new(), ListParams::default().limit(500));
+    loop {
+        let page = Api::<SlimPod>::all(client.clone()).list(&request).await?;
+        pods.extend(page.items);
+        request.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if request.continue_token.is_none() {
+            return Ok(pods);
+        }
+    }
 }

@@ -6,28 +6,31 @@
 //! cargo run --features runtime --example evictor -- examples/evictor/policy.yaml --evict
 //! ```
 //!
-//! RBAC rules:
+//! RBAC rules, of which the last three are only for policies that read those kinds:
 //!
 //! ```yaml
-//! - {apiGroups: [""], resources: [nodes], verbs: [list]}
-//! - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+//! - {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
 //! - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+//! - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [list]}
+//! - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+//! - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
 //! ```
 
+#[path = "../common/mod.rs"]
+mod common;
 mod cycle;
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Parser;
 use kube::{Client, Config};
-use podindex::{ObjectName, restarts::Policy};
+use podindex::ObjectName;
 
 use self::cycle::Mode;
 
 #[derive(Parser)]
 struct Cli {
-    /// A DeschedulerPolicy file
+    /// A DeschedulerPolicy, or the ConfigMap that holds one
     policy: PathBuf,
     /// Really evict
     #[arg(long)]
@@ -38,14 +41,8 @@ struct Cli {
 async fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     tracing_subscriber::fmt::init();
-    let path = || cli.policy.display().to_string();
-    let bytes = fs::read(&cli.policy).with_context(path)?;
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
-    let policy: Policy = serde_saphyr::from_str(&text).with_context(path)?;
-    anyhow::ensure!(policy.is_enabled(), "no profile enables RemovePodsHavingTooManyRestarts");
-    for unused in [policy.passed_over(), policy.ignored_fields()].concat() {
-        tracing::warn!("{unused} has no effect here");
-    }
+    let policy = common::policy::read(&cli.policy)?;
+    common::policy::notes(&policy).iter().for_each(|note| tracing::warn!("{note}"));
 
     // With retries on, kube would ask again for minutes each time a disruption budget says no.
     let mut config = Config::infer().await?;
@@ -54,10 +51,12 @@ async fn main() -> anyhow::Result<()> {
         if cli.evict { (Mode::Evict, "evicted") } else { (Mode::Print, "would evict") };
     let (report, result) = cycle::run(Client::try_from(config)?, &policy, mode).await?;
 
-    for (verb, pods) in [(verb, &report.evicted), ("could not evict", &report.failed)] {
-        pods.iter().for_each(|it| {
-            println!("{verb} {}: {} restarts", ObjectName::of(&*it.pod), it.restarts)
-        });
+    for it in report.evicted.iter().chain(&report.failed) {
+        let pod = ObjectName::of(&*it.pod);
+        match it.failure {
+            None => println!("{verb} {pod}: {} restarts", it.restarts),
+            Some(failure) => println!("failed {pod}: {failure}"),
+        }
     }
     for spared in &report.spared {
         println!("spared {}: {}", ObjectName::of(&*spared.pod), spared.reason);

@@ -196,6 +196,7 @@ items:
       terminationMessagePolicy: File
     dnsPolicy: ClusterFirst
     enableServiceLinks: true
+    nodeName: worker-1
     preemptionPolicy: PreemptLowerPriority
     priority: 0
     restartPolicy: Never
@@ -235,6 +236,7 @@ items:
       terminationMessagePolicy: File
     dnsPolicy: ClusterFirst
     enableServiceLinks: true
+    nodeName: worker-2
     preemptionPolicy: PreemptLowerPriority
     priority: 0
     restartPolicy: Always
@@ -274,6 +276,7 @@ items:
       terminationMessagePolicy: File
     dnsPolicy: ClusterFirst
     enableServiceLinks: true
+    nodeName: worker-2
     preemptionPolicy: PreemptLowerPriority
     priority: 0
     restartPolicy: Always
@@ -289,6 +292,9 @@ items:
       key: node.kubernetes.io/unreachable
       operator: Exists
       tolerationSeconds: 300
+    volumes:
+    - emptyDir: {}
+      name: scratch
   status:
     phase: Pending
     qosClass: BestEffort
@@ -322,6 +328,7 @@ items:
       terminationMessagePolicy: File
     dnsPolicy: ClusterFirst
     enableServiceLinks: true
+    nodeName: worker-1
     preemptionPolicy: PreemptLowerPriority
     priority: 0
     restartPolicy: Always
@@ -370,6 +377,7 @@ items:
       terminationMessagePolicy: File
     dnsPolicy: ClusterFirst
     enableServiceLinks: true
+    nodeName: worker-1
     preemptionPolicy: PreemptLowerPriority
     priority: 0
     restartPolicy: Always
@@ -410,6 +418,7 @@ items:
       terminationMessagePolicy: File
     dnsPolicy: ClusterFirst
     enableServiceLinks: true
+    nodeName: worker-2
     preemptionPolicy: PreemptLowerPriority
     priority: 0
     restartPolicy: Always
@@ -428,6 +437,24 @@ items:
   status:
     phase: Pending
     qosClass: BestEffort
+- apiVersion: v1
+  kind: Node
+  metadata:
+    name: worker-1
+    uid: 6f1d0c52-93a7-4c1e-b0d4-2e8a5b7c9f31
+  status:
+    conditions:
+    - status: "True"
+      type: Ready
+- apiVersion: v1
+  kind: Node
+  metadata:
+    name: worker-2
+    uid: b84e27d9-5c60-4f3a-8e12-7a9d3c0f6b45
+  status:
+    conditions:
+    - status: "True"
+      type: Ready
 kind: List
 metadata:
   resourceVersion: ""

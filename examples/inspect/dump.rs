@@ -3,16 +3,22 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
+    batch::v1::Job,
+    core::v1::{Namespace, Node, PersistentVolumeClaim, Pod, ReplicationController},
+    policy::v1::PodDisruptionBudget,
+    scheduling::v1::PriorityClass,
+};
 use kube::{
     Resource,
     core::{DynamicObject, GroupVersionKind, ObjectMeta, TypeMeta},
 };
-use podindex::{Index, Scope};
+use podindex::{Index, Related, Scope, related::Kind};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::input;
+use crate::common::input;
 
 pub struct Dump {
     pub items: Vec<Item>,
@@ -34,6 +40,8 @@ struct Document {
     metadata: Option<ObjectMeta>,
     spec: Option<Value>,
     status: Option<Value>,
+    /// A PriorityClass has this in place of a spec.
+    value: Option<Value>,
     items: Option<Vec<Document>>,
 }
 
@@ -43,7 +51,12 @@ impl Dump {
     }
 
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let documents = input::documents(text).context(name.to_owned())?;
+        let documents = if text.trim_start().starts_with('[') {
+            input::documents::<Vec<_>>(text).map(|arrays| arrays.into_iter().flatten().collect())
+        } else {
+            input::documents(text)
+        };
+        let documents: Vec<Document> = documents.context(name.to_owned())?;
         let mut dump = Self { items: Vec::new() };
         for (document, number) in documents.into_iter().zip(1..) {
             dump.add(document, format!("{name}: document {number}"), None)?;
@@ -53,10 +66,14 @@ impl Dump {
 
     /// The items of a raw `PodList` have no type of their own, and take the `implied` one.
     fn add(&mut self, document: Document, place: String, implied: Option<&TypeMeta>) -> Result<()> {
+        // Support archives save pods without their type, and only a pod has `spec.containers`.
+        let is_pod = document.spec.as_ref().is_some_and(|spec| spec["containers"].is_array());
+        let pod = (is_pod && document.kind.is_none()).then(TypeMeta::resource::<Pod>);
+        let implied = implied.or(pod.as_ref());
         let api_version = document.api_version.or(implied.map(|it| it.api_version.clone()));
         let kind = document.kind.or(implied.map(|it| it.kind.clone()));
         let (Some(api_version), Some(kind)) = (api_version, kind) else {
-            bail!("{place}: the object has no apiVersion or no kind");
+            bail!("{place}: the object has no apiVersion or no kind; add both");
         };
         let metadata = document.metadata.unwrap_or_default();
         if let Some(item_kind) = kind.strip_suffix("List").filter(|_| metadata.name.is_none()) {
@@ -72,7 +89,8 @@ impl Dump {
         let place = format!("{place} ({kind} {name})");
         let types = TypeMeta { api_version, kind };
         let kind = GroupVersionKind::try_from(&types).context(place.clone())?;
-        let data = json!({"spec": document.spec, "status": document.status});
+        let data =
+            json!({"spec": document.spec, "status": document.status, "value": document.value});
         let object = DynamicObject { types: Some(types), metadata, data };
         self.items.push(Item { place, kind, object });
         Ok(())
@@ -85,6 +103,31 @@ impl Dump {
             serde_path_to_error::deserialize(json!(item.object)).with_context(|| item.place.clone())
         };
         self.items.iter().filter(is_wanted).map(parse).collect()
+    }
+
+    /// Whether the dump has any object of `kind`, and not only of a custom kind of that name.
+    pub fn has(&self, kind: Kind) -> bool {
+        let (name, groups) =
+            (kind.to_string(), ["", "apps", "batch", "policy", "scheduling.k8s.io"]);
+        self.items.iter().any(|it| it.kind.kind == name && groups.contains(&&*it.kind.group))
+    }
+
+    pub fn related(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<Related> {
+        kinds.into_iter().try_fold(Related::new(), |related, kind| {
+            Ok(match kind {
+                Kind::Node => related.with(self.all::<Node>()?),
+                Kind::Namespace => related.with(self.all::<Namespace>()?),
+                Kind::PodDisruptionBudget => related.with(self.all::<PodDisruptionBudget>()?),
+                Kind::PersistentVolumeClaim => related.with(self.all::<PersistentVolumeClaim>()?),
+                Kind::PriorityClass => related.with(self.all::<PriorityClass>()?),
+                Kind::ReplicaSet => related.with(self.all::<ReplicaSet>()?),
+                Kind::ReplicationController => related.with(self.all::<ReplicationController>()?),
+                Kind::StatefulSet => related.with(self.all::<StatefulSet>()?),
+                Kind::DaemonSet => related.with(self.all::<DaemonSet>()?),
+                Kind::Job => related.with(self.all::<Job>()?),
+                _ => related,
+            })
+        })
     }
 
     pub fn pods(&self) -> Result<Index<Pod>> {

@@ -2,11 +2,13 @@
 //!
 //! ```sh
 //! cargo run --example inspect
+//! cargo run --example inspect -- drain examples/inspect/cluster.yaml
 //! kubectl get all -A -o json | cargo run --example inspect -- owners -
 //! ```
 
+#[path = "../common/mod.rs"]
+mod common;
 mod dump;
-mod input;
 #[cfg(test)]
 mod tests;
 mod verbs;
@@ -22,7 +24,7 @@ use clap::{Args, Parser, Subcommand};
 use k8s_openapi::jiff::Timestamp;
 use podindex::Selector;
 
-use self::{dump::Dump, verbs::Answer};
+use self::{common::policy, dump::Dump, verbs::Answer};
 
 /// Shows each controller's pods and each namespace's orphans, or answers one of the verbs.
 #[derive(Parser)]
@@ -52,11 +54,21 @@ enum Verb {
     Restarts {
         #[command(flatten)]
         common: Common,
-        /// A DeschedulerPolicy file
+        /// A DeschedulerPolicy, or the ConfigMap that holds one
         #[arg(long)]
         policy: PathBuf,
         /// The time to measure minPodAge up to, such as 2026-01-31T12:00:00Z [default: now]
         #[arg(long)]
+        now: Option<Timestamp>,
+    },
+    /// Whether the cluster autoscaler could drain each node, and what blocks those that it could not
+    Drain {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten, next_help_heading = "The autoscaler's flags")]
+        flags: verbs::DrainFlags,
+        /// The time to measure pods' ages up to, such as 2026-01-31T12:00:00Z [default: now]
+        #[arg(long, help_heading = "Options")]
         now: Option<Timestamp>,
     },
     /// The local volumes that keep each pod's node from being scaled down
@@ -91,6 +103,7 @@ fn run(cli: &Cli) -> Result<(String, Answer)> {
     | Verb::Claims(common)
     | Verb::Owners(common)
     | Verb::Restarts { common, .. }
+    | Verb::Drain { common, .. }
     | Verb::Volumes { common, .. }) = verb;
     let dump = Dump::read(&common.file)?;
     let answer = match verb {
@@ -98,7 +111,10 @@ fn run(cli: &Cli) -> Result<(String, Answer)> {
         Verb::Claims(_) => verbs::claims(&dump),
         Verb::Owners(_) => verbs::owners(&dump),
         Verb::Restarts { policy, now, .. } => {
-            verbs::restarts(&dump, &input::policy(policy)?, now.unwrap_or_else(Timestamp::now))
+            verbs::restarts(&dump, &policy::read(policy)?, now.unwrap_or_else(Timestamp::now))
+        }
+        Verb::Drain { flags, now, .. } => {
+            verbs::drain(&dump, flags, now.unwrap_or_else(Timestamp::now))
         }
         Verb::Volumes { mark, .. } => verbs::volumes(&dump, mark),
     }?;

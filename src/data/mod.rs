@@ -1,16 +1,13 @@
 //! Plain values and data structures. Nothing here locks, waits or does I/O.
+//!
+//! `values` are the domain's, and know nothing of the `containers` that file them. The layers above
+//! name both through this module.
 
-pub(crate) mod catalog;
-pub(crate) mod change;
-pub(crate) mod fingerprint;
-pub(crate) mod graph;
-pub(crate) mod meta;
-pub(crate) mod objects;
-pub(crate) mod owner;
-pub(crate) mod pod;
-pub(crate) mod prefetch;
-pub(crate) mod scope;
-pub mod selector;
-pub(crate) mod sequence;
-pub(crate) mod syntax;
-pub(crate) mod table;
+mod containers;
+mod values;
+
+pub use self::values::selector;
+pub(crate) use self::{
+    containers::{deleted, fingerprint, graph, objects, selector_index, table},
+    values::{change, meta, owner, pod, quantity, scope, syntax},
+};

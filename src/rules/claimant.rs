@@ -55,7 +55,7 @@ impl Claimant {
         self.owner.scope().covers(object.meta().namespace())
     }
 
-    pub fn selects(&self, object: &impl Resource) -> bool {
+    pub fn selects<K: Resource>(&self, object: &K) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(object))
     }
 

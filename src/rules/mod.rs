@@ -3,7 +3,10 @@
 pub mod annotations;
 pub mod claim;
 pub(crate) mod claimant;
+pub mod drain;
 pub(crate) mod guard;
 pub mod loan;
 pub mod owners;
+pub mod pod;
+pub mod related;
 pub mod restarts;

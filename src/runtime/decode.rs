@@ -1,6 +1,6 @@
 //! Decoding that one bad object cannot stop.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{any::TypeId, borrow::Cow, collections::BTreeMap, fmt};
 
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
@@ -12,6 +12,8 @@ use serde::{
     de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
+
+use crate::data::{meta::ObjectName, pod::SlimPod};
 
 /// The part of any object's metadata that the rules read. It has no field that could fail to parse.
 #[derive(Clone, Debug)]
@@ -65,6 +67,12 @@ pub(crate) struct Undecodable {
     pub reason: String,
 }
 
+impl Undecodable {
+    pub fn error(&self) -> super::Error {
+        super::Error::Undecodable { object: ObjectName::of(self), reason: self.reason.clone() }
+    }
+}
+
 macro_rules! untyped_resource {
     ($type:ty, $metadata:tt) => {
         impl k8s_openapi::Resource for $type {
@@ -98,11 +106,17 @@ untyped_resource!(Undecodable, metadata);
 #[derive(Clone, Debug)]
 pub(crate) struct Decoded<K>(pub Result<K, Box<Undecodable>>);
 
-impl<'de, K: DeserializeOwned> Deserialize<'de> for Decoded<K> {
+impl<'de, K: DeserializeOwned + Clone + 'static> Deserialize<'de> for Decoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // It fits whatever the server accepts and has no spare room, and the guard would double
+        // its cost.
+        if TypeId::of::<K>() == TypeId::of::<SlimPod>() {
+            return K::deserialize(deserializer).map(|pod| Self(Ok(pod)));
+        }
         let text = Box::<RawValue>::deserialize(AnyMemberOrder(deserializer))?;
-        let error = match serde_json::from_str(text.get()) {
-            Ok(object) => return Ok(Self(Ok(object))),
+        let error = match serde_json::from_str::<K>(text.get()) {
+            // A decoded list has room for at least four items. A clone has none to spare.
+            Ok(object) => return Ok(Self(Ok(K::clone(&object)))),
             Err(error) => error,
         };
         let Metadata(metadata) = serde_json::from_str(text.get()).map_err(de::Error::custom)?;

@@ -53,11 +53,11 @@ pub enum Error {
         /// What it is doing.
         state: FeedState,
     },
-    /// One of the owner's children does not fit its Rust type, so they cannot be counted.
+    /// An object does not fit its Rust type. If it is a child, its siblings cannot be counted.
     #[error("cannot decode {object}: {reason}")]
     #[non_exhaustive]
     Undecodable {
-        /// The child.
+        /// The object.
         object: ObjectName,
         /// The field at fault, and what is wrong with it.
         reason: String,
@@ -79,6 +79,15 @@ pub enum Error {
     /// Requests of ours failed.
     #[error(transparent)]
     Failed(#[from] Failures),
+    /// The objects of a kind that a rule needs could not be listed.
+    #[error("cannot list the objects of kind {kind}: {error}")]
+    #[non_exhaustive]
+    List {
+        /// The kind.
+        kind: crate::rules::related::Kind,
+        /// What the client reported.
+        error: Box<kube_client::Error>,
+    },
     /// A request of yours failed.
     #[error(transparent)]
     Kube(Box<kube_client::Error>),
@@ -117,7 +126,7 @@ impl Error {
         match self {
             Self::UnknownOwner(_) => true,
             Self::Failed(failures) => failures.iter().any(Failure::is_transient),
-            Self::Kube(error) => is_transient(error),
+            Self::Kube(error) | Self::List { error, .. } => is_transient(error),
             // The watch itself wakes the owner when it recovers or delivers.
             _ => false,
         }

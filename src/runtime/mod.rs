@@ -5,7 +5,8 @@
 //! | write a controller | [`Wiring`], and [`Children`] or [`Loans`] in its reconciler |
 //! | only read, as an agent does | [`Watch`] and [`GraphWatch`] |
 //! | test a reconciler without a cluster | [`FakeCluster`] |
-//! | evict pods | [`evict`] |
+//! | evict pods that restart too often | [`plan_restarts`], then [`evict`] |
+//! | read what a [drain verdict](crate::drain) needs | [`read_related`] |
 //!
 //! Those are built from parts that you can also wire by hand:
 //!
@@ -22,6 +23,7 @@ mod execute;
 mod expectations;
 mod fake;
 mod feed;
+mod related;
 mod wake;
 mod watch;
 
@@ -32,6 +34,7 @@ pub use self::{
     expectations::{Expectations, PendingAdoptions, PendingCreate, PendingDelete},
     fake::FakeCluster,
     feed::{FeedError, feed_graph, feed_index},
+    related::{plan_restarts, read_related},
     wake::{wake_holders, wake_owners},
     watch::{GraphWatch, Running, Watch, Watchable},
 };

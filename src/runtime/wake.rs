@@ -9,11 +9,8 @@ use kube_runtime::reflector::{ObjectRef, Store};
 
 use crate::{
     data::{
-        change::Change,
-        meta::MetaExt,
-        owner::Owner,
-        scope::Scope,
-        selector::{Selector, SelectorIndex},
+        change::Change, meta::MetaExt, owner::Owner, scope::Scope, selector::Selector,
+        selector_index::SelectorIndex,
     },
     rules::loan::{self, RECORD_KEY, mark::Mark},
 };
@@ -172,7 +169,7 @@ where
         let mut found = Vec::new();
         for meta in objects {
             // An owner that has been found need not be matched again.
-            for number in Vec::from_iter(selectors.matching_metadata(meta).into_iter().copied()) {
+            for number in Vec::from_iter(selectors.matching_metadata(meta).copied()) {
                 selectors.remove(&number);
                 found.push(Arc::clone(&owners[number]));
             }

@@ -4,3 +4,4 @@ pub(crate) mod feeds;
 pub mod graph;
 pub mod health;
 pub mod index;
+mod retention;

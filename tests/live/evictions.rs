@@ -1,6 +1,6 @@
 use k8s_openapi::{
     api::{
-        core::v1::{ConfigMap, Node, Pod},
+        core::v1::{ConfigMap, Namespace, Node, Pod},
         policy::v1::PodDisruptionBudget,
     },
     jiff::Timestamp,
@@ -11,7 +11,7 @@ use kube::{
 };
 use podindex::{
     Scope,
-    restarts::{Candidate, EvictorArgs, Limits, Planner, Policy, RestartArgs},
+    restarts::{Candidate, EvictorArgs, Limits, Outcome, Planner, Policy, Reason, RestartArgs},
     runtime,
 };
 use serde_json::json;
@@ -19,6 +19,8 @@ use serde_json::json;
 use crate::{
     cluster::*,
     evictor_example::{self, Mode},
+    faults::through,
+    support::parse,
 };
 
 /// A running, ready pod on the node that is named after the test's namespace.
@@ -57,7 +59,7 @@ fn one_eviction(cluster: &Cluster) -> Policy {
     Policy::new(&args, &EvictorArgs::default(), limits).unwrap()
 }
 
-fn in_order(pods: &[Candidate]) -> Vec<String> {
+fn in_order(pods: &[Candidate<impl Resource>]) -> Vec<String> {
     pods.iter().map(|it| it.pod.name_any()).collect()
 }
 
@@ -69,12 +71,8 @@ async fn terminating(cluster: &Cluster) -> Vec<String> {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn a_budgets_refusal_passes_the_slot_to_the_next_pod() {
-    let _every_pod_decodes = crate::faults::UNDECODABLE_PODS.lock().await;
     let cluster = Cluster::new("budget").await;
-    for name in [cluster.namespace.clone(), format!("{}-spare", cluster.namespace)] {
-        create::<Node>(&cluster.all(), json!({"metadata": {"name": name}})).await;
-    }
-    let parent = cluster.create(json!({"metadata": {"name": "parent"}})).await;
+    let parent = two_nodes(&cluster).await;
     for (name, restarts) in [("guarded", 9), ("next", 8), ("last", 7)] {
         restarting(&cluster, &parent, name, restarts).await;
     }
@@ -90,6 +88,7 @@ async fn a_budgets_refusal_passes_the_slot_to_the_next_pod() {
     let (report, result) = cycle(Mode::Evict).await;
     result.unwrap();
     assert_eq!([in_order(&report.failed), in_order(&report.evicted)], [["guarded"], ["next"]]);
+    assert_eq!(report.failed[0].failure, Some(Outcome::Budget));
     assert_eq!(terminating(&cluster).await, ["next"]);
 }
 
@@ -115,5 +114,86 @@ async fn gone_replaced_and_doubly_budgeted_pods_do_not_stop_the_rest() {
 
     assert!(failures.len() == 1 && failures.to_string().contains("/twice"), "{failures}");
     assert_eq!(in_order(&plan.report().failed), ["gone", "replaced", "twice"]);
+    let reasons: Vec<_> = plan.report().failed.iter().flat_map(|it| it.failure).collect();
+    assert_eq!(reasons, [Outcome::Gone, Outcome::Replaced, Outcome::Failed]);
     assert_eq!(terminating(&cluster).await, ["last"]);
+}
+
+/// The test's own node and a spare one, both labelled with the namespace.
+async fn two_nodes(cluster: &Cluster) -> ConfigMap {
+    for name in [cluster.namespace.clone(), format!("{}-spare", cluster.namespace)] {
+        let metadata = json!({"name": name, "labels": {"test": cluster.namespace}});
+        let status = json!({"allocatable": {"cpu": "1", "pods": "10"}});
+        create::<Node>(&cluster.all(), json!({"metadata": metadata, "status": status})).await;
+    }
+    cluster.create(json!({"metadata": {"name": "parent"}})).await
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn under_node_fit_the_evictor_waits_for_a_place_to_go() {
+    let cluster = Cluster::new("fit").await;
+    restarting(&cluster, &two_nodes(&cluster).await, "crashing", 9).await;
+    let mut policy = json!(one_eviction(&cluster));
+    let configs = policy["profiles"][0]["pluginConfig"].as_array_mut().unwrap();
+    configs.iter_mut().find(|it| it["name"] == "DefaultEvictor").unwrap()["args"] =
+        json!({"nodeFit": true, "nodeSelector": format!("test={}", cluster.namespace)});
+    let client = cluster.client_for(include_str!("../../examples/evictor/main.rs")).await;
+    let cycle = async |taints| {
+        let spare = format!("{}-spare", cluster.namespace);
+        merge(&cluster.all::<Node>(), &spare, json!({"spec": {"taints": taints}})).await;
+        evictor_example::run(client.clone(), &parse(policy.clone()), Mode::Evict).await.unwrap().0
+    };
+
+    let report = cycle(json!([{"key": "gpu", "effect": "NoSchedule"}])).await;
+    let ours = report.spared.iter().find(|it| it.pod.name_any() == "crashing").unwrap();
+    assert!(
+        matches!(ours.reason, Reason::FitsNowhere(it) if (it.tried, it.tainted) == (1, 1)),
+        "{ours:?}"
+    );
+    assert_eq!(in_order(&cycle(json!([])).await.evicted), ["crashing"]);
+    assert_eq!(terminating(&cluster).await, ["crashing"]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn the_limit_holds_when_replies_are_lost() {
+    let cluster = Cluster::new("lost").await;
+    let parent = two_nodes(&cluster).await;
+    for number in 0..6 {
+        restarting(&cluster, &parent, &format!("p{number}"), 9).await;
+    }
+    let lossy = through(cluster.client.clone(), async |request, client| {
+        let is_eviction = request.uri().path().ends_with("/eviction");
+        let response = client.send(request).await;
+        if is_eviction { Err(kube::Error::Service("connection reset".into())) } else { response }
+    });
+
+    let (report, result) =
+        evictor_example::run(lossy, &one_eviction(&cluster), Mode::Evict).await.unwrap();
+
+    assert!(result.is_err());
+    assert_eq!(
+        report.failed.iter().map(|it| it.failure).collect::<Vec<_>>(),
+        [Some(Outcome::Unknown)]
+    );
+    assert_eq!(terminating(&cluster).await, ["p0"]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_terminating_namespace_does_not_fail_the_run() {
+    let cluster = Cluster::new("ending").await;
+    restarting(&cluster, &two_nodes(&cluster).await, "p", 9).await;
+    let snapshot = cluster.snapshot().await.list(Scope::All);
+    let mut plan = Planner::new(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
+    cluster.all::<Namespace>().delete(&cluster.namespace, &Default::default()).await.unwrap();
+    let probe = parse(json!({"metadata": {"generateName": "probe-"}}));
+    eventually(async || {
+        cluster.api::<ConfigMap>().create(&Default::default(), &probe).await.is_err()
+    })
+    .await;
+
+    runtime::evict(&cluster.api(), &mut plan).await.unwrap();
+    assert_eq!(plan.report().failed[0].failure, Some(Outcome::Gone));
 }

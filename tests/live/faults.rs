@@ -19,9 +19,6 @@ use tokio::{
 
 use crate::cluster::eventually;
 
-/// Held while a pod exists that does not decode, and by tests that cannot bear one anywhere.
-pub static UNDECODABLE_PODS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-
 /// A client whose requests go to `handle`, which may pass them on to `client`.
 pub fn through<F>(
     client: Client,

@@ -29,6 +29,7 @@ mod loans;
 mod monitor;
 mod replicas;
 mod selectors;
+mod slim;
 mod watch;
 mod webhook;
 mod wiring;

@@ -245,7 +245,7 @@ async fn a_namespace_without_rbac_is_named_and_holds_up_no_other() {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn an_undecodable_pod_is_named_never_replaced_and_seen_to_go() {
-    let (log, _alone) = (Log::start(), UNDECODABLE_PODS.lock().await);
+    let log = Log::start();
     let (cluster, client) = start("undecodable").await;
     let (bad, good) = (pool(&cluster, "bad", 1).await, pool(&cluster, "good", 1).await);
     let pods = cluster.api::<PartialObjectMeta<Pod>>();

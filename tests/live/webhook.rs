@@ -4,13 +4,18 @@ use std::sync::{
 };
 
 use axum::{Json, extract::Request, middleware::map_request, routing::post};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::{
     ResourceExt,
     api::PostParams,
     core::admission::{AdmissionResponse, AdmissionReview},
 };
-use podindex::annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes};
+use podindex::{
+    Scope,
+    annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes},
+    drain::{Judge, Options},
+    runtime::read_related,
+};
 use serde_json::{Value, json};
 
 use crate::{admission::Webhooks, cluster::*, support::*, webhook_example};
@@ -67,4 +72,31 @@ async fn the_api_server_accepts_the_webhooks_patches() {
         assert_eq!(pod.spec.unwrap().volumes.unwrap().len(), safe.split(',').count());
         assert_eq!(calls.load(Ordering::Relaxed), invocations);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_node_drains_once_the_webhook_has_marked_its_volume() {
+    let (cluster, options) = (Cluster::new("drain").await, Options::default());
+    let mut spec = pod_spec();
+    (spec["nodeName"], spec["volumes"]) =
+        (json!("n"), json!([{"name": "injected-scratch", "emptyDir": {}}]));
+    // Of another group, so that the cluster's own controller leaves the pod alone.
+    let owner = reference("example.com/v1", "StatefulSet", "db", "0");
+    let pod = json!({"metadata": {"name": "p", "ownerReferences": [owner]}, "spec": spec});
+    let obstacles_once_recreated = async || {
+        let at_once = kube::api::DeleteParams::default().grace_period(0);
+        cluster.api::<Pod>().delete_collection(&at_once, &Default::default()).await.unwrap();
+        cluster.create::<Pod>(pod.clone()).await;
+        let related = read_related(&cluster.client, options.needs()).await.unwrap();
+        let pods = cluster.snapshot::<Pod>().await.list(Scope::All);
+        let node = &Judge::new(&options, &related, Timestamp::now()).unwrap().nodes(&pods)["n"];
+        assert_eq!(node.blockers.len() + node.to_move.len(), 1);
+        node.blockers.iter().flat_map(|it| &it.obstacles).map(|it| it.name()).collect::<Vec<_>>()
+    };
+    assert_eq!(obstacles_once_recreated().await, ["LocalStorageRequested"]);
+
+    let webhooks = Webhooks::serve(webhook_example::router()).await;
+    webhooks.register(&cluster, &["mutate"], "CREATE", "pods").await;
+    eventually(async || obstacles_once_recreated().await.is_empty()).await;
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use podindex::{
     Scope,
     claim::Rules,
-    restarts::{EvictorArgs, Limits, Planner, Policy, RestartArgs},
+    restarts::{EvictorArgs, Limits, Plan, Planner, Policy, RestartArgs},
     runtime::{self, Failure, Failures},
 };
 use serde_json::{Value, json};
@@ -195,8 +195,8 @@ async fn letting_go_does_not_excuse_a_refused_release() {
     );
 }
 
-#[tokio::test]
-async fn each_failed_eviction_passes_its_slot_on() {
+/// Six pods, of which one may be evicted.
+fn one_of_six() -> Plan {
     let restarting = |n: i32| Pod {
         status: Some(parse(json!({"containerStatuses": [{"restartCount": 100 - n}]}))),
         ..on_node(stray(&format!("a/{n}")), "n")
@@ -207,17 +207,54 @@ async fn each_failed_eviction_passes_its_slot_on() {
         json!(Policy::new(&RestartArgs::new(1), &EvictorArgs::default(), limits).unwrap());
     policy["gracePeriodSeconds"] = json!(7);
     let pods = index_of((0..6).map(restarting)).0.list(Scope::All);
-    let mut plan = Planner::new(&parse(policy)).plan(&pods, Timestamp::UNIX_EPOCH);
+    Planner::new(&parse(policy)).plan(&pods, Timestamp::UNIX_EPOCH)
+}
 
-    let server = Server::replying([404, 409, 429, 500, 200].map(status));
+fn caused(code: u16, cause: &str) -> (u16, Value) {
+    (code, json!({"code": code, "details": {"causes": [{"reason": cause}]}}))
+}
+
+fn failures_of(plan: &Plan) -> Vec<String> {
+    plan.report().failed.iter().map(|it| it.failure.unwrap().to_string()).collect()
+}
+
+#[tokio::test]
+async fn each_refused_eviction_passes_its_slot_on() {
+    let (budget, going) = (caused(429, "DisruptionBudget"), caused(403, "NamespaceTerminating"));
+    let server =
+        Server::replying([status(404), status(409), budget, status(403), going, status(200)]);
+    let mut plan = one_of_six();
     let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
 
     assert!(matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "3"));
-    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/4"]);
+    assert_eq!(failures_of(&plan), ["gone", "replaced", "budget", "error", "gone"]);
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/5"]);
     let (line, body) = server.requests.lock().pop().unwrap();
-    assert_eq!(line, "POST /api/v1/namespaces/a/pods/4/eviction");
+    assert_eq!(line, "POST /api/v1/namespaces/a/pods/5/eviction");
     assert_eq!(
         body["deleteOptions"],
-        json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a/4"}})
+        json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a/5"}})
     );
+}
+
+#[tokio::test]
+async fn an_unknown_outcome_uses_up_its_slot() {
+    for code in [500, 502, 503, 504] {
+        let (server, mut plan) = (Server::replying(vec![status(code); 6]), one_of_six());
+        runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+        assert_eq!((server.lines().len(), failures_of(&plan)), (1, vec!["unknown".to_owned()]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn throttling_is_waited_out_and_fails_the_run_if_it_lasts() {
+    let (server, mut plan) = (Server::replying([429, 429, 200].map(status)), one_of_six());
+    let start = tokio::time::Instant::now();
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap();
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/0"]);
+    assert_eq!(start.elapsed().as_secs(), 1 + 2);
+
+    let (server, mut plan) = (Server::replying(vec![status(429); 24]), one_of_six());
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+    assert_eq!((server.lines().len(), failures_of(&plan)), (4, vec!["throttled".to_owned()]));
 }

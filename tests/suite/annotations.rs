@@ -100,7 +100,10 @@ fn a_patch_creates_the_map_only_when_it_is_absent() {
     let patch = |pod| json!(Edit::add_items("example.io/k", ["v"]).unwrap().patch(&pod).unwrap());
     assert_eq!(
         patch(pod("a/p")),
-        json!([{"op": "add", "path": "/metadata/annotations", "value": {"example.io/k": "v"}}])
+        json!([
+            {"op": "test", "path": "/metadata", "value": pod("a/p").metadata},
+            {"op": "add", "path": "/metadata/annotations", "value": {"example.io/k": "v"}},
+        ])
     );
     assert_eq!(
         patch(pod("a/p").with_annotation("x", "1")),

@@ -35,6 +35,7 @@ fn no_layer_reaches_upwards_and_the_pure_ones_know_no_locks_io_or_clock() {
     let client = ["runtime::", "kube_client", "tokio", "tracing"];
     let layers = [
         ("data", [&["rules::", "sync::"][..], &client, &effects].concat()),
+        ("data/values", vec!["containers::", "table::", "catalog::", "objects::"]),
         ("rules", [&["sync::"][..], &client, &effects].concat()),
         ("sync", client.to_vec()),
     ];

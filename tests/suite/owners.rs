@@ -171,3 +171,13 @@ fn a_hundred_thousand_owners_in_a_row_overflow_nothing() {
     assert_eq!((chain.owners().len(), chain.end()), (MAX_DEPTH, End::TooDeep));
     assert_eq!(names(graph.descendants([&owner(&level(100_000))], &index_of([bottom]).0)), ["a/p"]);
 }
+
+#[test]
+fn a_cluster_scoped_owner_given_in_two_forms_has_its_descendants_once() {
+    let node: Node = object("n");
+    let (pods, _) = index_of([pod("a/mirror").controlled_by(&node)]);
+    let as_referred_to =
+        podindex::Owner::from_reference(Some("a"), &reference("v1", "Node", "n", "uid-n"));
+    let found = OwnerGraph::default().descendants([&owner(&node), &as_referred_to], &pods);
+    assert_eq!(names(found), ["a/mirror"]);
+}

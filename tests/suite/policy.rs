@@ -1,4 +1,4 @@
-use podindex::restarts::Policy;
+use podindex::{related::Kind, restarts::Policy};
 use serde_json::json;
 
 /// As users have stored it since 0.1.0. Never edit this: every release must read it.
@@ -62,25 +62,36 @@ fn assert_refused(from: &str, to: &str, message: &str) {
 }
 
 #[test]
-fn settings_that_need_other_objects_are_refused_by_name() {
-    let classes = "podProtections: {config: {PodsWithPVC: {protectedStorageClasses: [{name: x}]}}}";
+fn a_policy_names_the_kinds_that_it_reads() {
+    let classes = "podProtections: {extraEnabled: [PodsWithPVC], \
+                   config: {PodsWithPVC: {protectedStorageClasses: [{name: x}]}}}";
     let settings = [
-        ("nodeFit: true", "nodeFit"),
-        ("nodeSelector: a=b", "nodeSelector"),
-        ("ignorePodsWithoutPDB: true", "ignorePodsWithoutPDB"),
-        ("podProtections: {extraEnabled: [PodsWithoutPDB]}", "PodsWithoutPDB"),
-        ("priorityThreshold: {name: high}", "priorityThreshold.name"),
-        (classes, "protectedStorageClasses"),
+        ("nodeFit: false", "nodeFit: true", Kind::Node),
+        ("gracePeriodSeconds: 60", "nodeSelector: a=b", Kind::Node),
+        ("nodeFit: false", "ignorePodsWithoutPDB: true", Kind::PodDisruptionBudget),
+        (
+            "nodeFit: false",
+            "podProtections: {extraEnabled: [PodsWithoutPDB]}",
+            Kind::PodDisruptionBudget,
+        ),
+        ("nodeFit: false", "priorityThreshold: {name: high}", Kind::PriorityClass),
+        ("nodeFit: false", classes, Kind::PersistentVolumeClaim),
+        ("Selector: {}", "Selector: {matchLabels: {a: b}}", Kind::Namespace),
     ];
-    for (setting, name) in settings {
-        assert_refused("nodeFit: false", setting, &format!("{name} is not supported"));
+    assert_eq!(load(STORED).unwrap().needs(), [].into());
+    for (from, to, kind) in settings {
+        let policy = load(&STORED.replace(from, to)).unwrap();
+        assert_eq!(policy.needs(), [kind].into(), "{to}");
+        assert_eq!(serde_json::from_value::<Policy>(json!(policy)).unwrap(), policy);
     }
-    assert_refused(
-        "Selector: {}",
-        "Selector: {matchLabels: {a: b}}",
-        "namespaceLabelSelector is not",
-    );
-    assert_refused("gracePeriodSeconds: 60", "nodeSelector: a=b", "nodeSelector is not supported");
+}
+
+#[test]
+fn a_plugin_under_the_wrong_extension_point_is_reported_and_does_not_run() {
+    let policy = load(&STORED.replace("deschedule: {", "filter: {")).unwrap();
+    let problem = policy.problems()[0].to_string();
+    assert!(problem.contains("RemovePodsHavingTooManyRestarts") && problem.contains("deschedule"));
+    assert!(!policy.is_enabled());
 }
 
 #[test]

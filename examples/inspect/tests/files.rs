@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::answer;
+use super::{answer, recorded::path};
 
 const POD: &str = "\
 apiVersion: v1
@@ -40,6 +40,8 @@ fn every_wrapping_and_encoding_gives_the_same_pods() {
         POD.replace("app: web", "app: web, version: 1.10, canary: no"),
         pod.to_string(),
         format!("{pod}\n{pod}\n"),
+        json!([pod]).to_string(),
+        json!({"metadata": pod["metadata"], "spec": {"containers": []}}).to_string(),
         pod.to_string().replace("labels", "annotations\":{\"log\":\"\u{7f}\u{9b}\"},\"labels"),
         pod.to_string().replace(r#""labels""#, r#""annotations":{"a":"\ud83d\ude00\/"},"labels""#),
         format!("{list:#}").replace("  ", "\t"),
@@ -85,6 +87,7 @@ fn a_bad_file_gets_its_position_and_cause() {
         (format!("```yaml\n{POD}```\n"), "line 1 is a Markdown fence"),
         ("// saved\n{}".to_owned(), "line 1 is a // comment"),
         (POD.replace("  ", "\t"), "tab"),
+        (POD.repeat(2), "line 7 starts another document, and the --- before it is missing"),
     ];
     for (text, message) in cases {
         let error = format!("{:#}", select(text).unwrap_err());
@@ -108,4 +111,51 @@ fn an_owner_that_is_not_in_the_file_ends_the_chain() {
     let owner = "{apiVersion: v1, kind: K, name: gone, uid: u, controller: true}";
     let pod = format!("{POD}  ownerReferences: [{owner}]\n");
     assert_eq!(run_on("owners", pod, &[]).unwrap(), json!({"a/p": ["K/gone"]}));
+}
+
+#[test]
+fn dumps_from_the_field_are_read_or_explained() {
+    let pods = |file| answer(&["select", &path("field", file), "--selector="]);
+    for file in ["pod-without-kind.json", "pod-array.json"] {
+        assert_eq!(pods(file).unwrap(), json!(["shop/web-1"]), "{file}");
+    }
+    assert!(
+        format!("{:#}", pods("two-lists.yaml").unwrap_err()).contains("--- before it is missing")
+    );
+}
+
+fn plan(policy: impl AsRef<[u8]>) -> Result<Value> {
+    let mut file = NamedTempFile::new()?;
+    file.write_all(policy.as_ref())?;
+    let cluster = path("restarts", "cluster.json");
+    answer(&["restarts", &cluster, "--policy", file.path().to_str().unwrap()])
+}
+
+#[test]
+fn a_policy_gives_the_same_plan_however_it_is_kept() {
+    let bare = std::fs::read_to_string(path("restarts", "node-limit.yaml")).unwrap();
+    let data = json!({"notes": "other: text", "policy.yaml": bare});
+    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data});
+    let expected = plan(&bare).unwrap();
+    assert_ne!(expected, json!({}));
+    for text in [
+        config_map.to_string(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [config_map]}).to_string(),
+        format!("---\n{POD}---\n{config_map}\n"),
+        format!("{POD}---\n{bare}"),
+    ] {
+        assert_eq!(plan(&text).unwrap(), expected, "{text}");
+    }
+    let twice = format!("{bare}\n---\n{config_map}\n");
+    assert!(format!("{:#}", plan(twice).unwrap_err()).contains("found 2"));
+}
+
+#[test]
+fn policies_from_the_field_are_read_or_explained() {
+    let plan = |file| plan(std::fs::read(path("field", file)).unwrap());
+    for file in ["policy-node-fit-flags.yaml", "policy-node-fit-lists.yaml", "configmap.yaml"] {
+        assert!(plan(file).unwrap().is_object(), "{file}");
+    }
+    assert_eq!(plan("policy-other-plugin.yaml").unwrap(), json!({}));
+    assert!(format!("{:#}", plan("values.yaml").unwrap_err()).contains("helm template"));
 }

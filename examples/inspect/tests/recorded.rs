@@ -1,4 +1,4 @@
-//! Answers recorded from Kubernetes and the descheduler; see `tests/cases/README.md`.
+//! Answers recorded from Kubernetes and its tools; see `tests/cases/README.md`.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{answer, output};
 
-fn path(topic: &str, file: &str) -> String {
+pub fn path(topic: &str, file: &str) -> String {
     format!("{}/tests/cases/{topic}/{file}", env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -36,10 +36,21 @@ fn claims_and_owners_are_those_of_the_controller_manager() {
 
 #[test]
 fn evictions_are_those_of_the_descheduler() {
-    let cluster = path("restarts", "cluster.json");
-    for (policy, evicted) in expected("restarts") {
-        let found = answer(&["restarts", &cluster, "--policy", &path("restarts", &policy)]);
-        assert_eq!(found.unwrap(), evicted, "{policy}");
+    for topic in ["restarts", "placement"] {
+        let cluster = path(topic, "cluster.json");
+        for (policy, evicted) in expected(topic) {
+            let found = answer(&["restarts", &cluster, "--policy", &path(topic, &policy)]);
+            assert_eq!(found.unwrap_or(Value::Null), evicted, "{policy}");
+        }
+    }
+}
+
+#[test]
+fn drain_verdicts_are_those_of_the_autoscaler() {
+    let cluster = path("drain", "cluster.json");
+    for (flags, verdicts) in expected("drain") {
+        let args: Vec<_> = ["drain", &cluster].into_iter().chain(flags.split(' ')).collect();
+        assert_eq!(answer(&args).unwrap(), verdicts, "{flags}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! One question each, answered through the library.
 
 mod claims;
+mod drain;
 mod overview;
 mod owners;
 mod restarts;
@@ -15,7 +16,12 @@ use podindex::ObjectName;
 use serde_json::Value;
 
 pub use self::{
-    claims::claims, overview::overview, owners::owners, restarts::restarts, select::select,
+    claims::claims,
+    drain::{Flags as DrainFlags, drain},
+    overview::overview,
+    owners::owners,
+    restarts::restarts,
+    select::select,
     volumes::volumes,
 };
 

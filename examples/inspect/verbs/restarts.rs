@@ -1,18 +1,24 @@
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use podindex::{
     Scope,
-    restarts::{Planner, Policy},
+    related::Kind,
+    restarts::{Planner, Policy, Reason},
 };
 use serde_json::json;
 
 use super::{Answer, name, table};
-use crate::dump::Dump;
+use crate::{common::policy::notes, dump::Dump};
 
 pub fn restarts(dump: &Dump, policy: &Policy, now: Timestamp) -> Result<Answer> {
-    let report = Planner::new(policy).plan(&dump.pods()?.list(Scope::All), now).preview();
+    let kinds = policy.needs().into_iter().chain([Kind::Node]);
+    let related = dump.related(kinds.filter(|&kind| dump.has(kind)))?;
+    let pods = dump.pods()?.list(Scope::All);
+    let report = Planner::new(policy).plan_with(&related, &pods, now).preview();
+    let refusal = Reason::UnusablePriorityClass;
+    ensure!(report.spared.iter().all(|it| it.reason != refusal), "{refusal}");
 
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
     let mut table = table(["POD", "NODE", "RESTARTS", "VERDICT"]);
@@ -27,10 +33,9 @@ pub fn restarts(dump: &Dump, policy: &Policy, now: Timestamp) -> Result<Answer> 
     }
 
     let mut answer = Answer::new(json!(by_node), [table]);
-    answer.notes.extend(policy.passed_over().iter().map(|it| format!("passing over plugin {it}")));
-    answer.notes.extend(policy.ignored_fields().iter().map(|it| format!("ignoring field {it:?}")));
-    if !policy.is_enabled() {
-        answer.notes.push("no profile enables RemovePodsHavingTooManyRestarts".to_owned());
+    answer.notes = notes(policy);
+    for kind in report.missing() {
+        answer.notes.push(format!("the policy reads {kind} objects, and the dump has none"));
     }
     Ok(answer)
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use kube_core::Resource;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Error, MAX_BYTES, list, size};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
         meta::{MetaExt, ObjectName},
         syntax::is_qualified_name,
     },
-    rules::guard::set_metadata,
+    rules::guard::{metadata_path, set_metadata, test},
 };
 
 /// A validated change to annotations, to make [in place](Self::apply) or
@@ -104,26 +104,41 @@ impl Edit {
 
     /// The change as a JSON Patch for `object`, which is empty if nothing would change.
     ///
-    /// It suits kube's `AdmissionResponse::with_patch`. It has no precondition, so to send it to a
-    /// stored object, add an operation that sets the resource version that you read.
+    /// It suits kube's `AdmissionResponse::with_patch`. For an object that a server has stored, it
+    /// first tests what it overwrites. So it fails with a 422, and loses nothing, if those
+    /// annotations have changed since or your cache had trimmed them.
     ///
     /// # Errors
     /// As for [`Edit::apply`].
     pub fn patch(&self, object: &impl Resource) -> Result<Patch, Error> {
         let updates = self.updates(object)?;
-        // A key cannot be added to an absent map, and the API server keeps no empty ones.
-        let has_map = object.meta().annotations.as_ref().is_some_and(|map| !map.is_empty());
-        if !has_map && !updates.is_empty() {
-            return Ok(Patch(vec![set_metadata("annotations", &updates)]));
+        let meta = object.meta();
+        // A key cannot be added to an absent map.
+        if !meta.has_annotation_map() && !updates.is_empty() {
+            let is_absent = match meta.resource_version() {
+                _ if meta.was_served() => Some(test(metadata_path("annotations"), Value::Null)),
+                // Only the API server takes `null` for absent.
+                Some(_) => Some(test(PointerBuf::from_tokens(["metadata"]), json!(meta))),
+                None => None,
+            };
+            return Ok(Patch(
+                is_absent.into_iter().chain([set_metadata("annotations", &updates)]).collect(),
+            ));
         }
-        let operations = updates.into_iter().map(|(key, value)| {
+        let mut operations = Vec::new();
+        for (key, value) in updates {
             let path = PointerBuf::from_tokens(["metadata", "annotations", key]);
-            match value {
+            let overwrites =
+                matches!(self.0, Action::Merge { on_conflict: OnConflict::Overwrite, .. });
+            if meta.was_served() && !overwrites {
+                operations.push(test(path.clone(), json!(meta.annotation(key))));
+            }
+            operations.push(match value {
                 Some(value) => PatchOperation::Add(AddOperation { path, value: json!(value) }),
                 None => PatchOperation::Remove(RemoveOperation { path }),
-            }
-        });
-        Ok(Patch(operations.collect()))
+            });
+        }
+        Ok(Patch(operations))
     }
 
     fn updates(&self, object: &impl Resource) -> Result<Updates<'_>, Error> {

@@ -17,6 +17,7 @@ mod edit;
 mod list;
 mod volumes;
 
+pub(crate) use self::volumes::unmarked_volumes;
 pub use self::{
     edit::{Edit, OnConflict},
     volumes::{SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes},

@@ -1,9 +1,12 @@
 //! The cluster autoscaler's list of local volumes that are safe to lose.
 
-use k8s_openapi::api::core::v1::{Pod, Volume};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::{Edit, Error};
-use crate::data::{meta::MetaExt, pod::volumes};
+use crate::data::{
+    meta::MetaExt,
+    pod::{PodView, sealed::LocalStorage},
+};
 
 /// The annotation that lists the local volumes that need not keep a node from being scaled down.
 pub const SAFE_TO_EVICT_LOCAL_VOLUMES: &str =
@@ -21,19 +24,18 @@ impl Edit {
     }
 }
 
-/// The pod's local volumes that [`SAFE_TO_EVICT_LOCAL_VOLUMES`] does not cover, in the pod's order.
-///
-/// As in the autoscaler, a local volume is a `hostPath`, or an `emptyDir` that is not in memory,
-/// and names are compared without trimming: `a, b` does not cover `b`. The autoscaler's rules about
-/// the pod as a whole, such as its `safe-to-evict` annotation, are not considered.
+/// [`PodRules::blocking_volumes`](crate::pod::PodRules::blocking_volumes) for a whole `Pod`.
 pub fn blocking_volumes(pod: &Pod) -> Vec<&str> {
-    let safe = pod.metadata.annotation(SAFE_TO_EVICT_LOCAL_VOLUMES).filter(|list| !list.is_empty());
-    let is_safe = |name: &str| safe.is_some_and(|list| list.split(',').any(|item| item == name));
-    let local = volumes(pod).iter().filter(|volume| is_local(volume));
-    local.map(|volume| volume.name.as_str()).filter(|name| !is_safe(name)).collect()
+    unmarked_volumes(pod).collect()
 }
 
-fn is_local(volume: &Volume) -> bool {
-    volume.host_path.is_some()
-        || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref() != Some("Memory"))
+#[inline]
+pub(crate) fn unmarked_volumes(pod: &impl PodView) -> impl Iterator<Item = &str> {
+    let is_safe = |name: &str| {
+        let safe =
+            pod.meta().annotation(SAFE_TO_EVICT_LOCAL_VOLUMES).filter(|list| !list.is_empty());
+        safe.is_some_and(|list| list.split(',').any(|item| item == name))
+    };
+    let local = pod.volumes().filter(|volume| volume.storage == Some(LocalStorage::Disk));
+    local.map(|volume| volume.name).filter(move |name| !is_safe(name))
 }

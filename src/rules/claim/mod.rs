@@ -16,7 +16,8 @@
 //! ```
 //!
 //! The patches are JSON Patches, so they work on custom resources too. They keep other owners and
-//! finalizers, and fail if the object has been replaced (422) or has changed in any way (409).
+//! finalizers, and fail if the object has changed in any way (409). They get a 422 instead if it has
+//! been replaced, or if its owners or finalizers are not as the plan saw them, as in a trimmed cache.
 
 mod filter;
 mod patch;
@@ -29,6 +30,7 @@ mod workloads;
 pub use self::{
     plan::{Adoption, Adoptions, LetGo, Plan, Release, ReleaseReason, StaleOwner},
     rules::Rules,
+    workloads::Workload,
 };
 #[cfg(feature = "runtime")]
 pub(crate) use self::{

@@ -1,13 +1,14 @@
-//! The operations that adopt and release, without their preconditions.
+//! The operations that adopt and release, with tests of the lists that they replace.
 
 use json_patch::PatchOperation;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{ObjectMeta, Resource};
+use serde_json::{Value, json};
 
 use super::Rules;
 use crate::{
     data::{meta::MetaExt, owner::Owner},
-    rules::guard::set_metadata,
+    rules::guard::{metadata_path, set_metadata, test},
 };
 
 pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
@@ -50,10 +51,17 @@ fn rewrite(
     owners: &[OwnerReference],
     finalizers: &[String],
 ) -> Vec<PatchOperation> {
-    let owners = set_metadata("ownerReferences", &owners);
-    let finalizers =
-        (finalizers != finalizers_of(meta)).then(|| set_metadata("finalizers", &finalizers));
-    [owners].into_iter().chain(finalizers).collect()
+    let mut operations = vec![set_metadata("ownerReferences", &owners)];
+    let mut replaced = vec![("ownerReferences", json!(meta.owners()))];
+    if finalizers != finalizers_of(meta) {
+        operations.push(set_metadata("finalizers", &finalizers));
+        replaced.push(("finalizers", json!(finalizers_of(meta))));
+    }
+    // The resource version does not show that a cache has trimmed a list.
+    let seen = replaced.into_iter().filter(|_| meta.was_served()).map(|(field, list)| {
+        test(metadata_path(field), if list == json!([]) { Value::Null } else { list })
+    });
+    seen.chain(operations).collect()
 }
 
 fn other_owners(meta: &ObjectMeta, owner: &Owner) -> Vec<OwnerReference> {

@@ -4,7 +4,7 @@ use kube_core::Resource;
 
 use super::{Adoptions, LetGo, Plan, Release, ReleaseReason, filter::Filter, patch};
 use crate::{
-    data::{meta::MetaExt, owner::Owner, selector::Selector},
+    data::{meta::MetaExt, objects::Objects, owner::Owner, selector::Selector},
     rules::{
         claimant::{Claimant, OwnerError},
         guard::guarded,
@@ -127,6 +127,26 @@ impl<K: Resource> Rules<K> {
         }
         let adopt = Adoptions { owner: self.owner().clone(), rules: self.share(), objects: adopt };
         Plan { keep, adopt, release }
+    }
+
+    /// As [`plan`](Self::plan), given children that all have the same labels. Reading each one's
+    /// labels and owners would be nearly all of the cost.
+    pub(crate) fn plan_with_alike_children(
+        &self,
+        children: &Objects<K>,
+        others: &Objects<K>,
+    ) -> Plan<K> {
+        let Settings { claimant, required, ignored, .. } = &*self.0;
+        if !required.is_empty()
+            || !children.iter().next().is_some_and(|it| claimant.selects::<K>(it))
+        {
+            return self.plan(children.iter().chain(others));
+        }
+        let mut plan = self.plan(others);
+        plan.keep.reserve(children.len());
+        let kept = children.iter().filter(|child| !ignored.iter().any(|it| it.accepts(child)));
+        kept.for_each(|child| plan.keep.push(Arc::clone(child)));
+        plan
     }
 
     pub(crate) fn decide(&self, object: &K) -> Decision {

@@ -4,6 +4,7 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
 use super::{ErrorKind, FieldError, MARK_KEY, RECORD_KEY, field::at};
+use crate::data::meta::LAST_APPLIED;
 
 /// Changes that the API server allows in one direction only. A dry run cannot show that, because
 /// it cannot start from the borrowed state.
@@ -22,8 +23,6 @@ const ONE_WAY: [(&str, &str); 13] = [
     ("Pod", "/spec/tolerations"),
     ("Secret", "/immutable"),
 ];
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub(super) fn record_path() -> PointerBuf {
     PointerBuf::from_tokens(["metadata", "annotations", RECORD_KEY])

@@ -3,9 +3,10 @@
 //!
 //! ```
 //! # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-//! use podindex::{Index, Scope, restarts::{Outcome, Planner, Policy}};
+//! use podindex::{Index, Related, Scope, restarts::{Outcome, Planner, Policy}};
 //!
 //! # let (pods, now) = (Index::<Pod>::new(), Timestamp::UNIX_EPOCH);
+//! # let nodes = Vec::<k8s_openapi::api::core::v1::Node>::new();
 //! let policy: Policy = serde_saphyr::from_str("
 //!     apiVersion: descheduler/v1alpha2
 //!     kind: DeschedulerPolicy
@@ -17,7 +18,8 @@
 //!       - {name: RemovePodsHavingTooManyRestarts, args: {podRestartThreshold: 100}}
 //! ")?;
 //!
-//! let mut plan = Planner::new(&policy).plan(&pods.list(Scope::All), now);
+//! let related = Related::new().with(&nodes); // and whatever else `policy.needs()`
+//! let mut plan = Planner::with_policy(&policy).plan_with(&related, &pods.list(Scope::All), now);
 //! while let Some(eviction) = plan.next_eviction() {
 //!     // Ask the API server to evict `eviction.pod()`, then:
 //!     eviction.report(Outcome::Evicted);
@@ -28,25 +30,30 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Two things differ from the descheduler on purpose. Under a total or namespace limit the worst
-//! pods of the whole cluster go first, not those of whichever node it visits first. And nodes are
-//! your concern: it skips nodes that are not ready and clusters with fewer than two, whereas a plan
-//! covers every node unless you [name some](Planner::on_nodes).
+//! With a cluster at hand, `runtime::plan_restarts` reads the other objects, and `runtime::evict`
+//! carries the plan out.
+//!
+//! Under a total or namespace limit the worst pods of the whole cluster go first, and not those of
+//! whichever node the descheduler visits first. `docs/differences.md` lists all that differs from it.
 
-mod count;
+pub(crate) mod count;
+mod fit;
 mod plan;
 mod planner;
 mod policy;
 mod profile;
 mod reason;
+mod report;
 
 pub use self::{
     count::{Containers, kubectl_total, total},
-    plan::{Candidate, Eviction, Outcome, Plan, Report, Spared},
+    fit::Misfits,
+    plan::{Eviction, Plan},
     planner::Planner,
     policy::{
         EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, Policy, PolicyError,
         PriorityThreshold, Protection, RestartArgs, State,
     },
     reason::Reason,
+    report::{Candidate, Outcome, Report, Spared},
 };

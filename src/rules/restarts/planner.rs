@@ -1,25 +1,40 @@
-use std::{cmp::Reverse, fmt, sync::Arc};
+use std::{cell::LazyCell, cmp::Reverse, fmt, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
-use k8s_openapi::{
-    api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference, jiff::Timestamp,
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+
+use super::{
+    Candidate, Plan, Policy, Reason, count,
+    fit::{Selected, Targets, misfits},
+    profile::{Profile, SYSTEM_CRITICAL_PRIORITY},
+};
+use crate::{
+    data::{
+        meta::{MetaExt, ObjectName},
+        pod::PodView,
+    },
+    rules::related::{Kind, Related},
 };
 
-use super::{Candidate, Plan, Policy, Reason, profile::Profile, total};
-use crate::data::{meta::MetaExt, pod::node, prefetch};
+type Filter<'a, P> = Box<dyn Fn(&P) -> bool + Send + Sync + 'a>;
 
-type Filter<'a> = Box<dyn Fn(&Pod) -> bool + Send + Sync + 'a>;
-
-/// Makes eviction plans under a [`Policy`].
-pub struct Planner<'a> {
+/// Makes eviction plans under a [`Policy`], for whole pods or slim ones.
+pub struct Planner<'a, P = Pod> {
     policy: &'a Policy,
     nodes: Option<AHashSet<String>>,
-    filters: Vec<Filter<'a>>,
+    filters: Vec<Filter<'a, P>>,
 }
 
 impl<'a> Planner<'a> {
-    /// Plans for every node.
+    /// [`with_policy`](Self::with_policy) for whole pods.
     pub fn new(policy: &'a Policy) -> Self {
+        Self::with_policy(policy)
+    }
+}
+
+impl<'a, P: PodView> Planner<'a, P> {
+    /// Plans for every node.
+    pub fn with_policy(policy: &'a Policy) -> Self {
         Self { policy, nodes: None, filters: Vec::new() }
     }
 
@@ -32,105 +47,164 @@ impl<'a> Planner<'a> {
 
     /// Spares the pods that `may_evict` refuses, even those annotated for eviction.
     #[must_use]
-    pub fn filter(mut self, may_evict: impl Fn(&Pod) -> bool + Send + Sync + 'a) -> Self {
+    pub fn filter(mut self, may_evict: impl Fn(&P) -> bool + Send + Sync + 'a) -> Self {
         self.filters.push(Box::new(may_evict));
         self
     }
 
-    /// Plans over `pods` in one pass. `minPodAge` is measured up to `now`, and `minReplicas` counts
+    #[cfg(feature = "runtime")]
+    pub(crate) fn policy(&self) -> &Policy {
+        self.policy
+    }
+
+    /// [`plan_with`](Self::plan_with) no other objects.
+    pub fn plan<'p>(&self, pods: impl IntoIterator<Item = &'p Arc<P>>, now: Timestamp) -> Plan<P> {
+        self.plan_with(&Related::new(), pods, now)
+    }
+
+    /// Plans over `pods`. `minPodAge` is measured up to `now`. `minReplicas` and `nodeFit` count
     /// among `pods`, so pass them all even when planning for some nodes.
+    ///
+    /// `related` should have the kinds that [`Policy::needs`]. A pod that depends on a kind that it
+    /// lacks is [spared](Reason::Missing). If it has nodes, the descheduler's rules for them apply:
+    /// only pods on ready nodes are evicted, and none unless there are two such nodes.
     ///
     /// The order is most restarts first, then namespace, then name. With several profiles, a pod
     /// is evicted if any of them would evict it.
-    pub fn plan<'p>(&self, pods: impl IntoIterator<Item = &'p Arc<Pod>>, now: Timestamp) -> Plan {
+    pub fn plan_with<'p>(
+        &self,
+        related: &Related,
+        pods: impl IntoIterator<Item = &'p Arc<P>>,
+        now: Timestamp,
+    ) -> Plan<P> {
         let profiles = self.policy.profiles();
-        let counts_replicas = profiles.iter().any(|profile| profile.evictor.min_replicas > 1);
-        let (mut replicas, mut restarting) = (Replicas::default(), Vec::new());
-        for pod in pods {
-            if counts_replicas {
-                replicas.add(pod);
-            }
-            if profiles.iter().any(|profile| restarts_over_threshold(profile, pod).is_some()) {
+        let reads_others =
+            profiles.iter().any(|it| it.evictor.min_replicas > 1 || it.evictor.targets.is_some());
+        let (mut all, mut restarting) = (Vec::new(), Vec::new());
+        pods.into_iter().for_each(|pod| {
+            all.extend(reads_others.then_some(pod));
+            if profiles.iter().any(|profile| restarts_over_threshold(profile, &**pod).is_some()) {
                 restarting.push(pod);
             }
-        }
-        replicas.flush();
+        });
+        restarting.retain(|pod| self.covers(pod));
 
-        let mut judged: Vec<_> = restarting
-            .into_iter()
-            .filter(|pod| self.covers(pod))
-            .filter_map(|pod| {
-                let verdicts = profiles.iter().filter_map(|profile| {
-                    let restarts = restarts_over_threshold(profile, pod)?;
-                    Some((restarts, self.spares(profile, pod, now, &replicas)))
-                });
-                let (restarts, reason) = verdicts
-                    .min_by_key(|&(restarts, reason)| (reason.is_some(), Reverse(restarts)))?;
-                Some((Candidate { pod: Arc::clone(pod), restarts }, reason))
-            })
-            .collect();
+        let replicas = LazyCell::new(|| count_replicas(&restarting, &all));
+        let targets = LazyCell::new(|| Targets::new(related, &all));
+        let select =
+            |profile: &Profile| profile.evictor.targets.as_ref().map(|it| it.among(&targets));
+        let selected: Vec<_> =
+            profiles.iter().map(|it| LazyCell::new(move || select(it))).collect();
+        let standstill = self.standstill(related);
+        let spares = |number: usize, pod: &P| {
+            let Profile { plugin, evictor } = &profiles[number];
+            (pod.node_name().is_none().then_some(Reason::Unscheduled))
+                .or(standstill)
+                .or_else(|| self.leaves_node_out(related, pod))
+                .or_else(|| plugin.passes_over(pod))
+                .or_else(|| {
+                    evictor
+                        .protects(pod, related, now, |uid| replicas.get(uid).copied().unwrap_or(0))
+                })
+                .or_else(|| evictor.leaves_namespace_out(pod, related))
+                .or_else(|| {
+                    self.filters.iter().any(|allows| !allows(pod)).then_some(Reason::Filtered)
+                })
+                .or_else(|| pod.meta().uid().is_none().then_some(Reason::NoUid))
+                .or_else(|| lacks_a_place(pod, related, selected[number].as_ref()?))
+        };
+
+        let mut judged = Vec::new();
+        for &pod in &restarting {
+            let verdicts = profiles.iter().enumerate().filter_map(|(number, profile)| {
+                Some((restarts_over_threshold(profile, &**pod)?, spares(number, pod)))
+            });
+            let best =
+                verdicts.min_by_key(|&(restarts, reason)| (reason.is_some(), Reverse(restarts)));
+            judged.extend(best.map(|(restarts, reason)| (Candidate::new(pod, restarts), reason)));
+        }
         judged.sort_unstable_by(|(one, _), (other, _)| one.order(other));
         Plan::new(self.policy, judged)
     }
 
-    fn covers(&self, pod: &Pod) -> bool {
-        self.nodes.as_ref().is_none_or(|nodes| node(pod).is_some_and(|node| nodes.contains(node)))
+    fn covers(&self, pod: &P) -> bool {
+        self.nodes.as_ref().is_none_or(|nodes| pod.node_name().is_some_and(|it| nodes.contains(it)))
     }
 
-    fn spares(
-        &self,
-        profile: &Profile,
-        pod: &Pod,
-        now: Timestamp,
-        replicas: &Replicas<'_>,
-    ) -> Option<Reason> {
-        (node(pod).is_none().then_some(Reason::Unscheduled))
-            .or_else(|| profile.plugin.passes_over(pod))
-            .or_else(|| profile.evictor.protects(pod, now, |uid| replicas.of(uid)))
-            .or_else(|| self.filters.iter().any(|allows| !allows(pod)).then_some(Reason::Filtered))
-            .or_else(|| pod.metadata.uid().is_none().then_some(Reason::NoUid))
+    /// What would keep the descheduler from evicting anything at all.
+    fn standstill(&self, related: &Related) -> Option<Reason> {
+        let is_usable = |name: &String| {
+            related
+                .priority_classes
+                .get(name)
+                .is_some_and(|&value| value <= SYSTEM_CRITICAL_PRIORITY)
+        };
+        let selector = self.policy.node_selector();
+        let mut chosen =
+            related.nodes.values().filter(|it| it.is_ready && selector.matches_labels(&it.labels));
+        if related.has(Kind::PriorityClass) && !self.policy.priority_classes().iter().all(is_usable)
+        {
+            Some(Reason::UnusablePriorityClass)
+        } else if related.has(Kind::Node) {
+            chosen.nth(1).is_none().then_some(Reason::TooFewNodes)
+        } else {
+            (!selector.is_everything()).then_some(Reason::Missing(Kind::Node))
+        }
+    }
+
+    fn leaves_node_out(&self, related: &Related, pod: &P) -> Option<Reason> {
+        match related.nodes.get(pod.node_name()?) {
+            Some(node) if node.is_ready => {
+                (!self.policy.node_selector().matches_labels(&node.labels))
+                    .then_some(Reason::NodeLabels)
+            }
+            _ => related.has(Kind::Node).then_some(Reason::NodeNotReady),
+        }
+    }
+}
+
+fn lacks_a_place<P: PodView>(
+    pod: &P,
+    related: &Related,
+    targets: &Selected<'_, '_, P>,
+) -> Option<Reason> {
+    if !related.has(Kind::Node) {
+        return Some(Reason::Missing(Kind::Node));
+    }
+    let given = || {
+        related.whole_pods.get(&ObjectName::of(pod)).filter(|it| it.metadata.uid == pod.meta().uid)
+    };
+    match pod.as_whole().or_else(given) {
+        Some(whole) => misfits(whole, targets).map(Reason::FitsNowhere),
+        None => Some(Reason::Missing(Kind::Pod)),
     }
 }
 
 #[inline]
-fn restarts_over_threshold(profile: &Profile, pod: &Pod) -> Option<u64> {
-    Some(total(pod, profile.plugin.containers)).filter(|&total| total >= profile.plugin.threshold)
+fn restarts_over_threshold(profile: &Profile, pod: &impl PodView) -> Option<u64> {
+    Some(count::sum(pod, profile.plugin.containers))
+        .filter(|&total| total >= profile.plugin.threshold)
 }
 
-/// How many pods refer to each owner UID, as controller or not.
-#[derive(Default)]
-struct Replicas<'p> {
-    by_uid: AHashMap<&'p str, u64>,
-    /// Pods are counted a few at a time, so that their cache misses overlap.
-    uncounted: Vec<&'p [OwnerReference]>,
-}
-
-impl<'p> Replicas<'p> {
-    #[inline]
-    fn add(&mut self, pod: &'p Pod) {
-        self.uncounted.push(pod.metadata.owners());
-        if self.uncounted.len() == 32 {
-            self.flush();
-        }
-    }
-
-    fn flush(&mut self) {
-        self.uncounted.iter().copied().flatten().for_each(|owner| prefetch::text(&owner.uid));
-        for owners in self.uncounted.drain(..) {
-            for (position, owner) in owners.iter().enumerate() {
-                if owners[..position].iter().all(|earlier| earlier.uid != owner.uid) {
-                    *self.by_uid.entry(&owner.uid).or_default() += 1;
-                }
+/// How many of `all` refer to each owner of the `candidates`, as controller or not.
+fn count_replicas<'p, P: PodView>(
+    candidates: &[&'p Arc<P>],
+    all: &[&Arc<P>],
+) -> AHashMap<&'p str, u64> {
+    let owners = candidates.iter().flat_map(|pod| pod.meta().owners());
+    let mut counts: AHashMap<&str, u64> = owners.map(|owner| (&*owner.uid, 0)).collect();
+    for owners in all.iter().map(|pod| pod.meta().owners()) {
+        for (position, owner) in owners.iter().enumerate() {
+            if let Some(count) = counts.get_mut(&*owner.uid) {
+                *count +=
+                    u64::from(owners[..position].iter().all(|earlier| earlier.uid != owner.uid));
             }
         }
     }
-
-    fn of(&self, uid: &str) -> u64 {
-        self.by_uid.get(uid).copied().unwrap_or_default()
-    }
+    counts
 }
 
-impl fmt::Debug for Planner<'_> {
+impl<P> fmt::Debug for Planner<'_, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Planner").field("policy", self.policy).finish_non_exhaustive()
     }

@@ -1,17 +1,20 @@
 //! One profile's validated settings, and what they say about a pod.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::{
-    api::core::v1::Pod,
-    jiff::{SignedDuration, Timestamp},
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Containers, NoEvictionPolicy, Protection, Reason, State,
+    fit::{Selected, Targets},
 };
-
-use super::{Containers, Namespaces, NoEvictionPolicy, Protection, Reason, State};
-use crate::data::{
-    meta::MetaExt,
-    pod::{phase, volumes},
-    selector::Selector,
+use crate::{
+    data::{
+        meta::{MetaExt, ObjectName},
+        pod::PodView,
+        selector::Selector,
+    },
+    rules::related::{Kind, Related},
 };
 
 pub(super) const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -33,16 +36,17 @@ pub(super) struct Plugin {
     pub threshold: u64,
     pub containers: Containers,
     pub states: Vec<State>,
-    pub namespaces: Namespaces,
+    /// Empty for all namespaces.
+    pub included: BTreeSet<String>,
+    pub excluded: BTreeSet<String>,
     pub selector: Selector,
 }
 
 impl Plugin {
-    pub fn passes_over(&self, pod: &Pod) -> Option<Reason> {
-        let Namespaces { include, exclude } = &self.namespaces;
+    pub fn passes_over(&self, pod: &impl PodView) -> Option<Reason> {
         let lists =
-            |names: &[String]| names.iter().any(|it| Some(&**it) == pod.metadata.namespace());
-        if lists(exclude) || !(include.is_empty() || lists(include)) {
+            |names: &BTreeSet<String>| pod.meta().namespace().is_some_and(|it| names.contains(it));
+        if lists(&self.excluded) || !(self.included.is_empty() || lists(&self.included)) {
             Some(Reason::Namespace)
         } else if !self.selector.matches(pod) {
             Some(Reason::Labels)
@@ -53,11 +57,9 @@ impl Plugin {
         }
     }
 
-    fn is_in(&self, pod: &Pod, state: State) -> bool {
-        let statuses = self.containers.statuses(pod);
-        let waiting =
-            statuses.flat_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
-        phase(pod).into_iter().chain(waiting).any(|name| name == state.name())
+    fn is_in(&self, pod: &impl PodView, state: State) -> bool {
+        let waiting = self.containers.statuses(pod).filter_map(|container| container.waiting);
+        pod.phase().into_iter().chain(waiting).any(|name| name == state.name())
     }
 }
 
@@ -65,22 +67,65 @@ impl Plugin {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Evictor {
     pub protections: Vec<Protection>,
+    /// Narrows `PodsWithPVC`, unless it is empty.
+    pub storage_classes: BTreeSet<String>,
     pub no_eviction_policy: NoEvictionPolicy,
-    pub priority_threshold: Option<i32>,
+    pub priority_threshold: Option<Threshold>,
     pub selector: Selector,
     pub min_replicas: u64,
     pub min_age: Option<Duration>,
+    pub namespace_selector: Selector,
+    /// `None` with `nodeFit` off.
+    pub targets: Option<TargetNodes>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Threshold {
+    Value(i32),
+    Class(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum TargetNodes {
+    Matching(Selector),
+    /// The selector does not parse. The descheduler runs all the same, and spares every pod.
+    None,
+}
+
+impl TargetNodes {
+    pub fn among<'t, 'a, P: PodView>(&self, targets: &'t Targets<'a, P>) -> Selected<'t, 'a, P> {
+        match self {
+            Self::Matching(selector) => targets.selected_by(selector),
+            Self::None => Vec::new(),
+        }
+    }
 }
 
 impl Evictor {
+    pub fn needs(&self) -> impl Iterator<Item = Kind> {
+        let is_on = |protection| self.protections.contains(&protection);
+        let kinds = [
+            (Kind::Node, self.targets.is_some()),
+            (Kind::Namespace, !self.namespace_selector.is_everything()),
+            (Kind::PodDisruptionBudget, is_on(Protection::PodsWithoutPdb)),
+            (
+                Kind::PersistentVolumeClaim,
+                is_on(Protection::PodsWithPvc) && !self.storage_classes.is_empty(),
+            ),
+            (Kind::PriorityClass, matches!(self.priority_threshold, Some(Threshold::Class(_)))),
+        ];
+        kinds.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind))
+    }
+
     /// `replicas` counts the pods that refer to an owner's UID.
     pub fn protects(
         &self,
-        pod: &Pod,
+        pod: &impl PodView,
+        related: &Related,
         now: Timestamp,
         replicas: impl Fn(&str) -> u64,
     ) -> Option<Reason> {
-        let meta = &pod.metadata;
+        let meta = pod.meta();
         if meta.annotation(EVICT).is_some() {
             return None;
         }
@@ -97,12 +142,14 @@ impl Evictor {
             Reason::Static
         } else if meta.is_terminating() {
             Reason::Terminating
-        } else if meta.owners().is_empty() && phase(pod) != Some("Failed") {
+        } else if meta.owners().is_empty() && pod.phase() != Some("Failed") {
             Reason::Bare
-        } else if let Some(&protection) = self.protections.iter().find(|it| covers(**it, pod)) {
-            Reason::Protected(protection)
-        } else if self.priority_threshold.is_some_and(|it| has_priority(pod, it)) {
-            Reason::Priority
+        } else if let Some(reason) =
+            self.protections.iter().find_map(|it| self.check(*it, pod, related))
+        {
+            reason
+        } else if let Some(reason) = self.check_priority(pod, related) {
+            reason
         } else if !self.selector.matches(pod) {
             Reason::Labels
         } else if lacks_replicas() {
@@ -113,33 +160,75 @@ impl Evictor {
             return None;
         })
     }
-}
 
-fn covers(protection: Protection, pod: &Pod) -> bool {
-    let (owners, mut volumes) = (pod.metadata.owners(), volumes(pod).iter());
-    match protection {
-        Protection::FailedBarePods => owners.is_empty(),
-        Protection::SystemCriticalPods => has_priority(pod, SYSTEM_CRITICAL_PRIORITY),
-        // Unlike the autoscaler, the descheduler counts an `emptyDir` in memory.
-        Protection::PodsWithLocalStorage => {
-            volumes.any(|volume| volume.host_path.is_some() || volume.empty_dir.is_some())
+    /// Unlike the protections, this holds for a pod that is annotated for eviction too.
+    pub fn leaves_namespace_out(&self, pod: &impl PodView, related: &Related) -> Option<Reason> {
+        if self.namespace_selector.is_everything() {
+            return None;
         }
-        Protection::DaemonSetPods => owners.iter().any(|owner| owner.kind == "DaemonSet"),
-        Protection::PodsWithPvc => volumes.any(|volume| volume.persistent_volume_claim.is_some()),
-        Protection::PodsWithResourceClaims => {
-            pod.spec.iter().flat_map(|spec| &spec.resource_claims).any(|claims| !claims.is_empty())
-        }
-        // No valid policy has this. Not knowing the budgets, the safe answer is yes.
-        Protection::PodsWithoutPdb => true,
+        let labels = pod.meta().namespace().and_then(|name| related.namespaces.get(name));
+        let is_selected =
+            labels.is_some_and(|labels| self.namespace_selector.matches_labels(labels));
+        (!is_selected).then(|| unless_missing(related, Kind::Namespace, Reason::NamespaceLabels))
+    }
+
+    fn check(
+        &self,
+        protection: Protection,
+        pod: &impl PodView,
+        related: &Related,
+    ) -> Option<Reason> {
+        let (meta, reason) = (pod.meta(), Reason::Protected(protection));
+        let mut claims = pod.volumes().filter_map(|volume| volume.claim);
+        let covers = match protection {
+            Protection::FailedBarePods => meta.owners().is_empty(),
+            Protection::SystemCriticalPods => pod.priority() >= Some(SYSTEM_CRITICAL_PRIORITY),
+            // Unlike the autoscaler, the descheduler counts an `emptyDir` in memory.
+            Protection::PodsWithLocalStorage => {
+                pod.volumes().any(|volume| volume.storage.is_some())
+            }
+            Protection::DaemonSetPods => {
+                meta.owners().iter().any(|owner| owner.kind == "DaemonSet")
+            }
+            Protection::PodsWithResourceClaims => pod.has_resource_claims(),
+            Protection::PodsWithPvc if self.storage_classes.is_empty() => claims.next().is_some(),
+            Protection::PodsWithPvc => {
+                let is_protected = |claim: &str| {
+                    let class = related.claims.get(&ObjectName::new(meta.namespace(), claim));
+                    class.is_none_or(|class| {
+                        class.is_empty() || self.storage_classes.contains(class)
+                    })
+                };
+                return claims
+                    .any(is_protected)
+                    .then(|| unless_missing(related, Kind::PersistentVolumeClaim, reason));
+            }
+            Protection::PodsWithoutPdb => {
+                let is_covered = related.budgets.selecting(meta).next().is_some();
+                return (!is_covered)
+                    .then(|| unless_missing(related, Kind::PodDisruptionBudget, reason));
+            }
+        };
+        covers.then_some(reason)
+    }
+
+    fn check_priority(&self, pod: &impl PodView, related: &Related) -> Option<Reason> {
+        let (priority, threshold) = pod.priority().zip(self.priority_threshold.as_ref())?;
+        let threshold = match threshold {
+            Threshold::Value(value) => Some(value),
+            Threshold::Class(name) => related.priority_classes.get(name),
+        };
+        threshold.map_or(Some(Reason::Missing(Kind::PriorityClass)), |&it| {
+            (priority >= it).then_some(Reason::Priority)
+        })
     }
 }
 
-fn has_priority(pod: &Pod, at_least: i32) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.priority).is_some_and(|priority| priority >= at_least)
+fn unless_missing(related: &Related, kind: Kind, reason: Reason) -> Reason {
+    if related.has(kind) { reason } else { Reason::Missing(kind) }
 }
 
-fn is_younger(pod: &Pod, min_age: Duration, now: Timestamp) -> bool {
+fn is_younger(pod: &impl PodView, min_age: Duration, now: Timestamp) -> bool {
     let min_age = SignedDuration::try_from(min_age).unwrap_or(SignedDuration::MAX);
-    let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
-    started.is_none_or(|started| now.duration_since(started.0) < min_age)
+    pod.start_time().is_none_or(|started| now.duration_since(started) < min_age)
 }

@@ -1,8 +1,9 @@
 use std::fmt;
 
-use super::Protection;
+use super::{Misfits, Protection};
+use crate::rules::related::Kind;
 
-/// Why a pod that has reached the threshold is not evicted. Where several apply, this is the first.
+/// Why a pod that has reached the threshold is not evicted. Where several apply, this is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
@@ -42,6 +43,21 @@ pub enum Reason {
     NodeLimit,
     /// `maxNoOfPodsToEvictPerNamespace` was reached.
     NamespaceLimit,
+    /// Deciding would take objects of this kind, which the plan was not given.
+    Missing(Kind),
+    /// A `priorityThreshold` names a class that does not exist or is above the system-critical
+    /// priority. The descheduler would not start.
+    UnusablePriorityClass,
+    /// Fewer than two ready nodes match the policy's `nodeSelector`.
+    TooFewNodes,
+    /// Its node is not ready, or does not exist.
+    NodeNotReady,
+    /// Its node does not match the policy's `nodeSelector`.
+    NodeLabels,
+    /// Its namespace does not match `namespaceLabelSelector`, or does not exist.
+    NamespaceLabels,
+    /// `nodeFit` is on, and no other node would take it.
+    FitsNowhere(Misfits),
 }
 
 impl fmt::Display for Reason {
@@ -65,6 +81,13 @@ impl fmt::Display for Reason {
             Self::TotalLimit => "maxNoOfPodsToEvictTotal reached",
             Self::NodeLimit => "maxNoOfPodsToEvictPerNode reached",
             Self::NamespaceLimit => "maxNoOfPodsToEvictPerNamespace reached",
+            Self::Missing(kind) => return write!(f, "no {kind} objects were given"),
+            Self::UnusablePriorityClass => "priorityThreshold names a missing or too high class",
+            Self::TooFewNodes => "fewer than two nodes are ready and selected",
+            Self::NodeNotReady => "its node is not ready",
+            Self::NodeLabels => "its node does not match nodeSelector",
+            Self::NamespaceLabels => "its namespace does not match namespaceLabelSelector",
+            Self::FitsNowhere(misfits) => return write!(f, "fits on no other node ({misfits})"),
         })
     }
 }

@@ -50,7 +50,7 @@ use crate::{
 ///
 /// # async fn run(client: kube::Client) {
 /// let mut wiring = Wiring::new("my-controller", Watch::new(client.clone()));
-/// let pods = wiring.claims(Watch::new(client), |set| Ok(Rules::replica_set(set)?));
+/// let pods = wiring.claims(Watch::new(client), |set| Ok(Rules::of_workload(set)?));
 ///
 /// let (store, triggers) = wiring.start();
 /// let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));

@@ -9,10 +9,8 @@ use parking_lot::Mutex;
 use super::triggers::Queue;
 use crate::{
     data::{
-        change::Change,
-        meta::MetaExt,
-        owner::Owner,
-        selector::{Selector, SelectorIndex},
+        change::Change, meta::MetaExt, owner::Owner, selector::Selector,
+        selector_index::SelectorIndex,
     },
     runtime::Error,
 };
@@ -73,10 +71,10 @@ impl<R, S: Default> OwnerRegistry<R, S> {
     }
 
     fn remove(&self, owner: &impl Resource) {
-        let uid = Arc::from(owner.meta().uid().unwrap_or_default());
+        let uid = owner.meta().uid().unwrap_or_default();
         let mut members = self.members.lock();
-        members.selectors.remove(&uid);
-        let old = members.by_uid.remove(&uid);
+        members.selectors.remove(uid);
+        let old = members.by_uid.remove(uid);
         drop(members);
         drop(old);
     }
@@ -99,7 +97,7 @@ impl<R, S: Default> OwnerRegistry<R, S> {
         let meta = object.meta();
         let selecting: Vec<_> = {
             let members = self.members.lock();
-            let found = members.selectors.matching_metadata(meta).into_iter();
+            let found = members.selectors.matching_metadata(meta);
             let found = found.filter_map(|uid| members.by_uid.get(uid));
             found.filter_map(|it| Some((it.owner.clone(), it.rules.clone()?))).collect()
         };

@@ -12,7 +12,10 @@ use super::{
     failure::{CONFLICT, FailureLog, INVALID, NOT_FOUND, has_status},
 };
 use crate::{
-    data::{meta::ObjectName, owner::Owner},
+    data::{
+        meta::{MetaExt, ObjectName},
+        owner::Owner,
+    },
     rules::claim::{Goal, LetGo, Plan, Release, Revision, Rules, StaleOwner},
     runtime::decode::Metadata,
 };
@@ -166,8 +169,11 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
         let action = if self.goal == Goal::Adopt { "adopt" } else { "release" };
         let fail = |error| Failure::request(action, &name, error);
 
+        // The patch of a served object tests its lists too, and a failed test is a 422.
+        let outdated: &[u16] =
+            if self.object.meta().was_served() { &[CONFLICT, INVALID] } else { &[CONFLICT] };
         let conflict = match children.patch(&name, planned, Run::Real).await {
-            Err(error) if has_status(&error, &[CONFLICT]) => error,
+            Err(error) if has_status(&error, outdated) => error,
             reply => return reply.map_err(fail),
         };
         // A revised patch would lack what the caller has added to this one.
@@ -198,12 +204,18 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
                 reply => return reply.map_err(fail),
             }
         }
-        Err(fail(conflict))
+        // Never as a 422, which on a release would pass for "replaced".
+        let changed =
+            || status(CONFLICT, "Conflict", "the object has changed since the plan was made");
+        Err(fail(if has_status(&conflict, &[CONFLICT]) { conflict } else { changed() }))
     }
 }
 
 fn decode<K: DeserializeOwned>(current: Option<Value>) -> kube_client::Result<K> {
-    let gone = || kube_core::Status::failure("not found", "NotFound").with_code(NOT_FOUND).boxed();
-    K::deserialize(current.ok_or_else(|| kube_client::Error::Api(gone()))?)
-        .map_err(kube_client::Error::SerdeError)
+    let current = current.ok_or_else(|| status(NOT_FOUND, "NotFound", "the object is gone"))?;
+    K::deserialize(current).map_err(kube_client::Error::SerdeError)
+}
+
+fn status(code: u16, reason: &str, message: &str) -> kube_client::Error {
+    kube_client::Error::Api(kube_core::Status::failure(message, reason).with_code(code).boxed())
 }

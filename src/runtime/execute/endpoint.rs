@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use json_patch::Patch;
 use kube_client::{Api, Client, Error, Result};
 use kube_core::{
-    ApiResource, DynamicObject, GroupVersionKind, ListMeta, Request, Resource,
+    ApiResource, DynamicObject, GroupVersionKind, ListMeta, Request, Resource, Status,
     params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
     request,
+    response::StatusDetails,
     subresource::EvictParams,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -108,21 +109,36 @@ impl Endpoint {
 
     /// Every page of a consistent list.
     pub async fn list(&self, namespace: Option<&str>, params: ListParams) -> Result<Vec<Value>> {
-        let (mut params, mut objects) = (params.limit(500), Vec::new());
+        self.fold_pages(namespace, params, Vec::new(), |mut objects, page| {
+            objects.extend(page);
+            objects
+        })
+        .await
+    }
+
+    /// The same, with only one page in memory at a time.
+    pub async fn fold_pages<T>(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+        mut folded: T,
+        mut fold: impl FnMut(T, Vec<Value>) -> T,
+    ) -> Result<T> {
+        let mut params = params.limit(500);
         loop {
             let page: Page = self.send(Request::new((self.url)(namespace)).list(&params)).await?;
-            let kind = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
-            for mut object in page.items.unwrap_or_default() {
-                // The items of built-in kinds leave their type to the list.
-                if let (Some(members), Some(kind)) = (object.as_object_mut(), kind) {
+            let mut objects = page.items.unwrap_or_default();
+            // The items of built-in kinds leave their type to the list.
+            if let Some(kind) = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List")) {
+                for members in objects.iter_mut().filter_map(Value::as_object_mut) {
                     members.entry("kind").or_insert(kind.into());
                     members.entry("apiVersion").or_insert(page.api_version.clone().into());
                 }
-                objects.push(object);
             }
+            folded = fold(folded, objects);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(objects);
+                return Ok(folded);
             }
         }
     }
@@ -151,11 +167,37 @@ impl Endpoint {
         self.text(self.of_object(object).delete(object.name(), &params)).await.map(drop)
     }
 
-    /// Any 2xx is a success, whatever its body.
-    pub async fn evict(&self, pod: &ObjectName, options: DeleteParams) -> Result<()> {
+    /// Any 2xx is a success, whatever its body. A server that throttles says for how long only in a
+    /// header, which kube drops, so that goes into the status here.
+    pub async fn evict(&self, pod: &ObjectName, options: &DeleteParams) -> Result<()> {
         let params =
-            EvictParams { delete_options: Some(options), post_options: self.post_params() };
-        self.text(self.of_object(pod).evict(pod.name(), &params)).await.map(drop)
+            EvictParams { delete_options: Some(options.clone()), post_options: self.post_params() };
+        let request =
+            self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
+        let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(());
+        }
+        let body = body.collect_bytes().await?;
+        let from_text = |_| Status::failure(String::from_utf8_lossy(&body).trim(), "");
+        let mut status =
+            serde_json::from_slice(&body).unwrap_or_else(from_text).with_code(head.status.as_u16());
+        let header = head
+            .headers
+            .get(http::header::RETRY_AFTER)
+            .and_then(|it| it.to_str().ok()?.parse().ok());
+        if let (None, Some(retry_after_seconds)) = (&status.details, header) {
+            let [name, group, kind, uid] = Default::default();
+            status.details = Some(StatusDetails {
+                name,
+                group,
+                kind,
+                uid,
+                causes: Vec::new(),
+                retry_after_seconds,
+            });
+        }
+        Err(Error::Api(status.boxed()))
     }
 
     fn post_params(&self) -> PostParams {

@@ -1,29 +1,40 @@
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Pod;
-use kube_client::Api;
+use kube_client::{Api, Error};
 use kube_core::params::{DeleteParams, Preconditions};
 
 use super::{
     Executor, Failure, Failures,
-    failure::{CONFLICT, FailureLog, NOT_FOUND, TOO_MANY_REQUESTS},
+    endpoint::Endpoint,
+    failure::{CONFLICT, FORBIDDEN, FailureLog, NOT_FOUND, TOO_MANY_REQUESTS, is_refusal},
 };
 use crate::{
-    data::meta::ObjectName,
+    data::{meta::ObjectName, pod::PodView},
     rules::restarts::{Outcome, Plan},
 };
+
+/// The least waits of a throttled eviction, in seconds. The server may ask for longer ones.
+const BACKOFF: [u32; 3] = [1, 2, 4];
+const LONGEST_WAIT: u32 = 60;
 
 /// Evicts the plan's pods, worst first, and tells the plan how each went. Read
 /// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`.
 ///
-/// Each request carries the pod's UID, so a successor of the same name is safe. Whatever the
-/// failure, the next pod gets the slot.
+/// Each request carries the pod's UID, so a successor of the same name is safe. A definite refusal
+/// passes the slot to the next pod. An [unknown](Outcome::Unknown) outcome uses it up, so the limits
+/// hold even when replies are lost.
+///
+/// A throttled request is sent up to four times, with growing waits. If the server is still too
+/// busy, this stops, and the remaining pods stay in the plan for another call.
 ///
 /// **Build the client with `Config::default_retry` off.** Otherwise kube takes a disruption
 /// budget's 429 for throttling, and retries each refused pod for minutes.
 ///
 /// # Errors
-/// If a request fails for a reason other than that the pod is gone (404), was replaced (409) or is
-/// protected by a budget (429). A pod that two budgets select gives a 500, for one.
-pub async fn evict(pods: &Api<Pod>, plan: &mut Plan) -> Result<(), Failures> {
+/// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
+/// budgets select is such an error, for one.
+pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
     Executor::default().evict(pods, plan).await
 }
 
@@ -32,23 +43,71 @@ impl Executor {
     ///
     /// # Errors
     /// As for that function.
-    pub async fn evict(&self, pods: &Api<Pod>, plan: &mut Plan) -> Result<(), Failures> {
+    pub async fn evict<P: PodView>(
+        &self,
+        pods: &Api<Pod>,
+        plan: &mut Plan<P>,
+    ) -> Result<(), Failures> {
         let (endpoint, mut log) = (self.endpoint(pods), FailureLog::default());
         while let Some(eviction) = plan.next_eviction() {
-            let pod: &Pod = eviction.pod();
-            let this_pod = Preconditions { uid: pod.metadata.uid.clone(), resource_version: None };
+            let (pod, uid) = (ObjectName::of(&**eviction.pod()), eviction.pod().meta().uid.clone());
             let options = DeleteParams {
                 grace_period_seconds: eviction.grace_period_seconds(),
-                preconditions: Some(this_pod),
+                preconditions: Some(Preconditions { uid, resource_version: None }),
                 ..DeleteParams::default()
             };
-            let name = ObjectName::of(pod);
-            let reply = endpoint.evict(&name, options).await;
-            let reply = reply.map_err(|error| Failure::request("evict", &name, error));
-            let accepted =
-                log.settle("evict", pod, &[NOT_FOUND, CONFLICT, TOO_MANY_REQUESTS], reply);
-            eviction.report(accepted.map_or(Outcome::Failed, |()| Outcome::Evicted));
+            let reply = send_patiently(&endpoint, &pod, &options).await;
+            let outcome = outcome(&reply);
+            eviction.report(outcome);
+            match (reply, outcome) {
+                (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
+                    log.fail(Failure::request("evict", &pod, error));
+                }
+                _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
+            }
+            if outcome == Outcome::Throttled {
+                break;
+            }
         }
         log.close()
+    }
+}
+
+async fn send_patiently(
+    endpoint: &Endpoint,
+    pod: &ObjectName,
+    options: &DeleteParams,
+) -> kube_client::Result<()> {
+    let mut waits = BACKOFF.into_iter();
+    loop {
+        let reply = endpoint.evict(pod, options).await;
+        let (Err(Error::Api(status)), Outcome::Throttled, Some(least)) =
+            (&reply, outcome(&reply), waits.next())
+        else {
+            return reply;
+        };
+        let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        tokio::time::sleep(Duration::from_secs(asked.clamp(least, LONGEST_WAIT).into())).await;
+    }
+}
+
+fn outcome(reply: &kube_client::Result<()>) -> Outcome {
+    let error = match reply {
+        Ok(()) => return Outcome::Evicted,
+        Err(error) => error,
+    };
+    let refused_or_unknown = if is_refusal(error) { Outcome::Failed } else { Outcome::Unknown };
+    let Error::Api(status) = error else { return refused_or_unknown };
+    let has_cause =
+        |cause| status.details.iter().flat_map(|it| &it.causes).any(|it| it.reason == cause);
+    match status.code {
+        NOT_FOUND => Outcome::Gone,
+        FORBIDDEN if has_cause("NamespaceTerminating") => Outcome::Gone,
+        CONFLICT => Outcome::Replaced,
+        TOO_MANY_REQUESTS if has_cause("DisruptionBudget") => Outcome::Budget,
+        TOO_MANY_REQUESTS => Outcome::Throttled,
+        // The server gives this refusal no reason of its own.
+        500 if status.message.contains("more than one PodDisruptionBudget") => Outcome::Failed,
+        _ => refused_or_unknown,
     }
 }

@@ -6,8 +6,5 @@ mod writer;
 
 #[cfg(feature = "runtime")]
 pub(crate) use self::relist::Listed;
-pub use self::{
-    reader::{OwnerGraph, Retention},
-    relist::Relist,
-    writer::Writer,
-};
+pub use self::{reader::OwnerGraph, relist::Relist, writer::Writer};
+pub use super::retention::Retention;

@@ -1,8 +1,4 @@
-use std::{
-    fmt,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
@@ -15,29 +11,9 @@ use crate::{
         feeds::{FeedKey, Feeds, ScopeTaken, WriterDropped},
         health::Health,
         index::Index,
+        retention::Retention,
     },
 };
-
-/// How long an [`OwnerGraph`] remembers deleted owners, for the pods that outlive them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Retention {
-    max_owners: usize,
-    max_age: Duration,
-}
-
-impl Retention {
-    /// Remembers the latest `max_owners`, each for `max_age`.
-    pub const fn new(max_owners: usize, max_age: Duration) -> Self {
-        Self { max_owners, max_age }
-    }
-}
-
-impl Default for Retention {
-    /// 10,000 owners for five minutes, which is ten times a pod's default grace period.
-    fn default() -> Self {
-        Self::new(10_000, Duration::from_secs(300))
-    }
-}
 
 /// The identity and controller of owners of any kinds, and nothing else of them. Clones are cheap
 /// and share the contents.
@@ -131,9 +107,7 @@ impl OwnerGraph {
     ///
     /// Every write does this too. Call it on a timer if writes can be rarer than the maximum age.
     pub fn forget_expired(&self) -> Vec<Owner> {
-        let Retention { max_owners, max_age } = self.retention;
-        let is_due =
-            |(owners, oldest): (usize, Instant)| owners > max_owners || oldest.elapsed() >= max_age;
+        let is_due = |(owners, oldest)| self.retention.is_exceeded(owners, oldest);
         let mut forgotten = Vec::new();
         let mut graph = self.graph.upgradable_read();
         while graph.oldest_deletion().is_some_and(is_due) {

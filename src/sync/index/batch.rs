@@ -63,11 +63,15 @@ impl<'a, K: Resource> Batch<'a, K> {
         let transaction = self.writer.index.table.begin();
         let edits = self.outcomes.iter().filter_map(|(name, outcome)| {
             let name = name_fingerprint(name.namespace(), name.name());
-            let row = |object: &K| find_row(transaction.table(), name, object).map(|row| row.id);
+            let row = |object: &K, successor| {
+                let row = find_row(transaction.table(), name, object)?;
+                self.writer.index.table.remember(transaction.table(), row, successor);
+                Some(row.id)
+            };
             match outcome {
-                Outcome::Deleted(old) => row(old).map(Edit::Remove),
+                Outcome::Deleted(old) => row(old, None).map(Edit::Remove),
                 Outcome::Stored(new, keys) => Some(Edit::Put {
-                    row: row(new),
+                    row: row(new, Some(new)),
                     filing: Filing::new(new.meta(), keys.clone()),
                     value: Arc::clone(new),
                 }),
@@ -75,7 +79,7 @@ impl<'a, K: Resource> Batch<'a, K> {
         });
         let edits = edits.collect();
         transaction.commit(edits);
-        self.writer.feed.count_changes(self.changes.len());
+        self.writer.finish(&self.changes);
         self.changes
     }
 

@@ -2,14 +2,20 @@ use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 
-use super::{Builder, WriteError, Writer, custom::KeyFunctions, locked::LockedTable};
+use super::{
+    Builder, Seen, WriteError, Writer,
+    builder::KeyFunctions,
+    deleted::{RecentlyDeleted, with_deleted},
+    locked::LockedTable,
+};
 use crate::{
     data::{
-        meta::non_empty,
+        meta::{MetaExt, non_empty},
         objects::{Candidates, Objects},
         owner::Owner,
         scope::Scope,
         selector::Selector,
+        table::{Labels, name_fingerprint, uid_fingerprint},
     },
     rules::claim::{Plan, Rules},
     sync::{
@@ -22,6 +28,17 @@ use crate::{
 ///
 /// Each lookup reads one whole state and returns a result that holds no lock. No code of yours runs
 /// and no object is freed under a lock that readers wait on.
+///
+/// ```
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// # use podindex::{Index, Owner, Scope};
+/// # fn read(listed: Vec<Pod>, set: &ReplicaSet) -> Result<(), Box<dyn std::error::Error>> {
+/// let pods = Index::from_objects(listed)?; // or have `runtime::Watch` keep one up to date
+///
+/// let owned = pods.owned_by(&Owner::of(set, &())?);
+/// let web = pods.select(Scope::Namespace("shop"), &"app=web".parse()?);
+/// # Ok(()) }
+/// ```
 ///
 /// An object's *controller* is its first owner reference with `controller: true`. An *orphan* has
 /// none, though it may have other owners.
@@ -45,7 +62,7 @@ impl<K: Resource> Index<K> {
         Self::builder().build_from(objects)
     }
 
-    /// Starts an index that has custom indexes too, such as [pods by node](super::node_name).
+    /// Starts an index that has custom indexes too, such as [pods by node](super::pod_node).
     pub fn builder() -> Builder<K> {
         Builder::new()
     }
@@ -95,12 +112,36 @@ impl<K: Resource> Index<K> {
 
     /// The index's size and counters, and the state of each feed.
     pub fn health(&self) -> Health {
-        self.feeds.health(self.len(), 0)
+        self.feeds.health(self.len(), self.table.deleted.get().map_or(0, RecentlyDeleted::len))
     }
 
     /// The object with this name. `namespace` is `None` for a cluster-scoped one.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
         self.table.get(non_empty(namespace), name)
+    }
+
+    /// The object with this UID.
+    pub fn by_uid(&self, uid: &str) -> Option<Arc<K>> {
+        let alike =
+            self.table.collect(|table, found| table.maybe_with_uid(uid_fingerprint(uid), found));
+        alike.iter().find(|object| object.meta().uid() == Some(uid)).cloned()
+    }
+
+    /// The object with this name, or else the latest of that name that is
+    /// [remembered](Builder::remember_deleted). An object that is being deleted is always found.
+    pub fn get_with_deleted(&self, namespace: Option<&str>, name: &str) -> Option<Seen<K>> {
+        let namespace = non_empty(namespace);
+        let is_it = |it: &K| (it.meta().namespace(), it.meta().name()) == (namespace, Some(name));
+        let (live, key) = (self.get(namespace, name), name_fingerprint(namespace, name));
+        live.map(Seen::Live)
+            .or_else(|| with_deleted(None, self.table.deleted.get(), key, is_it).into_iter().next())
+    }
+
+    /// The same, by UID.
+    pub fn by_uid_with_deleted(&self, uid: &str) -> Option<Seen<K>> {
+        let (is_it, key) = (|object: &K| object.meta().uid() == Some(uid), uid_fingerprint(uid));
+        let live = self.by_uid(uid).map(Seen::Live);
+        live.or_else(|| with_deleted(None, self.table.deleted.get(), key, is_it).into_iter().next())
     }
 
     /// Every object in `scope`. Costs one step for each controller there.
@@ -129,12 +170,17 @@ impl<K: Resource> Index<K> {
 
     /// The objects in `scope` that match `selector`.
     ///
-    /// Only orphans' labels are indexed, so this reads every controlled object in `scope`, outside
-    /// the lock. For a label that you query often, add a [custom index](Builder::add_index).
+    /// With [`Builder::index_labels`], the cost follows the number of objects that meet the
+    /// selector's rarest `=` or `in` term. Without it or without such a term, this reads every
+    /// controlled object in `scope`, outside the lock.
     pub fn select(&self, scope: Scope<'_>, selector: &Selector) -> Objects<K> {
-        self.table
-            .collect(|table, found| table.maybe_matching(scope, selector, found))
-            .filtered(|object| selector.matches(object))
+        if self.key_functions.indexes_labels {
+            (self.table.collect(|table, found| table.maybe_labelled(scope, selector, found)))
+                .filtered(|it| selector.matches(it) && scope.covers(it.meta().namespace()))
+        } else {
+            (self.table.collect(|table, found| table.maybe_matching(scope, selector, found)))
+                .filtered(|object| selector.matches(object))
+        }
     }
 
     /// The objects that `owner` controls, and the orphans in its [scope](Owner::scope) that match
@@ -144,28 +190,41 @@ impl<K: Resource> Index<K> {
     /// selector without such a term reads every orphan in the scope, except that
     /// [`Selector::everything`] reads none.
     pub fn candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
-        let (mut owned, mut orphans) = (Objects::default(), Objects::default());
-        self.table.read(|table| {
-            table.owned_by(owner, &mut owned);
-            table.maybe_matching_orphans(owner.scope(), selector, &mut orphans);
-        });
+        let (mut found, _) = self.maybe_candidates(owner, selector);
         if !selector.is_everything() {
-            orphans = orphans.filtered(|object| selector.matches(object));
+            found.orphans = found.orphans.filtered(|object| selector.matches(object));
         }
-        Candidates { owned, orphans }
+        found
+    }
+
+    /// With orphans that may not match, and with what is known of the labels of those owned.
+    #[inline]
+    fn maybe_candidates(&self, owner: &Owner, selector: &Selector) -> (Candidates<K>, Labels) {
+        let (mut owned, mut orphans) = (Objects::default(), Objects::default());
+        let labels = self.table.read(|table| {
+            table.maybe_matching_orphans(owner.scope(), selector, &mut orphans);
+            table.owned_by(owner, &mut owned)
+        });
+        (Candidates { owned, orphans }, labels)
     }
 
     /// Which objects the owner of `rules` should keep, adopt and release. The same as
     /// [`Rules::plan`] over every object, but it reads only the [candidates](Self::candidates).
     pub fn claim(&self, rules: &Rules<K>) -> Plan<K> {
-        match rules.selector() {
-            Some(selector) => rules.plan(self.candidates(rules.owner(), selector).iter()),
-            None => rules.plan(&self.owned_by(rules.owner())),
+        let Some(selector) = rules.selector() else {
+            return rules.plan(&self.owned_by(rules.owner()));
+        };
+        match self.maybe_candidates(rules.owner(), selector) {
+            (found, Labels::Uniform) => {
+                rules.plan_with_alike_children(&found.owned, &found.orphans)
+            }
+            (found, Labels::Mixed) => rules.plan(found.iter()),
         }
     }
 
     pub(crate) fn owned_by_any(&self, owners: &[Owner]) -> Objects<K> {
-        self.table.collect(|table, found| owners.iter().for_each(|it| table.owned_by(it, found)))
+        self.table
+            .collect(|table, found| owners.iter().for_each(|it| _ = table.owned_by(it, found)))
     }
 }
 

@@ -6,9 +6,8 @@ use super::{WriteError, Writer, locked::find_row};
 use crate::data::{
     change::Changes,
     meta::MetaExt,
-    prefetch,
     scope::Scope,
-    table::{Edit, Filing, Table},
+    table::{Edit, Table},
 };
 
 /// A fresh list of everything in a writer's scope. Readers see the old contents until
@@ -51,14 +50,10 @@ impl<K: Resource> Writer<K> {
         listed: Arc<K>,
     ) -> Result<(), WriteError> {
         let meta = listed.meta();
-        Filing::prefetch(meta);
-        let filing = self.file(&listed)?;
-        let stored = self.index.table.find(filing.name(), |stored| is_same_version(stored, meta));
-        // Filed again, so that the keys are those of the object that is kept.
-        let (object, filing) = match &stored {
-            Some(stored) => (stored, self.file(stored)?),
-            None => (&listed, filing),
-        };
+        let name = self.checked_name(&listed)?;
+        let stored = self.index.table.find(name, |stored| is_same_version(stored, meta));
+        let object = stored.as_ref().unwrap_or(&listed);
+        let filing = self.file(object)?;
         let value = Arc::clone(object);
         let row = find_row(staged, filing.name(), object).map(|row| row.id);
         staged.apply(Edit::Put { row, filing, value });
@@ -74,23 +69,22 @@ impl<K: Resource> Writer<K> {
         for row in live.rows_in(scope) {
             let old = live.value(row);
             if find_row(&staged, row.id.name, old).is_none() {
+                self.index.table.remember(live, row, None);
                 changes.record(Some(Arc::clone(old)), None);
                 edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row.id)));
             }
         }
-        let changed: Vec<_> = (staged.rows_in(Scope::All).into_iter())
-            .map(|listed| (listed, staged.value(listed)))
-            .map(|(listed, new)| (find_row(live, listed.id.name, new), listed, new))
-            .filter(|(row, _, new)| row.is_none_or(|row| !Arc::ptr_eq(live.value(row), new)))
-            .collect();
-        for some in changed.chunks(32) {
-            some.iter().for_each(|(.., new)| prefetch::count(new));
-            for &(row, listed, new) in some {
-                changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
-                if let Some(edits) = &mut edits {
-                    let (row, filing) = (row.map(|row| row.id), staged.filing(listed));
-                    edits.push(Edit::Put { row, filing, value: Arc::clone(new) });
-                }
+        for listed in staged.rows_in(Scope::All) {
+            let new = staged.value(listed);
+            let row = find_row(live, listed.id.name, new);
+            if row.is_some_and(|row| Arc::ptr_eq(live.value(row), new)) {
+                continue;
+            }
+            row.inspect(|row| self.index.table.remember(live, row, Some(new)));
+            changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
+            if let Some(edits) = &mut edits {
+                let (row, filing) = (row.map(|row| row.id), staged.filing(listed));
+                edits.push(Edit::Put { row, filing, value: Arc::clone(new) });
             }
         }
 
@@ -98,7 +92,7 @@ impl<K: Resource> Writer<K> {
             Some(edits) => transaction.commit(edits),
             None => transaction.replace(staged),
         }
-        self.feed.count_changes(changes.len());
+        self.finish(&changes);
         self.feed.mark_listed();
         changes
     }

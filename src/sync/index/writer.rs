@@ -5,7 +5,7 @@ use kube_core::Resource;
 use super::{Batch, Index, Relist, locked::find_row};
 use crate::{
     data::{
-        change::{Change, Changes},
+        change::Changes,
         fingerprint::Fingerprint,
         meta::{MetaExt, ObjectName},
         owner::IdentityError,
@@ -74,16 +74,13 @@ impl<K: Resource> Writer<K> {
         let new = object.into();
         let filing = self.file(&new)?;
         let transaction = self.index.table.begin();
-        let table = transaction.table();
-        let earlier_version = table.earlier_version(&filing);
-        let row = earlier_version.or_else(|| Some(find_row(table, filing.name(), &new)?.id));
+        let row = find_row(transaction.table(), filing.name(), &new);
+        row.inspect(|row| self.index.table.remember(transaction.table(), row, Some(&new)));
+        let row = row.map(|row| row.id);
         let old = transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(&new) });
         let mut changes = Changes::default();
-        match old {
-            Some(old) if earlier_version.is_some() => changes.push(Change::Updated { old, new }),
-            old => changes.record(old, Some(new)),
-        }
-        self.feed.count_changes(changes.len());
+        changes.record(old, Some(new));
+        self.finish(&changes);
         Ok(changes)
     }
 
@@ -97,11 +94,12 @@ impl<K: Resource> Writer<K> {
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), name, object)
             .filter(|row| is_deleted_by(&**transaction.table().value(row), object))
+            .inspect(|row| self.index.table.remember(transaction.table(), row, None))
             .map(|row| row.id);
         let old = row.and_then(move |row| transaction.commit_one(Edit::Remove(row)));
         let mut changes = Changes::default();
         changes.record(old, None);
-        self.feed.count_changes(changes.len());
+        self.finish(&changes);
         Ok(changes)
     }
 
@@ -113,6 +111,12 @@ impl<K: Resource> Writer<K> {
     /// Starts replacing everything in this writer's scope with a fresh list.
     pub fn relist(&mut self) -> Relist<'_, K> {
         Relist::new(self)
+    }
+
+    #[inline]
+    pub(super) fn finish(&self, changes: &Changes<K>) {
+        self.feed.count_changes(changes.len());
+        self.index.table.forget_expired();
     }
 
     /// Runs the caller's key functions, so no lock may be held.

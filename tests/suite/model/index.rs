@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use podindex::{
     Index, Owner, Scope,
     index::{Change, Changes, CustomIndex, Objects, Writer, node_name},
+    pod::PodView,
 };
 use proptest::{collection::vec, option, prelude::*, sample::select};
 
@@ -43,7 +44,8 @@ prop_compose! {
         node in option::of(select(&NODES[..])),
     ) -> Pod {
         let mut pod = pod(&format!("{namespace}p{name}")).with_uid(uid);
-        pod.metadata.resource_version = None;
+        // As on a server, the version follows the content.
+        pod.metadata.resource_version = Some(format!("{labels:?} {owners:?} {node:?}"));
         pod.metadata.owner_references = Some(owners);
         for (key, value) in [("app", labels.0), ("tier", labels.1)] {
             pod.labels_mut().extend(value.map(|value| (key.to_owned(), value.to_string())));
@@ -62,7 +64,8 @@ enum Write {
 enum Step {
     Single(Write),
     Batch(Vec<Write>),
-    Relist(Vec<Pod>),
+    /// These, and again the stored pods whose position in the model is a bit of the mask.
+    Relist(Vec<Pod>, u64),
     AbandonedRelist(Vec<Pod>),
 }
 
@@ -73,7 +76,7 @@ fn any_step() -> impl Strategy<Value = Step> {
     prop_oneof![
         12 => write().prop_map(Step::Single),
         3 => vec(write(), 0..30).prop_map(Step::Batch),
-        1 => vec(any_pod(), 0..60).prop_map(Step::Relist),
+        2 => (vec(any_pod(), 0..40), any::<u64>()).prop_map(|(new, kept)| Step::Relist(new, kept)),
         1 => vec(any_pod(), 0..5).prop_map(Step::AbandonedRelist),
     ]
 }
@@ -167,11 +170,16 @@ impl Model {
             let has_uid = |pod: &Pod| controller(pod).is_some_and(|owner| owner.uid == uid);
             self.check(index.by_controller_uid(uid), has_uid);
         }
-        for node in NODES {
-            self.check(by_node.get(node), |pod| {
-                pod.spec.as_ref().is_some_and(|spec| spec.node_name.as_deref() == Some(node))
-            });
+        for uid in UIDS {
+            let expected =
+                self.0.iter().any(|pod| pod.uid().unwrap() == uid).then(|| uid.to_owned());
+            assert_eq!(index.by_uid(uid).and_then(|pod| pod.uid()), expected);
         }
+        for node in NODES {
+            self.check(by_node.get(node), |pod| pod.node_name() == Some(node));
+        }
+        let nodes = self.0.iter().filter_map(|pod| pod.node_name()).map(str::to_owned);
+        assert_eq!(by_node.keys(), nodes.collect());
     }
 }
 
@@ -198,12 +206,16 @@ fn run(step: &Step, scope: Scope<'_>, writer: &mut Writer<Pod>, model: &mut Mode
             }
             batch.commit()
         }
-        Step::Relist(pods) => {
-            let mut relist = writer.relist();
+        Step::Relist(new, kept) => {
+            let (mut relist, before) = (writer.relist(), model.0.clone());
             model.0.retain(|pod| !within(scope, pod));
-            for pod in pods.iter().filter(|pod| within(scope, pod)).cloned().map(Arc::new) {
-                relist.apply(Arc::clone(&pod)).unwrap();
-                model.write(&Write::Apply(pod));
+            let kept = before.iter().zip((0..64).cycle()).filter(|(_, bit)| kept >> bit & 1 == 1);
+            for pod in kept.map(|(pod, _)| &**pod).chain(new).filter(|pod| within(scope, pod)) {
+                let copy = Arc::new(pod.clone());
+                relist.apply(Arc::clone(&copy)).unwrap();
+                // An unchanged pod keeps its first copy, and so is no change.
+                let stored = before.iter().find(|it| it.metadata == pod.metadata).cloned();
+                model.write(&Write::Apply(stored.unwrap_or(copy)));
             }
             relist.commit()
         }
@@ -224,9 +236,13 @@ proptest! {
     fn every_lookup_and_change_agrees_with_a_scanned_list(
         scopes in select(vec![vec![Scope::All], NAMESPACES.map(Scope::Namespace).to_vec()]),
         steps in vec(any_step(), 1..50),
+        indexes_labels: bool,
     ) {
         let mut builder = Index::builder();
         let by_node = builder.add_index(node_name);
+        if indexes_labels {
+            builder.index_labels();
+        }
         let index = builder.build();
         let mut writers: Vec<_> = scopes.iter().map(|&it| index.writer(it).unwrap()).collect();
         let (mut model, mut replayed) = (Model::default(), Model::default());

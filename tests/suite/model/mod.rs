@@ -2,3 +2,4 @@
 
 mod graph;
 mod index;
+mod selectors;

@@ -71,9 +71,6 @@ pub struct Namespaces {
 }
 
 /// The arguments of `DefaultEvictor`.
-///
-/// Those that need other objects are read but not offered, so that [`Policy`](super::Policy) can
-/// refuse them by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
@@ -112,18 +109,22 @@ pub struct EvictorArgs {
     /// The deprecated way to switch on `PodsWithPVC`.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub ignore_pvc_pods: bool,
+    /// The deprecated way to switch on `PodsWithoutPDB`.
     #[serde(
         rename = "ignorePodsWithoutPDB",
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
-    pub(super) ignore_pods_without_pdb: bool,
+    pub ignore_pods_without_pdb: bool,
+    /// Spares the pods that no other node would take.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    pub(super) node_fit: bool,
+    pub node_fit: bool,
+    /// Narrows those other nodes, in kubectl's syntax. It has no effect without `node_fit`.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    pub(super) node_selector: String,
+    pub node_selector: String,
+    /// If given, spares the pods whose namespace does not match it.
     #[serde(deserialize_with = "deserialize_strictly", skip_serializing_if = "is_default")]
-    pub(super) namespace_label_selector: Option<LabelSelector>,
+    pub namespace_label_selector: Option<LabelSelector>,
 }
 
 /// Changes to the set of protections. They cannot be mixed with the deprecated flags.
@@ -139,6 +140,17 @@ pub struct PodProtections {
     pub extra_enabled: Vec<Protection>,
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub(super) config: ProtectionsConfig,
+}
+
+impl PodProtections {
+    /// Narrows `PodsWithPVC` to the pods with a claim of one of `classes`, or of no known class.
+    pub fn protect_storage_classes(
+        &mut self,
+        classes: impl IntoIterator<Item = impl Into<String>>,
+    ) {
+        let named = classes.into_iter().map(|class| serde_json::json!({"name": class.into()}));
+        self.config.pods_with_pvc.protected_storage_classes = named.collect();
+    }
 }
 
 /// Settings of single protections.
@@ -158,6 +170,7 @@ pub(super) struct ProtectionsConfig {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct PvcConfig {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
+    // Raw, since stored policies may have anything here in a profile that does not run.
     pub protected_storage_classes: Vec<Value>,
 }
 
@@ -178,7 +191,7 @@ pub enum Protection {
     PodsWithPvc,
     /// Pods with resource claims.
     PodsWithResourceClaims,
-    /// Pods that no disruption budget selects. Refused, because pods alone cannot decide it.
+    /// Pods that no disruption budget selects.
     #[serde(rename = "PodsWithoutPDB")]
     PodsWithoutPdb,
 }
@@ -197,8 +210,9 @@ pub struct PriorityThreshold {
     /// At most 2,000,000,000, which is also the default.
     #[serde(skip_serializing_if = "is_default")]
     pub value: Option<i32>,
+    /// The priority class that gives the value instead, unless this is empty.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    pub(super) name: String,
+    pub name: String,
 }
 
 /// What a pod's wish not to be evicted counts for.

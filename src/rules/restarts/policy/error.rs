@@ -1,4 +1,4 @@
-/// Why a policy was refused.
+/// Why a policy was refused, or why the descheduler [would refuse](super::Policy::problems) it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PolicyError {
@@ -38,7 +38,34 @@ pub enum PolicyError {
         /// What is wrong with its value.
         problem: String,
     },
-    /// This setting needs nodes, namespaces, disruption budgets, claims or priority classes.
+    /// This setting is one that the crate cannot honour. There is none at present.
     #[error("{0} is not supported: pods alone cannot decide it, and ignoring it is not safe")]
     Unsupported(&'static str),
+    /// The policy's own `nodeSelector` does not parse.
+    #[error("nodeSelector: {0}")]
+    InvalidNodeSelector(crate::data::selector::Error),
+    /// A plugin is enabled at an extension point that it does not implement.
+    #[error(
+        "profile {profile:?} lists {plugin} under {listed_under}, but it belongs under {belongs_under}"
+    )]
+    #[non_exhaustive]
+    MisplacedPlugin {
+        /// The profile's name.
+        profile: String,
+        /// The plugin's name.
+        plugin: String,
+        /// Where it is.
+        listed_under: &'static str,
+        /// Where it should be.
+        belongs_under: &'static str,
+    },
+    /// A plugin is enabled but has no entry in `pluginConfig`.
+    #[error("profile {profile:?} enables {plugin} but has no pluginConfig for it")]
+    #[non_exhaustive]
+    UnconfiguredPlugin {
+        /// The profile's name.
+        profile: String,
+        /// The plugin's name.
+        plugin: String,
+    },
 }

@@ -152,6 +152,18 @@ impl FileProfile {
 }
 
 impl Plugins {
+    /// Each enabled plugin, with its extension point. The descheduler never reads the two for sorting.
+    pub fn enabled(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let Self { deschedule, balance, filter, preevictionfilter, .. } = self;
+        let sets = [
+            ("deschedule", deschedule),
+            ("balance", balance),
+            ("filter", filter),
+            ("preevictionfilter", preevictionfilter),
+        ];
+        sets.into_iter().flat_map(|(point, set)| set.enabled.iter().map(move |it| (point, &**it)))
+    }
+
     fn sets(&self) -> [&PluginSet; 6] {
         let Self { presort, sort, deschedule, balance, filter, preevictionfilter, .. } = self;
         [presort, sort, deschedule, balance, filter, preevictionfilter]

@@ -3,11 +3,13 @@
 mod args;
 mod error;
 mod file;
+mod problems;
 mod validate;
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use self::file::File;
 pub use self::{
     args::{
         EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, PriorityThreshold,
@@ -15,20 +17,20 @@ pub use self::{
     },
     error::PolicyError,
 };
+use self::{file::File, validate::Checked};
 use super::profile::Profile;
+use crate::{data::selector::Selector, rules::related::Kind};
 
 /// A valid `DeschedulerPolicy` of `descheduler/v1alpha2`. Deserialize one from an existing policy
 /// file, or make one with [`Policy::new`]. It serializes in the same format.
 ///
-/// A setting that needs more than pods to decide is [refused](PolicyError::Unsupported) in any
-/// profile that runs the restart plugin, because ignoring it could evict a protected pod. Other
-/// plugins are [passed over](Self::passed_over), and their arguments are not checked.
+/// Some settings [need](Self::needs) objects other than pods. Other plugins are
+/// [passed over](Self::passed_over), and their arguments are not checked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "File", into = "File")]
 pub struct Policy {
     file: File,
-    /// Those that run the restart plugin.
-    profiles: Vec<Profile>,
+    checked: Checked,
 }
 
 impl Policy {
@@ -44,7 +46,7 @@ impl Policy {
     /// ```
     ///
     /// # Errors
-    /// If the descheduler would refuse the arguments, or one of them needs more than pods.
+    /// If the descheduler would refuse the arguments.
     pub fn new(
         restarts: &RestartArgs,
         evictor: &EvictorArgs,
@@ -55,7 +57,7 @@ impl Policy {
 
     /// Whether any profile enables `RemovePodsHavingTooManyRestarts`. If none does, plans are empty.
     pub fn is_enabled(&self) -> bool {
-        !self.profiles.is_empty()
+        !self.checked.profiles.is_empty()
     }
 
     /// The other plugins that the policy configures or enables, sorted. They have no effect here.
@@ -69,6 +71,19 @@ impl Policy {
         self.file.ignored_fields()
     }
 
+    /// The kinds that its settings read, to give a plan as [`Related`](crate::Related) objects.
+    pub fn needs(&self) -> BTreeSet<Kind> {
+        let nodes =
+            (self.is_enabled() && !self.node_selector().is_everything()).then_some(Kind::Node);
+        self.profiles().iter().flat_map(|profile| profile.evictor.needs()).chain(nodes).collect()
+    }
+
+    /// Why the descheduler would refuse this policy, or evict nothing under it, although it loads
+    /// here. Show them: one may be the restart plugin listed under `balance`, where it does not run.
+    pub fn problems(&self) -> &[PolicyError] {
+        &self.checked.problems
+    }
+
     /// The limits on one plan, which all profiles share.
     pub fn limits(&self) -> Limits {
         self.file.limits()
@@ -78,8 +93,16 @@ impl Policy {
         self.file.grace_period_seconds
     }
 
+    pub(super) fn node_selector(&self) -> &Selector {
+        &self.checked.node_selector
+    }
+
+    pub(super) fn priority_classes(&self) -> &BTreeSet<String> {
+        &self.checked.priority_classes
+    }
+
     pub(super) fn profiles(&self) -> &[Profile] {
-        &self.profiles
+        &self.checked.profiles
     }
 }
 
@@ -87,7 +110,7 @@ impl TryFrom<File> for Policy {
     type Error = PolicyError;
 
     fn try_from(file: File) -> Result<Self, PolicyError> {
-        Ok(Self { profiles: validate::profiles(&file)?, file })
+        Ok(Self { checked: validate::check(&file)?, file })
     }
 }
 

@@ -1,81 +1,100 @@
 //! From a policy file to the profiles that plans use.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     EvictorArgs, PodProtections, PolicyError, Protection, RestartArgs,
     file::{API_VERSION, EVICTOR, File, FileProfile, KIND, PluginConfig, RESTARTS},
+    problems::{extension_points, with_enabled_plugins},
 };
 use crate::{
     data::selector::Selector,
     rules::restarts::{
         Containers,
-        profile::{Evictor, Plugin, Profile, SYSTEM_CRITICAL_PRIORITY},
+        profile::{Evictor, Plugin, Profile, SYSTEM_CRITICAL_PRIORITY, TargetNodes, Threshold},
     },
 };
 
-const PLUGINS: [&str; 11] = [
-    EVICTOR,
-    RESTARTS,
-    "HighNodeUtilization",
-    "LowNodeUtilization",
-    "PodLifeTime",
-    "RemoveDuplicates",
-    "RemoveFailedPods",
-    "RemovePodsViolatingInterPodAntiAffinity",
-    "RemovePodsViolatingNodeAffinity",
-    "RemovePodsViolatingNodeTaints",
-    "RemovePodsViolatingTopologySpreadConstraint",
-];
+/// The two built-in priority classes, whose values are fixed: at the highest threshold, and above it.
+const CLUSTER_CRITICAL: &str = "system-cluster-critical";
+const NODE_CRITICAL: &str = "system-node-critical";
 
-pub(super) fn profiles(file: &File) -> Result<Vec<Profile>, PolicyError> {
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Checked {
+    /// Those that run the restart plugin.
+    pub profiles: Vec<Profile>,
+    pub node_selector: Selector,
+    /// Those that any profile names, all of which the descheduler reads at its start.
+    pub priority_classes: BTreeSet<String>,
+    pub problems: Vec<PolicyError>,
+}
+
+pub(super) fn check(file: &File) -> Result<Checked, PolicyError> {
     if (&*file.api_version, &*file.kind) != (API_VERSION, KIND) {
         let (api_version, kind) = (file.api_version.clone(), file.kind.clone());
         return Err(PolicyError::WrongType { api_version, kind });
     }
-    if !file.node_selector.is_empty() {
-        return Err(PolicyError::Unsupported("nodeSelector"));
-    }
-    file.profiles.iter().filter_map(|each| profile(each).transpose()).collect()
+    let node_selector = file.node_selector.parse().map_err(PolicyError::InvalidNodeSelector)?;
+    let (profiles, priority_classes, problems) = Default::default();
+    let mut checked = Checked { profiles, node_selector, priority_classes, problems };
+    file.profiles.iter().try_for_each(|profile| checked.add(profile))?;
+    Ok(checked)
 }
 
-/// `None` for a valid profile that does not run the restart plugin.
-fn profile(profile: &FileProfile) -> Result<Option<Profile>, PolicyError> {
-    let name = || profile.name.clone();
-    if let Some(unknown) = profile.plugin_names().find(|plugin| !PLUGINS.contains(plugin)) {
-        return Err(PolicyError::UnknownPlugin { profile: name(), plugin: unknown.to_owned() });
-    }
-    let invalid = |plugin: &str, Invalid { field, problem }| PolicyError::InvalidArgs {
-        profile: name(),
-        plugin: plugin.to_owned(),
-        field,
-        problem,
-    };
-    // As in the descheduler, every entry is checked and the first for each plugin counts.
-    let (mut first_plugin, mut first_evictor) = (None, None);
-    for config in &profile.plugin_config {
-        if config.name == RESTARTS {
-            let checked = parse(config).and_then(plugin).map_err(|it| invalid(RESTARTS, it))?;
-            first_plugin.get_or_insert(checked);
-        } else if config.name == EVICTOR {
-            let checked = parse(config).and_then(|args| evictor(&args).map(|_| args));
-            first_evictor.get_or_insert(checked.map_err(|it| invalid(EVICTOR, it))?);
+impl Checked {
+    fn add(&mut self, profile: &FileProfile) -> Result<(), PolicyError> {
+        let name = || profile.name.clone();
+        if let Some(unknown) = profile.plugin_names().find(|it| extension_points(it).is_none()) {
+            return Err(PolicyError::UnknownPlugin { profile: name(), plugin: unknown.to_owned() });
         }
+        let invalid = |plugin: &str, Invalid { field, problem }| PolicyError::InvalidArgs {
+            profile: name(),
+            plugin: plugin.to_owned(),
+            field,
+            problem,
+        };
+        let runs = profile.plugins.deschedule.enabled.iter().any(|plugin| plugin == RESTARTS);
+        self.problems.extend(with_enabled_plugins(profile));
+
+        // As in the descheduler, every entry is checked and the first for each plugin counts.
+        let (mut first_plugin, mut first_evictor) = (None, None);
+        for config in &profile.plugin_config {
+            if config.name == RESTARTS {
+                let checked = parse(config).and_then(plugin).map_err(|it| invalid(RESTARTS, it))?;
+                first_plugin.get_or_insert(checked);
+            } else if config.name == EVICTOR {
+                let args: EvictorArgs = parse(config).map_err(|it| invalid(EVICTOR, it))?;
+                let mut checked = evictor(&args).map_err(|it| invalid(EVICTOR, it))?;
+                match add_related_settings(&mut checked, &args) {
+                    Err(fault) if runs && first_evictor.is_none() => {
+                        return Err(invalid(EVICTOR, fault));
+                    }
+                    result => self.problems.extend(result.err().map(|it| invalid(EVICTOR, it))),
+                }
+                if first_evictor.is_none() {
+                    let class = Some(args.priority_threshold.name).filter(|it| !it.is_empty());
+                    self.priority_classes.extend(class.filter(|it| it != CLUSTER_CRITICAL));
+                    let unparsed =
+                        args.node_selector.parse::<Selector>().err().filter(|_| args.node_fit);
+                    self.problems.extend(
+                        unparsed.map(|it| invalid(EVICTOR, Invalid::new("nodeSelector", it))),
+                    );
+                    first_evictor = Some(checked);
+                }
+            }
+        }
+        if runs {
+            let default = || evictor(&EvictorArgs::default()).map_err(|it| invalid(EVICTOR, it));
+            self.profiles.push(Profile {
+                plugin: first_plugin.ok_or_else(|| PolicyError::NotConfigured(name()))?,
+                evictor: first_evictor.map_or_else(default, Ok)?,
+            });
+        }
+        Ok(())
     }
-    if !profile.plugins.deschedule.enabled.iter().any(|plugin| plugin == RESTARTS) {
-        return Ok(None);
-    }
-    let args = first_evictor.unwrap_or_default();
-    if let Some(setting) = unsupported(&args) {
-        return Err(PolicyError::Unsupported(setting));
-    }
-    Ok(Some(Profile {
-        plugin: first_plugin.ok_or_else(|| PolicyError::NotConfigured(name()))?,
-        evictor: evictor(&args).map_err(|it| invalid(EVICTOR, it))?,
-    }))
 }
 
 struct Invalid {
@@ -112,7 +131,8 @@ fn plugin(args: RestartArgs) -> Result<Plugin, Invalid> {
         threshold: threshold.unsigned_abs().into(),
         containers,
         states,
-        namespaces,
+        included: namespaces.include.into_iter().collect(),
+        excluded: namespaces.exclude.into_iter().collect(),
         selector,
     })
 }
@@ -128,10 +148,22 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
     }
     let protections = protections(args)?;
     let guards_priority = protections.contains(&Protection::SystemCriticalPods);
+    let class =
+        Some(&threshold.name).filter(|name| !["", CLUSTER_CRITICAL].contains(&name.as_str()));
+    let class = class.cloned().map(Threshold::Class);
     Ok(Evictor {
         protections,
         no_eviction_policy: args.no_eviction_policy,
-        priority_threshold: threshold.value.filter(|_| guards_priority),
+        priority_threshold: threshold
+            .value
+            .map(Threshold::Value)
+            .or(class)
+            .filter(|_| guards_priority),
+        storage_classes: BTreeSet::new(),
+        namespace_selector: Selector::everything(),
+        targets: args
+            .node_fit
+            .then(|| args.node_selector.parse().map_or(TargetNodes::None, TargetNodes::Matching)),
         selector: selector("labelSelector", args.label_selector.as_ref())?,
         min_replicas: args.min_replicas,
         min_age: args
@@ -190,17 +222,28 @@ fn selector(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, I
     selector.map_err(|error| Invalid::new(field, error))
 }
 
-fn unsupported(args: &EvictorArgs) -> Option<&'static str> {
+/// A fault in these refuses the policy only where it would decide evictions.
+fn add_related_settings(evictor: &mut Evictor, args: &EvictorArgs) -> Result<(), Invalid> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "an object with a name")]
+    struct StorageClass {
+        name: Option<String>,
+    }
+    const CLASSES: &str = "podProtections.config.PodsWithPVC.protectedStorageClasses";
+
+    if args.priority_threshold.name == NODE_CRITICAL {
+        let problem = format!("{NODE_CRITICAL} is above {SYSTEM_CRITICAL_PRIORITY}");
+        return Err(Invalid::new("priorityThreshold.name", problem));
+    }
+    evictor.namespace_selector =
+        selector("namespaceLabelSelector", args.namespace_label_selector.as_ref())?;
     let PodProtections { extra_enabled, config, .. } = &args.pod_protections;
-    let namespaces = selector("", args.namespace_label_selector.as_ref());
-    let settings = [
-        ("nodeFit", args.node_fit),
-        ("nodeSelector", !args.node_selector.is_empty()),
-        ("namespaceLabelSelector", !namespaces.is_ok_and(|selector| selector.is_everything())),
-        ("ignorePodsWithoutPDB", args.ignore_pods_without_pdb),
-        ("PodsWithoutPDB", extra_enabled.contains(&Protection::PodsWithoutPdb)),
-        ("protectedStorageClasses", !config.pods_with_pvc.protected_storage_classes.is_empty()),
-        ("priorityThreshold.name", !args.priority_threshold.name.is_empty()),
-    ];
-    settings.into_iter().find_map(|(setting, is_set)| is_set.then_some(setting))
+    for class in &config.pods_with_pvc.protected_storage_classes {
+        let class = StorageClass::deserialize(class).map_err(|it| Invalid::new(CLASSES, it))?;
+        evictor.storage_classes.insert(class.name.unwrap_or_default());
+    }
+    if evictor.storage_classes.contains("") && extra_enabled.contains(&Protection::PodsWithPvc) {
+        return Err(Invalid::new(CLASSES, "a name is empty"));
+    }
+    Ok(())
 }

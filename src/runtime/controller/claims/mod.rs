@@ -12,15 +12,11 @@ pub use self::claimed::Claimed;
 use self::writes::{Effect, Progress, Writes};
 use super::{Wiring, registry::OwnerRegistry};
 use crate::{
-    data::{
-        change::Change,
-        meta::{MetaExt, ObjectName},
-        selector::Selector,
-    },
+    data::{change::Change, meta::MetaExt, selector::Selector},
     rules::claim::{Decision, Goal, Plan, Rules},
     runtime::{
         Error, Failure, Watch, Watchable,
-        decode::{Decoded, Undecodable},
+        decode::Decoded,
         execute::{
             claims::{send_claim, send_let_go},
             endpoint::Endpoint,
@@ -114,7 +110,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             return Ok(None);
         }
         if let Some(child) = shared.cache.undecodable.owned_by(owner).iter().next() {
-            return Err(undecodable(child));
+            return Err(child.error());
         }
         if writes.catch_up(owner, &shared.cache.index, &shared.children).await? == Progress::Behind
         {
@@ -150,7 +146,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
                     Ok(object) => {
                         children.extend(owner.controls(&object).then(|| Arc::new(object)))
                     }
-                    Err(bad) if owner.controls(&*bad) => return Err(undecodable(&bad)),
+                    Err(bad) if owner.controls(&*bad) => return Err(bad.error()),
                     Err(_) => {}
                 }
             }
@@ -178,30 +174,29 @@ impl<K: Resource> Shared<K> {
         selector: &Selector,
         writes: &Writes,
     ) -> Result<Plan<K>, Error> {
-        let candidates = self.cache.index.candidates(rules.owner(), selector);
-        writes.retire_names(&candidates.owned);
         if self.cache.undecodable.is_empty() {
-            return Ok(rules.plan(candidates.iter()));
+            let plan = self.cache.index.claim(rules);
+            writes.retire_names(&plan.keep);
+            return Ok(plan);
         }
+        let candidates = self.cache.index.candidates(rules.owner(), selector);
         // The index has only an outdated version of an object that stopped decoding.
         let mut current = Vec::new();
         for object in candidates.iter() {
             match same_object(&self.cache.undecodable, object.meta()) {
-                Some(bad) if rules.owner().controls(&*bad) => return Err(undecodable(&bad)),
+                Some(bad) if rules.owner().controls(&*bad) => return Err(bad.error()),
                 Some(_) => {}
                 None => current.push(object),
             }
         }
-        Ok(rules.plan(current))
+        let plan = rules.plan(current);
+        writes.retire_names(&plan.keep);
+        Ok(plan)
     }
 }
 
 fn with_selector<K: Resource>(rules: Rules<K>) -> Option<(Selector, Rules<K>)> {
     Some((rules.selector()?.clone(), rules))
-}
-
-fn undecodable(child: &Undecodable) -> Error {
-    Error::Undecodable { object: ObjectName::of(child), reason: child.reason.clone() }
 }
 
 fn wake<K: Resource>(registry: &OwnerRegistry<Rules<K>, Writes>, event: &CacheEvent<K>) {

@@ -13,7 +13,6 @@ use tokio::time::Instant;
 use crate::{
     data::{
         meta::{MetaExt, ObjectName},
-        objects::Objects,
         owner::Owner,
     },
     runtime::{
@@ -150,7 +149,7 @@ impl Writes {
     }
 
     /// Forgets the unconfirmed names of `children`, which the reconciler is about to count.
-    pub fn retire_names<K: Resource>(&self, children: &Objects<K>) {
+    pub fn retire_names<K: Resource>(&self, children: &[Arc<K>]) {
         if self.0.lock().unconfirmed.is_empty() {
             return;
         }

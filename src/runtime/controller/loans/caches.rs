@@ -104,8 +104,10 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             kind: K::kind(&watch.dyntype).into_owned(),
             home,
         };
-        let (endpoint, by_loan) =
-            (watch.endpoint(&wiring.field_manager), watch.indexes.add_index(loan_keys));
+        let (endpoint, by_loan) = (
+            watch.endpoint(&wiring.field_manager),
+            watch.indexes.index_labels().add_index(loan_keys),
+        );
         let copies_by_holder = copies.indexes.add_index::<str>(|copy, emit| {
             copy.metadata.labels.iter().flat_map(|it| it.get(HOLDER_LABEL)).for_each(|it| emit(it));
         });

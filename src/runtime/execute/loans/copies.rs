@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    data::meta::{MetaExt, ObjectName},
+    data::meta::{MetaExt, ObjectName, optional},
     rules::loan::{
         mark::{Mark, token},
         record::Record,
@@ -62,7 +62,7 @@ impl Copies {
 
     /// The contents of `copy`, if it is for an object of this kind.
     pub fn open(&self, copy: &ControllerRevision) -> Option<Contents> {
-        let data: Option<&RawExtension> = (&copy.data).into();
+        let data = optional::<RawExtension>(&copy.data);
         let contents = Contents::deserialize(&data?.0).ok()?;
         let Subject { group, kind, namespace, .. } = &contents.object;
         // Whoever may write a copy in one namespace has no say over objects in another.

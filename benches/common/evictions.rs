@@ -1,0 +1,123 @@
+//! `nodeFit` and drain verdicts over 150,000 pods, 5,000 nodes and 3,000 budgets.
+
+use std::slice;
+
+use ahash::AHashMap;
+use k8s_openapi::{
+    api::{
+        core::v1::{Node, Pod},
+        policy::v1::PodDisruptionBudget,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+    jiff::Timestamp,
+};
+use kube::ResourceExt;
+use podindex::{
+    Index, Related, Scope,
+    drain::{Judge, Options},
+    pod::{PodRules, PodView},
+    restarts::{Containers, EvictorArgs, Limits, Planner, Policy, RestartArgs},
+};
+use serde_json::{from_value, json};
+
+use super::{
+    contest::{Contest, on_random},
+    reads::bare_pass,
+    scaled,
+    workload::*,
+};
+
+pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
+    let shape = Shape { owned: scaled(150_000), orphans: 0, ..Shape::standard(Orphans::Spread) };
+    let workload = Workload::new(shape);
+    let pod = |&number: &usize| {
+        let mut pod = workload.pod(number, 1);
+        // A tenth of those over the threshold.
+        if number.is_multiple_of(500) {
+            let resources = &mut pod.spec.as_mut().unwrap().containers[0].resources;
+            *resources = from_value(json!({"requests": {"cpu": "64000m"}})).unwrap();
+        }
+        pod
+    };
+    let index = Index::from_objects(workload.order.iter().map(pod)).unwrap();
+    let nodes: Vec<Node> = (0..shape.len() / 30).map(node).collect();
+    let (index, now) = (slice::from_ref(&index), Timestamp::UNIX_EPOCH);
+
+    let mut evictor = EvictorArgs::default();
+    evictor.node_fit = true;
+    let policy =
+        Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, Limits::default()).unwrap();
+    let plan = |index: &Index<Pod>| {
+        let (related, pods) = (Related::new().with(&nodes), index.list(Scope::All));
+        Planner::new(&policy).plan_with(&related, &pods, now).preview().evicted.len()
+    };
+    let expected = shape.len() / 50 - shape.len() / 500;
+    let plain = on_random(index, |index| assert_eq!(plain_node_fit(index, &nodes), expected));
+    let ours = on_random(index, |index| assert_eq!(plan(index), expected));
+    judge(Contest::new(25, "Restart plan with nodeFit", ours, ("plain", plain)));
+
+    let related = Related::new()
+        .with(&nodes)
+        .with((0..=shape.app_of(shape.owned - 1)).map(|app| shape.replica_set(app)))
+        .with((0..scaled(3000)).map(|app| budget(&shape, app)));
+    let options = Options::default();
+    let drain = |index: &Index<Pod>| {
+        let pods = index.list(Scope::All);
+        let verdicts = Judge::new(&options, &related, now).unwrap().nodes(&pods);
+        assert_eq!(
+            verdicts.values().map(|it| it.to_move.len() + it.blockers.len()).sum::<usize>(),
+            pods.len()
+        );
+    };
+    let bare = ("bare pass", on_random(index, bare_pass));
+    judge(Contest::new(26, "Drain verdict of every node", on_random(index, drain), bare));
+}
+
+fn node(number: usize) -> Node {
+    let name = format!("node-{number:05}");
+    from_value(json!({
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "status": {"allocatable": {"cpu": "16000m", "memory": "65536Mi", "pods": "110"}},
+    }))
+    .unwrap()
+}
+
+/// One in fifty allows no disruption.
+fn budget(shape: &Shape, app: usize) -> PodDisruptionBudget {
+    from_value(json!({
+        "metadata": shape.replica_set(app).metadata,
+        "spec": {"selector": {"matchLabels": {"app": format!("service-{app}")}}},
+        "status": {"disruptionsAllowed": i32::from(app % 50 != 49)},
+    }))
+    .unwrap()
+}
+
+/// The descheduler's method: each candidate against each node until one fits, summing its residents.
+/// It knows only this workload's units, and makes none of the other tests.
+fn plain_node_fit(index: &Index<Pod>, nodes: &[Node]) -> usize {
+    let amount = |it: Option<&Quantity>| -> u64 {
+        it.map_or(0, |it| it.0.trim_end_matches(char::is_alphabetic).parse().unwrap())
+    };
+    let add = |[cpu, memory, count]: [u64; 3], pod: &Pod| {
+        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+        let requests = containers.filter_map(|it| it.resources.as_ref()?.requests.as_ref());
+        requests.fold([cpu, memory, count + 1], |[cpu, memory, count], it| {
+            [cpu + amount(it.get("cpu")), memory + amount(it.get("memory")), count]
+        })
+    };
+    let (pods, mut residents) = (index.list(Scope::All), AHashMap::<&str, Vec<&Pod>>::new());
+    pods.iter().for_each(|pod| residents.entry(pod.node_name().unwrap()).or_default().push(pod));
+    let fits = |pod: &Pod, node: &Node| {
+        let (name, room) =
+            (node.name_any(), node.status.as_ref().unwrap().allocatable.as_ref().unwrap());
+        let used = residents[&*name].iter().copied().chain([pod]).fold([0; 3], add);
+        pod.node_name() != Some(&name)
+            && ["cpu", "memory", "pods"]
+                .iter()
+                .zip(used)
+                .all(|(it, used)| used <= amount(room.get(*it)))
+    };
+    let candidates =
+        pods.iter().filter(|pod| pod.restarts(Containers::App) >= RESTART_THRESHOLD as u64);
+    candidates.filter(|pod| nodes.iter().any(|node| fits(pod, node))).count()
+}

@@ -1,0 +1,76 @@
+//! The index's own memory, and what a relist costs its readers.
+
+use std::{
+    hint::black_box,
+    thread,
+    time::{Duration, Instant},
+};
+
+use allocation_counter::measure;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    ResourceExt,
+    runtime::reflector::{self, ObjectRef},
+};
+
+use crate::{
+    common::{
+        contest::{median, time},
+        owners::{graph_of_replica_sets, replica_sets},
+        workload::*,
+    },
+    rows::{Row, bytes},
+};
+
+/// The value, and the bytes that it keeps allocated.
+fn weighed<T>(build: impl FnOnce() -> T) -> (T, f64) {
+    let mut value = None;
+    let kept = measure(|| value = Some(build())).bytes_current;
+    (value.unwrap(), kept as f64)
+}
+
+/// The longest that one `read` takes on another thread while `write` runs.
+fn longest_read<T>(read: impl Fn() -> T, write: impl FnOnce() + Send) -> f64 {
+    thread::scope(|scope| {
+        let (writing, mut longest) = (scope.spawn(write), Duration::from_nanos(1));
+        while !writing.is_finished() {
+            let start = Instant::now();
+            black_box(read());
+            longest = longest.max(start.elapsed());
+        }
+        longest.as_secs_f64()
+    })
+}
+
+pub fn rows() -> Vec<Row> {
+    let workload = Workload::new(Shape::standard(Orphans::Spread));
+    let (pods, pod_bytes) = weighed(|| workload.pods());
+    let ((index, mut writer), index_bytes) = weighed(|| load_index(&pods));
+    let (count, probe) = (pods.len() as f64, Pod::clone(&pods[0]));
+    drop(pods);
+
+    let steady = pod_bytes + index_bytes;
+    let peak = steady + measure(|| relist(&mut writer, workload.relisted(0))).bytes_max as f64;
+    let (key, namespace, name) = (ObjectRef::from_obj(&probe), probe.namespace(), probe.name_any());
+    let read = || index.get(namespace.as_deref(), &name).unwrap();
+    let ours = (1..=3).map(|n| longest_read(read, || relist(&mut writer, workload.relisted(n))));
+    let ours = median(ours.collect());
+    // A `Store` holds two copies of the cluster in a relist, so ours makes room first.
+    drop((index, writer));
+
+    let (store, mut writer) = reflector::store();
+    relist_store(&mut writer, workload.relisted(0));
+    let read = || store.get(&key).unwrap();
+    let theirs =
+        (1..=3).map(|n| longest_read(read, || relist_store(&mut writer, workload.relisted(n))));
+    let theirs = median(theirs.collect());
+    drop((store, writer));
+
+    let owner_bytes = weighed(|| graph_of_replica_sets(&workload.shape)).1 / replica_sets() as f64;
+    vec![
+        Row::new(12, "Index bytes a pod", "limit", [index_bytes / count, 170.0], bytes),
+        Row::new(13, "Longest reader stall in a relist", "Store", [ours, theirs], time),
+        Row::new(14, "Peak memory in a relist", "steady state", [peak, steady], bytes),
+        Row::new(15, "Graph bytes an owner", "limit", [owner_bytes, 400.0], bytes),
+    ]
+}

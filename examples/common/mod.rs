@@ -1,0 +1,4 @@
+//! How `inspect` and `evictor` read files.
+
+pub mod input;
+pub mod policy;

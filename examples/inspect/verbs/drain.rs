@@ -1,0 +1,101 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use clap::{ArgAction::Set, Args};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use podindex::{
+    Scope,
+    drain::{Judge, NodeVerdict, Options},
+    related::Kind,
+};
+use serde_json::json;
+
+use super::{Answer, name, table};
+use crate::dump::Dump;
+
+/// The cluster autoscaler's flags, spelt as it spells them and with its defaults.
+#[derive(Args)]
+pub struct Flags {
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    skip_nodes_with_system_pods: Option<bool>,
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    skip_nodes_with_local_storage: Option<bool>,
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    skip_nodes_with_custom_controller_pods: Option<bool>,
+    #[arg(long, value_name = "DURATION")]
+    blocking_system_pod_distruption_timeout: Option<kube::core::Duration>,
+    #[arg(long)]
+    min_replica_count: Option<i32>,
+    #[arg(long, allow_negative_numbers = true)]
+    expendable_pods_priority_cutoff: Option<i32>,
+    #[arg(long, value_delimiter = ',')]
+    allowed_scheduler_names: Vec<String>,
+}
+
+impl Flags {
+    fn options(&self) -> Options {
+        fn set<T>(option: &mut T, flag: Option<T>) {
+            flag.into_iter().for_each(|flag| *option = flag);
+        }
+        let mut it = Options::default();
+        let custom_controllers = self.skip_nodes_with_custom_controller_pods;
+        let timeout = self.blocking_system_pod_distruption_timeout;
+        let timeout =
+            timeout.map(|it| if it.is_negative() { Default::default() } else { it.into() });
+        set(&mut it.skip_nodes_with_system_pods, self.skip_nodes_with_system_pods);
+        set(&mut it.skip_nodes_with_local_storage, self.skip_nodes_with_local_storage);
+        set(&mut it.skip_nodes_with_custom_controller_pods, custom_controllers);
+        set(&mut it.blocking_system_pod_timeout, timeout);
+        set(&mut it.min_replica_count, self.min_replica_count);
+        set(&mut it.expendable_pods_priority_cutoff, self.expendable_pods_priority_cutoff);
+        it.allowed_scheduler_names.clone_from(&self.allowed_scheduler_names);
+        it
+    }
+}
+
+pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
+    let (options, pods) = (flags.options(), dump.pods()?.list(Scope::All));
+    // A dump of the workloads lacks the kinds of which the cluster has none.
+    let is_controller = |kind: Kind| kind != Kind::PodDisruptionBudget;
+    let has_workloads = options.needs().into_iter().any(|it| is_controller(it) && dump.has(it));
+    let (given, missing): (Vec<_>, Vec<_>) = (options.needs().into_iter())
+        .partition(|&kind| if is_controller(kind) { has_workloads } else { dump.has(kind) });
+    let related = dump.related(given.into_iter().chain([Kind::Node]))?;
+    let judge = Judge::new(&options, &related, now).context("no node would be removed")?;
+
+    let mut table = table(["NODE", "VERDICT", "POD", "WORKLOAD", "WHY", "TO UNBLOCK"]);
+    for (node, verdict) in judge.nodes(&pods) {
+        let mut lead = [node, summary(&verdict)];
+        for blocker in &verdict.blockers {
+            let workload = blocker.workload.as_ref();
+            let workload = workload.map_or("-".into(), |it| format!("{}/{}", it.kind(), it.name()));
+            for obstacle in &blocker.obstacles {
+                let cells =
+                    [name(blocker.pod), workload.clone(), obstacle.to_string(), obstacle.remedy()];
+                table.add_row(std::mem::take(&mut lead).into_iter().chain(cells));
+            }
+        }
+        if !verdict.is_blocked() {
+            table.add_row(lead);
+        }
+    }
+
+    let by_pod: BTreeMap<_, _> =
+        pods.iter().map(|it| (name(it), judge.pod(&**it).name())).collect();
+    let mut answer = Answer::new(json!(by_pod), [table]);
+    if !missing.is_empty() {
+        let kinds = missing.iter().map(Kind::to_string).collect::<Vec<_>>().join(", ");
+        answer.notes.push(format!("the dump has none of these, so none blocks a node: {kinds}"));
+    }
+    Ok(answer)
+}
+
+fn summary(verdict: &NodeVerdict<'_, Pod>) -> String {
+    match (verdict.to_move.len(), verdict.waiting.len()) {
+        _ if verdict.is_blocked() => "blocked".to_owned(),
+        (0, 0) => "empty".to_owned(),
+        (moving, 0) if verdict.is_risky => format!("drains: {moving} to move, over a budget"),
+        (moving, 0) => format!("drains: {moving} to move"),
+        (moving, waiting) => format!("waits: {waiting} to complete, {moving} to move"),
+    }
+}

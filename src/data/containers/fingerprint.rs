@@ -1,0 +1,35 @@
+//! Short hashes that stand in for keys.
+//!
+//! A fingerprint only narrows a search. Whoever looks one up compares the real key afterwards, so
+//! a collision costs time and never changes an answer.
+
+use std::{hash::Hash, sync::LazyLock};
+
+use ahash::RandomState;
+use smallvec::SmallVec;
+
+/// Seeded at random, so that nobody can choose names or labels that collide.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// Unit tests keep four bits, so that every comparison after a lookup is put to work.
+const KEPT_BITS: u32 = if cfg!(test) { 0b1111 } else { u32::MAX };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Fingerprint(u32);
+
+impl Fingerprint {
+    #[inline]
+    pub fn of(key: impl Hash) -> Self {
+        Self(HASHER.hash_one(key) as u32 & KEPT_BITS)
+    }
+
+    /// The hash for a `HashTable`, which reads both the lowest and the highest bits.
+    #[inline]
+    pub fn table_hash(self) -> u64 {
+        u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+/// The fingerprints to file something under, in any order and with any repeats. Kept inline, so
+/// that filing an ordinary object does not allocate.
+pub(crate) type Fingerprints = SmallVec<[Fingerprint; 22]>;

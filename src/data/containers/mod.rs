@@ -1,0 +1,10 @@
+//! The structures behind the index and the graph, and the parts that they are built from.
+
+mod catalog;
+pub(crate) mod deleted;
+pub(crate) mod fingerprint;
+pub(crate) mod graph;
+pub(crate) mod objects;
+pub(crate) mod selector_index;
+mod sequence;
+pub(crate) mod table;

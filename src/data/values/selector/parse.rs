@@ -1,0 +1,114 @@
+//! kubectl's selector syntax.
+
+use super::{
+    Error, MAX_TERMS,
+    requirement::{Requirements, Test, integer_bound},
+};
+
+const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
+const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '<', '>'];
+
+pub(super) fn requirements(text: &str) -> Result<Requirements, Error> {
+    let mut parser = Parser { text, rest: text.trim_start_matches(BLANKS) };
+    let mut requirements = Requirements::default();
+    let mut more = parser.peek().is_some();
+    while more {
+        let (key, test) = parser.requirement()?;
+        requirements.add(key, test)?;
+        more = parser.eat(",");
+    }
+    match parser.peek() {
+        None => Ok(requirements),
+        Some(_) => Err(parser.expected("',' or the end")),
+    }
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    /// What is left to read, from the start of a token.
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    fn requirement(&mut self) -> Result<(&'a str, Test), Error> {
+        let negated = self.eat("!");
+        let key = self.word().ok_or_else(|| self.expected("a label key"))?;
+        let test = if negated {
+            Test::DoesNotExist
+        } else if matches!(self.peek(), None | Some(",")) {
+            Test::Exists
+        } else if self.eat("=") || self.eat("==") {
+            Test::In(vec![self.value()])
+        } else if self.eat("!=") {
+            Test::NotIn(vec![self.value()])
+        } else if self.eat("in") {
+            Test::In(self.set()?)
+        } else if self.eat("notin") {
+            Test::NotIn(self.set()?)
+        } else if self.eat(">") {
+            Test::GreaterThan(integer_bound(self.value())?)
+        } else if self.eat("<") {
+            Test::LessThan(integer_bound(self.value())?)
+        } else {
+            return Err(self.expected("'=', '==', '!=', 'in', 'notin', '<' or '>'"));
+        };
+        Ok((key, test))
+    }
+
+    fn set(&mut self) -> Result<Vec<String>, Error> {
+        if !self.eat("(") {
+            return Err(self.expected("'('"));
+        }
+        let mut values = vec![self.value()];
+        while self.eat(",") {
+            if values.len() > MAX_TERMS {
+                return Err(Error::TooLarge);
+            }
+            values.push(self.value());
+        }
+        // The API server reads commas in pairs, and wants something after each pair.
+        let closing_commas = values[1..].iter().rev().take_while(|value| value.is_empty()).count();
+        if closing_commas > 0 && closing_commas.is_multiple_of(2) {
+            return Err(self.expected("a value"));
+        }
+        if self.eat(")") { Ok(values) } else { Err(self.expected("',' or ')'")) }
+    }
+
+    /// A value, which is empty if no word follows.
+    fn value(&mut self) -> String {
+        self.word().unwrap_or_default().to_owned()
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        let word = self.peek().filter(|token| !token.starts_with(SYMBOLS))?;
+        self.skip(word);
+        Some(word)
+    }
+
+    fn eat(&mut self, token: &str) -> bool {
+        let found = self.peek() == Some(token);
+        if found {
+            self.skip(token);
+        }
+        found
+    }
+
+    fn skip(&mut self, token: &str) {
+        self.rest = self.rest[token.len()..].trim_start_matches(BLANKS);
+    }
+
+    fn peek(&self) -> Option<&'a str> {
+        let ends_word = |character| BLANKS.contains(&character) || SYMBOLS.contains(&character);
+        let length = match self.rest.as_bytes() {
+            [] => return None,
+            [b'=' | b'!', b'=', ..] => 2,
+            _ => self.rest.find(ends_word).unwrap_or(self.rest.len()).max(1),
+        };
+        Some(&self.rest[..length])
+    }
+
+    fn expected(&self, expected: &'static str) -> Error {
+        let offset = self.text.len() - self.rest.len();
+        Error::Syntax { expected, found: self.peek().map(str::to_owned), offset }
+    }
+}

@@ -1,0 +1,33 @@
+use std::time::{Duration, Instant};
+
+/// How long deleted objects are remembered: by an [`OwnerGraph`](crate::OwnerGraph) for the pods
+/// that outlive their owners, and by an [`Index`](crate::Index) that is
+/// [told to](crate::index::Builder::remember_deleted).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    max_objects: usize,
+    max_age: Duration,
+}
+
+impl Retention {
+    /// Remembers the latest `max_objects`, each for `max_age`.
+    pub const fn new(max_objects: usize, max_age: Duration) -> Self {
+        Self { max_objects, max_age }
+    }
+
+    pub(super) fn has_expired(&self, deleted: Instant) -> bool {
+        deleted.elapsed() >= self.max_age
+    }
+
+    /// Whether the oldest of `objects` is to be forgotten.
+    pub(super) fn is_exceeded(&self, objects: usize, oldest: Instant) -> bool {
+        objects > self.max_objects || self.has_expired(oldest)
+    }
+}
+
+impl Default for Retention {
+    /// 10,000 objects for five minutes, which is ten times a pod's default grace period.
+    fn default() -> Self {
+        Self::new(10_000, Duration::from_secs(300))
+    }
+}
