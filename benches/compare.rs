@@ -12,8 +12,9 @@ use common::{
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 
 fn targets(criterion: &mut Criterion) {
+    // The plain `nodeFit` takes a minute, which is too long for criterion's samples.
     common::each_contest(
-        |_| true,
+        |numbers| numbers != [25],
         |mut contest| {
             let number = contest.number.map(|number| format!("{number} ")).unwrap_or_default();
             let mut group = criterion.benchmark_group(number + contest.measure);

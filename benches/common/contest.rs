@@ -5,6 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+const TOO_SLOW_TO_REPEAT: Duration = Duration::from_secs(10);
+
 /// Runs an operation the given number of times, and returns the time that counts.
 pub type Side<'a> = Box<dyn FnMut(u64) -> Duration + 'a>;
 
@@ -29,17 +31,22 @@ impl<'a> Contest<'a> {
 
     /// The median seconds an operation for our side and the baseline, over rounds that take turns.
     pub fn run(&mut self) -> [f64; 2] {
-        let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (21, 0.08) };
+        let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (21, 0.15) };
         let mut sides = [&mut self.ours, &mut self.baseline].map(|side| {
             let mut count = 1;
-            while timed(|| side(count)).1.as_secs_f64() < slice {
-                count *= 2;
+            loop {
+                match timed(|| side(count)) {
+                    (counted, took) if took > TOO_SLOW_TO_REPEAT => {
+                        return (side, 0, vec![counted.as_secs_f64() / count as f64]);
+                    }
+                    (_, took) if took.as_secs_f64() >= slice => return (side, count, Vec::new()),
+                    _ => count *= 2,
+                }
             }
-            (side, count, Vec::new())
         });
         let start = Instant::now();
-        for _ in (0..rounds).take_while(|&round| round < 3 || start.elapsed().as_secs() < 5) {
-            for (side, count, samples) in &mut sides {
+        for _ in (0..rounds).take_while(|&round| round < 5 || start.elapsed().as_secs() < 5) {
+            for (side, count, samples) in sides.iter_mut().filter(|(_, count, _)| *count > 0) {
                 samples.push(side(*count).as_secs_f64() / *count as f64);
             }
         }

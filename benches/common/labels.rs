@@ -1,12 +1,10 @@
 //! From a selector to its pods, and from a pod to its selectors.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Pod;
 use podindex::{Index, Scope, Selector, SelectorIndex};
 
 use super::{
-    contest::{Contest, Side, on_random},
+    contest::{Contest, Side, on_fresh, on_random},
     reads::read_names,
     scaled,
     workload::*,
@@ -32,38 +30,49 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
         scan,
     ));
 
-    let [few, many] = [1_000, 100_000].map(|size| Selectors::new(&workload, &pods, scaled(size)));
+    let [few, many] = [1_000, 100_000].map(|size| Selectors::new(scaled(size)));
     judge(Contest::new(22, "A pod's selectors among 1,000", few.ours(), ("scan", few.scan())));
     judge(Contest::new(23, "A pod's selectors among 100,000", many.ours(), ("scan", many.scan())));
     judge(Contest::new(24, "The same, as they grow", many.ours(), ("among 1,000", few.ours())));
 }
 
 /// One for each app, in one namespace. Each pod matches one.
-struct Selectors<'a> {
-    pods: Vec<&'a Pod>,
+struct Selectors {
+    workload: Workload,
     list: Vec<Selector>,
     index: SelectorIndex<usize>,
 }
 
-impl<'a> Selectors<'a> {
-    fn new(workload: &Workload, pods: &'a [Arc<Pod>], size: usize) -> Self {
+impl Selectors {
+    fn new(size: usize) -> Self {
+        let standard = Shape::standard(Orphans::Spread);
+        let orphans = size * ORPHANS_PER_OWNER;
+        let workload =
+            Workload::new(Shape { owned: 0, orphans, namespaces: 1, body: Body::Bare, ..standard });
         let list: Vec<_> = (0..size).map(|app| workload.client(app).selector).collect();
         let mut index = SelectorIndex::new();
         for (app, selector) in list.iter().enumerate() {
             index.insert(app, Scope::Namespace(&namespace(0)), selector.clone());
         }
-        let pods: Vec<&Pod> = pods.iter().map(|pod| &**pod).collect();
-        assert!(pods.iter().all(|pod| index.matching(*pod).len() == 1));
-        Self { pods, list, index }
+        Self { workload, list, index }
     }
 
     fn ours(&self) -> Side<'_> {
-        on_random(&self.pods, |pod| self.index.matching(*pod))
+        self.on_events(|pod| self.index.matching(pod).len())
     }
 
     fn scan(&self) -> Side<'_> {
-        on_random(&self.pods, |pod| {
-            self.list.iter().filter(|it| it.matches(*pod)).collect::<Vec<_>>()
+        self.on_events(|pod| self.list.iter().filter(|it| it.matches(pod)).count())
+    }
+
+    /// As a watch delivers them: the pod of a random app, decoded a moment ago.
+    fn on_events<'a>(&'a self, matches: impl Fn(&Pod) -> usize + 'a) -> Side<'a> {
+        let mut random = fastrand::Rng::with_seed(6);
+        let event =
+            move || Box::new(self.workload.pod(random.usize(..self.workload.shape.len()), 1));
+        on_fresh(32, event, move |pod| {
+            assert_eq!(matches(&pod), 1);
+            pod
         })
     }
 }

@@ -2,8 +2,9 @@
 
 use std::{
     hint::black_box,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use allocation_counter::measure;
@@ -15,7 +16,7 @@ use kube::{
 
 use crate::{
     common::{
-        contest::{median, time},
+        contest::{median, time, timed},
         owners::{graph_of_replica_sets, replica_sets},
         workload::*,
     },
@@ -30,15 +31,20 @@ fn weighed<T>(build: impl FnOnce() -> T) -> (T, f64) {
 }
 
 /// The longest that one `read` takes on another thread while `write` runs.
-fn longest_read<T>(read: impl Fn() -> T, write: impl FnOnce() + Send) -> f64 {
+fn longest_read<T>(read: impl Fn() -> T + Sync, write: impl FnOnce()) -> f64 {
+    let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
-        let (writing, mut longest) = (scope.spawn(write), Duration::from_nanos(1));
-        while !writing.is_finished() {
-            let start = Instant::now();
-            black_box(read());
-            longest = longest.max(start.elapsed());
-        }
-        longest.as_secs_f64()
+        let reading = scope.spawn(|| {
+            let mut longest = Duration::from_nanos(1);
+            while !is_done.load(Relaxed) {
+                longest = longest.max(timed(|| black_box(read())).1);
+            }
+            longest
+        });
+        // On this thread, whose allocator arena has the room that earlier rows freed.
+        write();
+        is_done.store(true, Relaxed);
+        reading.join().unwrap().as_secs_f64()
     })
 }
 

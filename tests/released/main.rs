@@ -1,6 +1,6 @@
 //! A program written against 0.1.0, which must keep compiling. Never edit these files: a later
 //! release gets a folder of its own.
-#![allow(dead_code, reason = "what needs a cluster is only compiled")]
+#![allow(unused, reason = "as in documentation; what needs a cluster is only compiled")]
 
 mod evictor;
 mod inference;

@@ -81,8 +81,8 @@ impl<K: Resource> Builder<K> {
     }
 
     /// Indexes the labels of every object and not only of orphans, so that [`Index::select`] costs
-    /// what it returns. That is how to find a Service's or a budget's pods. It takes 25 to 100 bytes
-    /// for each label of each object, the more the fewer objects share the label.
+    /// what it returns. That is how to find a Service's or a budget's pods. It adds about 200 bytes
+    /// to a typical pod, and more where few objects share a label.
     pub fn index_labels(&mut self) -> &mut Self {
         self.key_functions.indexes_labels = true;
         self

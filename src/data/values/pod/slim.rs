@@ -11,7 +11,7 @@ use super::{
 };
 use crate::data::meta::{LAST_APPLIED, mark_annotations_hidden, non_empty};
 
-/// A pod in a twenty-fifth of the memory: its metadata, and what [`PodView`] and the rules read.
+/// A pod in about 3 KB, where a `Pod` takes 80: its metadata, and what [`PodView`] and the rules read.
 /// Use it wherever kube takes a `Pod` that you only read.
 ///
 /// ```no_run
