@@ -12,6 +12,14 @@ use super::{
 
 /// An owner's API version, kind, namespace, name and UID. Cheap to clone.
 ///
+/// ```
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// # use podindex::{IdentityError, Index, Owner};
+/// fn count(pods: &Index<Pod>, set: &ReplicaSet) -> Result<usize, IdentityError> {
+///     Ok(pods.owned_by(&Owner::of(set, &())?).len())
+/// }
+/// ```
+///
 /// The API server never checks an owner reference against a real object, so a UID alone proves
 /// nothing. An object belongs to an `Owner` only if its controller reference agrees on kind, name
 /// and UID, and it lives in the owner's namespace. A cluster-scoped owner reaches every namespace.

@@ -15,6 +15,15 @@ use crate::{
 
 /// A validated change to annotations, to make [in place](Self::apply) or
 /// [as a patch](Self::patch). Making it twice is the same as making it once.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use podindex::annotations::Edit;
+/// let (edit, mut pod) = (Edit::add_items("example.com/teams", ["shop"])?, Pod::default());
+/// assert!(edit.apply(&mut pod)?);
+/// assert!(edit.patch(&pod)?.is_empty());
+/// # Ok::<(), podindex::annotations::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edit(Action);
 

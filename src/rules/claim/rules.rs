@@ -13,6 +13,16 @@ use crate::{
 
 /// How one owner claims objects of kind `K`. Make one for each reconcile, from the cached owner.
 ///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+/// # use podindex::{Index, Selector, claim::Rules};
+/// # fn plan(owner: &ConfigMap, pods: &Index<Pod>) -> Result<(), Box<dyn std::error::Error>> {
+/// let rules = Rules::new(owner, &(), "app=web".parse::<Selector>()?)?.ignore_inactive();
+/// let plan = pods.claim(&rules);
+/// println!("{} stay and {} go", plan.keep.len(), plan.release.len());
+/// # Ok(()) }
+/// ```
+///
 /// | Controller | Matches | Owner terminating | Object terminating | Outcome |
 /// |---|---|---|---|---|
 /// | another | | | | ignore |

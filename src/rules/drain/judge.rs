@@ -20,6 +20,15 @@ use crate::{
 };
 
 /// Gives the autoscaler's verdicts, on whole or slim pods, as of one moment.
+///
+/// ```
+/// # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+/// # use podindex::{Related, drain::{Judge, Options}};
+/// let (options, related) = (Options::default(), Related::new());
+/// let judge = Judge::new(&options, &related, Timestamp::now())?;
+/// assert_eq!(judge.pod(&Pod::default()).name(), "NotReplicated");
+/// # Ok::<(), podindex::drain::InvalidBudget>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Judge<'a> {
     pub(super) options: &'a Options,

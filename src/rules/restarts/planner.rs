@@ -19,6 +19,16 @@ use crate::{
 type Filter<'a, P> = Box<dyn Fn(&P) -> bool + Send + Sync + 'a>;
 
 /// Makes eviction plans under a [`Policy`], for whole pods or slim ones.
+///
+/// ```
+/// # use k8s_openapi::jiff::Timestamp;
+/// # use podindex::{Index, Related, Scope, SlimPod, restarts::{Planner, Policy}};
+/// # fn preview(policy: &Policy, related: &Related, pods: &Index<SlimPod>) {
+/// let planner = Planner::with_policy(policy).on_nodes(["worker-1"]);
+/// let report = planner.plan_with(related, &pods.list(Scope::All), Timestamp::now()).preview();
+/// println!("would evict {:?}", report.evicted);
+/// # }
+/// ```
 pub struct Planner<'a, P = Pod> {
     policy: &'a Policy,
     nodes: Option<AHashSet<String>>,

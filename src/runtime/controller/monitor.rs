@@ -11,6 +11,12 @@ type Probe = Arc<dyn Fn() -> (String, Health) + Send + Sync>;
 
 /// The health of each watch of a [`Wiring`](super::Wiring), for metrics and a readiness probe.
 /// Clones are cheap.
+///
+/// ```
+/// fn readiness(monitor: &podindex::runtime::Monitor) -> u16 {
+///     if monitor.is_healthy() { 200 } else { 503 }
+/// }
+/// ```
 #[derive(Clone, Default)]
 pub struct Monitor(Arc<Mutex<Vec<Probe>>>);
 

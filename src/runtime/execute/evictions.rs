@@ -21,6 +21,15 @@ const LONGEST_WAIT: u32 = 60;
 /// Evicts the plan's pods, worst first, and tells the plan how each went. Read
 /// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`.
 ///
+/// ```
+/// # use k8s_openapi::jiff::Timestamp;
+/// # use podindex::{SlimPod, index::Objects, restarts::{Planner, Policy}, runtime::{evict, plan_restarts}};
+/// # async fn cycle(client: kube::Client, policy: &Policy, pods: &Objects<SlimPod>) -> anyhow::Result<()> {
+/// let mut plan = plan_restarts(&client, &Planner::with_policy(policy), pods, Timestamp::now()).await?;
+/// evict(&kube::Api::all(client), &mut plan).await?;
+/// # Ok(()) }
+/// ```
+///
 /// Each request carries the pod's UID, so a successor of the same name is safe. A definite refusal
 /// passes the slot to the next pod. An [unknown](Outcome::Unknown) outcome uses it up, so the limits
 /// hold even when replies are lost.

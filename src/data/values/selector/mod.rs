@@ -49,12 +49,12 @@ impl Selector {
     ///
     /// # Errors
     /// If a key or a value is not a valid label's.
-    pub fn from_labels<'a>(
-        labels: impl IntoIterator<Item = (&'a String, &'a String)>,
+    pub fn from_labels(
+        labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, Error> {
         let mut requirements = Requirements::default();
         for (key, value) in labels {
-            requirements.add(key, Test::In(vec![value.clone()]))?;
+            requirements.add(key.as_ref(), Test::In(vec![value.as_ref().to_owned()]))?;
         }
         Ok(requirements.into())
     }
