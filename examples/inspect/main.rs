@@ -68,7 +68,7 @@ enum Verb {
         #[command(flatten, next_help_heading = "The autoscaler's flags")]
         flags: verbs::DrainFlags,
         /// The time to measure pods' ages up to, such as 2026-01-31T12:00:00Z [default: now]
-        #[arg(long, help_heading = "Options")]
+        #[arg(long, help_heading = None)]
         now: Option<Timestamp>,
     },
     /// The local volumes that keep each pod's node from being scaled down

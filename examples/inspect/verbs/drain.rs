@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use clap::{ArgAction::Set, Args};
+use clap::Args;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use podindex::{
     Scope,
@@ -16,18 +16,25 @@ use crate::dump::Dump;
 /// The cluster autoscaler's flags, spelt as it spells them and with its defaults.
 #[derive(Args)]
 pub struct Flags {
-    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    /// A young kube-system pod with no budget blocks [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     skip_nodes_with_system_pods: Option<bool>,
-    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    /// Local volumes block [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     skip_nodes_with_local_storage: Option<bool>,
-    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    /// A pod blocks if its controller is of a custom kind, missing or too small [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     skip_nodes_with_custom_controller_pods: Option<bool>,
+    /// How long a kube-system pod is young [default: 1h]
     #[arg(long, value_name = "DURATION")]
     blocking_system_pod_distruption_timeout: Option<kube::core::Duration>,
+    /// The fewest replicas that a ReplicaSet needs for its pods to move [default: 0]
     #[arg(long)]
     min_replica_count: Option<i32>,
+    /// Pods of a lower priority are disregarded [default: -10]
     #[arg(long, allow_negative_numbers = true)]
     expendable_pods_priority_cutoff: Option<i32>,
+    /// If any are named, the pods of other schedulers are disregarded
     #[arg(long, value_delimiter = ',')]
     allowed_scheduler_names: Vec<String>,
 }
