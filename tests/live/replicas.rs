@@ -207,9 +207,11 @@ async fn a_create_that_lands_after_it_was_given_up_on_is_not_an_extra_pod() {
 #[ignore = "needs a control plane"]
 async fn a_pod_that_the_watch_never_shows_is_replaced_when_it_is_deleted() {
     let (cluster, client) = start("unseen").await;
-    let (_gate, behind) = Gate::before(client.clone(), is_watch);
-    let web = pool(&cluster, "web", 1).await;
+    let (gate, behind) = Gate::before(client.clone(), is_watch);
     beside(replicas_example::run(cluster.watch(&client), cluster.watch(&behind)), async {
+        // After the first list, whose end would wake the pool a second time.
+        gate.holding(1).await;
+        let web = pool(&cluster, "web", 1).await;
         eventually(async || pods_of(&cluster, &web).await.len() == 1).await;
         let first = pods_of(&cluster, &web).await[0].name_any();
         cluster.api::<Pod>().delete(&first, &Default::default()).await.unwrap();

@@ -89,7 +89,7 @@ impl<'a, K: Watchable> Claimed<'a, K> {
         if !self.rules.owner().controls(child) {
             return Err(self.not_a_child(name, ChildProblem::NotControlled));
         }
-        self.writes.sending(name.clone(), uid, Effect::Deleted);
+        self.announce(&name, uid, Effect::Deleted);
         match self.shared.children.delete(&name, uid).await {
             Err(error) if !has_status(&error, &[NOT_FOUND, CONFLICT]) => {
                 Err(Failure::request("delete", &name, error).into())
@@ -133,7 +133,7 @@ impl<'a, K: Watchable> Claimed<'a, K> {
         let (server, owner) = (&self.shared.children, self.rules.owner());
         let is_counted =
             |meta: &ObjectMeta| self.children.iter().any(|it| it.meta().uid == meta.uid);
-        self.writes.sending(child.clone(), None, Effect::Joined);
+        self.announce(child, None, Effect::Joined);
         let exists = match server.create(child.namespace(), body).await {
             Err(error) if has_status(&error, &[CONFLICT]) => error,
             reply => return reply,
@@ -145,6 +145,11 @@ impl<'a, K: Watchable> Claimed<'a, K> {
             && !is_counted(&metadata.0)
             && K::deserialize(&stored).is_ok_and(|it| self.rules.decide(&it) == Decision::Keep);
         if is_new_child { Ok(stored) } else { Err(exists) }
+    }
+
+    fn announce(&self, child: &ObjectName, uid: Option<&str>, effect: Effect) {
+        self.writes.sending(child.clone(), uid, effect);
+        self.writes.wake_later(self.rules.owner(), &self.shared.registry.queue);
     }
 
     fn not_a_child(&self, object: ObjectName, problem: ChildProblem) -> Error {

@@ -122,6 +122,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let note = |goal, child: &K| {
             let effect = if goal == Goal::Adopt { Effect::Joined } else { Effect::Released };
             writes.answered(child.meta(), effect);
+            writes.wake_later(owner, &shared.registry.queue);
         };
         let children = send_claim(&shared.owners, &shared.children, plan, note).await?;
         Ok(Some(Claimed::new(shared, rules, writes, children)))
@@ -158,7 +159,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// [`Error::Lagging`], if it never will, as when a field selector hides a child.
     pub fn forget(&self, owner: &O) {
         let member = self.shared.registry.find(owner.meta().uid().unwrap_or_default());
-        member.into_iter().for_each(|(_, writes)| writes.forget());
+        if let Some((owner, writes)) = member {
+            writes.forget();
+            self.shared.registry.wake(&owner);
+        }
     }
 
     /// All watched objects of the kind. It may lag, so count children with [`sync`](Self::sync).

@@ -123,15 +123,19 @@ impl Writes {
         Ok(Progress::CaughtUp)
     }
 
-    /// In case the awaited change never comes.
-    pub fn wake_later(&self, owner: &Owner, queue: &Arc<Queue>) {
+    /// In case an awaited change never comes, as when a child is gone again before a relist.
+    pub fn wake_later(self: &Arc<Self>, owner: &Owner, queue: &Arc<Queue>) {
         let (timer, now) = (&mut self.0.lock().timer, Instant::now());
         if timer.is_none_or(|due| due <= now) {
             let (due, owner, queue) = (now + PATIENCE, owner.object_name(), Arc::clone(queue));
             *timer = Some(due);
+            let writes = Arc::clone(self);
             tokio::spawn(async move {
                 tokio::time::sleep_until(due).await;
-                queue.push(owner);
+                // Otherwise the change has come, and has woken the owner.
+                if writes.any().is_some() {
+                    queue.push(owner);
+                }
             });
         }
     }
