@@ -93,13 +93,18 @@ impl<T> Catalog<T> {
         self.entries.iter().map(|(id, entry)| (Id(id as u32), &entry.value))
     }
 
+    /// The id that the next `insert` gives.
+    pub fn next_id(&self) -> Id {
+        Id(u32::try_from(self.entries.vacant_key()).expect("no memory holds four billion objects"))
+    }
+
     pub fn insert(&mut self, value: T, keys: &mut Fingerprints) -> Id {
         if self.entries.len() == self.entries.capacity() {
             // Doubling would leave up to half of the largest allocation unused.
             self.entries.reserve_exact(self.entries.len() / 4 + 4);
         }
-        let id = self.entries.insert(Entry { value, links: SmallVec::new() });
-        let id = Id(u32::try_from(id).expect("no memory holds four billion objects"));
+        let id = self.next_id();
+        self.entries.insert(Entry { value, links: SmallVec::new() });
         self.refile(id, keys);
         id
     }

@@ -2,6 +2,7 @@
 
 mod catalog;
 pub(crate) mod deleted;
+mod directory;
 pub(crate) mod fingerprint;
 pub(crate) mod graph;
 pub(crate) mod objects;

@@ -3,6 +3,7 @@
 use std::{borrow::Borrow, fmt, hash::Hash};
 
 use ahash::AHashMap;
+use compact_str::CompactString;
 use kube_core::{ObjectMeta, Resource};
 use smallvec::SmallVec;
 
@@ -35,32 +36,57 @@ use crate::data::{meta::MetaExt, scope::Scope, selector::Selector};
 pub struct SelectorIndex<T> {
     ids: AHashMap<T, Id>,
     entries: Catalog<Entry<T>>,
-    /// How many entries have each kind of anchor, within a namespace and within all. Most indexes
-    /// use one of the six, and a lookup tries only those in use.
-    usage: [[usize; 3]; 2],
+    /// Within a namespace, and within all.
+    in_use: [AnchorsInUse; 2],
 }
 
 #[derive(Clone)]
 struct Entry<T> {
     key: T,
-    namespace: Option<Box<str>>,
+    namespace: Option<CompactString>,
     selector: Selector,
-    anchor: AnchorKind,
-}
-
-#[derive(Clone, Copy)]
-enum AnchorKind {
-    Label,
-    Key,
-    Nothing,
 }
 
 /// Something that every match of a selector has. The namespace is that of the selector's scope.
-#[derive(Hash)]
+#[derive(Clone, Copy, Hash)]
 enum Anchor<'a> {
     Label { namespace: Option<&'a str>, key: &'a str, value: &'a str },
     Key { namespace: Option<&'a str>, key: &'a str },
     Nothing { namespace: Option<&'a str> },
+}
+
+/// Which anchors are worth looking up. Selectors use few of an object's labels, and a key's length
+/// rules out most of the others without a read of their text. Only a rebuild clears it.
+#[derive(Clone, Copy, Default)]
+struct AnchorsInUse {
+    /// One bit for each length of key, modulo 64.
+    labels: u64,
+    keys: u64,
+    nothing: bool,
+}
+
+impl AnchorsInUse {
+    fn add(&mut self, anchor: Anchor<'_>) {
+        match anchor {
+            Anchor::Label { key, .. } => self.labels |= length_bit(key),
+            Anchor::Key { key, .. } => self.keys |= length_bit(key),
+            Anchor::Nothing { .. } => self.nothing = true,
+        }
+    }
+
+    #[inline]
+    fn may_have(&self, anchor: Anchor<'_>) -> bool {
+        match anchor {
+            Anchor::Label { key, .. } => self.labels & length_bit(key) != 0,
+            Anchor::Key { key, .. } => self.keys & length_bit(key) != 0,
+            Anchor::Nothing { .. } => self.nothing,
+        }
+    }
+}
+
+#[inline]
+fn length_bit(key: &str) -> u64 {
+    1 << (key.len() % 64)
 }
 
 impl<T: Hash + Eq + Clone> SelectorIndex<T> {
@@ -72,11 +98,13 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
     /// Files `selector`, which applies within `scope`, under `key`. Returns the one that was there.
     pub fn insert(&mut self, key: T, scope: Scope<'_>, selector: Selector) -> Option<Selector> {
         let (displaced, namespace) = (self.remove(&key), scope.namespace());
-        let (anchor, mut anchors) = self.least_shared_anchors(namespace, &selector);
-        self.usage[usize::from(namespace.is_none())][anchor as usize] += 1;
-        let entry =
-            Entry { key: key.clone(), namespace: namespace.map(Box::from), selector, anchor };
-        self.ids.insert(key, self.entries.insert(entry, &mut anchors));
+        let mut fingerprints = Fingerprints::new();
+        for anchor in self.least_shared_anchors(namespace, &selector) {
+            self.in_use[usize::from(namespace.is_none())].add(anchor);
+            fingerprints.push(Fingerprint::of(anchor));
+        }
+        let entry = Entry { key: key.clone(), namespace: namespace.map(Into::into), selector };
+        self.ids.insert(key, self.entries.insert(entry, &mut fingerprints));
         displaced
     }
 
@@ -86,10 +114,8 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
         T: Borrow<Q>,
     {
         let removed = self.entries.remove(self.ids.remove(key)?);
-        self.usage[usize::from(removed.namespace.is_none())][removed.anchor as usize] -= 1;
         if self.entries.is_sparse() {
-            for Entry { key, namespace, selector, .. } in std::mem::take(self).entries.into_values()
-            {
+            for Entry { key, namespace, selector } in std::mem::take(self).entries.into_values() {
                 self.insert(key, Scope::of(namespace.as_deref()), selector);
             }
         }
@@ -105,13 +131,16 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
     pub(crate) fn matching_metadata(&self, meta: &ObjectMeta) -> impl Iterator<Item = &T> {
         let mut ids = SmallVec::<[Id; 8]>::new();
         for namespace in meta.namespace().map(Some).into_iter().chain([None]) {
-            let [labels, keys, nothing] =
-                self.usage[usize::from(namespace.is_none())].map(|it| it > 0);
-            let mut add = |anchor| ids.extend(self.entries.listed(Fingerprint::of(anchor)));
-            nothing.then(|| add(Anchor::Nothing { namespace }));
-            for (key, value) in meta.labels.iter().filter(|_| labels || keys).flatten() {
-                keys.then(|| add(Anchor::Key { namespace, key }));
-                labels.then(|| add(Anchor::Label { namespace, key, value }));
+            let in_use = self.in_use[usize::from(namespace.is_none())];
+            let mut add = |anchor| {
+                if in_use.may_have(anchor) {
+                    self.entries.listed(Fingerprint::of(anchor)).for_each(|id| ids.push(id));
+                }
+            };
+            add(Anchor::Nothing { namespace });
+            for (key, value) in meta.labels.iter().flatten() {
+                add(Anchor::Key { namespace, key });
+                add(Anchor::Label { namespace, key, value });
             }
         }
         // Colliding fingerprints can list an entry twice.
@@ -125,24 +154,21 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
 
     /// One term is enough to find a selector. Many share a term such as `tier=web`, so this takes
     /// the one under which the fewest are filed so far.
-    fn least_shared_anchors(
+    fn least_shared_anchors<'a>(
         &self,
-        namespace: Option<&str>,
-        selector: &Selector,
-    ) -> (AnchorKind, Fingerprints) {
+        namespace: Option<&'a str>,
+        selector: &'a Selector,
+    ) -> Vec<Anchor<'a>> {
         let by_value = selector.required_values().map(|(key, values)| {
-            let labels = values.iter().map(|value| Anchor::Label { namespace, key, value });
-            (AnchorKind::Label, labels.map(Fingerprint::of).collect())
+            values.iter().map(|value| Anchor::Label { namespace, key, value }).collect()
         });
-        let only = |kind, anchor| (kind, Fingerprints::from_elem(Fingerprint::of(anchor), 1));
-        let by_key = selector
-            .required_keys()
-            .map(|key| only(AnchorKind::Key, Anchor::Key { namespace, key }));
-        let shared = |(_, anchors): &(AnchorKind, Fingerprints)| -> usize {
-            anchors.iter().filter_map(|&anchor| self.entries.list(anchor)).map(List::len).sum()
+        let by_key = selector.required_keys().map(|key| vec![Anchor::Key { namespace, key }]);
+        let shared = |anchors: &Vec<Anchor<'_>>| -> usize {
+            let lists = anchors.iter().filter_map(|it| self.entries.list(Fingerprint::of(it)));
+            lists.map(List::len).sum()
         };
         let anchors = by_value.chain(by_key).min_by_key(shared);
-        anchors.unwrap_or_else(|| only(AnchorKind::Nothing, Anchor::Nothing { namespace }))
+        anchors.unwrap_or_else(|| vec![Anchor::Nothing { namespace }])
     }
 }
 
@@ -160,7 +186,7 @@ impl<T> SelectorIndex<T> {
 
 impl<T> Default for SelectorIndex<T> {
     fn default() -> Self {
-        Self { ids: AHashMap::new(), entries: Catalog::default(), usage: Default::default() }
+        Self { ids: AHashMap::new(), entries: Catalog::default(), in_use: Default::default() }
     }
 }
 

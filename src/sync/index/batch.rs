@@ -66,7 +66,7 @@ impl<'a, K: Resource> Batch<'a, K> {
             let row = |object: &K, successor| {
                 let row = find_row(transaction.table(), name, object)?;
                 self.writer.index.table.remember(transaction.table(), row, successor);
-                Some(row.id)
+                Some(row)
             };
             match outcome {
                 Outcome::Deleted(old) => row(old, None).map(Edit::Remove),

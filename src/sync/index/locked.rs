@@ -18,7 +18,7 @@ use crate::data::{
     fingerprint::Fingerprint,
     meta::MetaExt,
     objects::Objects,
-    table::{Edit, Row, Table, name_fingerprint},
+    table::{Edit, RowId, Table, name_fingerprint},
 };
 
 /// Up to this many edits, or one for every `ROWS_PER_EDIT` rows, are made while readers wait.
@@ -72,7 +72,7 @@ impl<K: Resource> LockedTable<K> {
 
     /// Call it before `successor`, or nothing, takes the place of `row`.
     #[inline]
-    pub fn remember(&self, table: &Table<Arc<K>>, row: &Row, successor: Option<&K>) {
+    pub fn remember(&self, table: &Table<Arc<K>>, row: RowId, successor: Option<&K>) {
         let Some(deleted) = self.deleted.get() else { return };
         let object = table.value(row);
         if successor.is_none_or(|new| new.meta().uid() != object.meta().uid()) {
@@ -139,12 +139,12 @@ impl<K> Transaction<'_, K> {
 
 /// The row of `table` that has the name of `object`, whose fingerprint is `name`.
 #[inline]
-pub(super) fn find_row<'a, K: Resource>(
-    table: &'a Table<Arc<K>>,
+pub(super) fn find_row<K: Resource>(
+    table: &Table<Arc<K>>,
     name: Fingerprint,
     object: &K,
-) -> Option<&'a Row> {
-    table.named(name).find(|row| {
+) -> Option<RowId> {
+    table.named(name).find(|&row| {
         let stored: &K = table.value(row);
         // Comparing addresses first spares a relist from reading the objects that it kept.
         std::ptr::eq(stored, object) || {

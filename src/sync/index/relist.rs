@@ -55,7 +55,7 @@ impl<K: Resource> Writer<K> {
         let object = stored.as_ref().unwrap_or(&listed);
         let filing = self.file(object)?;
         let value = Arc::clone(object);
-        let row = find_row(staged, filing.name(), object).map(|row| row.id);
+        let row = find_row(staged, filing.name(), object);
         staged.apply(Edit::Put { row, filing, value });
         Ok(())
     }
@@ -68,22 +68,22 @@ impl<K: Resource> Writer<K> {
 
         for row in live.rows_in(scope) {
             let old = live.value(row);
-            if find_row(&staged, row.id.name, old).is_none() {
+            if find_row(&staged, live.name(row), old).is_none() {
                 self.index.table.remember(live, row, None);
                 changes.record(Some(Arc::clone(old)), None);
-                edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row.id)));
+                edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row)));
             }
         }
         for listed in staged.rows_in(Scope::All) {
             let new = staged.value(listed);
-            let row = find_row(live, listed.id.name, new);
+            let row = find_row(live, staged.name(listed), new);
             if row.is_some_and(|row| Arc::ptr_eq(live.value(row), new)) {
                 continue;
             }
-            row.inspect(|row| self.index.table.remember(live, row, Some(new)));
+            row.inspect(|&row| self.index.table.remember(live, row, Some(new)));
             changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
             if let Some(edits) = &mut edits {
-                let (row, filing) = (row.map(|row| row.id), staged.filing(listed));
+                let filing = staged.filing(listed);
                 edits.push(Edit::Put { row, filing, value: Arc::clone(new) });
             }
         }

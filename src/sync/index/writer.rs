@@ -75,8 +75,7 @@ impl<K: Resource> Writer<K> {
         let filing = self.file(&new)?;
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), filing.name(), &new);
-        row.inspect(|row| self.index.table.remember(transaction.table(), row, Some(&new)));
-        let row = row.map(|row| row.id);
+        row.inspect(|&row| self.index.table.remember(transaction.table(), row, Some(&new)));
         let old = transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(&new) });
         let mut changes = Changes::default();
         changes.record(old, Some(new));
@@ -93,9 +92,8 @@ impl<K: Resource> Writer<K> {
         let name = self.checked_name(object)?;
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), name, object)
-            .filter(|row| is_deleted_by(&**transaction.table().value(row), object))
-            .inspect(|row| self.index.table.remember(transaction.table(), row, None))
-            .map(|row| row.id);
+            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object))
+            .inspect(|&row| self.index.table.remember(transaction.table(), row, None));
         let old = row.and_then(move |row| transaction.commit_one(Edit::Remove(row)));
         let mut changes = Changes::default();
         changes.record(old, None);

@@ -1,13 +1,12 @@
 //! The values of each controller, and of each namespace's orphans, kept together.
 
-use hashbrown::HashTable;
-
 use super::{
     RowId,
     filing::{BucketKey, Filing, Key, LabelDigest, OwnedBucketKey},
 };
 use crate::data::containers::{
     catalog::{Catalog, Id},
+    directory::Directory,
     fingerprint::{Fingerprint, Fingerprints},
     sequence::Sequence,
 };
@@ -15,7 +14,7 @@ use crate::data::containers::{
 /// No bucket is empty.
 #[derive(Clone)]
 pub(super) struct Buckets<T> {
-    by_key: HashTable<(Fingerprint, Id)>,
+    by_key: Directory,
     /// Listed under their namespace and their controller's UID.
     catalog: Catalog<Bucket<T>>,
 }
@@ -55,13 +54,13 @@ impl<T> Bucket<T> {
 
 impl<T> Buckets<T> {
     #[inline]
-    pub fn key(&self, place: Place) -> BucketKey<'_> {
-        self.catalog[place.bucket].key()
+    pub fn at(&self, place: Place) -> &Bucket<T> {
+        &self.catalog[place.bucket]
     }
 
     #[inline]
     pub fn value(&self, place: Place) -> &T {
-        self.catalog[place.bucket].values.get(place.position as usize)
+        self.at(place).values.get(place.position as usize)
     }
 
     #[inline]
@@ -93,10 +92,7 @@ impl<T> Buckets<T> {
 
     #[inline]
     fn find(&self, key: BucketKey<'_>, fingerprint: Fingerprint) -> Option<Id> {
-        let is_it = |&(other, id): &(Fingerprint, Id)| {
-            other == fingerprint && self.catalog[id].key() == key
-        };
-        self.by_key.find(fingerprint.table_hash(), is_it).map(|&(_, id)| id)
+        self.by_key.get(fingerprint).find(|&id| self.catalog[id].key() == key)
     }
 
     #[cfg(test)]
@@ -134,10 +130,8 @@ impl<T: Clone> Buckets<T> {
         let moved = bucket.rows.get(position).copied();
         let value = bucket.values.swap_remove(position);
         if bucket.rows.is_empty() {
-            let hash = Fingerprint::of(self.catalog.remove(place.bucket).key()).table_hash();
-            if let Ok(entry) = self.by_key.find_entry(hash, |&(_, id)| id == place.bucket) {
-                entry.remove();
-            }
+            let fingerprint = Fingerprint::of(self.catalog.remove(place.bucket).key());
+            self.by_key.remove(fingerprint, place.bucket);
         } else if bucket.rows.capacity() >= 4 * bucket.rows.len().max(2) {
             bucket.rows.shrink_to(2 * bucket.rows.len());
         }
@@ -155,14 +149,13 @@ impl<T: Clone> Buckets<T> {
             with_other_labels: 0,
         };
         let id = self.catalog.insert(bucket, &mut Fingerprints::from_iter(lists.map(Into::into)));
-        self.by_key
-            .insert_unique(fingerprint.table_hash(), (fingerprint, id), |it| it.0.table_hash());
+        self.by_key.insert(fingerprint, id);
         id
     }
 }
 
 impl<T> Default for Buckets<T> {
     fn default() -> Self {
-        Self { by_key: HashTable::new(), catalog: Catalog::default() }
+        Self { by_key: Directory::default(), catalog: Catalog::default() }
     }
 }

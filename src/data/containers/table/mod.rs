@@ -11,8 +11,6 @@ mod query;
 #[cfg(test)]
 mod tests;
 
-use hashbrown::HashTable;
-
 use self::{
     buckets::{Buckets, Place},
     filing::{Identity, LabelDigest},
@@ -23,32 +21,29 @@ pub(crate) use self::{
 };
 use super::{
     catalog::{Catalog, Id},
+    directory::Directory,
     fingerprint::Fingerprint,
 };
 
 #[derive(Clone)]
 pub(crate) struct Table<T> {
-    rows: HashTable<Row>,
-    /// An entry for each row, listed under its custom keys and the labels that are indexed.
-    keys: Catalog<Identity>,
-    /// One row for each UID fingerprint. Any others are listed under it in `keys`, which would take
-    /// four times the memory for all of them.
-    by_uid: HashTable<(Fingerprint, Id)>,
+    /// Listed under their custom keys and the labels that are indexed.
+    rows: Catalog<Row>,
+    by_name: Directory,
+    /// One row for each UID fingerprint. Any others are listed under it in `rows`, since objects
+    /// built by hand may all have the same UID, or none.
+    by_uid: Directory,
     buckets: Buckets<T>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Row {
-    pub id: RowId,
+struct Row {
+    identity: Identity,
     place: Place,
 }
 
 /// Names a row for as long as it stays in its table, and in any clone of that table.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct RowId {
-    pub name: Fingerprint,
-    keys: Id,
-}
+pub(crate) type RowId = Id;
 
 /// One change to the row with a given name.
 pub(crate) enum Edit<'a, T> {
@@ -60,8 +55,6 @@ pub(crate) enum Edit<'a, T> {
     },
     Remove(RowId),
 }
-
-const LIVE: &str = "ids are used only while their row exists";
 
 impl<T: Clone> Table<T> {
     /// Makes the edit and hands back the displaced value, for the caller to free.
@@ -80,74 +73,60 @@ impl<T: Clone> Table<T> {
     /// A copy that holds no more memory than its contents need. Its rows have new ids.
     pub fn compacted(&self) -> Self {
         let mut table = Self::default();
-        for row in &self.rows {
+        for (row, _) in self.rows.iter() {
             table.insert(self.filing(row), self.value(row).clone());
         }
         table
     }
 
     fn insert(&mut self, mut filing: Filing<'_>, value: T) {
-        let keys = self.keys.insert(filing.identity, &mut Default::default());
-        self.file_keys(keys, &mut filing);
-        let id = RowId { name: filing.name(), keys };
-        let place = self.buckets.push(&filing, id, value);
-        let hash = |row: &Row| row.id.name.table_hash();
-        self.rows.insert_unique(id.name.table_hash(), Row { id, place }, hash);
+        let (identity, place) =
+            (filing.identity, self.buckets.push(&filing, self.rows.next_id(), value));
+        let row = self.rows.insert(Row { identity, place }, &mut Default::default());
+        self.by_name.insert(identity.name, row);
+        self.file_keys(row, &mut filing);
     }
 
     #[inline]
-    fn replace(&mut self, id: RowId, mut filing: Filing<'_>, value: T) -> T {
-        let place = self.row_mut(id).place;
-        let old = std::mem::replace(&mut self.keys[id.keys], filing.identity);
+    fn replace(&mut self, row: RowId, mut filing: Filing<'_>, value: T) -> T {
+        let old = std::mem::replace(&mut self.rows[row].identity, filing.identity);
         if old.uid != filing.identity.uid {
-            self.unfile_uid(id.keys, old.uid);
+            self.by_uid.remove(old.uid, row);
         }
-        self.file_keys(id.keys, &mut filing);
-        if self.buckets.key(place) == filing.bucket {
+        self.file_keys(row, &mut filing);
+        let place = self.rows[row].place;
+        if self.buckets.at(place).key() == filing.bucket {
             return self.buckets.replace(place, value, [old.labels, filing.identity.labels]);
         }
-        self.row_mut(id).place = self.buckets.push(&filing, id, value);
+        self.rows[row].place = self.buckets.push(&filing, row, value);
         self.vacate(place, old.labels)
     }
 
-    fn remove(&mut self, id: RowId) -> T {
-        let found = self.rows.find_entry(id.name.table_hash(), |row| row.id == id);
-        let (row, _) = found.ok().expect(LIVE).remove();
-        let old = self.keys.remove(id.keys);
-        self.unfile_uid(id.keys, old.uid);
-        self.vacate(row.place, old.labels)
+    fn remove(&mut self, row: RowId) -> T {
+        let Row { identity, place } = self.rows.remove(row);
+        self.by_name.remove(identity.name, row);
+        self.by_uid.remove(identity.uid, row);
+        self.vacate(place, identity.labels)
     }
 
     #[inline]
-    fn file_keys(&mut self, id: Id, filing: &mut Filing<'_>) {
+    fn file_keys(&mut self, row: RowId, filing: &mut Filing<'_>) {
         let uid = filing.identity.uid;
-        match self.by_uid.find(uid.table_hash(), |it| it.0 == uid) {
-            Some(&(_, first)) if first == id => {}
+        let first = self.by_uid.get(uid).next();
+        match first {
+            Some(first) if first == row => {}
             Some(_) => filing.keys.push(uid),
-            None => {
-                _ = self.by_uid.insert_unique(uid.table_hash(), (uid, id), |it| it.0.table_hash())
-            }
+            None => self.by_uid.insert(uid, row),
         }
-        self.keys.refile(id, &mut filing.keys);
-    }
-
-    fn unfile_uid(&mut self, id: Id, uid: Fingerprint) {
-        if let Ok(entry) = self.by_uid.find_entry(uid.table_hash(), |&it| it == (uid, id)) {
-            entry.remove();
-        }
+        self.rows.refile(row, &mut filing.keys);
     }
 
     fn vacate(&mut self, place: Place, labels: LabelDigest) -> T {
         let (value, moved) = self.buckets.swap_remove(place, labels);
         if let Some(moved) = moved {
-            self.row_mut(moved).place = place;
+            self.rows[moved].place = place;
         }
         value
-    }
-
-    #[inline]
-    fn row_mut(&mut self, id: RowId) -> &mut Row {
-        self.rows.find_mut(id.name.table_hash(), |row| row.id == id).expect(LIVE)
     }
 }
 
@@ -158,40 +137,35 @@ impl<T> Table<T> {
 
     pub fn is_sparse(&self) -> bool {
         // A rebuild costs a step for each row, so a few spare buckets are not worth one.
-        self.keys.is_sparse() || self.buckets.excess_room() > self.len() / 4
+        self.rows.is_sparse() || self.buckets.excess_room() > self.len() / 4
     }
 
     /// The rows whose name has this fingerprint.
     #[inline]
-    pub fn named(&self, name: Fingerprint) -> impl Iterator<Item = &Row> {
-        self.rows.iter_hash(name.table_hash()).filter(move |row| row.id.name == name)
+    pub fn named(&self, name: Fingerprint) -> impl Iterator<Item = RowId> {
+        self.by_name.get(name)
     }
 
     #[inline]
-    pub fn value(&self, row: &Row) -> &T {
-        self.buckets.value(row.place)
+    pub fn name(&self, row: RowId) -> Fingerprint {
+        self.rows[row].identity.name
+    }
+
+    #[inline]
+    pub fn value(&self, row: RowId) -> &T {
+        self.buckets.value(self.rows[row].place)
     }
 
     /// How `row` is filed, so that another table can file its value alike.
-    pub fn filing(&self, row: &Row) -> Filing<'_> {
-        let (bucket, keys) = (self.buckets.key(row.place), self.keys.keys(row.id.keys));
-        Filing { identity: self.keys[row.id.keys], bucket, keys }
-    }
-
-    #[inline]
-    pub fn row(&self, id: RowId) -> &Row {
-        self.named(id.name).find(|row| row.id == id).expect(LIVE)
-    }
-
-    #[inline]
-    fn listed_row(&self, keys: Id) -> &Row {
-        self.row(RowId { name: self.keys[keys].name, keys })
+    pub fn filing(&self, row: RowId) -> Filing<'_> {
+        let Row { identity, place } = self.rows[row];
+        Filing { identity, bucket: self.buckets.at(place).key(), keys: self.rows.keys(row) }
     }
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        let (rows, keys, by_uid, buckets) = Default::default();
-        Self { rows, keys, by_uid, buckets }
+        let (rows, by_name, by_uid, buckets) = Default::default();
+        Self { rows, by_name, by_uid, buckets }
     }
 }

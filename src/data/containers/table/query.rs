@@ -5,17 +5,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Row, Table,
-    buckets::Bucket,
+    RowId, Table,
+    buckets::{Bucket, Place},
     filing::{BucketKey, Key},
 };
 use crate::data::{
-    containers::catalog::{Id, List},
-    fingerprint::Fingerprint,
-    objects::Objects,
-    owner::Owner,
-    scope::Scope,
-    selector::Selector,
+    containers::catalog::List, fingerprint::Fingerprint, objects::Objects, owner::Owner,
+    scope::Scope, selector::Selector,
 };
 
 /// Whether the objects of a result are known to have the same labels.
@@ -26,12 +22,12 @@ pub(crate) enum Labels {
 }
 
 impl<K> Table<Arc<K>> {
-    pub fn rows_in(&self, scope: Scope<'_>) -> Vec<&Row> {
+    pub fn rows_in(&self, scope: Scope<'_>) -> Vec<RowId> {
         if scope == Scope::All {
-            return self.rows.iter().collect();
+            return self.rows.iter().map(|(row, _)| row).collect();
         }
         let buckets = self.buckets.in_namespace(scope.namespace());
-        buckets.flat_map(|bucket| &bucket.rows).map(|&id| self.row(id)).collect()
+        buckets.flat_map(|bucket| &bucket.rows).copied().collect()
     }
 
     pub fn list(&self, scope: Scope<'_>, found: &mut Objects<K>) {
@@ -89,13 +85,12 @@ impl<K> Table<Arc<K>> {
     }
 
     pub fn maybe_keyed(&self, key: Fingerprint, found: &mut Objects<K>) {
-        self.keys.listed(key).for_each(|id| found.push(self.value(self.listed_row(id))));
+        self.rows.listed(key).for_each(|row| found.push(self.value(row)));
     }
 
     /// May add an object twice.
     pub fn maybe_with_uid(&self, uid: Fingerprint, found: &mut Objects<K>) {
-        let first = self.by_uid.find(uid.table_hash(), |&(other, _)| other == uid);
-        first.into_iter().for_each(|&(_, id)| found.push(self.value(self.listed_row(id))));
+        self.by_uid.get(uid).for_each(|row| found.push(self.value(row)));
         self.maybe_keyed(uid, found);
     }
 
@@ -106,8 +101,9 @@ impl<K> Table<Arc<K>> {
             return found.push_bucket(&bucket.values);
         };
         // Colliding fingerprints can list a row of another bucket.
-        for row in rows.into_iter().filter(|row| self.buckets.key(row.place) == bucket.key()) {
-            found.push(self.value(row));
+        let is_here = |place: &Place| std::ptr::eq(self.buckets.at(*place), bucket);
+        for place in rows.into_iter().map(|row| self.rows[row].place).filter(is_here) {
+            found.push(self.buckets.value(place));
         }
     }
 
@@ -118,13 +114,13 @@ impl<K> Table<Arc<K>> {
         selector: &'s Selector,
         size: usize,
         label: impl Fn(&'s str, &'s str) -> Key<'s>,
-    ) -> Option<SmallVec<[&Row; 16]>> {
+    ) -> Option<SmallVec<[RowId; 16]>> {
         let (mut probes_left, mut rarest) = (size / 4, None::<(usize, SmallVec<[&List; 2]>)>);
         for (key, values) in selector.required_values() {
             probes_left = match probes_left.checked_sub(values.len()) {
                 Some(left) => {
                     let lists =
-                        values.iter().filter_map(|value| self.keys.list(label(key, value).into()));
+                        values.iter().filter_map(|value| self.rows.list(label(key, value).into()));
                     let lists: SmallVec<_> = lists.collect();
                     let count = lists.iter().map(|list: &&List| list.len()).sum();
                     rarest = rarest.filter(|(fewest, _)| *fewest <= count).or(Some((count, lists)));
@@ -136,10 +132,10 @@ impl<K> Table<Arc<K>> {
         }
         let (_, lists) = rarest.filter(|(count, _)| 2 * count <= size)?;
         // Colliding fingerprints can list a row twice.
-        let mut ids: SmallVec<[Id; 16]> = lists.into_iter().flat_map(List::iter).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        Some(ids.into_iter().map(|id| self.listed_row(id)).collect())
+        let mut rows: SmallVec<_> = lists.into_iter().flat_map(List::iter).collect();
+        rows.sort_unstable();
+        rows.dedup();
+        Some(rows)
     }
 
     fn each_bucket(&self, scope: Scope<'_>, visit: impl FnMut(&Bucket<Arc<K>>)) {

@@ -19,14 +19,14 @@ fn emptied_buckets_and_lists_are_freed() {
     }
     assert_eq!(table.buckets.iter().count(), 100);
 
-    let rows: Vec<RowId> = table.rows.iter().map(|row| row.id).collect();
+    let rows: Vec<RowId> = table.rows.iter().map(|(row, _)| row).collect();
     let removed: BTreeSet<i32> = rows.into_iter().map(|row| table.remove(row)).collect();
 
     assert_eq!(removed, BTreeSet::from_iter(0..100));
     assert!(
-        table.rows.is_empty()
+        table.by_name.is_empty()
             && table.by_uid.is_empty()
-            && table.keys.is_bare()
+            && table.rows.is_bare()
             && table.buckets.is_bare()
     );
 }

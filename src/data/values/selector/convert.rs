@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
     Error, Selector,
-    requirement::{Requirements, Test, integer_bound},
+    requirement::{Requirements, Test, integer_bound, values},
 };
 
 impl TryFrom<&LabelSelector> for Selector {
@@ -18,7 +18,7 @@ impl TryFrom<&LabelSelector> for Selector {
     fn try_from(selector: &LabelSelector) -> Result<Self, Error> {
         let mut requirements = Requirements::default();
         for (key, value) in selector.match_labels.iter().flatten() {
-            requirements.add(key, Test::In(vec![value.clone()]))?;
+            requirements.add(key, Test::In(values([value])))?;
         }
         for LabelSelectorRequirement { key, operator, values } in
             selector.match_expressions.iter().flatten()
@@ -38,8 +38,8 @@ impl Selector {
         let mut requirements = Requirements::default();
         for NodeSelectorRequirement { key, operator, values } in expressions {
             let test = match (operator.as_str(), values.as_deref().unwrap_or_default()) {
-                ("Gt", [bound]) => Test::GreaterThan(integer_bound(bound.clone())?),
-                ("Lt", [bound]) => Test::LessThan(integer_bound(bound.clone())?),
+                ("Gt", [bound]) => Test::GreaterThan(integer_bound(bound)?),
+                ("Lt", [bound]) => Test::LessThan(integer_bound(bound)?),
                 (operator, values) => set_test(key, operator, values)?,
             };
             requirements.add(key, test)?;
@@ -48,11 +48,11 @@ impl Selector {
     }
 }
 
-fn set_test(key: &str, operator: &str, values: &[String]) -> Result<Test, Error> {
+fn set_test(key: &str, operator: &str, set: &[String]) -> Result<Test, Error> {
     match operator {
-        "In" => Ok(Test::In(values.to_vec())),
-        "NotIn" => Ok(Test::NotIn(values.to_vec())),
-        "Exists" | "DoesNotExist" if !values.is_empty() => {
+        "In" => Ok(Test::In(values(set))),
+        "NotIn" => Ok(Test::NotIn(values(set))),
+        "Exists" | "DoesNotExist" if !set.is_empty() => {
             Err(Error::UnexpectedValues(key.to_owned()))
         }
         "Exists" => Ok(Test::Exists),
@@ -69,10 +69,10 @@ impl TryFrom<&kube_core::Selector> for Selector {
         let mut requirements = Requirements::default();
         for expression in selector.clone() {
             let (key, test) = match expression {
-                Expression::In(key, values) => (key, Test::In(Vec::from_iter(values))),
-                Expression::NotIn(key, values) => (key, Test::NotIn(Vec::from_iter(values))),
-                Expression::Equal(key, value) => (key, Test::In(vec![value])),
-                Expression::NotEqual(key, value) => (key, Test::NotIn(vec![value])),
+                Expression::In(key, set) => (key, Test::In(values(set))),
+                Expression::NotIn(key, set) => (key, Test::NotIn(values(set))),
+                Expression::Equal(key, value) => (key, Test::In(values([value]))),
+                Expression::NotEqual(key, value) => (key, Test::NotIn(values([value]))),
                 Expression::Exists(key) => (key, Test::Exists),
                 Expression::DoesNotExist(key) => (key, Test::DoesNotExist),
             };

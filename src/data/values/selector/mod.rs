@@ -7,11 +7,12 @@ mod requirement;
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use compact_str::CompactString;
 use kube_core::Resource;
 
 pub(crate) use self::convert::deserialize_strictly;
 pub use self::error::Error;
-use self::requirement::{Requirement, Requirements, Test};
+use self::requirement::{Requirement, Requirements, Test, values};
 
 /// The most keys and values, counted together, that one selector may hold.
 pub const MAX_TERMS: usize = 65_536;
@@ -54,7 +55,7 @@ impl Selector {
     ) -> Result<Self, Error> {
         let mut requirements = Requirements::default();
         for (key, value) in labels {
-            requirements.add(key.as_ref(), Test::In(vec![value.as_ref().to_owned()]))?;
+            requirements.add(key.as_ref(), Test::In(values([value])))?;
         }
         Ok(requirements.into())
     }
@@ -76,13 +77,13 @@ impl Selector {
 
     #[inline]
     pub(crate) fn passes(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
-        self.requirements
-            .iter()
-            .all(|Requirement { key, test }| test.passes(labels.and_then(|labels| labels.get(key))))
+        self.requirements.iter().all(|Requirement { key, test }| {
+            test.passes(labels.and_then(|labels| labels.get(&**key)))
+        })
     }
 
     /// The keys that a match must carry with one of the given values.
-    pub(crate) fn required_values(&self) -> impl Iterator<Item = (&str, &[String])> {
+    pub(crate) fn required_values(&self) -> impl Iterator<Item = (&str, &[CompactString])> {
         self.requirements.iter().filter_map(|Requirement { key, test }| match test {
             Test::In(values) => Some((key.as_str(), values.as_slice())),
             _ => None,

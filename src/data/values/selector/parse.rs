@@ -2,7 +2,7 @@
 
 use super::{
     Error, MAX_TERMS,
-    requirement::{Requirements, Test, integer_bound},
+    requirement::{Requirements, Test, Values, integer_bound, values},
 };
 
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
@@ -38,9 +38,9 @@ impl<'a> Parser<'a> {
         } else if matches!(self.peek(), None | Some(",")) {
             Test::Exists
         } else if self.eat("=") || self.eat("==") {
-            Test::In(vec![self.value()])
+            Test::In(values([self.value()]))
         } else if self.eat("!=") {
-            Test::NotIn(vec![self.value()])
+            Test::NotIn(values([self.value()]))
         } else if self.eat("in") {
             Test::In(self.set()?)
         } else if self.eat("notin") {
@@ -55,16 +55,16 @@ impl<'a> Parser<'a> {
         Ok((key, test))
     }
 
-    fn set(&mut self) -> Result<Vec<String>, Error> {
+    fn set(&mut self) -> Result<Values, Error> {
         if !self.eat("(") {
             return Err(self.expected("'('"));
         }
-        let mut values = vec![self.value()];
+        let mut values = values([self.value()]);
         while self.eat(",") {
             if values.len() > MAX_TERMS {
                 return Err(Error::TooLarge);
             }
-            values.push(self.value());
+            values.push(self.value().into());
         }
         // The API server reads commas in pairs, and wants something after each pair.
         let closing_commas = values[1..].iter().rev().take_while(|value| value.is_empty()).count();
@@ -75,8 +75,8 @@ impl<'a> Parser<'a> {
     }
 
     /// A value, which is empty if no word follows.
-    fn value(&mut self) -> String {
-        self.word().unwrap_or_default().to_owned()
+    fn value(&mut self) -> &'a str {
+        self.word().unwrap_or_default()
     }
 
     fn word(&mut self) -> Option<&'a str> {

@@ -2,29 +2,45 @@
 
 use std::fmt;
 
+use compact_str::CompactString;
+use smallvec::SmallVec;
+
 use super::{Error, MAX_TERMS};
 use crate::data::syntax::{is_label_value, is_qualified_name};
 
+/// The usual term, a short key with one short value, is all inline. Matching it costs one cache
+/// miss and not four, and a selector of such terms is cloned in one allocation.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Requirement {
-    pub key: String,
+    pub key: CompactString,
     pub test: Test,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Test {
-    In(Vec<String>),
-    NotIn(Vec<String>),
+    In(Values),
+    NotIn(Values),
     Exists,
     DoesNotExist,
     GreaterThan(i64),
     LessThan(i64),
 }
 
+pub(super) type Values = SmallVec<[CompactString; 1]>;
+
+pub(super) fn values(values: impl IntoIterator<Item = impl AsRef<str>>) -> Values {
+    values.into_iter().map(CompactString::new).collect()
+}
+
 impl Test {
     #[inline]
     pub fn passes(&self, label: Option<&String>) -> bool {
-        let is_among = |values: &[String]| label.is_some_and(|it| values.binary_search(it).is_ok());
+        let is_among = |values: &Values| {
+            label.is_some_and(|label| match &values[..] {
+                [only] => only == label,
+                many => many.binary_search_by_key(&label.as_str(), CompactString::as_str).is_ok(),
+            })
+        };
         let number = || label.and_then(|label| label.parse::<i64>().ok());
         match self {
             Self::In(values) => is_among(values),
@@ -37,12 +53,12 @@ impl Test {
     }
 }
 
-pub(super) fn integer_bound(value: String) -> Result<i64, Error> {
+pub(super) fn integer_bound(value: &str) -> Result<i64, Error> {
     match value.parse() {
         // A bound must also be a label value, which rules out a sign.
-        Ok(_) if !is_label_value(&value) => Err(Error::InvalidValue(value)),
+        Ok(_) if !is_label_value(value) => Err(Error::InvalidValue(value.to_owned())),
         Ok(bound) => Ok(bound),
-        Err(_) => Err(Error::NotAnInteger(value)),
+        Err(_) => Err(Error::NotAnInteger(value.to_owned())),
     }
 }
 
@@ -65,18 +81,19 @@ impl Requirements {
                 return Err(Error::MissingValues(key.to_owned()));
             }
             if let Some(invalid) = values.iter().find(|value| !is_label_value(value)) {
-                return Err(Error::InvalidValue(invalid.clone()));
+                return Err(Error::InvalidValue(invalid.to_string()));
             }
             values.sort_unstable();
             values.dedup();
         }
-        self.list.push(Requirement { key: key.to_owned(), test });
+        self.list.push(Requirement { key: key.into(), test });
         Ok(())
     }
 
     pub fn into_sorted(mut self) -> Vec<Requirement> {
         self.list.sort_unstable();
         self.list.dedup();
+        self.list.shrink_to_fit();
         self.list
     }
 
