@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, num::NonZeroU64, time::Instant};
 
 use ahash::AHashSet;
-use hashbrown::HashTable;
 use kube_core::Resource;
 
 use super::{
     catalog::{Catalog, Id},
+    directory::Directory,
     fingerprint::{Fingerprint, Fingerprints},
 };
 use crate::data::{
@@ -53,7 +53,7 @@ impl Record {
 
 #[derive(Default)]
 pub(crate) struct Graph {
-    by_uid: HashTable<(Fingerprint, Id)>,
+    by_uid: Directory,
     /// Listed under their controller's UID, and under their kind and namespace.
     entries: Catalog<Entry>,
     /// The deleted owners that are still remembered, oldest first.
@@ -150,10 +150,7 @@ impl Graph {
     pub fn forget_oldest(&mut self) -> Option<Owner> {
         let (_, (id, _)) = self.deletions.pop_first()?;
         let identity = self.entries.remove(id).record.identity;
-        let hash = Fingerprint::of(identity.uid()).table_hash();
-        if let Ok(entry) = self.by_uid.find_entry(hash, |&(_, other)| other == id) {
-            entry.remove();
-        }
+        self.by_uid.remove(Fingerprint::of(identity.uid()), id);
         Some(identity)
     }
 
@@ -196,7 +193,7 @@ impl Graph {
         }
         let uid = Fingerprint::of(record.identity.uid());
         let id = self.entries.insert(Entry { record, deletion: None }, &mut keys);
-        self.by_uid.insert_unique(uid.table_hash(), (uid, id), |(uid, _)| uid.table_hash());
+        self.by_uid.insert(uid, id);
         (id, true)
     }
 
@@ -209,9 +206,7 @@ impl Graph {
 
     #[inline]
     fn with_uid(&self, owner: &Owner) -> impl Iterator<Item = Id> + use<'_> {
-        let uid = Fingerprint::of(owner.uid());
-        let alike = self.by_uid.iter_hash(uid.table_hash());
-        alike.filter(move |(other, _)| *other == uid).map(|&(_, id)| id)
+        self.by_uid.get(Fingerprint::of(owner.uid()))
     }
 
     fn listed(&self, key: Key<'_>) -> impl Iterator<Item = &Entry> + use<'_> {
