@@ -74,6 +74,10 @@ impl AnchorsInUse {
         }
     }
 
+    fn needs_labels(&self) -> bool {
+        self.labels | self.keys != 0
+    }
+
     #[inline]
     fn may_have(&self, anchor: Anchor<'_>) -> bool {
         match anchor {
@@ -138,7 +142,7 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
                 }
             };
             add(Anchor::Nothing { namespace });
-            for (key, value) in meta.labels.iter().flatten() {
+            for (key, value) in meta.labels.iter().filter(|_| in_use.needs_labels()).flatten() {
                 add(Anchor::Key { namespace, key });
                 add(Anchor::Label { namespace, key, value });
             }
