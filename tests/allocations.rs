@@ -2,10 +2,13 @@
 
 mod support;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
-use podindex::{Index, Scope, index::node_name};
+use podindex::{
+    Index, Scope,
+    index::{Retention, node_name},
+};
 use support::*;
 
 #[test]
@@ -49,4 +52,24 @@ fn a_burst_leaves_at_most_three_times_a_fresh_table() {
     };
     let (fresh, after_burst) = (bytes_after(1), bytes_after(300));
     assert!(after_burst <= 3 * fresh, "{after_burst} against {fresh}");
+}
+
+#[test]
+fn a_mass_deletion_leaves_room_only_for_what_is_remembered() {
+    let bytes_after = |vanished: usize| {
+        let mut builder = Index::<Pod>::builder();
+        builder.remember_deleted(Retention::new(100, Duration::from_secs(300)));
+        let index = builder.build();
+        let mut writer = index.writer(Scope::All).unwrap();
+        let pods: Vec<_> = (0..vanished).map(|n| Arc::new(pod(&format!("a/{n}")))).collect();
+        let kept = allocation_counter::measure(|| {
+            pods.iter().for_each(|pod| drop(writer.apply(Arc::clone(pod)).unwrap()));
+            writer.relist().commit();
+        });
+        let is_remembered = |n: &usize| index.get_with_deleted(Some("a"), &n.to_string()).is_some();
+        assert_eq!((0..vanished).filter(is_remembered).count(), 100);
+        kept.bytes_current
+    };
+    let (few, many) = (bytes_after(100), bytes_after(20_000));
+    assert!(many <= 3 * few, "{many} against {few}");
 }

@@ -1,6 +1,6 @@
 //! Values that have left a table, in the order that they left.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{collections::VecDeque, mem, time::Instant};
 
 use super::{
     catalog::{Catalog, Id},
@@ -37,10 +37,20 @@ impl<T> Deleted<T> {
 
     pub fn pop_oldest(&mut self) -> Option<T> {
         let oldest = self.entries.remove(self.oldest_first.pop_front()?);
-        if self.oldest_first.is_empty() {
-            *self = Self::default();
+        if self.entries.is_sparse() || self.oldest_first.is_empty() {
+            self.compact();
         }
         Some(oldest.value)
+    }
+
+    /// One relist can bring many more than are kept.
+    fn compact(&mut self) {
+        let mut sparse = mem::take(&mut self.entries);
+        for id in &mut self.oldest_first {
+            let mut keys = sparse.keys(*id);
+            *id = self.entries.insert(sparse.remove(*id), &mut keys);
+        }
+        self.oldest_first.shrink_to_fit();
     }
 
     /// A superset of the values under `key`, each with when it left, newest first.
