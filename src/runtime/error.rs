@@ -1,4 +1,4 @@
-use super::{Failure, Failures, execute::failure::is_transient};
+use super::{Failure, Failures, execute::failure::is_transient, watch::decode::Undecodable};
 use crate::{
     data::{meta::ObjectName, owner::Owner, selector},
     rules::{claimant::OwnerError, loan::FieldError},
@@ -130,6 +130,12 @@ impl Error {
             // The watch itself wakes the owner when it recovers or delivers.
             _ => false,
         }
+    }
+}
+
+impl From<&Undecodable> for Error {
+    fn from(bad: &Undecodable) -> Self {
+        Self::Undecodable { object: ObjectName::of(bad), reason: bad.reason.clone() }
     }
 }
 

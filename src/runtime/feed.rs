@@ -1,13 +1,14 @@
 //! From a watcher's events to writes.
 
-use std::{any::type_name, mem, sync::Arc, time::Duration};
+use std::{any::type_name, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
+use super::watch::{protocol::Update, sink::Sink};
 use crate::{
-    data::{change::Change, owner::Owner, table::Table},
+    data::{change::Change, meta::MetaExt, owner::Owner},
     sync::{
         feeds::{Feed, Recovery},
         graph,
@@ -34,7 +35,8 @@ pub enum FeedError {
 }
 
 /// Writes a watcher's events to an index, and yields each change once it is readable.
-/// [`Watch`](super::Watch) starts the watchers too, and survives objects that do not decode.
+/// [`Watch`](super::Watch) has a loop of its own, which is faster, never waits for ever, and
+/// survives objects that do not decode.
 ///
 /// Objects are moved, never cloned. A relist yields nothing until it is complete, and then only
 /// what differs, including the objects that were deleted or replaced while the watch was down.
@@ -50,7 +52,7 @@ pub fn feed_index<K: Resource>(
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
     // Without the dynamic type, the Rust type is all that names the kind.
-    feed(writer, type_name::<K>().to_owned(), PRESUMED_RECOVERY, events)
+    feed(writer, type_name::<K>().to_owned(), events)
 }
 
 /// Writes a watcher's events to an owner graph, and yields each owner whose place in it changed,
@@ -62,20 +64,19 @@ pub fn feed_graph<K: Resource + 'static>(
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Owner, FeedError>> {
     let kind = K::kind(&writer.dyntype).into_owned();
-    feed(writer, kind, PRESUMED_RECOVERY, events)
+    feed(writer, kind, events)
 }
 
-pub(super) fn feed<K, W: Sink<K>>(
+fn feed<K: Resource, W: Sink<K>>(
     writer: W,
     kind: String,
-    recovery: Recovery,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<W::Change, FeedError>> {
     // `unfold` drops its state when the events end, which is how readiness learns of it.
     let state = (Box::pin(events), writer, W::Staged::default(), kind);
     stream::unfold(state, move |(mut events, mut writer, mut staged, kind)| async move {
         let event = events.next().await?;
-        report(writer.feed(), &event, recovery);
+        report(writer.feed(), &event);
         let (changes, error) = match write(&mut writer, &mut staged, event) {
             Ok(changes) => (changes, None),
             Err(error) => {
@@ -89,93 +90,38 @@ pub(super) fn feed<K, W: Sink<K>>(
     .flatten()
 }
 
-fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>, recovery: Recovery) {
+fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>) {
     match event {
         Ok(Event::Apply(_) | Event::Delete(_)) => feed.status().watching(),
-        Ok(Event::Init) => feed.status().listing(),
-        Ok(Event::InitApply(_) | Event::InitDone) => {}
+        Ok(Event::Init | Event::InitApply(_) | Event::InitDone) => {}
         // The server has forgotten where the watch stood. That is routine, and a list follows.
         Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
             feed.status().listing()
         }
-        Err(error) => feed.status().failed(error.to_string(), recovery),
+        Err(error) => feed.status().failed(error.to_string(), PRESUMED_RECOVERY),
     }
 }
 
 /// The staged list outlives an error, because some errors resume the same list. It is always ready
 /// for use, because streaming lists have been known to start without `Init`.
-fn write<K, W: Sink<K>>(
+fn write<K: Resource, W: Sink<K>>(
     writer: &mut W,
     staged: &mut W::Staged,
     event: watcher::Result<Event<K>>,
 ) -> Result<Vec<W::Change>, FeedError> {
-    match event? {
-        Event::Apply(object) => return Ok(writer.apply(object)?),
-        Event::Delete(object) => return Ok(writer.delete(&object)?),
-        Event::InitDone => return Ok(writer.commit(mem::take(staged))),
-        Event::InitApply(object) => writer.stage(staged, object)?,
-        Event::Init => *staged = W::Staged::default(),
-    }
-    Ok(Vec::new())
-}
-
-pub(super) trait Sink<K> {
-    type Change;
-    type Staged: Default;
-
-    fn feed(&self) -> &Feed;
-    fn apply(&mut self, object: K) -> Result<Vec<Self::Change>, WriteError>;
-    fn delete(&mut self, object: &K) -> Result<Vec<Self::Change>, WriteError>;
-    fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError>;
-    fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
-}
-
-impl<K: Resource> Sink<K> for index::Writer<K> {
-    type Change = Change<K>;
-    type Staged = Table<Arc<K>>;
-
-    fn feed(&self) -> &Feed {
-        &self.feed
-    }
-
-    fn apply(&mut self, object: K) -> Result<Vec<Change<K>>, WriteError> {
-        self.apply(object).map(Vec::from_iter)
-    }
-
-    fn delete(&mut self, object: &K) -> Result<Vec<Change<K>>, WriteError> {
-        self.delete(object).map(Vec::from_iter)
-    }
-
-    fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError> {
-        self.stage(staged, Arc::new(object))
-    }
-
-    fn commit(&mut self, staged: Self::Staged) -> Vec<Change<K>> {
-        Vec::from_iter(self.commit(staged))
-    }
-}
-
-impl<K: Resource + 'static> Sink<K> for graph::Writer<K> {
-    type Change = Owner;
-    type Staged = graph::Listed;
-
-    fn feed(&self) -> &Feed {
-        &self.feed
-    }
-
-    fn apply(&mut self, object: K) -> Result<Vec<Owner>, WriteError> {
-        self.apply(&object)
-    }
-
-    fn delete(&mut self, object: &K) -> Result<Vec<Owner>, WriteError> {
-        self.delete(object)
-    }
-
-    fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError> {
-        self.stage(staged, &object)
-    }
-
-    fn commit(&mut self, staged: Self::Staged) -> Vec<Owner> {
-        self.commit(staged)
-    }
+    let event = event?;
+    // kube does not say which version a list has.
+    let version = match &event {
+        Event::Apply(object) | Event::Delete(object) => object.meta().resource_version(),
+        _ => None,
+    };
+    let version = version.map(str::to_owned);
+    let update = match event {
+        Event::Init => Update::BeginList,
+        Event::InitApply(object) => Update::Stage(object),
+        Event::InitDone => Update::Commit,
+        Event::Apply(object) => Update::Apply(object),
+        Event::Delete(object) => Update::Delete(object),
+    };
+    Ok(writer.update(staged, update, version)?)
 }

@@ -16,8 +16,8 @@
 //! - [`claim`], [`let_go`] and [`loan`] carry out plans, and so does an [`Executor`], under a field
 //!   manager that you name.
 
+mod cache;
 mod controller;
-mod decode;
 mod error;
 mod execute;
 mod expectations;
@@ -28,6 +28,7 @@ mod wake;
 mod watch;
 
 pub use self::{
+    cache::{GraphWatch, Running, Watch},
     controller::{Children, Claimed, Holdings, Loans, Monitor, Triggers, Wiring},
     error::{ChildProblem, Error},
     execute::{Executor, Failure, Failures, claim, evict, let_go, loan},
@@ -36,5 +37,5 @@ pub use self::{
     feed::{FeedError, feed_graph, feed_index},
     related::{plan_restarts, read_related},
     wake::{wake_holders, wake_owners},
-    watch::{GraphWatch, Running, Watch, Watchable},
+    watch::decode::Watchable,
 };

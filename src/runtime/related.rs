@@ -14,13 +14,12 @@ use k8s_openapi::{
 };
 use kube_client::Client;
 use kube_core::params::ListParams;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     Error, Failure, Watchable,
-    decode::Decoded,
     execute::{concurrently, endpoint::Endpoint},
+    watch::decode::{Decoded, Decoder},
 };
 use crate::{
     data::{meta::ObjectName, objects::Objects, pod::PodView},
@@ -118,6 +117,8 @@ fn reader<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
 }
 
 fn decode<K: Watchable>(object: Value) -> Result<K, Error> {
-    let decoded = Decoded::deserialize(object).map_err(kube_client::Error::SerdeError)?;
-    decoded.0.map_err(|undecodable| undecodable.error())
+    match Decoder::new().value(&object).map_err(kube_client::Error::SerdeError)? {
+        Decoded::Object(object) => Ok(Arc::unwrap_or_clone(object)),
+        Decoded::Undecodable(bad) => Err(Error::from(&*bad)),
+    }
 }

@@ -61,6 +61,10 @@ pub struct FeedHealth {
     pub errors: u64,
     /// The objects whose current version does not fit the Rust type.
     pub undecodable: usize,
+    /// The resource version that its contents have reached: readers see every change up to it.
+    /// `None` before the first list, and for a writer that you call yourself. kube's own watcher
+    /// does not give that of a list, so on its streams this is known from the next event on.
+    pub resource_version: Option<String>,
 }
 
 /// What a feed is doing. Displays in lower case, with the reason of a failure.

@@ -25,6 +25,7 @@ mod claims;
 mod cluster;
 mod evictions;
 mod faults;
+mod formats;
 mod loans;
 mod monitor;
 mod replicas;

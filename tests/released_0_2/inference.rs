@@ -28,7 +28,7 @@ where
     K: Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let watch = Watch::new_with(client, dyntype).config(watcher::Config::default());
-    watch.indexes(Index::builder()).on_change(|change| drop(change.after())).spawn()
+    watch.indexes(Index::builder()).on_change(|change| _ = change.after()).spawn()
 }
 
 fn any_owner<O, K>(owners: Watch<O>, children: Watch<K>) -> (Children<O, K>, impl Stream + Send)
@@ -54,7 +54,7 @@ fn dynamic_kinds(client: Client, resource: ApiResource) -> Running<OwnerGraph> {
     let _ = Watch::<DynamicObject>::new_with(client.clone(), resource.clone()).namespaces(["a"]);
     let _ = Watch::<PartialObjectMeta<Pod>>::new(client.clone()).namespaces(Vec::<String>::new());
     let graph = GraphWatch::new(client).kind::<DynamicObject>(&resource).namespaces(["a"]);
-    graph.retention(Retention::default()).on_change(|owner| drop(owner.name())).spawn()
+    graph.retention(Retention::default()).on_change(|owner| _ = owner.name()).spawn()
 }
 
 fn on_another_task(pods: Children<ConfigMap, SlimPod>, loans: Loans<ConfigMap, Pod>) {

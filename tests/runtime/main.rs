@@ -13,3 +13,4 @@ mod expectations;
 mod feed;
 mod loans;
 mod wake;
+mod watch;

@@ -8,3 +8,4 @@ pub(crate) mod quantity;
 pub(crate) mod scope;
 pub mod selector;
 pub(crate) mod syntax;
+pub(crate) mod time;

@@ -2,13 +2,22 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};
 use kube_client::Client;
-use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, Resource};
+use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, PartialObjectMetaExt, Resource};
 
-use super::{Running, source::Source};
+use super::running::Running;
 use crate::{
     data::owner::Owner,
-    runtime::decode::Decoded,
-    sync::graph::{OwnerGraph, Retention},
+    runtime::watch::{
+        decode::{Decoded, Decoder},
+        follower::{FeedTask, Follower},
+        sink::Sink,
+        source::Source,
+    },
+    sync::{
+        feeds::Feed,
+        graph::{Listed, OwnerGraph, Retention, Writer},
+        index::WriteError,
+    },
 };
 
 /// The graph expires deleted owners on writes, which a quiet cluster may not bring.
@@ -86,10 +95,12 @@ impl GraphWatch {
         let mut tasks = Vec::new();
         for resource in self.kinds.values() {
             for scope in self.source.scopes() {
-                // Even an owner that does not decode has all that the graph reads.
-                let writer = graph.writer::<Decoded<Bare>>(scope, resource.clone());
-                let writer = writer.expect("the kinds and namespaces are distinct");
-                tasks.push(self.source.task::<Bare, _>(resource, writer, announce.clone()).watch());
+                let writer = graph.writer::<Bare>(scope, resource.clone());
+                let writer = GraphWriter(writer.expect("the kinds and namespaces are distinct"));
+                let source = self.source.clone();
+                let decoder = Decoder::of_lineage();
+                let feed = Follower::new(source, resource, decoder, writer, announce.clone());
+                tasks.push(Box::new(feed).run());
             }
         }
         let expiring = graph.clone();
@@ -100,6 +111,41 @@ impl GraphWatch {
             }
         }));
         Running::spawn(graph, tasks)
+    }
+}
+
+struct GraphWriter(Writer<Bare>);
+
+impl Sink<Decoded<Bare>> for GraphWriter {
+    type Change = Owner;
+    type Staged = Listed;
+
+    fn feed(&self) -> &Feed {
+        &self.0.feed
+    }
+
+    fn apply(&mut self, owner: Decoded<Bare>) -> Result<Vec<Owner>, WriteError> {
+        self.0.apply(&bare(&owner))
+    }
+
+    fn delete(&mut self, owner: &Decoded<Bare>) -> Result<Vec<Owner>, WriteError> {
+        self.0.delete(&bare(owner))
+    }
+
+    fn stage(&self, listed: &mut Listed, owner: Decoded<Bare>) -> Result<(), WriteError> {
+        self.0.stage(listed, &bare(&owner))
+    }
+
+    fn commit(&mut self, listed: Listed) -> Vec<Owner> {
+        self.0.commit(listed)
+    }
+}
+
+/// Even an owner that does not decode has all that the graph reads.
+fn bare(owner: &Decoded<Bare>) -> Arc<Bare> {
+    match owner {
+        Decoded::Object(owner) => Arc::clone(owner),
+        Decoded::Undecodable(bad) => Arc::new(bad.metadata.clone().into_response_partial()),
     }
 }
 

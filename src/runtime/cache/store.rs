@@ -14,8 +14,10 @@ use crate::{
     },
     runtime::{
         Error,
-        decode::{Decoded, Undecodable},
-        feed::Sink,
+        watch::{
+            decode::{Decoded, Undecodable},
+            sink::Sink,
+        },
     },
     sync::{
         feeds::Feed,
@@ -110,18 +112,18 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         &self.objects.feed
     }
 
-    fn apply(&mut self, Decoded(object): Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
+    fn apply(&mut self, object: Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
         match object {
-            Ok(object) => {
+            Decoded::Object(object) => {
                 let mended = stored(&self.cache.undecodable, object.meta());
                 let changes = self.objects.apply(object)?;
                 let mended = mended.map(|old| self.undecodable.delete(&old)).transpose()?;
                 Ok(self.events(changes, mended.unwrap_or_default()))
             }
-            Err(bad) => {
+            Decoded::Undecodable(bad) => {
                 let predecessor = stored(&self.cache.index, &bad.metadata)
                     .filter(|old| old.meta().uid() != bad.metadata.uid());
-                let noted = self.undecodable.apply(*bad)?;
+                let noted = self.undecodable.apply(bad)?;
                 let removed = predecessor.map(|old| self.objects.delete(&old)).transpose()?;
                 Ok(self.events(removed.unwrap_or_default(), noted))
             }
@@ -134,13 +136,13 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         Ok(self.events(changes, noted))
     }
 
-    fn stage(&self, staged: &mut Staged<K>, Decoded(object): Decoded<K>) -> Result<(), WriteError> {
+    fn stage(&self, staged: &mut Staged<K>, object: Decoded<K>) -> Result<(), WriteError> {
         let object = match object {
-            Ok(object) => Some(Arc::new(object)),
-            Err(bad) => {
+            Decoded::Object(object) => Some(object),
+            Decoded::Undecodable(bad) => {
                 WriteError::check(&*bad, self.feed().scope())?;
                 let last_good = same_object(&self.cache.index, &bad.metadata);
-                staged.undecodable.push(bad.into());
+                staged.undecodable.push(bad);
                 last_good
             }
         };

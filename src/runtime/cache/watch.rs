@@ -1,9 +1,4 @@
-//! Starting watches that keep an index or a graph up to date by themselves.
-
-pub(super) mod cache;
-mod graph;
-mod running;
-pub(super) mod source;
+//! Starting the watches that keep an index up to date.
 
 use std::{
     fmt::{self, Debug},
@@ -13,34 +8,28 @@ use std::{
 use kube_client::Client;
 use kube_core::{NamespaceScope, Resource};
 use kube_runtime::watcher;
-use serde::de::DeserializeOwned;
 
-use self::{
-    cache::{Cache, CacheEvent},
-    source::{FeedTask, Source},
+use super::{
+    running::Running,
+    store::{Cache, CacheEvent},
 };
-pub use self::{graph::GraphWatch, running::Running};
-use super::execute::endpoint::Endpoint;
 use crate::{
     data::change::Change,
+    runtime::{
+        execute::endpoint::Endpoint,
+        watch::{
+            decode::{Decoder, Watchable},
+            follower::{FeedTask, Follower},
+            source::Source,
+        },
+    },
     sync::index::{Builder, Index},
 };
-
-/// What kube's watcher asks of a type. Every derived or built-in resource has it.
-pub trait Watchable:
-    Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
-{
-}
-
-impl<K> Watchable for K where
-    K: Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
-{
-}
 
 type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 
 /// Which objects of kind `K` to keep in an index. [`spawn`](Self::spawn) it to read them, or give
-/// it to a [`Wiring`](super::Wiring) to reconcile them. Needs `list` and `watch`.
+/// it to a [`Wiring`](crate::runtime::Wiring) to reconcile them. Needs `list` and `watch`.
 ///
 /// ```no_run
 /// # use k8s_openapi::api::core::v1::Pod;
@@ -53,16 +42,18 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// # Ok(()) }
 /// ```
 ///
-/// Each namespace has its own watcher and backoff, so one that fails holds up no other. Errors are
-/// logged with their kind and namespace, and show in [`Index::health`].
+/// Each namespace has its own watch and backoff, so one that fails holds up no other. Errors are
+/// logged with their kind and namespace, and show in [`Index::health`], as does a request that gets
+/// no answer. A [`SlimPod`](crate::SlimPod) or a `PartialObjectMeta` is read as protobuf.
 ///
 /// An object that does not fit `K` is logged by name and counted there, and the rest are served.
 /// The index keeps the last version of it that did fit, if any, until it is mended or deleted.
 #[must_use = "nothing is watched until this is spawned or wired"]
 pub struct Watch<K: Resource> {
-    pub(super) source: Source,
-    pub(super) dyntype: K::DynamicType,
-    pub(super) indexes: Builder<K>,
+    pub(crate) source: Source,
+    pub(crate) dyntype: K::DynamicType,
+    pub(crate) indexes: Builder<K>,
+    decoder: Decoder<K>,
     on_change: Vec<OnChange<K>>,
 }
 
@@ -80,8 +71,14 @@ impl<K: Watchable> Watch<K> {
         Self::from_source(Source::new(client), dyntype)
     }
 
-    pub(super) fn from_source(source: Source, dyntype: K::DynamicType) -> Self {
-        Self { source, dyntype, indexes: Index::builder(), on_change: Vec::new() }
+    pub(crate) fn from_source(source: Source, dyntype: K::DynamicType) -> Self {
+        Self {
+            source,
+            dyntype,
+            indexes: Index::builder(),
+            decoder: Decoder::new(),
+            on_change: Vec::new(),
+        }
     }
 
     /// Keeps to `namespaces`, so that a Role in each is enough. As with a flag that is left out,
@@ -94,10 +91,33 @@ impl<K: Watchable> Watch<K> {
         self
     }
 
-    /// Sets the watchers' selectors, page size and timeout.
+    /// Sets the selectors, the page size, the timeout and the way of listing, as for kube's `watcher`.
     pub fn config(mut self, config: watcher::Config) -> Self {
         self.source.config = config;
         self
+    }
+
+    /// Runs `trim` on each object before it is stored, to drop what you never read.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::apps::v1::Deployment;
+    /// # use podindex::runtime::Watch;
+    /// # fn watch(client: kube::Client) -> Watch<Deployment> {
+    /// Watch::<Deployment>::new(client).without_managed_fields().trim(|it| it.status = None)
+    /// # }
+    /// ```
+    ///
+    /// The namespace, name, UID and resource version are kept whatever it does. For a
+    /// [`Wiring`](crate::runtime::Wiring), leave the rest of the metadata too, `managedFields` aside,
+    /// and whatever your rules or terms read. Never `replace` an object with a trimmed one.
+    pub fn trim(mut self, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.decoder.add_trim(Arc::new(trim));
+        self
+    }
+
+    /// [Trims](Self::trim) `managedFields`, which takes over half of the memory of a typical pod.
+    pub fn without_managed_fields(self) -> Self {
+        self.trim(|object| object.meta_mut().managed_fields = None)
     }
 
     /// Builds the index from `builder`, whose custom indexes then find the watched objects.
@@ -119,30 +139,35 @@ impl<K: Watchable> Watch<K> {
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<Index<K>> {
         let (cache, feeds) = self.open(|_| {});
-        Running::spawn(cache.index, feeds.into_iter().map(FeedTask::watch).collect())
+        Running::spawn(cache.index, feeds.into_iter().map(FeedTask::run).collect())
     }
 
-    pub(super) fn endpoint(&self, field_manager: &Arc<str>) -> Endpoint {
+    pub(crate) fn endpoint(&self, field_manager: &Arc<str>) -> Endpoint {
         Endpoint::new::<K>(self.source.client.clone(), self.dyntype.clone(), field_manager)
     }
 
     /// The empty cache, and the tasks that feed it.
-    pub(super) fn open(
+    pub(crate) fn open(
         self,
         on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
-    ) -> (Cache<K>, Vec<FeedTask>) {
+    ) -> (Cache<K>, Vec<Box<dyn FeedTask>>) {
         let cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
-        let feeds = self.source.scopes().into_iter().map(|scope| {
-            let (on_event, listeners) = (on_event.clone(), self.on_change.clone());
+        let decoder = self.decoder.storing_in(cache.index.clone());
+        let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
+        for scope in self.source.scopes() {
+            let on_event = on_event.clone();
+            let listeners = self.on_change.clone();
             let announce = move |event: CacheEvent<K>| {
                 on_event(&event);
                 if let CacheEvent::Object(change) = &event {
                     listeners.iter().for_each(|listener| listener(change));
                 }
             };
-            self.source.task::<K, _>(&self.dyntype, cache.writer(scope), announce)
-        });
-        let feeds = feeds.collect();
+            let source = self.source.clone();
+            let writer = cache.writer(scope);
+            let feed = Follower::new(source, &self.dyntype, decoder.clone(), writer, announce);
+            feeds.push(Box::new(feed));
+        }
         (cache, feeds)
     }
 }

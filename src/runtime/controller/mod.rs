@@ -21,11 +21,9 @@ pub use self::{
 use self::{owners::Owners, triggers::Queue};
 use super::{
     Error, Watch, Watchable,
+    cache::store::{Cache, CacheEvent},
     execute::endpoint::Endpoint,
-    watch::{
-        cache::{Cache, CacheEvent},
-        source::FeedTask,
-    },
+    watch::follower::FeedTask,
 };
 use crate::{
     rules::{claim::Rules, loan::Terms},
@@ -73,7 +71,7 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     field_manager: Arc<str>,
     queue: Arc<Queue>,
     monitor: Monitor,
-    feeds: Vec<FeedTask>,
+    feeds: Vec<Box<dyn FeedTask>>,
     /// Tasks other than feeds.
     chores: Vec<BoxFuture<'static, ()>>,
 }
@@ -139,7 +137,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn start(self) -> (Store<O>, Triggers<O>) {
-        let tasks = self.feeds.into_iter().map(FeedTask::watch).chain(self.chores);
+        let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.chores);
         (self.owners.store(), Triggers::new(self.queue, self.owners.dyntype.clone(), tasks))
     }
 
@@ -159,7 +157,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             .reconcile_on(triggers.map(|Ok(owner)| owner))
     }
 
-    pub(super) fn into_feeds(self) -> Vec<FeedTask> {
+    pub(super) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {
         self.feeds
     }
 

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use parking_lot::Mutex;
 
 use crate::{
-    runtime::{Watchable, watch::cache::Cache},
+    runtime::{Watchable, cache::store::Cache},
     sync::health::Health,
 };
 

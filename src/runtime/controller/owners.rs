@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::triggers::Queue;
 use crate::{
     data::{change::Change, meta::ObjectName},
-    runtime::{Watchable, watch::cache::CacheEvent},
+    runtime::{Watchable, cache::store::CacheEvent},
 };
 
 type Listener<O> = Arc<dyn Fn(&Change<O>) + Send + Sync>;

@@ -17,7 +17,7 @@ use crate::{
         owner::Owner,
     },
     rules::claim::{Goal, LetGo, Plan, Release, Revision, Rules, StaleOwner},
-    runtime::decode::Metadata,
+    runtime::watch::decode::Metadata,
 };
 
 /// How often a patch is sent again because its object changed in a way that does not matter.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::store::{Reply, Store, refusal};
 use crate::{
     data::selector::Selector,
-    runtime::{decode::Metadata, execute::endpoint::Run},
+    runtime::{execute::endpoint::Run, watch::decode::Metadata},
 };
 
 /// What a URL refers to.

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use futures::{FutureExt, channel::mpsc, future::BoxFuture};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube_core::Status;
-use kube_runtime::watcher::Event;
 use serde_json::{Value, json};
 
 use super::request::Target;
-use crate::runtime::{execute::endpoint::Run, watch::source::FeedTask};
+use crate::runtime::{
+    execute::endpoint::Run,
+    watch::{follower::FeedTask, protocol::Update},
+};
 
 pub(super) type Reply = Result<Value, Box<Status>>;
 
@@ -25,19 +26,19 @@ pub(super) struct Store {
 
 struct Follower {
     target: Target,
-    events: mpsc::UnboundedSender<Event<Value>>,
-    feed: BoxFuture<'static, ()>,
+    feed: Box<dyn FeedTask>,
 }
 
 impl Store {
-    pub fn connect(&mut self, task: FeedTask) {
-        let mut target = Target::parse(&task.path, "");
-        target.labels.clone_from(&task.labels);
-        let listed = self.list(&target).into_iter().map(Event::InitApply);
-        let (events, script) = mpsc::unbounded();
-        let mut follower = Follower { target, events, feed: task.follow(script) };
-        listed.chain([Event::InitDone]).for_each(|event| follower.deliver(event));
-        self.followers.push(follower);
+    pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) {
+        let (path, config) = feed.target();
+        let mut target = Target::parse(path, "");
+        target.labels.clone_from(&config.label_selector);
+        for object in self.list(&target) {
+            feed.take(Update::Stage(&object), None);
+        }
+        feed.take(Update::Commit, Some(self.version.to_string()));
+        self.followers.push(Follower { target, feed });
     }
 
     pub fn list(&self, target: &Target) -> Vec<Value> {
@@ -116,20 +117,12 @@ impl Store {
         };
         for follower in &mut self.followers {
             if !is_gone && follower.target.selects(&key.0, &object) {
-                follower.deliver(Event::Apply(object.clone()));
+                follower.feed.take(Update::Apply(&object), Some(self.version.to_string()));
             } else if old.as_ref().is_some_and(|old| follower.target.selects(&key.0, old)) {
-                follower.deliver(Event::Delete(object.clone()));
+                follower.feed.take(Update::Delete(&object), Some(self.version.to_string()));
             }
         }
         object
-    }
-}
-
-impl Follower {
-    /// Runs the feed until it has dealt with `event` and waits for the next.
-    fn deliver(&mut self, event: Event<Value>) {
-        self.events.unbounded_send(event).expect("a feed runs for as long as its events do");
-        tokio::task::coop::unconstrained(&mut self.feed).now_or_never();
     }
 }
 

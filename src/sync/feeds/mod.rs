@@ -134,6 +134,11 @@ impl Feed {
         &self.status
     }
 
+    #[cfg(feature = "runtime")]
+    pub fn has_listed(&self) -> bool {
+        self.stage == Stage::Listed
+    }
+
     #[inline]
     pub fn count_changes(&self, changes: usize) {
         self.feeds.changes.fetch_add(changes as u64, Ordering::Relaxed);

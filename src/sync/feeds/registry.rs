@@ -100,6 +100,7 @@ impl Registry {
             state: FeedState::Ended,
             errors: 0,
             undecodable: 0,
+            resource_version: None,
         };
         if let Some((stage, status)) = self.writers.get(key) {
             status.describe(&mut feed);

@@ -16,6 +16,9 @@ struct Status {
     outage: Option<Outage>,
     errors: u64,
     undecodable: usize,
+    version: Option<String>,
+    /// That of the list which is being committed.
+    listed_version: Option<String>,
 }
 
 struct Outage {
@@ -37,12 +40,16 @@ pub(crate) enum Recovery {
 impl FeedStatus {
     pub(super) fn listed(&self) {
         let mut status = self.0.lock();
-        (status.is_current, status.outage) = (true, None);
+        status.is_current = true;
+        status.outage = None;
+        status.version = status.listed_version.take();
     }
 
     pub(super) fn describe(&self, feed: &mut FeedHealth) {
         let status = self.0.lock();
-        (feed.errors, feed.undecodable) = (status.errors, status.undecodable);
+        feed.errors = status.errors;
+        feed.undecodable = status.undecodable;
+        feed.resource_version.clone_from(&status.version);
         feed.state = match status.outage() {
             Some(Outage { since, reason, .. }) => {
                 FeedState::Failing { since: *since, reason: reason.clone() }
@@ -57,6 +64,15 @@ impl FeedStatus {
 impl FeedStatus {
     pub fn listing(&self) {
         self.0.lock().is_current = false;
+    }
+
+    /// The version shows together with the list, so that whoever sees a feed ready sees both.
+    pub fn committing(&self, version: Option<String>) {
+        self.0.lock().listed_version = version;
+    }
+
+    pub fn reach(&self, version: Option<String>) {
+        self.0.lock().version = version;
     }
 
     /// An outage that began during a list lasts until a list is complete.

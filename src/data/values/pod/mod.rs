@@ -1,8 +1,8 @@
 //! Pods, whole or slim, as the rules and agents read them.
 
 mod container;
-mod decode;
 pub(crate) mod requests;
+pub(crate) mod shapes;
 mod slim;
 mod whole;
 

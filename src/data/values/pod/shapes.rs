@@ -1,19 +1,16 @@
-//! From a pod's JSON straight to a `SlimPod`. serde skips whatever these shapes do not name.
+//! The parts of a pod that a `SlimPod` is made from. serde skips whatever these shapes do not name.
 
 use std::{collections::BTreeMap, fmt};
 
 use compact_str::CompactString as Text;
-use k8s_openapi::{
-    apimachinery::pkg::{
-        api::resource::Quantity,
-        apis::meta::v1::{OwnerReference, Time},
-    },
-    jiff::Timestamp,
+use k8s_openapi::apimachinery::pkg::{
+    api::resource::Quantity,
+    apis::meta::v1::{OwnerReference, Time},
 };
 use kube_core::ObjectMeta;
 use serde::{
     Deserialize, Deserializer,
-    de::{self, IgnoredAny, MapAccess, Visitor},
+    de::{IgnoredAny, MapAccess, Visitor},
 };
 
 use super::{
@@ -22,15 +19,18 @@ use super::{
     sealed::{LocalStorage, Volume},
     slim::{Role, StoredContainer, stored_ips, stored_scheduler},
 };
-use crate::data::meta::{LAST_APPLIED, mark_annotations_hidden};
+use crate::data::{
+    meta::{LAST_APPLIED, mark_annotations_hidden},
+    time::AnyTime,
+};
 
 /// Declares shapes whose members may each be absent or `null`.
 macro_rules! shapes {
     ($(struct $shape:ident { $($(#[$rename:meta])? $member:ident: $type:ty,)* })*) => {$(
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct $shape {
-            $($(#[$rename])? #[serde(deserialize_with = "or_default")] $member: $type,)*
+        pub(crate) struct $shape {
+            $($(#[$rename])? #[serde(deserialize_with = "or_default")] pub $member: $type,)*
         }
     )*};
 }
@@ -97,14 +97,20 @@ shapes! {
 impl<'de> Deserialize<'de> for SlimPod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let PodShape { metadata, spec, status } = PodShape::deserialize(deserializer)?;
+        Ok(Self::assemble(metadata.into(), spec, status))
+    }
+}
+
+impl SlimPod {
+    pub(crate) fn assemble(metadata: ObjectMeta, spec: Spec, status: Status) -> Self {
         let holds =
             |kind| status.conditions.iter().any(|it| it.r#type == kind && it.status == "True");
         let only_ip = status.pod_ips.is_empty().then_some(&*status.pod_ip);
         let mut containers = Vec::with_capacity(spec.containers.len() + spec.init_containers.len());
         store(&mut containers, &spec.containers, &status.container_statuses, Role::App);
         store(&mut containers, &spec.init_containers, &status.init_container_statuses, Role::Init);
-        Ok(Self {
-            metadata: metadata.into(),
+        Self {
+            metadata,
             ips: stored_ips(status.pod_ips.iter().map(|it| &*it.ip).chain(only_ip)),
             nominated_node: (*status.nominated_node_name).into(),
             scheduler: stored_scheduler(&spec.scheduler_name),
@@ -122,7 +128,7 @@ impl<'de> Deserialize<'de> for SlimPod {
             node: spec.node_name,
             phase: status.phase,
             host_ip: status.host_ip,
-        })
+        }
     }
 }
 
@@ -216,20 +222,14 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
-/// The API server accepts times up to the end of 9999, and jiff stops a day short of that.
-struct AnyTime(Timestamp);
+/// `None` if a quantity does not parse.
+pub(crate) struct Quantities(Option<Requests>);
 
-impl<'de> Deserialize<'de> for AnyTime {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = Text::deserialize(deserializer)?;
-        let last =
-            |error| if text.starts_with("9999-12-3") { Ok(Timestamp::MAX) } else { Err(error) };
-        text.parse().or_else(last).map(Self).map_err(de::Error::custom)
+impl Quantities {
+    pub fn parse<'a>(quantities: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        Self(Requests::parse(quantities))
     }
 }
-
-/// `None` if a quantity does not parse.
-struct Quantities(Option<Requests>);
 
 impl Default for Quantities {
     fn default() -> Self {
@@ -240,12 +240,12 @@ impl Default for Quantities {
 impl<'de> Deserialize<'de> for Quantities {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let quantities = BTreeMap::<Text, Quantity>::deserialize(deserializer)?;
-        Ok(Self(Requests::parse(quantities.iter().map(|(name, it)| (&**name, &*it.0)))))
+        Ok(Self::parse(quantities.iter().map(|(name, it)| (&**name, &*it.0))))
     }
 }
 
 #[derive(Default)]
-struct Annotations {
+pub(crate) struct Annotations {
     kept: BTreeMap<String, String>,
     had_last_applied: bool,
 }

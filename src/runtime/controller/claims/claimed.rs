@@ -13,8 +13,8 @@ use crate::{
     rules::claim::{Decision, Rules},
     runtime::{
         ChildProblem, Error, Failure, Watchable,
-        decode::Metadata,
         execute::failure::{CONFLICT, NOT_FOUND, has_status},
+        watch::decode::Metadata,
     },
 };
 

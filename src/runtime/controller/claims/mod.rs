@@ -6,7 +6,6 @@ mod writes;
 use std::{fmt, hash::Hash, sync::Arc};
 
 use kube_core::{ObjectMeta, Resource, params::ListParams};
-use serde::Deserialize;
 
 pub use self::claimed::Claimed;
 use self::writes::{Effect, Progress, Writes};
@@ -16,13 +15,13 @@ use crate::{
     rules::claim::{Decision, Goal, Plan, Rules},
     runtime::{
         Error, Failure, Watch, Watchable,
-        decode::Decoded,
+        cache::store::{Cache, CacheEvent, same_object},
         execute::{
             claims::{send_claim, send_let_go},
             endpoint::Endpoint,
         },
         watch::{
-            cache::{Cache, CacheEvent, same_object},
+            decode::{Decoded, Decoder},
             source::Source,
         },
     },
@@ -110,7 +109,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             return Ok(None);
         }
         if let Some(child) = shared.cache.undecodable.owned_by(owner).iter().next() {
-            return Err(child.error());
+            return Err(Error::from(&**child));
         }
         if writes.catch_up(owner, &shared.cache.index, &shared.children).await? == Progress::Behind
         {
@@ -143,12 +142,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             let fail =
                 |error| Failure::request("list the children of", &owner.object_name(), error);
             for object in listed.map_err(fail)? {
-                match Decoded::<K>::deserialize(object).map_err(kube_client::Error::SerdeError)?.0 {
-                    Ok(object) => {
-                        children.extend(owner.controls(&object).then(|| Arc::new(object)))
+                match Decoder::<K>::new().value(&object).map_err(kube_client::Error::SerdeError)? {
+                    Decoded::Object(child) if owner.controls(&*child) => children.push(child),
+                    Decoded::Undecodable(bad) if owner.controls(&*bad) => {
+                        return Err(Error::from(&*bad));
                     }
-                    Err(bad) if owner.controls(&*bad) => return Err(bad.error()),
-                    Err(_) => {}
+                    _ => {}
                 }
             }
         }
@@ -188,7 +187,7 @@ impl<K: Resource> Shared<K> {
         let mut current = Vec::new();
         for object in candidates.iter() {
             match same_object(&self.cache.undecodable, object.meta()) {
-                Some(bad) if rules.owner().controls(&*bad) => return Err(bad.error()),
+                Some(bad) if rules.owner().controls(&*bad) => return Err(Error::from(&*bad)),
                 Some(_) => {}
                 None => current.push(object),
             }

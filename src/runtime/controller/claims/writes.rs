@@ -16,7 +16,8 @@ use crate::{
         owner::Owner,
     },
     runtime::{
-        Error, Failure, controller::triggers::Queue, decode::Metadata, execute::endpoint::Endpoint,
+        Error, Failure, controller::triggers::Queue, execute::endpoint::Endpoint,
+        watch::decode::Metadata,
     },
     sync::index::Index,
 };

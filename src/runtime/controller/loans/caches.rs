@@ -28,7 +28,7 @@ use crate::{
     },
     runtime::{
         Error, Failure, Watch, Watchable, Wiring,
-        decode::Metadata,
+        cache::store::Cache,
         execute::{
             concurrently,
             endpoint::Endpoint,
@@ -38,7 +38,8 @@ use crate::{
                 visit::{Outcome, Visit},
             },
         },
-        watch::{cache::Cache, source::Source},
+        watch::decode::Metadata,
+        watch::source::Source,
     },
     sync::index::CustomIndex,
 };

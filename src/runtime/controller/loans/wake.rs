@@ -14,7 +14,7 @@ use crate::{
         RECORD_KEY,
         state::{LoanState, mentions},
     },
-    runtime::{execute::loans::copies::HOLDER_LABEL, watch::cache::CacheEvent},
+    runtime::{cache::store::CacheEvent, execute::loans::copies::HOLDER_LABEL},
 };
 
 #[derive(Clone)]

@@ -1,0 +1,8 @@
+//! From updates to an index or a graph that readers can use, and the changes that it has made.
+
+mod graph;
+mod running;
+pub(super) mod store;
+mod watch;
+
+pub use self::{graph::GraphWatch, running::Running, watch::Watch};

@@ -1,0 +1,14 @@
+//! From one object's bytes to a Rust value, in a way that one bad object cannot stop.
+
+mod decoder;
+mod json;
+mod messages;
+mod metadata;
+mod protobuf;
+
+pub use self::decoder::Watchable;
+pub(crate) use self::{
+    decoder::{Decoder, END_OF_LIST, PROTOBUF},
+    json::leading,
+    metadata::{Decoded, Metadata, Undecodable},
+};

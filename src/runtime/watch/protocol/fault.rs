@@ -1,0 +1,64 @@
+//! The ways in which a list or a watch goes wrong.
+
+use std::time::Duration;
+
+use kube_core::Status;
+
+/// The most that one object or event may take on the wire, in bytes. etcd stores a tenth of it.
+pub(crate) const MAX_FRAME: usize = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the server answered {}: {}", .0.code, .0.message)]
+    Refused(Box<Status>),
+    /// An `ERROR` event.
+    #[error("the server ended the watch with {}: {}", .0.code, .0.message)]
+    Reported(Box<Status>),
+    #[error("{0}")]
+    Connection(String),
+    #[error("nothing has arrived for {0:?}")]
+    Silent(Duration),
+    #[error("the watch ended as soon as it began")]
+    EndedAtOnce,
+    #[error("the reply broke off")]
+    Truncated,
+    #[error("the reply is malformed: {0}")]
+    Malformed(String),
+    #[error("an object or event is larger than {} MiB", MAX_FRAME >> 20)]
+    TooLarge,
+}
+
+impl Fault {
+    pub fn malformed(cause: impl ToString) -> Self {
+        Self::Malformed(cause.to_string())
+    }
+
+    /// Whether the server cannot go on from the version or the continue token that it was given.
+    pub(super) fn is_expiry(&self) -> bool {
+        let Some(status) = self.status() else { return false };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        status.code == 410 || causes.any(|cause| cause.reason == "ResourceVersionTooLarge")
+    }
+
+    /// Whether the very same request may well succeed later.
+    pub(super) fn is_passing(&self) -> bool {
+        match self {
+            Self::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
+            Self::Reported(status) => status.code == 429,
+            Self::Connection(_) | Self::Silent(_) | Self::EndedAtOnce => true,
+            Self::Truncated | Self::Malformed(_) | Self::TooLarge => false,
+        }
+    }
+
+    pub(super) fn retry_after(&self) -> Duration {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()))
+    }
+
+    fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Refused(status) | Self::Reported(status) => Some(status),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,405 @@
+//! What to ask for next, and what each reply means.
+//!
+//! Every state has a deadline, so none can last. After a fault comes a growing wait, and then:
+//!
+//! | The fault was in | And was | Next |
+//! |---|---|---|
+//! | a later page | a passing one | that page again |
+//! | a page | any other | a new list, in one piece if tokens keep expiring |
+//! | a streaming list | any | a new list, in pages |
+//! | a watch | an expired version | a new list |
+//! | a watch | the third bad frame at one version | a new list, which steps over that frame |
+//! | a watch | any other | a watch from the version reached |
+
+use std::{collections::VecDeque, time::Duration};
+
+use fastrand::Rng;
+use kube_core::params::{ListParams, VersionMatch, WatchParams};
+use kube_runtime::watcher::{Config, InitialListStrategy, ListSemantic};
+
+use super::{
+    backoff::Backoff,
+    fault::Fault,
+    messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update},
+};
+
+/// After this long without progress, a list counts as failing. kube's client may be resending the
+/// request behind our back, for minutes.
+const LIST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The same for the start of a watch, which a server accepts at once.
+const WATCH_PATIENCE: Duration = Duration::from_secs(10);
+
+/// After this long, the request is dropped. The API server itself gives up after a minute.
+const REQUEST_LIMIT: Duration = Duration::from_secs(70);
+
+/// A server that objects to a watch's version says so at once, but only after accepting it.
+const TRIAL: Duration = Duration::from_millis(500);
+
+/// How long past its own timeout a quiet watch may stay open.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
+
+const BAD_FRAMES_BEFORE_RELIST: u32 = 3;
+
+/// Times are counted from its creation.
+pub(crate) struct Protocol<T> {
+    config: Config,
+    task: Task,
+    stage: Stage,
+    deadline: Duration,
+    /// The version of the contents, once there has been a list.
+    reached: Option<String>,
+    backoff: Backoff,
+    troubles: Troubles,
+    commands: VecDeque<Command<T>>,
+}
+
+/// What the current request, or else the next, is for.
+enum Task {
+    Page { token: Option<String>, meta: PageMeta },
+    StreamingList,
+    Watch,
+}
+
+/// What the deadline is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// No request is under way.
+    Resting,
+    /// A reply has yet to begin, or a list to go on.
+    Waiting,
+    /// The same, and that has been reported.
+    Late,
+    /// A watch has been accepted, and has yet to show that it works.
+    OnTrial,
+    Watching,
+}
+
+/// What has gone wrong since things last went right.
+#[derive(Default)]
+struct Troubles {
+    failed_lists: u32,
+    expired_tokens: u32,
+    expired_watches: u32,
+    bad_frames: u32,
+    silent_watches: u32,
+}
+
+impl<T> Protocol<T> {
+    /// Its first deadline is at once.
+    pub fn new(config: Config, random: Rng) -> Self {
+        let mut protocol = Self {
+            config,
+            task: Task::Watch,
+            stage: Stage::Resting,
+            deadline: Duration::ZERO,
+            reached: None,
+            backoff: Backoff::new(random),
+            troubles: Troubles::default(),
+            commands: VecDeque::new(),
+        };
+        protocol.begin_list();
+        protocol
+    }
+
+    /// When to step with [`Input::Deadline`], unless there is other input first.
+    pub fn deadline(&self) -> Duration {
+        self.deadline
+    }
+
+    /// What to do after a step, in order.
+    pub fn next_command(&mut self) -> Option<Command<T>> {
+        self.commands.pop_front()
+    }
+
+    pub fn step(&mut self, input: Input<T>, now: Duration) {
+        let outcome = match input {
+            Input::Deadline => self.on_deadline(now),
+            Input::Accepted => {
+                match self.task {
+                    Task::Watch => self.enter(Stage::OnTrial, now + TRIAL),
+                    _ => self.wait(now),
+                }
+                Ok(())
+            }
+            Input::Frame(frame) => match self.task {
+                Task::Page { .. } => self.on_page_frame(frame, now),
+                Task::StreamingList => self.on_streamed_frame(frame, now),
+                Task::Watch => self.on_watch_frame(frame, now),
+            },
+            Input::Ended => self.on_end(now),
+            // Load balancers cut idle connections. If it is worse, the next request will tell.
+            Input::Failed(fault @ Fault::Connection(_)) if self.stage == Stage::Watching => {
+                self.commands.push_back(Command::Interrupted(fault));
+                self.open(now);
+                Ok(())
+            }
+            Input::Failed(fault) => Err(fault),
+        };
+        if let Err(fault) = outcome {
+            self.fail(fault, now);
+        }
+    }
+
+    fn on_deadline(&mut self, now: Duration) -> Result<(), Fault> {
+        match self.stage {
+            Stage::Resting => self.open(now),
+            Stage::Waiting => {
+                self.commands.push_back(Command::Failing(Fault::Silent(self.patience())));
+                self.enter(Stage::Late, now + (REQUEST_LIMIT - self.patience()));
+            }
+            Stage::Late => return Err(Fault::Silent(REQUEST_LIMIT)),
+            // A proxy that buffers accepts every watch, so only a frame or an end proves anything.
+            Stage::OnTrial if self.troubles.silent_watches > 1 => self.keep_watching(now),
+            Stage::OnTrial => {
+                self.recover();
+                self.keep_watching(now);
+            }
+            Stage::Watching => {
+                self.troubles.silent_watches += 1;
+                return Err(Fault::Silent(self.quiet_limit()));
+            }
+        }
+        Ok(())
+    }
+
+    fn on_page_frame(&mut self, frame: Frame<T>, now: Duration) -> Result<(), Fault> {
+        match (frame, &mut self.task) {
+            (Frame::Item(object), _) => self.update(Update::Stage(object)),
+            (Frame::Page(page), Task::Page { token, meta }) => {
+                if page.next.is_some() && page.next == *token {
+                    return Err(Fault::malformed("a page continues with itself"));
+                }
+                *meta = page.clone();
+                if page.next.is_some() {
+                    self.commands.push_back(Command::SendAhead(self.page_request(page.next)));
+                }
+            }
+            _ => return Err(Fault::malformed("an event in a list")),
+        }
+        self.wait(now);
+        Ok(())
+    }
+
+    /// Only new objects count as progress. Otherwise a busy watch would hide that a proxy has
+    /// dropped the bookmark which ends the list.
+    fn on_streamed_frame(&mut self, frame: Frame<T>, now: Duration) -> Result<(), Fault> {
+        match frame {
+            Frame::Event { kind: EventKind::Added, object, .. } => {
+                self.update(Update::Stage(object));
+                self.wait(now);
+            }
+            Frame::Event { kind: EventKind::Modified, object, .. } => {
+                self.update(Update::Stage(object));
+            }
+            Frame::Bookmark { ends_list: false, .. } => {}
+            Frame::Bookmark { ends_list: true, version } => {
+                self.commit(version)?;
+                self.keep_watching(now);
+            }
+            _ => return Err(Fault::malformed("no bookmark marks the end of the list")),
+        }
+        Ok(())
+    }
+
+    fn on_watch_frame(&mut self, frame: Frame<T>, now: Duration) -> Result<(), Fault> {
+        let (update, version) = match frame {
+            Frame::Event { kind: EventKind::Deleted, object, version } => {
+                (Update::Delete(object), version)
+            }
+            Frame::Event { object, version, .. } => (Update::Apply(object), version),
+            Frame::Bookmark { version, .. } => (Update::Bookmark, version),
+            Frame::Page(_) | Frame::Item(_) => return Err(Fault::malformed("a list in a watch")),
+        };
+        let has_advanced = version != self.reached;
+        self.advance(update, version)?;
+        // A server that repeats itself and hangs up must not be asked again without a pause.
+        if has_advanced || self.stage == Stage::Watching {
+            self.prove_watch();
+            self.keep_watching(now);
+        }
+        if has_advanced {
+            self.troubles.bad_frames = 0;
+        }
+        Ok(())
+    }
+
+    fn on_end(&mut self, now: Duration) -> Result<(), Fault> {
+        match &mut self.task {
+            Task::Page { token, meta } => match std::mem::take(meta) {
+                PageMeta { next: Some(next), .. } => *token = Some(next),
+                PageMeta { next: None, version } => self.commit(version)?,
+            },
+            Task::StreamingList => return Err(Fault::Truncated),
+            Task::Watch if self.stage == Stage::Watching => self.prove_watch(),
+            Task::Watch => return Err(Fault::EndedAtOnce),
+        }
+        self.open(now);
+        Ok(())
+    }
+
+    fn fail(&mut self, fault: Fault, now: Duration) {
+        let wait = self.backoff.wait(fault.retry_after());
+        self.enter(Stage::Resting, now + wait);
+        self.commands.push_back(Command::Close);
+
+        let is_expiry = fault.is_expiry();
+        let mut is_routine = false;
+        match &mut self.task {
+            Task::Page { token: Some(_), meta } if fault.is_passing() => {
+                *meta = PageMeta::default();
+            }
+            Task::Page { .. } | Task::StreamingList => {
+                self.troubles.failed_lists += 1;
+                self.troubles.expired_tokens += u32::from(is_expiry);
+                self.begin_list();
+            }
+            Task::Watch if is_expiry => {
+                is_routine = self.troubles.expired_watches == 0;
+                self.troubles.expired_watches += 1;
+                self.begin_list();
+            }
+            Task::Watch if fault.is_passing() || matches!(fault, Fault::Refused(_)) => {}
+            Task::Watch => {
+                self.troubles.bad_frames += 1;
+                if self.troubles.bad_frames >= BAD_FRAMES_BEFORE_RELIST {
+                    self.begin_list();
+                }
+            }
+        }
+        let report = if is_routine { Command::Interrupted(fault) } else { Command::Failing(fault) };
+        self.commands.push_back(report);
+    }
+
+    /// Streaming and pages take turns, since a server or a role may allow only one of them.
+    fn begin_list(&mut self) {
+        let streams = self.config.initial_list_strategy == InitialListStrategy::StreamingList;
+        self.task = if streams && self.troubles.failed_lists.is_multiple_of(2) {
+            Task::StreamingList
+        } else {
+            Task::Page { token: None, meta: PageMeta::default() }
+        };
+        self.update(Update::BeginList);
+    }
+
+    fn commit(&mut self, version: Option<String>) -> Result<(), Fault> {
+        self.advance(Update::Commit, version)?;
+        self.task = Task::Watch;
+        self.troubles.failed_lists = 0;
+        self.troubles.expired_tokens = 0;
+        self.troubles.bad_frames = 0;
+        Ok(())
+    }
+
+    fn advance(&mut self, update: Update<T>, version: Option<String>) -> Result<(), Fault> {
+        if version.is_none() {
+            return Err(Fault::malformed("it has no resource version"));
+        }
+        self.reached.clone_from(&version);
+        self.commands.push_back(Command::Update(update, version));
+        Ok(())
+    }
+
+    fn update(&mut self, update: Update<T>) {
+        self.commands.push_back(Command::Update(update, None));
+    }
+
+    fn prove_watch(&mut self) {
+        self.troubles.silent_watches = 0;
+        self.recover();
+    }
+
+    /// A list alone does not end the backoff, or a server that expires every watch would be listed
+    /// once a second.
+    fn recover(&mut self) {
+        self.backoff.reset();
+        self.troubles.expired_watches = 0;
+        self.commands.push_back(Command::Recovered);
+    }
+
+    fn open(&mut self, now: Duration) {
+        let request = match &self.task {
+            Task::Page { token, .. } => self.page_request(token.clone()),
+            Task::StreamingList => {
+                let params = WatchParams { send_initial_events: true, ..self.watch_params() };
+                Request::Watch(params, self.oldest_acceptable().unwrap_or_default())
+            }
+            Task::Watch => {
+                Request::Watch(self.watch_params(), self.reached.clone().unwrap_or_default())
+            }
+        };
+        self.commands.push_back(Command::Open(request));
+        self.wait(now);
+    }
+
+    fn page_request(&self, token: Option<String>) -> Request {
+        // A token lasts five minutes. A list that twice took longer will never finish in pages.
+        let limit = self.config.page_size.filter(|_| self.troubles.expired_tokens < 2);
+        // As in kube, pages are always the latest, since a server's cache would ignore the limit.
+        let oldest = self.oldest_acceptable().filter(|_| self.config.page_size.is_none());
+        Request::List(ListParams {
+            label_selector: self.config.label_selector.clone(),
+            field_selector: self.config.field_selector.clone(),
+            limit,
+            continue_token: token,
+            version_match: oldest.is_some().then_some(VersionMatch::NotOlderThan),
+            resource_version: oldest,
+            ..ListParams::default()
+        })
+    }
+
+    fn watch_params(&self) -> WatchParams {
+        WatchParams {
+            label_selector: self.config.label_selector.clone(),
+            field_selector: self.config.field_selector.clone(),
+            timeout: self.config.timeout,
+            bookmarks: self.config.bookmarks,
+            send_initial_events: false,
+        }
+    }
+
+    /// `None` for the latest. `Any` never means older than what readers have already seen, and a
+    /// server that has failed to give that version may never have it.
+    fn oldest_acceptable(&self) -> Option<String> {
+        if self.config.list_semantic == ListSemantic::MostRecent {
+            return None;
+        }
+        match &self.reached {
+            None => Some("0".to_owned()),
+            Some(reached) if self.troubles.failed_lists == 0 => Some(reached.clone()),
+            Some(_) => None,
+        }
+    }
+
+    fn wait(&mut self, now: Duration) {
+        self.enter(Stage::Waiting, now + self.patience());
+    }
+
+    fn keep_watching(&mut self, now: Duration) {
+        self.enter(Stage::Watching, now + self.quiet_limit());
+    }
+
+    fn enter(&mut self, stage: Stage, deadline: Duration) {
+        self.stage = stage;
+        self.deadline = deadline;
+    }
+
+    fn patience(&self) -> Duration {
+        match self.task {
+            Task::Watch => WATCH_PATIENCE,
+            _ => LIST_PATIENCE,
+        }
+    }
+
+    /// By then the server should have ended the watch.
+    fn quiet_limit(&self) -> Duration {
+        let seconds = match self.config.timeout {
+            // kube's default.
+            None => 290,
+            // The server then chooses, by default between half an hour and an hour.
+            Some(0) => 3600,
+            Some(seconds) => seconds,
+        };
+        Duration::from_secs(seconds.into()) + TIMEOUT_MARGIN
+    }
+}

@@ -1,0 +1,102 @@
+//! Where updates go: an index's writer, a graph's, or a cache's.
+
+use std::{mem, sync::Arc};
+
+use kube_core::Resource;
+
+use super::protocol::Update;
+use crate::{
+    data::{change::Change, owner::Owner, table::Table},
+    sync::{
+        feeds::Feed,
+        graph,
+        index::{self, WriteError},
+    },
+};
+
+pub(crate) trait Sink<T> {
+    type Change;
+    type Staged: Default;
+
+    fn feed(&self) -> &Feed;
+    fn apply(&mut self, object: T) -> Result<Vec<Self::Change>, WriteError>;
+    fn delete(&mut self, object: &T) -> Result<Vec<Self::Change>, WriteError>;
+    fn stage(&self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
+    fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
+
+    /// Makes `update`. The feed shows `version` only once readers can see what it stands for.
+    fn update(
+        &mut self,
+        staged: &mut Self::Staged,
+        update: Update<T>,
+        version: Option<String>,
+    ) -> Result<Vec<Self::Change>, WriteError> {
+        let changes = match update {
+            Update::BeginList => {
+                self.feed().status().listing();
+                *staged = Self::Staged::default();
+                return Ok(Vec::new());
+            }
+            Update::Stage(object) => return self.stage(staged, object).map(|()| Vec::new()),
+            Update::Commit => {
+                self.feed().status().committing(version);
+                return Ok(self.commit(mem::take(staged)));
+            }
+            Update::Apply(object) => self.apply(object),
+            Update::Delete(object) => self.delete(&object),
+            Update::Bookmark => Ok(Vec::new()),
+        };
+        self.feed().status().reach(version);
+        changes
+    }
+}
+
+impl<K: Resource> Sink<K> for index::Writer<K> {
+    type Change = Change<K>;
+    type Staged = Table<Arc<K>>;
+
+    fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
+    fn apply(&mut self, object: K) -> Result<Vec<Change<K>>, WriteError> {
+        self.apply(object).map(Vec::from_iter)
+    }
+
+    fn delete(&mut self, object: &K) -> Result<Vec<Change<K>>, WriteError> {
+        self.delete(object).map(Vec::from_iter)
+    }
+
+    fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError> {
+        self.stage(staged, Arc::new(object))
+    }
+
+    fn commit(&mut self, staged: Self::Staged) -> Vec<Change<K>> {
+        Vec::from_iter(self.commit(staged))
+    }
+}
+
+impl<K: Resource + 'static> Sink<K> for graph::Writer<K> {
+    type Change = Owner;
+    type Staged = graph::Listed;
+
+    fn feed(&self) -> &Feed {
+        &self.feed
+    }
+
+    fn apply(&mut self, object: K) -> Result<Vec<Owner>, WriteError> {
+        self.apply(&object)
+    }
+
+    fn delete(&mut self, object: &K) -> Result<Vec<Owner>, WriteError> {
+        self.delete(object)
+    }
+
+    fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError> {
+        self.stage(staged, &object)
+    }
+
+    fn commit(&mut self, staged: Self::Staged) -> Vec<Owner> {
+        self.commit(staged)
+    }
+}

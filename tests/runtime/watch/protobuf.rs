@@ -1,0 +1,168 @@
+//! Replies encoded by hand. The live tests compare every field with a real server's JSON.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, core::PartialObjectMeta};
+use podindex::{
+    Scope, SlimPod,
+    pod::PodView,
+    runtime::{GraphWatch, Watch},
+};
+
+use super::*;
+use crate::support::names;
+
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+fn field(tag: usize, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    for number in [tag << 3 | 2, bytes.as_ref().len()] {
+        prost::encode_length_delimiter(number, &mut encoded).unwrap();
+    }
+    [&encoded, bytes.as_ref()].concat()
+}
+
+fn enveloped(payload: &[u8]) -> Vec<u8> {
+    [b"k8s\0".to_vec(), field(1, field(1, "v1")), field(2, payload), field(3, ""), field(4, "")]
+        .concat()
+}
+
+fn pod(name: &str, version: u64) -> Vec<u8> {
+    let note = field(12, [field(1, "note"), field(2, b"a\xf0\x9f\x92b")].concat());
+    let identity = [field(1, name), field(3, "a"), field(5, name), field(6, version.to_string())];
+    [field(1, [identity.concat(), note].concat()), field(2, field(10, "node"))].concat()
+}
+
+fn page(items: &[Vec<u8>]) -> Vec<u8> {
+    let items = items.iter().flat_map(|item| field(2, item));
+    enveloped(&field(1, field(2, "1")).into_iter().chain(items).collect::<Vec<_>>())
+}
+
+fn event(kind: &str, object: &[u8]) -> Vec<u8> {
+    let event = [field(1, kind), field(2, field(1, enveloped(object)))].concat();
+    [&(event.len() as u32).to_be_bytes(), &event[..]].concat()
+}
+
+/// Code 410 is field 6, as a varint.
+fn gone() -> Vec<u8> {
+    [field(3, "too old"), vec![6 << 3, 0x9a, 0x03]].concat()
+}
+
+fn as_list(bytes: &[u8], chunk: usize) -> Reply {
+    with_header(body(bytes.chunks(chunk), Then::End), "content-type", PROTOBUF)
+}
+
+fn as_watch(bytes: &[u8], chunk: usize) -> Reply {
+    let content_type = format!("{PROTOBUF};stream=watch");
+    with_header(body(bytes.chunks(chunk), Then::Hang), "content-type", &content_type)
+}
+
+#[tokio::test(start_paused = true)]
+async fn slim_pods_and_metadata_are_read_in_chunks_of_any_size() {
+    for chunk in [1, 2, 3, 7, 1000] {
+        let events = [
+            event("ADDED", &pod("r", 2)),
+            event("DELETED", &pod("q", 3)),
+            event("BOOKMARK", &field(1, field(6, "4"))),
+        ];
+        let (client, requests) = serve(
+            move |_| as_list(&page(&[pod("p", 1), pod("q", 1)]), chunk),
+            move |_| as_watch(&events.concat(), chunk),
+        );
+        let slim = Watch::<SlimPod>::new(client.clone()).spawn();
+        let bare = Watch::<PartialObjectMeta<Pod>>::new(client.clone()).spawn();
+        let graph = GraphWatch::new(client).spawn();
+        pass(1).await;
+
+        assert_eq!(names(slim.list(Scope::All)), ["a/p", "a/r"]);
+        assert_eq!(feed(&slim).resource_version.unwrap(), "4");
+        let (slim, bare) = (slim.get(Some("a"), "r").unwrap(), bare.get(Some("a"), "r").unwrap());
+        assert_eq!(
+            (slim.node_name(), kube::Resource::meta(&*slim)),
+            (Some("node"), &bare.metadata)
+        );
+        assert_eq!(slim.annotations()["note"], "a\u{fffd}\u{fffd}\u{fffd}b");
+        assert_eq!(bare.types.as_ref().unwrap().kind, "PartialObjectMetadata");
+        assert!(graph.health().is_healthy() && graph.health().objects > 0);
+        assert!(requests.0.lock().iter().all(|asked| asked.accept.starts_with(PROTOBUF)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_pod_stops_no_other_and_a_relist_does_not_open_one_that_it_has() {
+    let spoilt = |name| [pod(name, 1), field(3, [0xff])].concat();
+    let lists = [page(&[pod("p", 1), spoilt("x")]), page(&[spoilt("p"), spoilt("x"), pod("q", 1)])];
+    let (client, _) = serve(
+        move |asked| as_list(&lists[asked.number], 1000),
+        |asked| if asked.number == 0 { as_watch(&event("ERROR", &gone()), 1000) } else { quiet() },
+    );
+    let pods = Watch::<SlimPod>::new(client).spawn();
+    pass(5).await;
+    assert_eq!(names(pods.list(Scope::All)), ["a/p", "a/q"]);
+    assert_eq!((feed(&pods).undecodable, feed(&pods).errors), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_read_and_a_frame_past_the_limit_is_not_waited_for() {
+    let empty = || as_list(&page(&[]), 1000);
+    let cases = [
+        (with_status(as_list(&enveloped(&gone()), 9), 403), quiet(), "answered 403: too old"),
+        (empty(), as_watch(&[0x01, 0, 0, 1], 4), "larger than 16 MiB"),
+        (
+            as_list(b"k8s\0\x12\xff\xff\xff\x7f\x12\x81\x80\x80\x08", 99),
+            quiet(),
+            "larger than 16 MiB",
+        ),
+        (as_list(b"{\"items\":[]}", 99), quiet(), "not Kubernetes' protobuf"),
+    ];
+    for (mut list, mut watch, expected) in cases {
+        let pods =
+            Watch::<SlimPod>::new(serve(move |_| list.take(), move |_| watch.take()).0).spawn();
+        pass(1).await;
+        assert!(reason(&pods).contains(expected), "{} is not {expected}", reason(&pods));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_is_cut_short_is_never_taken_for_a_shorter_list() {
+    let whole = page(&[pod("p", 1), pod("q", 1)]);
+    let envelopes_tail = 4;
+    for length in 0..whole.len() - envelopes_tail {
+        let cut = whole[..length].to_vec();
+        let pods = Watch::<SlimPod>::new(serve(move |_| as_list(&cut, 16), |_| quiet()).0).spawn();
+        pass(1).await;
+        assert_eq!((pods.is_ready(), reason(&pods)), (false, "the reply broke off".to_owned()));
+    }
+}
+
+/// A panic would end the feed.
+#[tokio::test(start_paused = true)]
+async fn no_damage_to_a_reply_ends_the_feed() {
+    let replies = [
+        (
+            true,
+            page(&[pod("p", 1), pod("q", 1)]),
+            [event("ADDED", &pod("r", 2)), event("ERROR", &gone())].concat(),
+        ),
+        (false, list_text(1, [named("p", 1)]).into(), line("ADDED", named("q", 2)).into()),
+    ];
+    let mut random = fastrand::Rng::with_seed(7);
+    for (is_protobuf, list, events) in replies.iter().cycle().take(3000).cloned() {
+        let mut damaged = [list, events];
+        let bytes = &mut damaged[random.usize(..2)];
+        for _ in 0..random.usize(1..4) {
+            let place = random.usize(..bytes.len());
+            let length = random.usize(..2);
+            bytes.splice(place..place + length, vec![random.u8(..); random.usize(..12)]);
+        }
+        let [list, events] = damaged;
+        let (client, _) = serve(
+            move |_| if is_protobuf { as_list(&list, 5) } else { body(list.chunks(5), Then::End) },
+            move |_| {
+                if is_protobuf { as_watch(&events, 5) } else { body(events.chunks(5), Then::End) }
+            },
+        );
+        let pods = Watch::<SlimPod>::new(client).spawn();
+        pass(1).await;
+        assert_ne!(feed(&pods).state, FeedState::Ended);
+    }
+}
