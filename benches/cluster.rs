@@ -3,6 +3,8 @@
 //! ```sh
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
+//!
+//! After `--`, name any of `lists`, `adoption`, `outage` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -11,6 +13,7 @@ mod admission;
 mod cluster;
 #[path = "../tests/live/faults.rs"]
 mod faults;
+mod lists;
 #[path = "../examples/maintenance/controller.rs"]
 mod maintenance;
 #[path = "../examples/replicas/controller.rs"]
@@ -40,14 +43,33 @@ use tokio::time::sleep;
 
 use self::{admission::Webhooks, cluster::*, faults::through, support::*};
 
+fn main() {
+    if !lists::run_as_client() {
+        run();
+    }
+}
+
 #[tokio::main]
-async fn main() {
+async fn run() {
+    let (flags, named): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|it| it == name);
     // `cargo test --benches` does not pass `--bench`, and gets a smoke test.
-    let shrink = if std::env::args().any(|argument| argument == "--bench") { 1 } else { 100 };
+    let is_smoke_test = !flags.iter().any(|flag| flag == "--bench");
+    let shrink = if is_smoke_test { 100 } else { 1 };
     let second = Duration::from_secs(1) / shrink;
-    adoption(second).await;
-    outage(second).await;
-    window(5000 / shrink as usize).await;
+    if is_wanted("lists") {
+        lists::compare(5000 / shrink as usize, if is_smoke_test { 1 } else { 7 }).await;
+    }
+    if is_wanted("adoption") {
+        adoption(second).await;
+    }
+    if is_wanted("outage") {
+        outage(second).await;
+    }
+    if is_wanted("window") {
+        window(5000 / shrink as usize).await;
+    }
 }
 
 /// Each patch takes a second, and each pod's status changes every five.

@@ -1,0 +1,235 @@
+//! One sample: one side of one measure, on one thread. It prints its cost as JSON.
+
+use std::{
+    env, fs, io,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use axum::http::Response;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, ResourceExt,
+    core::PartialObjectMeta,
+    runtime::{WatchStreamExt, reflector, reflector::ObjectRef, watcher},
+};
+use podindex::{
+    SlimPod,
+    runtime::{GraphWatch, Watch, Watchable},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::{runtime::Runtime, sync::watch};
+
+use super::{
+    floor::discard_list,
+    pods::{CHANGED, PodName},
+};
+use crate::faults::{Gate, is_watch, through};
+
+/// The environment variable that makes a process a client.
+pub const JOB: &str = "LISTS_CLIENT";
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub measure: Measure,
+    pub side: Side,
+    pub pods: usize,
+    pub last_changed: Option<PodName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Measure {
+    FirstList,
+    /// One in which nothing has changed.
+    Relist,
+    Backlog,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Side {
+    Slim,
+    SlimStore,
+    Floor,
+    Whole,
+    WholeStore,
+    Graph,
+    MetadataStore,
+}
+
+impl Side {
+    pub const ALL: [Self; 7] = [
+        Self::Slim,
+        Self::SlimStore,
+        Self::Floor,
+        Self::Whole,
+        Self::WholeStore,
+        Self::Graph,
+        Self::MetadataStore,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Slim => "Watch<SlimPod>",
+            Self::SlimStore => "Store<SlimPod>",
+            Self::Floor => "receive and discard",
+            Self::Whole => "Watch<Pod>",
+            Self::WholeStore => "Store<Pod>",
+            Self::Graph => "GraphWatch",
+            Self::MetadataStore => "Store<PartialObjectMeta>",
+        }
+    }
+}
+
+/// Times are in seconds. Bytes are those requested from the allocator, beyond what was held before.
+#[derive(Serialize, Deserialize)]
+pub struct Cost {
+    pub wall: f64,
+    pub client_cpu: f64,
+    pub server_cpu: f64,
+    pub peak_bytes: f64,
+    pub steady_bytes: f64,
+}
+
+/// Keeps a cache alive, and says whether it shows the change to a pod.
+type Probe = Box<dyn Fn(&PodName) -> bool>;
+
+/// Whether this process was one.
+pub fn run_as_client() -> bool {
+    let Ok(job) = env::var(JOB) else { return false };
+    let job: Job = serde_json::from_str(&job).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let _context = runtime.enter();
+    let client = runtime.block_on(Client::try_default()).unwrap();
+    let cost = match job.measure {
+        Measure::FirstList => cost(&runtime, list(&job, client)),
+        Measure::Relist => relist(&runtime, &job, client),
+        Measure::Backlog => backlog(&runtime, &job, client),
+    };
+    println!("{}", json!(cost));
+    // Freeing the cache would only keep the next sample waiting.
+    std::process::exit(0)
+}
+
+/// The first watch is held back, and then told that its version has expired.
+fn relist(runtime: &Runtime, job: &Job, client: Client) -> Cost {
+    if job.side == Side::Floor {
+        runtime.block_on(discard_list(&client));
+        return cost(runtime, discard_list(&client));
+    }
+    let (counter, mut watches) = watch::channel(0);
+    let expiring = through(client, move |request, client| {
+        let is_watch = is_watch(&request);
+        counter.send_modify(|watches| *watches += usize::from(is_watch));
+        async move {
+            if !is_watch {
+                return client.send(request).await;
+            }
+            let expired = json!({"type": "ERROR", "object": {"code": 410}});
+            Ok(Response::new(expired.to_string().into_bytes().into()))
+        }
+    });
+    let (gate, held) = Gate::before(expiring, is_watch);
+    let _cache = runtime.block_on(list(job, held));
+    cost(runtime, async {
+        gate.open();
+        watches.wait_for(|&watches| watches >= 2).await.unwrap();
+    })
+}
+
+/// Says that it has listed, and waits for a line that says that the backlog is there.
+fn backlog(runtime: &Runtime, job: &Job, client: Client) -> Cost {
+    let (gate, held) = Gate::before(client, is_watch);
+    let shows = runtime.block_on(list(job, held));
+    println!("listed");
+    let told = runtime.spawn_blocking(|| io::stdin().read_line(&mut String::new()));
+    runtime.block_on(told).unwrap().unwrap();
+    cost(runtime, async {
+        gate.open();
+        while !shows(job.last_changed.as_ref().unwrap()) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+}
+
+async fn list(job: &Job, client: Client) -> Probe {
+    match job.side {
+        Side::Slim => index::<SlimPod>(client, job.pods).await,
+        Side::Whole => index::<Pod>(client, job.pods).await,
+        Side::SlimStore => store::<SlimPod>(client, job.pods).await,
+        Side::WholeStore => store::<Pod>(client, job.pods).await,
+        Side::MetadataStore => store::<PartialObjectMeta<Pod>>(client, job.pods).await,
+        Side::Floor => {
+            discard_list(&client).await;
+            Box::new(|_| false)
+        }
+        Side::Graph => {
+            let graph = GraphWatch::new(client).kind::<Pod>(&()).spawn();
+            graph.wait_until_ready().await.unwrap();
+            assert_eq!(graph.health().objects, job.pods);
+            Box::new(move |_| graph.health().changes > 0)
+        }
+    }
+}
+
+async fn index<K: Watchable<DynamicType = ()>>(client: Client, size: usize) -> Probe {
+    let pods = Watch::<K>::new(client).spawn();
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(pods.len(), size);
+    Box::new(move |pod| {
+        pods.get(Some(&pod.namespace), &pod.name).unwrap().labels().contains_key(CHANGED)
+    })
+}
+
+async fn store<K: Watchable<DynamicType = ()>>(client: Client, size: usize) -> Probe {
+    let (pods, writer) = reflector::store::<K>();
+    let events = watcher(Api::all(client), Default::default()).reflect(writer);
+    tokio::spawn(events.for_each(async |_| {}));
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(pods.len(), size);
+    Box::new(move |pod| {
+        let key = ObjectRef::new(&pod.name).within(&pod.namespace);
+        pods.get(&key).unwrap().labels().contains_key(CHANGED)
+    })
+}
+
+fn cost(runtime: &Runtime, work: impl Future) -> Cost {
+    let server = api_server();
+    let own_cpu = || {
+        // The kernel brings a running thread's count up to date when it leaves the processor.
+        std::thread::sleep(Duration::from_micros(1));
+        cpu_seconds(Path::new("/proc/self"))
+    };
+    let server_before = cpu_seconds(&server);
+    let client_before = own_cpu();
+    let start = Instant::now();
+    let bytes = allocation_counter::measure(|| std::mem::forget(runtime.block_on(work)));
+    Cost {
+        wall: start.elapsed().as_secs_f64(),
+        client_cpu: own_cpu() - client_before,
+        server_cpu: cpu_seconds(&server) - server_before,
+        peak_bytes: bytes.bytes_max as f64,
+        steady_bytes: bytes.bytes_current as f64,
+    }
+}
+
+/// The folder under `/proc` of the API server whose files lie beside the kubeconfig.
+fn api_server() -> std::path::PathBuf {
+    let tokens = Path::new(&env::var("KUBECONFIG").unwrap()).with_file_name("tokens.csv");
+    let is_server = |process: &Path| {
+        let command = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
+        command.contains(tokens.to_str().unwrap())
+    };
+    let mut processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
+    processes.find(|process| is_server(process)).expect("run under tests/tools/control-plane")
+}
+
+fn cpu_seconds(process: &Path) -> f64 {
+    let mut nanoseconds = 0.0;
+    for thread in fs::read_dir(process.join("task")).unwrap() {
+        let counts = fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
+        nanoseconds += counts.split(' ').next().unwrap().parse::<f64>().unwrap();
+    }
+    nanoseconds / 1e9
+}
