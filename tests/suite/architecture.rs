@@ -32,7 +32,7 @@ fn no_layer_reaches_upwards_and_the_pure_ones_know_no_locks_io_or_clock() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let effects =
         ["Mutex", "RwLock", "::now()", ".elapsed()", "async ", "fs::", "io::", "thread::"];
-    let client = ["runtime::", "kube_client", "tokio", "tracing"];
+    let client = ["runtime::", "kube_client", "tokio", "tracing", "feature ="];
     let layers = [
         ("data", [&["rules::", "sync::"][..], &client, &effects].concat()),
         ("data/values", vec!["containers::", "table::", "catalog::", "objects::"]),

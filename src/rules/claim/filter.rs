@@ -12,7 +12,6 @@ pub(super) struct Filter<K> {
     // Plans hold filters, and a plan can cross `catch_unwind`.
     predicate: AssertUnwindSafe<Arc<Predicate<K>>>,
     /// `None` for a caller's closure, which may read anything.
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub inputs: Option<Inputs<K>>,
 }
 

@@ -22,7 +22,6 @@
 mod filter;
 mod patch;
 mod plan;
-#[cfg(feature = "runtime")]
 mod revise;
 mod rules;
 mod workloads;
@@ -32,7 +31,6 @@ pub use self::{
     rules::Rules,
     workloads::Workload,
 };
-#[cfg(feature = "runtime")]
 pub(crate) use self::{
     revise::{Goal, Revision},
     rules::Decision,

@@ -181,7 +181,6 @@ impl<K: Resource> Rules<K> {
     }
 
     /// Makes the metadata of an object that is yet to be created as an adoption would leave it.
-    #[cfg(feature = "runtime")]
     pub(crate) fn take_control(&self, meta: &mut kube_core::ObjectMeta) {
         let (owners, finalizers) = patch::once_adopted(meta, self);
         meta.owner_references = Some(owners);

@@ -32,7 +32,6 @@ pub(super) enum Original {
     NullAt(PointerBuf),
 }
 
-#[cfg(feature = "runtime")]
 impl Original {
     pub fn value(&self) -> &Value {
         match self {

@@ -31,11 +31,11 @@ pub(crate) enum Verdict {
     Leave,
     Taken(Owner),
     /// It stays under this record. The paths are those that someone else has changed.
-    Keep(#[cfg_attr(not(feature = "runtime"), expect(dead_code))] Record, Vec<PointerBuf>),
+    Keep(Record, Vec<PointerBuf>),
     Borrow(Box<Draft>),
     GiveBack(Record),
     /// Its fields are restored already.
-    Clear(#[cfg_attr(not(feature = "runtime"), expect(dead_code))] Option<Record>),
+    Clear(Option<Record>),
 }
 
 impl Intent {

@@ -29,16 +29,13 @@
 mod document;
 pub(crate) mod draft;
 mod error;
-#[cfg(feature = "runtime")]
 pub(crate) mod exchange;
 mod field;
 pub(crate) mod intent;
-#[cfg_attr(not(feature = "runtime"), allow(dead_code))]
 mod managers;
 pub(crate) mod mark;
 mod paths;
 mod plan;
-#[cfg(feature = "runtime")]
 mod preview;
 pub(crate) mod record;
 pub(crate) mod state;

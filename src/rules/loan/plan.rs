@@ -70,7 +70,6 @@ pub struct Step<K> {
     pub patch: Patch,
     /// Fields that someone else changed during the loan. The patch leaves their values.
     pub changed_by_others: Vec<PointerBuf>,
-    #[cfg_attr(not(feature = "runtime"), allow(dead_code))]
     pub(crate) basis: Basis,
 }
 

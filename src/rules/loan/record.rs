@@ -75,7 +75,6 @@ impl Record {
         serde_json::to_string(self).expect("a record holds only JSON")
     }
 
-    #[cfg(feature = "runtime")]
     pub fn paths(&self) -> Vec<json_patch::jsonptr::PointerBuf> {
         self.fields.iter().map(|field| field.path.clone()).collect()
     }

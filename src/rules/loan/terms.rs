@@ -155,7 +155,6 @@ impl Terms {
     }
 
     /// Whether every override has a condition that the `cached` values are known to fail.
-    #[cfg(feature = "runtime")]
     pub(crate) fn are_declined_by(
         &self,
         cached: impl Fn(&json_patch::jsonptr::Pointer) -> Value,
@@ -171,7 +170,6 @@ impl Override {
     }
 
     /// A field that a cached object lacks may only be hidden, so that settles nothing.
-    #[cfg(feature = "runtime")]
     pub fn is_declined_by(&self, cached: &Value) -> bool {
         !cached.is_null() && !self.applies_to(cached)
     }

@@ -62,7 +62,6 @@ impl<'a, P: PodView> Planner<'a, P> {
         self
     }
 
-    #[cfg(feature = "runtime")]
     pub(crate) fn policy(&self) -> &Policy {
         self.policy
     }

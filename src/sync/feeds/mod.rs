@@ -15,9 +15,7 @@ use event_listener::Event;
 use parking_lot::Mutex;
 
 use self::registry::{Registry, Stage};
-pub(crate) use self::status::FeedStatus;
-#[cfg(feature = "runtime")]
-pub(crate) use self::status::Recovery;
+pub(crate) use self::status::{FeedStatus, Recovery};
 use super::health::Health;
 use crate::data::scope::Scope;
 
@@ -109,7 +107,6 @@ impl Feeds {
     }
 
     /// The feeds that maintain any part of `scope`.
-    #[cfg(feature = "runtime")]
     pub fn covering(&self, scope: Scope<'_>) -> Vec<super::health::FeedHealth> {
         self.registry.lock().feeds(scope)
     }
@@ -129,12 +126,10 @@ impl Feed {
         self.key.scope()
     }
 
-    #[cfg(feature = "runtime")]
     pub fn status(&self) -> &Arc<FeedStatus> {
         &self.status
     }
 
-    #[cfg(feature = "runtime")]
     pub fn has_listed(&self) -> bool {
         self.stage == Stage::Listed
     }

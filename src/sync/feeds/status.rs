@@ -28,7 +28,6 @@ struct Outage {
 }
 
 /// How the end of an outage becomes known.
-#[cfg(feature = "runtime")]
 #[derive(Clone, Copy)]
 pub(crate) enum Recovery {
     /// The feed sees its watch reconnect.
@@ -58,10 +57,7 @@ impl FeedStatus {
             None => FeedState::Listing,
         };
     }
-}
 
-#[cfg(feature = "runtime")]
-impl FeedStatus {
     pub fn listing(&self) {
         self.0.lock().is_current = false;
     }
@@ -105,7 +101,7 @@ impl Status {
     }
 }
 
-#[cfg(all(test, feature = "runtime"))]
+#[cfg(test)]
 mod tests {
     use std::time::Duration;
 

@@ -4,7 +4,6 @@ mod reader;
 mod relist;
 mod writer;
 
-#[cfg(feature = "runtime")]
 pub(crate) use self::relist::Listed;
 pub use self::{reader::OwnerGraph, relist::Relist, writer::Writer};
 pub use super::retention::Retention;
