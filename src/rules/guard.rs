@@ -28,7 +28,7 @@ pub(crate) fn guarded(
             }),
         ],
         // Not as a server returned it, so nothing less than all of the metadata identifies it.
-        None => vec![test(PointerBuf::from_tokens(["metadata"]), json!(meta))],
+        None => vec![test_whole(meta)],
     };
     Patch(preconditions.into_iter().chain(operations).collect())
 }
@@ -43,6 +43,23 @@ pub(crate) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperatio
 /// absent from a parent that is present holds `null`.
 pub(super) fn test(path: PointerBuf, value: Value) -> PatchOperation {
     PatchOperation::Test(TestOperation { path, value })
+}
+
+/// Fails the patch unless the member at `path`, which `meta` lacks, is absent indeed. A cache may
+/// have trimmed it, and the resource version does not show that.
+///
+/// JSON Patch has no test for absence. The API server takes `null` for one, but other
+/// implementations do not, and they are what applies patches to objects made by hand. So metadata
+/// that is not even complete enough to have a creation time is tested whole.
+pub(super) fn test_absent(meta: &ObjectMeta, path: PointerBuf) -> PatchOperation {
+    match meta.creation_timestamp {
+        Some(_) => test(path, Value::Null),
+        None => test_whole(meta),
+    }
+}
+
+fn test_whole(meta: &ObjectMeta) -> PatchOperation {
+    test(PointerBuf::from_tokens(["metadata"]), json!(meta))
 }
 
 pub(super) fn metadata_path(field: &str) -> PointerBuf {

@@ -98,9 +98,10 @@ async fn the_owner_is_read_once_and_only_for_adoptions() {
         ]
     );
 
-    let server = Server::replying([status(404), status(422)]);
+    let server =
+        Server::replying([status(404), status(422), listed(pod("a/replaced").with_uid("2"))]);
     assert!(claim(&server, [stray("a/gone"), stray("a/replaced")]).await.is_ok());
-    assert_eq!(server.lines().len(), 2);
+    assert_eq!(server.lines().len(), 3);
 }
 
 #[tokio::test]
@@ -116,7 +117,7 @@ async fn a_failed_owner_check_stops_adoptions_but_not_releases() {
 #[tokio::test]
 async fn one_failure_does_not_stop_the_rest() {
     let server =
-        Server::replying([status(500), ok(set()), status(403), status(422), ok(pod("a/s"))]);
+        Server::replying([status(500), ok(set()), status(403), status(400), ok(pod("a/s"))]);
     let pods = [stray("a/r"), orphan("a/p"), orphan("a/q"), orphan("a/s")];
     let message = claim(&server, pods).await.unwrap_err().to_string();
     assert!(
@@ -187,7 +188,9 @@ async fn requests_go_to_each_objects_own_namespace() {
 
 #[tokio::test]
 async fn letting_go_does_not_excuse_a_refused_release() {
-    let server = Server::replying([status(404), status(422)]);
+    let unchanged = || listed(stray("a/refused"));
+    let server =
+        Server::replying([status(404), status(422), unchanged(), status(422), unchanged()]);
     let plan = rules().let_go(&["a/gone", "a/refused"].map(stray).map(Arc::new));
     let failures = runtime::let_go(&Api::all(server.client()), plan).await.unwrap_err();
     assert!(

@@ -106,7 +106,7 @@ fn a_patch_creates_the_map_only_when_it_is_absent() {
         ])
     );
     assert_eq!(
-        patch(pod("a/p").with_annotation("x", "1")),
+        patch(Pod::default().with_annotation("x", "1")),
         json!([{"op": "add", "path": "/metadata/annotations/example.io~1k", "value": "v"}])
     );
     assert_eq!(patch(pod("a/p").with_annotation("example.io/k", "v")), json!([]));

@@ -146,7 +146,8 @@ fn a_patch_fails_on_a_successor_or_after_a_rivals_claim() {
     let claimed = |pod: Pod| pod.controlled_by(&object::<ReplicaSet>("a/rival"));
     let patch = adoption(&rules, &matching("a/p"));
     assert_eq!(patched(&matching("a/p").with_uid("2").with_version(2), &patch), Err(422));
-    assert_eq!(patched(&claimed(matching("a/p")).with_version(2), &patch), Err(409));
+    assert_eq!(patched(&claimed(matching("a/p")).with_version(2), &patch), Err(422));
+    assert_eq!(patched(&matching("a/p").with_version(2), &patch), Err(409));
 
     let mut unversioned = matching("a/p");
     unversioned.metadata.resource_version = None;

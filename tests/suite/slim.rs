@@ -207,3 +207,41 @@ fn a_patch_from_a_slim_or_trimmed_pod_never_loses_what_was_left_out() {
     trimmed.metadata.annotations = None;
     assert_eq!(patched(&stored, &edit.patch(&trimmed).unwrap()), Err(422));
 }
+
+#[test]
+fn no_patch_erases_what_was_trimmed_whatever_else_was() {
+    let mut stored = pod("a/p").with_label("app", "").with_annotation("k", "theirs");
+    stored = stored.with_annotation("other", "").with_reference(reference("v1", "K", "k", "k"));
+    stored.metadata.owner_references.as_mut().unwrap()[0].controller = None;
+    stored.metadata.finalizers = Some(vec!["example.com/theirs".to_owned()]);
+    stored.metadata.creation_timestamp = Some(parse(json!("2026-01-01T00:00:00Z")));
+    let rules =
+        Rules::new(&pod("a/owner"), &(), selector("app")).unwrap().finalizer("example.com/ours");
+    let adoption = |pod: &Pod| {
+        rules.plan([&std::sync::Arc::new(pod.clone())]).adopt.skip_owner_check().remove(0).patch
+    };
+
+    for creation_timestamp in [stored.metadata.creation_timestamp.clone(), None] {
+        let trimmed = |trim: fn(&mut kube::core::ObjectMeta)| {
+            let mut pod = stored.clone();
+            pod.metadata.creation_timestamp = creation_timestamp.clone();
+            trim(&mut pod.metadata);
+            pod
+        };
+        let without_key = trimmed(|it| drop(it.annotations.as_mut().unwrap().remove("k")));
+        let patches = [
+            adoption(&trimmed(|it| it.finalizers = None)),
+            adoption(&trimmed(|it| it.owner_references = None)),
+            Edit::add_items("k", ["ours"]).unwrap().patch(&without_key).unwrap(),
+        ];
+        assert_eq!(patches.map(|patch| patched(&stored, &patch)), [Err(422), Err(422), Err(422)]);
+    }
+}
+
+#[test]
+fn a_slim_pod_has_no_metadata_of_its_own_making() {
+    let stored = pod("a/p").with_annotation(LAST_APPLIED, "{}");
+    for slim in [SlimPod::from(&stored), parse(json!(stored))] {
+        assert_eq!(kube::Resource::meta(&slim).self_link, None);
+    }
+}

@@ -7,14 +7,6 @@ use kube_core::{ObjectMeta, Resource};
 
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// Notes that the server has annotations that `meta` lacks, where a patch would otherwise take the
-/// map for absent. Only the metadata reaches the rules, and no server sets a self link any more.
-pub(crate) fn mark_annotations_hidden(meta: &mut ObjectMeta) {
-    if meta.annotations.as_ref().is_none_or(|shown| shown.is_empty()) {
-        meta.self_link = Some(String::new());
-    }
-}
-
 /// Borrowing accessors that treat an empty string as absent, as the API server does.
 pub(crate) trait MetaExt {
     fn name(&self) -> Option<&str>;
@@ -24,10 +16,6 @@ pub(crate) trait MetaExt {
     fn annotation(&self, key: &str) -> Option<&str>;
     fn owners(&self) -> &[OwnerReference];
     fn is_terminating(&self) -> bool;
-    /// Whether the server certainly has a map of annotations. It keeps no empty one.
-    fn has_annotation_map(&self) -> bool;
-    /// Whether it came from an API server, and was not built by hand.
-    fn was_served(&self) -> bool;
 
     /// The first owner reference with `controller: true`.
     #[inline]
@@ -68,16 +56,6 @@ impl MetaExt for ObjectMeta {
 
     fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
-    }
-
-    fn has_annotation_map(&self) -> bool {
-        self.annotations
-            .as_ref()
-            .is_some_and(|map| !map.is_empty() || self.self_link.as_deref() == Some(""))
-    }
-
-    fn was_served(&self) -> bool {
-        self.creation_timestamp.is_some()
     }
 }
 

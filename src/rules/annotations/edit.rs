@@ -1,16 +1,17 @@
-use std::collections::BTreeMap;
+use std::{any::type_name, collections::BTreeMap};
 
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use kube_core::Resource;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Error, MAX_BYTES, list, size};
 use crate::{
     data::{
         meta::{MetaExt, ObjectName},
+        pod::SlimPod,
         syntax::is_qualified_name,
     },
-    rules::guard::{metadata_path, set_metadata, test},
+    rules::guard::{metadata_path, set_metadata, test, test_absent},
 };
 
 /// A validated change to annotations, to make [in place](Self::apply) or
@@ -122,26 +123,27 @@ impl Edit {
     pub fn patch(&self, object: &impl Resource) -> Result<Patch, Error> {
         let updates = self.updates(object)?;
         let meta = object.meta();
-        // A key cannot be added to an absent map.
-        if !meta.has_annotation_map() && !updates.is_empty() {
-            let is_absent = match meta.resource_version() {
-                _ if meta.was_served() => Some(test(metadata_path("annotations"), Value::Null)),
-                // Only the API server takes `null` for absent.
-                Some(_) => Some(test(PointerBuf::from_tokens(["metadata"]), json!(meta))),
-                None => None,
-            };
-            return Ok(Patch(
-                is_absent.into_iter().chain([set_metadata("annotations", &updates)]).collect(),
-            ));
-        }
+        // An object that is being created has nothing that could be lost.
+        let is_stored = meta.resource_version().is_some();
         let mut operations = Vec::new();
-        for (key, value) in updates {
-            let path = PointerBuf::from_tokens(["metadata", "annotations", key]);
-            let overwrites =
-                matches!(self.0, Action::Merge { on_conflict: OnConflict::Overwrite, .. });
-            if meta.was_served() && !overwrites {
-                operations.push(test(path.clone(), json!(meta.annotation(key))));
+        if !has_annotation_map(object) && !updates.is_empty() {
+            if is_stored {
+                operations.push(test_absent(meta, metadata_path("annotations")));
             }
+            // A key cannot be added to an absent map.
+            operations.push(set_metadata("annotations", &updates));
+            return Ok(Patch(operations));
+        }
+        let path_of = |key| PointerBuf::from_tokens(["metadata", "annotations", key]);
+        let overwrites = matches!(self.0, Action::Merge { on_conflict: OnConflict::Overwrite, .. });
+        if is_stored && !overwrites {
+            operations.extend(updates.keys().map(|&key| match meta.annotation(key) {
+                Some(seen) => test(path_of(key), json!(seen)),
+                None => test_absent(meta, path_of(key)),
+            }));
+        }
+        for (key, value) in updates {
+            let path = path_of(key);
             operations.push(match value {
                 Some(value) => PatchOperation::Add(AddOperation { path, value: json!(value) }),
                 None => PatchOperation::Remove(RemoveOperation { path }),
@@ -200,4 +202,12 @@ fn valid_key(key: String) -> Result<String, Error> {
 fn valid_items(items: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec<String>, Error> {
     let valid = |item: String| if list::is_item(&item) { Ok(item) } else { Err(item) };
     items.into_iter().map(|item| valid(item.into()).map_err(Error::InvalidItem)).collect()
+}
+
+/// Whether the server certainly has one. It keeps no empty map, so that of a slim pod means that
+/// kubectl's annotation has been left out.
+fn has_annotation_map<K: Resource>(object: &K) -> bool {
+    // By name, since a `TypeId` would need a bound that the released signature lacks.
+    let is_slim = type_name::<K>() == type_name::<SlimPod>();
+    object.meta().annotations.as_ref().is_some_and(|map| is_slim || !map.is_empty())
 }

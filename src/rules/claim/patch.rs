@@ -3,12 +3,12 @@
 use json_patch::PatchOperation;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{ObjectMeta, Resource};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Rules;
 use crate::{
     data::{meta::MetaExt, owner::Owner},
-    rules::guard::{metadata_path, set_metadata, test},
+    rules::guard::{metadata_path, set_metadata, test, test_absent},
 };
 
 pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
@@ -58,8 +58,9 @@ fn rewrite(
         replaced.push(("finalizers", json!(finalizers_of(meta))));
     }
     // The resource version does not show that a cache has trimmed a list.
-    let seen = replaced.into_iter().filter(|_| meta.was_served()).map(|(field, list)| {
-        test(metadata_path(field), if list == json!([]) { Value::Null } else { list })
+    let seen = replaced.into_iter().map(|(field, list)| {
+        let path = metadata_path(field);
+        if list == json!([]) { test_absent(meta, path) } else { test(path, list) }
     });
     seen.chain(operations).collect()
 }

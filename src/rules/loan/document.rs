@@ -19,7 +19,6 @@ use crate::rules::guard::test;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {
     /// It is the server's own document.
-    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
     Server,
     /// It has been through a Rust type and a cache, either of which may have left things out.
     Cache,

@@ -21,7 +21,6 @@ use crate::rules::annotations::MAX_BYTES;
 pub(crate) struct Draft {
     pub(super) document: Document,
     /// The object as it would be with no loan.
-    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
     pub(super) restored: Value,
     pub(super) record: Record,
     /// The fields that someone else has changed, which keep their values and their entries.

@@ -87,7 +87,6 @@ fn step<K: Resource>(
 }
 
 /// What a step was planned from, and its patch before the caller could edit it.
-#[cfg_attr(not(feature = "runtime"), expect(dead_code))]
 pub(crate) struct Basis {
     pub intent: Intent,
     pub patch: json_patch::Patch,

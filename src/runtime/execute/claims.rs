@@ -12,10 +12,7 @@ use super::{
     failure::{CONFLICT, FailureLog, INVALID, NOT_FOUND, has_status},
 };
 use crate::{
-    data::{
-        meta::{MetaExt, ObjectName},
-        owner::Owner,
-    },
+    data::{meta::ObjectName, owner::Owner},
     rules::claim::{Goal, LetGo, Plan, Release, Revision, Rules, StaleOwner},
     runtime::watch::decode::Metadata,
 };
@@ -169,11 +166,9 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
         let action = if self.goal == Goal::Adopt { "adopt" } else { "release" };
         let fail = |error| Failure::request(action, &name, error);
 
-        // The patch of a served object tests its lists too, and a failed test is a 422.
-        let outdated: &[u16] =
-            if self.object.meta().was_served() { &[CONFLICT, INVALID] } else { &[CONFLICT] };
+        // The patch tests its lists too, and a failed test is a 422.
         let conflict = match children.patch(&name, planned, Run::Real).await {
-            Err(error) if has_status(&error, outdated) => error,
+            Err(error) if has_status(&error, &[CONFLICT, INVALID]) => error,
             reply => return reply.map_err(fail),
         };
         // A revised patch would lack what the caller has added to this one.

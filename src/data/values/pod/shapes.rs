@@ -19,10 +19,7 @@ use super::{
     sealed::{LocalStorage, Volume},
     slim::{Role, StoredContainer, stored_ips, stored_scheduler},
 };
-use crate::data::{
-    meta::{LAST_APPLIED, mark_annotations_hidden},
-    time::AnyTime,
-};
+use crate::data::{meta::LAST_APPLIED, time::AnyTime};
 
 /// Declares shapes whose members may each be absent or `null`.
 macro_rules! shapes {
@@ -134,8 +131,8 @@ impl SlimPod {
 
 impl From<Metadata> for ObjectMeta {
     fn from(shape: Metadata) -> Self {
-        let has_hidden = shape.annotations.as_ref().is_some_and(|it| it.had_last_applied);
-        let mut metadata = Self {
+        let annotations = shape.annotations.filter(|it| it.had_last_applied || !it.kept.is_empty());
+        Self {
             name: shape.name,
             generate_name: shape.generate_name,
             namespace: shape.namespace,
@@ -146,15 +143,11 @@ impl From<Metadata> for ObjectMeta {
             deletion_timestamp: shape.deletion_timestamp.map(|time| Time(time.0)),
             deletion_grace_period_seconds: shape.deletion_grace_period_seconds,
             labels: shape.labels,
-            annotations: shape.annotations.map(|annotations| annotations.kept),
+            annotations: annotations.map(|annotations| annotations.kept),
             owner_references: shape.owner_references.map(Vec::from),
             finalizers: shape.finalizers.map(Vec::from),
             ..Self::default()
-        };
-        if has_hidden {
-            mark_annotations_hidden(&mut metadata);
         }
-        metadata
     }
 }
 

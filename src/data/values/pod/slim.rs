@@ -9,7 +9,7 @@ use super::{
     requests::Requests,
     sealed::{Details, LocalStorage, Volume},
 };
-use crate::data::meta::{LAST_APPLIED, mark_annotations_hidden, non_empty};
+use crate::data::meta::{LAST_APPLIED, non_empty};
 
 /// A pod in about 3 KB, where a `Pod` takes 80: its metadata, and what [`PodView`] and the rules read.
 /// Use it wherever kube takes a `Pod` that you only read.
@@ -32,6 +32,7 @@ use crate::data::meta::{LAST_APPLIED, mark_annotations_hidden, non_empty};
 /// and create pods from a `Pod`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlimPod {
+    /// It has a map of annotations, though it may be empty, exactly if the server has one.
     pub(super) metadata: ObjectMeta,
     // Text is empty for absent.
     pub(super) node: CompactString,
@@ -156,10 +157,11 @@ impl From<&Pod> for SlimPod {
     fn from(pod: &Pod) -> Self {
         let whole = &pod.metadata;
         let kept = whole.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED);
-        let mut metadata = ObjectMeta {
+        let metadata = ObjectMeta {
             annotations: whole
                 .annotations
                 .as_ref()
+                .filter(|all| !all.is_empty())
                 .map(|_| kept.map(|(k, v)| (k.clone(), v.clone())).collect()),
             creation_timestamp: whole.creation_timestamp.clone(),
             deletion_grace_period_seconds: whole.deletion_grace_period_seconds,
@@ -175,9 +177,6 @@ impl From<&Pod> for SlimPod {
             uid: whole.uid.clone(),
             ..ObjectMeta::default()
         };
-        if whole.annotations.as_ref().is_some_and(|all| all.contains_key(LAST_APPLIED)) {
-            mark_annotations_hidden(&mut metadata);
-        }
 
         let store = |role: Role, reported: usize, (position, container): (usize, Container<'_>)| {
             let is_sidecar = role == Role::Init && pod.is_sidecar(container.name);

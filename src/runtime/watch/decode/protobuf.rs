@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 
 use super::{json::Identity, messages};
 use crate::data::{
-    meta::{LAST_APPLIED, mark_annotations_hidden},
+    meta::LAST_APPLIED,
     pod::{SlimPod, shapes},
     time::AnyTime,
 };
@@ -70,7 +70,6 @@ pub(super) fn slim_pod(pod: Bytes) -> Result<SlimPod> {
     let mut metadata = unmanaged(&pod.metadata);
     if hidden > 0 {
         metadata.annotations.get_or_insert_default();
-        mark_annotations_hidden(&mut metadata);
     }
     Ok(SlimPod::assemble(metadata, spec(&pod.spec), status(&pod.status)))
 }
