@@ -9,5 +9,5 @@ mod values;
 pub use self::values::selector;
 pub(crate) use self::{
     containers::{deleted, fingerprint, graph, objects, selector_index, table},
-    values::{change, meta, owner, pod, quantity, scope, syntax, time},
+    values::{change, managed, meta, owner, pod, quantity, scope, syntax, time},
 };

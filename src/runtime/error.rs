@@ -1,4 +1,12 @@
-use super::{Failure, Failures, execute::failure::is_transient, watch::decode::Undecodable};
+use std::sync::Arc;
+
+use super::{
+    watch::decode::Undecodable,
+    write::{
+        failure::{Failure, Failures},
+        reply::{describe, is_transient},
+    },
+};
 use crate::{
     data::{meta::ObjectName, owner::Owner, selector},
     rules::{claimant::OwnerError, loan::FieldError},
@@ -31,7 +39,7 @@ pub enum Error {
     #[error("{0} has no selector; if it has one that does not parse, pass that error on")]
     NoSelector(Owner),
     /// The owner has just been deleted, or did not come from this wiring's watch.
-    #[error("{0} is not among the owners being watched")]
+    #[error("{0} is being deleted, or is not among the owners being watched")]
     UnknownOwner(Owner),
     /// The owner's objects live in a namespace that their watch leaves out.
     #[error("no watch of kind {kind} covers {owner}")]
@@ -65,7 +73,7 @@ pub enum Error {
     /// The server has had a write for over a minute, and the watch has not delivered it.
     #[error("the watch has not delivered a write to {0} for over a minute")]
     Lagging(ObjectName),
-    /// A create or delete was not sent.
+    /// A create or delete was not sent, or a create was taken back.
     #[error("cannot treat \"{object}\" as a child of {owner}: {problem}")]
     #[non_exhaustive]
     NotAChild {
@@ -80,7 +88,7 @@ pub enum Error {
     #[error(transparent)]
     Failed(#[from] Failures),
     /// The objects of a kind that a rule needs could not be listed.
-    #[error("cannot list the objects of kind {kind}: {error}")]
+    #[error("cannot list the objects of kind {kind}: {}", describe(.error))]
     #[non_exhaustive]
     List {
         /// The kind.
@@ -89,8 +97,8 @@ pub enum Error {
         error: Box<kube_client::Error>,
     },
     /// A request of yours failed.
-    #[error(transparent)]
-    Kube(Box<kube_client::Error>),
+    #[error("{}", describe(.0))]
+    Kube(#[source] Box<kube_client::Error>),
     /// An error of your own, from [`Error::other`].
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
@@ -112,6 +120,13 @@ pub enum ChildProblem {
     /// It does not convert to the watched type, for this reason.
     #[error("it does not fit the watched type: {0}")]
     Malformed(String),
+    /// Its kind is cluster-scoped and the owner's is not, or it needs a namespace and has none.
+    #[error("it would have a namespace though its kind has none, or the reverse")]
+    WrongScope,
+    /// An admission webhook or policy changes it so that the owner would not count it, or the watch
+    /// would not see it.
+    #[error("the server changes it so that the owner would not count it")]
+    Rewritten,
 }
 
 impl Error {
@@ -133,9 +148,9 @@ impl Error {
     }
 }
 
-impl From<&Undecodable> for Error {
-    fn from(bad: &Undecodable) -> Self {
-        Self::Undecodable { object: ObjectName::of(bad), reason: bad.reason.clone() }
+impl From<Arc<Undecodable>> for Error {
+    fn from(bad: Arc<Undecodable>) -> Self {
+        Self::Undecodable { object: ObjectName::of(&*bad), reason: bad.reason.clone() }
     }
 }
 

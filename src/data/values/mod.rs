@@ -1,6 +1,7 @@
 //! What Kubernetes objects are to this crate: names, owners, selectors, pods and changes.
 
 pub(crate) mod change;
+pub(crate) mod managed;
 pub(crate) mod meta;
 pub(crate) mod owner;
 pub mod pod;

@@ -93,7 +93,10 @@ impl Owner {
     /// A reference does not say whether its owner is cluster-scoped, so the result has the object's
     /// namespace, unless it is a Node. An [owner chain](crate::owners) has the real one.
     pub fn controller_of(object: &impl Resource) -> Option<Self> {
-        let meta = object.meta();
+        Self::controller_in(object.meta())
+    }
+
+    pub(crate) fn controller_in(meta: &kube_core::ObjectMeta) -> Option<Self> {
         let reference = meta.controller()?;
         let is_node = reference.kind == "Node" && !reference.api_version.contains('/');
         Some(Self::from_reference(meta.namespace().filter(|_| !is_node), reference))

@@ -111,7 +111,6 @@ pub struct Release<K> {
     pub patch: Patch,
     /// Why it is released.
     pub reason: ReleaseReason,
-    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
     pub(crate) rules: Rules<K>,
 }
 

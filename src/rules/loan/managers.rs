@@ -1,17 +1,12 @@
 //! Field ownership. A patch makes its manager the owner of all that it changes, even back to an old
 //! value, and the next server-side apply by the earlier owner would conflict with that.
 
-use std::collections::BTreeSet;
-
 use json_patch::jsonptr::PointerBuf;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_core::ObjectMeta;
-use serde_json::{Value, json};
 
 use super::RECORD_KEY;
-
-/// The paths that an entry owns, each as the keys that lead to it in `fieldsV1`.
-type Owned = BTreeSet<Vec<String>>;
+use crate::data::managed::{Owned, owned, tree};
 
 /// Whether a version 1 record was put there by `kubectl rollout undo`, which writes as plain
 /// `kubectl`, while the writer of such records, which had no name, owns nothing any more.
@@ -97,30 +92,4 @@ fn is_same_manager(one: &ManagedFieldsEntry, other: &ManagedFieldsEntry) -> bool
 
 fn owned_by(entries: &[ManagedFieldsEntry], manager: &str) -> Owned {
     entries.iter().filter(|entry| is_update_by(entry, manager)).flat_map(owned).collect()
-}
-
-/// A node is owned if it has no children, or has the child `.`.
-fn owned(entry: &ManagedFieldsEntry) -> Owned {
-    let mut pending: Vec<_> = entry.fields_v1.iter().map(|tree| (Vec::new(), &tree.0)).collect();
-    let mut paths = Owned::new();
-    while let Some((path, node)) = pending.pop() {
-        let children = node.as_object().into_iter().flatten();
-        for (key, child) in children.filter(|(key, _)| *key != ".") {
-            pending.push(([&path[..], std::slice::from_ref(key)].concat(), child));
-        }
-        if !path.is_empty() && (*node == json!({}) || node.get(".").is_some()) {
-            paths.insert(path);
-        }
-    }
-    paths
-}
-
-fn tree(paths: &Owned) -> FieldsV1 {
-    let mut root = Value::Null;
-    // In this order, a path comes after those within it.
-    for path in paths.iter().rev() {
-        let node = path.iter().fold(&mut root, |node, key| &mut node[key]);
-        *(if node.is_null() { node } else { &mut node["."] }) = json!({});
-    }
-    FieldsV1(root)
 }

@@ -154,6 +154,14 @@ impl Terms {
         })
     }
 
+    /// Whether two versions of an object differ in a field that these terms read.
+    pub(crate) fn tell_apart(&self, one: &impl Serialize, other: &impl Serialize) -> bool {
+        let (Ok(one), Ok(other)) = (serde_json::to_value(one), serde_json::to_value(other)) else {
+            return true;
+        };
+        self.overrides.keys().any(|path| path.resolve(&one).ok() != path.resolve(&other).ok())
+    }
+
     /// Whether every override has a condition that the `cached` values are known to fail.
     pub(crate) fn are_declined_by(
         &self,

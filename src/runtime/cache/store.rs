@@ -8,20 +8,15 @@ use crate::{
     data::{
         change::Change,
         meta::{MetaExt, ObjectName},
-        owner::Owner,
         scope::Scope,
         table::Table,
     },
-    runtime::{
-        Error,
-        watch::{
-            decode::{Decoded, Undecodable},
-            sink::Sink,
-        },
+    runtime::watch::{
+        decode::{Decoded, Undecodable},
+        sink::Sink,
     },
     sync::{
         feeds::Feed,
-        health::FeedState,
         index::{Index, WriteError, Writer},
     },
 };
@@ -36,7 +31,12 @@ pub(crate) struct Cache<K> {
 
 pub(crate) enum CacheEvent<K> {
     Object(Change<K>),
-    Undecodable(Change<Undecodable>),
+    /// An object has stopped decoding, has changed and still does not, or is mended or gone. At
+    /// first, `before` is from the last version that did decode.
+    Undecodable {
+        before: Option<Box<ObjectMeta>>,
+        after: Option<Box<ObjectMeta>>,
+    },
     /// A feed's first list is complete. This holds its namespace.
     Ready(Option<String>),
 }
@@ -55,28 +55,6 @@ impl<K: Resource> Cache<K> {
             undecodable_count: 0,
             has_listed: false,
         }
-    }
-
-    /// Whether all within the reach of `owner` has been listed. If not, [`CacheEvent::Ready`] follows.
-    pub fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
-        let is_ready = self.index.is_ready_in(owner.scope());
-        let feeds = self.index.feeds.covering(owner.scope());
-        if feeds.is_empty() {
-            return Err(Error::NotWatched { kind: self.kind.clone(), owner: owner.clone() });
-        }
-        for feed in feeds {
-            let is_down = match feed.state {
-                FeedState::Failing { .. } => {
-                    !self.index.is_ready_in(Scope::of(feed.namespace.as_deref()))
-                }
-                _ => feed.state == FeedState::Ended,
-            };
-            if is_down {
-                let (kind, namespace, state) = (self.kind.clone(), feed.namespace, feed.state);
-                return Err(Error::WatchDown { kind, namespace, state });
-            }
-        }
-        Ok(is_ready)
     }
 }
 
@@ -185,7 +163,12 @@ impl<K: Resource> CacheWriter<K> {
             self.undecodable_count += usize::from(after.is_some());
             self.undecodable_count -= usize::from(before.is_some());
             self.feed().status().set_undecodable(self.undecodable_count);
-            events.push(CacheEvent::Undecodable(change));
+            let last_good = after.and_then(|bad| same_object(&self.cache.index, &bad.metadata));
+            let before = before.map(|bad| &bad.metadata).or(last_good.as_deref().map(K::meta));
+            events.push(CacheEvent::Undecodable {
+                before: before.cloned().map(Box::new),
+                after: after.map(|bad| Box::new(bad.metadata.clone())),
+            });
         }
         events
     }

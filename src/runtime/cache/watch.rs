@@ -15,13 +15,10 @@ use super::{
 };
 use crate::{
     data::change::Change,
-    runtime::{
-        execute::endpoint::Endpoint,
-        watch::{
-            decode::{Decoder, Watchable},
-            follower::{FeedTask, Follower},
-            source::Source,
-        },
+    runtime::watch::{
+        decode::{Decoder, Watchable},
+        follower::{FeedTask, Follower},
+        source::Source,
     },
     sync::index::{Builder, Index},
 };
@@ -140,10 +137,6 @@ impl<K: Watchable> Watch<K> {
     pub fn spawn(self) -> Running<Index<K>> {
         let (cache, feeds) = self.open(|_| {});
         Running::spawn(cache.index, feeds.into_iter().map(FeedTask::run).collect())
-    }
-
-    pub(crate) fn endpoint(&self, field_manager: &Arc<str>) -> Endpoint {
-        Endpoint::new::<K>(self.source.client.clone(), self.dyntype.clone(), field_manager)
     }
 
     /// The empty cache, and the tasks that feed it.

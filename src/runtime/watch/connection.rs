@@ -124,7 +124,7 @@ impl Connection {
             }
             let reply = client.send(request).await.map_err(|error| broken(&error))?;
             if !reply.status().is_success() {
-                return Err(Fault::Refused(refusal(reply).await.boxed()));
+                return Err(Fault::Refused(status_of(reply).await.boxed()));
             }
             let reader = Reader::new(Format::of(reply.headers()), shape);
             Ok((reply.into_body(), reader))
@@ -175,7 +175,7 @@ impl State {
 }
 
 /// A proxy's refusal may be any text, and a server that throttles says for how long in a header.
-async fn refusal(reply: Response<Body>) -> Status {
+pub(crate) async fn status_of(reply: Response<Body>) -> Status {
     let (head, body) = reply.into_parts();
     let mut status = match Limited::new(body, MAX_REFUSAL).collect().await {
         Ok(body) => {

@@ -8,7 +8,7 @@
 //! | [`decode`] | turns one object's bytes into a Rust value |
 //! | [`follower`] | the loop that joins them, and feeds a [`sink`] |
 
-mod connection;
+pub(super) mod connection;
 pub(super) mod decode;
 pub(super) mod follower;
 pub(super) mod protocol;

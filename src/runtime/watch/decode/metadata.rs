@@ -32,6 +32,13 @@ impl<K: Resource> Decoded<K> {
 }
 
 impl<K> Decoded<K> {
+    pub fn into_result(self) -> Result<Arc<K>, Arc<Undecodable>> {
+        match self {
+            Self::Object(object) => Ok(object),
+            Self::Undecodable(bad) => Err(bad),
+        }
+    }
+
     pub(super) fn undecodable(metadata: ObjectMeta, reason: String) -> Self {
         Self::Undecodable(Arc::new(Undecodable { metadata, reason }))
     }

@@ -1,0 +1,127 @@
+//! Reading the objects other than pods that a rule needs.
+
+use std::{mem, sync::Arc};
+
+use k8s_openapi::{
+    api::{
+        apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
+        batch::v1::Job,
+        core::v1::{Namespace, Node, PersistentVolumeClaim, Pod, ReplicationController},
+        policy::v1::PodDisruptionBudget,
+        scheduling::v1::PriorityClass,
+    },
+    jiff::Timestamp,
+};
+use kube_client::Client;
+use kube_core::params::ListParams;
+use serde_json::Value;
+
+use crate::{
+    data::{meta::ObjectName, objects::Objects, pod::PodView},
+    rules::{
+        related::{Kind, Related, RelatedObject},
+        restarts::{Plan, Planner, Reason},
+    },
+    runtime::{
+        error::Error,
+        watch::decode::{Decoder, Watchable},
+        write::{concurrently::concurrently, endpoint::Endpoint, failure::Failure},
+    },
+};
+
+/// Lists each of `kinds` in all namespaces, a page at a time, and keeps only what the rules read.
+/// Needs `list` on each.
+///
+/// ```no_run
+/// # use podindex::{drain::Options, runtime::{Error, read_related}};
+/// # async fn read(client: kube::Client) -> Result<(), Error> {
+/// let related = read_related(&client, Options::default().needs()).await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+/// If a list fails or an object does not decode, since a rule must not take it for absent.
+pub async fn read_related(
+    client: &Client,
+    kinds: impl IntoIterator<Item = Kind>,
+) -> Result<Related, Error> {
+    let mut related = Related::new();
+    for kind in Vec::from_iter(kinds) {
+        related = match kind {
+            Kind::Node => add::<Node>(client, related).await,
+            Kind::Namespace => add::<Namespace>(client, related).await,
+            Kind::PodDisruptionBudget => add::<PodDisruptionBudget>(client, related).await,
+            Kind::PersistentVolumeClaim => add::<PersistentVolumeClaim>(client, related).await,
+            Kind::PriorityClass => add::<PriorityClass>(client, related).await,
+            Kind::ReplicaSet => add::<ReplicaSet>(client, related).await,
+            Kind::ReplicationController => add::<ReplicationController>(client, related).await,
+            Kind::StatefulSet => add::<StatefulSet>(client, related).await,
+            Kind::DaemonSet => add::<DaemonSet>(client, related).await,
+            Kind::Job => add::<Job>(client, related).await,
+            Kind::Pod => add::<Pod>(client, related).await,
+        }?;
+    }
+    Ok(related)
+}
+
+/// Reads the nodes and whatever else the planner's policy [needs](crate::restarts::Policy::needs),
+/// and plans over `pods` as the descheduler would. Needs `list` on those kinds.
+///
+/// For `nodeFit` over slim pods it also reads, whole, the few that pass every other test. One of
+/// those that has gone or does not decode is spared.
+///
+/// # Errors
+/// As for [`read_related`].
+pub async fn plan_restarts<P: PodView>(
+    client: &Client,
+    planner: &Planner<'_, P>,
+    pods: &Objects<P>,
+    now: Timestamp,
+) -> Result<Plan<P>, Error> {
+    let mut kinds = planner.policy().needs();
+    kinds.insert(Kind::Node);
+    let related = read_related(client, kinds).await?;
+    let plan = planner.plan_with(&related, pods, now);
+
+    let lacking = plan.report().spared.iter().filter(|it| it.reason == Reason::Missing(Kind::Pod));
+    let lacking: Vec<_> = lacking.map(|spared| ObjectName::of(&*spared.pod)).collect();
+    if lacking.is_empty() {
+        return Ok(plan);
+    }
+    let (server, mut reads, mut whole) = (reader::<Pod>(client), Vec::new(), Vec::new());
+    lacking.iter().for_each(|pod| reads.push(server.current(pod)));
+    for (name, reply) in lacking.iter().zip(concurrently(reads).await) {
+        match reply.map_err(|error| Failure::request("read", name, error))?.map(decode::<Pod>) {
+            Some(Ok(pod)) => whole.push(pod),
+            Some(Err(error)) => tracing::warn!("{error}"),
+            None => {}
+        }
+    }
+    Ok(planner.plan_with(&related.with(whole), pods, now))
+}
+
+async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
+    client: &Client,
+    related: Related,
+) -> Result<Related, Error> {
+    let mut related = Ok(related.with::<K>([]));
+    let add = |object| {
+        // After an object that does not decode, the rest is only read to its end.
+        if let Ok(gathered) = &mut related {
+            related = decode::<K>(object).map(|object| mem::take(gathered).with([object]));
+        }
+        Ok(())
+    };
+    let listed = reader::<K>(client).list(None, ListParams::default(), add).await;
+    listed.map_err(|error| Error::List { kind: K::KIND, error: error.into() })?;
+    related
+}
+
+fn reader<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
+    Endpoint::new::<K>(client.clone(), (), &Arc::from("podindex"))
+}
+
+fn decode<K: Watchable>(object: Value) -> Result<K, Error> {
+    let decoded = Decoder::new().value(&object).map_err(kube_client::Error::SerdeError)?;
+    Ok(Arc::unwrap_or_clone(decoded.into_result()?))
+}

@@ -1,0 +1,116 @@
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube_client::{Api, Error};
+use kube_core::params::{DeleteParams, Preconditions};
+
+use crate::{
+    data::{meta::ObjectName, pod::PodView},
+    rules::restarts::{Outcome, Plan},
+    runtime::{
+        by_hand::executor::Executor,
+        write::{
+            endpoint::Endpoint,
+            failure::{Failure, FailureLog, Failures},
+            reply::{Refusal, refusal},
+        },
+    },
+};
+
+/// The least waits of a throttled eviction, in seconds. The server may ask for longer ones.
+const BACKOFF: [u32; 3] = [1, 2, 4];
+const LONGEST_WAIT: u32 = 60;
+
+/// Evicts the plan's pods, worst first, and tells the plan how each went. Read
+/// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`.
+///
+/// ```
+/// # use k8s_openapi::jiff::Timestamp;
+/// # use podindex::{SlimPod, index::Objects, restarts::{Planner, Policy}, runtime::{evict, plan_restarts}};
+/// # async fn cycle(client: kube::Client, policy: &Policy, pods: &Objects<SlimPod>) -> anyhow::Result<()> {
+/// let mut plan = plan_restarts(&client, &Planner::with_policy(policy), pods, Timestamp::now()).await?;
+/// evict(&kube::Api::all(client), &mut plan).await?;
+/// # Ok(()) }
+/// ```
+///
+/// Each request carries the pod's UID, so a successor of the same name is safe. A definite refusal
+/// passes the slot to the next pod. An [unknown](Outcome::Unknown) outcome uses it up, so the limits
+/// hold even when replies are lost.
+///
+/// A throttled request is sent up to four times, with growing waits. If the server is still too
+/// busy, this stops, and the remaining pods stay in the plan for another call.
+///
+/// **Build the client with `Config::default_retry` off.** Otherwise kube takes a disruption
+/// budget's 429 for throttling, and retries each refused pod for minutes.
+///
+/// # Errors
+/// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
+/// budgets select is such an error, for one.
+pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
+    Executor::default().evict(pods, plan).await
+}
+
+impl Executor {
+    /// [`evict`], under this field manager.
+    ///
+    /// # Errors
+    /// As for that function.
+    pub async fn evict<P: PodView>(
+        &self,
+        pods: &Api<Pod>,
+        plan: &mut Plan<P>,
+    ) -> Result<(), Failures> {
+        let (endpoint, mut log) = (self.endpoint(pods), FailureLog::default());
+        while let Some(eviction) = plan.next_eviction() {
+            let (pod, uid) = (ObjectName::of(&**eviction.pod()), eviction.pod().meta().uid.clone());
+            let options = DeleteParams {
+                grace_period_seconds: eviction.grace_period_seconds(),
+                preconditions: Some(Preconditions { uid, resource_version: None }),
+                ..DeleteParams::default()
+            };
+            let reply = send_patiently(&endpoint, &pod, &options).await;
+            let outcome = outcome(&reply);
+            eviction.report(outcome);
+            match (reply, outcome) {
+                (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
+                    log.fail(Failure::request("evict", &pod, error));
+                }
+                _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
+            }
+            if outcome == Outcome::Throttled {
+                break;
+            }
+        }
+        log.close()
+    }
+}
+
+async fn send_patiently(
+    endpoint: &Endpoint,
+    pod: &ObjectName,
+    options: &DeleteParams,
+) -> kube_client::Result<()> {
+    let mut waits = BACKOFF.into_iter();
+    loop {
+        let reply = endpoint.evict(pod, options).await;
+        let (Err(Error::Api(status)), Outcome::Throttled, Some(least)) =
+            (&reply, outcome(&reply), waits.next())
+        else {
+            return reply;
+        };
+        let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+        tokio::time::sleep(Duration::from_secs(asked.clamp(least, LONGEST_WAIT).into())).await;
+    }
+}
+
+fn outcome(reply: &kube_client::Result<()>) -> Outcome {
+    let Err(error) = reply else { return Outcome::Evicted };
+    match refusal(error) {
+        None => Outcome::Unknown,
+        Some(Refusal::Gone | Refusal::NamespaceTerminating) => Outcome::Gone,
+        Some(Refusal::Conflict | Refusal::Precondition) => Outcome::Replaced,
+        Some(Refusal::Budget) => Outcome::Budget,
+        Some(Refusal::Throttled) => Outcome::Throttled,
+        Some(_) => Outcome::Failed,
+    }
+}

@@ -1,0 +1,119 @@
+//! The requests of one holder's loans.
+
+use std::sync::Arc;
+
+use kube_core::{Expression, ObjectMeta, params::ListParams};
+use serde::{Serialize, de::IgnoredAny};
+
+use super::survey::{DueVisits, Holdings, LoanCaches};
+use crate::{
+    data::{meta::ObjectName, owner::Owner},
+    rules::{
+        guard::{guarded, set_metadata},
+        loan::{MARK_KEY, Terms, intent::Intent, mark::token, state::mentions},
+    },
+    runtime::{
+        error::Error,
+        track::writes::Writes,
+        watch::decode::{Metadata, Watchable},
+        write::{
+            concurrently::concurrently,
+            endpoint::{Endpoint, Run},
+            failure::{Failure, FailureLog},
+            loans::{
+                copies::{Copies, HOLDER_LABEL},
+                visit::{Outcome, Visit},
+            },
+            reply::{Refusal, is_refused},
+        },
+    },
+};
+
+pub(super) struct Lender<'a, K> {
+    caches: &'a LoanCaches<K>,
+    objects: Endpoint,
+    copies: Copies,
+}
+
+impl<'a, K: Watchable + Serialize> Lender<'a, K> {
+    pub fn new(caches: &'a LoanCaches<K>, writes: &Arc<Writes>) -> Self {
+        let copies = Copies { endpoint: caches.copies.writing_for(writes), ..caches.store.clone() };
+        Self { caches, objects: caches.objects.writing_for(writes), copies }
+    }
+
+    /// Visits that have not begun when `goes_on` turns false are skipped.
+    pub async fn visit(
+        &self,
+        intent: &Intent,
+        due: DueVisits,
+        goes_on: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Holdings, Error> {
+        let mut visits = Vec::new();
+        for ((name, uid), copies) in due.0 {
+            let visit = Visit::new(&self.objects, intent, name.clone(), Some(uid));
+            let visit = visit.with_copies(&self.copies, copies);
+            visits.push(async move {
+                (name, if goes_on() { visit.run().await } else { Ok(Outcome::Free) })
+            });
+        }
+        let mut holdings = Holdings::default();
+        let mut log = FailureLog::default();
+        for (name, outcome) in concurrently(visits).await {
+            match log.check(outcome) {
+                Some(Outcome::Held) => holdings.held.push(name),
+                Some(Outcome::Taken(holder)) => holdings.taken.push((name, holder)),
+                Some(Outcome::Free) | None => {}
+            }
+        }
+        Ok(log.close().map(|()| holdings)?)
+    }
+
+    /// The finalizer goes after this, so the caches, which may lack the latest loan, are not enough.
+    pub async fn give_all_back(&self, terms: Terms) -> Result<(), Error> {
+        let (_, mut due) = self.caches.survey(&terms);
+        let holder = terms.holder();
+        let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
+        self.add_listed(holder, &mut due).await.map_err(fail)?;
+        self.visit(&Intent::Follow(terms), due, &|| true).await.map(drop)
+    }
+
+    async fn add_listed(&self, holder: &Owner, due: &mut DueVisits) -> kube_client::Result<()> {
+        let labelled = |term: Expression| ListParams::default().labels_from(&term.into());
+        for namespace in self.caches.objects.source.namespaces_within(holder.scope()) {
+            let marked = labelled(Expression::Exists(MARK_KEY.to_owned()));
+            let add = |object| {
+                let Metadata(meta) = Metadata::of_reply(object)?;
+                if mentions(&meta, holder) {
+                    due.add(&meta);
+                }
+                Ok(())
+            };
+            self.objects.list(namespace, marked, add).await?;
+        }
+        for namespace in self.caches.copies.source.namespaces_within(holder.scope()) {
+            let ours = labelled(Expression::Equal(HOLDER_LABEL.to_owned(), token(holder.uid())));
+            let add = |copy| {
+                let copy = serde_json::from_value(copy).map_err(kube_client::Error::SerdeError)?;
+                due.add_copy(&self.copies, &copy);
+                Ok(())
+            };
+            self.copies.endpoint.list(namespace, ours, add).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Says no if the holder has changed, in which case its newer version is reconciled next.
+pub(super) async fn set_finalizers(
+    holders: &Endpoint,
+    holder: &ObjectMeta,
+    finalizers: &[String],
+) -> Result<bool, Failure> {
+    let name = ObjectName::of_metadata(holder);
+    let patch = guarded(holder, [set_metadata("finalizers", &finalizers)]);
+    match holders.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
+        Ok(_) => Ok(true),
+        Err(error) if is_refused(&error, &[Refusal::Conflict, Refusal::Gone]) => Ok(false),
+        Err(error) => Err(Failure::request("set the finalizers of", &name, error)),
+    }
+}

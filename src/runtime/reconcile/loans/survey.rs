@@ -1,0 +1,230 @@
+//! The cached objects and copies, which say only which objects are worth a visit.
+
+use std::{
+    any::TypeId,
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+    sync::Arc,
+};
+
+use json_patch::jsonptr::Pointer;
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
+use kube_runtime::watcher;
+use serde::Serialize;
+
+use crate::{
+    data::{
+        meta::{MetaExt, ObjectName},
+        owner::Owner,
+        selector::Selector,
+    },
+    rules::loan::{
+        Terms,
+        mark::{Mark, token},
+        state::{LoanState, mentions},
+    },
+    runtime::{
+        cache::{Watch, store::CacheEvent},
+        error::Error,
+        reconcile::{kind::Kind, wiring::Wiring},
+        track::writes::Writes,
+        wake::{
+            parties::{Bond, Party},
+            role::{Interest, Role},
+        },
+        watch::decode::Watchable,
+        write::loans::copies::{Copies, HOLDER_LABEL, Subject},
+    },
+    sync::index::CustomIndex,
+};
+
+/// What a holder has, after [`Loans::sync`](super::Loans::sync).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Holdings {
+    /// The objects that it holds, in order.
+    pub held: Vec<ObjectName>,
+    /// The objects that it wants and another holder has, in order. It is woken when one is free.
+    pub taken: Vec<(ObjectName, Owner)>,
+}
+
+pub(super) struct LoanCaches<K> {
+    pub objects: Arc<Kind<K>>,
+    pub by_loan: CustomIndex<K, LoanKey>,
+    pub copies: Arc<Kind<ControllerRevision>>,
+    copies_by_holder: CustomIndex<ControllerRevision, str>,
+    pub store: Copies,
+}
+
+#[derive(Hash, PartialEq, Eq)]
+pub(super) enum LoanKey {
+    /// On loan to the holder with this token.
+    Holder(String),
+    /// It has no mark, and a record that cannot be used, so the holder could be any.
+    UnknownHolder,
+    AnyHolder,
+}
+
+/// The objects to visit, by name and UID, each with the copies that are known for it.
+#[derive(Default)]
+pub(super) struct DueVisits(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
+
+impl DueVisits {
+    pub fn add(&mut self, object: &ObjectMeta) {
+        self.0.entry(Self::key(object)).or_default();
+    }
+
+    pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
+        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
+            let key = (ObjectName::new(namespace.as_deref(), &name), uid);
+            self.0.entry(key).or_default().insert(ObjectName::of(copy));
+        }
+    }
+
+    fn key(object: &ObjectMeta) -> (ObjectName, String) {
+        (ObjectName::of_metadata(object), object.uid().unwrap_or_default().to_owned())
+    }
+}
+
+impl<K: Resource + Serialize> Interest<K> for Terms {
+    const BOND: Bond = Bond::Loan;
+
+    fn selector(&self) -> Option<&Selector> {
+        self.claimant.selector.as_ref()
+    }
+
+    /// The generation stands for the fields that the Rust type leaves out.
+    fn minds(&self, old: &K, new: &K) -> bool {
+        let generation = new.meta().generation;
+        generation.is_none() || generation != old.meta().generation || self.tell_apart(old, new)
+    }
+}
+
+impl<K: Watchable + Serialize> LoanCaches<K> {
+    pub fn new<O: Watchable<DynamicType: Eq + Hash>>(
+        wiring: &mut Wiring<O>,
+        mut watch: Watch<K>,
+        role: &Arc<Role<Terms, Writes>>,
+        sweep_soon: impl Fn() + Clone + Send + 'static,
+    ) -> Self {
+        let home = watch.source.client.default_namespace().to_owned();
+        let mut source = watch.source.clone();
+        source.config = watcher::Config::default().labels(HOLDER_LABEL);
+        if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
+            source.keep_to([&home]);
+        }
+        let mut copies = Watch::<ControllerRevision>::from_source(source, ());
+        let copies_by_holder = copies.indexes.add_index::<str>(|copy, emit| {
+            holder_of_copy(copy).into_iter().for_each(emit);
+        });
+        let by_loan = watch.indexes.index_labels().add_index(loan_keys);
+        let (group, kind) = (K::group(&watch.dyntype).into(), K::kind(&watch.dyntype).into());
+
+        let (holders, sweep) = (Arc::clone(role), sweep_soon.clone());
+        let objects = wiring.add_watch(watch, move |event| {
+            if holders.wake(event) {
+                sweep();
+            }
+        });
+        let holders = Arc::clone(role);
+        let copies = wiring.add_watch(copies, move |event| match event {
+            CacheEvent::Ready(namespace) => {
+                holders.wake_reaching(namespace.as_deref());
+                sweep_soon();
+            }
+            CacheEvent::Object(change) => {
+                let copy = change.before().or(change.after());
+                let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
+                holders.wake_party(&Party::Mentioned(token));
+            }
+            CacheEvent::Undecodable { .. } => {}
+        });
+        let store = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
+        Self { objects, by_loan, copies, copies_by_holder, store }
+    }
+
+    pub fn is_ready_for(&self, holder: &Owner) -> Result<bool, Error> {
+        Ok(self.objects.is_ready_for(holder)? && self.copies.is_ready_for(holder)?)
+    }
+
+    /// What the caches show to be in order, and the objects that need a visit. It reads only those
+    /// that match or are held, and those that do not decode.
+    pub fn survey(&self, terms: &Terms) -> (Holdings, DueVisits) {
+        let (mut holdings, mut due) = (Holdings::default(), DueVisits::default());
+        let (holder, holder_token) = (terms.holder(), token(terms.holder().uid()));
+        for copy in &self.copies_by_holder.get(&holder_token) {
+            due.add_copy(&self.store, copy);
+        }
+
+        let mut objects = BTreeMap::new();
+        let selector = terms.claimant.selector.iter();
+        let matching =
+            selector.map(|selector| self.objects.cache.index.select(holder.scope(), selector));
+        let held =
+            [LoanKey::Holder(holder_token), LoanKey::UnknownHolder].map(|it| self.by_loan.get(&it));
+        for object in matching.chain(held).flatten().filter(|it| terms.claimant.reaches::<K>(it)) {
+            objects.insert(DueVisits::key(object.meta()), object);
+        }
+        for (key, object) in objects {
+            let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
+            let cached = |path: &Pointer| path.resolve(&*json).cloned().unwrap_or_default();
+            let (meta, selects) = (object.meta(), terms.claimant.selects(&*object));
+            let is_wanted = selects && terms.claimant.may_take(&*object);
+            let needs_visit = match LoanState::of(meta) {
+                LoanState::Held(record) if record.holder().key() == holder.key() => {
+                    let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
+                    let is_in_order = selects
+                        && !terms.claimant.terminating
+                        && record.meets(terms, cached)
+                        && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
+                    if is_in_order {
+                        due.0.remove(&key);
+                        holdings.held.push(key.0);
+                    }
+                    !is_in_order
+                }
+                LoanState::Held(record) => {
+                    let is_settled = is_wanted && !due.0.contains_key(&key);
+                    holdings.taken.extend(is_settled.then(|| (key.0, record.holder())));
+                    false
+                }
+                LoanState::Free => is_wanted && !terms.are_declined_by(cached),
+                LoanState::Returned(_) | LoanState::Unusable(_) => {
+                    selects || mentions(meta, holder)
+                }
+            };
+            if needs_visit {
+                due.add(meta);
+            }
+        }
+        // A visit does without the Rust type.
+        for bad in &self.objects.cache.undecodable.list(holder.scope()) {
+            if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
+                holdings.held.retain(|held| *held != ObjectName::of(&**bad));
+                due.add(&bad.metadata);
+            }
+        }
+        (holdings, due)
+    }
+}
+
+fn holder_of_copy(copy: &ControllerRevision) -> Option<&str> {
+    copy.metadata.labels.as_ref()?.get(HOLDER_LABEL).map(String::as_str)
+}
+
+/// The token of the holder, from the mark or else from a version 1 record.
+pub(super) fn holder_token(meta: &ObjectMeta) -> Option<String> {
+    let from_record = || LoanState::of(meta).holder().map(|holder| token(holder.uid()));
+    Mark::of(meta).map(|mark| mark.holder.to_owned()).or_else(from_record)
+}
+
+fn loan_keys<K: Resource>(object: &K, emit: &mut dyn FnMut(&LoanKey)) {
+    match holder_token(object.meta()) {
+        Some(token) => emit(&LoanKey::Holder(token)),
+        None if matches!(LoanState::of(object.meta()), LoanState::Free) => return,
+        None => emit(&LoanKey::UnknownHolder),
+    }
+    emit(&LoanKey::AnyHolder);
+}

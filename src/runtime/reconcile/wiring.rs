@@ -1,0 +1,161 @@
+//! The entry point for controllers.
+
+use std::{fmt, hash::Hash, sync::Arc};
+
+use futures::future::BoxFuture;
+use kube_runtime::reflector::Store;
+
+use super::{
+    kind::Kind,
+    monitor::Monitor,
+    owners::{News, Roster},
+};
+use crate::{
+    runtime::{
+        cache::{Watch, store::CacheEvent},
+        track::writes::Writes,
+        wake::{
+            role::{Interest, Role},
+            triggers::Triggers,
+        },
+        watch::{decode::Watchable, follower::FeedTask},
+    },
+    sync::index::Index,
+};
+
+/// The watches of a controller that reconciles objects of kind `O`, in the right order: an owner is
+/// woken only by a change that its reconciler can already read.
+///
+/// ```no_run
+/// # use std::{sync::Arc, time::Duration};
+/// # use futures::StreamExt;
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// # use kube::runtime::{applier, controller::Action};
+/// use podindex::{claim::Rules, runtime::{Children, Error, Watch, Wiring}};
+///
+/// async fn reconcile(set: Arc<ReplicaSet>, pods: Arc<Children<ReplicaSet, Pod>>) -> Result<Action, Error> {
+///     let Some(mine) = pods.sync(&set).await? else { return Ok(Action::await_change()) };
+///     println!("{} pods", mine.len());
+///     Ok(Action::await_change())
+/// }
+///
+/// # async fn run(client: kube::Client) {
+/// let mut wiring = Wiring::new("my-controller", Watch::new(client.clone()));
+/// let pods = wiring.claims(Watch::new(client), |set| Ok(Rules::of_workload(set)?));
+///
+/// let (store, triggers) = wiring.start();
+/// let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
+/// applier(|set, pods| Box::pin(reconcile(set, pods)), retry, Arc::new(pods), store, triggers, Default::default())
+///     .for_each(async |result| println!("{result:?}"))
+///     .await;
+/// # }
+/// ```
+///
+/// With the `unstable-controller` feature, `into_controller` gives kube's `Controller` instead.
+///
+/// The owners' watch is ours too. So it can cover a set of namespaces, survives an owner that does
+/// not decode, and reconciles one that was created while the watch was down. The price is a second
+/// copy of each owner, in the [`Store`] that kube needs.
+#[must_use = "nothing is watched until this is started"]
+pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
+    pub(super) roster: Arc<Roster<O>>,
+    pub(super) owners: Arc<Kind<O>>,
+    field_manager: Arc<str>,
+    monitor: Monitor,
+    feeds: Vec<Box<dyn FeedTask>>,
+    /// Tasks other than feeds.
+    pub(super) chores: Vec<BoxFuture<'static, ()>>,
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Reconciles what `owners` watches. Every write is made as `field_manager`.
+    pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
+        let field_manager = Arc::from(field_manager);
+        let roster = Arc::new(Roster::new(owners.dyntype.clone()));
+        let follower = Arc::clone(&roster);
+        let (owners, feeds) = Kind::open(owners, &field_manager, move |it| follower.follow(it));
+        let monitor = Monitor::default();
+        monitor.add(&owners.cache);
+        Self { roster, owners, field_manager, monitor, feeds, chores: Vec::new() }
+    }
+
+    /// The owners. Like all indexes of a wiring, it fills once that is started.
+    pub fn index(&self) -> &Index<O> {
+        &self.owners.cache.index
+    }
+
+    /// The health of all of this wiring's watches, those added later included.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Starts the watches, and returns the store and the queue for kube's `applier`.
+    ///
+    /// The store counts as ready once any namespace has been listed.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn start(self) -> (Store<O>, Triggers<O>) {
+        let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.chores);
+        let Roster { queue, dyntype, .. } = &*self.roster;
+        (self.roster.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
+    }
+
+    /// Starts the watches, and returns kube's `Controller`, to which you can add your own
+    /// `watches`, configuration and shutdown. Needs the `unstable-controller` feature, which turns
+    /// on kube's `unstable-runtime-reconcile-on` and `unstable-runtime-stream-control`.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    #[cfg(feature = "unstable-controller")]
+    pub fn into_controller(self) -> kube_runtime::Controller<O> {
+        use futures::{StreamExt, stream};
+
+        let dyntype = self.roster.dyntype.clone();
+        let (store, triggers) = self.start();
+        kube_runtime::Controller::for_stream_with(stream::empty(), store, dyntype)
+            .reconcile_on(triggers.map(|Ok(owner)| owner))
+    }
+
+    pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {
+        self.feeds
+    }
+
+    pub(super) fn add_watch<K: Watchable>(
+        &mut self,
+        watch: Watch<K>,
+        on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
+    ) -> Arc<Kind<K>> {
+        let (kind, feeds) = Kind::open(watch, &self.field_manager, on_event);
+        self.feeds.extend(feeds);
+        self.monitor.add(&kind.cache);
+        kind
+    }
+
+    /// A role that keeps up with the owners.
+    pub(super) fn add_role<K, R: Interest<K> + Send + Sync + 'static, S: Send + Sync + 'static>(
+        &self,
+        rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
+        new_state: fn(Arc<Writes>) -> Arc<S>,
+    ) -> Arc<Role<R, S>> {
+        let role = Arc::new(Role::new(Arc::clone(&self.roster.queue)));
+        let follower = Arc::clone(&role);
+        self.roster.listen(move |news| match news {
+            News::Current(owner, object, writes) => {
+                follower.enrol(owner, rules_of(object), || new_state(Arc::clone(writes)));
+            }
+            News::Gone(owner) => follower.remove(owner),
+            News::Undecodable => {}
+        });
+        role
+    }
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> fmt::Debug for Wiring<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wiring")
+            .field("field_manager", &self.field_manager)
+            .field("watches", &self.monitor)
+            .finish_non_exhaustive()
+    }
+}

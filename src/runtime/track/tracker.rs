@@ -1,0 +1,230 @@
+//! One owner's writes that a cache may not show yet, as a state machine with no I/O and no clock.
+//!
+//! No write is given up on after a timeout. It is forgotten when it is refused, when the cache shows
+//! it, or when the server says that there is nothing to wait for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+/// How long a watch gets to deliver a write before the server is asked, and between asking.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The same while the watch's version says that it has yet to get there.
+const PATIENCE_WHEN_BEHIND: Duration = Duration::from_secs(10);
+
+/// From then on, waiting is reported as an error.
+const STALL: Duration = Duration::from_secs(60);
+
+/// `S` says where to look for a write's object.
+pub(crate) struct Tracker<S> {
+    writes: BTreeMap<Ticket, Write<S>>,
+    issued: u64,
+    /// The objects seen while a write had no UID yet: a watch can be faster than a reply.
+    early: BTreeSet<String>,
+}
+
+/// Sorts the writes to one object together and in order. A child that was created and then deleted
+/// must show before its absence means anything.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket {
+    pub uid: Option<String>,
+    number: u64,
+}
+
+struct Write<S> {
+    subject: S,
+    effect: Effect,
+    outcome: Outcome,
+    /// When it was sent, and later when it was answered.
+    since: Instant,
+    asked: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Effect {
+    Appears,
+    Changes,
+    /// It is gone or terminating.
+    Goes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Sent,
+    Refused,
+    Unknown,
+    /// With the version that it produced, unless the reply has none.
+    Stored(Option<String>),
+}
+
+/// An object, as a cache or the server has it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Sighting {
+    pub uid: String,
+    pub version: String,
+    pub is_going: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
+    /// The write has been forgotten.
+    Settled,
+    Wait,
+    /// Read the object from the server, and [`learn`](Tracker::learn) from it.
+    Ask,
+}
+
+impl<S> Tracker<S> {
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// The write to check next.
+    pub fn first(&self) -> Option<(&Ticket, &S)> {
+        self.writes.first_key_value().map(|(ticket, write)| (ticket, &write.subject))
+    }
+
+    pub fn has_stored(&self) -> bool {
+        self.writes.values().any(|write| matches!(write.outcome, Outcome::Stored(_)))
+    }
+
+    pub fn is_stalled(&self, ticket: &Ticket, now: Instant) -> bool {
+        self.writes.get(ticket).is_some_and(|write| now >= write.since + STALL)
+    }
+
+    /// Notes a write before it is sent.
+    pub fn send(&mut self, subject: S, uid: Option<&str>, effect: Effect, now: Instant) -> Ticket {
+        self.issued += 1;
+        let ticket = Ticket { uid: uid.map(str::to_owned), number: self.issued };
+        let write = Write { subject, effect, outcome: Outcome::Sent, since: now, asked: None };
+        self.writes.insert(ticket.clone(), write);
+        ticket
+    }
+
+    /// Notes a reply, and the UID that it names. One to a forgotten write changes nothing.
+    pub fn answer(&mut self, ticket: &Ticket, outcome: Outcome, uid: Option<&str>, now: Instant) {
+        let Some(write) = self.writes.remove(ticket) else { return };
+        let was_seen = ticket.uid.is_none() && uid.is_some_and(|uid| self.early.contains(uid));
+        if outcome != Outcome::Refused && !was_seen {
+            self.refile(ticket, uid, Write { outcome, since: now, ..write });
+        }
+        if !self.lacks_a_uid() {
+            self.early.clear();
+        }
+    }
+
+    /// Forgets the writes that `seen` shows, for a caller that hears of each change to a cache.
+    pub fn observe(&mut self, seen: &Sighting) {
+        if self.lacks_a_uid() {
+            self.early.insert(seen.uid.clone());
+        }
+        let numbered = |number| Ticket { uid: Some(seen.uid.clone()), number };
+        let is_shown = |_: &Ticket, write: &mut Write<S>| write.shows(Some(seen), None);
+        self.writes.extract_if(numbered(0)..numbered(u64::MAX), is_shown).for_each(drop);
+    }
+
+    /// Holds a write against what a cache has under its name, and the version that it has reached.
+    pub fn check(
+        &mut self,
+        ticket: &Ticket,
+        cached: Option<&Sighting>,
+        reached: Option<&str>,
+        now: Instant,
+    ) -> Step {
+        let Some(write) = self.writes.get(ticket) else { return Step::Settled };
+        let version = match &write.outcome {
+            Outcome::Stored(version) => version.as_deref(),
+            Outcome::Unknown => return Step::Ask,
+            Outcome::Sent | Outcome::Refused => return Step::Wait,
+        };
+        let has_passed = reached.zip(version).and_then(|(reached, it)| is_at_least(reached, it));
+        if write.shows(cached.filter(|it| ticket.names(it)), has_passed) {
+            self.writes.remove(ticket);
+            return Step::Settled;
+        }
+        let patience = match (has_passed, write.asked) {
+            // The watch is past it and lacks it, so it is gone again or the watch hides it.
+            (Some(true), None) => Duration::ZERO,
+            (Some(false), _) => PATIENCE_WHEN_BEHIND,
+            _ => PATIENCE,
+        };
+        if now >= write.asked.unwrap_or(write.since) + patience { Step::Ask } else { Step::Wait }
+    }
+
+    /// Notes what the server has under a write's name. From then on, that is what is waited for.
+    pub fn learn(&mut self, ticket: &Ticket, stored: Option<&Sighting>, now: Instant) {
+        let Some(mut write) = self.writes.remove(ticket) else { return };
+        let stored = stored.filter(|it| ticket.names(it));
+        match (write.effect, stored) {
+            // It has not been stored, or not yet. Whoever sends it again must make that harmless.
+            (Effect::Appears, None) | (Effect::Goes, Some(Sighting { is_going: false, .. })) => {
+                return;
+            }
+            (_, None) => {
+                write.effect = Effect::Goes;
+                write.outcome = Outcome::Stored(None);
+            }
+            // Waiting for a later version would mean never catching up with a busy object.
+            (_, Some(stored)) if write.is_included_in(&stored.version) => {}
+            (_, Some(stored)) => write.outcome = Outcome::Stored(Some(stored.version.clone())),
+        }
+        write.asked = Some(now);
+        self.refile(ticket, stored.map(|it| &*it.uid), write);
+    }
+
+    pub fn clear(&mut self) {
+        self.writes.clear();
+    }
+
+    fn refile(&mut self, ticket: &Ticket, uid: Option<&str>, write: Write<S>) {
+        let uid = uid.map(str::to_owned).or_else(|| ticket.uid.clone());
+        self.writes.insert(Ticket { uid, number: ticket.number }, write);
+    }
+
+    fn lacks_a_uid(&self) -> bool {
+        self.first().is_some_and(|(ticket, _)| ticket.uid.is_none())
+    }
+}
+
+impl Ticket {
+    fn names(&self, object: &Sighting) -> bool {
+        self.uid.as_ref().is_none_or(|uid| *uid == object.uid)
+    }
+}
+
+impl<S> Write<S> {
+    /// `has_passed` says whether the whole cache is past this write, if that can be told.
+    fn shows(&self, cached: Option<&Sighting>, has_passed: Option<bool>) -> bool {
+        match (self.effect, cached) {
+            (Effect::Appears, _) => cached.is_some(),
+            (Effect::Goes, _) => cached.is_none_or(|it| it.is_going),
+            (Effect::Changes, None) => has_passed != Some(false),
+            (Effect::Changes, Some(cached)) => {
+                self.outcome == Outcome::Stored(Some(cached.version.clone()))
+                    || self.is_included_in(&cached.version)
+            }
+        }
+    }
+
+    fn is_included_in(&self, version: &str) -> bool {
+        let Outcome::Stored(Some(written)) = &self.outcome else { return false };
+        is_at_least(version, written) == Some(true)
+    }
+}
+
+/// Two versions of one resource compare as decimal integers of any length. An aggregated server's
+/// may be anything, and then this is `None`.
+pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
+    let is_number = |text: &str| {
+        !text.is_empty() && !text.starts_with('0') && text.bytes().all(|it| it.is_ascii_digit())
+    };
+    (is_number(one) && is_number(other)).then(|| (one.len(), one) >= (other.len(), other))
+}
+
+impl<S> Default for Tracker<S> {
+    fn default() -> Self {
+        Self { writes: BTreeMap::new(), issued: 0, early: BTreeSet::new() }
+    }
+}

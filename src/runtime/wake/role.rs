@@ -1,0 +1,114 @@
+//! The owners of a wiring, as one call of `claims` or `loans` sees them.
+
+use std::sync::Arc;
+
+use kube_core::Resource;
+use parking_lot::Mutex;
+
+use super::{
+    parties::{Bond, Party, Versions},
+    registry::Registry,
+    triggers::Queue,
+};
+use crate::{
+    data::{owner::Owner, selector::Selector},
+    runtime::cache::store::CacheEvent,
+};
+
+/// An owner's rules or terms for objects of kind `K`.
+pub(crate) trait Interest<K> {
+    const BOND: Bond;
+
+    fn selector(&self) -> Option<&Selector>;
+
+    /// Whether an update could alter a decision, though it is no [news](Versions::is_news).
+    fn minds(&self, old: &K, new: &K) -> bool;
+}
+
+/// Each owner has its rules `R`, unless they are invalid, and state `S` that lasts as long as it does.
+pub(crate) struct Role<R, S> {
+    members: Mutex<Registry<Arc<Member<R, S>>>>,
+    queue: Arc<Queue>,
+}
+
+struct Member<R, S> {
+    owner: Owner,
+    rules: Option<R>,
+    state: Arc<S>,
+}
+
+impl<R, S> Role<R, S> {
+    pub fn new(queue: Arc<Queue>) -> Self {
+        Self { members: Mutex::new(Registry::new()), queue }
+    }
+
+    pub fn enrol<K>(&self, owner: &Owner, rules: Option<R>, new_state: impl FnOnce() -> Arc<S>)
+    where
+        R: Interest<K>,
+    {
+        let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
+        let state = self.state(owner.uid()).unwrap_or_else(new_state);
+        let member = Arc::new(Member { owner: owner.clone(), rules, state });
+        // The old rules hold the caller's closures, and are freed after the lock is released.
+        let _old = self.members.lock().insert(owner.uid(), owner.scope(), selector, member);
+    }
+
+    pub fn remove(&self, owner: &Owner) {
+        let _old = self.members.lock().remove(owner.uid());
+    }
+
+    pub fn state(&self, uid: &str) -> Option<Arc<S>> {
+        self.members.lock().by_uid.get(uid).map(|member| Arc::clone(&member.state))
+    }
+
+    /// Wakes the owners that `event` concerns. Says whether it may concern one that is not here.
+    pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) -> bool
+    where
+        R: Interest<K>,
+    {
+        let (versions, update) = match event {
+            CacheEvent::Ready(namespace) => {
+                self.wake_reaching(namespace.as_deref());
+                return true;
+            }
+            CacheEvent::Object(change) => {
+                (Versions::of(change), change.before().zip(change.after()))
+            }
+            CacheEvent::Undecodable { before, after } => {
+                (Versions { before: before.as_deref(), after: after.as_deref() }, None)
+            }
+        };
+        let update = update.filter(|_| !versions.is_news());
+        let mut has_stranger = false;
+        for party in versions.parties(R::BOND) {
+            let members = self.find(&party);
+            has_stranger |= members.is_empty() && !matches!(party, Party::Selecting(_));
+            for member in members {
+                let rules = update.zip(member.rules.as_ref());
+                if rules.is_none_or(|((old, new), rules)| rules.minds(old, new)) {
+                    self.queue.push(member.owner.object_name());
+                }
+            }
+        }
+        has_stranger && update.is_none()
+    }
+
+    pub fn wake_party(&self, party: &Party<'_>) {
+        for member in self.find(party) {
+            self.queue.push(member.owner.object_name());
+        }
+    }
+
+    /// Wakes the owners whose reach overlaps `namespace`, which is `None` for all.
+    pub fn wake_reaching(&self, namespace: Option<&str>) {
+        for member in self.members.lock().by_uid.values() {
+            if namespace.is_none() || member.owner.scope().covers(namespace) {
+                self.queue.push(member.owner.object_name());
+            }
+        }
+    }
+
+    fn find(&self, party: &Party<'_>) -> Vec<Arc<Member<R, S>>> {
+        self.members.lock().find(party).into_iter().cloned().collect()
+    }
+}

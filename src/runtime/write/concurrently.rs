@@ -1,0 +1,16 @@
+use futures::{StreamExt, stream};
+
+/// How many objects of one plan have a request under way at a time.
+const CONCURRENCY: usize = 16;
+
+/// Runs `jobs` a few at a time, and returns their outputs in their order.
+pub(crate) async fn concurrently<T>(jobs: Vec<impl Future<Output = T>>) -> Vec<T> {
+    let mut numbered = Vec::new();
+    for (number, job) in jobs.into_iter().enumerate() {
+        numbered.push(async move { (number, job.await) });
+    }
+    // Unordered, so that one slow reply does not hold up those behind it.
+    let mut outputs: Vec<_> = stream::iter(numbered).buffer_unordered(CONCURRENCY).collect().await;
+    outputs.sort_unstable_by_key(|(number, _)| *number);
+    outputs.into_iter().map(|(_, output)| output).collect()
+}

@@ -1,0 +1,273 @@
+//! Single requests, each sent to the namespace of its object.
+
+use std::{sync::Arc, time::Duration};
+
+use json_patch::Patch;
+use kube_client::{Api, Client, Error, Result};
+use kube_core::{
+    ApiResource, DynamicObject, GroupVersionKind, ListMeta, ObjectMeta, Request, Resource,
+    params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
+    request,
+    subresource::EvictParams,
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::reply::{Refusal, is_refused, refusal, unless_gone};
+use crate::{
+    data::meta::ObjectName,
+    runtime::{
+        track::{
+            tracker::{Effect, Outcome},
+            writes::{Pending, Witness, Writes},
+        },
+        watch::{connection::status_of, decode::Metadata},
+    },
+};
+
+/// A little longer than the 34 seconds after which the API server gives up on a write.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
+
+/// An `Api` that is not tied to one namespace.
+///
+/// A plan can span namespaces. Sent through the `Api` as it is, a request for another namespace
+/// would get a 404, which plans take to mean that the object is gone.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    client: Client,
+    url: Arc<UrlWithin>,
+    field_manager: Arc<str>,
+    timeout: Option<Duration>,
+    /// Whose writes these are, and where they will show.
+    tracking: Option<(Arc<Writes>, Arc<dyn Witness>)>,
+}
+
+type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
+
+/// Whether a write is stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Run {
+    Dry,
+    Real,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    api_version: Option<String>,
+    kind: Option<String>,
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<Value>>,
+}
+
+impl Endpoint {
+    /// Waits for replies as long as the caller's client does.
+    pub fn of<K: Resource + Clone>(api: &Api<K>, field_manager: &Arc<str>) -> Self {
+        // An `Api` keeps its group, version and plural only in its URL.
+        let given = api.resource_url().to_owned();
+        let parts = match given.split('/').collect::<Vec<_>>()[..] {
+            ["", "apis", group, version, .., plural] => Some((group, version, plural)),
+            ["", "api", version, .., plural] => Some(("", version, plural)),
+            _ => None,
+        };
+        let resource = parts.map(|(group, version, plural)| {
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural)
+        });
+        // A kind that overrides `Resource::url_path` has its URL used as it is.
+        let url = Arc::new(move |namespace: Option<&str>| {
+            resource.as_ref().map_or(given.clone(), |it| DynamicObject::url_path(it, namespace))
+        });
+        let (client, field_manager) = (api.clone().into_client(), Arc::clone(field_manager));
+        Self { client, url, field_manager, timeout: None, tracking: None }
+    }
+
+    /// Gives up on a reply after a while, since by default kube's client never does.
+    pub fn new<K: Resource + 'static>(
+        client: Client,
+        dyntype: K::DynamicType,
+        field_manager: &Arc<str>,
+    ) -> Self {
+        let url = Arc::new(move |namespace: Option<&str>| K::url_path(&dyntype, namespace));
+        Self {
+            client,
+            url,
+            field_manager: Arc::clone(field_manager),
+            timeout: Some(REPLY_TIMEOUT),
+            tracking: None,
+        }
+    }
+
+    pub fn tracked(&self, writes: Arc<Writes>, witness: Arc<dyn Witness>) -> Self {
+        Self { tracking: Some((writes, witness)), ..self.clone() }
+    }
+
+    /// Tracks a write of ours that only a later read has shown to be stored.
+    pub fn note_stored(&self, effect: Effect, object: &ObjectMeta) {
+        if let Some(pending) = self.track(&ObjectName::of_metadata(object), None, effect) {
+            pending.stored_as(object);
+        }
+    }
+
+    pub fn field_manager(&self) -> &str {
+        &self.field_manager
+    }
+
+    /// Reads from the API server's storage, not from its cache. Needs `get`.
+    pub async fn get_metadata(&self, object: &ObjectName) -> Result<Value> {
+        self.send(self.of_object(object).get_metadata(object.name(), &GetParams::default())).await
+    }
+
+    /// The server's own document, unless it is gone.
+    ///
+    /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
+    /// need be allowed to `get`. An empty patch is the second choice, because webhooks see it.
+    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
+        let name = object.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+        let mut found = None;
+        let keep = |listed: Value| {
+            if listed["metadata"]["name"] == object.name() {
+                found = Some(listed);
+            }
+            Ok(())
+        };
+        match self.list(object.namespace(), by_name, keep).await {
+            Err(error) if is_refused(&error, &[Refusal::Forbidden]) => {
+                unless_gone(self.patch(object, &Patch::default(), Run::Dry).await)
+            }
+            listed => listed.map(|()| found),
+        }
+    }
+
+    /// Hands over each object of a consistent list, with only one page in memory at a time.
+    pub async fn list(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+        mut each: impl FnMut(Value) -> Result<()>,
+    ) -> Result<()> {
+        let mut params = params.limit(500);
+        loop {
+            let page: Page = self.send(Request::new((self.url)(namespace)).list(&params)).await?;
+            let mut objects = page.items.unwrap_or_default();
+            // The items of built-in kinds leave their type to the list.
+            if let Some(kind) = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List")) {
+                for members in objects.iter_mut().filter_map(Value::as_object_mut) {
+                    members.entry("kind").or_insert(kind.into());
+                    members.entry("apiVersion").or_insert(page.api_version.clone().into());
+                }
+            }
+            objects.into_iter().try_for_each(&mut each)?;
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        name: &ObjectName,
+        object: &Value,
+        run: Run,
+    ) -> Result<T> {
+        let request =
+            self.of_object(name).create(&self.post_params(run), object.to_string().into());
+        self.write(name, Effect::Appears, run, request).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        object: &ObjectName,
+        patch: &Patch,
+        run: Run,
+    ) -> Result<T> {
+        let field_manager = Some(self.field_manager.to_string());
+        let params = PatchParams { field_manager, dry_run: run == Run::Dry, ..Default::default() };
+        let patch = params::Patch::<()>::Json(patch.clone());
+        let request = self.of_object(object).patch(object.name(), &params, &patch);
+        self.write(object, Effect::Changes, run, request).await
+    }
+
+    /// One that is gone already is no failure. With a UID, a successor of the same name is safe.
+    pub async fn delete(&self, object: &ObjectName, uid: Option<&str>) -> Result<()> {
+        let this_one = Preconditions { uid: uid.map(str::to_owned), resource_version: None };
+        let params = DeleteParams::background().preconditions(this_one);
+        let pending = self.track(object, uid, Effect::Goes);
+        let reply = match self.text(self.of_object(object).delete(object.name(), &params)).await {
+            Err(error) if is_refused(&error, &[Refusal::Gone, Refusal::Precondition]) => Ok(()),
+            reply => reply.map(drop),
+        };
+        match (pending, &reply) {
+            (Some(pending), Ok(())) => pending.answer(Outcome::Stored(None), None),
+            (Some(pending), Err(error)) if refusal(error).is_some() => {
+                pending.answer(Outcome::Refused, None);
+            }
+            _ => {}
+        }
+        reply
+    }
+
+    /// Any 2xx is a success, whatever its body.
+    pub async fn evict(&self, pod: &ObjectName, options: &DeleteParams) -> Result<()> {
+        let params = EvictParams {
+            delete_options: Some(options.clone()),
+            post_options: self.post_params(Run::Real),
+        };
+        let request =
+            self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
+        let reply = self.client.send(request.map(Into::into)).await?;
+        if reply.status().is_success() {
+            return Ok(());
+        }
+        Err(Error::Api(status_of(reply).await.boxed()))
+    }
+
+    fn post_params(&self, run: Run) -> PostParams {
+        PostParams { field_manager: Some(self.field_manager.to_string()), dry_run: run == Run::Dry }
+    }
+
+    fn of_object(&self, object: &ObjectName) -> Request {
+        Request::new((self.url)(object.namespace()))
+    }
+
+    fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
+        let (writes, witness) = self.tracking.as_ref()?;
+        Some(writes.send((Arc::clone(witness), object.clone()), uid, effect))
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        object: &ObjectName,
+        effect: Effect,
+        run: Run,
+        request: Built,
+    ) -> Result<T> {
+        let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
+        let reply = self.text(request).await;
+        if let Some(pending) = pending {
+            match reply.as_deref().map(serde_json::from_str).map_err(refusal) {
+                Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
+                // kube's client resends after a 504, and so can run into its own first attempt.
+                Err(Some(Refusal::Conflict)) if effect == Effect::Appears => {}
+                Err(Some(_)) => pending.answer(Outcome::Refused, None),
+                Ok(Err(_)) | Err(None) => {}
+            }
+        }
+        serde_json::from_str(&reply?).map_err(Error::SerdeError)
+    }
+
+    /// Not `Client::request`, which logs a body that does not decode, even a Secret's.
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
+        serde_json::from_str(&self.text(request).await?).map_err(Error::SerdeError)
+    }
+
+    async fn text(&self, request: Built) -> Result<String> {
+        let reply = self.client.request_text(request.map_err(Error::BuildRequest)?);
+        let Some(timeout) = self.timeout else { return reply.await };
+        tokio::time::timeout(timeout, reply).await.map_err(|late| Error::Service(late.into()))?
+    }
+}
+
+type Built = Result<http::Request<Vec<u8>>, request::Error>;

@@ -1,0 +1,3 @@
+pub(crate) mod copies;
+pub(crate) mod plan;
+pub(crate) mod visit;

@@ -1,0 +1,272 @@
+//! Bringing one object to where an intent wants it, from the server's own document.
+//!
+//! The order of the writes makes a stop at any point safe:
+//!
+//! | To | First | Then | Last |
+//! |---|---|---|---|
+//! | borrow | save the copy | patch the fields, record and mark | delete older copies |
+//! | give back | patch the fields, and mark them returned | delete the copies | clear the record and mark |
+
+use std::collections::BTreeSet;
+
+use json_patch::Patch;
+use kube_core::{DynamicObject, ObjectMeta};
+
+use super::copies::Copies;
+use crate::{
+    data::{meta::ObjectName, owner::Owner},
+    rules::loan::{
+        self, ErrorKind,
+        draft::Draft,
+        exchange::{clearing, have_same_preconditions},
+        intent::{Intent, Verdict},
+        mark::Mark,
+        record::Record,
+        state::{LoanState, mentions},
+    },
+    runtime::write::{
+        endpoint::{Endpoint, Run},
+        failure::Failure,
+        reply::{Refusal, describe, is_refused},
+    },
+};
+
+/// How often an object is read again because it changed under a patch.
+const REREADS: usize = 10;
+
+pub(crate) enum Outcome {
+    Held,
+    Taken(Owner),
+    Free,
+}
+
+pub(crate) struct Visit<'a> {
+    objects: &'a Endpoint,
+    intent: &'a Intent,
+    name: ObjectName,
+    uid: Option<String>,
+    /// `None` where there is no holder to keep copies.
+    copies: Option<&'a Copies>,
+    /// The object's copies that may exist.
+    known: BTreeSet<ObjectName>,
+    /// The last patch that got a 422, which is either a failed precondition or a refusal.
+    refused: Option<Patch>,
+}
+
+enum Stop {
+    /// The object has changed or gone since it was read.
+    Outdated(Failure),
+    Failed(Failure),
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(
+        objects: &'a Endpoint,
+        intent: &'a Intent,
+        name: ObjectName,
+        uid: Option<String>,
+    ) -> Self {
+        Self { objects, intent, name, uid, copies: None, known: BTreeSet::new(), refused: None }
+    }
+
+    pub fn with_copies(self, copies: &'a Copies, known: BTreeSet<ObjectName>) -> Self {
+        Self { copies: Some(copies), known, ..self }
+    }
+
+    pub async fn run(mut self) -> Result<Outcome, Failure> {
+        let mut rereads = 0;
+        loop {
+            match self.attempt().await {
+                Ok(outcome) => return Ok(outcome),
+                Err(Stop::Outdated(_)) if rereads < REREADS => rereads += 1,
+                Err(Stop::Outdated(failure) | Stop::Failed(failure)) => return Err(failure),
+            }
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, Stop> {
+        let current =
+            self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
+        let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
+        let current = current.map_err(|error| self.unfit(ErrorKind::malformed(error)))?;
+        let is_it = |object: &DynamicObject| self.uid.is_none() || object.metadata.uid == self.uid;
+        let Some(object) = current.filter(is_it) else {
+            return self.delete_copies(None).await.map(|()| Outcome::Free);
+        };
+
+        let state = self.state(&object.metadata).await?;
+        let object = match self.decide(&object, state)? {
+            Verdict::GiveBack(record) => self.give_back(&object, record).await?,
+            Verdict::Clear(record) => self.clear(&object, record.as_ref()).await?,
+            verdict => return self.hold(&object, verdict).await,
+        };
+        // A holder that had to finish a return may want the object again.
+        let verdict = self.decide(&object, LoanState::Free)?;
+        self.hold(&object, verdict).await
+    }
+
+    fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, Stop> {
+        self.intent.decide(object, state).map_err(|kind| self.unfit(kind))
+    }
+
+    /// What the object says of itself, unless the holder's copy knows better.
+    async fn state(&mut self, meta: &ObjectMeta) -> Result<LoanState, Stop> {
+        let state = self.intent.state_of(meta);
+        let Some((copies, holder)) = self.copies.zip(self.intent.holder()) else {
+            return Ok(state);
+        };
+        let marked = Mark::of(meta).filter(|mark| mark.serial.is_some() && mentions(meta, holder));
+        let candidates = match (&state, marked) {
+            (
+                LoanState::Unusable(ErrorKind::OriginalLost | ErrorKind::DamagedRecord(_)),
+                Some(mark),
+            ) => {
+                vec![copies.name(meta, &mark.to_string())]
+            }
+            (LoanState::Free, _) => Vec::from_iter(self.known.clone()),
+            _ => Vec::new(),
+        };
+        for copy in candidates {
+            let record = copies
+                .read(&copy, meta)
+                .await
+                .map_err(|it| self.failed("read the copy for", it))?;
+            let manager = self.objects.field_manager();
+            if let Some(record) =
+                record.filter(|it| marked.is_some() || it.took_effect_on(meta, manager))
+            {
+                tracing::warn!(object = %self.name, "using the holder's copy of a lost loan record");
+                self.known.insert(copy);
+                return Ok(LoanState::Held(record));
+            }
+        }
+        Ok(state)
+    }
+
+    async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Outcome, Stop> {
+        let (outcome, copy) = match verdict {
+            Verdict::Borrow(draft) => (Outcome::Held, self.borrow(object, *draft).await?),
+            Verdict::Keep(record, _) => (Outcome::Held, self.save_copy(object, &record).await?),
+            Verdict::Taken(holder) => (Outcome::Taken(holder), None),
+            _ => (Outcome::Free, None),
+        };
+        self.delete_copies(copy.as_ref()).await.map(|()| outcome)
+    }
+
+    /// Returns the name of the copy.
+    async fn borrow(
+        &mut self,
+        object: &DynamicObject,
+        mut draft: Draft,
+    ) -> Result<Option<ObjectName>, Stop> {
+        let (trial, _) = draft.patch(object).map_err(|kind| self.unfit(kind))?;
+        let preview = self.send("borrow", trial, Run::Dry).await?;
+        let learned = draft.learn(object, &preview, self.objects.field_manager());
+        let (patch, record) =
+            learned.and_then(|()| draft.patch(object)).map_err(|it| self.unfit(it))?;
+
+        self.note_current_copy(&object.metadata);
+        let copy = self.save_copy(object, &record).await?;
+        self.send("borrow", patch, Run::Real).await?;
+        tracing::info!(action = "borrow", object = %self.name, "done");
+        Ok(copy)
+    }
+
+    async fn give_back(
+        &mut self,
+        object: &DynamicObject,
+        record: Record,
+    ) -> Result<DynamicObject, Stop> {
+        let (patch, changed_by_others) = record.restoring(object).map_err(|it| self.unfit(it))?;
+        self.note_current_copy(&object.metadata);
+        let restored = match self.send("give back", patch, Run::Real).await {
+            Err(Stop::Failed(Failure::Request { error, .. }))
+                if is_refused(
+                    &error,
+                    &[Refusal::Denied, Refusal::Forbidden, Refusal::Invalid, Refusal::Other],
+                ) =>
+            {
+                let cause = describe(&error);
+                return Err(self.unfit(ErrorKind::ReturnRefused { cause, fields: record.paths() }));
+            }
+            reply => reply?,
+        };
+        for field in changed_by_others {
+            tracing::info!(object = %self.name, %field, "not restoring a field that someone else changed");
+        }
+        self.clear(&restored, Some(&record)).await
+    }
+
+    async fn clear(
+        &mut self,
+        object: &DynamicObject,
+        record: Option<&Record>,
+    ) -> Result<DynamicObject, Stop> {
+        let mark = record.and_then(|record| record.mark.as_deref());
+        self.known.extend(self.copies.zip(mark).map(|(it, mark)| it.name(&object.metadata, mark)));
+        self.delete_copies(None).await?;
+        let patch = clearing(object, record, self.objects.field_manager());
+        let cleared =
+            self.send("give back", patch.map_err(|it| self.unfit(it))?, Run::Real).await?;
+        tracing::info!(action = "give back", object = %self.name, "done");
+        Ok(cleared)
+    }
+
+    async fn send(
+        &mut self,
+        action: &'static str,
+        patch: Patch,
+        run: Run,
+    ) -> Result<DynamicObject, Stop> {
+        let error = match self.objects.patch(&self.name, &patch, run).await {
+            Ok(object) => return Ok(object),
+            Err(error) => error,
+        };
+        // If the preconditions come out the same after a fresh read, it was not they that failed.
+        let is_outdated = if is_refused(&error, &[Refusal::Invalid]) {
+            let earlier = self.refused.replace(patch.clone());
+            earlier.is_none_or(|earlier| !have_same_preconditions(&earlier, &patch))
+        } else {
+            is_refused(&error, &[Refusal::Conflict, Refusal::Precondition, Refusal::Gone])
+        };
+        let failure = Failure::request(action, &self.name, error);
+        Err(if is_outdated { Stop::Outdated(failure) } else { Stop::Failed(failure) })
+    }
+
+    /// The cache of copies may not show it yet.
+    fn note_current_copy(&mut self, meta: &ObjectMeta) {
+        let current = self.copies.zip(Mark::of(meta));
+        self.known.extend(current.map(|(copies, mark)| copies.name(meta, &mark.to_string())));
+    }
+
+    async fn save_copy(
+        &mut self,
+        object: &DynamicObject,
+        record: &Record,
+    ) -> Result<Option<ObjectName>, Stop> {
+        let Some(copies) = self.copies else { return Ok(None) };
+        let saved = copies.save(&object.metadata, record).await;
+        let copy =
+            saved.map_err(|error| self.failed("save a copy of the loan record of", error))?;
+        self.known.insert(copy.clone());
+        Ok(Some(copy))
+    }
+
+    async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
+        let Some(copies) = self.copies else { return Ok(()) };
+        for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
+            let deleted = copies.endpoint.delete(copy, None).await;
+            deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
+        }
+        self.known.clear();
+        Ok(())
+    }
+
+    fn failed(&self, action: &'static str, error: kube_client::Error) -> Stop {
+        Stop::Failed(Failure::request(action, &self.name, error))
+    }
+
+    fn unfit(&self, kind: ErrorKind) -> Stop {
+        Stop::Failed(loan::Error { object: self.name.clone(), kind }.into())
+    }
+}

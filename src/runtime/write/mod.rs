@@ -1,0 +1,8 @@
+//! From plans to requests, and from replies to what became of each.
+
+pub(super) mod claims;
+pub(super) mod concurrently;
+pub(super) mod endpoint;
+pub(super) mod failure;
+pub(super) mod loans;
+pub(super) mod reply;

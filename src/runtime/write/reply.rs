@@ -1,0 +1,91 @@
+//! What an error says about its request. No other code reads a status code to find that out.
+//!
+//! A request is done if it has no error, refused if [`refusal`] gives one, and otherwise unknown:
+//! it may have been stored, or may be yet.
+
+use kube_client::Error;
+
+/// Why a request certainly had no effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Refusal {
+    /// The object does not exist.
+    Gone,
+    /// The name is taken, or the object has changed.
+    Conflict,
+    /// A delete's precondition has failed.
+    Precondition,
+    /// A patch's test has failed, or its result is invalid. The server's answer is the same.
+    Invalid,
+    /// By a role, a quota or a built-in admission plugin.
+    Forbidden,
+    NamespaceTerminating,
+    /// By a webhook or a policy, with whatever code that chose.
+    Denied,
+    WebhookDown,
+    Throttled,
+    Budget,
+    Other,
+}
+
+pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
+    let status = match error {
+        Error::Api(status) => status,
+        Error::BuildRequest(_) => return Some(Refusal::Other),
+        _ => return None,
+    };
+    // A webhook chooses the code, the reason and the details. Only the start of the message is the
+    // server's own.
+    let says = |text| status.message.contains(text);
+    let has_cause =
+        |cause| status.details.iter().flat_map(|it| &it.causes).any(|it| it.reason == cause);
+    Some(match status.code {
+        _ if says("admission webhook \"") || says("ValidatingAdmissionPolicy '") => Refusal::Denied,
+        500 if says("failed calling webhook") => Refusal::WebhookDown,
+        500 if says("more than one PodDisruptionBudget") => Refusal::Other,
+        403 if has_cause("NamespaceTerminating") => Refusal::NamespaceTerminating,
+        403 => Refusal::Forbidden,
+        404 => Refusal::Gone,
+        409 if says("precondition") || says("Precondition") => Refusal::Precondition,
+        409 => Refusal::Conflict,
+        422 => Refusal::Invalid,
+        429 if has_cause("DisruptionBudget") => Refusal::Budget,
+        429 => Refusal::Throttled,
+        408 => return None,
+        400..500 => Refusal::Other,
+        _ => return None,
+    })
+}
+
+pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {
+    refusal(error).is_some_and(|refusal| reasons.contains(&refusal))
+}
+
+/// `None` in place of the error that says that the object does not exist.
+pub(crate) fn unless_gone<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
+    match reply {
+        Err(error) if is_refused(&error, &[Refusal::Gone]) => Ok(None),
+        reply => reply.map(Some),
+    }
+}
+
+/// Whether trying again within seconds may succeed.
+pub(crate) fn is_transient(error: &Error) -> bool {
+    match error {
+        Error::Api(status) if is_refused(error, &[Refusal::Denied]) => status.code == 429,
+        Error::Api(status) => matches!(status.code, 401 | 408 | 409 | 410 | 429 | 500..),
+        Error::BuildRequest(_) | Error::SerdeError(_) => false,
+        _ => true,
+    }
+}
+
+/// One line. kube's own text for a status ends in a debug dump.
+pub(crate) fn describe(error: &Error) -> String {
+    let text = match error {
+        Error::Api(status) if status.message.is_empty() => {
+            format!("the server answered {} {}", status.code, status.reason)
+        }
+        Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    };
+    text.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+}
