@@ -27,6 +27,8 @@ pub use self::by_hand::{
     Executor, Expectations, FeedError, PendingAdoptions, PendingCreate, PendingDelete, claim,
     feed_graph, feed_index, let_go, loan, wake_holders, wake_owners,
 };
+#[cfg(feature = "simulation")]
+pub use self::testing::simulation;
 pub use self::{
     cache::{GraphWatch, Running, Watch},
     error::{ChildProblem, Error},

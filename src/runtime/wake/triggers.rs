@@ -1,15 +1,14 @@
 //! The owners that are due for a reconcile.
 
 use std::{
-    collections::VecDeque,
+    collections::BTreeSet,
     convert::Infallible,
-    fmt, panic,
+    fmt, mem, panic,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
 };
 
-use ahash::AHashSet;
 use futures::{Stream, future::BoxFuture, task::AtomicWaker};
 use kube_core::Resource;
 use kube_runtime::reflector::ObjectRef;
@@ -21,24 +20,14 @@ use crate::data::meta::ObjectName;
 /// Holds each owner at most once, so a controller that falls behind costs no memory for it.
 #[derive(Default)]
 pub(crate) struct Queue {
-    due: Mutex<(VecDeque<ObjectName>, AHashSet<ObjectName>)>,
+    due: Mutex<BTreeSet<ObjectName>>,
     consumer: AtomicWaker,
 }
 
 impl Queue {
     pub fn push(&self, owner: ObjectName) {
-        {
-            let (order, members) = &mut *self.due.lock();
-            if members.insert(owner.clone()) {
-                order.push_back(owner);
-            }
-        }
+        self.due.lock().insert(owner);
         self.consumer.wake();
-    }
-
-    fn pop(&self) -> Option<ObjectName> {
-        let (order, members) = &mut *self.due.lock();
-        order.pop_front().inspect(|owner| _ = members.remove(owner))
     }
 }
 
@@ -50,6 +39,8 @@ impl Queue {
 #[must_use = "the watches stop when this is dropped"]
 pub struct Triggers<O: Resource> {
     queue: Arc<Queue>,
+    /// Owners leave the queue in batches, so that their order by name starves none.
+    batch: BTreeSet<ObjectName>,
     dyntype: O::DynamicType,
     tasks: JoinSet<()>,
 }
@@ -60,7 +51,7 @@ impl<O: Resource> Triggers<O> {
         dyntype: O::DynamicType,
         tasks: impl Iterator<Item = BoxFuture<'static, ()>>,
     ) -> Self {
-        Self { queue, dyntype, tasks: tasks.collect() }
+        Self { queue, batch: BTreeSet::new(), dyntype, tasks: tasks.collect() }
     }
 }
 
@@ -76,7 +67,11 @@ impl<O: Resource<DynamicType: Clone>> Stream for Triggers<O> {
             }
         }
         self.queue.consumer.register(context.waker());
-        let Some(owner) = self.queue.pop() else { return Poll::Pending };
+        if self.batch.is_empty() {
+            let due = mem::take(&mut *self.queue.due.lock());
+            self.batch = due;
+        }
+        let Some(owner) = self.batch.pop_first() else { return Poll::Pending };
         let mut reference = ObjectRef::new_with(owner.name(), self.dyntype.clone());
         reference.namespace = owner.namespace().map(str::to_owned);
         Poll::Ready(Some(Ok(reference)))

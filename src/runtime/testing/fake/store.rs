@@ -1,137 +1,176 @@
-//! The fake cluster's objects, and the feeds that follow them.
+//! The fake cluster's objects, and the history of their changes.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube_core::Status;
-use serde_json::{Value, json};
-
-use super::request::Target;
-use crate::runtime::{
-    watch::{follower::FeedTask, protocol::Update},
-    write::endpoint::Run,
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
 };
 
-pub(super) type Reply = Result<Value, Box<Status>>;
+use event_listener::Event;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
-/// The collection, namespace and name.
-type Key = (String, Option<String>, String);
+use super::{
+    status::{Answer, refusal},
+    target::{Key, Target},
+};
+use crate::runtime::watch::{follower::FeedTask, protocol::Update};
 
-#[derive(Default)]
-pub(super) struct Store {
-    objects: BTreeMap<Key, Value>,
-    version: u64,
-    followers: Vec<Follower>,
+/// How many changes a watch can go back.
+const HISTORY: usize = 10_000;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Fidelity {
+    /// Objects are stored as they are given.
+    #[default]
+    Lenient,
+    Strict,
 }
 
-struct Follower {
-    target: Target,
-    feed: Box<dyn FeedTask>,
+#[derive(Default)]
+pub(crate) struct Store {
+    pub fidelity: Fidelity,
+    pub objects: BTreeMap<Key, Arc<Value>>,
+    pub version: u64,
+    /// Its last entry has the current version.
+    history: VecDeque<Change>,
+    /// The version and the remaining objects of each paged list, by continue token.
+    pages: BTreeMap<String, (u64, Vec<Arc<Value>>)>,
+    followers: Vec<(Target, Box<dyn FeedTask>)>,
+    pub changed: Event,
+    /// What time it was at an instant of a clock that may be paused.
+    pub epoch: Option<(Timestamp, Instant)>,
+}
+
+pub(crate) struct Change {
+    pub key: Key,
+    pub version: u64,
+    pub before: Option<Arc<Value>>,
+    pub after: Option<Arc<Value>>,
 }
 
 impl Store {
-    pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) {
+    pub fn is_strict(&self) -> bool {
+        self.fidelity == Fidelity::Strict
+    }
+
+    pub fn time_in(&self, wait: Duration) -> Value {
+        let now =
+            self.epoch.map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed());
+        json!(Time(now.saturating_add(wait).unwrap_or(now)))
+    }
+
+    pub fn get(&self, key: &Key) -> Answer<Arc<Value>> {
+        self.objects.get(key).cloned().ok_or_else(|| refusal(404, "NotFound", &key.name))
+    }
+
+    pub fn selected(&self, target: &Target) -> Vec<(Key, Arc<Value>)> {
+        let selected = self.objects.iter().filter(|(key, object)| target.selects(key, object));
+        selected.map(|(key, object)| (key.clone(), Arc::clone(object))).collect()
+    }
+
+    pub fn list(&mut self, target: &Target) -> Answer {
+        let (version, mut items) = match target.parameter("continue") {
+            Some(token) => {
+                self.pages.get(token).cloned().ok_or_else(|| refusal(410, "Expired", token))?
+            }
+            None => (self.version, self.selected(target).into_iter().map(|it| it.1).collect()),
+        };
+        let mut metadata = json!({"resourceVersion": version.to_string()});
+        let limit = target.parameter("limit").and_then(|limit| limit.parse().ok());
+        if let Some(limit) =
+            limit.filter(|&limit| self.is_strict() && (1..items.len()).contains(&limit))
+        {
+            let token = format!("{version}-{}", self.pages.len());
+            self.pages.insert(token.clone(), (version, items.split_off(limit)));
+            metadata["continue"] = json!(token);
+        }
+        let items: Vec<&Value> = items.iter().map(Arc::as_ref).collect();
+        Ok(json!({"metadata": metadata, "items": items}))
+    }
+
+    /// The changes since `version`, unless they have been forgotten.
+    pub fn changes_after(&self, version: u64) -> Option<impl Iterator<Item = &Change>> {
+        let count = usize::try_from(self.version.saturating_sub(version)).ok()?;
+        Some(self.history.range(self.history.len().checked_sub(count)?..))
+    }
+
+    /// Stores `object` under the next version, or with `None` removes what is there.
+    pub fn commit(&mut self, key: Key, object: Option<Value>) -> Option<Arc<Value>> {
+        self.version += 1;
+        let after = object.map(|object| Arc::new(at_version(object, self.version)));
+        let before = match &after {
+            Some(object) => self.objects.insert(key.clone(), Arc::clone(object)),
+            None => self.objects.remove(&key),
+        };
+        let change = Change { key, version: self.version, before, after: after.clone() };
+        for (target, feed) in &mut self.followers {
+            let version = Some(change.version.to_string());
+            match change.seen_by(target) {
+                Some(("DELETED", object)) => feed.take(Update::Delete(&object), version),
+                Some((_, object)) => feed.take(Update::Apply(&object), version),
+                None => feed.take(Update::Bookmark, version),
+            }
+        }
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back(change);
+        self.changed.notify(usize::MAX);
+        after
+    }
+
+    /// From now on, `feed` has each change by the time that it is answered.
+    pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) -> Answer<()> {
         let (path, config) = feed.target();
-        let mut target = Target::parse(path, "");
-        target.labels.clone_from(&config.label_selector);
-        for object in self.list(&target) {
+        let mut target = Target::parse(path, "")?;
+        let fields = config.field_selector.as_deref().filter(|_| self.is_strict());
+        target.select(config.label_selector.as_deref(), fields)?;
+        for (_, object) in self.selected(&target) {
             feed.take(Update::Stage(&object), None);
         }
         feed.take(Update::Commit, Some(self.version.to_string()));
-        self.followers.push(Follower { target, feed });
-    }
-
-    pub fn list(&self, target: &Target) -> Vec<Value> {
-        let selected = self.objects.iter().filter(|(key, object)| target.selects(&key.0, object));
-        selected.map(|(_, object)| object.clone()).collect()
-    }
-
-    pub fn get(&self, target: &Target) -> Reply {
-        let key = key(target, target.name.as_deref());
-        self.objects.get(&key).cloned().ok_or_else(|| refusal(404, "NotFound", &key.2))
-    }
-
-    pub fn create(&mut self, target: &Target, mut object: Value) -> Reply {
-        let serial = self.version + 1;
-        let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
-        let meta = meta.ok_or_else(|| refusal(422, "Invalid", "no metadata"))?;
-        if let Some(Value::String(prefix)) = meta.get("generateName").cloned() {
-            meta.entry("name").or_insert(json!(format!("{prefix}{serial:05}")));
-        }
-        let key = key(target, meta.get("name").and_then(Value::as_str));
-        if key.2.is_empty() {
-            return Err(refusal(422, "Invalid", "no name"));
-        } else if self.objects.contains_key(&key) {
-            return Err(refusal(409, "AlreadyExists", &key.2));
-        }
-        meta.extend(key.1.iter().map(|namespace| ("namespace".to_owned(), json!(namespace))));
-        meta.entry("uid").or_insert(json!(format!("00000000-0000-0000-0000-{serial:012}")));
-        meta.entry("creationTimestamp").or_insert(json!(Time(Timestamp::now())));
-        Ok(self.write(key, object, target.run))
-    }
-
-    pub fn update(&mut self, target: &Target, change: impl FnOnce(Value) -> Reply) -> Reply {
-        let old = self.get(target)?;
-        let mut new = change(old.clone())?;
-        let meta = new.get_mut("metadata").and_then(Value::as_object_mut);
-        let meta = meta.ok_or_else(|| refusal(422, "Invalid", "no metadata"))?;
-        for field in ["uid", "resourceVersion"] {
-            if *meta.entry(field).or_insert(old["metadata"][field].clone())
-                != old["metadata"][field]
-            {
-                return Err(refusal(409, "Conflict", field));
-            }
-        }
-        // The API server keeps no empty lists or maps here.
-        meta.retain(|_, value| *value != json!([]) && *value != json!({}));
-        if new == old {
-            return Ok(old);
-        }
-        Ok(self.write(key(target, target.name.as_deref()), new, target.run))
-    }
-
-    pub fn delete(&mut self, target: &Target, uid: &Value) -> Reply {
-        self.update(target, |mut object| {
-            if !uid.is_null() {
-                object["metadata"]["uid"] = uid.clone();
-            }
-            if object["metadata"]["deletionTimestamp"].is_null() {
-                object["metadata"]["deletionTimestamp"] = json!(Time(Timestamp::now()));
-            }
-            Ok(object)
-        })
-    }
-
-    fn write(&mut self, key: Key, mut object: Value, run: Run) -> Value {
-        if run == Run::Dry {
-            return object;
-        }
-        self.version += 1;
-        let meta = &mut object["metadata"];
-        meta["resourceVersion"] = json!(self.version.to_string());
-        let is_gone = !meta["deletionTimestamp"].is_null() && meta["finalizers"][0].is_null();
-        let old = if is_gone {
-            self.objects.remove(&key)
-        } else {
-            self.objects.insert(key.clone(), object.clone())
-        };
-        for follower in &mut self.followers {
-            if !is_gone && follower.target.selects(&key.0, &object) {
-                follower.feed.take(Update::Apply(&object), Some(self.version.to_string()));
-            } else if old.as_ref().is_some_and(|old| follower.target.selects(&key.0, old)) {
-                follower.feed.take(Update::Delete(&object), Some(self.version.to_string()));
-            }
-        }
-        object
+        self.followers.push((target, feed));
+        Ok(())
     }
 }
 
-fn key(target: &Target, name: Option<&str>) -> Key {
-    (target.collection.clone(), target.namespace.clone(), name.unwrap_or_default().to_owned())
+impl Change {
+    /// The type and the object of the event that a watch of `target` gets, if any.
+    pub fn seen_by(&self, target: &Target) -> Option<(&'static str, Arc<Value>)> {
+        let seen =
+            |object: &Option<Arc<Value>>| object.clone().filter(|it| target.selects(&self.key, it));
+        match (seen(&self.before), seen(&self.after)) {
+            (None, Some(after)) => Some(("ADDED", after)),
+            (Some(_), Some(after)) => Some(("MODIFIED", after)),
+            (Some(before), None) => {
+                Some(("DELETED", Arc::new(at_version(Value::clone(&before), self.version))))
+            }
+            (None, None) => None,
+        }
+    }
 }
 
-pub(super) fn refusal(code: u16, reason: &str, about: &str) -> Box<Status> {
-    Status::failure(&format!("the fake cluster refuses {about}: {reason}"), reason)
-        .with_code(code)
-        .boxed()
+fn at_version(mut object: Value, version: u64) -> Value {
+    object["metadata"]["resourceVersion"] = json!(version.to_string());
+    object
+}
+
+/// The items of a list in the metadata.
+pub(super) fn listed<'a>(object: &'a Value, field: &str) -> &'a [Value] {
+    object["metadata"][field].as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Sets a member of an object, or removes it for `null`.
+pub(super) fn set(parent: &mut Value, member: &str, value: Value) {
+    if !value.is_null() {
+        parent[member] = value;
+    } else if let Some(members) = parent.as_object_mut() {
+        members.remove(member);
+    }
 }

@@ -1,0 +1,120 @@
+//! The garbage collector. Unlike the real one, it has finished when a write is answered.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    deletion::{FOREGROUND, ORPHAN, delete},
+    status::Answer,
+    store::{Store, is_terminating, listed},
+    target::Key,
+    update::{drop_empty_metadata, save},
+};
+
+enum Chore {
+    /// With this propagation policy.
+    Delete(&'static str),
+    /// Leave only these items in this list of the metadata.
+    Keep(&'static str, Vec<Value>),
+}
+
+pub(super) fn collect(store: &mut Store) -> Answer<()> {
+    while store.is_strict() {
+        let chores = chores(store);
+        if chores.is_empty() {
+            break;
+        }
+        for (key, object, chore) in chores {
+            match chore {
+                Chore::Delete(policy) => {
+                    delete(store, &key, &json!({"propagationPolicy": policy}))?;
+                }
+                Chore::Keep(field, items) => {
+                    let mut object = Value::clone(&object);
+                    object["metadata"][field] = json!(items);
+                    drop_empty_metadata(&mut object);
+                    save(store, key, object);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn chores(store: &Store) -> Vec<(Key, Arc<Value>, Chore)> {
+    let graph = Graph::of(store);
+    let with_chore = |(key, object): (&Key, &Arc<Value>)| {
+        let chore = graph.as_owner(object).or_else(|| graph.as_dependent(object))?;
+        Some((key.clone(), Arc::clone(object), chore))
+    };
+    store.objects.iter().filter_map(with_chore).collect()
+}
+
+struct Graph<'a> {
+    by_uid: BTreeMap<&'a str, &'a Value>,
+    /// The references to each owner.
+    references: BTreeMap<&'a str, Vec<&'a Value>>,
+}
+
+impl<'a> Graph<'a> {
+    fn of(store: &'a Store) -> Self {
+        let mut graph = Self { by_uid: BTreeMap::new(), references: BTreeMap::new() };
+        for object in store.objects.values() {
+            graph.by_uid.insert(uid(&object["metadata"]), object);
+            for reference in listed(object, "ownerReferences") {
+                graph.references.entry(uid(reference)).or_default().push(reference);
+            }
+        }
+        graph
+    }
+
+    /// A finalizer of the collector's goes once the dependents are dealt with. Those that are being
+    /// deleted hold a foreground deletion up only if they say so.
+    fn as_owner(&self, object: &Value) -> Option<Chore> {
+        let references =
+            self.references.get(uid(&object["metadata"])).map_or(&[][..], Vec::as_slice);
+        let is_blocked = references.iter().any(|it| it["blockOwnerDeletion"] == true);
+        let done = if awaits(object, ORPHAN) && references.is_empty() {
+            ORPHAN
+        } else if awaits(object, FOREGROUND) && !is_blocked {
+            FOREGROUND
+        } else {
+            return None;
+        };
+        let others = listed(object, "finalizers").iter().filter(|it| *it != done);
+        Some(Chore::Keep("finalizers", others.cloned().collect()))
+    }
+
+    fn as_dependent(&self, object: &Value) -> Option<Chore> {
+        let references = listed(object, "ownerReferences");
+        let owner = |reference: &Value| self.by_uid.get(uid(reference));
+        let owner_awaits =
+            |it: &Value, finalizer| owner(it).is_some_and(|it| awaits(it, finalizer));
+        let without = |is_dropped: &dyn Fn(&Value) -> bool| {
+            let kept: Vec<_> = references.iter().filter(|it| !is_dropped(it)).cloned().collect();
+            (kept.len() < references.len()).then_some(kept)
+        };
+        if let Some(kept) = without(&|it| owner_awaits(it, ORPHAN)) {
+            return Some(Chore::Keep("ownerReferences", kept));
+        }
+        if is_terminating(object) {
+            return None;
+        }
+        let kept = without(&|it| owner(it).is_none() || owner_awaits(it, FOREGROUND))?;
+        if !kept.is_empty() {
+            return Some(Chore::Keep("ownerReferences", kept));
+        }
+        let is_awaited = references.iter().any(|it| owner_awaits(it, FOREGROUND));
+        let has_dependents = self.references.contains_key(uid(&object["metadata"]));
+        Some(Chore::Delete(if is_awaited && has_dependents { "Foreground" } else { "Background" }))
+    }
+}
+
+fn awaits(object: &Value, finalizer: &str) -> bool {
+    is_terminating(object) && listed(object, "finalizers").iter().any(|it| it == finalizer)
+}
+
+fn uid(holder: &Value) -> &str {
+    holder["uid"].as_str().unwrap_or_default()
+}

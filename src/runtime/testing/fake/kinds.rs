@@ -1,0 +1,41 @@
+//! What the API server does differently from kind to kind.
+
+use serde_json::Value;
+
+/// The objects that one URL serves, in all namespaces.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Collection {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+}
+
+impl Collection {
+    pub fn is_pods(&self) -> bool {
+        self.group.is_empty() && self.plural == "pods"
+    }
+
+    pub fn is_custom(&self) -> bool {
+        self.group.contains('.') && !self.group.ends_with(".k8s.io")
+    }
+
+    pub fn has_generation(&self, object: &Value) -> bool {
+        match self.group.as_str() {
+            "" => matches!(self.plural.as_str(), "pods" | "replicationcontrollers"),
+            "coordination.k8s.io" => false,
+            _ => self.is_custom() || object.get("spec").is_some(),
+        }
+    }
+
+    /// These keep the default that they had before there was a garbage collector.
+    pub fn orphans_by_default(&self) -> bool {
+        matches!((&*self.group, &*self.plural), ("batch", "jobs") | ("", "replicationcontrollers"))
+    }
+
+    pub fn can_select_by(&self, field: &str) -> bool {
+        let of_pods = ["spec.nodeName", "spec.schedulerName", "status.phase", "status.podIP"];
+        matches!(field, "metadata.name" | "metadata.namespace")
+            || (self.is_pods() && of_pods.contains(&field))
+            || (self.plural == "secrets" && field == "type")
+    }
+}

@@ -1,0 +1,200 @@
+//! From HTTP to the store.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream, stream::BoxStream};
+use http::{Method, Request, Response, header::CONTENT_TYPE};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use json_patch::{Patch, PatchOperation};
+use kube_client::{Client, client::Body};
+use kube_core::Status;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    collector::collect,
+    deletion::delete,
+    eviction::evict,
+    ownership::{Writer, apply},
+    schema::Schema,
+    status::{Answer, bad_request, conflict, invalid, refusal, unsupported},
+    store::Store,
+    target::Target,
+    update::{create, update},
+    watch::watch,
+};
+
+pub(crate) type Reply = Response<BoxStream<'static, Bytes>>;
+
+/// A client whose requests, with their bodies read, go to `answer`.
+pub(crate) fn client<F>(answer: impl Fn(Request<Bytes>) -> F + Clone + Send + 'static) -> Client
+where
+    F: Future<Output = Result<Reply, std::io::Error>> + Send,
+{
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let answer = answer.clone();
+        async move {
+            let (head, body) = request.into_parts();
+            let body = body.collect_bytes().await?;
+            let reply = answer(Request::from_parts(head, body)).await?;
+            let frame = |chunk| Ok::<_, Infallible>(Frame::data(chunk));
+            Ok::<_, tower::BoxError>(reply.map(|chunks| StreamBody::new(chunks.map(frame))))
+        }
+    });
+    Client::new(service, "default")
+}
+
+pub(crate) fn answer(store: &Arc<Mutex<Store>>, request: &Request<Bytes>) -> Reply {
+    let target = Target::parse(request.uri().path(), request.uri().query().unwrap_or_default());
+    let reply = target.and_then(|target| {
+        if target.parameter("watch") == Some("true") {
+            return watch(store, target).map(Response::new);
+        }
+        let store = &mut *store.lock();
+        let version = store.version;
+        let object = route(store, &target, request)?;
+        if store.version != version {
+            collect(store)?;
+        }
+        let is_created = store.is_strict() && request.method() == Method::POST;
+        Ok(with_body(if is_created { 201 } else { 200 }, &object))
+    });
+    reply.unwrap_or_else(|status| refused(&status))
+}
+
+pub(crate) fn refused(status: &Status) -> Reply {
+    with_body(status.code, &json!(status))
+}
+
+fn with_body(code: u16, body: &Value) -> Reply {
+    let mut reply = Response::new(stream::iter([body.to_string().into()]).boxed());
+    *reply.status_mut() = code.try_into().unwrap_or_default();
+    reply
+}
+
+fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer {
+    let body = match &request.body()[..] {
+        b"" => json!({}),
+        text => serde_json::from_slice(text).map_err(bad_request)?,
+    };
+    match (request.method(), &target.name, target.subresource.as_deref()) {
+        (&Method::GET, None, _) => store.list(target),
+        (&Method::POST, None, _) => create(store, target, body, &Writer::Update),
+        (&Method::DELETE, None, _) => {
+            let selected = store.selected(target);
+            let deleted = selected.iter().map(|(key, _)| delete(store, key, &body));
+            Ok(json!({"metadata": {}, "items": deleted.collect::<Answer<Vec<_>>>()?}))
+        }
+        (&Method::GET, _, None | Some("status")) => {
+            store.get(&target.key()).map(Arc::unwrap_or_clone)
+        }
+        (&Method::PUT, _, None | Some("status")) => replace(store, target, body),
+        (&Method::PATCH, _, None | Some("status")) => {
+            let content_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+            patch(store, target, content_type.unwrap_or_default(), &body)
+        }
+        (&Method::DELETE, _, None) => {
+            let deleted = delete(store, &target.key(), &body)?;
+            let is_gone = store.is_strict() && store.get(&target.key()).is_err();
+            // Of the common kinds, only a pod is returned once it is gone.
+            Ok(if is_gone && !target.collection.is_pods() {
+                json!({"kind": "Status", "apiVersion": "v1", "status": "Success"})
+            } else {
+                deleted
+            })
+        }
+        (&Method::POST, _, Some("eviction")) if target.collection.is_pods() => {
+            evict(store, target, &body)
+        }
+        (method, ..) => Err(unsupported(format_args!("{method} {}", request.uri()))),
+    }
+}
+
+fn replace(store: &mut Store, target: &Target, object: Value) -> Answer {
+    let old = store.get(&target.key())?;
+    let meta = &object["metadata"];
+    if store.is_strict() && meta.get("uid").is_some_and(|uid| *uid != old["metadata"]["uid"]) {
+        return Err(conflict("the precondition on uid"));
+    }
+    if store.is_strict() && target.collection.is_custom() && meta["resourceVersion"].is_null() {
+        return Err(invalid("a custom resource without its resourceVersion"));
+    }
+    update(store, target, object, &Writer::Update)
+}
+
+fn patch(store: &mut Store, target: &Target, content_type: &str, patch: &Value) -> Answer {
+    if store.is_strict() && content_type == "application/apply-patch+yaml" {
+        return server_side_apply(store, target, patch);
+    }
+    let mut object = Arc::unwrap_or_clone(store.get(&target.key())?);
+    match content_type {
+        "application/json-patch+json" => json_patch(&mut object, patch)?,
+        "application/strategic-merge-patch+json" if store.is_strict() => {
+            if target.collection.is_custom() {
+                return Err(refusal(
+                    415,
+                    "UnsupportedMediaType",
+                    "a custom resource's strategic merge",
+                ));
+            }
+            if has_directive(patch) {
+                return Err(unsupported("the directives of a strategic merge"));
+            }
+            object = Schema(&target.collection).merged(&[], &object, patch);
+        }
+        _ => json_patch::merge(&mut object, patch),
+    }
+    update(store, target, object, &Writer::Update)
+}
+
+fn server_side_apply(store: &mut Store, target: &Target, wish: &Value) -> Answer {
+    if target.parameter("fieldManager").is_none() {
+        return Err(invalid("an apply without a field manager"));
+    }
+    if !wish["apiVersion"].is_string() || !wish["kind"].is_string() {
+        return Err(bad_request("an apply without an apiVersion and a kind"));
+    }
+    match store.get(&target.key()) {
+        Ok(old) => {
+            let (new, writer) = apply(&old, wish, target);
+            update(store, target, new, &writer)
+        }
+        Err(absent) if target.is_status() => Err(absent),
+        Err(_) if wish["metadata"]["uid"].is_string() => {
+            Err(conflict("a uid for an absent object"))
+        }
+        Err(_) => {
+            let (mut new, writer) =
+                apply(&json!({"metadata": {"name": target.name}}), wish, target);
+            new["metadata"]["resourceVersion"] = Value::Null;
+            create(store, target, new, &writer)
+        }
+    }
+}
+
+fn json_patch(object: &mut Value, patch: &Value) -> Answer<()> {
+    for operation in Patch::deserialize(patch).map_err(invalid)?.0 {
+        // To the API server, an absent member is `null`.
+        if let PatchOperation::Test(test) = &operation
+            && test.value.is_null()
+            && test.path.resolve(object).is_err()
+        {
+            continue;
+        }
+        json_patch::patch(object, &[operation]).map_err(invalid)?;
+    }
+    Ok(())
+}
+
+fn has_directive(patch: &Value) -> bool {
+    match patch {
+        Value::Object(members) => {
+            members.iter().any(|(key, it)| key.starts_with('$') || has_directive(it))
+        }
+        Value::Array(items) => items.iter().any(has_directive),
+        _ => false,
+    }
+}

@@ -1,0 +1,167 @@
+//! What the API server makes of an object that is created or changed.
+
+use std::time::Duration;
+
+use kube_core::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    ownership::{Writer, record},
+    status::{Answer, bad_request, conflict, invalid, refusal},
+    store::{Store, is_terminating, listed, set},
+    target::{Key, Target},
+};
+
+/// The metadata that only the server sets.
+const SERVERS_OWN: [&str; 5] =
+    ["uid", "creationTimestamp", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"];
+
+/// For a request. A test that adds an object may give it a UID and a status.
+pub(super) fn create(
+    store: &mut Store,
+    target: &Target,
+    mut object: Value,
+    writer: &Writer,
+) -> Answer {
+    if store.is_strict() {
+        let meta = checked_metadata(target, &object)?;
+        if meta.resource_version.is_some_and(|version| !version.is_empty()) && !target.is_dry_run()
+        {
+            return Err(refusal(500, "", "a resourceVersion on an object to be created"));
+        }
+        for field in SERVERS_OWN {
+            set(&mut object["metadata"], field, Value::Null);
+        }
+        set(&mut object, "status", Value::Null);
+    }
+    add(store, target, object, writer)
+}
+
+pub(super) fn add(
+    store: &mut Store,
+    target: &Target,
+    mut object: Value,
+    writer: &Writer,
+) -> Answer {
+    let serial = store.version + 1;
+    let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
+    let meta = meta.ok_or_else(|| invalid("no metadata"))?;
+    if let Some(Value::String(prefix)) = meta.get("generateName").cloned() {
+        meta.entry("name").or_insert(json!(format!("{prefix}{serial:05}")));
+    }
+    let key = target.key_of(meta.get("name").and_then(Value::as_str).unwrap_or_default());
+    if key.name.is_empty() {
+        return Err(invalid("no name"));
+    }
+    if store.objects.contains_key(&key) {
+        return Err(refusal(409, "AlreadyExists", &key.name));
+    }
+    meta.extend(key.namespace.iter().map(|namespace| ("namespace".to_owned(), json!(namespace))));
+    meta.entry("uid").or_insert(json!(format!("00000000-0000-0000-0000-{serial:012}")));
+    meta.entry("creationTimestamp").or_insert(store.time_in(Duration::ZERO));
+    if store.is_strict() {
+        drop_empty_metadata(&mut object);
+        record(&json!({}), &mut object, target, writer)?;
+        if target.collection.has_generation(&object) && object["metadata"]["generation"].is_null() {
+            object["metadata"]["generation"] = json!(1);
+        }
+        if target.collection.is_pods() && object["status"].is_null() {
+            object["status"] = json!({"phase": "Pending"});
+        }
+    }
+    Ok(if target.is_dry_run() { object } else { save(store, key, object) })
+}
+
+pub(super) fn update(
+    store: &mut Store,
+    target: &Target,
+    mut new: Value,
+    writer: &Writer,
+) -> Answer {
+    let old = store.get(&target.key())?;
+    let meta = new.get_mut("metadata").and_then(Value::as_object_mut);
+    let meta = meta.ok_or_else(|| invalid("no metadata"))?;
+    for field in ["resourceVersion", "uid"] {
+        let current = &old["metadata"][field];
+        if meta.entry(field).or_insert_with(|| current.clone()) != current {
+            return Err(if field == "uid" && store.is_strict() {
+                invalid(field)
+            } else {
+                conflict(field)
+            });
+        }
+    }
+    drop_empty_metadata(&mut new);
+    if store.is_strict() {
+        new = as_the_server_would(target, &old, new)?;
+        record(&old, &mut new, target, writer)?;
+    }
+    Ok(if new == *old || target.is_dry_run() { new } else { save(store, target.key(), new) })
+}
+
+/// Stores `object`, or removes it if nothing holds it any more.
+pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
+    let is_gone = is_terminating(&object)
+        && listed(&object, "finalizers").is_empty()
+        && (!store.is_strict() || object["metadata"]["deletionGracePeriodSeconds"] == 0);
+    store.commit(key, Some(object.clone()).filter(|_| !is_gone));
+    object["metadata"]["resourceVersion"] = json!(store.version.to_string());
+    object
+}
+
+fn as_the_server_would(target: &Target, old: &Value, mut new: Value) -> Answer {
+    let meta = checked_metadata(target, &new)?;
+    if meta.name != target.name {
+        return Err(bad_request("another name"));
+    }
+    if target.is_status() {
+        let status = new["status"].take();
+        new = old.clone();
+        set(&mut new, "status", status);
+        return Ok(new);
+    }
+    set(&mut new, "status", old["status"].clone());
+    for field in SERVERS_OWN.into_iter().chain(["namespace"]) {
+        set(&mut new["metadata"], field, old["metadata"][field].clone());
+    }
+    let is_added = |finalizer| !listed(old, "finalizers").contains(finalizer);
+    if is_terminating(old) && listed(&new, "finalizers").iter().any(is_added) {
+        return Err(invalid("a new finalizer on a terminating object"));
+    }
+    if let Some(generation) = old["metadata"]["generation"].as_i64()
+        && spec(target, old) != spec(target, &new)
+    {
+        new["metadata"]["generation"] = json!(generation + 1);
+    }
+    Ok(new)
+}
+
+/// What a generation counts.
+fn spec(target: &Target, object: &Value) -> Value {
+    let mut spec = object.clone();
+    // A Deployment copies its annotations to its ReplicaSets.
+    let is_deployment = target.collection.plural == "deployments";
+    spec["metadata"] = json!(is_deployment.then(|| &object["metadata"]["annotations"]));
+    spec
+}
+
+fn checked_metadata(target: &Target, object: &Value) -> Answer<ObjectMeta> {
+    let meta = ObjectMeta::deserialize(&object["metadata"]).map_err(bad_request)?;
+    let owners = meta.owner_references.iter().flatten();
+    if owners.filter(|owner| owner.controller == Some(true)).count() > 1 {
+        return Err(invalid("a second controller"));
+    }
+    if target.namespace.is_some() && meta.namespace.is_some() && meta.namespace != target.namespace
+    {
+        return Err(bad_request("another namespace"));
+    }
+    Ok(meta)
+}
+
+/// The API server keeps no empty lists or maps there.
+pub(super) fn drop_empty_metadata(object: &mut Value) {
+    if let Some(meta) = object["metadata"].as_object_mut() {
+        meta.retain(|_, value| !value.is_null() && *value != json!([]) && *value != json!({}));
+    }
+}

@@ -1,0 +1,92 @@
+//! What happens to a request on its way, and how often.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use kube_core::Status;
+
+#[derive(Clone)]
+pub(super) enum Fate {
+    Served,
+    /// It is not carried out, and the connection breaks.
+    Lost,
+    /// It is carried out, and the connection breaks.
+    ReplyLost,
+    /// It is answered with a timeout, and carried out this much later.
+    Late(Duration),
+    /// It is carried out, and again when the client resends it.
+    Doubled,
+    Refused(Box<Status>),
+    CrashBefore,
+    CrashAfter,
+    /// A watch whose events come this late, and that ends early.
+    Unsteady {
+        lag: Duration,
+        lifetime: Duration,
+    },
+    /// A watch whose version the server has forgotten.
+    Expired,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verb {
+    Read,
+    Watch,
+    Write,
+}
+
+/// How bad things are for one seed. Some faults hide others, so seeds differ in that too.
+pub(super) struct Weather {
+    random: Rng,
+    fault_rate: f64,
+    longest_lag: Duration,
+}
+
+impl Weather {
+    pub fn new(mut random: Rng) -> Self {
+        let fault_rate = [0.05, 0.15, 0.4][random.usize(..3)];
+        let longest_lag = Duration::from_millis([50, 1000, 15_000][random.usize(..3)]);
+        Self { random, fault_rate, longest_lag }
+    }
+
+    pub fn up_to(&mut self, longest: Duration) -> Duration {
+        longest.mul_f64(self.random.f64())
+    }
+
+    pub fn fate(&mut self, verb: Verb) -> Fate {
+        let is_unlucky = self.random.f64() < self.fault_rate;
+        match (verb, self.random.u8(..8)) {
+            (Verb::Watch, 0..4) if is_unlucky => Fate::Expired,
+            (Verb::Watch, 4..) | (Verb::Read, 0..4) if is_unlucky => Fate::Lost,
+            (Verb::Watch, _) => Fate::Unsteady {
+                lag: self.up_to(self.longest_lag),
+                lifetime: self.up_to(Duration::from_secs(40)),
+            },
+            _ if !is_unlucky => Fate::Served,
+            (Verb::Read, _) => refusal(429, "too many requests"),
+            (Verb::Write, 0) => Fate::Lost,
+            (Verb::Write, 1) => Fate::ReplyLost,
+            (Verb::Write, 2) => Fate::Late(self.up_to(Duration::from_secs(20))),
+            (Verb::Write, 3) => Fate::Doubled,
+            (Verb::Write, 4) => Fate::CrashBefore,
+            (Verb::Write, 5) => Fate::CrashAfter,
+            (Verb::Write, _) => self.refusal_of_write(),
+        }
+    }
+
+    fn refusal_of_write(&mut self) -> Fate {
+        match self.random.u8(..6) {
+            0 => refusal(403, "exceeded quota"),
+            1 => refusal(429, "too many requests"),
+            2 => refusal(500, "Internal error occurred: failed calling webhook \"simulated\""),
+            code => {
+                let code = [404, 409, 422][usize::from(code - 3)];
+                refusal(code, "admission webhook \"simulated\" denied the request")
+            }
+        }
+    }
+}
+
+fn refusal(code: u16, message: &str) -> Fate {
+    Fate::Refused(Status::failure(message, "").with_code(code).boxed())
+}
