@@ -8,8 +8,10 @@ mod support;
 mod replicas_example;
 
 mod children;
+mod claims;
 mod execute;
 mod expectations;
+mod fake;
 mod feed;
 mod loans;
 mod wake;
