@@ -24,6 +24,7 @@ mod admission;
 mod claims;
 mod cluster;
 mod evictions;
+mod fake;
 mod faults;
 mod formats;
 mod loans;

@@ -58,6 +58,7 @@ use crate::runtime::{reconcile::Wiring, watch::decode::Watchable};
 ///
 /// - There are no defaults, schemas, admission, roles, discovery or controllers. No kubelet ends a
 ///   terminating pod: delete it again with a grace period of zero.
+/// - An empty map or a zero in a built-in kind is kept, where the server may drop it.
 /// - Namespaces need not exist, and deleting one deletes nothing else. Each API version of a kind has
 ///   objects of its own.
 /// - Every kind has a status subresource, through which no metadata changes. A custom resource's

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     deletion::{FOREGROUND, ORPHAN, delete},
+    ownership::Writer,
     status::Answer,
     store::{Store, is_terminating, listed},
-    target::Key,
-    update::{drop_empty_metadata, save},
+    target::{Key, Target},
+    update::update,
 };
 
 enum Chore {
@@ -33,8 +34,7 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
                 Chore::Keep(field, items) => {
                     let mut object = Value::clone(&object);
                     object["metadata"][field] = json!(items);
-                    drop_empty_metadata(&mut object);
-                    save(store, key, object);
+                    update(store, &Target::of(key), object, &Writer::Update)?;
                 }
             }
         }

@@ -58,6 +58,15 @@ pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Wri
         .map(|it| it.0.clone())
         .collect();
 
+    // An object that has lost all its entries is tracked again only from its next apply.
+    if entries.is_empty() && old.get("metadata").is_some() {
+        let Writer::Apply(_) = writer else { return Ok(()) };
+        entries.push(ManagedFieldsEntry {
+            manager: Some("before-first-apply".to_owned()),
+            fields_v1: Some(tree(&before.keys().cloned().collect())),
+            ..identity(target, &Writer::Update)
+        });
+    }
     if !entries.iter().any(|entry| is_of(entry, target, writer)) {
         entries.push(ManagedFieldsEntry {
             api_version: new["apiVersion"].as_str().map(str::to_owned),

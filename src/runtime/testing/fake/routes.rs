@@ -55,18 +55,23 @@ pub(crate) fn answer(store: &Arc<Mutex<Store>>, request: &Request<Bytes>) -> Rep
         }
         let store = &mut *store.lock();
         let version = store.version;
+        let was_absent = store.get(&target.key()).is_err();
         let object = route(store, &target, request)?;
         if store.version != version {
             collect(store)?;
         }
-        let is_created = store.is_strict() && request.method() == Method::POST;
+        let is_created = store.is_strict()
+            && (request.method() == Method::POST
+                || (request.method() == Method::PATCH && was_absent));
         Ok(with_body(if is_created { 201 } else { 200 }, &object))
     });
     reply.unwrap_or_else(|status| refused(&status))
 }
 
 pub(crate) fn refused(status: &Status) -> Reply {
-    with_body(status.code, &json!(status))
+    let mut body = json!(status);
+    body["kind"] = json!("Status");
+    with_body(status.code, &body)
 }
 
 fn with_body(code: u16, body: &Value) -> Reply {

@@ -70,6 +70,10 @@ impl Target {
         Ok(target)
     }
 
+    pub fn of(Key { collection, namespace, name }: Key) -> Self {
+        Self { collection, namespace, name: Some(name), ..Self::default() }
+    }
+
     pub fn select(&mut self, labels: Option<&str>, fields: Option<&str>) -> Answer<()> {
         self.labels = labels.map(str::parse).transpose().map_err(bad_request)?;
         for term in fields.unwrap_or_default().split(',').filter(|term| !term.is_empty()) {

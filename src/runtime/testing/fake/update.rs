@@ -96,6 +96,10 @@ pub(super) fn update(
     if store.is_strict() {
         new = as_the_server_would(target, &old, new)?;
         record(&old, &mut new, target, writer)?;
+        let is_added = |finalizer| !listed(&old, "finalizers").contains(finalizer);
+        if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
+            return Err(invalid("a new finalizer on a terminating object"));
+        }
     }
     Ok(if new == *old || target.is_dry_run() { new } else { save(store, target.key(), new) })
 }
@@ -125,9 +129,8 @@ fn as_the_server_would(target: &Target, old: &Value, mut new: Value) -> Answer {
     for field in SERVERS_OWN.into_iter().chain(["namespace"]) {
         set(&mut new["metadata"], field, old["metadata"][field].clone());
     }
-    let is_added = |finalizer| !listed(old, "finalizers").contains(finalizer);
-    if is_terminating(old) && listed(&new, "finalizers").iter().any(is_added) {
-        return Err(invalid("a new finalizer on a terminating object"));
+    if !target.collection.is_custom() && new["data"] == json!({}) {
+        set(&mut new, "data", Value::Null);
     }
     if let Some(generation) = old["metadata"]["generation"].as_i64()
         && spec(target, old) != spec(target, &new)
