@@ -34,7 +34,7 @@ mod rules;
 pub mod runtime;
 mod sync;
 
-#[cfg(all(doctest, feature = "unstable-controller"))]
+#[cfg(all(doctest, feature = "simulation", feature = "unstable-controller"))]
 mod manual {
     macro_rules! pages {
         ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] struct $name;)* };

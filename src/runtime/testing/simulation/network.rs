@@ -3,7 +3,7 @@
 //! Hash maps, in kube and elsewhere, send requests in an order that differs from run to run. So those
 //! of one instant are sorted before anything is decided, and each is served at an instant of its own.
 
-use std::{io, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use event_listener::{Event, EventListener};
@@ -205,18 +205,23 @@ impl Network {
 
 impl State {
     fn plan_arrivals(&mut self) {
-        let mut arrivals = mem::take(&mut self.arrivals);
-        arrivals.sort_by_cached_key(|(it, _)| {
-            (it.uri().to_string(), it.method().to_string(), it.body().clone())
-        });
-        for (request, sender) in arrivals {
-            self.requests += 1;
-            let fate =
-                if self.has_faults { self.weather.fate(verb(&request)) } else { Fate::Served };
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        for (request, sender) in mem::take(&mut self.arrivals) {
+            let key =
+                (request.uri().to_string(), request.method().to_string(), request.body().clone());
+            alike.entry(key).or_default().push((request, sender));
+        }
+        // Equal requests have no order, and so share their fate.
+        for arrivals in alike.into_values() {
+            self.requests += arrivals.len();
+            let verb = verb(&arrivals[0].0);
+            let fate = if self.has_faults { self.weather.fate(verb) } else { Fate::Served };
             let due = Instant::now() + self.weather.up_to(LONGEST_LATENCY);
             self.busy_until = due.max(self.busy_until) + TICK;
-            // Nobody waits for a request that has been dropped.
-            _ = sender.send(Plan { request, at: self.busy_until, fate });
+            for (request, sender) in arrivals {
+                // Nobody waits for a request that has been dropped.
+                _ = sender.send(Plan { request, at: self.busy_until, fate: fate.clone() });
+            }
         }
     }
 }
