@@ -41,7 +41,7 @@ pub(crate) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperatio
 
 /// Fails the patch with a 422 unless `path` holds `value`. To the API server, a member that is
 /// absent from a parent that is present holds `null`.
-pub(super) fn test(path: PointerBuf, value: Value) -> PatchOperation {
+pub(crate) fn test(path: PointerBuf, value: Value) -> PatchOperation {
     PatchOperation::Test(TestOperation { path, value })
 }
 
@@ -62,6 +62,6 @@ fn test_whole(meta: &ObjectMeta) -> PatchOperation {
     test(PointerBuf::from_tokens(["metadata"]), json!(meta))
 }
 
-pub(super) fn metadata_path(field: &str) -> PointerBuf {
+pub(crate) fn metadata_path(field: &str) -> PointerBuf {
     PointerBuf::from_tokens(["metadata", field])
 }

@@ -20,6 +20,7 @@
 //! been replaced, or if its owners or finalizers are not as the plan saw them, as in a trimmed cache.
 
 mod filter;
+mod order;
 mod patch;
 mod plan;
 mod revise;
@@ -27,6 +28,7 @@ mod rules;
 mod workloads;
 
 pub use self::{
+    order::sort_for_deletion,
     plan::{Adoption, Adoptions, LetGo, Plan, Release, ReleaseReason, StaleOwner},
     rules::Rules,
     workloads::Workload,

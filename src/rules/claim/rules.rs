@@ -44,6 +44,10 @@ pub(super) struct Settings<K> {
     pub required: Vec<Filter<K>>,
     pub ignored: Vec<Filter<K>>,
     pub finalizers: Vec<String>,
+    /// Whether children are known by name, so that the selector is only for adopting.
+    is_for_named: bool,
+    /// Which of the ignored objects have run to their end, and may be replaced.
+    pub finished: Option<fn(&K) -> bool>,
 }
 
 /// What the rules say about one object.
@@ -82,10 +86,46 @@ impl<K: Resource> Rules<K> {
         Claimant::of_everything(owner, dyntype).map(|claimant| Self::of(owner, claimant))
     }
 
+    /// For children that are known by name, such as a Service or the pod `db-0`. The owner keeps all
+    /// that it controls, whatever their labels. It releases none, since that would lose the name, and
+    /// adopts none unless you ask with [`adopting`](Self::adopting).
+    ///
+    /// A child that fails a [required](Self::require) filter is left out of plans. That is how two
+    /// such roles in one kind tell their children apart.
+    ///
+    /// # Errors
+    /// If the owner's identity is incomplete.
+    pub fn named<O: Resource + 'static>(
+        owner: &O,
+        dyntype: &O::DynamicType,
+    ) -> Result<Self, OwnerError> {
+        Ok(Self::new(owner, dyntype, None)?.with(|settings| settings.is_for_named = true))
+    }
+
+    /// Makes `selector` the one for orphans to adopt, such as the volumes that an earlier owner of the
+    /// same name has left. Under [`named`](Self::named), a child that stops matching is still kept.
+    ///
+    /// # Errors
+    /// If the selector is empty.
+    pub fn adopting(self, selector: Selector) -> Result<Self, OwnerError> {
+        if selector.is_everything() {
+            return Err(OwnerError::EmptySelector(self.owner().clone()));
+        }
+        Ok(self.with(|settings| settings.claimant.selector = Some(selector)))
+    }
+
     fn of(owner: &impl Resource, claimant: Claimant) -> Self {
         let above = owner.meta().owners().iter().map(|above| above.uid.clone()).collect();
         let (required, ignored, finalizers) = Default::default();
-        Self(Arc::new(Settings { claimant, above, required, ignored, finalizers }))
+        Self(Arc::new(Settings {
+            claimant,
+            above,
+            required,
+            ignored,
+            finalizers,
+            is_for_named: false,
+            finished: None,
+        }))
     }
 
     /// Makes `filter` part of matching: an object that fails it is not adopted, and is released.
@@ -118,6 +158,18 @@ impl<K: Resource> Rules<K> {
 
     pub(crate) fn selector(&self) -> Option<&Selector> {
         self.0.claimant.selector.as_ref()
+    }
+
+    pub(crate) fn is_for_named(&self) -> bool {
+        self.0.is_for_named
+    }
+
+    pub(crate) fn passes_filters(&self, object: &K) -> bool {
+        self.0.required.iter().all(|filter| filter.accepts(object))
+    }
+
+    pub(crate) fn has_finished(&self, object: &K) -> bool {
+        self.0.finished.is_some_and(|finished| finished(object))
     }
 
     /// Decides on each of `objects`, which may be any list.
@@ -173,6 +225,9 @@ impl<K: Resource> Rules<K> {
         if !self.owner().controls(object) || is_ignored() {
             return Decision::Ignore;
         }
+        if self.is_for_named() {
+            return if self.passes_filters(object) { Decision::Keep } else { Decision::Ignore };
+        }
         match self.mismatch(object) {
             None => Decision::Keep,
             Some(_) if claimant.terminating => Decision::Ignore,
@@ -208,7 +263,7 @@ impl<K: Resource> Rules<K> {
     fn mismatch(&self, object: &K) -> Option<ReleaseReason> {
         if !self.0.claimant.selects(object) {
             Some(ReleaseReason::SelectorMismatch)
-        } else if !self.0.required.iter().all(|filter| filter.accepts(object)) {
+        } else if !self.passes_filters(object) {
             Some(ReleaseReason::FilterMismatch)
         } else {
             None
@@ -229,6 +284,8 @@ impl<K> Clone for Settings<K> {
             required: self.required.clone(),
             ignored: self.ignored.clone(),
             finalizers: self.finalizers.clone(),
+            is_for_named: self.is_for_named,
+            finished: self.finished,
         }
     }
 }

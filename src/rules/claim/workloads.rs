@@ -60,7 +60,10 @@ impl<P: PodView> Rules<P> {
         let is_inactive = |pod: &P| is_finished(pod) || pod.meta().is_terminating();
         let filter =
             Filter::reading(is_inactive, |pod| vec![("/status/phase", json!(pod.phase()))]);
-        self.with(|settings| settings.ignored.push(filter))
+        self.with(|settings| {
+            settings.ignored.push(filter);
+            settings.finished = Some(|pod| is_finished(pod));
+        })
     }
 
     fn selecting<O: Resource<DynamicType = ()> + 'static>(

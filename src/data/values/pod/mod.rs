@@ -73,6 +73,8 @@ pub(crate) mod sealed {
         fn init_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn is_sidecar(&self, container: &str) -> bool;
         fn is_initialized(&self) -> bool;
+        /// When it became ready, if it is and its condition says.
+        fn ready_since(&self) -> Option<Timestamp>;
         /// The volumes that are on the node or are claims.
         fn volumes(&self) -> impl Iterator<Item = Volume<'_>>;
         fn has_resource_claims(&self) -> bool;

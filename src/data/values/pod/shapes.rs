@@ -85,7 +85,7 @@ shapes! {
         init_container_statuses: Vec<ContainerStatus>,
     }
     struct Address { ip: Text, }
-    struct Condition { r#type: Text, status: Text, }
+    struct Condition { r#type: Text, status: Text, last_transition_time: Option<AnyTime>, }
     struct ContainerStatus { name: Text, restart_count: i32, ready: bool, started: bool, state: State, }
     struct State { running: Option<IgnoredAny>, waiting: Option<Stop>, terminated: Option<Stop>, }
     struct Stop { reason: Text, exit_code: i32, }
@@ -101,7 +101,7 @@ impl<'de> Deserialize<'de> for SlimPod {
 impl SlimPod {
     pub(crate) fn assemble(metadata: ObjectMeta, spec: Spec, status: Status) -> Self {
         let holds =
-            |kind| status.conditions.iter().any(|it| it.r#type == kind && it.status == "True");
+            |kind| status.conditions.iter().find(|it| it.r#type == kind && it.status == "True");
         let only_ip = status.pod_ips.is_empty().then_some(&*status.pod_ip);
         let mut containers = Vec::with_capacity(spec.containers.len() + spec.init_containers.len());
         store(&mut containers, &spec.containers, &status.container_statuses, Role::App);
@@ -117,8 +117,9 @@ impl SlimPod {
             requests: spec.requests(),
             containers: containers.into(),
             volumes: spec.volumes.iter().filter_map(VolumeSpec::view).map(Into::into).collect(),
-            is_ready: holds("Ready"),
-            is_initialized: holds("Initialized"),
+            is_ready: holds("Ready").is_some(),
+            ready_since: holds("Ready").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
+            is_initialized: holds("Initialized").is_some(),
             uses_host_network: spec.host_network,
             has_resource_claims: !spec.resource_claims.is_empty(),
             runs_to_completion: is_completing_policy(Some(&spec.restart_policy)),

@@ -44,6 +44,7 @@ pub struct SlimPod {
     /// Empty for the default one.
     pub(super) scheduler: Box<str>,
     pub(super) start_time: Option<Timestamp>,
+    pub(super) ready_since: Option<Timestamp>,
     pub(super) priority: Option<i32>,
     pub(super) grace_period_seconds: Option<i64>,
     pub(super) requests: Option<Requests>,
@@ -198,6 +199,7 @@ impl From<&Pod> for SlimPod {
             nominated_node: pod.nominated_node().unwrap_or_default().into(),
             scheduler: stored_scheduler(pod.scheduler_name()),
             start_time: pod.start_time(),
+            ready_since: pod.ready_since(),
             priority: pod.priority(),
             grace_period_seconds: pod.grace_period_seconds(),
             requests: pod.requests().map(Cow::into_owned),
@@ -308,6 +310,10 @@ impl Details for SlimPod {
 
     fn is_sidecar(&self, container: &str) -> bool {
         self.containers.iter().any(|it| it.role == Role::Sidecar && it.name == container)
+    }
+
+    fn ready_since(&self) -> Option<Timestamp> {
+        self.ready_since
     }
 
     fn is_initialized(&self) -> bool {

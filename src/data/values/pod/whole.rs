@@ -27,7 +27,7 @@ impl PodView for Pod {
     }
 
     fn is_ready(&self) -> bool {
-        has_condition(self, "Ready")
+        true_condition(self, "Ready").is_some()
     }
 
     fn ips(&self) -> impl Iterator<Item = &str> {
@@ -79,8 +79,12 @@ impl Details for Pod {
         named.any(|spec| is_sidecar_policy(spec.restart_policy.as_deref()))
     }
 
+    fn ready_since(&self) -> Option<Timestamp> {
+        Some(true_condition(self, "Ready")?.last_transition_time.as_ref()?.0)
+    }
+
     fn is_initialized(&self) -> bool {
-        has_condition(self, "Initialized")
+        true_condition(self, "Initialized").is_some()
     }
 
     #[inline]
@@ -192,7 +196,10 @@ fn container(status: &ContainerStatus) -> Container<'_> {
     }
 }
 
-fn has_condition(pod: &Pod, kind: &str) -> bool {
+fn true_condition<'a>(
+    pod: &'a Pod,
+    kind: &str,
+) -> Option<&'a k8s_openapi::api::core::v1::PodCondition> {
     let conditions = list(pod.status.as_ref().map(|status| &status.conditions));
-    conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
+    conditions.iter().find(|condition| condition.type_ == kind && condition.status == "True")
 }

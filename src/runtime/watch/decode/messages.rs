@@ -212,9 +212,8 @@ pub struct VolumeSource {
 pub struct Status {
     #[prost(bytes = "bytes", tag = 1)]
     pub phase: Bytes,
-    /// Each one's type and status.
     #[prost(message, repeated, tag = 2)]
-    pub conditions: Vec<Entry>,
+    pub conditions: Vec<Condition>,
     #[prost(bytes = "bytes", tag = 5)]
     pub host_ip: Bytes,
     #[prost(bytes = "bytes", tag = 6)]
@@ -229,6 +228,16 @@ pub struct Status {
     pub nominated_node_name: Bytes,
     #[prost(message, repeated, tag = 12)]
     pub pod_ips: Vec<First>,
+}
+
+#[derive(Message)]
+pub struct Condition {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub r#type: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub status: Bytes,
+    #[prost(message, required, tag = 4)]
+    pub last_transition_time: Time,
 }
 
 #[derive(Message)]

@@ -179,9 +179,10 @@ fn volume(message: &messages::Volume) -> shapes::VolumeSpec {
 
 fn status(message: &messages::Status) -> shapes::Status {
     let address = |ip: &messages::First| shapes::Address { ip: text(&ip.text).into() };
-    let condition = |condition: &messages::Entry| shapes::Condition {
-        r#type: text(&condition.key).into(),
-        status: text(&condition.value).into(),
+    let condition = |condition: &messages::Condition| shapes::Condition {
+        r#type: text(&condition.r#type).into(),
+        status: text(&condition.status).into(),
+        last_transition_time: condition.last_transition_time.seconds.map(AnyTime::from_second),
     };
     shapes::Status {
         phase: text(&message.phase).into(),
