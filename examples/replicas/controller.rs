@@ -39,13 +39,7 @@ pub type Pods = Arc<Children<PodPool, Pod>>;
 
 pub async fn reconcile(pool: Arc<PodPool>, pods: Pods) -> Result<Action, Error> {
     let Some(mine) = pods.sync(&pool).await? else { return Ok(Action::await_change()) };
-    let wanted = usize::from(pool.spec.replicas);
-    for _ in mine.len()..wanted {
-        mine.create(&new_pod(&pool)).await?;
-    }
-    for newest in mine.iter().skip(wanted) {
-        mine.delete(newest).await?;
-    }
+    mine.scale_to(pool.spec.replicas.into(), &new_pod(&pool)).await?;
     Ok(Action::await_change())
 }
 

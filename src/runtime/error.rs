@@ -4,7 +4,7 @@ use super::{
     watch::decode::Undecodable,
     write::{
         failure::{Failure, Failures},
-        reply::{describe, is_transient},
+        reply::{Refusal, describe, is_refused, is_transient},
     },
 };
 use crate::{
@@ -84,6 +84,15 @@ pub enum Error {
         /// Why not.
         problem: ChildProblem,
     },
+    /// A child cannot be made, because another object has its name.
+    #[error("AlreadyExists: the name {object} is held by {}", describe_holder(.holder))]
+    #[non_exhaustive]
+    NameTaken {
+        /// The object that has the name.
+        object: ObjectName,
+        /// Its controller, if it has one.
+        holder: Option<Owner>,
+    },
     /// Requests of ours failed.
     #[error(transparent)]
     Failed(#[from] Failures),
@@ -127,6 +136,9 @@ pub enum ChildProblem {
     /// would not see it.
     #[error("the server changes it so that the owner would not count it")]
     Rewritten,
+    /// It is to be applied, and has no name.
+    #[error("it has no name")]
+    Nameless,
 }
 
 impl Error {
@@ -145,6 +157,19 @@ impl Error {
             // The watch itself wakes the owner when it recovers or delivers.
             _ => false,
         }
+    }
+
+    /// Whether it is one request of ours, which was refused for `reason`.
+    pub(crate) fn is_refused(&self, reason: Refusal) -> bool {
+        let Self::Failed(failures) = self else { return false };
+        matches!(&failures[..], [Failure::Request { error, .. }] if is_refused(error, &[reason]))
+    }
+}
+
+fn describe_holder(holder: &Option<Owner>) -> String {
+    match holder {
+        Some(holder) => format!("a child of {holder} with the UID {}", holder.uid()),
+        None => "an object that has no controller".to_owned(),
     }
 }
 

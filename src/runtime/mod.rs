@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | write a controller | [`Wiring`], and [`Children`] or [`Loans`] in its reconciler |
+//! | write its status, read a Secret, or run two replicas | [`Owners`], [`References`], [`Leadership`] |
 //! | only read, as an agent does | [`Watch`] and [`GraphWatch`] |
 //! | test a reconciler without a cluster | [`FakeCluster`] |
 //! | test a controller under faults | `simulation`, behind the feature of that name |
@@ -30,10 +31,12 @@ pub use self::by_hand::{
 #[cfg(feature = "simulation")]
 pub use self::testing::simulation;
 pub use self::{
-    cache::{GraphWatch, Running, Watch},
+    cache::{GraphWatch, Running, SharedWatch, Watch},
     error::{ChildProblem, Error},
     evict::{evict, plan_restarts, read_related},
-    reconcile::{Children, Claimed, Holdings, Loans, Monitor, Wiring},
+    reconcile::{
+        Children, Claimed, Holdings, Leadership, Loans, Monitor, Owners, References, Wiring,
+    },
     testing::FakeCluster,
     wake::triggers::Triggers,
     watch::decode::Watchable,

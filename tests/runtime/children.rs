@@ -25,7 +25,7 @@ async fn a_reconciler_is_tested_without_a_cluster() {
     let spec = json!({"replicas": 3, "selector": "app=web", "template": template});
     let pool = json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec});
     let mut pool = cluster.add::<PodPool>(parse(pool)).unwrap();
-    cluster.add(pod("a/stray").with_label("app", "web")).unwrap();
+    cluster.add(on_node(pod("a/stray").with_label("app", "web"), "n")).unwrap();
     let mut wiring = Wiring::new("test", Watch::new(cluster.client()));
     let pods = Arc::new(wiring.claims(Watch::new(cluster.client()), replicas_example::rules));
     cluster.start(wiring);

@@ -2,7 +2,12 @@
 
 mod graph;
 mod running;
+pub(super) mod shared;
 pub(super) mod store;
 mod watch;
 
-pub use self::{graph::GraphWatch, running::Running, watch::Watch};
+pub use self::{
+    graph::GraphWatch,
+    running::Running,
+    watch::{SharedWatch, Watch},
+};

@@ -13,6 +13,7 @@ use crate::{
     },
     runtime::watch::{
         decode::{Decoded, Undecodable},
+        follower::Refresher,
         sink::Sink,
     },
     sync::{
@@ -27,6 +28,8 @@ pub(crate) struct Cache<K> {
     pub kind: String,
     pub index: Index<K>,
     pub undecodable: Index<Undecodable>,
+    /// One for each feed.
+    pub refreshers: Vec<Refresher>,
 }
 
 pub(crate) enum CacheEvent<K> {
@@ -43,7 +46,7 @@ pub(crate) enum CacheEvent<K> {
 
 impl<K: Resource> Cache<K> {
     pub fn new(kind: &str, index: Index<K>) -> Self {
-        Self { kind: kind.to_owned(), index, undecodable: Index::new() }
+        Self { kind: kind.to_owned(), index, undecodable: Index::new(), refreshers: Vec::new() }
     }
 
     pub fn writer(&self, scope: Scope<'_>) -> CacheWriter<K> {
@@ -64,6 +67,7 @@ impl<K> Clone for Cache<K> {
             kind: self.kind.clone(),
             index: self.index.clone(),
             undecodable: self.undecodable.clone(),
+            refreshers: self.refreshers.clone(),
         }
     }
 }

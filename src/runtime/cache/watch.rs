@@ -11,6 +11,7 @@ use kube_runtime::watcher;
 
 use super::{
     running::Running,
+    shared::{Feeds, Hub, Listeners, Subscription},
     store::{Cache, CacheEvent},
 };
 use crate::{
@@ -52,6 +53,8 @@ pub struct Watch<K: Resource> {
     pub(crate) indexes: Builder<K>,
     decoder: Decoder<K>,
     on_change: Vec<OnChange<K>>,
+    /// The feeds to subscribe to, in place of any of its own.
+    hub: Option<Arc<Hub<K>>>,
 }
 
 impl<K: Watchable> Watch<K> {
@@ -75,6 +78,7 @@ impl<K: Watchable> Watch<K> {
             indexes: Index::builder(),
             decoder: Decoder::new(),
             on_change: Vec::new(),
+            hub: None,
         }
     }
 
@@ -85,13 +89,13 @@ impl<K: Watchable> Watch<K> {
         K::Scope: NamespaceScope,
     {
         self.source.keep_to(namespaces);
-        self
+        self.unshared()
     }
 
     /// Sets the selectors, the page size, the timeout and the way of listing, as for kube's `watcher`.
     pub fn config(mut self, config: watcher::Config) -> Self {
         self.source.config = config;
-        self
+        self.unshared()
     }
 
     /// Runs `trim` on each object before it is stored, to drop what you never read.
@@ -109,7 +113,7 @@ impl<K: Watchable> Watch<K> {
     /// and whatever your rules or terms read. Never `replace` an object with a trimmed one.
     pub fn trim(mut self, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
         self.decoder.add_trim(Arc::new(trim));
-        self
+        self.unshared()
     }
 
     /// [Trims](Self::trim) `managedFields`, which takes over half of the memory of a typical pod.
@@ -120,7 +124,7 @@ impl<K: Watchable> Watch<K> {
     /// Builds the index from `builder`, whose custom indexes then find the watched objects.
     pub fn indexes(mut self, builder: Builder<K>) -> Self {
         self.indexes = builder;
-        self
+        self.unshared()
     }
 
     /// Calls `listener` with each change once it is readable, those of the first list included. It
@@ -136,32 +140,94 @@ impl<K: Watchable> Watch<K> {
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<Index<K>> {
         let (cache, feeds) = self.open(|_| {});
-        Running::spawn(cache.index, feeds.into_iter().map(FeedTask::run).collect())
+        Running::spawn(cache.index, feeds.into_tasks())
+    }
+
+    /// Lets several roles, references and wirings use one list and watch, and one copy of each object.
+    pub fn shared(self) -> SharedWatch<K> {
+        let listeners = Listeners::<K>::default();
+        let subscribers = Arc::clone(&listeners);
+        let (source, dyntype, decoder) =
+            (self.source.clone(), self.dyntype.clone(), self.decoder.clone());
+        let (cache, feeds) = self.unshared().open(move |event| {
+            subscribers.lock().iter().for_each(|listener| listener(event));
+        });
+        let followers = feeds.into_followers().into();
+        let hub = Arc::new(Hub { cache, listeners, followers, running: None.into() });
+        SharedWatch { source, dyntype, decoder, hub }
+    }
+
+    pub(crate) fn unshared(self) -> Self {
+        Self { hub: None, ..self }
     }
 
     /// The empty cache, and the tasks that feed it.
     pub(crate) fn open(
         self,
-        on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
-    ) -> (Cache<K>, Vec<Box<dyn FeedTask>>) {
-        let cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
+        on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
+    ) -> (Cache<K>, Box<dyn Feeds>) {
+        let listener = Arc::new(move |event: &CacheEvent<K>| {
+            on_event(event);
+            if let CacheEvent::Object(change) = event {
+                self.on_change.iter().for_each(|listener| listener(change));
+            }
+        });
+        if let Some(hub) = self.hub {
+            return (hub.cache.clone(), Box::new(Subscription { hub, listener }));
+        }
+        let mut cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
         let decoder = self.decoder.storing_in(cache.index.clone());
         let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
+        let mut refreshers = Vec::new();
         for scope in self.source.scopes() {
-            let on_event = on_event.clone();
-            let listeners = self.on_change.clone();
-            let announce = move |event: CacheEvent<K>| {
-                on_event(&event);
-                if let CacheEvent::Object(change) = &event {
-                    listeners.iter().for_each(|listener| listener(change));
-                }
-            };
+            let listener = Arc::clone(&listener);
+            let announce = move |event| listener(&event);
             let source = self.source.clone();
             let writer = cache.writer(scope);
             let feed = Follower::new(source, &self.dyntype, decoder.clone(), writer, announce);
+            refreshers.push(feed.refresher.clone());
             feeds.push(Box::new(feed));
         }
-        (cache, feeds)
+        cache.refreshers = refreshers;
+        (cache, Box::new(feeds))
+    }
+}
+
+/// One list and watch for several users, from [`Watch::shared`].
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Service};
+/// # use podindex::{Selector, claim::Rules, runtime::{Watch, Wiring}};
+/// # fn wire(wiring: &mut Wiring<ConfigMap>, client: kube::Client) {
+/// let services = Watch::<Service>::new(client).shared();
+/// let [writable, readable] = ["role=rw", "role=ro"].map(|selector| {
+///     wiring.claims(services.watch(), |it| Ok(Rules::new(it, &(), selector.parse::<Selector>()?)?))
+/// });
+/// # }
+/// ```
+///
+/// It starts with the first of its users, and ends for good when the last that has started is dropped.
+#[derive(Clone)]
+pub struct SharedWatch<K: Watchable> {
+    source: Source,
+    dyntype: K::DynamicType,
+    decoder: Decoder<K>,
+    hub: Arc<Hub<K>>,
+}
+
+impl<K: Watchable> SharedWatch<K> {
+    /// A watch to wire or spawn, which reads the shared objects. It may have listeners of its own. Any
+    /// other setting makes it a separate watch again, as does [`loans`](crate::runtime::Wiring::loans),
+    /// which needs indexes of its own.
+    pub fn watch(&self) -> Watch<K> {
+        let Self { source, dyntype, decoder, hub } = self.clone();
+        Watch { decoder, hub: Some(hub), ..Watch::from_source(source, dyntype) }
+    }
+}
+
+impl<K: Watchable> Debug for SharedWatch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedWatch").field(&self.watch()).finish()
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     runtime::{
         cache::{
             Watch,
+            shared::Feeds,
             store::{Cache, CacheEvent},
         },
         error::Error,
@@ -19,10 +20,9 @@ use crate::{
         },
         watch::{
             decode::{Metadata, Watchable},
-            follower::FeedTask,
             source::Source,
         },
-        write::endpoint::Endpoint,
+        write::{endpoint::Endpoint, gate::Gate},
     },
     sync::health::FeedState,
 };
@@ -39,12 +39,14 @@ impl<K: Watchable> Kind<K> {
     pub fn open(
         watch: Watch<K>,
         field_manager: &Arc<str>,
-        on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
-    ) -> (Arc<Self>, Vec<Box<dyn FeedTask>>) {
+        gate: &Arc<Gate>,
+        on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
+    ) -> (Arc<Self>, Box<dyn Feeds>) {
         let source = watch.source.clone();
         let api_version = K::api_version(&watch.dyntype).into_owned();
         let endpoint =
-            Endpoint::new::<K>(source.client.clone(), watch.dyntype.clone(), field_manager);
+            Endpoint::new::<K>(source.client.clone(), watch.dyntype.clone(), field_manager)
+                .behind(Arc::clone(gate));
         let (cache, feeds) = watch.open(on_event);
         (Arc::new(Self { cache, source, endpoint, api_version }), feeds)
     }
@@ -56,9 +58,13 @@ impl<K: Watchable> Kind<K> {
 
     /// Whether all within the reach of `owner` has been listed. If not, [`CacheEvent::Ready`] follows.
     pub fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
+        self.is_ready_in(owner.scope(), owner)
+    }
+
+    pub fn is_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<bool, Error> {
         let Cache { kind, index, .. } = &self.cache;
-        let is_ready = index.is_ready_in(owner.scope());
-        let feeds = index.feeds.covering(owner.scope());
+        let is_ready = index.is_ready_in(scope);
+        let feeds = index.feeds.covering(scope);
         if feeds.is_empty() {
             return Err(Error::NotWatched { kind: kind.clone(), owner: owner.clone() });
         }

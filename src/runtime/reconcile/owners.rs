@@ -1,143 +1,136 @@
-//! The owners of a wiring: kube's store of them, and the writes of each.
+//! Writing to an owner.
 
-use std::{hash::Hash, mem, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
-use ahash::AHashMap;
-use kube_runtime::{
-    reflector::{Store, store::Writer},
-    watcher::Event,
-};
-use parking_lot::Mutex;
+use kube_core::params::Patch;
+use serde::Serialize;
 
-use super::kind::Kind;
+use super::{kind::Kind, roster::Roster, wiring::Wiring};
 use crate::{
-    data::{
-        change::Change,
-        meta::{MetaExt, ObjectName},
-        owner::Owner,
-    },
+    data::meta::{MetaExt, ObjectName},
     runtime::{
-        cache::store::CacheEvent, error::Error, track::writes::Writes, wake::triggers::Queue,
-        watch::decode::Watchable, write::endpoint::Endpoint,
+        error::Error,
+        track::{tracker::Effect, writes::Writes},
+        watch::decode::Watchable,
+        write::{
+            endpoint::{Endpoint, Part},
+            failure::Failure,
+            finalizers::set_finalizers,
+        },
     },
 };
 
-type Listener<O> = Arc<dyn Fn(News<'_, O>) + Send + Sync>;
-
-pub(super) enum News<'a, O> {
-    Current(&'a Owner, &'a O, &'a Arc<Writes>),
-    Gone(&'a Owner),
-    Undecodable,
+/// A reconciler's way to write to its owner, from [`Wiring::owners`]. After such a write, no `sync`
+/// succeeds for an older version of that owner. Clones are cheap.
+///
+/// ```
+/// # use k8s_openapi::api::apps::v1::ReplicaSet;
+/// # use kube::api::Patch;
+/// # use podindex::runtime::{Error, Owners};
+/// async fn note(sets: &Owners<ReplicaSet>, set: &ReplicaSet, replicas: i32) -> Result<(), Error> {
+///     if set.status.as_ref().is_none_or(|status| status.replicas != replicas) {
+///         let status = serde_json::json!({"status": {"replicas": replicas}});
+///         sets.patch_status(set, &Patch::Merge(status)).await?;
+///     }
+///     Ok(())
+/// }
+/// ```
+///
+/// No write reaches a successor of the same name. Needs `patch` on the owners, or on their `status`.
+pub struct Owners<O: Watchable<DynamicType: Eq + Hash>> {
+    roster: Arc<Roster<O>>,
+    kind: Arc<Kind<O>>,
 }
 
-pub(super) struct Roster<O: Watchable<DynamicType: Eq + Hash>> {
-    pub dyntype: O::DynamicType,
-    pub queue: Arc<Queue>,
-    writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
-    mirror: Mutex<Mirror<O>>,
-    listeners: Mutex<Vec<Listener<O>>>,
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// The way to write to the owners.
+    pub fn owners(&self) -> Owners<O> {
+        Owners { roster: Arc::clone(&self.roster), kind: Arc::clone(&self.owners) }
+    }
 }
 
-/// A store can follow only one watcher's lists, so it is told of single changes instead.
-struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
-    writer: Writer<O>,
-    is_ready: bool,
-}
-
-/// What a reconcile needs to know of its owner, whatever kind that is.
-pub(super) trait Owners: Send + Sync {
-    fn endpoint(&self) -> &Endpoint;
-
-    /// Whether the watch shows `owner` and it is not terminating.
-    fn is_live(&self, owner: &Owner) -> Result<bool, Error>;
-}
-
-impl<O: Watchable> Owners for Kind<O> {
-    fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
+impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
+    /// Patches `owner`, and returns it as the server stored it. An apply is forced.
+    ///
+    /// # Errors
+    /// If the owner is not being watched or does not decode, or the request fails.
+    pub async fn patch(&self, owner: &O, patch: &Patch<impl Serialize>) -> Result<O, Error> {
+        self.send(owner, Part::Whole, patch).await
     }
 
-    fn is_live(&self, owner: &Owner) -> Result<bool, Error> {
-        // The index has only an outdated version of one that has stopped decoding.
-        if let Some(bad) = self.cache.undecodable.by_uid(owner.uid()) {
+    /// The same for its status.
+    ///
+    /// # Errors
+    /// As for [`patch`](Self::patch).
+    pub async fn patch_status(&self, owner: &O, patch: &Patch<impl Serialize>) -> Result<O, Error> {
+        self.send(owner, Part::Status, patch).await
+    }
+
+    /// Adds `finalizer` unless `owner` has it or is terminating, and says whether it had it already.
+    /// If not, return from the reconciler: the change wakes it again.
+    ///
+    /// # Errors
+    /// As for [`patch`](Self::patch).
+    pub async fn ensure_finalizer(&self, owner: &O, finalizer: &str) -> Result<bool, Error> {
+        let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
+        if finalizers.iter().any(|it| it == finalizer) {
+            return Ok(true);
+        }
+        if !owner.meta().is_terminating() && self.kind.endpoint.is_leading() {
+            finalizers.push(finalizer.to_owned());
+            set_finalizers(&self.endpoint(owner)?, owner.meta(), &finalizers).await?;
+        }
+        Ok(false)
+    }
+
+    /// Removes `finalizer`, if `owner` has it. If the owner has changed meanwhile, this does nothing,
+    /// and its newer version is reconciled next.
+    ///
+    /// # Errors
+    /// As for [`patch`](Self::patch).
+    pub async fn remove_finalizer(&self, owner: &O, finalizer: &str) -> Result<(), Error> {
+        let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
+        if finalizers.extract_if(.., |it| it == finalizer).count() > 0 {
+            set_finalizers(&self.endpoint(owner)?, owner.meta(), &finalizers).await?;
+        }
+        Ok(())
+    }
+
+    /// Counts a write to an owner that you made with an `Api` of your own. Pass the server's reply.
+    pub fn report(&self, written: &O) {
+        if let Some(writes) = self.writes(written) {
+            self.kind.writing_for(&writes).note_stored(Effect::Changes, written.meta());
+        }
+    }
+
+    async fn send(&self, owner: &O, part: Part, patch: &Patch<impl Serialize>) -> Result<O, Error> {
+        let patched = self.endpoint(owner)?.patch_this(owner.meta(), part, patch).await;
+        Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(owner), error))?)
+    }
+
+    fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
+        let identity = self.roster.identify(owner)?;
+        if let Some(bad) = self.kind.cache.undecodable.by_uid(identity.uid()) {
             return Err(bad.into());
         }
-        Ok(self.cache.index.by_uid(owner.uid()).is_some_and(|it| !it.meta().is_terminating()))
+        Ok(self.kind.writing_for(&self.writes(owner).ok_or(Error::UnknownOwner(identity))?))
+    }
+
+    fn writes(&self, owner: &O) -> Option<Arc<Writes>> {
+        let writes = self.roster.writes(owner.meta().uid()?)?;
+        writes.expect_newer_owner();
+        Some(writes)
     }
 }
 
-impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
-    pub fn new(dyntype: O::DynamicType) -> Self {
-        let mirror = Mutex::new(Mirror { writer: Writer::new(dyntype.clone()), is_ready: false });
-        let (queue, writes_by_uid, listeners) = Default::default();
-        Self { dyntype, queue, writes_by_uid, mirror, listeners }
+impl<O: Watchable<DynamicType: Eq + Hash>> Clone for Owners<O> {
+    fn clone(&self) -> Self {
+        Self { roster: Arc::clone(&self.roster), kind: Arc::clone(&self.kind) }
     }
+}
 
-    pub fn store(&self) -> Store<O> {
-        self.mirror.lock().writer.as_reader()
-    }
-
-    /// `listener` hears of each change before any reconciler can.
-    pub fn listen(&self, listener: impl Fn(News<'_, O>) + Send + Sync + 'static) {
-        self.listeners.lock().push(Arc::new(listener));
-    }
-
-    pub fn follow(&self, event: &CacheEvent<O>) {
-        match event {
-            CacheEvent::Object(change) => self.follow_change(change),
-            CacheEvent::Undecodable { after: None, .. } => self.tell(|| News::Undecodable),
-            CacheEvent::Undecodable { after: Some(bad), .. } => {
-                self.tell(|| News::Undecodable);
-                // If the store has an older version, its reconciler gets the error.
-                if self.writes_by_uid.lock().contains_key(bad.uid().unwrap_or_default()) {
-                    self.queue.push(ObjectName::of_metadata(bad));
-                }
-            }
-            CacheEvent::Ready(_) => {
-                let mut mirror = self.mirror.lock();
-                if !mem::replace(&mut mirror.is_ready, true) {
-                    mirror.writer.apply_watcher_event(&Event::InitDone);
-                }
-            }
-        }
-    }
-
-    fn follow_change(&self, change: &Change<O>) {
-        let (Change::Added(object) | Change::Updated { new: object, .. } | Change::Removed(object)) =
-            change;
-        let latest = change.after().map(Arc::as_ref);
-        // One without an identity can do nothing.
-        if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
-            if let Some(latest) = latest {
-                let writes = self.writes_of(&owner);
-                self.tell(|| News::Current(&owner, latest, &writes));
-            } else {
-                self.writes_by_uid.lock().remove(owner.uid());
-                self.tell(|| News::Gone(&owner));
-            }
-        }
-
-        let copy = O::clone(object);
-        let mut mirror = self.mirror.lock();
-        let event = match latest {
-            None => Event::Delete(copy),
-            Some(_) if mirror.is_ready => Event::Apply(copy),
-            Some(_) => Event::InitApply(copy),
-        };
-        mirror.writer.apply_watcher_event(&event);
-        if latest.is_some() {
-            self.queue.push(ObjectName::of(&**object));
-        }
-    }
-
-    fn tell<'a>(&self, news: impl Fn() -> News<'a, O>) {
-        let listeners = self.listeners.lock().clone();
-        listeners.iter().for_each(|listener| listener(news()));
-    }
-
-    fn writes_of(&self, owner: &Owner) -> Arc<Writes> {
-        let (queue, name) = (Arc::clone(&self.queue), owner.object_name());
-        let new = || Writes::new(move || queue.push(name.clone()));
-        Arc::clone(self.writes_by_uid.lock().entry(owner.uid().to_owned()).or_insert_with(new))
+impl<O: Watchable<DynamicType: Eq + Hash>> fmt::Debug for Owners<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Owners").field("index", &self.kind.cache.index).finish_non_exhaustive()
     }
 }

@@ -1,24 +1,30 @@
 //! The entry point for controllers.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{collections::BTreeMap, fmt, hash::Hash, sync::Arc};
 
 use futures::future::BoxFuture;
 use kube_runtime::reflector::Store;
+use parking_lot::Mutex;
 
 use super::{
+    children::siblings::Siblings,
     kind::Kind,
     monitor::Monitor,
-    owners::{News, Roster},
+    roster::{News, Roster},
 };
 use crate::{
     runtime::{
-        cache::{Watch, store::CacheEvent},
+        cache::{Watch, shared::Feeds, store::CacheEvent},
         track::writes::Writes,
         wake::{
             role::{Interest, Role},
             triggers::Triggers,
         },
-        watch::{decode::Watchable, follower::FeedTask},
+        watch::{
+            decode::Watchable,
+            follower::{FeedTask, Refresher},
+        },
+        write::gate::Gate,
     },
     sync::index::Index,
 };
@@ -62,7 +68,11 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(super) owners: Arc<Kind<O>>,
     field_manager: Arc<str>,
     monitor: Monitor,
-    feeds: Vec<Box<dyn FeedTask>>,
+    feeds: Vec<Box<dyn Feeds>>,
+    pub(super) gate: Arc<Gate>,
+    pub(super) refreshers: Arc<Mutex<Vec<Refresher>>>,
+    /// By the group and the name of a kind of children.
+    pub(super) siblings: BTreeMap<(String, String), Arc<Siblings>>,
     /// Tasks other than feeds.
     pub(super) chores: Vec<BoxFuture<'static, ()>>,
 }
@@ -73,10 +83,23 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let field_manager = Arc::from(field_manager);
         let roster = Arc::new(Roster::new(owners.dyntype.clone()));
         let follower = Arc::clone(&roster);
-        let (owners, feeds) = Kind::open(owners, &field_manager, move |it| follower.follow(it));
+        let gate = Arc::default();
+        let (owners, feeds) =
+            Kind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
         let monitor = Monitor::default();
         monitor.add(&owners.cache);
-        Self { roster, owners, field_manager, monitor, feeds, chores: Vec::new() }
+        let refreshers = Arc::new(Mutex::new(owners.cache.refreshers.clone()));
+        Self {
+            roster,
+            owners,
+            field_manager,
+            monitor,
+            feeds: vec![feeds],
+            gate,
+            refreshers,
+            siblings: BTreeMap::new(),
+            chores: Vec::new(),
+        }
     }
 
     /// The owners. Like all indexes of a wiring, it fills once that is started.
@@ -96,7 +119,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn start(self) -> (Store<O>, Triggers<O>) {
-        let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.chores);
+        let tasks = self.feeds.into_iter().flat_map(Feeds::into_tasks).chain(self.chores);
         let Roster { queue, dyntype, .. } = &*self.roster;
         (self.roster.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
     }
@@ -118,16 +141,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     }
 
     pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {
-        self.feeds
+        self.feeds.into_iter().flat_map(Feeds::into_followers).collect()
     }
 
     pub(super) fn add_watch<K: Watchable>(
         &mut self,
         watch: Watch<K>,
-        on_event: impl Fn(&CacheEvent<K>) + Clone + Send + 'static,
+        on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
     ) -> Arc<Kind<K>> {
-        let (kind, feeds) = Kind::open(watch, &self.field_manager, on_event);
-        self.feeds.extend(feeds);
+        let (kind, feeds) = Kind::open(watch, &self.field_manager, &self.gate, on_event);
+        self.feeds.push(feeds);
+        self.refreshers.lock().extend(kind.cache.refreshers.iter().cloned());
         self.monitor.add(&kind.cache);
         kind
     }
@@ -145,7 +169,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
                 follower.enrol(owner, rules_of(object), || new_state(Arc::clone(writes)));
             }
             News::Gone(owner) => follower.remove(owner),
-            News::Undecodable => {}
+            News::Unserved => {}
         });
         role
     }

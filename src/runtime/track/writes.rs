@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use kube_core::ObjectMeta;
 use parking_lot::Mutex;
 
-use super::tracker::{Effect, Outcome, PATIENCE, Sighting, Step, Ticket, Tracker};
+use super::tracker::{Effect, Outcome, PATIENCE, Sighting, Step, Ticket, Tracker, is_at_least};
 use crate::{
     data::meta::{MetaExt, ObjectName},
     runtime::{error::Error, write::failure::Failure},
@@ -36,6 +36,18 @@ struct State {
     is_alarm_set: bool,
     /// Whether a reconcile has been told to wait, and so has no timer of its own.
     is_waiting: bool,
+    oldest_owner: OldestOwner,
+    timer: Option<Instant>,
+}
+
+/// The oldest version of the owner that a reconcile may act on.
+#[derive(Default)]
+enum OldestOwner {
+    #[default]
+    Any,
+    /// The one that the cache has when it has next caught up.
+    Next,
+    Version(String),
 }
 
 #[derive(PartialEq)]
@@ -79,9 +91,39 @@ impl Writes {
         Ok(Progress::CaughtUp)
     }
 
+    /// Call it before a write to the owner itself.
+    pub fn expect_newer_owner(&self) {
+        self.state.lock().oldest_owner = OldestOwner::Next;
+    }
+
+    /// Whether the `given` version of the owner includes its writes. Call it once they are caught up
+    /// with, so that the `cached` one does.
+    pub fn is_new_enough(&self, given: Option<&str>, cached: Option<&str>) -> bool {
+        let oldest = &mut self.state.lock().oldest_owner;
+        if let OldestOwner::Next = oldest {
+            *oldest = OldestOwner::Version(cached.unwrap_or_default().to_owned());
+        }
+        let OldestOwner::Version(oldest) = oldest else { return true };
+        given == cached || given.and_then(|given| is_at_least(given, oldest)) == Some(true)
+    }
+
+    pub fn wake(&self) {
+        (self.wake_owner)();
+    }
+
+    pub fn wake_at(self: &Arc<Self>, time: Instant) {
+        if self.state.lock().timer.replace(time) != Some(time) {
+            let writes = Arc::downgrade(self);
+            tokio::spawn(async move {
+                tokio::time::sleep_until(time.into()).await;
+                writes.upgrade().inspect(|writes| writes.wake());
+            });
+        }
+    }
+
     pub fn forget(&self) {
         self.state.lock().tracker.clear();
-        (self.wake_owner)();
+        self.wake();
     }
 
     /// Forgets the writes that the caches show, up to the first that they do not.
@@ -114,7 +156,7 @@ impl Writes {
             let mut state = writes.state.lock();
             state.is_alarm_set = false;
             if mem::take(&mut state.is_waiting) || state.tracker.has_stored() {
-                (writes.wake_owner)();
+                writes.wake();
             }
         });
     }

@@ -3,7 +3,11 @@
 use kube_core::{ObjectMeta, Resource};
 
 use crate::{
-    data::{change::Change, meta::MetaExt, owner::Owner},
+    data::{
+        change::Change,
+        meta::{MetaExt, ObjectName},
+        owner::Owner,
+    },
     rules::loan::{RECORD_KEY, mark::Mark, state::LoanState},
 };
 
@@ -12,6 +16,8 @@ use crate::{
 pub(crate) enum Bond {
     Control,
     Loan,
+    /// It does not belong to the owner, which only reads it.
+    Reference,
 }
 
 pub(crate) enum Party<'a> {
@@ -21,6 +27,8 @@ pub(crate) enum Party<'a> {
     Mentioned(&'a str),
     /// Each owner whose selector matches.
     Selecting(&'a ObjectMeta),
+    /// Each owner that refers to it.
+    Naming(ObjectName),
 }
 
 /// An object before and after a change.
@@ -43,6 +51,7 @@ impl<'a> Versions<'a> {
         for meta in self.before.into_iter().chain(self.after) {
             match bond {
                 Bond::Control => parties.extend(Owner::controller_in(meta).map(Party::Holder)),
+                Bond::Reference => parties.push(Party::Naming(ObjectName::of_metadata(meta))),
                 // Those who want a borrowed object report that it is taken.
                 Bond::Loan => parties.extend(holders(meta).chain([Party::Selecting(meta)])),
             }

@@ -11,7 +11,7 @@ use super::{
     triggers::Queue,
 };
 use crate::{
-    data::{owner::Owner, selector::Selector},
+    data::{meta::ObjectName, owner::Owner, selector::Selector},
     runtime::cache::store::CacheEvent,
 };
 
@@ -20,6 +20,10 @@ pub(crate) trait Interest<K> {
     const BOND: Bond;
 
     fn selector(&self) -> Option<&Selector>;
+
+    fn names(&self) -> &[ObjectName] {
+        &[]
+    }
 
     /// Whether an update could alter a decision, though it is no [news](Versions::is_news).
     fn minds(&self, old: &K, new: &K) -> bool;
@@ -34,6 +38,7 @@ pub(crate) struct Role<R, S> {
 struct Member<R, S> {
     owner: Owner,
     rules: Option<R>,
+    names: Vec<ObjectName>,
     state: Arc<S>,
 }
 
@@ -48,13 +53,26 @@ impl<R, S> Role<R, S> {
     {
         let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
         let state = self.state(owner.uid()).unwrap_or_else(new_state);
-        let member = Arc::new(Member { owner: owner.clone(), rules, state });
+        let names = rules.as_ref().map(|rules| rules.names().to_vec()).unwrap_or_default();
+        let member = Arc::new(Member { owner: owner.clone(), rules, names, state });
+        let mut members = self.members.lock();
+        let old = members.insert(owner.uid(), owner.scope(), selector, Arc::clone(&member));
+        members.rename(owner.uid(), old.as_ref().map_or(&[], |old| &old.names), &member.names);
         // The old rules hold the caller's closures, and are freed after the lock is released.
-        let _old = self.members.lock().insert(owner.uid(), owner.scope(), selector, member);
+        drop(members);
     }
 
     pub fn remove(&self, owner: &Owner) {
-        let _old = self.members.lock().remove(owner.uid());
+        let mut members = self.members.lock();
+        let old = members.remove(owner.uid());
+        members.rename(owner.uid(), old.as_ref().map_or(&[], |old| &old.names), &[]);
+        drop(members);
+    }
+
+    /// `None` if the owner is unknown or its rules are invalid.
+    pub fn with_rules<T>(&self, uid: &str, read: impl FnOnce(&R) -> T) -> Option<T> {
+        let member = self.members.lock().by_uid.get(uid).cloned()?;
+        member.rules.as_ref().map(read)
     }
 
     pub fn state(&self, uid: &str) -> Option<Arc<S>> {

@@ -1,6 +1,12 @@
 //! The loop that keeps one writer up to date.
 
-use futures::future::BoxFuture;
+use std::pin::pin;
+
+use futures::{
+    FutureExt, StreamExt,
+    channel::{mpsc, oneshot},
+    future::{BoxFuture, Either, select},
+};
 use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{task::coop::consume_budget, time::Instant};
@@ -26,6 +32,20 @@ pub(crate) trait FeedTask: Send {
     fn take(&mut self, update: Update<&Value>, version: Option<String>);
 }
 
+/// Asks one feed for a new list.
+#[derive(Clone)]
+pub(crate) struct Refresher(mpsc::UnboundedSender<oneshot::Sender<()>>);
+
+impl Refresher {
+    /// Ends once a list that began after this call has been announced. A feed that has ended, or that
+    /// a fake cluster keeps up to date, has nothing to wait for.
+    pub fn relist(&self) -> impl Future<Output = ()> + use<> {
+        let (done, is_done) = oneshot::channel();
+        drop(self.0.unbounded_send(done));
+        is_done.map(drop)
+    }
+}
+
 pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     source: Source,
     path: String,
@@ -35,6 +55,8 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     sink: S,
     staged: S::Staged,
     announce: Box<dyn FnMut(S::Change) + Send>,
+    pub refresher: Refresher,
+    refreshes: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 }
 
 impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
@@ -47,6 +69,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         announce: impl FnMut(S::Change) + Send + 'static,
     ) -> Self {
         let scope = sink.feed().scope();
+        let (refresher, refreshes) = mpsc::unbounded();
         Self {
             source,
             path: K::url_path(dyntype, scope.namespace()),
@@ -55,6 +78,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             sink,
             staged: S::Staged::default(),
             announce: Box::new(announce),
+            refresher: Refresher(refresher),
+            refreshes,
         }
     }
 
@@ -63,16 +88,28 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         let mut protocol = Protocol::new(self.source.config.clone(), fastrand::Rng::new());
         let mut connection = Connection::new(self.source.client.clone(), self.path.clone());
         protocol.step(Input::Deadline, start.elapsed());
+        let mut awaiting_list = Vec::new();
         loop {
             while let Some(command) = protocol.next_command() {
+                let is_commit = matches!(command, Command::Update(Update::Commit, _));
                 for change in self.obey(command, &mut connection) {
                     (self.announce)(change);
                     // A list's changes are all ready at once, and would keep other tasks waiting.
                     consume_budget().await;
                 }
+                if is_commit {
+                    // Dropping a sender is what ends its wait.
+                    awaiting_list.clear();
+                }
             }
-            let input = connection.next(&self.decoder, start + protocol.deadline()).await;
-            protocol.step(input, start.elapsed());
+            let input = pin!(connection.next(&self.decoder, start + protocol.deadline()));
+            match select(input, self.refreshes.select_next_some()).await {
+                Either::Left((input, _)) => protocol.step(input, start.elapsed()),
+                Either::Right((waiting, _)) => {
+                    awaiting_list.push(waiting);
+                    protocol.relist(start.elapsed());
+                }
+            }
             consume_budget().await;
         }
     }
@@ -126,6 +163,7 @@ where
     }
 
     fn take(&mut self, update: Update<&Value>, version: Option<String>) {
+        self.refreshes.close();
         match update.try_map(|object| self.decoder.value(object)) {
             Ok(update) => self.update(update, version).into_iter().for_each(&mut self.announce),
             Err(error) => self.report(&Fault::malformed(error)),

@@ -10,12 +10,16 @@ use kube_core::{
     request,
     subresource::EvictParams,
 };
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
-use super::reply::{Refusal, is_refused, refusal, unless_gone};
+use super::{
+    gate::{Gate, NotLeading},
+    reply::{Refusal, is_refused, refusal, unless_gone},
+};
 use crate::{
-    data::meta::ObjectName,
+    data::meta::{MetaExt, ObjectName},
+    rules::guard::{metadata_path, test},
     runtime::{
         track::{
             tracker::{Effect, Outcome},
@@ -40,6 +44,9 @@ pub(crate) struct Endpoint {
     timeout: Option<Duration>,
     /// Whose writes these are, and where they will show.
     tracking: Option<(Arc<Writes>, Arc<dyn Witness>)>,
+    gate: Arc<Gate>,
+    /// The gate's term in which a reconcile began.
+    term: Option<u64>,
 }
 
 type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
@@ -49,6 +56,12 @@ type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 pub(crate) enum Run {
     Dry,
     Real,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Whole,
+    Status,
 }
 
 #[derive(Deserialize)]
@@ -79,7 +92,15 @@ impl Endpoint {
             resource.as_ref().map_or(given.clone(), |it| DynamicObject::url_path(it, namespace))
         });
         let (client, field_manager) = (api.clone().into_client(), Arc::clone(field_manager));
-        Self { client, url, field_manager, timeout: None, tracking: None }
+        Self {
+            client,
+            url,
+            field_manager,
+            timeout: None,
+            tracking: None,
+            gate: Arc::default(),
+            term: None,
+        }
     }
 
     /// Gives up on a reply after a while, since by default kube's client never does.
@@ -95,11 +116,21 @@ impl Endpoint {
             field_manager: Arc::clone(field_manager),
             timeout: Some(REPLY_TIMEOUT),
             tracking: None,
+            gate: Arc::default(),
+            term: None,
         }
     }
 
     pub fn tracked(&self, writes: Arc<Writes>, witness: Arc<dyn Witness>) -> Self {
-        Self { tracking: Some((writes, witness)), ..self.clone() }
+        Self { tracking: Some((writes, witness)), term: Some(self.gate.term()), ..self.clone() }
+    }
+
+    pub fn behind(self, gate: Arc<Gate>) -> Self {
+        Self { gate, ..self }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.term.map_or_else(|| self.gate.is_open(), |term| self.gate.admits(term))
     }
 
     /// Tracks a write of ours that only a later read has shown to be stored.
@@ -183,28 +214,77 @@ impl Endpoint {
         patch: &Patch,
         run: Run,
     ) -> Result<T> {
-        let field_manager = Some(self.field_manager.to_string());
-        let params = PatchParams { field_manager, dry_run: run == Run::Dry, ..Default::default() };
         let patch = params::Patch::<()>::Json(patch.clone());
-        let request = self.of_object(object).patch(object.name(), &params, &patch);
+        let request =
+            self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
         self.write(object, Effect::Changes, run, request).await
     }
 
-    /// One that is gone already is no failure. With a UID, a successor of the same name is safe.
-    pub async fn delete(&self, object: &ObjectName, uid: Option<&str>) -> Result<()> {
-        let this_one = Preconditions { uid: uid.map(str::to_owned), resource_version: None };
-        let params = DeleteParams::background().preconditions(this_one);
-        let pending = self.track(object, uid, Effect::Goes);
-        let reply = match self.text(self.of_object(object).delete(object.name(), &params)).await {
-            Err(error) if is_refused(&error, &[Refusal::Gone, Refusal::Precondition]) => Ok(()),
-            reply => reply.map(drop),
+    /// Forced. With a UID in `wish`, it changes that object. Without one, it can only create.
+    pub async fn apply(&self, object: &ObjectName, wish: &Value, run: Run) -> Result<Value> {
+        let mut wish = wish.clone();
+        let mut effect = Effect::Changes;
+        if wish["metadata"]["uid"].is_null() {
+            // The server ignores this when it creates, and no object that exists has it.
+            wish["metadata"]["resourceVersion"] = json!("1");
+            effect = Effect::Appears;
+        }
+        let patch = params::Patch::Apply(wish);
+        let request =
+            self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
+        self.write(object, effect, run, request).await
+    }
+
+    /// A caller's patch, made to fail on a successor of the same name.
+    pub async fn patch_this<T: DeserializeOwned>(
+        &self,
+        object: &ObjectMeta,
+        part: Part,
+        patch: &params::Patch<impl Serialize>,
+    ) -> Result<T> {
+        let with_uid = |body| {
+            let mut body = serde_json::to_value(body).map_err(Error::SerdeError)?;
+            json_patch::merge(&mut body, &json!({"metadata": {"uid": object.uid()}}));
+            Ok(body)
         };
-        match (pending, &reply) {
-            (Some(pending), Ok(())) => pending.answer(Outcome::Stored(None), None),
-            (Some(pending), Err(error)) if refusal(error).is_some() => {
-                pending.answer(Outcome::Refused, None);
+        let patch = match patch {
+            params::Patch::Apply(body) => with_uid(body).map(params::Patch::Apply),
+            params::Patch::Merge(body) => with_uid(body).map(params::Patch::Merge),
+            params::Patch::Strategic(body) => with_uid(body).map(params::Patch::Strategic),
+            params::Patch::Json(Patch(operations)) => {
+                let is_it = test(metadata_path("uid"), json!(object.uid()));
+                Ok(params::Patch::Json(Patch([&[is_it], &operations[..]].concat())))
             }
-            _ => {}
+            _ => {
+                Err(Error::BuildRequest(request::Error::Validation("unknown kind of patch".into())))
+            }
+        }?;
+        let name = ObjectName::of_metadata(object);
+        let (collection, params) = (self.of_object(&name), self.patch_params(&patch, Run::Real));
+        let request = match part {
+            Part::Whole => collection.patch(name.name(), &params, &patch),
+            Part::Status => collection.patch_subresource("status", name.name(), &params, &patch),
+        };
+        self.write(&name, Effect::Changes, Run::Real, request).await
+    }
+
+    /// Says no if the object is there and is not as `wanted`. One that is gone is no failure.
+    pub async fn delete(&self, object: &ObjectName, wanted: Preconditions) -> Result<bool> {
+        self.check_leading()?;
+        let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);
+        // If only the UID is wanted, a failed precondition means that this one is gone.
+        let may_stay = wanted.resource_version.is_some();
+        let params = DeleteParams::background().preconditions(wanted);
+        let reply = match self.text(self.of_object(object).delete(object.name(), &params)).await {
+            Err(error) if is_refused(&error, &[Refusal::Precondition]) => Ok(!may_stay),
+            reply => unless_gone(reply).map(|_| true),
+        };
+        if let Some(pending) = pending {
+            match reply.as_ref().map_err(refusal) {
+                Ok(true) => pending.answer(Outcome::Stored(None), None),
+                Ok(false) | Err(Some(_)) => pending.answer(Outcome::Refused, None),
+                Err(None) => {}
+            }
         }
         reply
     }
@@ -232,6 +312,19 @@ impl Endpoint {
         Request::new((self.url)(object.namespace()))
     }
 
+    fn check_leading(&self) -> Result<()> {
+        if self.is_leading() { Ok(()) } else { Err(Error::Service(NotLeading.into())) }
+    }
+
+    fn patch_params<P: Serialize>(&self, patch: &params::Patch<P>, run: Run) -> PatchParams {
+        PatchParams {
+            field_manager: Some(self.field_manager.to_string()),
+            dry_run: run == Run::Dry,
+            force: matches!(patch, params::Patch::Apply(_)),
+            field_validation: None,
+        }
+    }
+
     fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
         let (writes, witness) = self.tracking.as_ref()?;
         Some(writes.send((Arc::clone(witness), object.clone()), uid, effect))
@@ -244,6 +337,7 @@ impl Endpoint {
         run: Run,
         request: Built,
     ) -> Result<T> {
+        self.check_leading()?;
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
         let reply = self.text(request).await;
         if let Some(pending) = pending {

@@ -4,5 +4,7 @@ pub(super) mod claims;
 pub(super) mod concurrently;
 pub(super) mod endpoint;
 pub(super) mod failure;
+pub(super) mod finalizers;
+pub(super) mod gate;
 pub(super) mod loans;
 pub(super) mod reply;

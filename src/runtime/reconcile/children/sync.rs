@@ -4,15 +4,21 @@ use std::{fmt, hash::Hash, sync::Arc};
 
 use kube_core::{Resource, params::ListParams};
 
-use super::claimed::{Claimed, Family, Parent};
+use super::{
+    claimed::{Claimed, Family},
+    parent::Parent,
+    siblings::{Siblings, Stake},
+};
 use crate::{
     data::{meta::MetaExt, selector::Selector},
     rules::claim::{Decision, Plan, Rules},
     runtime::{
         cache::{Watch, store::same_object},
         error::Error,
-        reconcile::wiring::Wiring,
-        track::writes::Progress,
+        reconcile::{
+            standing::{Standing, may_go_on},
+            wiring::Wiring,
+        },
         wake::{
             parties::Bond,
             role::{Interest, Role},
@@ -36,13 +42,7 @@ type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 /// # use podindex::runtime::{Children, Error};
 /// async fn scale(pods: &Children<ReplicaSet, Pod>, set: &ReplicaSet, pod: &Pod, wanted: usize) -> Result<(), Error> {
 ///     let Some(mine) = pods.sync(set).await? else { return Ok(()) };
-///     for _ in mine.len()..wanted {
-///         mine.create(pod).await?;
-///     }
-///     for newest in mine.iter().skip(wanted) {
-///         mine.delete(newest).await?;
-///     }
-///     Ok(())
+///     mine.scale_to(wanted, pod).await
 /// }
 /// ```
 ///
@@ -52,11 +52,14 @@ pub struct Children<O, K> {
     rules_of: RulesOf<O, K>,
     role: Arc<Role<Rules<K>, Parent>>,
     family: Arc<Family<K>>,
+    /// The roles in this kind, and the number of this one.
+    siblings: (Arc<Siblings>, usize),
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `children` claimable, under the rules that `rules_of` gives for each
-    /// owner. Call it once for each kind of child.
+    /// owner. Call it once for each kind of child, or for each role within a kind: no role releases a child
+    /// that another one would keep.
     ///
     /// An owner is woken when one of its children changes, and when an orphan that it would adopt
     /// does. An error from `rules_of` changes nothing, and comes out of [`Children::sync`].
@@ -70,9 +73,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let valid_rules = Arc::clone(&rules_of);
         let role = self.add_role(move |owner| valid_rules(owner).ok(), Parent::new);
         let waker = Arc::clone(&role);
+        let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
         let children = self.add_watch(children, move |event| _ = waker.wake(event));
+        let siblings = Arc::clone(self.siblings.entry(kind).or_default());
+        let number = siblings.add(&role, children.cache.index.clone());
         let family = Arc::new(Family { owners: self.owners.clone(), children });
-        Children { rules_of, role, family }
+        Children { rules_of, role, family, siblings: (siblings, number) }
     }
 }
 
@@ -92,9 +98,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// Adopts and releases for `owner`, and returns the children that it then has.
     ///
     /// `None` means that there is nothing to do now, so return `Action::await_change()`. Either the
-    /// owner is being deleted, or the index cannot be trusted yet and the owner is woken when it
+    /// owner is being deleted, this replica stands by, or the index cannot be trusted yet and the owner is woken when it
     /// can: its namespace is still being listed, or a watch has yet to deliver one of its writes, of
-    /// whatever kind.
+    /// whatever kind, or `owner` is from before a write to it.
     ///
     /// # Errors
     /// If the rules are invalid or have no selector, the watch is down before its first list, the
@@ -103,23 +109,32 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         if owner.meta().is_terminating() {
             return Ok(None);
         }
-        let Family { owners, children } = &*self.family;
-        let rules = (self.rules_of)(owner)?;
-        let owner = rules.owner();
-        let selector = rules.selector().ok_or_else(|| Error::NoSelector(owner.clone()))?;
-        let parent = self.role.state(owner.uid());
-        let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        if !owners.is_live(owner)?
-            || !children.is_ready_for(owner)?
-            || parent.writes.catch_up().await? == Progress::Behind
-        {
-            return Ok(None);
+        let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
+        let mut plan = self.plan(&mine.rules)?;
+        mine.parent.names.lock().retire(&plan.keep);
+        mine.parent.wishes.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
+        if self.siblings.0.is_shared() {
+            plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
+            plan.release.retain(|it| self.others_stake(&mine.rules, &it.object) == Stake::None);
         }
-        let plan = self.plan(&rules, selector)?;
-        parent.creates.lock().retire_names(&plan.keep);
-        let endpoint = children.writing_for(&parent.writes);
-        let claimed = send_claim(owners.endpoint(), &endpoint, plan).await?;
-        Ok(Some(Claimed::new(&self.family, rules, parent, endpoint, claimed)))
+        mine.children = send_claim(self.family.owners.endpoint(), &mine.endpoint, plan).await?;
+        Ok(Some(mine.oldest_first()))
+    }
+
+    /// The children that a terminating `owner` still has, for an orderly shutdown while a finalizer of
+    /// yours holds it. They include those that have finished or are terminating, and can be patched and
+    /// deleted. Nothing is adopted, released or created.
+    ///
+    /// `None` means that the index cannot be trusted yet, as for [`sync`](Self::sync).
+    ///
+    /// # Errors
+    /// As for `sync`.
+    pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
+        let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
+        self.check_decodable(&mine.rules)?;
+        let owned = self.index().owned_by(mine.rules.owner()).into_iter();
+        mine.children = owned.filter(|child| self.is_in_role(&mine.rules, child)).collect();
+        Ok(Some(mine.oldest_first()))
     }
 
     /// Releases all children of `owner`, so that they outlive it. Call it while a finalizer of yours
@@ -133,7 +148,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let Family { owners, children } = &*self.family;
         let rules = (self.rules_of)(owner)?;
         let owner = rules.owner();
-        owners.is_live(owner)?;
+        owners.standing(owner)?;
         let decoder = Decoder::<K>::new();
         let mut found = Vec::new();
         for namespace in children.source.namespaces_within(owner.scope()) {
@@ -149,9 +164,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             listed
                 .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
         }
-        let found: Vec<_> =
+        let mut found: Vec<_> =
             found.into_iter().map(Decoded::into_result).collect::<Result<_, _>>()?;
-        Ok(send_let_go(&children.endpoint, rules.let_go(&found)).await?)
+        found.retain(|child| self.is_in_role(&rules, child));
+        let parent = self.role.state(owner.uid());
+        let endpoint =
+            parent.map_or_else(|| children.endpoint.clone(), |it| children.writing_for(&it.writes));
+        Ok(send_let_go(&endpoint, rules.let_go(&found)).await?)
     }
 
     /// Stops waiting for the watch to deliver the writes of `owner`. That is needed only after
@@ -167,18 +186,70 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         &self.family.children.cache.index
     }
 
-    fn plan(&self, rules: &Rules<K>, selector: &Selector) -> Result<Plan<K>, Error> {
+    /// With no children yet.
+    async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
+        let Family { owners, children } = &*self.family;
+        let rules = (self.rules_of)(given)?;
+        let owner = rules.owner();
+        if rules.selector().is_none() && !rules.is_for_named() {
+            return Err(Error::NoSelector(owner.clone()));
+        }
+        let parent = self.role.state(owner.uid());
+        let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
+        let endpoint = children.writing_for(&parent.writes);
+        if !children.is_ready_for(owner)?
+            || !may_go_on(&**owners, &parent.writes, owner, given.meta()).await?
+        {
+            return Ok(None);
+        }
+        let standing = Standing::of(given.meta());
+        Ok(Some(Claimed {
+            family: &self.family,
+            rules,
+            parent,
+            endpoint,
+            standing,
+            children: Vec::new(),
+        }))
+    }
+
+    /// A selector that matches settles it. Rules for named children take what none matches.
+    fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
+        if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
+            return rules.passes_filters(child) || self.others_stake(rules, child) == Stake::None;
+        }
+        match self.others_stake(rules, child) {
+            Stake::None => true,
+            Stake::Possible => rules.is_for_named() && rules.passes_filters(child),
+            Stake::Certain => false,
+        }
+    }
+
+    fn others_stake(&self, rules: &Rules<K>, child: &K) -> Stake {
+        let (siblings, number) = &self.siblings;
+        siblings.stake(*number, rules.owner(), child.meta())
+    }
+
+    fn check_decodable(&self, rules: &Rules<K>) -> Result<(), Error> {
+        let bad = self.family.children.cache.undecodable.owned_by(rules.owner());
+        bad.into_iter().next().map_or(Ok(()), |child| Err(child.into()))
+    }
+
+    fn plan(&self, rules: &Rules<K>) -> Result<Plan<K>, Error> {
         let cache = &self.family.children.cache;
         if cache.undecodable.is_empty() {
             return Ok(cache.index.claim(rules));
         }
-        if let Some(child) = cache.undecodable.owned_by(rules.owner()).iter().next() {
-            return Err(Arc::clone(child).into());
-        }
+        self.check_decodable(rules)?;
         // The index has only an outdated version of an object that stopped decoding.
-        let candidates = cache.index.candidates(rules.owner(), selector);
+        let candidates: Vec<_> = match rules.selector() {
+            Some(selector) => {
+                cache.index.candidates(rules.owner(), selector).iter().cloned().collect()
+            }
+            None => cache.index.owned_by(rules.owner()).into_iter().collect(),
+        };
         let mut current = Vec::new();
-        for object in candidates.iter() {
+        for object in &candidates {
             match same_object(&cache.undecodable, object.meta()) {
                 Some(bad) if rules.owner().controls(&*bad) => return Err(bad.into()),
                 Some(_) => {}
@@ -195,6 +266,7 @@ impl<O, K> Clone for Children<O, K> {
             rules_of: self.rules_of.clone(),
             role: self.role.clone(),
             family: self.family.clone(),
+            siblings: self.siblings.clone(),
         }
     }
 }

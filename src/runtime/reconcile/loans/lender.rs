@@ -2,29 +2,25 @@
 
 use std::sync::Arc;
 
-use kube_core::{Expression, ObjectMeta, params::ListParams};
-use serde::{Serialize, de::IgnoredAny};
+use kube_core::{Expression, params::ListParams};
+use serde::Serialize;
 
 use super::survey::{DueVisits, Holdings, LoanCaches};
 use crate::{
-    data::{meta::ObjectName, owner::Owner},
-    rules::{
-        guard::{guarded, set_metadata},
-        loan::{MARK_KEY, Terms, intent::Intent, mark::token, state::mentions},
-    },
+    data::owner::Owner,
+    rules::loan::{MARK_KEY, Terms, intent::Intent, mark::token, state::mentions},
     runtime::{
         error::Error,
         track::writes::Writes,
         watch::decode::{Metadata, Watchable},
         write::{
             concurrently::concurrently,
-            endpoint::{Endpoint, Run},
+            endpoint::Endpoint,
             failure::{Failure, FailureLog},
             loans::{
                 copies::{Copies, HOLDER_LABEL},
                 visit::{Outcome, Visit},
             },
-            reply::{Refusal, is_refused},
         },
     },
 };
@@ -100,20 +96,5 @@ impl<'a, K: Watchable + Serialize> Lender<'a, K> {
             self.copies.endpoint.list(namespace, ours, add).await?;
         }
         Ok(())
-    }
-}
-
-/// Says no if the holder has changed, in which case its newer version is reconciled next.
-pub(super) async fn set_finalizers(
-    holders: &Endpoint,
-    holder: &ObjectMeta,
-    finalizers: &[String],
-) -> Result<bool, Failure> {
-    let name = ObjectName::of_metadata(holder);
-    let patch = guarded(holder, [set_metadata("finalizers", &finalizers)]);
-    match holders.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
-        Ok(_) => Ok(true),
-        Err(error) if is_refused(&error, &[Refusal::Conflict, Refusal::Gone]) => Ok(false),
-        Err(error) => Err(Failure::request("set the finalizers of", &name, error)),
     }
 }

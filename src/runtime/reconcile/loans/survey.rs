@@ -107,7 +107,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         wiring: &mut Wiring<O>,
         mut watch: Watch<K>,
         role: &Arc<Role<Terms, Writes>>,
-        sweep_soon: impl Fn() + Clone + Send + 'static,
+        sweep_soon: impl Fn() + Clone + Send + Sync + 'static,
     ) -> Self {
         let home = watch.source.client.default_namespace().to_owned();
         let mut source = watch.source.clone();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
-    lender::{Lender, set_finalizers},
+    lender::Lender,
     survey::{DueVisits, Holdings, LoanCaches},
     sweep::unknown_holders,
 };
@@ -24,13 +24,14 @@ use crate::{
         error::Error,
         reconcile::{
             kind::Kind,
-            owners::{News, Owners},
+            roster::News,
+            standing::{OwnerKind, may_go_on},
             wiring::Wiring,
         },
-        track::writes::{Progress, Writes},
+        track::writes::Writes,
         wake::role::Role,
         watch::decode::Watchable,
-        write::failure::Failure,
+        write::{failure::Failure, finalizers::set_finalizers},
     },
     sync::index::Index,
 };
@@ -96,7 +97,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let sweeps = Arc::new(Mutex::new(sweeps));
         // The channel is full only when a sweep is due already.
         let sweep_soon = move || _ = sweeps.lock().try_send(());
-        let caches = LoanCaches::new(self, objects, &role, sweep_soon.clone());
+        let caches = LoanCaches::new(self, objects.unshared(), &role, sweep_soon.clone());
         self.roster.listen(move |news| {
             if !matches!(news, News::Current(..)) {
                 sweep_soon();
@@ -139,12 +140,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
             return Err(Error::NoSelector(owner));
         }
         let writes = role.state(owner.uid()).ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        if !holders.is_live(&owner)? || writes.catch_up().await? == Progress::Behind {
+        if !may_go_on(&**holders, &writes, &owner, holder.meta()).await? {
             return Ok(None);
         }
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
         if !finalizers.contains(finalizer) {
             finalizers.push(finalizer.clone());
+            writes.expect_newer_owner();
             if !set_finalizers(&holders.writing_for(&writes), holder.meta(), &finalizers).await? {
                 return Ok(None);
             }
@@ -173,7 +175,10 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
     async fn close(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
-        if finalizers.contains(&self.finalizer) && self.caches.is_ready_for(terms.holder())? {
+        if self.holders.endpoint.is_leading()
+            && finalizers.contains(&self.finalizer)
+            && self.caches.is_ready_for(terms.holder())?
+        {
             Lender::new(&self.caches, &Writes::new(|| {})).give_all_back(terms).await?;
             finalizers.retain(|it| *it != self.finalizer);
             set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
@@ -186,6 +191,9 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         let mut interval = SWEEP_INTERVAL;
         while let Ok(Some(())) | Err(_) = tokio::time::timeout(interval, due.next()).await {
             interval = SWEEP_INTERVAL;
+            if !self.holders.endpoint.is_leading() {
+                continue;
+            }
             let mut report = |holder: ObjectName, outcome: Result<(), Error>| {
                 if let Err(error) = outcome {
                     tracing::warn!("cannot give back what {holder} held: {error}");

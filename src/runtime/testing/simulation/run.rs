@@ -22,8 +22,8 @@ const QUIET: Duration = Duration::from_secs(120);
 const SETTLING: Duration = Duration::from_secs(30 * 60);
 const REQUESTS: usize = 10_000;
 
-/// 2030-01-01, so that the times in objects are the same in each run.
-const EPOCH: Timestamp = Timestamp::constant(1_893_456_000, 0);
+/// 2020-01-01, so that the times in objects are the same in each run.
+const EPOCH: Timestamp = Timestamp::constant(1_577_836_800, 0);
 
 type Verdict = Result<(), Box<dyn Error + Send + Sync>>;
 type Check = Box<dyn Fn(&FakeCluster) -> Verdict>;
@@ -146,10 +146,11 @@ impl Simulation {
         cluster.0.lock().epoch = Some((EPOCH, Instant::now()));
         let network = Network::new(Arc::clone(&cluster.0), Weather::new(random));
 
+        // The scenarios first, so that they can reset what the checks keep from the last seed.
         let parts = [
+            self.play(&cluster, &network, seed).boxed_local(),
             self.guard(&cluster, &network).boxed_local(),
             self.keep_running(&network).boxed_local(),
-            self.play(&cluster, &network, seed).boxed_local(),
         ];
         let reason = match AssertUnwindSafe(select_all(parts)).catch_unwind().await {
             Ok((Ok(()), ..)) => return Ok(()),

@@ -49,6 +49,8 @@ pub(crate) struct Protocol<T> {
     deadline: Duration,
     /// The version of the contents, once there has been a list.
     reached: Option<String>,
+    /// Whether the next list must show all that the server has, whatever the settings allow.
+    wants_latest: bool,
     backoff: Backoff,
     troubles: Troubles,
     commands: VecDeque<Command<T>>,
@@ -94,6 +96,7 @@ impl<T> Protocol<T> {
             stage: Stage::Resting,
             deadline: Duration::ZERO,
             reached: None,
+            wants_latest: false,
             backoff: Backoff::new(random),
             troubles: Troubles::default(),
             commands: VecDeque::new(),
@@ -139,6 +142,14 @@ impl<T> Protocol<T> {
         if let Err(fault) = outcome {
             self.fail(fault, now);
         }
+    }
+
+    /// Drops whatever is under way, and lists the server's latest state.
+    pub fn relist(&mut self, now: Duration) {
+        self.wants_latest = true;
+        self.commands.push_back(Command::Close);
+        self.begin_list();
+        self.open(now);
     }
 
     fn on_deadline(&mut self, now: Duration) -> Result<(), Fault> {
@@ -285,6 +296,7 @@ impl<T> Protocol<T> {
     fn commit(&mut self, version: Option<String>) -> Result<(), Fault> {
         self.advance(Update::Commit, version)?;
         self.task = Task::Watch;
+        self.wants_latest = false;
         self.troubles.failed_lists = 0;
         self.troubles.expired_tokens = 0;
         self.troubles.bad_frames = 0;
@@ -361,7 +373,7 @@ impl<T> Protocol<T> {
     /// `None` for the latest. `Any` never means older than what readers have already seen, and a
     /// server that has failed to give that version may never have it.
     fn oldest_acceptable(&self) -> Option<String> {
-        if self.config.list_semantic == ListSemantic::MostRecent {
+        if self.wants_latest || self.config.list_semantic == ListSemantic::MostRecent {
             return None;
         }
         match &self.reached {

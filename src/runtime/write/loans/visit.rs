@@ -255,7 +255,7 @@ impl<'a> Visit<'a> {
     async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
         let Some(copies) = self.copies else { return Ok(()) };
         for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
-            let deleted = copies.endpoint.delete(copy, None).await;
+            let deleted = copies.endpoint.delete(copy, Default::default()).await;
             deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
         }
         self.known.clear();

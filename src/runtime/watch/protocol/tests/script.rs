@@ -253,6 +253,16 @@ fn any_version_is_never_older_than_the_contents() {
 }
 
 #[test]
+fn a_list_on_request_drops_the_watch_and_is_the_latest() {
+    let mut script =
+        Script::watching(Config { page_size: None, ..Config::default().any_semantic() });
+    script.protocol.relist(script.now);
+    assert_eq!(script.step(Input::Accepted), "close, BeginList, ");
+    script.list();
+    assert!(script.retry_after(expired()).starts_with("resourceVersion=1"));
+}
+
+#[test]
 fn one_expiry_is_routine_and_two_in_a_row_are_not() {
     let too_large = with_details(504, json!({"causes": [{"reason": "ResourceVersionTooLarge"}]}));
     for fault in [expired(), Fault::Refused(status(410)), too_large] {

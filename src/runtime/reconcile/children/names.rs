@@ -1,4 +1,4 @@
-//! What one owner's earlier creates mean for its next.
+//! The names that one owner's children are given.
 
 use std::{iter, sync::Arc};
 
@@ -9,25 +9,23 @@ use parking_lot::Mutex;
 use crate::data::meta::ObjectName;
 
 #[derive(Default)]
-pub(super) struct Creates {
+pub(super) struct Names {
     /// The prefixes and names of creates that were not confirmed. Such a create may yet be stored,
     /// whatever a read says now. If the next one takes its name, only one of them can be.
     unconfirmed: Vec<(ObjectName, ObjectName)>,
-    /// Whether the server has made one into something that is no child.
-    pub was_rewritten: bool,
     random: fastrand::Rng,
 }
 
 /// A name that goes to the next create with its prefix, unless this one's outcome becomes known.
 pub(super) struct GeneratedName<'a> {
-    creates: &'a Mutex<Creates>,
+    names: &'a Mutex<Names>,
     prefix: Option<ObjectName>,
     pub name: ObjectName,
 }
 
-impl Creates {
+impl Names {
     /// Forgets the unconfirmed names of `children`, which the reconciler is about to count.
-    pub fn retire_names<K: Resource>(&mut self, children: &[Arc<K>]) {
+    pub fn retire<K: Resource>(&mut self, children: &[Arc<K>]) {
         if !self.unconfirmed.is_empty() {
             let counted: AHashSet<_> = children.iter().map(|it| ObjectName::of(&**it)).collect();
             self.unconfirmed.retain(|(_, name)| !counted.contains(name));
@@ -48,9 +46,9 @@ impl Creates {
 }
 
 impl<'a> GeneratedName<'a> {
-    pub fn new(creates: &'a Mutex<Creates>, prefix: ObjectName) -> Self {
-        let name = creates.lock().name_with(&prefix);
-        Self { creates, prefix: Some(prefix), name }
+    pub fn new(names: &'a Mutex<Names>, prefix: ObjectName) -> Self {
+        let name = names.lock().name_with(&prefix);
+        Self { names, prefix: Some(prefix), name }
     }
 
     pub fn settle(mut self) {
@@ -61,7 +59,7 @@ impl<'a> GeneratedName<'a> {
 impl Drop for GeneratedName<'_> {
     fn drop(&mut self) {
         if let Some(prefix) = self.prefix.take() {
-            self.creates.lock().unconfirmed.push((prefix, self.name.clone()));
+            self.names.lock().unconfirmed.push((prefix, self.name.clone()));
         }
     }
 }
