@@ -15,7 +15,7 @@ use std::{fs, process::Stdio};
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Node, Pod},
+    core::v1::{Node, Pod, Secret, Service},
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -91,6 +91,12 @@ async fn every_documented_command_works() {
     kubectl_create(&cluster, "MaintenanceWindow", spec).await;
     eventually(async || json!(cluster.list::<Deployment>().await[0])["spec"]["replicas"] == 0)
         .await;
+
+    let _database = start("database").await;
+    let spec = json!({"replicas": 0, "image": "db", "config": {}, "secret": "it"});
+    cluster.create::<Secret>(json!({"metadata": {"name": "it"}})).await;
+    kubectl_create(&cluster, "Database", spec).await;
+    eventually(async || cluster.list::<Service>().await.len() == 1).await;
 
     let mut workloads = start("workloads").await;
     let mut lines = BufReader::new(workloads.stdout.take().unwrap()).lines();

@@ -7,6 +7,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../examples/database/controller.rs"]
+mod controller;
+#[path = "../../examples/database/election.rs"]
+mod database_election;
+#[path = "../support/database.rs"]
+mod database_support;
 #[path = "../../examples/evictor/cycle.rs"]
 mod evictor_example;
 #[path = "../../examples/maintenance/controller.rs"]
@@ -23,6 +29,7 @@ mod workloads_example;
 mod admission;
 mod claims;
 mod cluster;
+mod database;
 mod evictions;
 mod fake;
 mod faults;
@@ -30,6 +37,7 @@ mod formats;
 mod loans;
 mod monitor;
 mod replicas;
+mod scaling;
 mod selectors;
 mod slim;
 mod watch;

@@ -3,16 +3,25 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../examples/database/controller.rs"]
+#[expect(dead_code, reason = "the tests call the reconciler themselves")]
+mod database_example;
+#[path = "../support/database.rs"]
+mod database_support;
 #[path = "../../examples/replicas/controller.rs"]
 #[expect(dead_code, reason = "the tests call the reconciler themselves")]
 mod replicas_example;
 
 mod children;
 mod claims;
+mod database;
 mod execute;
 mod expectations;
 mod fake;
 mod feed;
 mod loans;
+mod operators;
+mod scaling;
+mod server;
 mod wake;
 mod watch;

@@ -7,12 +7,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../../examples/database/controller.rs"]
+mod database_example;
+#[path = "../support/database.rs"]
+mod database_support;
 #[path = "../../examples/maintenance/controller.rs"]
 mod maintenance_example;
 #[path = "../../examples/replicas/controller.rs"]
 mod replicas_example;
 
 mod bugs;
+mod database;
 mod maintenance;
 mod pool;
 
@@ -41,14 +46,14 @@ fn soak(name: &str, simulation: Simulation) {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for simulation in [pool::simulation(), maintenance::simulation()] {
+    for simulation in [pool::simulation(), maintenance::simulation(), database::simulation()] {
         let simulation = simulation.always(|cluster| {
-            let is_over = !cluster.list::<k8s_openapi::api::core::v1::Secret>()?.is_empty();
+            let is_over = !cluster.list::<k8s_openapi::api::core::v1::Node>()?.is_empty();
             ensure(!is_over, || "the transcript is wanted".to_owned())
         });
         let simulation = simulation.scenario(async |cluster, _| {
             tokio::time::sleep(Duration::from_secs(150)).await;
-            cluster.add(support::object::<k8s_openapi::api::core::v1::Secret>("a/end"))?;
+            cluster.add(support::object::<k8s_openapi::api::core::v1::Node>("end"))?;
             Ok(())
         });
         for seed in 0..40 {

@@ -40,6 +40,10 @@ async fn an_apply_creates_owns_conflicts_and_removes() {
         both.apply(MAP, "m", "one", json!({"metadata": {"resourceVersion": "1"}})).await,
         409
     );
+    for code in [201, 409] {
+        let only_new = json!({"metadata": {"resourceVersion": "1"}});
+        assert_eq!(both.apply(MAP, "new", "one", only_new).await, code);
+    }
     assert_eq!(both.apply(MAP, "m", "", json!({})).await, 422);
 
     both.apply(WIDGET, "w", "one", json!({"spec": {"a": "1"}})).await;

@@ -1,0 +1,211 @@
+use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::runtime::{applier, controller::Action, reflector::ObjectRef};
+use kube::{Client, Resource, ResourceExt, api::Patch, core::NamespaceResourceScope};
+use podindex::runtime::{Children, Claimed, Error, Owners, References, Watch, Watchable, Wiring};
+use podindex::{Selector, SlimPod, claim::Rules, pod::PodView};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+const LABEL: &str = "example.com/database";
+const REVISION: &str = "example.com/revision";
+const KEEP_VOLUMES: &str = "example.com/keep-volumes";
+
+#[derive(Clone, Debug, kube::CustomResource, Deserialize, schemars::JsonSchema, Serialize)]
+#[kube(group = "example.com", version = "v1", kind = "Database", namespaced, status = "Status")]
+pub struct DatabaseSpec {
+    pub replicas: u8,
+    pub image: String,
+    pub config: BTreeMap<String, String>,
+    /// The name of a Secret, whose keys become environment variables.
+    pub secret: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, schemars::JsonSchema, Serialize)]
+pub struct Status {
+    /// The pods that are ready and up to date.
+    pub ready: u8,
+    pub problem: Option<String>,
+}
+
+pub struct Context {
+    databases: Owners<Database>,
+    secrets: References<Database, Secret>,
+    pods: Children<Database, SlimPod>,
+    volumes: Children<Database, PersistentVolumeClaim>,
+    services: Children<Database, Service>,
+    configs: Children<Database, ConfigMap>,
+    budgets: Children<Database, PodDisruptionBudget>,
+}
+
+pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Context>) {
+    let mut wiring = Wiring::<Database>::new("database-operator", watch(&client, namespaces));
+    let context = Context {
+        databases: wiring.owners(),
+        secrets: wiring
+            .references(watch(&client, namespaces), |db| [ObjectRef::new(&db.spec.secret)]),
+        pods: wiring.claims(watch(&client, namespaces), |db| Ok(rules(db)?.ignore_inactive())),
+        volumes: wiring.claims(watch(&client, namespaces), rules),
+        services: wiring.claims(watch(&client, namespaces), rules),
+        configs: wiring.claims(watch(&client, namespaces), rules),
+        budgets: wiring.claims(watch(&client, namespaces), rules),
+    };
+    (wiring, Arc::new(context))
+}
+
+fn watch<K>(client: &Client, namespaces: &[String]) -> Watch<K>
+where
+    K: Watchable<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    Watch::new(client.clone()).namespaces(namespaces)
+}
+
+/// It adopts what an earlier database of its name has left behind.
+fn rules<K: Resource>(db: &Database) -> Result<Rules<K>, Error> {
+    Ok(Rules::named(db, &())?.adopting(Selector::from_labels([(LABEL, db.name_any())])?)?)
+}
+
+pub async fn run(wiring: Wiring<Database>, context: Arc<Context>) {
+    let (store, triggers) = wiring.start();
+    let reconciler = |db, context| reconcile(db, context).boxed();
+    let retry = |_, error: &Error, _| {
+        Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 30 }))
+    };
+    applier(reconciler, retry, context, store, triggers, Default::default())
+        .for_each(async |result| drop(result.inspect_err(|error| tracing::warn!("{error}"))))
+        .await;
+}
+
+pub async fn reconcile(db: Arc<Database>, context: Arc<Context>) -> Result<Action, Error> {
+    if db.meta().deletion_timestamp.is_some() {
+        if context.volumes.remaining(&db).await?.is_some() {
+            context.volumes.let_go(&db).await?;
+            context.databases.remove_finalizer(&db, KEEP_VOLUMES).await?;
+        }
+    } else if context.databases.ensure_finalizer(&db, KEEP_VOLUMES).await? {
+        let outcome = converge(&db, &context).await;
+        let status = match &outcome {
+            Ok(ready) => ready.map(|ready| Status { ready, problem: None }),
+            Err(error) if error.is_transient() => None,
+            Err(error) => Some(Status {
+                problem: Some(error.to_string()),
+                ..db.status.clone().unwrap_or_default()
+            }),
+        };
+        if status.is_some() && status != db.status {
+            context.databases.patch_status(&db, &Patch::Merge(json!({"status": status}))).await?;
+        }
+        outcome?;
+    }
+    Ok(Action::await_change())
+}
+
+/// Returns how many pods are ready and up to date, unless the caches cannot be trusted yet.
+async fn converge(db: &Database, context: &Context) -> Result<Option<u8>, Error> {
+    let Some(pods) = context.pods.sync(db).await? else { return Ok(None) };
+    let Some(volumes) = context.volumes.sync(db).await? else { return Ok(None) };
+    let Some(services) = context.services.sync(db).await? else { return Ok(None) };
+    let Some(configs) = context.configs.sync(db).await? else { return Ok(None) };
+    let Some(budgets) = context.budgets.sync(db).await? else { return Ok(None) };
+    let Some(secret) = context.secrets.read(db).await?.pop() else {
+        return Err(Error::other(format!("the Secret {} does not exist", db.spec.secret)));
+    };
+    services.apply(&service(db)?).await?;
+    configs.apply(&config(db)?).await?;
+    budgets.apply(&budget(db)?).await?;
+
+    let revision = revision(db, &secret);
+    let names: Vec<_> = (0..db.spec.replicas).map(|n| format!("{}-{n}", db.name_any())).collect();
+    let mut ready = 0;
+    let mut outdated = Vec::new();
+    for name in &names {
+        volumes.apply(&volume(db, name)?).await?;
+        match pods.named(name) {
+            // Little of a pod can be changed, so an outdated one has to be replaced.
+            Some(old) if old.annotations().get(REVISION) != Some(&revision) => outdated.push(old),
+            _ => {
+                let current = pods.apply(&pod(db, name, &revision)?).await?;
+                ready += u8::from(current.is_some_and(|pod| pod.is_ready()));
+            }
+        }
+    }
+    for surplus in pods.iter().filter(|pod| !names.contains(&pod.name_any())) {
+        pods.delete(surplus).await?;
+    }
+    roll(&pods, &names, &outdated).await?;
+    Ok(Some(ready))
+}
+
+/// Replaces one pod: one that is down anyway, or else the last, if all are up.
+async fn roll(
+    pods: &Claimed<'_, SlimPod>,
+    names: &[String],
+    outdated: &[&Arc<SlimPod>],
+) -> Result<(), Error> {
+    let all_are_up = names.iter().all(|name| pods.named(name).is_some_and(|pod| pod.is_ready()));
+    if let Some(pod) = outdated.iter().rfind(|pod| all_are_up || !pod.is_ready()) {
+        pods.delete_if_unchanged(pod).await?;
+    }
+    Ok(())
+}
+
+/// The Secret's version stands for its data, of which a hash would give something away.
+fn revision(db: &Database, secret: &Secret) -> String {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(
+        json!([db.spec.image, db.spec.config, secret.resource_version()]).to_string().as_bytes(),
+    );
+    format!("{:016x}", hasher.finish())
+}
+
+fn pod(db: &Database, name: &str, revision: &str) -> Result<Pod, Error> {
+    let container = json!({
+        "name": "database",
+        "image": db.spec.image,
+        "envFrom": [{"secretRef": {"name": db.spec.secret}}],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "config", "mountPath": "/config"}],
+    });
+    let volumes = json!([
+        {"name": "data", "persistentVolumeClaim": {"claimName": name}},
+        {"name": "config", "configMap": {"name": db.name_any()}},
+    ]);
+    manifest(
+        db,
+        name,
+        json!({
+            "metadata": {"annotations": {REVISION: revision}},
+            "spec": {"hostname": name, "subdomain": db.name_any(), "containers": [container], "volumes": volumes},
+        }),
+    )
+}
+
+fn volume(db: &Database, name: &str) -> Result<PersistentVolumeClaim, Error> {
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    manifest(db, name, json!({"spec": spec}))
+}
+
+fn service(db: &Database) -> Result<Service, Error> {
+    let spec =
+        json!({"clusterIP": "None", "selector": {LABEL: db.name_any()}, "ports": [{"port": 5432}]});
+    manifest(db, &db.name_any(), json!({"spec": spec}))
+}
+
+fn config(db: &Database) -> Result<ConfigMap, Error> {
+    manifest(db, &db.name_any(), json!({"data": db.spec.config}))
+}
+
+fn budget(db: &Database) -> Result<PodDisruptionBudget, Error> {
+    let selector = json!({"matchLabels": {LABEL: db.name_any()}});
+    let spec = json!({"minAvailable": db.spec.replicas.saturating_sub(1), "selector": selector});
+    manifest(db, &db.name_any(), json!({"spec": spec}))
+}
+
+fn manifest<K: DeserializeOwned>(db: &Database, name: &str, mut object: Value) -> Result<K, Error> {
+    object["metadata"]["name"] = json!(name);
+    object["metadata"]["labels"] = json!({LABEL: db.name_any()});
+    serde_json::from_value(object).map_err(Error::other)
+}

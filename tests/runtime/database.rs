@@ -1,0 +1,140 @@
+//! `examples/database`, tested as a user's unit tests would test it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use crate::{
+    database_example::{Context, Database, reconcile, wire},
+    database_support::*,
+    server::Server,
+    support::*,
+};
+
+struct Operator {
+    server: Server,
+    context: Arc<Context>,
+}
+
+impl Operator {
+    fn on(server: Server) -> Self {
+        let (wiring, context) = wire(server.client(), &[]);
+        server.cluster.start(wiring);
+        Self { server, context }
+    }
+
+    async fn settled() -> Self {
+        let operator = Self::on(Server::new());
+        operator.server.cluster.add::<Secret>(parse(secret("a"))).unwrap();
+        operator.server.cluster.add::<Database>(parse(database("a"))).unwrap();
+        operator.reconcile().await;
+        assert_eq!(operator.start_pods().await, ["db-0", "db-1", "db-2"]);
+        operator.server.methods();
+        operator
+    }
+
+    /// A few times, as its own writes would wake it. Returns the status.
+    async fn reconcile(&self) -> Value {
+        let database = || self.server.cluster.list::<Database>().unwrap().pop();
+        for _ in 0..4 {
+            let Some(database) = database() else { break };
+            _ = reconcile(Arc::new(database), Arc::clone(&self.context)).await;
+        }
+        json!(database().and_then(|database| database.status))
+    }
+
+    /// Makes the pods ready that are not, and returns their names.
+    async fn start_pods(&self) -> Vec<String> {
+        let pods = self.server.cluster.list::<Pod>().unwrap();
+        let down = Vec::from_iter(pods.iter().filter(|pod| !is_up(pod)).map(Pod::name_any));
+        let status =
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        for name in &down {
+            self.server.edit::<Pod>(name, json!({"status": status})).await;
+        }
+        self.reconcile().await;
+        down
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn settled_it_sends_nothing_and_after_a_restart_one_write_for_each_child() {
+    let operator = Operator::settled().await;
+    operator
+        .server
+        .edit::<PersistentVolumeClaim>("db-0", json!({"status": {"phase": "Bound"}}))
+        .await;
+    operator.server.edit::<Pod>("db-0", json!({"status": {"message": "hello"}})).await;
+    assert_eq!(operator.reconcile().await, json!({"ready": 3, "problem": null}));
+    assert_eq!(operator.server.methods(), NONE);
+
+    let restarted = Operator::on(operator.server);
+    restarted.reconcile().await;
+    assert_eq!(restarted.server.methods().iter().filter(|it| *it != "GET").count(), 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_image_config_or_secret_rolls_one_pod_at_a_time() {
+    let operator = Operator::settled().await;
+    for change in 0..3 {
+        match change {
+            0 => operator.server.edit::<Database>("db", json!({"spec": {"image": "db:2"}})).await,
+            1 => {
+                operator
+                    .server
+                    .edit::<Database>("db", json!({"spec": {"config": {"b": null}}}))
+                    .await
+            }
+            _ => operator.server.edit::<Secret>("password", json!({"data": {"p": "Mg=="}})).await,
+        }
+        assert_eq!(operator.reconcile().await["ready"], 0);
+        for next in ["db-2", "db-1", "db-0"] {
+            assert_eq!(operator.start_pods().await, [next]);
+        }
+        assert_eq!(operator.reconcile().await["ready"], 3);
+    }
+    assert_eq!(
+        json!(operator.server.cluster.list::<ConfigMap>().unwrap()[0].data),
+        json!({"a": "1"})
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_pod_is_replaced_and_a_surplus_one_deleted() {
+    let operator = Operator::settled().await;
+    operator.server.edit::<Pod>("db-0", json!({"status": {"phase": "Failed"}})).await;
+    operator.server.edit::<Database>("db", json!({"spec": {"replicas": 2}})).await;
+    operator.reconcile().await;
+    assert_eq!(operator.start_pods().await, ["db-0"]);
+    assert_eq!((operator.reconcile().await["ready"].take(), operator.server.pods()), (json!(2), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_secret_and_a_strangers_object_show_in_the_status() {
+    let operator = Operator::on(Server::new());
+    let stranger = operator.server.cluster.add(object::<ConfigMap>("a/db")).unwrap();
+    operator.server.cluster.add::<Database>(parse(database("a"))).unwrap();
+    assert_eq!(operator.reconcile().await["problem"], "the Secret password does not exist");
+
+    operator.server.cluster.add::<Secret>(parse(secret("a"))).unwrap();
+    let problem = "AlreadyExists: the name a/db is held by an object that has no controller";
+    assert_eq!(operator.reconcile().await["problem"], problem);
+    assert_eq!(operator.server.cluster.list::<ConfigMap>().unwrap(), [stranger]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_volumes_outlive_it_and_go_to_its_successor() {
+    let operator = Operator::settled().await;
+    let volumes = || operator.server.cluster.list::<PersistentVolumeClaim>().unwrap();
+    let uids = || Vec::from_iter(volumes().iter().map(ResourceExt::uid));
+    let before = uids();
+    let databases = Api::<Database>::namespaced(operator.server.cluster.client(), "a");
+    databases.delete("db", &Default::default()).await.unwrap();
+    assert_eq!((operator.reconcile().await, operator.server.pods()), (Value::Null, 0));
+
+    let successor = operator.server.cluster.add::<Database>(parse(database("a"))).unwrap();
+    operator.reconcile().await;
+    assert!(uids() == before && volumes().iter().all(|it| owner(&successor).controls(it)));
+}
