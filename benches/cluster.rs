@@ -4,7 +4,7 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `adoption`, `outage` and `window` to run only those.
+//! After `--`, name any of `lists`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -29,7 +29,7 @@ use std::{
 use axum::{Json, Router, http::StatusCode, routing::post};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::{
-    apps::v1::Deployment,
+    apps::v1::{Deployment, ReplicaSet},
     core::v1::{ConfigMap, Pod},
 };
 use kube::{
@@ -66,6 +66,9 @@ async fn run() {
     }
     if is_wanted("outage") {
         outage(second).await;
+    }
+    if is_wanted("scaling") {
+        scaling(1000 / shrink as usize, if is_smoke_test { 1 } else { 3 }).await;
     }
     if is_wanted("window") {
         window(5000 / shrink as usize).await;
@@ -158,6 +161,46 @@ async fn outage(second: Duration) {
         println!("A pool of 5 is full {:.1?} after a webhook outage ends", back.elapsed());
     })
     .await;
+}
+
+/// From no pods to `size` and back, for a ReplicaSet and for a pool in turn.
+async fn scaling(size: usize, rounds: usize) {
+    let cluster = Cluster::new("scaling").await;
+    cluster.install::<replicas::PodPool>().await;
+    let template = |app| json!({"metadata": {"labels": {"app": app}}, "spec": pod_spec()});
+    let set = json!({"replicas": 0, "selector": {"matchLabels": {"app": "set"}}, "template": template("set")});
+    cluster.create::<ReplicaSet>(json!({"metadata": {"name": "it"}, "spec": set})).await;
+    let pool = json!({"replicas": 0, "selector": "app=pool", "template": template("pool")});
+    cluster.create::<replicas::PodPool>(json!({"metadata": {"name": "it"}, "spec": pool})).await;
+    let pods = cluster.watch::<podindex::SlimPod>(&cluster.client).spawn();
+
+    let mut seconds = [Vec::new(), Vec::new()];
+    let controller = replicas::run(cluster.watch(&cluster.client), cluster.watch(&cluster.client));
+    beside(controller, async {
+        for turn in 0..2 * rounds {
+            let start = Instant::now();
+            for replicas in [size, 0] {
+                let patch = json!({"spec": {"replicas": replicas}});
+                if turn % 2 == 0 {
+                    merge(&cluster.api::<ReplicaSet>(), "it", patch).await;
+                } else {
+                    merge(&cluster.api::<replicas::PodPool>(), "it", patch).await;
+                }
+                eventually(async || pods.len() == replicas).await;
+            }
+            seconds[turn % 2].push(start.elapsed().as_secs_f64());
+            sleep(Duration::from_millis(2 * size as u64)).await;
+        }
+    })
+    .await;
+    let [set, pool] = seconds.map(|mut seconds| {
+        seconds.sort_by(f64::total_cmp);
+        seconds[seconds.len() / 2]
+    });
+    println!(
+        "Scaling to {size} pods and back: {pool:.1} s, {:.2}× a ReplicaSet's {set:.1} s",
+        pool / set
+    );
 }
 
 /// The Deployments are paused, so that the figure is not that of starting their pods.
