@@ -28,7 +28,7 @@ pub(crate) fn guarded(
             }),
         ],
         // Not as a server returned it, so nothing less than all of the metadata identifies it.
-        None => vec![test_whole(meta)],
+        None => vec![test(PointerBuf::from_tokens(["metadata"]), json!(meta))],
     };
     Patch(preconditions.into_iter().chain(operations).collect())
 }
@@ -49,17 +49,16 @@ pub(crate) fn test(path: PointerBuf, value: Value) -> PatchOperation {
 /// have trimmed it, and the resource version does not show that.
 ///
 /// JSON Patch has no test for absence. The API server takes `null` for one, but other
-/// implementations do not, and they are what applies patches to objects made by hand. So metadata
-/// that is not even complete enough to have a creation time is tested whole.
+/// implementations do not, and they are what applies patches to objects made by hand. So where the
+/// metadata is not even complete enough to have a creation time, the member's parent is tested whole.
 pub(super) fn test_absent(meta: &ObjectMeta, path: PointerBuf) -> PatchOperation {
-    match meta.creation_timestamp {
-        Some(_) => test(path, Value::Null),
-        None => test_whole(meta),
+    match path.parent().filter(|_| meta.creation_timestamp.is_none()) {
+        Some(parent) => {
+            let seen = parent.resolve(&json!({"metadata": meta})).cloned().unwrap_or_default();
+            test(parent.to_buf(), seen)
+        }
+        None => test(path, Value::Null),
     }
-}
-
-fn test_whole(meta: &ObjectMeta) -> PatchOperation {
-    test(PointerBuf::from_tokens(["metadata"]), json!(meta))
 }
 
 pub(crate) fn metadata_path(field: &str) -> PointerBuf {
