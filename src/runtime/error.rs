@@ -139,6 +139,9 @@ pub enum ChildProblem {
     /// It is to be applied, and has no name.
     #[error("it has no name")]
     Nameless,
+    /// It is the template for several children, and has a name.
+    #[error("it is to be one of many, and has a name")]
+    Named,
 }
 
 impl Error {

@@ -1,8 +1,16 @@
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Pod, Secret},
+    jiff::Timestamp,
+};
 use kube::ResourceExt;
-use podindex::{SlimPod, claim::sort_for_deletion, pod::PodView};
+use podindex::{
+    Scope, SlimPod,
+    claim::sort_for_deletion,
+    pod::PodView,
+    runtime::{ChildProblem, Error, Watch},
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -48,6 +56,26 @@ async fn a_full_quota_costs_one_request_and_a_pass_stops_when_the_owner_changes(
     server.edit::<PodPool>("web", json!({"spec": {"replicas": 2}})).await;
     pass(5).await;
     assert!(server.count("POST") <= 16 && server.pods() == 2, "{}", server.count("POST"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_kind_scales_in_an_order_of_the_callers_and_a_terminating_namespace_is_no_error() {
+    let server = Server::new();
+    let (parent, secrets, _running) = server.children(Watch::<Secret>::new(server.client())).await;
+    let scale = async |count, template: Secret| {
+        let mine = secrets.sync(&parent).await.unwrap().unwrap();
+        let scaled =
+            mine.scale_to_by(count, &template, |it| it.sort_by_key(|it| it.name_any())).await;
+        pass(1).await;
+        scaled.map(|()| names(secrets.index().list(Scope::All)))
+    };
+    let three = scale(3, Secret::default()).await.unwrap();
+    assert_eq!(scale(1, Secret::default()).await.unwrap(), three[2..]);
+
+    let named = scale(2, object("a/named")).await;
+    assert!(matches!(named, Err(Error::NotAChild { problem: ChildProblem::Named, .. })));
+    *server.admission.lock() = |_, _| Some((403, "NamespaceTerminating"));
+    assert_eq!(scale(9, Secret::default()).await.unwrap().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -25,7 +25,7 @@ use crate::{
     support::*,
 };
 
-/// It may edit a write's body, or refuse it with a code and a message.
+/// It may edit a write's body, or refuse it with a code and a message, which is also the cause.
 pub type Admission = fn(&Method, &mut Value) -> Option<(u16, &'static str)>;
 
 #[derive(Clone)]
@@ -68,7 +68,9 @@ impl Server {
             sleep(Duration::from_millis(10)).await;
             let admission = *self.admission.lock();
             if let Some((code, message)) = admission(&head.method, &mut body) {
-                let status = json!({"code": code, "message": message}).to_string();
+                let details = json!({"causes": [{"reason": message}]});
+                let status =
+                    json!({"code": code, "message": message, "details": details}).to_string();
                 return Ok(Response::builder().status(code).body(status.into()).unwrap());
             }
         }

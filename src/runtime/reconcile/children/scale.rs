@@ -9,9 +9,16 @@ use serde::Serialize;
 
 use super::claimed::Claimed;
 use crate::{
-    data::{meta::MetaExt, pod::PodView},
+    data::{
+        meta::{MetaExt, ObjectName},
+        pod::PodView,
+    },
     rules::claim::sort_for_deletion,
-    runtime::{error::Error, watch::decode::Watchable, write::reply::Refusal},
+    runtime::{
+        error::{ChildProblem, Error},
+        watch::decode::Watchable,
+        write::reply::Refusal,
+    },
 };
 
 /// The most that one pass creates or deletes.
@@ -57,7 +64,7 @@ impl<K: Watchable> Claimed<'_, K> {
         sort: impl FnOnce(&mut [Arc<K>]),
     ) -> Result<(), Error> {
         if template.meta().name().is_some() {
-            return Err(Error::other("a template to scale with must have no name"));
+            return Err(self.not_a_child(&ObjectName::of(template), ChildProblem::Named));
         }
         // Rules that count terminating children would otherwise have them deleted in place of others.
         let mut staying =
