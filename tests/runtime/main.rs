@@ -19,6 +19,7 @@ mod execute;
 mod expectations;
 mod fake;
 mod feed;
+mod lending;
 mod loans;
 mod operators;
 mod scaling;

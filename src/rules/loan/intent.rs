@@ -25,6 +25,8 @@ pub(crate) enum Intent {
     GiveBack(Owner),
     /// Give it back by a record that was copied from another object.
     GiveBackCopy,
+    /// Remove a mark that says that it has been returned, when no record names the holder.
+    ClearReturned,
 }
 
 pub(crate) enum Verdict {
@@ -69,6 +71,9 @@ impl Intent {
             LoanState::Returned(record) if is_mentioned || self.accepts_copies() => {
                 Ok(Verdict::Clear(record))
             }
+            LoanState::Returned(None) if matches!(self, Self::ClearReturned) => {
+                Ok(Verdict::Clear(None))
+            }
             LoanState::Unusable(error) => {
                 // A record that could be this holder's holds it up. No other may.
                 let is_copy = matches!(error, ErrorKind::CopiedRecord(_));
@@ -98,7 +103,7 @@ impl Intent {
     pub(super) fn terms(&self) -> Option<&Terms> {
         match self {
             Self::Follow(terms) | Self::Accept(terms) => Some(terms),
-            Self::GiveBack(_) | Self::GiveBackCopy => None,
+            Self::GiveBack(_) | Self::GiveBackCopy | Self::ClearReturned => None,
         }
     }
 

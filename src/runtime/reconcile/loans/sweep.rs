@@ -11,11 +11,19 @@ use crate::{
     runtime::watch::decode::Watchable,
 };
 
-/// The holders that have loans and whose token is not `is_known`, each with its objects.
-pub(super) fn unknown_holders<K: Watchable + Serialize>(
+/// The loans of the holders that are not in the watch.
+#[derive(Default)]
+pub(super) struct Strays {
+    pub holders: Vec<(Owner, DueVisits)>,
+    /// Objects that are restored, and have only a mark left of their loan.
+    pub returned: DueVisits,
+}
+
+pub(super) fn strays<K: Watchable + Serialize>(
     caches: &LoanCaches<K>,
     is_known: impl Fn(&str) -> bool,
-) -> Vec<(Owner, DueVisits)> {
+) -> Strays {
+    let mut strays = Strays::default();
     let mut by_token = AHashMap::<String, (Option<Owner>, DueVisits)>::new();
     for copy in &caches.copies.cache.index.list(Scope::All) {
         if let Some(Ok(record)) = caches.store.open(copy).map(|it| Record::parse(&it.record)) {
@@ -39,14 +47,15 @@ pub(super) fn unknown_holders<K: Watchable + Serialize>(
                 let object = ObjectName::of_metadata(meta);
                 tracing::warn!("{} {object}: {error}", caches.objects.cache.kind);
             }
+            LoanState::Returned(None) if holder.is_none() => strays.returned.add(meta),
             LoanState::Free => {}
             _ => due.add(meta),
         }
     }
     let named = by_token.into_values().filter_map(|(holder, due)| Some((holder?, due)));
-    let mut unknown: Vec<_> = named.filter(|(holder, _)| !is_known(holder.uid())).collect();
-    unknown.sort_unstable_by_key(|(holder, _)| holder.uid().to_owned());
-    unknown
+    strays.holders.extend(named.filter(|(holder, _)| !is_known(holder.uid())));
+    strays.holders.sort_unstable_by_key(|(holder, _)| holder.uid().to_owned());
+    strays
 }
 
 fn is_copy(error: &ErrorKind) -> bool {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{
     lender::Lender,
     survey::{DueVisits, Holdings, LoanCaches},
-    sweep::unknown_holders,
+    sweep::strays,
 };
 use crate::{
     data::{
@@ -208,9 +208,16 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
                     report(ObjectName::of(&holder), self.close(&holder, terms).await);
                 }
             }
-            for (holder, due) in unknown_holders(&self.caches, |uid| self.role.state(uid).is_some())
-            {
+            let strays = strays(&self.caches, |uid| self.role.state(uid).is_some());
+            for (holder, due) in strays.holders {
                 report(holder.object_name(), self.give_back_if_gone(holder, due).await);
+            }
+            let lender = Lender::new(&self.caches, &Writes::new(|| {}));
+            if let Err(error) =
+                lender.visit(&Intent::ClearReturned, strays.returned, &|| true).await
+            {
+                tracing::warn!("cannot remove the mark of a finished loan: {error}");
+                interval = SWEEP_RETRY;
             }
             tokio::time::sleep(SWEEP_PAUSE).await;
         }

@@ -1,0 +1,98 @@
+//! Loans under a running controller, when others meddle and the server rewrites.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::{
+    apps::v1::{ControllerRevision, Deployment},
+    core::v1::ConfigMap,
+};
+use kube::{
+    Api, ResourceExt,
+    runtime::{applier, controller::Action, watcher::Config},
+};
+use podindex::{
+    loan::{MARK_KEY, Terms},
+    runtime::{Error, Loans, Watch, Watchable, Wiring},
+};
+use serde_json::{Value, json};
+
+use crate::{server::*, support::*};
+
+/// The holders are the ConfigMaps that are labelled `pause`.
+fn run<K>(server: &Server, overrides: fn(Terms) -> Terms) -> Loans<ConfigMap, K>
+where
+    K: Watchable<DynamicType = ()> + serde::Serialize,
+{
+    let pauses = Watch::<ConfigMap>::new(server.client()).config(Config::default().labels("pause"));
+    let mut wiring = Wiring::new("test", pauses);
+    let loans = wiring.loans(Watch::new(server.client()), "example.com/give-back", move |pause| {
+        Ok(overrides(Terms::new(pause, &(), selector("app"))?))
+    });
+    let (store, triggers) = wiring.start();
+    let errors = Arc::clone(&server.errors);
+    let retry = move |_, error: &Error, _| {
+        errors.lock().push(error.to_string());
+        Action::requeue(Duration::from_secs(5))
+    };
+    let reconciler = |pause: Arc<ConfigMap>, loans: Arc<Loans<ConfigMap, K>>| {
+        async move { loans.sync(&pause).await.map(|_| Action::await_change()) }.boxed()
+    };
+    let context = Arc::new(loans.clone());
+    tokio::spawn(applier(reconciler, retry, context, store, triggers, Default::default()).count());
+    loans
+}
+
+fn to_zero(terms: Terms) -> Terms {
+    terms.set(["spec", "replicas"], 0).unwrap()
+}
+
+impl Server {
+    /// With the Deployment `web`, which has two replicas.
+    fn lending(overrides: fn(Terms) -> Terms) -> Self {
+        let server = Self::new();
+        server.add_deployment("web");
+        run::<Deployment>(&server, overrides);
+        server
+    }
+
+    fn add_deployment(&self, name: &str) {
+        let metadata = json!({"namespace": "a", "name": name, "labels": {"app": ""}});
+        let spec = json!({"replicas": 2, "template": {"spec": {"nodeSelector": {"disk": "ssd"}}}});
+        self.cluster.add::<Deployment>(parse(json!({"metadata": metadata, "spec": spec}))).unwrap();
+    }
+
+    fn web(&self) -> Value {
+        json!(self.cluster.list::<Deployment>().unwrap().last())
+    }
+
+    fn copies(&self) -> Vec<ControllerRevision> {
+        self.cluster.list().unwrap()
+    }
+
+    async fn open(&self) {
+        let metadata = json!({"namespace": "a", "name": "w", "labels": {"pause": ""}});
+        self.cluster.add::<ConfigMap>(parse(json!({"metadata": metadata}))).unwrap();
+        pass(3).await;
+    }
+
+    async fn close(&self) {
+        let pauses = Api::<ConfigMap>::namespaced(self.cluster.client(), "a");
+        pauses.delete("w", &Default::default()).await.unwrap();
+        pass(3).await;
+    }
+
+    fn is_closed(&self) -> bool {
+        self.cluster.list::<ConfigMap>().unwrap().is_empty() && self.copies().is_empty()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mark_that_says_returned_goes_though_its_record_and_holder_went_first() {
+    let server = Server::lending(to_zero);
+    server
+        .edit::<Deployment>("web", json!({"metadata": {"labels": {MARK_KEY: "gone.returned"}}}))
+        .await;
+    pass(3).await;
+    assert_eq!(server.web()["metadata"]["labels"], json!({"app": ""}));
+}
