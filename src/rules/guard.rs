@@ -17,20 +17,61 @@ pub(crate) fn guarded(
     meta: &ObjectMeta,
     operations: impl IntoIterator<Item = PatchOperation>,
 ) -> Patch {
-    let preconditions = match meta.uid().zip(meta.resource_version()) {
+    let mut patch = match (meta.uid(), meta.resource_version()) {
         // A failed `test` is a 422 like any other. Writing the old version back gives a 409, which
         // tells the caller to try again.
-        Some((uid, version)) => vec![
+        (Some(uid), Some(version)) => vec![
             test(metadata_path("uid"), json!(uid)),
-            PatchOperation::Replace(ReplaceOperation {
-                path: metadata_path("resourceVersion"),
-                value: json!(version),
-            }),
+            replace(metadata_path("resourceVersion"), json!(version)),
         ],
         // Not as a server returned it, so nothing less than all of the metadata identifies it.
-        None => vec![test(PointerBuf::from_tokens(["metadata"]), json!(meta))],
+        _ => {
+            let whole = test(PointerBuf::from_tokens(["metadata"]), json!(meta));
+            return Patch([whole].into_iter().chain(operations).collect());
+        }
     };
-    Patch(preconditions.into_iter().chain(operations).collect())
+    for operation in operations {
+        // At this version they hold these values already, so only their spelling changes.
+        patch.extend(ambiguous(&operation).into_iter().map(|(path, it)| replace(path, it.clone())));
+        patch.push(operation);
+    }
+    Patch(patch)
+}
+
+/// Whether `operations` can do without being [`guarded`], as far as spelling goes.
+pub(crate) fn are_unambiguous(operations: &[PatchOperation]) -> bool {
+    operations.iter().all(|operation| ambiguous(operation).is_empty())
+}
+
+/// The values that `operation` tests for and that JSON has several spellings of. The API server
+/// compares its own spelling with the patch's, and that is up to whoever sends the patch.
+fn ambiguous(operation: &PatchOperation) -> Vec<(PointerBuf, &Value)> {
+    let PatchOperation::Test(TestOperation { path, value }) = operation else { return Vec::new() };
+    let (mut pending, mut found) = (vec![(path.clone(), value)], Vec::new());
+    while let Some((path, value)) = pending.pop() {
+        match value {
+            Value::Object(members) => {
+                pending.extend(members.iter().map(|(key, it)| (path.with_trailing_token(key), it)));
+            }
+            Value::Array(items) => {
+                pending.extend(
+                    items.iter().enumerate().map(|(n, it)| (path.with_trailing_token(n), it)),
+                );
+            }
+            Value::String(text) if !text.bytes().all(is_plain) => found.push((path, value)),
+            Value::Number(number) if !number.is_i64() => found.push((path, value)),
+            _ => {}
+        }
+    }
+    found
+}
+
+fn is_plain(byte: u8) -> bool {
+    (b' '..=b'~').contains(&byte) && !b"&<>".contains(&byte)
+}
+
+fn replace(path: PointerBuf, value: Value) -> PatchOperation {
+    PatchOperation::Replace(ReplaceOperation { path, value })
 }
 
 /// Sets a whole field of the metadata. Unlike an edit by position, this applies to a newer version

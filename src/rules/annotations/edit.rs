@@ -11,7 +11,7 @@ use crate::{
         pod::SlimPod,
         syntax::is_qualified_name,
     },
-    rules::guard::{metadata_path, set_metadata, test, test_absent},
+    rules::guard::{are_unambiguous, guarded, metadata_path, set_metadata, test, test_absent},
 };
 
 /// A validated change to annotations, to make [in place](Self::apply) or
@@ -116,7 +116,8 @@ impl Edit {
     ///
     /// It suits kube's `AdmissionResponse::with_patch`. For an object that a server has stored, it
     /// first tests what it overwrites. So it fails with a 422, and loses nothing, if those
-    /// annotations have changed since or your cache had trimmed them.
+    /// annotations have changed since or your cache had trimmed them. The server cannot test for text
+    /// with `&`, `<`, `>` or anything but printable ASCII. Then any change to the object is a 409.
     ///
     /// # Errors
     /// As for [`Edit::apply`].
@@ -149,7 +150,7 @@ impl Edit {
                 None => PatchOperation::Remove(RemoveOperation { path }),
             });
         }
-        Ok(Patch(operations))
+        Ok(if are_unambiguous(&operations) { Patch(operations) } else { guarded(meta, operations) })
     }
 
     fn updates(&self, object: &impl Resource) -> Result<Updates<'_>, Error> {

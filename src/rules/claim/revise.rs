@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Decision, ReleaseReason, Rules, patch};
 use crate::{
     data::meta::MetaExt,
-    rules::guard::{guarded, metadata_path, test},
+    rules::guard::{are_unambiguous, guarded, metadata_path, test},
 };
 
 /// What a patch is for.
@@ -64,7 +64,7 @@ impl<K: Resource> Rules<K> {
     }
 
     /// Preconditions on just what the decision reads and the patch rewrites, which no rate of
-    /// status updates can starve. `None` if a filter may read anything.
+    /// status updates can starve. `None` if a filter may read anything, or a value cannot be tested.
     fn tests_of_inputs(&self, object: &K) -> Option<Vec<PatchOperation>> {
         let meta = object.meta();
         let of_metadata = [
@@ -80,6 +80,6 @@ impl<K: Resource> Rules<K> {
                 tests.push(test(Pointer::from_static(path).to_buf(), value));
             }
         }
-        Some(tests)
+        are_unambiguous(&tests).then_some(tests)
     }
 }

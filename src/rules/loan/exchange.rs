@@ -17,7 +17,10 @@ use super::{
     paths::{mark_path, record_path},
     record::Record,
 };
-use crate::{data::meta::MetaExt, rules::guard::guarded};
+use crate::{
+    data::meta::MetaExt,
+    rules::guard::{are_unambiguous, guarded},
+};
 
 impl Draft {
     /// The patch as far as it is known, and the record that it writes.
@@ -111,13 +114,14 @@ pub(crate) fn have_same_preconditions(one: &Patch, other: &Patch) -> bool {
 /// Where a generation tracks the spec, it takes the place of the resource version, so that status
 /// updates cannot starve the patch.
 fn tolerant_patch(meta: &ObjectMeta, mut document: Document) -> Patch {
-    if meta.generation.is_none() {
-        return guarded(meta, document.operations);
-    }
     for field in ["uid", "generation", "labels", "deletionTimestamp"] {
         document.rely_on(&PointerBuf::from_tokens(["metadata", field]));
     }
-    Patch(document.preconditions(Origin::Server).into_iter().chain(document.operations).collect())
+    let tests = document.preconditions(Origin::Server);
+    if meta.generation.is_none() || !are_unambiguous(&tests) {
+        return guarded(meta, document.operations);
+    }
+    Patch(tests.into_iter().chain(document.operations).collect())
 }
 
 fn entries(meta: &ObjectMeta) -> &[ManagedFieldsEntry] {

@@ -86,7 +86,7 @@ impl Field {
     pub fn is_intact(&self, object: &Value) -> bool {
         let mut current = at(object, &self.path).clone();
         self.filled.iter().for_each(|member| drop(member.delete(&mut current)));
-        current == self.r#override && !self.has_lost_its_place(object)
+        is_same(&current, &self.r#override) && !self.has_lost_its_place(object)
     }
 
     /// Whoever deleted the parent of a field that the loan had removed does not want it back. But
@@ -113,6 +113,25 @@ impl Field {
 /// What `path` holds, with `null` for absent.
 pub(super) fn at<'a>(object: &'a Value, path: &Pointer) -> &'a Value {
     path.resolve(object).unwrap_or(&Value::Null)
+}
+
+/// Equality by value: the API server stores `1.0` as `1`.
+pub(super) fn is_same(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            let is_in_other =
+                |(key, it)| other.get::<String>(key).is_some_and(|other| is_same(it, other));
+            one.len() == other.len() && one.iter().all(is_in_other)
+        }
+        (Value::Number(one), Value::Number(other)) if !one.is_i64() || !other.is_i64() => {
+            one.as_f64() == other.as_f64()
+        }
+        _ => one == other,
+    }
 }
 
 /// `path`, its parent, and so on up to the root.

@@ -9,7 +9,7 @@ use super::{
     ErrorKind,
     document::original,
     draft::Draft,
-    field::{Field, ancestors, at},
+    field::{Field, ancestors, at, is_same},
 };
 
 impl Draft {
@@ -49,7 +49,7 @@ fn fills_in(
     filled: &mut Vec<PointerBuf>,
 ) -> bool {
     if !has_same_shape(written, stored) {
-        return written == stored;
+        return is_same(written, stored);
     }
     members(written, stored).into_iter().all(|(key, inner, stored)| {
         let is_added = written.is_object() && written.get(&key).is_none();

@@ -1,5 +1,6 @@
 mod chaos;
 mod server;
+mod values;
 mod window;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, Deployment, ReplicaSet};

@@ -19,14 +19,14 @@ use super::*;
 use crate::{admission::Webhooks, support::*};
 
 /// Lends the object named `it`.
-struct Lender {
-    cluster: Cluster,
+pub(super) struct Lender {
+    pub cluster: Cluster,
     client: Client,
     holder: ConfigMap,
 }
 
 impl Lender {
-    async fn new(test: &str) -> Self {
+    pub async fn new(test: &str) -> Self {
         let cluster = Cluster::new(test).await;
         let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "patch"]}]);
         let client = Client::try_from(cluster.config_with(rules).await).unwrap();
@@ -34,16 +34,20 @@ impl Lender {
         Self { cluster, client, holder }
     }
 
-    async fn create<K: Namespaced>(&self, mut object: Value) -> Value {
+    pub async fn create<K: Namespaced>(&self, mut object: Value) -> Value {
         object["metadata"] = json!({"name": "it", "labels": {"app": ""}});
         json!(self.cluster.create::<K>(object).await)
     }
 
-    fn terms(&self) -> Terms {
+    pub fn terms(&self) -> Terms {
         Terms::new(&self.holder, &(), selector("app")).unwrap()
     }
 
-    async fn send<K: Namespaced>(&self, terms: &Terms, trim: fn(&mut K)) -> Result<(), Failures> {
+    pub async fn send<K: Namespaced>(
+        &self,
+        terms: &Terms,
+        trim: fn(&mut K),
+    ) -> Result<(), Failures> {
         let mut cached = self.cluster.api::<K>().get("it").await.unwrap();
         trim(&mut cached);
         runtime::loan(&Api::all(self.client.clone()), terms.plan([&Arc::new(cached)])).await
@@ -53,7 +57,7 @@ impl Lender {
         self.send::<K>(&self.terms().set(path.split('.'), value).unwrap(), |_| {}).await
     }
 
-    fn closing(&self) -> Terms {
+    pub fn closing(&self) -> Terms {
         Terms::new(&self.holder.clone().terminating(), &(), None).unwrap()
     }
 
@@ -64,17 +68,17 @@ impl Lender {
         object
     }
 
-    async fn get<K: Namespaced>(&self) -> Value {
+    pub async fn get<K: Namespaced>(&self) -> Value {
         json!(self.cluster.api::<K>().get("it").await.unwrap())
     }
 
-    async fn edit<K: Namespaced>(&self, operation: Value) {
+    pub async fn edit<K: Namespaced>(&self, operation: Value) {
         let patch = Patch::<()>::Json(parse(json!([operation])));
         self.cluster.api::<K>().patch("it", &Default::default(), &patch).await.unwrap();
     }
 }
 
-trait Namespaced: Object<Scope = NamespaceResourceScope> {}
+pub(super) trait Namespaced: Object<Scope = NamespaceResourceScope> {}
 impl<K: Object<Scope = NamespaceResourceScope>> Namespaced for K {}
 
 fn refusal(result: Result<(), Failures>) -> ErrorKind {
