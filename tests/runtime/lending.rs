@@ -96,3 +96,19 @@ async fn a_mark_that_says_returned_goes_though_its_record_and_holder_went_first(
     pass(3).await;
     assert_eq!(server.web()["metadata"]["labels"], json!({"app": ""}));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_webhook_that_strips_the_mark_stops_the_loan_at_its_dry_run() {
+    let server = Server::lending(to_zero);
+    *server.admission.lock() = |_, body| {
+        let is_mark = |it: &Value| it["path"] == "/metadata/labels/podindex~1loan";
+        body.as_array_mut().into_iter().for_each(|patch| patch.retain(|it| !is_mark(it)));
+        None
+    };
+    server.open().await;
+    assert!(
+        server.errors.lock()[0]
+            .contains("a webhook or a policy removes or rewrites /metadata/labels")
+    );
+    assert_eq!((&server.web()["spec"]["replicas"], server.copies()), (&json!(2), vec![]));
+}

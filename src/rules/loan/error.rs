@@ -66,6 +66,9 @@ pub enum ErrorKind {
     /// The API server would not let this field be changed back.
     #[error("a change to {0} could not be undone")]
     Irreversible(PointerBuf),
+    /// A dry run shows that the server would not store the mark or the record, which is at this path.
+    #[error("cannot be borrowed, since a webhook or a policy removes or rewrites {0}")]
+    NotRecorded(PointerBuf),
     /// The API server refuses the patch that restores the object.
     #[error(
         "the API server refuses its return: {cause}; remove that cause, or set {} by hand to \

@@ -12,6 +12,7 @@ use super::{
     ErrorKind, RECORD_KEY,
     document::{Document, Origin},
     draft::{Draft, clear, undo},
+    field::at,
     managers,
     mark::{Mark, token},
     paths::{mark_path, record_path},
@@ -36,7 +37,12 @@ impl Draft {
         preview: &DynamicObject,
         manager: &str,
     ) -> Result<(), ErrorKind> {
-        self.learn_side_effects(&json!(preview))?;
+        let ((sent, _), stored) = (self.clone().seal(&object.metadata)?, json!(preview));
+        let is_lost = |path: &PointerBuf| at(&stored, path) != sent.get(path);
+        if let Some(path) = [mark_path(), record_path()].into_iter().find(is_lost) {
+            return Err(ErrorKind::NotRecorded(path));
+        }
+        self.learn_side_effects(&stored)?;
         let (before, after) = (entries(&object.metadata), entries(&preview.metadata));
         if Mark::of(&object.metadata).is_none() && self.record.managers.is_empty() {
             self.record.managers = managers::own_entries(before, manager);

@@ -5,7 +5,9 @@ use json_patch::{Patch, jsonptr::PointerBuf};
 use kube_core::Resource;
 use serde::Serialize;
 
-use super::{Error, ErrorKind, field::at, intent::Intent, state::LoanState, steps::Basis};
+use super::{
+    Error, ErrorKind, field::at, intent::Intent, paths::mark_path, state::LoanState, steps::Basis,
+};
 use crate::data::{meta::ObjectName, owner::Owner};
 
 /// What a holder should do with the objects within its reach.
@@ -87,6 +89,9 @@ impl<K: Resource + Serialize> Step<K> {
         let fields = match LoanState::of(stored.meta()) {
             LoanState::Held(record) => record.fields,
             LoanState::Unusable(kind) => return Err(kind.on(stored)),
+            LoanState::Free if self.basis.borrows => {
+                return Err(ErrorKind::NotRecorded(mark_path()).on(stored));
+            }
             LoanState::Free | LoanState::Returned(_) => Vec::new(),
         };
         for field in fields.into_iter().filter(|it| !self.changed_by_others.contains(&it.path)) {

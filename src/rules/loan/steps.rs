@@ -12,6 +12,7 @@ use super::{
     document::{Document, Origin},
     draft::{clear, undo},
     intent::{Intent, Verdict},
+    paths::mark_path,
     record::Record,
 };
 use crate::{data::meta::ObjectName, rules::guard::guarded};
@@ -80,9 +81,10 @@ fn step<K: Resource>(
     document: Document,
     changed_by_others: Vec<PointerBuf>,
 ) -> Step<K> {
+    let borrows = !document.get(&mark_path()).is_null();
     let preconditions = document.preconditions(Origin::Cache);
     let patch = guarded(object.meta(), preconditions.into_iter().chain(document.operations));
-    let basis = Basis { intent: intent.clone(), patch: patch.clone() };
+    let basis = Basis { intent: intent.clone(), patch: patch.clone(), borrows };
     Step { object: Arc::clone(object), patch, changed_by_others, basis }
 }
 
@@ -90,6 +92,7 @@ fn step<K: Resource>(
 pub(crate) struct Basis {
     pub intent: Intent,
     pub patch: json_patch::Patch,
+    pub borrows: bool,
 }
 
 impl std::fmt::Debug for Basis {
