@@ -8,21 +8,46 @@ use crate::data::meta::LAST_APPLIED;
 
 /// Changes that the API server allows in one direction only. A dry run cannot show that, because
 /// it cannot start from the borrowed state.
-const ONE_WAY: [(&str, &str); 13] = [
-    ("ConfigMap", "/immutable"),
-    ("Node", "/spec/podCIDR"),
-    ("Node", "/spec/podCIDRs"),
-    ("Node", "/spec/providerID"),
-    ("PersistentVolumeClaim", "/spec/resources/requests/storage"),
-    ("PersistentVolumeClaim", "/spec/storageClassName"),
-    ("PersistentVolumeClaim", "/spec/volumeName"),
-    ("Pod", "/spec/activeDeadlineSeconds"),
-    ("Pod", "/spec/affinity"),
-    ("Pod", "/spec/nodeSelector"),
-    ("Pod", "/spec/schedulingGates"),
-    ("Pod", "/spec/tolerations"),
-    ("Secret", "/immutable"),
+const ONE_WAY: [(&str, &str, IsForGood); 17] = [
+    ("ConfigMap", "/immutable", any_change),
+    ("Node", "/spec/podCIDR", any_change),
+    ("Node", "/spec/podCIDRs", any_change),
+    ("Node", "/spec/providerID", any_change),
+    ("PersistentVolume", "/spec/nodeAffinity", any_change),
+    ("PersistentVolume", "/spec/volumeAttributesClassName", first_value),
+    ("PersistentVolumeClaim", "/spec/resources/requests/storage", any_change),
+    ("PersistentVolumeClaim", "/spec/storageClassName", any_change),
+    ("PersistentVolumeClaim", "/spec/volumeAttributesClassName", first_value),
+    ("PersistentVolumeClaim", "/spec/volumeName", any_change),
+    ("Pod", "/spec/activeDeadlineSeconds", any_change),
+    ("Pod", "/spec/affinity", any_change),
+    ("Pod", "/spec/nodeSelector", any_change),
+    ("Pod", "/spec/schedulingGates", any_change),
+    ("Pod", "/spec/tolerations", more_than_seconds),
+    ("Secret", "/immutable", any_change),
+    ("ServiceCIDR", "/spec/cidrs", any_change),
 ];
+
+/// From a field's values before and after.
+type IsForGood = fn(&Value, &Value) -> bool;
+
+fn any_change(before: &Value, after: &Value) -> bool {
+    before != after
+}
+
+fn first_value(before: &Value, after: &Value) -> bool {
+    before != after && before.as_str().is_none_or(str::is_empty)
+}
+
+fn more_than_seconds(before: &Value, after: &Value) -> bool {
+    let [mut before, mut after] = [before, after].map(Value::clone);
+    let tolerations =
+        [&mut before, &mut after].into_iter().filter_map(Value::as_array_mut).flatten();
+    for toleration in tolerations.filter_map(Value::as_object_mut) {
+        toleration.remove("tolerationSeconds");
+    }
+    before != after
+}
 
 pub(super) fn record_path() -> PointerBuf {
     PointerBuf::from_tokens(["metadata", "annotations", RECORD_KEY])
@@ -52,7 +77,7 @@ pub(super) fn check_change<'a>(
     after: &Value,
     overrides: impl Iterator<Item = (&'a PointerBuf, &'a Value)>,
 ) -> Result<(), ErrorKind> {
-    let kind = core_kind(before);
+    let kind = built_in_kind(before);
     for (path, value) in overrides.filter(|_| kind == Some("Secret")) {
         // The server quotes the whole object when it refuses a value of the wrong type.
         let is_harmless = path.starts_with(Pointer::from_static("/metadata"))
@@ -62,19 +87,23 @@ pub(super) fn check_change<'a>(
             return Err(ErrorKind::SecretData(path.clone()));
         }
     }
-    let paths = ONE_WAY.iter().filter(|(of, _)| kind == Some(of));
-    let mut paths = paths.map(|(_, path)| Pointer::from_static(path));
-    match paths.find(|path| at(before, path) != at(after, path)) {
-        Some(path) => Err(ErrorKind::Irreversible(path.to_buf())),
-        None => Ok(()),
+    for (_, path, is_for_good) in ONE_WAY.iter().filter(|(of, ..)| kind == Some(of)) {
+        let path = Pointer::from_static(path);
+        if is_for_good(at(before, path), at(after, path)) {
+            return Err(ErrorKind::Irreversible(path.to_buf()));
+        }
     }
+    Ok(())
 }
 
-/// The kind of an object of the core group. A `DynamicObject` from a list has lost its type, and
-/// then only a Secret has a `type` beside its `data`.
-fn core_kind(object: &Value) -> Option<&str> {
+/// The kind of an object of the groups in `ONE_WAY`. A `DynamicObject` from a list has lost its type,
+/// and then only a Secret has a `type` beside its `data`.
+fn built_in_kind(object: &Value) -> Option<&str> {
+    let version = object["apiVersion"].as_str().unwrap_or_default();
     match object["kind"].as_str() {
-        Some(kind) => Some(kind).filter(|_| object["apiVersion"] == "v1"),
+        Some(kind) => {
+            Some(kind).filter(|_| version == "v1" || version.starts_with("networking.k8s.io/"))
+        }
         None if object["type"].is_string() && object["spec"].is_null() => Some("Secret"),
         None => object["spec"].is_null().then_some("ConfigMap"),
     }

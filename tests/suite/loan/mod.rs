@@ -1,4 +1,5 @@
 mod identity;
+mod one_way;
 mod partial;
 mod record;
 mod rollback;
