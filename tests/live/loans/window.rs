@@ -213,3 +213,27 @@ async fn removing_a_damaged_record_wakes_its_holder() {
     let woken = tokio::time::timeout(60 * quiet, futures::StreamExt::next(&mut triggers)).await;
     assert_eq!(woken.unwrap().unwrap().unwrap().name, "w");
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn no_workload_adopts_a_copy_and_the_collector_leaves_it() {
+    let fixture = Fixture::new("unadopted").await;
+    fixture.deploy("web", 3).await;
+    let test = async {
+        fixture.open().await;
+        fixture.reaches(&[0]).await;
+        let revisions = async || fixture.cluster.list::<ControllerRevision>().await;
+        let copy = revisions().await.remove(0);
+
+        let selector =
+            json!({"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["db"]}]});
+        let template = json!({"metadata": {"labels": {"tier": "web"}}, "spec": pod_spec()});
+        let spec = json!({"replicas": 0, "selector": selector, "template": template});
+        let set = json!({"metadata": {"name": "greedy"}, "spec": spec});
+        fixture.cluster.create::<k8s_openapi::api::apps::v1::StatefulSet>(set).await;
+        // It claims revisions before it makes its own.
+        eventually(async || revisions().await.len() == 2).await;
+        assert!(revisions().await.contains(&copy));
+    };
+    fixture.running(test).await;
+}

@@ -88,6 +88,12 @@ impl<'a> Graph<'a> {
 
     fn as_dependent(&self, object: &Value) -> Option<Chore> {
         let references = listed(object, "ownerReferences");
+        // The collector gives up at an owner whose kind is not served. Here, all are but these.
+        let is_unserved =
+            |it: &Value| it["apiVersion"].as_str().is_some_and(|it| it.contains(".invalid/"));
+        if references.iter().any(is_unserved) {
+            return None;
+        }
         let owner = |reference: &Value| self.by_uid.get(uid(reference));
         let owner_awaits =
             |it: &Value, finalizer| owner(it).is_some_and(|it| awaits(it, finalizer));

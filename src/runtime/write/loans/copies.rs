@@ -1,8 +1,11 @@
 //! The holder's own copy of each record, in a ControllerRevision beside the object.
 //!
 //! That kind is made for a controller's snapshots, and unlike a ConfigMap it cannot be forged by
-//! everyone who may edit a namespace. A copy has no owner reference, since foreground deletion of
-//! the holder would take it before the return that needs it.
+//! everyone who may edit a namespace.
+//!
+//! A DaemonSet or StatefulSet adopts any revision that its selector matches, unless it has a
+//! controller. That cannot be the holder, whose deletion would take the copy before the return that
+//! needs it. So it is of a kind that no server has, and the garbage collector leaves such objects be.
 
 use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
 use kube_client::Result;
@@ -81,10 +84,21 @@ impl Copies {
             name: object.name().unwrap_or_default().to_owned(),
             uid: object.uid().unwrap_or_default().to_owned(),
         };
+        let controller = json!({
+            "apiVersion": "podindex.invalid/v1",
+            "kind": "Loan",
+            "name": name.name(),
+            "uid": name.name(),
+            "controller": true,
+        });
         let copy = json!({
             "apiVersion": "apps/v1",
             "kind": "ControllerRevision",
-            "metadata": {"name": name.name(), "labels": {HOLDER_LABEL: token(record.holder().uid())}},
+            "metadata": {
+                "name": name.name(),
+                "labels": {HOLDER_LABEL: token(record.holder().uid())},
+                "ownerReferences": [controller],
+            },
             "revision": 1,
             "data": Contents { object: subject, record: record.text() },
         });
