@@ -112,3 +112,64 @@ async fn a_webhook_that_strips_the_mark_stops_the_loan_at_its_dry_run() {
     );
     assert_eq!((&server.web()["spec"]["replicas"], server.copies()), (&json!(2), vec![]));
 }
+
+fn untraced() -> Value {
+    json!({"metadata": {"annotations": null, "labels": {MARK_KEY: null}}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_field_comes_back_though_the_mark_and_the_record_are_gone() {
+    let server = Server::lending(|it| {
+        it.set(["spec", "template", "spec", "nodeSelector"], Value::Null).unwrap()
+    });
+    let before = server.web();
+    server.open().await;
+    assert_ne!(server.web()["spec"], before["spec"]);
+    server.edit::<Deployment>("web", untraced()).await;
+    server.close().await;
+    assert!(server.web()["spec"] == before["spec"] && server.is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_nobody_owns_is_an_error_and_one_that_another_has_set_stays() {
+    for is_set_by_hand in [false, true] {
+        let server = Server::lending(to_zero);
+        server.open().await;
+        let mut wiped = untraced();
+        wiped["metadata"]["managedFields"] = json!([{"manager": "other", "operation": "Update", "apiVersion": "apps/v1",
+            "fieldsType": "FieldsV1", "fieldsV1": {"f:spec": {if is_set_by_hand { "f:replicas" } else { "f:template" }: {}}}}]);
+        server.edit::<Deployment>("web", wiped).await;
+        server.close().await;
+        assert_eq!(
+            (&server.web()["spec"]["replicas"], server.is_closed()),
+            (&json!(0), is_set_by_hand)
+        );
+        let is_named = |error: &String| error.starts_with("a/web: the ControllerRevision");
+        assert_eq!(server.errors.lock().iter().any(is_named), !is_set_by_hand);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dump_from_an_earlier_loan_never_brings_back_its_original() {
+    let server = Server::lending(to_zero);
+    server.open().await;
+    let dump = server.web()["metadata"].take();
+    server.close().await;
+    server.edit::<Deployment>("web", json!({"spec": {"replicas": 5}})).await;
+    server.open().await;
+    let metadata = json!({"labels": dump["labels"], "annotations": dump["annotations"]});
+    server.edit::<Deployment>("web", json!({"metadata": metadata})).await;
+    pass(3).await;
+    server.close().await;
+    assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(0), false));
+    let error = server.errors.lock().pop().unwrap();
+    assert!(
+        error.starts_with("a/web") && error.contains(&server.copies()[0].name_any()),
+        "{error}"
+    );
+
+    server.edit::<Deployment>("web", json!({"spec": {"replicas": 5}})).await;
+    pass(10).await;
+    assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(5), true));
+    assert_eq!(server.web()["metadata"]["labels"], json!({"app": ""}));
+}

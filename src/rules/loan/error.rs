@@ -66,6 +66,20 @@ pub enum ErrorKind {
     /// The API server would not let this field be changed back.
     #[error("a change to {0} could not be undone")]
     Irreversible(PointerBuf),
+    /// The holder's copy has originals that the object's own record lacks, and nothing tells whether
+    /// they still count, as after an old manifest has replaced the object. The copy is kept.
+    #[error(
+        "the ControllerRevision {copy} may have the original of {}; set that by hand to what it \
+         should be, or delete the revision if it is out of date",
+        Vec::from_iter(.fields.iter().map(|field| field.as_str())).join(" and ")
+    )]
+    #[non_exhaustive]
+    OriginalInDoubt {
+        /// The ControllerRevision.
+        copy: ObjectName,
+        /// The fields that have the copy's overrides.
+        fields: Vec<PointerBuf>,
+    },
     /// A dry run shows that the server would not store the mark or the record, which is at this path.
     #[error("cannot be borrowed, since a webhook or a policy removes or rewrites {0}")]
     NotRecorded(PointerBuf),

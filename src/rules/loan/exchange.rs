@@ -9,7 +9,7 @@ use kube_core::{DynamicObject, ObjectMeta};
 use serde_json::json;
 
 use super::{
-    ErrorKind, RECORD_KEY,
+    ErrorKind,
     document::{Document, Origin},
     draft::{Draft, clear, undo},
     field::at,
@@ -18,10 +18,7 @@ use super::{
     paths::{mark_path, record_path},
     record::Record,
 };
-use crate::{
-    data::meta::MetaExt,
-    rules::guard::{are_unambiguous, guarded},
-};
+use crate::rules::guard::{are_unambiguous, guarded};
 
 impl Draft {
     /// The patch as far as it is known, and the record that it writes.
@@ -62,13 +59,6 @@ impl Record {
         document.write(&mark_path(), &mark.into())?;
         document.write(&record_path(), &self.text().into())?;
         Ok((tolerant_patch(&object.metadata, document), changed_by_others))
-    }
-
-    /// Whether the patch that writes this record went through, on an object that has no mark. Then
-    /// someone has removed the mark. If not, the record is that of a loan that never began.
-    pub fn took_effect_on(&self, meta: &ObjectMeta, manager: &str) -> bool {
-        meta.annotation(RECORD_KEY) == Some(&self.text())
-            || managers::has_gained(entries(meta), &self.managers, manager)
     }
 
     /// Whether a plan under `terms` would keep the object, as far as the record alone can tell.

@@ -1,7 +1,7 @@
 //! Field ownership. A patch makes its manager the owner of all that it changes, even back to an old
 //! value, and the next server-side apply by the earlier owner would conflict with that.
 
-use json_patch::jsonptr::PointerBuf;
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_core::ObjectMeta;
 
@@ -50,6 +50,25 @@ pub(super) fn has_gained(
     manager: &str,
 ) -> bool {
     !owned_by(current, manager).is_subset(&owned_by(saved, manager))
+}
+
+/// Whether the value at `path` is known to come from someone else. Whoever changes a value takes it
+/// from all others, and the server invents a manager only for fields that have none.
+pub(super) fn is_set_by_another(
+    current: &[ManagedFieldsEntry],
+    path: &Pointer,
+    manager: &str,
+) -> bool {
+    let keys = path.tokens().map(|token| format!("f:{}", token.decoded()));
+    let path = PointerBuf::from_tokens(keys);
+    let is_whole_value =
+        |node: &serde_json::Value| node.as_object().is_some_and(|it| it.is_empty());
+    let owns = |entry: &&ManagedFieldsEntry| {
+        entry.fields_v1.as_ref().is_some_and(|it| path.resolve(&it.0).is_ok_and(is_whole_value))
+    };
+    let mut owners = current.iter().filter(owns).peekable();
+    owners.peek().is_some()
+        && !owners.any(|it| is_update_by(it, manager) || is_update_by(it, "before-first-apply"))
 }
 
 /// `current` without `manager`, whose fields go back to those in `saved` who had them. A field that

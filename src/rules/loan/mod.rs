@@ -29,6 +29,7 @@
 mod document;
 pub(crate) mod draft;
 mod error;
+pub(crate) mod evidence;
 pub(crate) mod exchange;
 mod field;
 pub(crate) mod intent;

@@ -9,7 +9,7 @@
 
 use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
 use kube_client::Result;
-use kube_core::ObjectMeta;
+use kube_core::{ObjectMeta, params::ListParams};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -112,8 +112,26 @@ impl Copies {
     /// From the server, since a cache may show a copy whose loan has ended.
     pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Record>> {
         let stored = self.endpoint.current(copy).await?.map(decode).transpose()?;
-        let record = stored.and_then(|stored| Record::parse(&self.open(&stored)?.record).ok());
-        Ok(record.filter(|record| record.check_belongs_to(object).is_ok()))
+        Ok(stored.and_then(|stored| self.record_in(&stored, object)))
+    }
+
+    /// All copies for `object`, whoever their holder.
+    pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, Record)>> {
+        let (mut found, namespace) = (Vec::new(), object.namespace().unwrap_or(&self.home));
+        let add = |copy| {
+            let copy = decode(copy)?;
+            found.extend(self.record_in(&copy, object).map(|it| (ObjectName::of(&copy), it)));
+            Ok(())
+        };
+        self.endpoint
+            .list(Some(namespace), ListParams::default().labels(HOLDER_LABEL), add)
+            .await?;
+        Ok(found)
+    }
+
+    fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<Record> {
+        let record = Record::parse(&self.open(copy)?.record).ok()?;
+        record.check_belongs_to(object).is_ok().then_some(record)
     }
 }
 

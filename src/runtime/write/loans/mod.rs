@@ -1,3 +1,4 @@
 pub(crate) mod copies;
+mod inquiry;
 pub(crate) mod plan;
 pub(crate) mod visit;

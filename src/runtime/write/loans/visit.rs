@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use json_patch::Patch;
 use kube_core::{DynamicObject, ObjectMeta};
 
-use super::copies::Copies;
+use super::{copies::Copies, inquiry::Inquiry};
 use crate::{
     data::{meta::ObjectName, owner::Owner},
     rules::loan::{
@@ -22,7 +22,7 @@ use crate::{
         intent::{Intent, Verdict},
         mark::Mark,
         record::Record,
-        state::{LoanState, mentions},
+        state::LoanState,
     },
     runtime::write::{
         endpoint::{Endpoint, Run},
@@ -94,7 +94,7 @@ impl<'a> Visit<'a> {
             return self.delete_copies(None).await.map(|()| Outcome::Free);
         };
 
-        let state = self.state(&object.metadata).await?;
+        let state = self.state(&object).await?;
         let object = match self.decide(&object, state)? {
             Verdict::GiveBack(record) => self.give_back(&object, record).await?,
             Verdict::Clear(record) => self.clear(&object, record.as_ref()).await?,
@@ -109,38 +109,15 @@ impl<'a> Visit<'a> {
         self.intent.decide(object, state).map_err(|kind| self.unfit(kind))
     }
 
-    /// What the object says of itself, unless the holder's copy knows better.
-    async fn state(&mut self, meta: &ObjectMeta) -> Result<LoanState, Stop> {
-        let state = self.intent.state_of(meta);
+    async fn state(&self, object: &DynamicObject) -> Result<LoanState, Stop> {
+        let stated = self.intent.state_of(&object.metadata);
         let Some((copies, holder)) = self.copies.zip(self.intent.holder()) else {
-            return Ok(state);
+            return Ok(stated);
         };
-        let marked = Mark::of(meta).filter(|mark| mark.serial.is_some() && mentions(meta, holder));
-        let candidates = match (&state, marked) {
-            (
-                LoanState::Unusable(ErrorKind::OriginalLost | ErrorKind::DamagedRecord(_)),
-                Some(mark),
-            ) => {
-                vec![copies.name(meta, &mark.to_string())]
-            }
-            (LoanState::Free, _) => Vec::from_iter(self.known.clone()),
-            _ => Vec::new(),
-        };
-        for copy in candidates {
-            let record = copies
-                .read(&copy, meta)
-                .await
-                .map_err(|it| self.failed("read the copy for", it))?;
-            let manager = self.objects.field_manager();
-            if let Some(record) =
-                record.filter(|it| marked.is_some() || it.took_effect_on(meta, manager))
-            {
-                tracing::warn!(object = %self.name, "using the holder's copy of a lost loan record");
-                self.known.insert(copy);
-                return Ok(LoanState::Held(record));
-            }
-        }
-        Ok(state)
+        Inquiry { copies, holder, object, known: &self.known }
+            .state(stated)
+            .await
+            .map_err(Stop::Failed)
     }
 
     async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Outcome, Stop> {

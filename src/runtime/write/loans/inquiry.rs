@@ -1,0 +1,96 @@
+//! The state of an object's loan, from what it says of itself and from the copies.
+
+use std::collections::BTreeSet;
+
+use kube_core::DynamicObject;
+
+use super::copies::Copies;
+use crate::{
+    data::{meta::ObjectName, owner::Owner},
+    rules::loan::{
+        ErrorKind,
+        evidence::{Backing, Finding},
+        mark::Mark,
+        record::Record,
+        state::{LoanState, mentions},
+    },
+    runtime::write::failure::Failure,
+};
+
+pub(super) struct Inquiry<'a> {
+    pub copies: &'a Copies,
+    pub holder: &'a Owner,
+    pub object: &'a DynamicObject,
+    /// The holder's copies for the object that may exist. The visit ends by deleting them.
+    pub known: &'a BTreeSet<ObjectName>,
+}
+
+impl Inquiry<'_> {
+    /// `stated`, unless a copy knows better. It fails where going on could lose an original.
+    pub async fn state(&self, stated: LoanState) -> Result<LoanState, Failure> {
+        let meta = &self.object.metadata;
+        let mark = Mark::of(meta).filter(|it| it.serial.is_some() && mentions(meta, self.holder));
+        let recovered = match (&stated, mark) {
+            (
+                LoanState::Unusable(ErrorKind::OriginalLost | ErrorKind::DamagedRecord(_)),
+                Some(mark),
+            ) => self.read(&self.copies.name(meta, &mark.to_string())).await?,
+            (LoanState::Free, _) => self.running_copy().await?,
+            (LoanState::Held(record), _) if mark.is_some() || !self.known.is_empty() => {
+                return self.check_other_copies(record).await.map(|()| stated);
+            }
+            _ => None,
+        };
+        let Some(record) = recovered else { return Ok(stated) };
+        tracing::warn!(object = %ObjectName::of(self.object), "using the holder's copy of a lost loan record");
+        Ok(LoanState::Held(record))
+    }
+
+    async fn running_copy(&self) -> Result<Option<Record>, Failure> {
+        let mut in_doubt = Ok(());
+        for copy in self.known {
+            let Some(record) = self.read(copy).await? else { continue };
+            match record.weigh_on_free(self.object, self.copies.endpoint.field_manager()) {
+                Finding::Running => return Ok(Some(record)),
+                finding => in_doubt = in_doubt.and(self.check(copy, Ok(finding))),
+            }
+        }
+        in_doubt.map(|()| None)
+    }
+
+    async fn check_other_copies(&self, current: &Record) -> Result<(), Failure> {
+        let meta = &self.object.metadata;
+        let own = self.copies.name(meta, current.mark.as_deref().unwrap_or_default());
+        if self.read(&own).await?.is_none() {
+            for (copy, record) in self.copies.read_all(meta).await.map_err(|it| self.failed(it))? {
+                self.check(&copy, record.weigh_beside(current, Backing::Uncopied, self.object))?;
+            }
+            return Ok(());
+        }
+        for copy in self.known.iter().filter(|&copy| *copy != own) {
+            if let Some(record) = self.read(copy).await? {
+                self.check(copy, record.weigh_beside(current, Backing::Copied, self.object))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, copy: &ObjectName, finding: Result<Finding, ErrorKind>) -> Result<(), Failure> {
+        let kind = match finding {
+            Ok(Finding::InDoubt(fields)) => {
+                ErrorKind::OriginalInDoubt { copy: copy.clone(), fields }
+            }
+            Ok(_) => return Ok(()),
+            Err(kind) => kind,
+        };
+        Err(kind.on(self.object).into())
+    }
+
+    async fn read(&self, copy: &ObjectName) -> Result<Option<Record>, Failure> {
+        self.copies.read(copy, &self.object.metadata).await.map_err(|error| self.failed(error))
+    }
+
+    fn failed(&self, error: kube_client::Error) -> Failure {
+        Failure::request("read the copy for", &ObjectName::of(self.object), error)
+    }
+}
