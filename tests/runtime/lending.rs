@@ -173,3 +173,23 @@ async fn a_dump_from_an_earlier_loan_never_brings_back_its_original() {
     assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(5), true));
     assert_eq!(server.web()["metadata"]["labels"], json!({"app": ""}));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_outside_the_watch_keeps_its_loans_until_it_is_deleted() {
+    let no_loans = |it: Terms| it.set_if(["spec", "replicas"], 0, |_| false).unwrap();
+    for (overrides, during) in [(to_zero as fn(_) -> _, 0), (no_loans, 2)] {
+        let server = Server::lending(overrides);
+        server.open().await;
+        server.edit::<ConfigMap>("w", json!({"metadata": {"labels": null}})).await;
+        pass(600).await;
+        server.close().await;
+        // Another replica has the first turn.
+        pass(10).await;
+        assert_eq!(
+            (&server.web()["spec"]["replicas"], server.is_closed()),
+            (&json!(during), false)
+        );
+        pass(80).await;
+        assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(2), true));
+    }
+}

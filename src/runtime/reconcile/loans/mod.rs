@@ -1,6 +1,8 @@
 //! The loans of one kind.
 
 mod lender;
+mod shared;
+mod strays;
 mod survey;
 mod sweep;
 mod sync;

@@ -1,63 +1,148 @@
-//! Finding the holders that no reconcile will serve: those that are gone, as one is when its
-//! finalizer is removed by hand.
+//! Serving the holders that no reconciler is called for: those that are gone, as one is when its
+//! finalizer is removed by hand, and those that are deleted outside the watch or do not decode.
+
+use std::{sync::Arc, time::Duration};
 
 use ahash::AHashMap;
+use futures::{StreamExt, channel::mpsc};
+use kube_core::{ObjectMeta, PartialObjectMetaExt};
 use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::survey::{DueVisits, LoanCaches, LoanKey, holder_token};
+use super::{lender::Lender, shared::Shared, strays::strays, survey::DueVisits};
 use crate::{
-    data::{meta::ObjectName, owner::Owner, scope::Scope},
-    rules::loan::{ErrorKind, mark::token, record::Record, state::LoanState},
-    runtime::watch::decode::Watchable,
+    data::{
+        meta::{MetaExt, ObjectName},
+        owner::Owner,
+        scope::Scope,
+    },
+    rules::loan::{Terms, intent::Intent},
+    runtime::{
+        error::Error,
+        track::writes::Writes,
+        watch::decode::{Metadata, Watchable},
+        write::failure::Failure,
+    },
 };
 
-/// The loans of the holders that are not in the watch.
-#[derive(Default)]
-pub(super) struct Strays {
-    pub holders: Vec<(Owner, DueVisits)>,
-    /// Objects that are restored, and have only a mark left of their loan.
-    pub returned: DueVisits,
+/// Nothing announces the deletion of a holder outside the watch, so sweeps are also timed.
+const SHORTEST_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// Other controllers' loans ask for sweeps too, and a sweep reads every loan.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// How long a terminating holder outside the watch is left to a replica that may serve it.
+const GRACE: Duration = Duration::from_secs(15);
+
+pub(super) struct Sweeper<O: Watchable, K> {
+    shared: Arc<Shared<O, K>>,
+    /// When each holder outside the watch was first seen terminating, by UID.
+    terminating: AHashMap<String, Instant>,
+    wait: Duration,
 }
 
-pub(super) fn strays<K: Watchable + Serialize>(
-    caches: &LoanCaches<K>,
-    is_known: impl Fn(&str) -> bool,
-) -> Strays {
-    let mut strays = Strays::default();
-    let mut by_token = AHashMap::<String, (Option<Owner>, DueVisits)>::new();
-    for copy in &caches.copies.cache.index.list(Scope::All) {
-        if let Some(Ok(record)) = caches.store.open(copy).map(|it| Record::parse(&it.record)) {
-            let (holder, due) = by_token.entry(token(record.holder().uid())).or_default();
-            due.add_copy(&caches.store, copy);
-            *holder = Some(record.holder());
-        }
+impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
+    pub fn new(shared: Arc<Shared<O, K>>) -> Self {
+        Self { shared, terminating: AHashMap::new(), wait: LONGEST_WAIT }
     }
-    let held = caches.by_loan.get(&LoanKey::AnyHolder);
-    let bad = caches.objects.cache.undecodable.list(Scope::All);
-    for meta in held.iter().map(|it| it.meta()).chain(bad.iter().map(|it| &it.metadata)) {
-        let token = holder_token(meta).unwrap_or_default();
-        if is_known(&token) {
-            continue;
-        }
-        let (holder, due) = by_token.entry(token).or_default();
-        let state = LoanState::of(meta);
-        *holder = holder.take().or(state.holder());
-        match state {
-            LoanState::Unusable(error) if holder.is_none() || is_copy(&error) => {
-                let object = ObjectName::of_metadata(meta);
-                tracing::warn!("{} {object}: {error}", caches.objects.cache.kind);
+
+    pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
+        loop {
+            self.wait = match timeout(self.wait, due.next()).await {
+                Ok(None) => return,
+                Ok(Some(())) => SHORTEST_WAIT,
+                Err(_) => LONGEST_WAIT.min(2 * self.wait),
+            };
+            if self.shared.holders.endpoint.is_leading() {
+                self.sweep().await;
+                sleep(PAUSE).await;
             }
-            LoanState::Returned(None) if holder.is_none() => strays.returned.add(meta),
-            LoanState::Free => {}
-            _ => due.add(meta),
         }
     }
-    let named = by_token.into_values().filter_map(|(holder, due)| Some((holder?, due)));
-    strays.holders.extend(named.filter(|(holder, _)| !is_known(holder.uid())));
-    strays.holders.sort_unstable_by_key(|(holder, _)| holder.uid().to_owned());
-    strays
-}
 
-fn is_copy(error: &ErrorKind) -> bool {
-    matches!(error, ErrorKind::CopiedRecord(_))
+    async fn sweep(&mut self) {
+        let shared = Arc::clone(&self.shared);
+        for bad in shared.holders.cache.undecodable.list(Scope::All) {
+            if bad.metadata.is_terminating() {
+                let outcome = self.close(bad.metadata.clone()).await;
+                self.report(&ObjectName::of_metadata(&bad.metadata), outcome);
+            }
+        }
+
+        let is_known = |uid: &str| shared.role.state(uid).is_some();
+        let mut strays = strays(&shared.caches, is_known);
+        shared.departed.lock().retain(|uid, _| !is_known(uid));
+        strays.include(shared.departed.lock().values());
+        self.terminating.retain(|uid, _| strays.holders.contains_key(uid));
+        for (holder, due) in strays.holders.into_values() {
+            let outcome = self.serve(&holder, due).await;
+            self.report(&holder.object_name(), outcome);
+        }
+
+        if let Err(error) = self.visit(Intent::ClearReturned, strays.returned).await {
+            tracing::warn!("cannot remove the mark of a finished loan: {error}");
+            self.wait = SHORTEST_WAIT;
+        }
+    }
+
+    /// The holder may be newer than our watch, or outside it, as another replica's is.
+    async fn serve(&mut self, holder: &Owner, due: DueVisits) -> Result<(), Error> {
+        let Shared { dyntype, finalizer, departed, .. } = &*self.shared;
+        if holder.group() != O::group(dyntype) || holder.kind() != O::kind(dyntype) {
+            return Ok(());
+        }
+        let current = self.read(holder).await?;
+        let awaits_us = |it: &ObjectMeta| it.finalizers.iter().flatten().any(|it| it == finalizer);
+        if !current.as_ref().is_some_and(awaits_us) {
+            departed.lock().remove(holder.uid());
+        }
+        let Some(current) = current else {
+            return self.visit(Intent::GiveBack(holder.clone()), due).await;
+        };
+        if !current.is_terminating() || !awaits_us(&current) || !self.is_filtered_out(&current) {
+            return Ok(());
+        }
+        let since = self.terminating.entry(holder.uid().to_owned()).or_insert_with(Instant::now);
+        if since.elapsed() < GRACE {
+            self.wait = SHORTEST_WAIT;
+            return Ok(());
+        }
+        tracing::warn!("closing {holder}, which was deleted outside the watch");
+        self.close(current).await
+    }
+
+    /// `None` if it is gone.
+    async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Failure> {
+        let name = holder.object_name();
+        let current = self.shared.holders.endpoint.current(&name).await;
+        let current = current.and_then(|current| current.map(Metadata::of_reply).transpose());
+        let current = current.map_err(|error| Failure::request("read", &name, error))?;
+        Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == Some(holder.uid())))
+    }
+
+    /// Whether only the watch's selectors keep it out. One in another namespace is not ours.
+    fn is_filtered_out(&self, holder: &ObjectMeta) -> bool {
+        let source = &self.shared.holders.source;
+        let is_selected = source.would_see(&holder.clone().into_response_partial::<O>());
+        source.scopes().iter().any(|scope| scope.covers(holder.namespace()))
+            && (source.config.field_selector.is_some() || !is_selected)
+    }
+
+    async fn close(&self, holder: ObjectMeta) -> Result<(), Error> {
+        let holder = holder.into_response_partial::<O>();
+        self.shared.close(&holder, Terms::new(&holder, &self.shared.dyntype, None)?).await
+    }
+
+    async fn visit(&self, intent: Intent, due: DueVisits) -> Result<(), Error> {
+        let lender = Lender::new(&self.shared.caches, &Writes::new(|| {}));
+        lender.visit(&intent, due, &|| true).await.map(drop)
+    }
+
+    fn report(&mut self, holder: &ObjectName, outcome: Result<(), Error>) {
+        if let Err(error) = outcome {
+            tracing::warn!("cannot give back what {holder} held: {error}");
+            self.wait = SHORTEST_WAIT;
+        }
+    }
 }

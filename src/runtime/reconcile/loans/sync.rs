@@ -1,48 +1,31 @@
-//! A holder's finalizer, and a reconcile's steps up to its last return.
+//! Wiring loans, and a holder's reconcile.
 
-use std::{fmt, hash::Hash, sync::Arc, time::Duration};
+use std::{fmt, hash::Hash, sync::Arc};
 
-use futures::{StreamExt, channel::mpsc};
-use kube_core::{PartialObjectMetaExt, Resource};
+use ahash::AHashMap;
+use futures::channel::mpsc;
+use kube_core::Resource;
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
     lender::Lender,
-    survey::{DueVisits, Holdings, LoanCaches},
-    sweep::strays,
+    shared::Shared,
+    survey::{Holdings, LoanCaches},
+    sweep::Sweeper,
 };
 use crate::{
-    data::{
-        meta::{MetaExt, ObjectName},
-        owner::Owner,
-        scope::Scope,
-    },
+    data::meta::MetaExt,
     rules::loan::{Terms, intent::Intent},
     runtime::{
         cache::Watch,
         error::Error,
-        reconcile::{
-            kind::Kind,
-            roster::News,
-            standing::{OwnerKind, may_go_on},
-            wiring::Wiring,
-        },
-        track::writes::Writes,
-        wake::role::Role,
+        reconcile::{roster::News, standing::OwnerKind, standing::may_go_on, wiring::Wiring},
         watch::decode::Watchable,
-        write::{failure::Failure, finalizers::set_finalizers},
+        write::finalizers::set_finalizers,
     },
     sync::index::Index,
 };
-
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-const SWEEP_RETRY: Duration = Duration::from_secs(5);
-
-/// Other controllers' loans ask for sweeps too, and a sweep reads every loan.
-const SWEEP_PAUSE: Duration = Duration::from_secs(1);
-
-type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 
 /// A reconciler's way to the objects of kind `K` that holders of kind `O` borrow, from
 /// [`Wiring::loans`]. Clones are cheap.
@@ -65,15 +48,6 @@ type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 /// object's namespace, or for a cluster-scoped object into the client's default one.
 pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
 
-struct Shared<O: Resource, K> {
-    terms_of: TermsOf<O>,
-    finalizer: String,
-    dyntype: O::DynamicType,
-    holders: Arc<Kind<O>>,
-    role: Arc<Role<Terms, Writes>>,
-    caches: LoanCaches<K>,
-}
-
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
     /// holder. Call it once for each kind, each time with another `finalizer`.
@@ -81,7 +55,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// A holder is woken when an object that it selects or holds changes in its spec, its labels or
     /// a field that the terms read, and when a record is damaged, mended or removed. A task of the
     /// wiring's own gives back the objects of a holder that vanishes without its finalizer, or that
-    /// is deleted and does not decode.
+    /// is deleted while it is outside the watch or does not decode.
     pub fn loans<K: Watchable + Serialize>(
         &mut self,
         objects: Watch<K>,
@@ -98,7 +72,15 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         // The channel is full only when a sweep is due already.
         let sweep_soon = move || _ = sweeps.lock().try_send(());
         let caches = LoanCaches::new(self, objects.unshared(), &role, sweep_soon.clone());
+        let departed = Arc::new(Mutex::new(AHashMap::new()));
+        let (noted, config) = (Arc::clone(&departed), &self.owners.source.config);
+        let is_selective = config.label_selector.is_some() || config.field_selector.is_some();
         self.roster.listen(move |news| {
+            if let News::Gone(holder) = news
+                && is_selective
+            {
+                noted.lock().insert(holder.uid().to_owned(), (*holder).clone());
+            }
             if !matches!(news, News::Current(..)) {
                 sweep_soon();
             }
@@ -110,8 +92,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             holders: Arc::clone(&self.owners),
             role,
             caches,
+            departed,
         });
-        self.chores.push(Box::pin(Arc::clone(&shared).sweep(sweeps_due)));
+        self.chores.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
         Loans(shared)
     }
 }
@@ -128,7 +111,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// object can be neither borrowed nor given back, or a request fails. The other objects are
     /// dealt with all the same, and the finalizer stays.
     pub async fn sync(&self, holder: &O) -> Result<Option<Holdings>, Error> {
-        let Shared { terms_of, finalizer, dyntype, holders, role, caches } = &*self.0;
+        let Shared { terms_of, finalizer, dyntype, holders, role, caches, .. } = &*self.0;
         if holder.meta().is_terminating() {
             // A selector that has been edited into nonsense must not keep the holder from going.
             let terms = terms_of(holder).or_else(|_| Terms::new(holder, dyntype, None))?;
@@ -168,74 +151,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// All watched objects of the kind.
     pub fn index(&self) -> &Index<K> {
         &self.0.caches.objects.cache.index
-    }
-}
-
-impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
-    /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
-    async fn close(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
-        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
-        if self.holders.endpoint.is_leading()
-            && finalizers.contains(&self.finalizer)
-            && self.caches.is_ready_for(terms.holder())?
-        {
-            Lender::new(&self.caches, &Writes::new(|| {})).give_all_back(terms).await?;
-            finalizers.retain(|it| *it != self.finalizer);
-            set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
-        }
-        Ok(())
-    }
-
-    /// Serves the holders that no reconciler is called for.
-    async fn sweep(self: Arc<Self>, mut due: mpsc::Receiver<()>) {
-        let mut interval = SWEEP_INTERVAL;
-        while let Ok(Some(())) | Err(_) = tokio::time::timeout(interval, due.next()).await {
-            interval = SWEEP_INTERVAL;
-            if !self.holders.endpoint.is_leading() {
-                continue;
-            }
-            let mut report = |holder: ObjectName, outcome: Result<(), Error>| {
-                if let Err(error) = outcome {
-                    tracing::warn!("cannot give back what {holder} held: {error}");
-                    interval = SWEEP_RETRY;
-                }
-            };
-            for bad in self.holders.cache.undecodable.list(Scope::All) {
-                let holder = bad.metadata.clone().into_response_partial::<O>();
-                if let Ok(terms) = Terms::new(&holder, &self.dyntype, None)
-                    && terms.claimant.terminating
-                {
-                    report(ObjectName::of(&holder), self.close(&holder, terms).await);
-                }
-            }
-            let strays = strays(&self.caches, |uid| self.role.state(uid).is_some());
-            for (holder, due) in strays.holders {
-                report(holder.object_name(), self.give_back_if_gone(holder, due).await);
-            }
-            let lender = Lender::new(&self.caches, &Writes::new(|| {}));
-            if let Err(error) =
-                lender.visit(&Intent::ClearReturned, strays.returned, &|| true).await
-            {
-                tracing::warn!("cannot remove the mark of a finished loan: {error}");
-                interval = SWEEP_RETRY;
-            }
-            tokio::time::sleep(SWEEP_PAUSE).await;
-        }
-    }
-
-    /// The holder may be newer than our watch, or outside it, as another replica's is.
-    async fn give_back_if_gone(&self, holder: Owner, due: DueVisits) -> Result<(), Error> {
-        if holder.group() != O::group(&self.dyntype) || holder.kind() != O::kind(&self.dyntype) {
-            return Ok(());
-        }
-        let name = holder.object_name();
-        let current = self.holders.endpoint.current(&name).await;
-        let current = current.map_err(|error| Failure::request("read", &name, error))?;
-        if current.is_none_or(|current| current["metadata"]["uid"] != holder.uid()) {
-            let lender = Lender::new(&self.caches, &Writes::new(|| {}));
-            lender.visit(&Intent::GiveBack(holder), due, &|| true).await?;
-        }
-        Ok(())
     }
 }
 
