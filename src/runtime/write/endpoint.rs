@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
+    discovery::is_removed,
     gate::{Gate, NotLeading},
     reply::{Refusal, is_refused, refusal, unless_gone},
 };
@@ -171,7 +172,8 @@ impl Endpoint {
         }
     }
 
-    /// Hands over each object of a consistent list, with only one page in memory at a time.
+    /// Hands over each object of a consistent list, with only one page in memory at a time. A kind
+    /// that has been removed has none.
     pub async fn list(
         &self,
         namespace: Option<&str>,
@@ -180,7 +182,15 @@ impl Endpoint {
     ) -> Result<()> {
         let mut params = params.limit(500);
         loop {
-            let page: Page = self.send(Request::new((self.url)(namespace)).list(&params)).await?;
+            let page: Page =
+                match self.send(Request::new((self.url)(namespace)).list(&params)).await {
+                    Err(error) if is_refused(&error, &[Refusal::Gone]) => {
+                        let removed =
+                            self.in_time(is_removed(&self.client, &(self.url)(None))).await?;
+                        return if removed { Ok(()) } else { Err(error) };
+                    }
+                    page => page?,
+                };
             let mut objects = page.items.unwrap_or_default();
             // The items of built-in kinds leave their type to the list.
             if let Some(kind) = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List")) {
@@ -358,7 +368,10 @@ impl Endpoint {
     }
 
     async fn text(&self, request: Built) -> Result<String> {
-        let reply = self.client.request_text(request.map_err(Error::BuildRequest)?);
+        self.in_time(self.client.request_text(request.map_err(Error::BuildRequest)?)).await
+    }
+
+    async fn in_time<T>(&self, reply: impl Future<Output = Result<T>>) -> Result<T> {
         let Some(timeout) = self.timeout else { return reply.await };
         tokio::time::timeout(timeout, reply).await.map_err(|late| Error::Service(late.into()))?
     }

@@ -2,6 +2,7 @@
 
 pub(super) mod claims;
 pub(super) mod concurrently;
+mod discovery;
 pub(super) mod endpoint;
 pub(super) mod failure;
 pub(super) mod finalizers;

@@ -1,4 +1,5 @@
 mod chaos;
+mod removal;
 mod server;
 mod values;
 mod window;
