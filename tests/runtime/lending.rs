@@ -193,3 +193,47 @@ async fn a_holder_outside_the_watch_keeps_its_loans_until_it_is_deleted() {
         assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(2), true));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_a_condition_declines_is_read_again_only_when_it_changes() {
+    let note = ["metadata", "annotations", "note"];
+    let server = Server::lending(|it| {
+        it.set_if(["metadata", "annotations", "note"], "lent", |it| it == "yes").unwrap()
+    });
+    (0..20).for_each(|number| server.add_deployment(&number.to_string()));
+    server.open().await;
+    server.methods();
+    for number in 0..5 {
+        server.edit::<Deployment>("web", json!({"spec": {"replicas": 10 + number}})).await;
+        pass(2).await;
+    }
+    assert_eq!(server.methods(), ["GET"; 5]);
+
+    server.edit::<Deployment>("web", json!({"metadata": {"annotations": {"note": "yes"}}})).await;
+    pass(2).await;
+    assert_eq!(note.iter().fold(&server.web(), |it, key| &it[key]), "lent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn holdings_name_the_fields_that_others_have_set_whatever_the_cache_holds() {
+    async fn check<K: Watchable<DynamicType = ()> + serde::Serialize>() {
+        let server = Server::new();
+        server.add_deployment("untouched");
+        server.add_deployment("web");
+        let loans = run::<K>(&server, to_zero);
+        server.open().await;
+        server.edit::<Deployment>("web", json!({"spec": {"replicas": 7}})).await;
+        pass(2).await;
+        server.methods();
+        let holder = server.cluster.list::<ConfigMap>().unwrap().remove(0);
+        let holdings = loans.sync(&holder).await.unwrap().unwrap();
+        let [(object, fields)] = &holdings.changed_by_others[..] else { panic!("{holdings:?}") };
+        assert_eq!(
+            (holdings.held.len(), object.name(), fields[0].as_str()),
+            (2, "web", "/spec/replicas")
+        );
+        assert_eq!(server.methods(), [""; 0]);
+    }
+    check::<Deployment>().await;
+    check::<kube::core::PartialObjectMeta<Deployment>>().await;
+}

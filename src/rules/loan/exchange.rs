@@ -65,7 +65,7 @@ impl Record {
     pub fn meets(
         &self,
         terms: &super::Terms,
-        cached: impl Fn(&Pointer) -> serde_json::Value,
+        known: impl Fn(&Pointer) -> Option<serde_json::Value>,
     ) -> bool {
         let mut fields = self.fields.iter().peekable();
         let each_is_met = terms.overrides.iter().all(|(path, wanted)| {
@@ -73,7 +73,7 @@ impl Record {
                 Some(field) => {
                     field.r#override == wanted.value && wanted.applies_to(field.original.value())
                 }
-                None => wanted.is_declined_by(&cached(path)),
+                None => wanted.is_declined_by(known(path)),
             }
         });
         self.mark.is_some() && each_is_met && fields.next().is_none()

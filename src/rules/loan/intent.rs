@@ -100,7 +100,7 @@ impl Intent {
         }
     }
 
-    pub(super) fn terms(&self) -> Option<&Terms> {
+    pub fn terms(&self) -> Option<&Terms> {
         match self {
             Self::Follow(terms) | Self::Accept(terms) => Some(terms),
             Self::GiveBack(_) | Self::GiveBackCopy | Self::ClearReturned => None,

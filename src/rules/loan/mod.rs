@@ -32,6 +32,7 @@ mod error;
 pub(crate) mod evidence;
 pub(crate) mod exchange;
 mod field;
+pub(crate) mod glance;
 pub(crate) mod intent;
 mod managers;
 pub(crate) mod mark;

@@ -162,13 +162,13 @@ impl Terms {
         self.overrides.keys().any(|path| path.resolve(&one).ok() != path.resolve(&other).ok())
     }
 
-    /// Whether every override has a condition that the `cached` values are known to fail.
+    /// Whether every override has a condition that the `known` values fail.
     pub(crate) fn are_declined_by(
         &self,
-        cached: impl Fn(&json_patch::jsonptr::Pointer) -> Value,
+        known: impl Fn(&json_patch::jsonptr::Pointer) -> Option<Value>,
     ) -> bool {
         let mut overrides = self.overrides.iter();
-        overrides.len() > 0 && overrides.all(|(path, wanted)| wanted.is_declined_by(&cached(path)))
+        overrides.len() > 0 && overrides.all(|(path, wanted)| wanted.is_declined_by(known(path)))
     }
 }
 
@@ -177,9 +177,12 @@ impl Override {
         self.condition.as_ref().is_none_or(|condition| condition(original))
     }
 
-    /// A field that a cached object lacks may only be hidden, so that settles nothing.
-    pub fn is_declined_by(&self, cached: &Value) -> bool {
-        !cached.is_null() && !self.applies_to(cached)
+    pub fn is_conditional(&self) -> bool {
+        self.condition.is_some()
+    }
+
+    pub fn is_declined_by(&self, known: Option<Value>) -> bool {
+        known.is_some_and(|original| !self.applies_to(&original))
     }
 }
 
@@ -191,6 +194,6 @@ impl Clone for Override {
 
 impl fmt::Debug for Override {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.value, if self.condition.is_some() { " on a condition" } else { "" })
+        write!(f, "{}{}", self.value, if self.is_conditional() { " on a condition" } else { "" })
     }
 }

@@ -46,19 +46,22 @@ impl<'a, K: Watchable + Serialize> Lender<'a, K> {
     ) -> Result<Holdings, Error> {
         let mut visits = Vec::new();
         for ((name, uid), copies) in due.0 {
-            let visit = Visit::new(&self.objects, intent, name.clone(), Some(uid));
+            let visit = Visit::new(&self.objects, intent, name.clone(), Some(uid.clone()));
             let visit = visit.with_copies(&self.copies, copies);
             visits.push(async move {
-                (name, if goes_on() { visit.run().await } else { Ok(Outcome::Free) })
+                (name, uid, if goes_on() { visit.run().await } else { Ok(Outcome::Free(None)) })
             });
         }
         let mut holdings = Holdings::default();
         let mut log = FailureLog::default();
-        for (name, outcome) in concurrently(visits).await {
+        for (name, uid, outcome) in concurrently(visits).await {
+            let note =
+                |glance| self.caches.glances.note(&self.caches.objects.cache.index, &uid, glance);
             match log.check(outcome) {
-                Some(Outcome::Held) => holdings.held.push(name),
+                Some(Outcome::Held(glance)) => holdings.hold(name, glance.map(note).as_deref()),
                 Some(Outcome::Taken(holder)) => holdings.taken.push((name, holder)),
-                Some(Outcome::Free) | None => {}
+                Some(Outcome::Free(glance)) => drop(glance.map(note)),
+                None => {}
             }
         }
         Ok(log.close().map(|()| holdings)?)

@@ -1,5 +1,6 @@
 //! The loans of one kind.
 
+mod glances;
 mod lender;
 mod shared;
 mod strays;

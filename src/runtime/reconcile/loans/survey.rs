@@ -8,12 +8,13 @@ use std::{
     sync::Arc,
 };
 
-use json_patch::jsonptr::Pointer;
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
 use kube_runtime::watcher;
 use serde::Serialize;
 
+use super::glances::Glances;
 use crate::{
     data::{
         meta::{MetaExt, ObjectName},
@@ -22,6 +23,7 @@ use crate::{
     },
     rules::loan::{
         Terms,
+        glance::Glance,
         mark::{Mark, token},
         state::{LoanState, mentions},
     },
@@ -48,6 +50,27 @@ pub struct Holdings {
     pub held: Vec<ObjectName>,
     /// The objects that it wants and another holder has, in order. It is woken when one is free.
     pub taken: Vec<(ObjectName, Owner)>,
+    /// The held objects on which someone else has replaced an override, in order, each with those
+    /// fields. Their values stay, also when the loan ends.
+    pub changed_by_others: Vec<(ObjectName, Vec<PointerBuf>)>,
+}
+
+impl Holdings {
+    pub(super) fn hold(&mut self, object: ObjectName, glance: Option<&Glance>) {
+        let changed = glance.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
+        self.changed_by_others.extend(changed.map(|fields| (object.clone(), fields)));
+        self.held.push(object);
+    }
+
+    pub(super) fn merged_with(mut self, other: Self) -> Self {
+        self.held.extend(other.held);
+        self.taken.extend(other.taken);
+        self.changed_by_others.extend(other.changed_by_others);
+        self.held.sort_unstable();
+        self.taken.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        self.changed_by_others.sort_unstable();
+        self
+    }
 }
 
 pub(super) struct LoanCaches<K> {
@@ -56,6 +79,7 @@ pub(super) struct LoanCaches<K> {
     pub copies: Arc<Kind<ControllerRevision>>,
     copies_by_holder: CustomIndex<ControllerRevision, str>,
     pub store: Copies,
+    pub glances: Arc<Glances>,
 }
 
 #[derive(Hash, PartialEq, Eq)]
@@ -123,7 +147,15 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let (group, kind) = (K::group(&watch.dyntype).into(), K::kind(&watch.dyntype).into());
 
         let (holders, sweep) = (Arc::clone(role), sweep_soon.clone());
+        let glances = Arc::<Glances>::default();
+        let remembered = Arc::clone(&glances);
         let objects = wiring.add_watch(watch, move |event| {
+            if let CacheEvent::Object(change) = event
+                && let Some(uid) = change.before().and_then(|it| it.meta().uid())
+                && change.after().is_none_or(|it| it.meta().uid() != Some(uid))
+            {
+                remembered.forget(uid);
+            }
             if holders.wake(event) {
                 sweep();
             }
@@ -142,7 +174,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             CacheEvent::Undecodable { .. } => {}
         });
         let store = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
-        Self { objects, by_loan, copies, copies_by_holder, store }
+        Self { objects, by_loan, copies, copies_by_holder, store, glances }
     }
 
     pub fn is_ready_for(&self, holder: &Owner) -> Result<bool, Error> {
@@ -169,7 +201,12 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         }
         for (key, object) in objects {
             let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
-            let cached = |path: &Pointer| path.resolve(&*json).cloned().unwrap_or_default();
+            let glance = self.glances.get(object.meta());
+            // A field that a cached object lacks may only be hidden.
+            let known = |path: &Pointer| {
+                let cached = path.resolve(&*json).ok().filter(|value| !value.is_null());
+                cached.or_else(|| glance.as_ref()?.value(path)).cloned()
+            };
             let (meta, selects) = (object.meta(), terms.claimant.selects(&*object));
             let is_wanted = selects && terms.claimant.may_take(&*object);
             let needs_visit = match LoanState::of(meta) {
@@ -177,20 +214,25 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                     let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
                     let is_in_order = selects
                         && !terms.claimant.terminating
-                        && record.meets(terms, cached)
+                        && record.meets(terms, known)
                         && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
-                    if is_in_order {
+                    let from_cache = || {
+                        let glance = Glance::of_cached(meta, &json, &record, terms)?;
+                        Some(self.glances.note(&self.objects.cache.index, &key.1, glance))
+                    };
+                    let glance = is_in_order.then(|| glance.or_else(from_cache)).flatten();
+                    if let Some(glance) = &glance {
                         due.0.remove(&key);
-                        holdings.held.push(key.0);
+                        holdings.hold(key.0, Some(glance));
                     }
-                    !is_in_order
+                    glance.is_none()
                 }
                 LoanState::Held(record) => {
                     let is_settled = is_wanted && !due.0.contains_key(&key);
                     holdings.taken.extend(is_settled.then(|| (key.0, record.holder())));
                     false
                 }
-                LoanState::Free => is_wanted && !terms.are_declined_by(cached),
+                LoanState::Free => is_wanted && !terms.are_declined_by(known),
                 LoanState::Returned(_) | LoanState::Unusable(_) => {
                     selects || mentions(meta, holder)
                 }
@@ -202,7 +244,9 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         // A visit does without the Rust type.
         for bad in &self.objects.cache.undecodable.list(holder.scope()) {
             if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
-                holdings.held.retain(|held| *held != ObjectName::of(&**bad));
+                let name = ObjectName::of(&**bad);
+                holdings.held.retain(|held| *held != name);
+                holdings.changed_by_others.retain(|(changed, _)| *changed != name);
                 due.add(&bad.metadata);
             }
         }

@@ -137,15 +137,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         if !caches.is_ready_for(&owner)? {
             return Ok(None);
         }
-        let (mut holdings, due) = caches.survey(&terms);
+        let (holdings, due) = caches.survey(&terms);
         let is_live = || holders.is_live(&owner).unwrap_or(false);
         let lender = Lender::new(caches, &writes);
         let visited = lender.visit(&Intent::Follow(terms), due, &is_live).await?;
-        holdings.held.extend(visited.held);
-        holdings.taken.extend(visited.taken);
-        holdings.held.sort_unstable();
-        holdings.taken.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        Ok(is_live().then_some(holdings))
+        Ok(is_live().then(|| holdings.merged_with(visited)))
     }
 
     /// All watched objects of the kind.

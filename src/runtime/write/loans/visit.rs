@@ -19,6 +19,7 @@ use crate::{
         self, ErrorKind,
         draft::Draft,
         exchange::{clearing, have_same_preconditions},
+        glance::Glance,
         intent::{Intent, Verdict},
         mark::Mark,
         record::Record,
@@ -34,10 +35,11 @@ use crate::{
 /// How often an object is read again because it changed under a patch.
 const REREADS: usize = 10;
 
+/// With a glance at the object as the visit left it, if there are terms.
 pub(crate) enum Outcome {
-    Held,
+    Held(Option<Glance>),
     Taken(Owner),
-    Free,
+    Free(Option<Glance>),
 }
 
 pub(crate) struct Visit<'a> {
@@ -91,7 +93,7 @@ impl<'a> Visit<'a> {
         let current = current.map_err(|error| self.unfit(ErrorKind::malformed(error)))?;
         let is_it = |object: &DynamicObject| self.uid.is_none() || object.metadata.uid == self.uid;
         let Some(object) = current.filter(is_it) else {
-            return self.delete_copies(None).await.map(|()| Outcome::Free);
+            return self.delete_copies(None).await.map(|()| Outcome::Free(None));
         };
 
         let state = self.state(&object).await?;
@@ -121,21 +123,28 @@ impl<'a> Visit<'a> {
     }
 
     async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Outcome, Stop> {
+        let terms = self.intent.terms();
+        let glance = |object: &DynamicObject| terms.map(|terms| Glance::of(object, terms));
         let (outcome, copy) = match verdict {
-            Verdict::Borrow(draft) => (Outcome::Held, self.borrow(object, *draft).await?),
-            Verdict::Keep(record, _) => (Outcome::Held, self.save_copy(object, &record).await?),
+            Verdict::Borrow(draft) => {
+                let (borrowed, copy) = self.borrow(object, *draft).await?;
+                (Outcome::Held(glance(&borrowed)), copy)
+            }
+            Verdict::Keep(record, _) => {
+                (Outcome::Held(glance(object)), self.save_copy(object, &record).await?)
+            }
             Verdict::Taken(holder) => (Outcome::Taken(holder), None),
-            _ => (Outcome::Free, None),
+            _ => (Outcome::Free(glance(object)), None),
         };
         self.delete_copies(copy.as_ref()).await.map(|()| outcome)
     }
 
-    /// Returns the name of the copy.
+    /// Returns the borrowed object, and the name of the copy.
     async fn borrow(
         &mut self,
         object: &DynamicObject,
         mut draft: Draft,
-    ) -> Result<Option<ObjectName>, Stop> {
+    ) -> Result<(DynamicObject, Option<ObjectName>), Stop> {
         let (trial, _) = draft.patch(object).map_err(|kind| self.unfit(kind))?;
         let preview = self.send("borrow", trial, Run::Dry).await?;
         let learned = draft.learn(object, &preview, self.objects.field_manager());
@@ -144,9 +153,9 @@ impl<'a> Visit<'a> {
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
-        self.send("borrow", patch, Run::Real).await?;
+        let borrowed = self.send("borrow", patch, Run::Real).await?;
         tracing::info!(action = "borrow", object = %self.name, "done");
-        Ok(copy)
+        Ok((borrowed, copy))
     }
 
     async fn give_back(

@@ -1,0 +1,82 @@
+//! What a read of the server showed of the fields that a cache may hide. It saves the next read.
+
+use std::collections::BTreeMap;
+
+use json_patch::jsonptr::{Pointer, PointerBuf};
+use kube_core::{DynamicObject, ObjectMeta};
+use serde_json::{Value, json};
+
+use super::{Terms, field::at, mark::Mark, record::Record, state::LoanState};
+
+pub(crate) struct Glance {
+    version: Option<String>,
+    /// `None` if it does not track all the fields.
+    generation: Option<i64>,
+    mark: Option<String>,
+    /// Of the fields that conditions read.
+    values: BTreeMap<PointerBuf, Value>,
+    /// The borrowed fields that no longer have their override.
+    pub changed_by_others: Vec<PointerBuf>,
+}
+
+impl Glance {
+    pub fn of(object: &DynamicObject, terms: &Terms) -> Self {
+        let (mut glance, json) = (Self::empty(&object.metadata, terms), json!(object));
+        let conditional = terms.overrides.iter().filter(|(_, wanted)| wanted.is_conditional());
+        glance.values.extend(conditional.map(|(path, _)| (path.clone(), at(&json, path).clone())));
+        if let LoanState::Held(record) = LoanState::of(&object.metadata) {
+            glance.changed_by_others = record.changed_in(&json);
+        }
+        glance
+    }
+
+    /// `None` unless `cached` shows every override, which it cannot do for a removal.
+    pub fn of_cached(
+        meta: &ObjectMeta,
+        cached: &Value,
+        record: &Record,
+        terms: &Terms,
+    ) -> Option<Self> {
+        let has_removal = record.fields.iter().any(|field| field.r#override.is_null());
+        (!has_removal && record.changed_in(cached).is_empty()).then(|| Self::empty(meta, terms))
+    }
+
+    fn empty(meta: &ObjectMeta, terms: &Terms) -> Self {
+        let is_metadata = |path: &PointerBuf| path.starts_with(Pointer::from_static("/metadata"));
+        Self {
+            version: meta.resource_version.clone(),
+            generation: meta.generation.filter(|_| !terms.overrides.keys().any(is_metadata)),
+            mark: Mark::of(meta).map(|mark| mark.to_string()),
+            values: BTreeMap::new(),
+            changed_by_others: Vec::new(),
+        }
+    }
+
+    /// Keeps what another holder's conditions read of the same version.
+    pub fn absorb(&mut self, earlier: &Self) {
+        if self.version == earlier.version {
+            self.values.extend(earlier.values.clone());
+            self.generation = self.generation.and(earlier.generation);
+        }
+    }
+
+    pub fn still_holds(&self, meta: &ObjectMeta) -> bool {
+        let has_same_spec = self.generation.is_some() && self.generation == meta.generation;
+        (has_same_spec || self.version == meta.resource_version)
+            && self.mark.as_deref().map(Mark::parse) == Mark::of(meta)
+    }
+
+    pub fn value(&self, path: &Pointer) -> Option<&Value> {
+        self.values.get(path)
+    }
+}
+
+impl Record {
+    fn changed_in(&self, object: &Value) -> Vec<PointerBuf> {
+        let changed = self
+            .fields
+            .iter()
+            .filter(|it| it.locate(object).is_none_or(|it| !it.is_intact(object)));
+        changed.map(|field| field.path.clone()).collect()
+    }
+}
