@@ -261,3 +261,13 @@ async fn throttling_is_waited_out_and_fails_the_run_if_it_lasts() {
     runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
     assert_eq!((server.lines().len(), failures_of(&plan)), (4, vec!["throttled".to_owned()]));
 }
+
+#[tokio::test]
+async fn a_webhooks_429_refuses_one_pod_and_the_next_goes() {
+    let message = r#"admission webhook "guard.example.com" denied the request: not now"#;
+    let replies = [(429, json!({"code": 429, "message": message})), status(201)];
+    let (server, mut plan) = (Server::replying(replies), one_of_six());
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+    assert_eq!(failures_of(&plan), ["error"]);
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/1"]);
+}
