@@ -197,3 +197,67 @@ async fn a_terminating_namespace_does_not_fail_the_run() {
     runtime::evict(&cluster.api(), &mut plan).await.unwrap();
     assert_eq!(plan.report().failed[0].failure, Some(Outcome::Gone));
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn each_remedy_for_a_budget_gets_the_pod_evicted() {
+    use podindex::drain::{Judge, Options};
+
+    let cluster = Cluster::new("remedies").await;
+    let parent: ConfigMap = cluster.create(json!({"metadata": {"name": "parent"}})).await;
+    let (pods, budgets) = (cluster.api::<Pod>(), cluster.api::<PodDisruptionBudget>());
+    let add_replica = async |name| {
+        restarting(&cluster, &parent, name, 0).await;
+        let controller = parent.controller_owner_ref(&());
+        merge(&pods, name, json!({"metadata": {"ownerReferences": [controller]}})).await;
+    };
+    let add_budget = async |name, mut spec: serde_json::Value| {
+        spec["selector"] = json!({});
+        cluster
+            .create::<PodDisruptionBudget>(json!({"metadata": {"name": name}, "spec": spec}))
+            .await;
+    };
+    let mut config = cluster.config.clone();
+    config.default_retry = false;
+    let once = kube::Api::<Pod>::namespaced(config.try_into().unwrap(), &cluster.namespace);
+    let mut options = Options::default();
+    options.skip_nodes_with_custom_controller_pods = false;
+    let advice = async || {
+        let related = podindex::Related::new().with(cluster.list::<PodDisruptionBudget>().await);
+        let pods = cluster.snapshot::<Pod>().await.list(Scope::All);
+        let verdict = Judge::new(&options, &related, Timestamp::now())
+            .unwrap()
+            .nodes(&pods)
+            .pop_first()
+            .unwrap()
+            .1;
+        let blocked = verdict.blockers.iter().map(|it| it.remedy(&it.obstacles[0]));
+        Vec::from_iter(
+            blocked.chain(verdict.warnings.iter().map(|it| format!("{it}: {}", it.remedy()))),
+        )
+    };
+    // The server's answer agrees with the advice, which is none once the eviction would pass.
+    let expect = async |wanted: &[&str]| {
+        eventually(async || {
+            let advice = advice().await;
+            advice.len() == wanted.len()
+                && advice.iter().zip(wanted).all(|(it, part)| it.contains(part))
+        })
+        .await;
+        let mut params = kube::api::EvictParams::default();
+        params.post_options.dry_run = true;
+        assert_eq!(once.evict("one", &params).await.is_ok(), wanted.is_empty(), "{wanted:?}");
+    };
+
+    add_replica("one").await;
+    add_budget("first", json!({"maxUnavailable": "50%"})).await;
+    expect(&["a whole number as minAvailable", "fails to sync"]).await;
+    merge(&budgets, "first", json!({"spec": {"maxUnavailable": null, "minAvailable": 1}})).await;
+    expect(&["add healthy replicas"]).await;
+    add_replica("two").await;
+    expect(&[]).await;
+    add_budget("second", json!({"minAvailable": 1})).await;
+    expect(&["all but one of the budgets"; 2]).await;
+    budgets.delete("second", &Default::default()).await.unwrap();
+    expect(&[]).await;
+}

@@ -160,3 +160,40 @@ fn nodes_taken_in_turn_spend_the_budgets_unless_they_are_blocked() {
     assert_eq!(in_turn.iter().map(|it| it.is_blocked()).collect::<Vec<_>>(), [true, false, true]);
     assert!(!judge.nodes(&pods)["z"].is_blocked());
 }
+
+#[test]
+fn warnings_stand_beside_the_verdict() {
+    let warnings = |related: &Related, pod: Pod| {
+        let (options, pods) = (Options::default(), [Arc::new(pod)]);
+        let verdict =
+            Judge::new(&options, related, now()).unwrap().nodes(&pods).remove("n").unwrap();
+        (
+            verdict.is_blocked(),
+            Vec::from_iter(verdict.warnings.iter().map(ToString::to_string)).join("; "),
+        )
+    };
+    let in_phase = |phase| Pod {
+        status: parse(json!({"phase": phase, "conditions": [{"type": "Ready", "status": "True"}]})),
+        ..tight(web("a/p"))
+    };
+    assert_eq!(warnings(&related(1), in_phase("Running")), (false, String::new()));
+    assert_eq!(warnings(&related(0), in_phase("Running")), (true, String::new()));
+    let overlooked = warnings(&related(0), in_phase("Running").with_annotation(SAFE, "true"));
+    assert_eq!(
+        overlooked,
+        (false, "evicting a/p will fail, since tight allows no disruption".into())
+    );
+
+    let second = json!({"metadata": {"namespace": "a", "name": "all"}, "spec": {"selector": {}}, "status": {"disruptionsAllowed": 1}});
+    let twice = related(1).with([parse::<PodDisruptionBudget>(second)]);
+    let expected = "evicting a/p will fail, since it has the budgets all, tight";
+    assert_eq!(warnings(&twice, in_phase("Running")), (false, expected.into()));
+    assert_eq!(warnings(&twice, in_phase("Pending")), (false, String::new()));
+
+    for (value, is_kept) in [("true", true), ("false", false)] {
+        let node = object::<k8s_openapi::api::core::v1::Node>("n")
+            .with_annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled", value);
+        let (is_blocked, text) = warnings(&related(1).with([node]), web("a/p"));
+        assert_eq!((is_blocked, text.contains("scale-down is disabled")), (false, is_kept));
+    }
+}

@@ -77,12 +77,20 @@ pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
             let workload = blocker.workload.as_ref();
             let workload = workload.map_or("-".into(), |it| format!("{}/{}", it.kind(), it.name()));
             for obstacle in &blocker.obstacles {
-                let cells =
-                    [name(blocker.pod), workload.clone(), obstacle.to_string(), obstacle.remedy()];
+                let cells = [
+                    name(blocker.pod),
+                    workload.clone(),
+                    obstacle.to_string(),
+                    blocker.remedy(obstacle),
+                ];
                 table.add_row(std::mem::take(&mut lead).into_iter().chain(cells));
             }
         }
-        if !verdict.is_blocked() {
+        for warning in &verdict.warnings {
+            let cells = ["-".into(), "-".into(), warning.to_string(), warning.remedy()];
+            table.add_row(std::mem::take(&mut lead).into_iter().chain(cells));
+        }
+        if !verdict.is_blocked() && verdict.warnings.is_empty() {
             table.add_row(lead);
         }
     }
@@ -98,11 +106,14 @@ pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
 }
 
 fn summary(verdict: &NodeVerdict<'_, Pod>) -> String {
-    match (verdict.to_move.len(), verdict.waiting.len()) {
-        _ if verdict.is_blocked() => "blocked".to_owned(),
+    if verdict.is_blocked() {
+        return "blocked".to_owned();
+    }
+    let of_pods = match (verdict.to_move.len(), verdict.waiting.len()) {
         (0, 0) => "empty".to_owned(),
         (moving, 0) if verdict.is_risky => format!("drains: {moving} to move, over a budget"),
         (moving, 0) => format!("drains: {moving} to move"),
         (moving, waiting) => format!("waits: {waiting} to complete, {moving} to move"),
-    }
+    };
+    if verdict.warnings.is_empty() { of_pods } else { format!("{of_pods}, but is kept") }
 }

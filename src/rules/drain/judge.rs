@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use ahash::AHashMap;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Obstacle, Options, Verdict};
+use super::{Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
 use crate::{
     data::{
         meta::{MetaExt, ObjectName},
@@ -63,6 +63,9 @@ pub struct NodeVerdict<'p, P> {
     /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
     /// but after the others.
     pub is_risky: bool,
+    /// What else will keep the node. None of it changes the autoscaler's verdict on the pods. The
+    /// node's own annotation is seen only if the nodes are related.
+    pub warnings: Vec<Warning>,
     /// A budget's position for each time that one of the pods to move spends it.
     spending: Vec<usize>,
 }
@@ -76,6 +79,17 @@ pub struct Blocker<'p, P> {
     pub workload: Option<Owner>,
     /// As in [`Verdict::Block`].
     pub obstacles: Vec<Obstacle>,
+    has_unsynced_budget: bool,
+}
+
+impl<P> Blocker<'_, P> {
+    /// What would clear one of its obstacles, in words.
+    pub fn remedy(&self, obstacle: &Obstacle) -> String {
+        match obstacle {
+            Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
+            _ => obstacle.remedy(),
+        }
+    }
 }
 
 impl<'a> Judge<'a> {
@@ -111,7 +125,7 @@ impl<'a> Judge<'a> {
         pods: impl IntoIterator<Item = &'p Arc<P>>,
     ) -> BTreeMap<String, NodeVerdict<'p, P>> {
         let mut by_node = AHashMap::<&str, NodeVerdict<'p, P>>::new();
-        by_node.extend(self.related.nodes.keys().map(|node| (&**node, NodeVerdict::empty())));
+        by_node.extend(self.related.nodes.keys().map(|node| (&**node, self.without_pods(node))));
         for pod in pods {
             if let Some(node) = self.node_of(&**pod) {
                 self.add(
@@ -138,7 +152,7 @@ impl<'a> Judge<'a> {
         }
         let (mut remaining, mut verdicts) = (self.allowed.clone(), Vec::new());
         for node in nodes {
-            let mut verdict = NodeVerdict::empty();
+            let mut verdict = self.without_pods(node.as_ref());
             for pod in by_node.remove(node.as_ref()).unwrap_or_default() {
                 self.add(&mut verdict, pod, &remaining);
             }
@@ -149,6 +163,12 @@ impl<'a> Judge<'a> {
             verdicts.push(verdict);
         }
         verdicts
+    }
+
+    fn without_pods<'p, P: PodView>(&self, node: &str) -> NodeVerdict<'p, P> {
+        let is_kept = self.related.nodes.get(node).is_some_and(|it| it.is_scale_down_disabled);
+        let warnings = Vec::from_iter(is_kept.then_some(Warning::ScaleDownDisabled));
+        NodeVerdict { warnings, ..NodeVerdict::empty() }
     }
 
     /// `None` for a pod that is on no node, or that the autoscaler drops before its rules.
@@ -167,16 +187,28 @@ impl<'a> Judge<'a> {
         pod: &'p Arc<P>,
         remaining: &[i32],
     ) {
-        match self.apply_rules(&**pod, remaining) {
-            (Verdict::Move, budgets) => {
+        let (verdict, budgets) = self.apply_rules(&**pod, remaining);
+        let warning = Warning::of_eviction(&**pod, &budgets, &self.related.budgets);
+        let is_among_obstacles = matches!(
+            (&warning, &verdict),
+            (Some(Warning::BudgetExhausted { .. }), Verdict::Block(obstacles))
+                if matches!(obstacles[..], [.., Obstacle::NotEnoughPdb(_)])
+        );
+        node.warnings.extend(warning.filter(|_| !is_among_obstacles));
+        match verdict {
+            Verdict::Move => {
                 node.to_move.push(pod);
                 node.spending.extend(budgets);
             }
-            (Verdict::DaemonSet, _) => node.daemons.push(pod),
-            (Verdict::Wait, _) => node.waiting.push(pod),
-            (Verdict::Skip, _) => {}
-            (Verdict::Block(obstacles), _) => {
-                node.blockers.push(Blocker { pod, workload: self.workload(&**pod), obstacles });
+            Verdict::DaemonSet => node.daemons.push(pod),
+            Verdict::Wait => node.waiting.push(pod),
+            Verdict::Skip => {}
+            Verdict::Block(obstacles) => {
+                let is_unsynced =
+                    |&budget: &usize| self.related.budgets.all[budget].sync_failure.is_some();
+                let (workload, has_unsynced_budget) =
+                    (self.workload(&**pod), budgets.iter().any(is_unsynced));
+                node.blockers.push(Blocker { pod, workload, obstacles, has_unsynced_budget });
             }
         }
     }
@@ -204,12 +236,14 @@ impl<P> NodeVerdict<'_, P> {
 
 impl<P: PodView> NodeVerdict<'_, P> {
     fn empty() -> Self {
-        let (blockers, to_move, waiting, daemons, spending) = Default::default();
-        Self { blockers, to_move, waiting, daemons, is_risky: false, spending }
+        let (blockers, to_move, waiting, daemons, warnings, spending) = Default::default();
+        Self { blockers, to_move, waiting, daemons, is_risky: false, warnings, spending }
     }
 
     fn finished(mut self, remaining: &[i32]) -> Self {
         self.blockers.sort_unstable_by_key(|it| (it.pod.meta().namespace(), it.pod.meta().name()));
+        self.warnings.sort_unstable();
+        self.warnings.dedup();
         self.spending.sort_unstable();
         let mut by_budget = self.spending.chunk_by(|one, other| one == other);
         self.is_risky = by_budget.any(|spent| spent.len() as i64 > remaining[spent[0]].into());
@@ -225,6 +259,7 @@ impl<P: PodView> fmt::Debug for NodeVerdict<'_, P> {
             .field("waiting", &self.waiting.len())
             .field("daemons", &self.daemons.len())
             .field("is_risky", &self.is_risky)
+            .field("warnings", &self.warnings)
             .finish()
     }
 }

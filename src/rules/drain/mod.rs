@@ -9,8 +9,11 @@
 //! for (node, verdict) in Judge::new(&options, &related, now)?.nodes(&pods) {
 //!     for blocker in &verdict.blockers {
 //!         for obstacle in &blocker.obstacles {
-//!             println!("{node}: {:?}: {obstacle}; {}", blocker.workload, obstacle.remedy());
+//!             println!("{node}: {:?}: {obstacle}; {}", blocker.workload, blocker.remedy(obstacle));
 //!         }
+//!     }
+//!     for warning in &verdict.warnings {
+//!         println!("{node}: {warning}; {}", warning.remedy());
 //!     }
 //! }
 //! # Ok::<(), podindex::drain::InvalidBudget>(())
@@ -22,12 +25,14 @@
 mod judge;
 mod obstacle;
 mod rules;
+mod warning;
 
 use std::{collections::BTreeSet, time::Duration};
 
 pub use self::{
     judge::{Blocker, InvalidBudget, Judge, NodeVerdict},
     obstacle::{Obstacle, Verdict},
+    warning::Warning,
 };
 use super::related::Kind;
 

@@ -82,7 +82,8 @@ impl Obstacle {
         }
     }
 
-    /// What would clear it, in words.
+    /// What would clear it as a rule, in words. [`Blocker::remedy`](super::Blocker::remedy) also knows
+    /// when a budget is broken.
     pub fn remedy(&self) -> String {
         match self {
             Self::ControllerNotFound(_) => "delete the pod, or restore its controller".to_owned(),

@@ -20,12 +20,15 @@ use crate::data::{
     selector_index::SelectorIndex,
 };
 
+pub(crate) const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
 #[derive(Clone)]
 pub(crate) struct NodeFacts {
     pub labels: BTreeMap<String, String>,
     /// As the descheduler sees it, to which a node with no `Ready` condition is ready.
     pub is_ready: bool,
     pub is_cordoned: bool,
+    pub is_scale_down_disabled: bool,
     /// Those that keep pods off.
     pub taints: Vec<Taint>,
     /// `None` if a quantity does not parse.
@@ -41,6 +44,7 @@ impl NodeFacts {
             labels: node.labels().clone(),
             is_ready: conditions.all(|it| it.type_ != "Ready" || it.status == "True"),
             is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+            is_scale_down_disabled: node.metadata.annotation(SCALE_DOWN_DISABLED) == Some("true"),
             taints: taints
                 .filter(|it| matches!(&*it.effect, "NoSchedule" | "NoExecute"))
                 .cloned()
@@ -63,6 +67,8 @@ pub(crate) struct Budget {
     pub name: ObjectName,
     pub disruptions_allowed: i32,
     pub fault: Option<selector::Error>,
+    /// Why the disruption controller cannot work out what it allows.
+    pub sync_failure: Option<String>,
 }
 
 impl Budgets {
@@ -80,7 +86,10 @@ impl Budgets {
             budget.status.as_ref().and_then(|it| optional::<i32>(&it.disruptions_allowed));
         let (disruptions_allowed, fault) =
             (allowed.copied().unwrap_or(0), selector.and_then(Result::err));
-        let budget = Budget { name, disruptions_allowed, fault };
+        let mut conditions = budget.status.iter().flat_map(|status| &status.conditions).flatten();
+        let sync_failure =
+            conditions.find(|it| it.reason == "SyncFailed").map(|it| it.message.clone());
+        let budget = Budget { name, disruptions_allowed, fault, sync_failure };
         match self.all.get_mut(position) {
             Some(earlier) => *earlier = budget,
             None => self.all.push(budget),

@@ -11,7 +11,7 @@ use std::{
 use ahash::AHashMap;
 use k8s_openapi::api::core::v1::Pod;
 
-pub(crate) use self::facts::{Budgets, Controllers, NodeFacts};
+pub(crate) use self::facts::{Budgets, Controllers, NodeFacts, SCALE_DOWN_DISABLED};
 pub use self::kinds::{Kind, RelatedObject};
 use crate::data::meta::ObjectName;
 
