@@ -259,3 +259,61 @@ fn a_plan_without_the_objects_spares_the_pod_and_names_the_kind() {
         assert_eq!((report.evicted.len(), report.missing()), (0, [kind].into()));
     }
 }
+
+#[test]
+fn siblings_that_share_a_pass_each_get_the_answer_that_they_would_get_alone() {
+    let mut seen = [0, 0];
+    for seed in 0..200 {
+        let (mut random, case) =
+            (fastrand::Rng::with_seed(seed), Case::under(json!({"nodeFit": true})));
+        let sibling = |(namespace, name): (&str, u8)| {
+            let term =
+                json!({"topologyKey": "host", "namespaces": ["n", "m"], "labelSelector": {}});
+            let avoiding = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+            let change = json!({
+                "metadata": {"namespace": namespace, "name": name.to_string(), "uid": format!("{namespace}{name}")},
+                "spec": {
+                    "nodeName": (["a", "b", "c"][random.usize(..3)]),
+                    "affinity": {"podAntiAffinity": (random.u8(..4) > 0).then_some(avoiding)},
+                    "containers": [cpu(["1m", "1m", "999"][random.usize(..3)])],
+                },
+            });
+            Arc::new(parse::<Pod>(case.clone().pod(change).pod))
+        };
+        let pods = [("n", 0), ("n", 1), ("m", 0), ("m", 1)].map(sibling);
+        let (policy, related) =
+            (parse::<Policy>(case.policy), Related::new().with(case.nodes.map(parse::<Node>)));
+        let reason = |pods: &[Arc<Pod>], uid: &Option<String>| {
+            let spared =
+                Planner::new(&policy).plan_with(&related, pods, Timestamp::MAX).preview().spared;
+            spared.iter().find(|it| it.pod.metadata.uid == *uid).map(|it| it.reason)
+        };
+        for pod in &pods {
+            let quiet = |it: &Arc<Pod>| {
+                if it == pod {
+                    Arc::clone(it)
+                } else {
+                    Arc::new(Pod { status: None, ..Pod::clone(it) })
+                }
+            };
+            let together = reason(&pods, &pod.metadata.uid);
+            assert_eq!(together, reason(&pods.each_ref().map(quiet), &pod.metadata.uid), "{seed}");
+
+            let node_of = |pod: &Pod| pod.spec.as_ref().unwrap().node_name.clone();
+            let is_averse = json!(pod.spec)["affinity"]["podAntiAffinity"].is_object();
+            let repelling =
+                pods.iter().filter(|it| is_averse && it.metadata.name != pod.metadata.name);
+            let mut avoided =
+                std::collections::BTreeSet::from_iter(repelling.map(|it| node_of(it)));
+            avoided.remove(&node_of(pod));
+            match together {
+                Some(Reason::FitsNowhere(it)) => {
+                    assert_eq!((it.tried, it.anti_affinity as usize), (2, avoided.len()))
+                }
+                other => assert!(other.is_none() && avoided.len() < 2, "{seed}"),
+            }
+            seen[usize::from(together.is_some())] += 1;
+        }
+    }
+    assert!(seen.iter().all(|&count| count > 100), "{seen:?}");
+}

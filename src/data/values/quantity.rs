@@ -1,7 +1,7 @@
 //! Exact amounts of resources. `kube_quantity` would parse them through an `f64`.
 
 /// An amount in billionths, which is as fine as Kubernetes counts. Sums saturate, at over 10^29.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 // Every `SlimPod` has two, and their natural alignment would be 16 bytes.
 #[repr(Rust, packed(4))]
 #[expect(unnameable_types, reason = "only the sealed part of `PodView` gives it out")]

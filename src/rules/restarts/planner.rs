@@ -5,7 +5,7 @@ use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 
 use super::{
     Candidate, Plan, Policy, Reason, count,
-    fit::{Selected, Targets, misfits},
+    fit::{Selected, Targets},
     profile::{Profile, SYSTEM_CRITICAL_PRIORITY},
 };
 use crate::{
@@ -184,7 +184,7 @@ fn lacks_a_place<P: PodView>(
         related.whole_pods.get(&ObjectName::of(pod)).filter(|it| it.metadata.uid == pod.meta().uid)
     };
     match pod.as_whole().or_else(given) {
-        Some(whole) => misfits(whole, targets).map(Reason::FitsNowhere),
+        Some(whole) => targets.misfits(whole).map(Reason::FitsNowhere),
         None => Some(Reason::Missing(Kind::Pod)),
     }
 }

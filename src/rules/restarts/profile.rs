@@ -96,7 +96,7 @@ impl TargetNodes {
     pub fn among<'t, 'a, P: PodView>(&self, targets: &'t Targets<'a, P>) -> Selected<'t, 'a, P> {
         match self {
             Self::Matching(selector) => targets.selected_by(selector),
-            Self::None => Vec::new(),
+            Self::None => Selected::new(Vec::new()),
         }
     }
 }

@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::{
     NodeSelectorRequirement, NodeSelectorTerm, Pod, PodAffinityTerm, Taint, Toleration,
 };
 
+use serde_json::{Value, json};
+
 use super::target::Target;
 use crate::data::{
     meta::MetaExt,
@@ -15,7 +17,8 @@ use crate::data::{
 };
 
 pub(super) struct Demands<'a> {
-    name: Option<&'a str>,
+    /// `None` for demands that stand for all of a pod's siblings.
+    pub name: Option<&'a str>,
     node_labels: Option<&'a BTreeMap<String, String>>,
     /// The valid terms of its required node affinity, if it has one.
     node_terms: Option<Vec<NodeTerm<'a>>>,
@@ -25,6 +28,9 @@ pub(super) struct Demands<'a> {
     /// `None` if a quantity does not parse.
     requests: Option<Vec<(String, Amount)>>,
 }
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Key(Value, Option<Vec<(String, Amount)>>);
 
 struct NodeTerm<'a> {
     labels: Selector,
@@ -68,6 +74,24 @@ impl<'a> Demands<'a> {
                 .collect(),
             requests: pod.requests().map(|requests| requests.iter().map(in_thousandths).collect()),
         }
+    }
+
+    /// Equal for pods whose demands differ only in the name.
+    pub fn key(&self, pod: &Pod) -> Key {
+        let spec = pod.spec.as_ref().map(|it| (&it.node_selector, &it.affinity, &it.tolerations));
+        Key(json!([pod.metadata.namespace, spec]), self.requests.clone())
+    }
+
+    pub fn has_aversions(&self) -> bool {
+        self.aversions.as_ref().is_some_and(|aversions| !aversions.is_empty())
+    }
+
+    pub fn fits<P: PodView>(&self, target: &Target<'_, P>) -> bool {
+        !target.node.is_cordoned
+            && self.tolerates(target)
+            && self.selects(target)
+            && self.has_room_on(target)
+            && !self.avoids(target)
     }
 
     pub fn selects<P>(&self, target: &Target<'_, P>) -> bool {

@@ -1,19 +1,28 @@
 //! `nodeFit`: whether a pod could run on some other node.
 //!
 //! The descheduler adds up a node's residents again for each pod that it tries there. Here that is
-//! done at most once a node, and only for the nodes that pass the cheaper tests.
+//! done at most once a node, and only for the nodes that pass the cheaper tests. Pods with the same
+//! demands share one pass over the nodes.
 
 mod demands;
 mod target;
 
-use std::{fmt, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    fmt,
+    sync::Arc,
+};
 
 use ahash::AHashMap;
 use k8s_openapi::api::core::v1::Pod;
 
-use self::{demands::Demands, target::Target};
+use self::{
+    demands::{Demands, Key},
+    target::Target,
+};
 use crate::{
     data::{
+        meta::MetaExt,
         pod::{PodView, is_finished},
         selector::Selector,
     },
@@ -55,37 +64,101 @@ impl<'a, P: PodView> Targets<'a, P> {
         Self(targets.collect())
     }
 
-    pub fn selected_by(&self, selector: &Selector) -> Vec<&Target<'a, P>> {
-        self.0.iter().filter(|target| selector.matches_labels(&target.node.labels)).collect()
+    pub fn selected_by(&self, selector: &Selector) -> Selected<'_, 'a, P> {
+        Selected::new(self.0.iter().filter(|it| selector.matches_labels(&it.node.labels)).collect())
     }
 }
 
-pub(super) type Selected<'t, 'a, P> = Vec<&'t Target<'a, P>>;
+/// The nodes that one evictor may move pods to.
+pub(super) struct Selected<'t, 'a, P> {
+    /// By name.
+    targets: Vec<&'t Target<'a, P>>,
+    by_resident_name: OnceCell<AHashMap<&'a str, Vec<usize>>>,
+    surveys: RefCell<AHashMap<Key, Survey>>,
+}
 
-/// `None` if `pod` fits on one of `targets` other than its own node.
-pub(super) fn misfits<P: PodView>(pod: &Pod, targets: &Selected<'_, '_, P>) -> Option<Misfits> {
-    let demands = Demands::of(pod);
-    let others = || targets.iter().filter(|target| Some(target.name) != pod.node_name());
-    let fits = |target: &Target<'_, P>| {
-        !target.node.is_cordoned
-            && demands.tolerates(target)
-            && demands.selects(target)
-            && demands.has_room_on(target)
-            && !demands.avoids(target)
-    };
-    if others().any(|target| fits(target)) {
-        return None;
+/// How the targets suit a set of siblings. Up to two that fit are noted, so that one is not a
+/// pod's own node.
+struct Survey {
+    fitting: Vec<usize>,
+    totals: Option<Tally>,
+}
+
+/// The counts of [`Misfits`], in its order.
+type Tally = [u32; 6];
+
+impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
+    pub fn new(targets: Vec<&'t Target<'a, P>>) -> Self {
+        Self { targets, by_resident_name: OnceCell::new(), surveys: RefCell::default() }
     }
-    let mut misfits = Misfits::default();
-    for target in others() {
-        misfits.tried += 1;
-        misfits.cordoned += u32::from(target.node.is_cordoned);
-        misfits.not_selected += u32::from(!demands.selects(target));
-        misfits.tainted += u32::from(!demands.tolerates(target));
-        misfits.anti_affinity += u32::from(demands.avoids(target));
-        misfits.too_full += u32::from(!demands.has_room_on(target));
+
+    /// `None` if `pod` fits on a target other than its own node.
+    pub fn misfits(&self, pod: &Pod) -> Option<Misfits> {
+        let (targets, mut demands) = (&self.targets, Demands::of(pod));
+        let name = demands.name.take();
+        let own =
+            pod.node_name().and_then(|node| targets.binary_search_by_key(&node, |it| it.name).ok());
+        let mut surveys = self.surveys.borrow_mut();
+        let survey = surveys.entry(demands.key(pod)).or_insert_with(|| {
+            let fitting = (0..targets.len()).filter(|&it| demands.fits(targets[it]));
+            Survey { fitting: fitting.take(2).collect(), totals: None }
+        });
+        if survey.fitting.iter().any(|&it| Some(it) != own) {
+            return None;
+        }
+        let mut totals =
+            *survey.totals.get_or_insert_with(|| tally(&demands, targets.iter().copied()));
+
+        // Siblings differ only in their own node, and in the nodes where they have a namesake.
+        let mut namesakes = self.hosting(name.filter(|_| demands.has_aversions()));
+        namesakes.retain(|&it| Some(it) != own);
+        let shared = tally(&demands, namesakes.iter().chain(&own).map(|&it| targets[it]));
+        demands.name = name;
+        if namesakes.iter().any(|&it| demands.fits(targets[it])) {
+            return None;
+        }
+        let particular = tally(&demands, namesakes.iter().map(|&it| targets[it]));
+        for (test, total) in totals.iter_mut().enumerate() {
+            *total = *total - shared[test] + particular[test];
+        }
+        let [tried, cordoned, not_selected, tainted, anti_affinity, too_full] = totals;
+        Some(Misfits { tried, cordoned, not_selected, tainted, anti_affinity, too_full })
     }
-    Some(misfits)
+
+    /// The positions of the targets that have a resident of this name.
+    fn hosting(&self, name: Option<&str>) -> Vec<usize> {
+        let Some(name) = name else { return Vec::new() };
+        let by_name = self.by_resident_name.get_or_init(|| {
+            let mut by_name = AHashMap::<_, Vec<_>>::new();
+            for (position, target) in self.targets.iter().enumerate() {
+                for name in target.residents.iter().filter_map(|&pod| pod.meta().name()) {
+                    by_name.entry(name).or_default().push(position);
+                }
+            }
+            by_name.values_mut().for_each(Vec::dedup);
+            by_name
+        });
+        by_name.get(name).cloned().unwrap_or_default()
+    }
+}
+
+fn tally<'t, 'a: 't, P: PodView + 'a>(
+    demands: &Demands<'_>,
+    targets: impl Iterator<Item = &'t Target<'a, P>>,
+) -> Tally {
+    let mut counts = Tally::default();
+    for target in targets {
+        let outcomes = [
+            true,
+            target.node.is_cordoned,
+            !demands.selects(target),
+            !demands.tolerates(target),
+            demands.avoids(target),
+            !demands.has_room_on(target),
+        ];
+        counts.iter_mut().zip(outcomes).for_each(|(count, it)| *count += u32::from(it));
+    }
+    counts
 }
 
 impl fmt::Display for Misfits {

@@ -15,7 +15,7 @@ use crate::{
 pub(in crate::rules::restarts) struct Target<'a, P> {
     pub name: &'a str,
     pub node: &'a NodeFacts,
-    residents: Vec<&'a P>,
+    pub residents: Vec<&'a P>,
     free: OnceCell<Option<Requests>>,
     by_namespace: OnceCell<AHashMap<&'a str, Vec<&'a P>>>,
 }
