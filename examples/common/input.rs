@@ -50,6 +50,13 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
 
 /// Causes that a parser's message does not name, and that are hard to see in an editor.
 fn pasting_fault(text: &str) -> Option<String> {
+    if let Some(position) = text.lines().position(|line| line.starts_with("==== START logs")) {
+        return Some(format!(
+            "note that line {} starts a pod's log, as in the output of `kubectl cluster-info dump`; \
+             save that of `kubectl get pods,nodes,replicasets --all-namespaces -o json` instead",
+            position + 1
+        ));
+    }
     let mut has_version = false;
     text.lines().zip(1..).find_map(|(line, number)| {
         has_version &= !line.starts_with("---");

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::input;
 
 const KIND: &str = "DeschedulerPolicy";
+const HELM_KEY: &str = "deschedulerPolicy";
 
 pub fn read(path: &Path) -> Result<Policy> {
     parse(&input::text(path)?).with_context(|| path.display().to_string())
@@ -29,17 +30,36 @@ pub fn notes(policy: &Policy) -> Vec<String> {
 
 fn parse(text: &str) -> Result<Policy> {
     let documents: Vec<Value> = input::documents(text)?;
+    let found = find(text, &documents);
+    ensure!(
+        found.is_ok() || !documents.iter().any(has_helm_values),
+        "these are Helm values, to which the chart adds defaults; for the policy itself, save the \
+         output of `helm template` with them, or of `kubectl get configmap NAME -o yaml`"
+    );
+    found
+}
+
+/// Bare, under a key as in a HelmRelease, or as text as in an Application or a ConfigMap.
+fn has_helm_values(document: &Value) -> bool {
+    match document {
+        Value::Object(members) => {
+            members.contains_key(HELM_KEY) || members.values().any(has_helm_values)
+        }
+        Value::Array(items) => items.iter().any(has_helm_values),
+        Value::String(text) => {
+            text.lines().any(|line| line.trim().split(':').next() == Some(HELM_KEY))
+        }
+        _ => false,
+    }
+}
+
+fn find(text: &str, documents: &[Value]) -> Result<Policy> {
     let objects = documents.iter().flat_map(|document| match &document["items"] {
         Value::Array(items) => items,
         _ => std::slice::from_ref(document),
     });
     let mut policies = Vec::new();
     for object in objects {
-        ensure!(
-            object.get("deschedulerPolicy").is_none(),
-            "these are Helm values, to which the chart adds defaults; for the policy itself, save \
-             the output of `helm template` with them, or of `kubectl get configmap NAME -o yaml`"
-        );
         if object["kind"] == "ConfigMap" {
             policies.extend(in_config_map(object)?);
         } else if documents.len() == 1 && *object == documents[0] {

@@ -87,6 +87,10 @@ fn a_bad_file_gets_its_position_and_cause() {
         (format!("```yaml\n{POD}```\n"), "line 1 is a Markdown fence"),
         ("// saved\n{}".to_owned(), "line 1 is a // comment"),
         (POD.replace("  ", "\t"), "tab"),
+        (
+            "{\"items\": []}\n==== START logs for container a of pod b/c ====\n".to_owned(),
+            "kubectl cluster-info dump",
+        ),
         (POD.repeat(2), "line 7 starts another document, and the --- before it is missing"),
     ];
     for (text, message) in cases {
@@ -158,4 +162,19 @@ fn policies_from_the_field_are_read_or_explained() {
     }
     assert_eq!(plan("policy-other-plugin.yaml").unwrap(), json!({}));
     assert!(format!("{:#}", plan("values.yaml").unwrap_err()).contains("helm template"));
+}
+
+#[test]
+fn helm_values_get_the_same_advice_wherever_they_are_nested() {
+    let path = std::env::temp_dir().join(format!("podindex-values-{}.yaml", std::process::id()));
+    for text in [
+        "deschedulerPolicy: {profiles: []}",
+        "kind: HelmRelease\nspec: {values: {deschedulerPolicy: {}}}\n---\nkind: HelmRepository",
+        "kind: Application\nspec:\n  sources:\n  - helm:\n      values: |\n        deschedulerPolicy: {}",
+    ] {
+        std::fs::write(&path, text).unwrap();
+        let error = format!("{:#}", crate::policy::read(&path).unwrap_err());
+        assert!(error.contains("these are Helm values"), "{error}");
+    }
+    std::fs::remove_file(path).unwrap();
 }
