@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 use podindex::{
-    Index, Related, Scope,
+    Index, Related, Scope, SlimPod,
     drain::{Judge, Options},
     pod::{PodRules, PodView},
     restarts::{Containers, EvictorArgs, Limits, Planner, Policy, RestartArgs},
@@ -22,7 +22,6 @@ use serde_json::{from_value, json};
 
 use super::{
     contest::{Contest, on_random},
-    reads::bare_pass,
     scaled,
     workload::*,
 };
@@ -61,13 +60,20 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
         .with((0..=shape.app_of(shape.owned - 1)).map(|app| shape.replica_set(app)))
         .with((0..scaled(3000)).map(|app| budget(&shape, app)));
     let options = Options::default();
-    let drain = |index: &Index<Pod>| {
+    let slim =
+        Index::from_objects(index[0].list(Scope::All).iter().map(|pod| SlimPod::from(&**pod)))
+            .unwrap();
+    let index = slice::from_ref(&slim);
+    let drain = |index: &Index<SlimPod>| {
         let pods = index.list(Scope::All);
         let verdicts = Judge::new(&options, &related, now).unwrap().nodes(&pods);
         assert_eq!(
             verdicts.values().map(|it| it.to_move.len() + it.blockers.len()).sum::<usize>(),
             pods.len()
         );
+    };
+    let bare_pass = |index: &Index<SlimPod>| -> u64 {
+        index.list(Scope::All).iter().map(|pod| pod.restarts(Containers::App)).sum()
     };
     let bare = ("bare pass", on_random(index, bare_pass));
     judge(Contest::new(26, "Drain verdict of every node", on_random(index, drain), bare));

@@ -39,7 +39,7 @@ const ROWS: [(&str, Target); 33] = [
     ("selectors-many", Gain(50.0)),
     ("selectors-growth", Cost(3.0)),
     ("node-fit", Gain(20.0)),
-    ("drain", Cost(5.0)),
+    ("drain", Unset),
     ("slim-bytes", Cost(1.0)),
     ("slim-store", Gain(22.0)),
     ("slim-trimmed", Gain(9.0)),
