@@ -19,6 +19,7 @@ mod replicas_example;
 mod bugs;
 mod database;
 mod maintenance;
+mod meddling;
 mod pool;
 
 use std::time::{Duration, Instant};
