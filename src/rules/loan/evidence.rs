@@ -32,6 +32,11 @@ pub(crate) enum Backing {
 }
 
 impl Record {
+    /// By the object's values alone.
+    pub fn weigh(&self, object: &DynamicObject) -> Finding {
+        Finding::about(self.overridden_in(&json!(object)))
+    }
+
     /// For an object that has no mark, and that `manager` would have patched.
     pub fn weigh_on_free(&self, object: &DynamicObject, manager: &str) -> Finding {
         if object.metadata.annotation(RECORD_KEY) == Some(&self.text()) {

@@ -9,7 +9,7 @@
 
 use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
 use kube_client::Result;
-use kube_core::{ObjectMeta, params::ListParams};
+use kube_core::{Expression, ObjectMeta, params::ListParams};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -27,6 +27,9 @@ use crate::{
 
 /// On each copy, with the holder's token as its value.
 pub(crate) const HOLDER_LABEL: &str = "podindex/holder";
+
+/// With the object's token. Copies from 0.2.0 lack it.
+const OBJECT_LABEL: &str = "podindex/object";
 
 /// A copy's `data`. This is a stored format, which `docs/loan-record.md` describes.
 #[derive(Serialize, Deserialize)]
@@ -75,8 +78,12 @@ impl Copies {
         (is_in_place && (group, kind) == (&self.group, &self.kind)).then_some(contents)
     }
 
-    pub async fn save(&self, object: &ObjectMeta, record: &Record) -> Result<ObjectName> {
-        let name = self.name(object, record.mark.as_deref().unwrap_or_default());
+    pub async fn save(
+        &self,
+        name: &ObjectName,
+        object: &ObjectMeta,
+        record: &Record,
+    ) -> Result<()> {
         let subject = Subject {
             group: self.group.clone(),
             kind: self.kind.clone(),
@@ -96,16 +103,16 @@ impl Copies {
             "kind": "ControllerRevision",
             "metadata": {
                 "name": name.name(),
-                "labels": {HOLDER_LABEL: token(record.holder().uid())},
+                "labels": {HOLDER_LABEL: token(record.holder().uid()), OBJECT_LABEL: token(&subject.uid)},
                 "ownerReferences": [controller],
             },
             "revision": 1,
             "data": Contents { object: subject, record: record.text() },
         });
-        match self.endpoint.create::<IgnoredAny>(&name, &copy, Run::Real).await {
+        match self.endpoint.create::<IgnoredAny>(name, &copy, Run::Real).await {
             // The name comes from the contents, so what exists is this very copy.
             Err(error) if !is_refused(&error, &[Refusal::Conflict]) => Err(error),
-            _ => Ok(name),
+            _ => Ok(()),
         }
     }
 
@@ -123,8 +130,10 @@ impl Copies {
             found.extend(self.record_in(&copy, object).map(|it| (ObjectName::of(&copy), it)));
             Ok(())
         };
+        let its =
+            Expression::Equal(OBJECT_LABEL.to_owned(), token(object.uid().unwrap_or_default()));
         self.endpoint
-            .list(Some(namespace), ListParams::default().labels(HOLDER_LABEL), add)
+            .list(Some(namespace), ListParams::default().labels_from(&its.into()), add)
             .await?;
         Ok(found)
     }

@@ -23,11 +23,13 @@ pub(super) struct Inquiry<'a> {
     pub object: &'a DynamicObject,
     /// The holder's copies for the object that may exist. The visit ends by deleting them.
     pub known: &'a BTreeSet<ObjectName>,
+    /// Set to the copy of the object's record, if the server has been seen to have it.
+    pub confirmed: &'a mut Option<ObjectName>,
 }
 
 impl Inquiry<'_> {
     /// `stated`, unless a copy knows better. It fails where going on could lose an original.
-    pub async fn state(&self, stated: LoanState) -> Result<LoanState, Failure> {
+    pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Failure> {
         let meta = &self.object.metadata;
         let mark = Mark::of(meta).filter(|it| it.serial.is_some() && mentions(meta, self.holder));
         let recovered = match (&stated, mark) {
@@ -38,6 +40,11 @@ impl Inquiry<'_> {
             (LoanState::Free, _) => self.running_copy().await?,
             (LoanState::Held(record), _) if mark.is_some() || !self.known.is_empty() => {
                 return self.check_other_copies(record).await.map(|()| stated);
+            }
+            (LoanState::Returned(_) | LoanState::Unusable(_), _)
+                if !mentions(meta, self.holder) =>
+            {
+                return self.check_known_copies().await.map(|()| stated);
             }
             _ => None,
         };
@@ -58,18 +65,30 @@ impl Inquiry<'_> {
         in_doubt.map(|()| None)
     }
 
-    async fn check_other_copies(&self, current: &Record) -> Result<(), Failure> {
+    async fn check_other_copies(&mut self, current: &Record) -> Result<(), Failure> {
         let meta = &self.object.metadata;
         let own = self.copies.name(meta, current.mark.as_deref().unwrap_or_default());
-        if self.read(&own).await?.is_none() {
-            for (copy, record) in self.copies.read_all(meta).await.map_err(|it| self.failed(it))? {
-                self.check(&copy, record.weigh_beside(current, Backing::Uncopied, self.object))?;
-            }
-            return Ok(());
+        let (mut others, mut backing) = (Vec::new(), Backing::Copied);
+        if self.read(&own).await?.is_some() {
+            *self.confirmed = Some(own.clone());
+        } else {
+            backing = Backing::Uncopied;
+            others = self.copies.read_all(meta).await.map_err(|error| self.failed(error))?;
         }
         for copy in self.known.iter().filter(|&copy| *copy != own) {
+            others.extend(self.read(copy).await?.map(|record| (copy.clone(), record)));
+        }
+        for (copy, record) in others {
+            self.check(&copy, record.weigh_beside(current, backing, self.object))?;
+        }
+        Ok(())
+    }
+
+    /// While another holder's mark hides whose overrides the object has.
+    async fn check_known_copies(&self) -> Result<(), Failure> {
+        for copy in self.known {
             if let Some(record) = self.read(copy).await? {
-                self.check(copy, record.weigh_beside(current, Backing::Copied, self.object))?;
+                self.check(copy, Ok(record.weigh(self.object)))?;
             }
         }
         Ok(())

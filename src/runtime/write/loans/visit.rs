@@ -51,6 +51,8 @@ pub(crate) struct Visit<'a> {
     copies: Option<&'a Copies>,
     /// The object's copies that may exist.
     known: BTreeSet<ObjectName>,
+    /// One that this attempt has read.
+    confirmed: Option<ObjectName>,
     /// The last patch that got a 422, which is either a failed precondition or a refusal.
     refused: Option<Patch>,
 }
@@ -68,7 +70,8 @@ impl<'a> Visit<'a> {
         name: ObjectName,
         uid: Option<String>,
     ) -> Self {
-        Self { objects, intent, name, uid, copies: None, known: BTreeSet::new(), refused: None }
+        let (copies, known, confirmed, refused) = Default::default();
+        Self { objects, intent, name, uid, copies, known, confirmed, refused }
     }
 
     pub fn with_copies(self, copies: &'a Copies, known: BTreeSet<ObjectName>) -> Self {
@@ -111,12 +114,14 @@ impl<'a> Visit<'a> {
         self.intent.decide(object, state).map_err(|kind| self.unfit(kind))
     }
 
-    async fn state(&self, object: &DynamicObject) -> Result<LoanState, Stop> {
+    async fn state(&mut self, object: &DynamicObject) -> Result<LoanState, Stop> {
         let stated = self.intent.state_of(&object.metadata);
         let Some((copies, holder)) = self.copies.zip(self.intent.holder()) else {
             return Ok(stated);
         };
-        Inquiry { copies, holder, object, known: &self.known }
+        self.confirmed = None;
+        let (known, confirmed) = (&self.known, &mut self.confirmed);
+        Inquiry { copies, holder, object, known, confirmed }
             .state(stated)
             .await
             .map_err(Stop::Failed)
@@ -231,9 +236,11 @@ impl<'a> Visit<'a> {
         record: &Record,
     ) -> Result<Option<ObjectName>, Stop> {
         let Some(copies) = self.copies else { return Ok(None) };
-        let saved = copies.save(&object.metadata, record).await;
-        let copy =
+        let copy = copies.name(&object.metadata, record.mark.as_deref().unwrap_or_default());
+        if self.confirmed.as_ref() != Some(&copy) {
+            let saved = copies.save(&copy, &object.metadata, record).await;
             saved.map_err(|error| self.failed("save a copy of the loan record of", error))?;
+        }
         self.known.insert(copy.clone());
         Ok(Some(copy))
     }
