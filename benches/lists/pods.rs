@@ -90,7 +90,7 @@ pub async fn change(cluster: &Cluster, pods: &[PodName]) {
         api.patch_metadata(&pod.name, &Default::default(), &label).await.unwrap();
     };
     let (last, others) = pods.split_last().unwrap();
-    stream::iter(others).for_each_concurrent(8, |pod| change(pod)).await;
+    stream::iter(others).for_each_concurrent(8, &change).await;
     change(last).await;
 }
 

@@ -193,8 +193,7 @@ impl Both {
             let is_compared = method != "DELETE" || code >= 400;
             answers.push((
                 code,
-                is_compared
-                    .then(|| summary(kind, &object).to_string().replace('\\', "").replace('"', "")),
+                is_compared.then(|| summary(kind, &object).to_string().replace(['\\', '"'], "")),
             ));
             self.sent.push(format!("    {code} {}", object["message"]));
         }
