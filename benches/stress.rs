@@ -27,6 +27,7 @@ use kube::{
 use podindex::{Scope, Selector};
 
 fn main() {
+    common::evictions::repelling_siblings();
     contention();
     growth();
     awkward_shapes();
