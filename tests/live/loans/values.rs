@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::CustomResource;
-use podindex::{annotations::Edit, loan::Terms};
+use podindex::{annotations::Edit, claim::Rules, loan::Terms};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,7 @@ use super::{
     server::{Lender, Namespaced},
     *,
 };
+use crate::support::selector;
 
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "example.com", version = "v1", kind = "Crate", namespaced)]
@@ -120,4 +121,20 @@ async fn an_annotation_with_any_text_is_edited_unless_it_has_changed() {
         assert_eq!(edited.annotations()["k"], format!("{old},new"));
         api.patch("it", &Default::default(), &patch).await.unwrap_err();
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn an_object_is_adopted_whatever_text_its_other_owners_have() {
+    let lender = Lender::new("owners").await;
+    lender.create::<ConfigMap>(json!({})).await;
+    let api = lender.cluster.api::<ConfigMap>();
+    let other =
+        json!({"apiVersion": "other.invalid/v1", "kind": "Other", "name": "a&b", "uid": "<1>"});
+    let orphan = merge(&api, "it", json!({"metadata": {"ownerReferences": [other]}})).await;
+    let rules = Rules::new(&api.get("holder").await.unwrap(), &(), selector("app")).unwrap();
+    let patch = rules.plan([&Arc::new(orphan)]).adopt.skip_owner_check().remove(0).patch;
+    let adopted = api.patch("it", &Default::default(), &Patch::<()>::Json(patch)).await.unwrap();
+    let names = Vec::from_iter(adopted.owner_references().iter().map(|it| &it.name));
+    assert_eq!(names, ["a&b", "holder"]);
 }
