@@ -117,7 +117,8 @@ fn exactly_the_selected_are_held(cluster: &FakeCluster) -> Outcome {
 
 #[test]
 fn windows_hold_what_they_select_and_never_lose_an_original() {
-    simulation().run(0..200).unwrap();
+    // In these two, a mark outlives its holder, and a patch lands after its holder has gone.
+    simulation().run((0..200).chain([1640, 4116])).unwrap();
 }
 
 #[test]

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// A little longer than the 34 seconds after which the API server gives up on a write.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// An `Api` that is not tied to one namespace.
 ///

@@ -173,7 +173,13 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             }
             CacheEvent::Undecodable { .. } => {}
         });
-        let store = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
+        let store = Copies {
+            endpoint: copies.endpoint.clone(),
+            group,
+            kind,
+            home,
+            under_way: Arc::default(),
+        };
         Self { objects, by_loan, copies, copies_by_holder, store, glances }
     }
 

@@ -28,7 +28,7 @@ use crate::{
     runtime::write::{
         endpoint::{Endpoint, Run},
         failure::Failure,
-        reply::{Refusal, describe, is_refused},
+        reply::{Refusal, describe, is_refused, refusal},
     },
 };
 
@@ -141,6 +141,11 @@ impl<'a> Visit<'a> {
             Verdict::Taken(holder) => (Outcome::Taken(holder), None),
             _ => (Outcome::Free(glance(object)), None),
         };
+        let is_needed = |copy: &ObjectName| self.copies.is_some_and(|it| it.under_way.needs(copy));
+        if copy.is_none() && self.known.iter().any(is_needed) {
+            let unknown = kube_client::Error::Service("an earlier patch may yet be stored".into());
+            return Err(self.failed("give back", unknown));
+        }
         self.delete_copies(copy.as_ref()).await.map(|()| outcome)
     }
 
@@ -158,7 +163,15 @@ impl<'a> Visit<'a> {
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
-        let borrowed = self.send("borrow", patch, Run::Real).await?;
+        let sent = self.copies.zip(copy.as_ref()).map(|(it, copy)| (it, it.under_way.begin(copy)));
+        let borrowed = self.send("borrow", patch, Run::Real).await;
+        let is_unknown = matches!(
+            &borrowed, Err(Stop::Failed(Failure::Request { error, .. })) if refusal(error).is_none()
+        );
+        if let Some((copies, sent)) = sent.filter(|_| !is_unknown) {
+            copies.under_way.end(&sent);
+        }
+        let borrowed = borrowed?;
         tracing::info!(action = "borrow", object = %self.name, "done");
         Ok((borrowed, copy))
     }
