@@ -1,6 +1,12 @@
 //! Loans while others roll back, replace, edit and relabel the objects, and strip their marks.
 
-use std::{cell::RefCell, collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, Deployment};
 use kube::{Api, ResourceExt, api::Patch};
@@ -137,10 +143,13 @@ fn named_in_errors() -> Vec<&'static str> {
     ["one", "two"].into_iter().filter(needs_a_person).collect()
 }
 
+/// For the whole process, since `tracing` may silence a line that another thread reaches first.
 fn logged<T>(run: impl FnOnce() -> T) -> T {
     let warnings =
         tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(|| Log);
-    tracing::subscriber::with_default(warnings.finish(), run)
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| warnings.init());
+    run()
 }
 
 fn all_is_back(cluster: &FakeCluster, given: &Given) -> Outcome {
