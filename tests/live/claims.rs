@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::{cluster::*, faults::*, support::*};
 
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
-#[kube(group = "example.com", version = "v1", kind = "Widget", namespaced)]
+#[kube(group = "claims.example.com", version = "v1", kind = "Widget", namespaced)]
 struct WidgetSpec {}
 
 async fn parent(cluster: &Cluster, name: &str) -> ConfigMap {

@@ -108,7 +108,7 @@ async fn scaling_down_to_one_starts_nothing_that_was_switched_off() {
 }
 
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
-#[kube(group = "example.com", version = "v1", kind = "Database", namespaced)]
+#[kube(group = "loans.example.com", version = "v1", kind = "Database", namespaced)]
 struct DatabaseSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     backup: Option<std::collections::BTreeMap<String, String>>,
@@ -116,7 +116,7 @@ struct DatabaseSpec {
 
 /// A program's own type for the same kind, which knows less.
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
-#[kube(group = "example.com", version = "v1", kind = "Database", root = "Narrow", namespaced)]
+#[kube(group = "loans.example.com", version = "v1", kind = "Database", root = "Narrow", namespaced)]
 struct NarrowSpec {
     backup: Option<Schedule>,
 }
