@@ -11,7 +11,7 @@ use std::{
 use k8s_openapi::api::apps::v1::{ControllerRevision, Deployment};
 use kube::{Api, ResourceExt, api::Patch};
 use podindex::{
-    loan::MARK_KEY,
+    loan::{MARK_KEY, RECORD_KEY},
     runtime::{FakeCluster, Watch, simulation::Simulation},
 };
 use serde_json::{Value, json};
@@ -54,6 +54,7 @@ async fn meddle(cluster: FakeCluster, seed: u64, given: Given) -> Outcome {
     }
     open("first".into())?;
 
+    let mut originals = BTreeMap::new();
     let mut dumps = BTreeMap::<&str, Deployment>::new();
     for step in 0..random.usize(2..10) {
         pause(&mut random).await;
@@ -61,6 +62,7 @@ async fn meddle(cluster: FakeCluster, seed: u64, given: Given) -> Outcome {
         let edit = async |patch| {
             deployments.patch(name, &Default::default(), &Patch::Merge(patch)).await.map(drop)
         };
+        originals.extend(originals_by_mark(&cluster)?);
         let earlier = dumps.insert(name, deployments.get(name).await?);
         let window = random.choice(cluster.list::<MaintenanceWindow>()?).map(|it| it.name_any());
         match (random.u8(..8), earlier, window) {
@@ -82,13 +84,8 @@ async fn meddle(cluster: FakeCluster, seed: u64, given: Given) -> Outcome {
             }
             (4, Some(mut dump), _) => {
                 // What the dump holds or has saved is as much someone else's word as the last edit.
-                let record =
-                    dump.annotations().get("podindex/loan").map(|it| serde_json::from_str(it));
-                let record: Value = record.transpose()?.unwrap_or_default();
-                let words = [
-                    json!(dump.spec)["replicas"].take(),
-                    record["fields"][0]["original"]["value"].clone(),
-                ];
+                let saved = dump.labels().get(MARK_KEY).and_then(|mark| originals.get(mark));
+                let words = saved.cloned().into_iter().chain([json!(dump.spec)["replicas"].take()]);
                 given.lock().entry(name.to_owned()).or_default().extend(words);
                 dump.metadata.resource_version = None;
                 dump.metadata.managed_fields = None;
@@ -114,6 +111,18 @@ async fn meddle(cluster: FakeCluster, seed: u64, given: Given) -> Outcome {
         }
     }
     Ok(())
+}
+
+fn originals_by_mark(cluster: &FakeCluster) -> kube::Result<Vec<(String, Value)>> {
+    let (copies, deployments) =
+        (cluster.list::<ControllerRevision>()?, cluster.list::<Deployment>()?);
+    let copied =
+        copies.iter().filter_map(|it| json!(it.data)["record"].as_str().map(str::to_owned));
+    let attached = deployments.iter().filter_map(|it| it.annotations().get(RECORD_KEY).cloned());
+    let records = copied.chain(attached).map(|text| serde_json::from_str::<Value>(&text).unwrap());
+    Ok(records
+        .map(|it| (parse(it["mark"].clone()), it["fields"][0]["original"]["value"].clone()))
+        .collect())
 }
 
 thread_local! {
@@ -167,7 +176,7 @@ fn all_is_back(cluster: &FakeCluster, given: &Given) -> Outcome {
 
 #[test]
 fn every_object_ends_at_what_others_last_gave_it_or_is_named_in_an_error() {
-    logged(|| simulation().run(0..200)).unwrap();
+    logged(|| simulation().run((0..200).chain([2842]))).unwrap();
 }
 
 #[test]
