@@ -176,7 +176,7 @@ fn all_is_back(cluster: &FakeCluster, given: &Given) -> Outcome {
 
 #[test]
 fn every_object_ends_at_what_others_last_gave_it_or_is_named_in_an_error() {
-    logged(|| simulation().run((0..200).chain([2842]))).unwrap();
+    logged(|| simulation().run((0..200).chain([2842, 3750]))).unwrap();
 }
 
 #[test]

@@ -58,11 +58,22 @@ impl Inquiry<'_> {
         for copy in self.known {
             let Some(record) = self.read(copy).await? else { continue };
             match record.weigh_on_free(self.object, self.copies.endpoint.field_manager()) {
-                Finding::Running => return Ok(Some(record)),
+                Finding::Running => return self.check_rivals(&record).await.map(|()| Some(record)),
                 finding => in_doubt = in_doubt.and(self.check(copy, Ok(finding))),
             }
         }
         in_doubt.map(|()| None)
+    }
+
+    /// A copy whose patch was never stored, even another holder's, looks like the one whose patch was.
+    async fn check_rivals(&self, running: &Record) -> Result<(), Failure> {
+        let copies = self.copies.read_all(&self.object.metadata).await;
+        for (copy, record) in copies.map_err(|error| self.failed(error))? {
+            if record != *running {
+                self.check(&copy, record.weigh_beside(running, Backing::Uncopied, self.object))?;
+            }
+        }
+        Ok(())
     }
 
     async fn check_other_copies(&mut self, current: &Record) -> Result<(), Failure> {
