@@ -1,6 +1,6 @@
 //! The state of an object's loan, from what it says of itself and from the copies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube_core::DynamicObject;
 
@@ -27,24 +27,31 @@ pub(super) struct Inquiry<'a> {
     pub confirmed: &'a mut Option<ObjectName>,
 }
 
+/// The records in some of an object's copies, by the name of the copy.
+type Records = BTreeMap<ObjectName, Record>;
+
 impl Inquiry<'_> {
     /// `stated`, unless a copy knows better. It fails where going on could lose an original.
     pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Failure> {
         let meta = &self.object.metadata;
-        let mark = Mark::of(meta).filter(|it| it.serial.is_some() && mentions(meta, self.holder));
-        let recovered = match (&stated, mark) {
+        let is_ours = mentions(meta, self.holder);
+        let our_mark = Mark::of(meta).filter(|mark| is_ours && mark.serial.is_some());
+        let recovered = match (&stated, our_mark) {
             (
                 LoanState::Unusable(ErrorKind::OriginalLost | ErrorKind::DamagedRecord(_)),
                 Some(mark),
-            ) => self.read(&self.copies.name(meta, &mark.to_string())).await?,
-            (LoanState::Free, _) => self.running_copy().await?,
-            (LoanState::Held(record), _) if mark.is_some() || !self.known.is_empty() => {
-                return self.check_other_copies(record).await.map(|()| stated);
+            ) => {
+                self.read([&self.copies.name(meta, &mark.to_string())]).await?.into_values().next()
             }
-            (LoanState::Returned(_) | LoanState::Unusable(_), _)
-                if !mentions(meta, self.holder) =>
-            {
-                return self.check_known_copies().await.map(|()| stated);
+            (LoanState::Free, _) => self.running_copy().await?,
+            (LoanState::Held(record), _) if our_mark.is_some() || !self.known.is_empty() => {
+                self.check_held(record).await?;
+                None
+            }
+            // Another holder's mark hides whose overrides the object has.
+            (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
+                self.check_each(self.read(self.known).await?, |it| Ok(it.weigh(self.object)))?;
+                None
             }
             _ => None,
         };
@@ -53,71 +60,75 @@ impl Inquiry<'_> {
         Ok(LoanState::Held(record))
     }
 
+    /// The record of a loan that is running, though the object has lost its mark.
     async fn running_copy(&self) -> Result<Option<Record>, Failure> {
-        let mut in_doubt = Ok(());
-        for copy in self.known {
-            let Some(record) = self.read(copy).await? else { continue };
-            match record.weigh_on_free(self.object, self.copies.endpoint.field_manager()) {
-                Finding::Running => return self.check_rivals(&record).await.map(|()| Some(record)),
-                finding => in_doubt = in_doubt.and(self.check(copy, Ok(finding))),
-            }
-        }
-        in_doubt.map(|()| None)
-    }
-
-    /// A copy whose patch was never stored, even another holder's, looks like the one whose patch was.
-    async fn check_rivals(&self, running: &Record) -> Result<(), Failure> {
-        let copies = self.copies.read_all(&self.object.metadata).await;
-        for (copy, record) in copies.map_err(|error| self.failed(error))? {
-            if record != *running {
-                self.check(&copy, record.weigh_beside(running, Backing::Uncopied, self.object))?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn check_other_copies(&mut self, current: &Record) -> Result<(), Failure> {
-        let meta = &self.object.metadata;
-        let own = self.copies.name(meta, current.mark.as_deref().unwrap_or_default());
-        let (mut others, mut backing) = (Vec::new(), Backing::Copied);
-        if self.read(&own).await?.is_some() {
-            *self.confirmed = Some(own.clone());
-        } else {
-            backing = Backing::Uncopied;
-            others = self.copies.read_all(meta).await.map_err(|error| self.failed(error))?;
-        }
-        for copy in self.known.iter().filter(|&copy| *copy != own) {
-            others.extend(self.read(copy).await?.map(|record| (copy.clone(), record)));
-        }
-        for (copy, record) in others {
-            self.check(&copy, record.weigh_beside(current, backing, self.object))?;
-        }
-        Ok(())
-    }
-
-    /// While another holder's mark hides whose overrides the object has.
-    async fn check_known_copies(&self) -> Result<(), Failure> {
-        for copy in self.known {
-            if let Some(record) = self.read(copy).await? {
-                self.check(copy, Ok(record.weigh(self.object)))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn check(&self, copy: &ObjectName, finding: Result<Finding, ErrorKind>) -> Result<(), Failure> {
-        let kind = match finding {
-            Ok(Finding::InDoubt(fields)) => {
-                ErrorKind::OriginalInDoubt { copy: copy.clone(), fields }
-            }
-            Ok(_) => return Ok(()),
-            Err(kind) => kind,
+        let manager = self.copies.endpoint.field_manager();
+        let weigh = |record: &Record| record.weigh_on_free(self.object, manager);
+        let records = self.read(self.known).await?;
+        let running = records.values().find(|record| matches!(weigh(record), Finding::Running));
+        let Some(running) = running.cloned() else {
+            self.check_each(records, |record| Ok(weigh(record)))?;
+            return Ok(None);
         };
-        Err(kind.on(self.object).into())
+        self.check_beside(&running, Backing::Uncopied, records).await?;
+        Ok(Some(running))
     }
 
-    async fn read(&self, copy: &ObjectName) -> Result<Option<Record>, Failure> {
-        self.copies.read(copy, &self.object.metadata).await.map_err(|error| self.failed(error))
+    async fn check_held(&mut self, current: &Record) -> Result<(), Failure> {
+        let mark = current.mark.as_deref().unwrap_or_default();
+        let own = self.copies.name(&self.object.metadata, mark);
+        let mut copies = self.known.clone();
+        copies.insert(own.clone());
+        let mut records = self.read(&copies).await?;
+        if records.remove(&own).is_none() {
+            return self.check_beside(current, Backing::Uncopied, records).await;
+        }
+        *self.confirmed = Some(own);
+        self.check_beside(current, Backing::Copied, records).await
+    }
+
+    /// Fails if another copy may have an original that `current` lacks.
+    async fn check_beside(
+        &self,
+        current: &Record,
+        backing: Backing,
+        mut others: Records,
+    ) -> Result<(), Failure> {
+        // Nothing vouches for `current`, so the real loan may even be another holder's.
+        if backing == Backing::Uncopied {
+            let all = self.copies.read_all(&self.object.metadata).await;
+            others.extend(all.map_err(|error| self.failed(error))?);
+        }
+        others.retain(|_, record| record != current);
+        self.check_each(others, |record| record.weigh_beside(current, backing, self.object))
+    }
+
+    fn check_each(
+        &self,
+        records: Records,
+        weigh: impl Fn(&Record) -> Result<Finding, ErrorKind>,
+    ) -> Result<(), Failure> {
+        for (copy, record) in records {
+            if let Finding::InDoubt(fields) = weigh(&record).map_err(|it| it.on(self.object))? {
+                return Err(ErrorKind::OriginalInDoubt { copy, fields }.on(self.object).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of `copies` that the server has.
+    async fn read(
+        &self,
+        copies: impl IntoIterator<Item = &ObjectName>,
+    ) -> Result<Records, Failure> {
+        let mut records = Records::new();
+        for copy in copies {
+            let record = self.copies.read(copy, &self.object.metadata).await;
+            if let Some(record) = record.map_err(|error| self.failed(error))? {
+                records.insert(copy.clone(), record);
+            }
+        }
+        Ok(records)
     }
 
     fn failed(&self, error: kube_client::Error) -> Failure {
