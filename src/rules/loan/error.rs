@@ -80,9 +80,13 @@ pub enum ErrorKind {
         /// The fields that have the copy's overrides.
         fields: Vec<PointerBuf>,
     },
-    /// A dry run shows that the server would not store the mark or the record, which is at this path.
-    #[error("cannot be borrowed, since a webhook or a policy removes or rewrites {0}")]
-    NotRecorded(PointerBuf),
+    /// A dry run shows that the server would not store the mark or the record.
+    #[error("cannot be borrowed, since a webhook or a policy removes or rewrites {field}")]
+    #[non_exhaustive]
+    NotRecorded {
+        /// The label or the annotation.
+        field: PointerBuf,
+    },
     /// The API server refuses the patch that restores the object.
     #[error(
         "the API server refuses its return: {cause}; remove that cause, or set {} by hand to \

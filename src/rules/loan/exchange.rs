@@ -36,8 +36,8 @@ impl Draft {
     ) -> Result<(), ErrorKind> {
         let ((sent, _), stored) = (self.clone().seal(&object.metadata)?, json!(preview));
         let is_lost = |path: &PointerBuf| at(&stored, path) != sent.get(path);
-        if let Some(path) = [mark_path(), record_path()].into_iter().find(is_lost) {
-            return Err(ErrorKind::NotRecorded(path));
+        if let Some(field) = [mark_path(), record_path()].into_iter().find(is_lost) {
+            return Err(ErrorKind::NotRecorded { field });
         }
         self.learn_side_effects(&stored)?;
         let (before, after) = (entries(&object.metadata), entries(&preview.metadata));

@@ -90,7 +90,7 @@ impl<K: Resource + Serialize> Step<K> {
             LoanState::Held(record) => record.fields,
             LoanState::Unusable(kind) => return Err(kind.on(stored)),
             LoanState::Free if self.basis.borrows => {
-                return Err(ErrorKind::NotRecorded(mark_path()).on(stored));
+                return Err(ErrorKind::NotRecorded { field: mark_path() }.on(stored));
             }
             LoanState::Free | LoanState::Returned(_) => Vec::new(),
         };

@@ -65,6 +65,14 @@ fn stepped<K: Resource + Clone + Serialize + DeserializeOwned>(terms: &Terms, ob
 }
 
 #[test]
+fn a_dry_run_that_comes_back_without_a_trace_of_the_loan_is_refused() {
+    let step = &plan(&scale_to(0), &deployment(3)).borrow[0];
+    assert_eq!(step.verify(&stepped(&scale_to(0), &deployment(3))), Ok(()));
+    let error = step.verify(&deployment(0)).unwrap_err();
+    assert!(matches!(error.kind, ErrorKind::NotRecorded { .. }), "{error}");
+}
+
+#[test]
 fn a_loan_overrides_and_restores_without_touching_owners() {
     let original = deployment(3).controlled_by(&object::<ConfigMap>("a/operator"));
     let borrowed = stepped(&scale_to(0), &original);
