@@ -91,13 +91,13 @@ async fn meddle(cluster: FakeCluster, seed: u64, given: Given) -> Outcome {
                 dump.metadata.managed_fields = None;
                 deployments.replace(name, &Default::default(), &dump).await?;
             }
-            (5 | 6, _, Some(window)) => drop(windows.delete(&window, &Default::default()).await?),
+            (5 | 6, _, Some(window)) => close(&windows, &window).await?,
             _ => drop(open(format!("w{step}"))?),
         }
     }
     pause(&mut random).await;
     for window in cluster.list::<MaintenanceWindow>()? {
-        windows.delete(&window.name_any(), &Default::default()).await?;
+        close(&windows, &window.name_any()).await?;
     }
 
     // A person answers each error as its message asks.
@@ -111,6 +111,14 @@ async fn meddle(cluster: FakeCluster, seed: u64, given: Given) -> Outcome {
         }
     }
     Ok(())
+}
+
+/// One that was terminating may have gone since it was listed.
+async fn close(windows: &Api<MaintenanceWindow>, name: &str) -> kube::Result<()> {
+    match windows.delete(name, &Default::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        reply => reply.map(drop),
+    }
 }
 
 fn originals_by_mark(cluster: &FakeCluster) -> kube::Result<Vec<(String, Value)>> {
@@ -176,7 +184,7 @@ fn all_is_back(cluster: &FakeCluster, given: &Given) -> Outcome {
 
 #[test]
 fn every_object_ends_at_what_others_last_gave_it_or_is_named_in_an_error() {
-    logged(|| simulation().run((0..200).chain([2842, 3750]))).unwrap();
+    logged(|| simulation().run((0..200).chain([2842, 3750, 3964]))).unwrap();
 }
 
 #[test]
