@@ -189,7 +189,8 @@ async fn a_holder_outside_the_watch_keeps_its_loans_until_it_is_deleted() {
             (&server.web()["spec"]["replicas"], server.is_closed()),
             (&json!(during), false)
         );
-        pass(80).await;
+        // With the 13 so far, the guide's 80 seconds.
+        pass(67).await;
         assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(2), true));
     }
 }

@@ -63,6 +63,7 @@ use crate::runtime::{reconcile::Wiring, watch::decode::Watchable};
 ///   objects of its own.
 /// - Every kind has a status subresource, through which no metadata changes. A custom resource's
 ///   lists are replaced whole, and a merged list keeps its old order.
+/// - The collector takes every kind to be served, except those of a group that ends in `.invalid`.
 /// - Replies are whole objects in JSON, and a watch can go back 10,000 changes.
 #[derive(Clone, Default)]
 pub struct FakeCluster(pub(crate) Arc<Mutex<Store>>);
