@@ -13,7 +13,7 @@ use super::{
     annotations::unmarked_volumes,
     restarts::{Containers, count},
 };
-pub use crate::data::pod::{Container, ContainerState, PodView, SlimPod};
+pub use crate::data::pod::{Container, ContainerState, PodView, SlimPod, Termination};
 
 /// The rules that need only one pod.
 ///

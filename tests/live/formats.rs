@@ -71,6 +71,8 @@ async fn add_odd_pods(cluster: &Cluster, owner: &ConfigMap) {
     let status = |name, state| json!({"name": name, "image": "i", "imageID": "", "ready": false, "restartCount": 7, "state": state});
     let mut sidecar = container("sidecar", json!({"cpu": "1e-3"}));
     sidecar["restartPolicy"] = json!("Always");
+    let mut crashing = status("app", json!({"waiting": {"reason": "CrashLoopBackOff"}}));
+    crashing["lastState"] = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": "2026-01-05T08:00:00Z"}});
     let everything = json!({
         "metadata": {
             "name": "everything",
@@ -106,7 +108,7 @@ async fn add_odd_pods(cluster: &Cluster, owner: &ConfigMap) {
                 status("step", json!({"terminated": {"exitCode": -1}})),
                 status("sidecar", json!({"running": {}})),
             ],
-            "containerStatuses": [status("app", json!({"waiting": {"reason": "CrashLoopBackOff"}}))],
+            "containerStatuses": [crashing],
         },
     });
     add(cluster, everything).await;

@@ -239,6 +239,26 @@ fn no_patch_erases_what_was_trimmed_whatever_else_was() {
 }
 
 #[test]
+fn a_container_has_the_image_of_its_spec_and_the_end_of_its_last_run() {
+    let killed =
+        json!({"exitCode": 137, "reason": "OOMKilled", "finishedAt": "2026-01-05T08:00:00Z"});
+    let status = json!({"name": "b", "image": "sha256:1f", "lastState": {"terminated": killed}});
+    let pod = json!({
+        "spec": {"containers": [{"name": "a", "image": "proxy:1"}, {"name": "b", "image": "web:2"}]},
+        "status": {"containerStatuses": [status]},
+    });
+    let (whole, slim) = (parse::<Pod>(pod.clone()), parse::<SlimPod>(pod));
+    assert_eq!(slim, SlimPod::from(&whole));
+    for containers in [Vec::from_iter(whole.containers()), Vec::from_iter(slim.containers())] {
+        assert_eq!(Vec::from_iter(containers.iter().map(|it| it.image())), ["web:2", "proxy:1"]);
+        let last = containers[0].last_termination().unwrap();
+        assert_eq!((last.exit_code, last.reason), (137, "OOMKilled"));
+        assert_eq!(last.finished_at.unwrap().to_string(), "2026-01-05T08:00:00Z");
+        assert_eq!(containers[1].last_termination(), None);
+    }
+}
+
+#[test]
 fn a_slim_pod_has_no_metadata_of_its_own_making() {
     let stored = pod("a/p").with_annotation(LAST_APPLIED, "{}");
     for slim in [SlimPod::from(&stored), parse(json!(stored))] {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 
 /// The server takes the years 0 to 9999 in any time zone, and a grace period of any length, so it
 /// serves times that jiff cannot hold. Those become the nearest that it can.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct AnyTime(pub Timestamp);
 
 impl AnyTime {

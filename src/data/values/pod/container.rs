@@ -1,7 +1,11 @@
+use k8s_openapi::jiff::Timestamp;
+
 /// One container of a pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Container<'a> {
     pub(super) name: &'a str,
+    pub(super) image: &'a str,
+    pub(super) has_status: bool,
     pub(super) restarts: i32,
     pub(super) is_ready: bool,
     pub(crate) has_started: bool,
@@ -10,6 +14,19 @@ pub struct Container<'a> {
     pub(crate) waiting: Option<&'a str>,
     /// The exit code and the reason.
     pub(crate) terminated: Option<(i32, &'a str)>,
+    pub(super) last_termination: Option<Termination<'a>>,
+}
+
+/// How a container's previous run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Termination<'a> {
+    /// Its exit code.
+    pub exit_code: i32,
+    /// Such as `OOMKilled`. It is empty if the kubelet gave none.
+    pub reason: &'a str,
+    /// When it ended, if the kubelet knows.
+    pub finished_at: Option<Timestamp>,
 }
 
 /// What a container is doing. A reason is empty if the kubelet gave none.
@@ -38,9 +55,23 @@ pub enum ContainerState<'a> {
 }
 
 impl<'a> Container<'a> {
+    pub(super) fn unreported(name: &'a str, image: &'a str) -> Self {
+        Self { name, image, ..Self::default() }
+    }
+
     /// Its name.
     pub fn name(&self) -> &'a str {
         self.name
+    }
+
+    /// The image that its spec asks for.
+    pub fn image(&self) -> &'a str {
+        self.image
+    }
+
+    /// Why it was last restarted, which is its status's `lastState.terminated`.
+    pub fn last_termination(&self) -> Option<Termination<'a>> {
+        self.last_termination
     }
 
     /// How often it has been restarted.

@@ -4,6 +4,7 @@ mod container;
 pub(crate) mod requests;
 pub(crate) mod shapes;
 mod slim;
+mod stored;
 mod whole;
 
 use std::borrow::Cow;
@@ -13,7 +14,7 @@ use kube_core::{NamespaceResourceScope, Resource};
 
 use self::requests::Requests;
 pub use self::{
-    container::{Container, ContainerState},
+    container::{Container, ContainerState, Termination},
     slim::SlimPod,
 };
 
@@ -68,7 +69,7 @@ pub(crate) mod sealed {
     use super::*;
 
     pub trait Details {
-        /// The containers that have a status.
+        /// The containers that have a status. Their images may be missing, to save reading the spec.
         fn app_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn init_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn is_sidecar(&self, container: &str) -> bool;

@@ -14,10 +14,11 @@ use serde::{
 };
 
 use super::{
-    Container, SlimPod, is_completing_policy, is_sidecar_policy,
+    Container, SlimPod, Termination, is_completing_policy, is_sidecar_policy,
     requests::{Init, Requests},
     sealed::{LocalStorage, Volume},
-    slim::{Role, StoredContainer, stored_ips, stored_scheduler},
+    slim::{stored_ips, stored_scheduler},
+    stored::{Role, StoredContainer},
 };
 use crate::data::{meta::LAST_APPLIED, time::AnyTime};
 
@@ -63,7 +64,7 @@ shapes! {
         resources: Resources,
         overhead: Quantities,
     }
-    struct ContainerSpec { name: Text, restart_policy: Text, resources: Resources, }
+    struct ContainerSpec { name: Text, image: Text, restart_policy: Text, resources: Resources, }
     struct Resources { requests: Quantities, }
     struct VolumeSpec {
         name: Text,
@@ -86,9 +87,16 @@ shapes! {
     }
     struct Address { ip: Text, }
     struct Condition { r#type: Text, status: Text, last_transition_time: Option<AnyTime>, }
-    struct ContainerStatus { name: Text, restart_count: i32, ready: bool, started: bool, state: State, }
+    struct ContainerStatus {
+        name: Text,
+        restart_count: i32,
+        ready: bool,
+        started: bool,
+        state: State,
+        last_state: State,
+    }
     struct State { running: Option<IgnoredAny>, waiting: Option<Stop>, terminated: Option<Stop>, }
-    struct Stop { reason: Text, exit_code: i32, }
+    struct Stop { reason: Text, exit_code: i32, finished_at: Option<AnyTime>, }
 }
 
 impl<'de> Deserialize<'de> for SlimPod {
@@ -194,20 +202,30 @@ fn store(
             role == Role::Init && specs.iter().any(|it| it.name == name && it.is_sidecar());
         if is_sidecar { Role::Sidecar } else { role }
     };
-    for ContainerStatus { name, restart_count, ready, started, state } in statuses {
+    for ContainerStatus { name, restart_count, ready, started, state, last_state, .. } in statuses {
+        let spec = specs.iter().find(|spec| spec.name == name);
         let container = Container {
             name,
+            image: spec.map_or("", |spec| &spec.image),
+            has_status: true,
             restarts: *restart_count,
             is_ready: *ready,
             has_started: *started,
             is_running: state.running.is_some(),
             waiting: state.waiting.as_ref().map(|stop| &*stop.reason),
             terminated: state.terminated.as_ref().map(|stop| (stop.exit_code, &*stop.reason)),
+            last_termination: last_state.terminated.as_ref().map(|stop| Termination {
+                exit_code: stop.exit_code,
+                reason: &stop.reason,
+                finished_at: stop.finished_at.map(|time| time.0),
+            }),
         };
-        stored.push(StoredContainer::reported(container, role_of(name)));
+        stored.push(StoredContainer::new(container, role_of(name)));
     }
-    let lacking = specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name));
-    stored.extend(lacking.map(|spec| StoredContainer::unreported(&spec.name, role_of(&spec.name))));
+    for spec in specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name)) {
+        let container = Container::unreported(&spec.name, &spec.image);
+        stored.push(StoredContainer::new(container, role_of(&spec.name)));
+    }
 }
 
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(

@@ -8,6 +8,7 @@ use super::{
     Container, DEFAULT_SCHEDULER, PodView,
     requests::Requests,
     sealed::{Details, LocalStorage, Volume},
+    stored::{Role, StoredContainer},
 };
 use crate::data::meta::{LAST_APPLIED, non_empty};
 
@@ -57,83 +58,11 @@ pub struct SlimPod {
     pub(super) runs_to_completion: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
-    App,
-    Init,
-    Sidecar,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct StoredContainer {
-    name: CompactString,
-    role: Role,
-    has_status: bool,
-    restarts: i32,
-    is_ready: bool,
-    has_started: bool,
-    is_running: bool,
-    /// Boxed, since most containers are running.
-    stop: Option<Box<Stop>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Stop {
-    waiting: Option<CompactString>,
-    terminated: Option<(i32, CompactString)>,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct StoredVolume {
     name: CompactString,
     storage: Option<LocalStorage>,
     claim: Option<Box<str>>,
-}
-
-impl StoredContainer {
-    pub fn reported(container: Container<'_>, role: Role) -> Self {
-        let Container { name, restarts, is_ready, has_started, is_running, waiting, terminated } =
-            container;
-        let stop = (waiting.is_some() || terminated.is_some()).then(|| {
-            let terminated = terminated.map(|(code, reason)| (code, reason.into()));
-            Box::new(Stop { waiting: waiting.map(Into::into), terminated })
-        });
-        Self {
-            name: name.into(),
-            role,
-            has_status: true,
-            restarts,
-            is_ready,
-            has_started,
-            is_running,
-            stop,
-        }
-    }
-
-    pub fn unreported(name: &str, role: Role) -> Self {
-        Self {
-            has_status: false,
-            ..Self::reported(Container { name, ..Container::default() }, role)
-        }
-    }
-
-    #[inline]
-    fn view(&self) -> Container<'_> {
-        let Self { restarts, is_ready, has_started, is_running, .. } = *self;
-        let stop = self.stop.as_deref();
-        let waiting = stop.and_then(|stop| stop.waiting.as_deref());
-        let terminated =
-            stop.and_then(|it| it.terminated.as_ref()).map(|(code, why)| (*code, &**why));
-        Container {
-            name: &self.name,
-            restarts,
-            is_ready,
-            has_started,
-            is_running,
-            waiting,
-            terminated,
-        }
-    }
 }
 
 impl From<Volume<'_>> for StoredVolume {
@@ -179,17 +108,11 @@ impl From<&Pod> for SlimPod {
             ..ObjectMeta::default()
         };
 
-        let store = |role: Role, reported: usize, (position, container): (usize, Container<'_>)| {
-            let is_sidecar = role == Role::Init && pod.is_sidecar(container.name);
-            let role = if is_sidecar { Role::Sidecar } else { role };
-            StoredContainer {
-                has_status: position < reported,
-                ..StoredContainer::reported(container, role)
-            }
-        };
-        let reported = (pod.app_statuses().count(), pod.init_statuses().count());
-        let app = pod.containers().enumerate().map(|it| store(Role::App, reported.0, it));
-        let init = pod.init_containers().enumerate().map(|it| store(Role::Init, reported.1, it));
+        let app = pod.containers().map(|container| StoredContainer::new(container, Role::App));
+        let init = pod.init_containers().map(|container| {
+            let role = if pod.is_sidecar(container.name) { Role::Sidecar } else { Role::Init };
+            StoredContainer::new(container, role)
+        });
         Self {
             metadata,
             node: pod.node_name().unwrap_or_default().into(),

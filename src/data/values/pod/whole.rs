@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    Container, DEFAULT_SCHEDULER, PodView, is_completing_policy, is_sidecar_policy,
+    Container, DEFAULT_SCHEDULER, PodView, Termination, is_completing_policy, is_sidecar_policy,
     requests::{Init, Requests},
     sealed::{Details, LocalStorage, Volume},
 };
@@ -55,11 +55,11 @@ impl PodView for Pod {
     }
 
     fn containers(&self) -> impl Iterator<Item = Container<'_>> {
-        self.app_statuses().chain(unreported(app_specs(self), app_statuses(self)))
+        containers(app_specs(self), app_statuses(self))
     }
 
     fn init_containers(&self) -> impl Iterator<Item = Container<'_>> {
-        self.init_statuses().chain(unreported(init_specs(self), init_statuses(self)))
+        containers(init_specs(self), init_statuses(self))
     }
 }
 
@@ -172,27 +172,43 @@ fn init_statuses(pod: &Pod) -> &[ContainerStatus] {
     list(pod.status.as_ref().map(|status| &status.init_container_statuses))
 }
 
-fn unreported<'a>(
+fn containers<'a>(
     specs: &'a [core::Container],
     statuses: &'a [ContainerStatus],
 ) -> impl Iterator<Item = Container<'a>> {
+    let reported = statuses.iter().map(|status| {
+        let spec = specs.iter().find(|spec| spec.name == status.name);
+        Container { image: spec.map_or("", image), ..container(status) }
+    });
     let lacking = specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name));
-    lacking.map(|spec| Container { name: &spec.name, ..Container::default() })
+    reported.chain(lacking.map(|spec| Container::unreported(&spec.name, image(spec))))
+}
+
+fn image(spec: &core::Container) -> &str {
+    spec.image.as_deref().unwrap_or_default()
 }
 
 #[inline]
 fn container(status: &ContainerStatus) -> Container<'_> {
     let state = status.state.as_ref();
-    let (waiting, exit) =
-        (state.and_then(|it| it.waiting.as_ref()), state.and_then(|it| it.terminated.as_ref()));
+    let waiting = state.and_then(|it| it.waiting.as_ref());
+    let exit = state.and_then(|it| it.terminated.as_ref());
+    let last_exit = status.last_state.as_ref().and_then(|it| it.terminated.as_ref());
     Container {
         name: &status.name,
+        image: "",
+        has_status: true,
         restarts: status.restart_count,
         is_ready: status.ready,
         has_started: status.started == Some(true),
         is_running: state.is_some_and(|state| state.running.is_some()),
         waiting: waiting.map(|it| it.reason.as_deref().unwrap_or_default()),
         terminated: exit.map(|it| (it.exit_code, it.reason.as_deref().unwrap_or_default())),
+        last_termination: last_exit.map(|it| Termination {
+            exit_code: it.exit_code,
+            reason: it.reason.as_deref().unwrap_or_default(),
+            finished_at: it.finished_at.as_ref().map(|time| time.0),
+        }),
     }
 }
 

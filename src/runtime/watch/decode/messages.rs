@@ -168,6 +168,8 @@ pub struct Spec {
 pub struct Container {
     #[prost(bytes = "bytes", tag = 1)]
     pub name: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub image: Bytes,
     #[prost(message, required, tag = 8)]
     pub resources: Resources,
     #[prost(bytes = "bytes", tag = 24)]
@@ -246,6 +248,8 @@ pub struct ContainerStatus {
     pub name: Bytes,
     #[prost(message, required, tag = 2)]
     pub state: State,
+    #[prost(message, required, tag = 3)]
+    pub last_state: State,
     #[prost(bool, tag = 4)]
     pub ready: bool,
     #[prost(int32, tag = 5)]
@@ -271,4 +275,6 @@ pub struct Terminated {
     pub exit_code: i32,
     #[prost(bytes = "bytes", tag = 3)]
     pub reason: Bytes,
+    #[prost(message, required, tag = 6)]
+    pub finished_at: Time,
 }

@@ -153,6 +153,7 @@ fn spec(message: &messages::Spec) -> shapes::Spec {
 fn container(message: &messages::Container) -> shapes::ContainerSpec {
     shapes::ContainerSpec {
         name: text(&message.name).into(),
+        image: text(&message.image).into(),
         restart_policy: text(&message.restart_policy).into(),
         resources: shapes::Resources { requests: quantities(&message.resources.requests) },
     }
@@ -182,12 +183,12 @@ fn status(message: &messages::Status) -> shapes::Status {
     let condition = |condition: &messages::Condition| shapes::Condition {
         r#type: text(&condition.r#type).into(),
         status: text(&condition.status).into(),
-        last_transition_time: condition.last_transition_time.seconds.map(AnyTime::from_second),
+        last_transition_time: any_time(&condition.last_transition_time),
     };
     shapes::Status {
         phase: text(&message.phase).into(),
         nominated_node_name: text(&message.nominated_node_name).into(),
-        start_time: message.start_time.seconds.map(AnyTime::from_second),
+        start_time: any_time(&message.start_time),
         host_ip: text(&message.host_ip).into(),
         pod_ip: text(&message.pod_ip).into(),
         pod_ips: message.pod_ips.iter().map(address).collect(),
@@ -200,23 +201,37 @@ fn status(message: &messages::Status) -> shapes::Status {
 }
 
 fn container_status(message: &messages::ContainerStatus) -> shapes::ContainerStatus {
-    let stop = |reason: &Bytes, exit_code| shapes::Stop { reason: text(reason).into(), exit_code };
-    let messages::State { waiting, running, terminated } = &message.state;
     shapes::ContainerStatus {
         name: text(&message.name).into(),
         restart_count: message.restart_count,
         ready: message.ready,
         started: message.started,
-        state: shapes::State {
-            running: running.map(|()| IgnoredAny),
-            waiting: waiting.as_ref().map(|waiting| stop(&waiting.text, 0)),
-            terminated: terminated.as_ref().map(|end| stop(&end.reason, end.exit_code)),
-        },
+        state: state(&message.state),
+        last_state: state(&message.last_state),
     }
 }
 
+fn state(message: &messages::State) -> shapes::State {
+    shapes::State {
+        running: message.running.map(|()| IgnoredAny),
+        waiting: message.waiting.as_ref().map(|waiting| shapes::Stop {
+            reason: text(&waiting.text).into(),
+            ..shapes::Stop::default()
+        }),
+        terminated: message.terminated.as_ref().map(|end| shapes::Stop {
+            reason: text(&end.reason).into(),
+            exit_code: end.exit_code,
+            finished_at: any_time(&end.finished_at),
+        }),
+    }
+}
+
+fn any_time(message: &messages::Time) -> Option<AnyTime> {
+    message.seconds.map(AnyTime::from_second)
+}
+
 fn time(message: &messages::Time) -> Option<Time> {
-    message.seconds.map(|seconds| Time(AnyTime::from_second(seconds).0))
+    any_time(message).map(|time| Time(time.0))
 }
 
 fn map(entries: &[messages::Entry]) -> Option<BTreeMap<String, String>> {
