@@ -4,7 +4,8 @@
 //! |---|---|
 //! | write a controller | [`Wiring`], and [`Children`] or [`Loans`] in its reconciler |
 //! | write its status, read a Secret, or run two replicas | [`Owners`], [`References`], [`Leadership`] |
-//! | only read, as an agent does | [`Watch`] and [`GraphWatch`] |
+//! | find the pod and workload behind an address or a container ID | [`Resolver`] |
+//! | only read | [`Watch`], and [`GraphWatch`] for owner chains |
 //! | test a reconciler without a cluster | [`FakeCluster`] |
 //! | test a controller under faults | `simulation`, behind the feature of that name |
 //! | evict pods that restart too often | [`plan_restarts`], then [`evict`] |
@@ -12,6 +13,7 @@
 //! | keep kube's own watchers and `Controller` | the parts in [`by_hand`] |
 
 // An event goes through `watch`, `cache`, `wake`, `reconcile`, `write` and `track`, in that order.
+pub mod agent;
 pub mod by_hand;
 mod cache;
 mod error;
@@ -23,6 +25,8 @@ mod wake;
 mod watch;
 mod write;
 
+#[doc(no_inline)]
+pub use self::agent::Resolver;
 #[doc(no_inline)]
 pub use self::by_hand::{
     Executor, Expectations, FeedError, PendingAdoptions, PendingCreate, PendingDelete, claim,

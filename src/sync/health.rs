@@ -18,12 +18,12 @@
 
 use std::{fmt, time::SystemTime};
 
-/// How an [`Index`](crate::Index) or an [`OwnerGraph`](crate::OwnerGraph) is doing. Taking one
-/// costs one step for each feed.
+/// How an [`Index`](crate::Index), an [`OwnerGraph`](crate::OwnerGraph) or an agent's directory is
+/// doing. Taking one costs one step for each feed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
-    /// Whether every feed has delivered its first list.
+    /// Whether every feed has delivered its first list. A directory's optional kinds may be refused instead.
     pub ready: bool,
     /// The live objects.
     pub objects: usize,
@@ -51,7 +51,7 @@ impl Health {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FeedHealth {
-    /// The kind that it feeds to an owner graph. An index has only one, so there it is `None`.
+    /// The kind that it feeds. An index has only one, so there it is `None`.
     pub kind: Option<String>,
     /// Its namespace, or `None` for all.
     pub namespace: Option<String>,

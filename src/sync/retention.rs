@@ -1,8 +1,8 @@
 use std::time::{Duration, Instant};
 
 /// How long deleted objects are remembered: by an [`OwnerGraph`](crate::OwnerGraph) for the pods
-/// that outlive their owners, and by an [`Index`](crate::Index) that is
-/// [told to](crate::index::Builder::remember_deleted).
+/// that outlive their owners, by an agent's resolver for late lines, and by an [`Index`](crate::Index)
+/// that is [told to](crate::index::Builder::remember_deleted).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
     max_objects: usize,
@@ -21,7 +21,11 @@ impl Retention {
 
     /// Whether the oldest of `objects` is to be forgotten.
     pub(super) fn is_exceeded(&self, objects: usize, oldest: Instant) -> bool {
-        objects > self.max_objects || self.has_expired(oldest)
+        self.is_exceeded_by(objects, oldest.elapsed())
+    }
+
+    pub(super) fn is_exceeded_by(&self, objects: usize, greatest_age: Duration) -> bool {
+        objects > self.max_objects || greatest_age >= self.max_age
     }
 }
 

@@ -12,6 +12,7 @@ mod database_support;
 #[expect(dead_code, reason = "the tests call the reconciler themselves")]
 mod replicas_example;
 
+mod agent;
 mod children;
 mod claims;
 mod database;

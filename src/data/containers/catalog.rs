@@ -48,7 +48,7 @@ impl List {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Id> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Id> {
         self.places.iter().copied().filter(|&id| id != GAP)
     }
 }
@@ -76,7 +76,7 @@ impl<T> Catalog<T> {
 
     /// The values listed under `key`, or under a key with the same fingerprint.
     #[inline]
-    pub fn listed(&self, key: Fingerprint) -> impl Iterator<Item = Id> + use<'_, T> {
+    pub fn listed(&self, key: Fingerprint) -> impl DoubleEndedIterator<Item = Id> + use<'_, T> {
         self.list(key).into_iter().flat_map(List::iter)
     }
 

@@ -6,6 +6,8 @@ mod directory;
 pub(crate) mod fingerprint;
 pub(crate) mod graph;
 pub(crate) mod objects;
+pub(crate) mod pod_table;
 pub(crate) mod selector_index;
 mod sequence;
+pub(crate) mod surroundings;
 pub(crate) mod table;

@@ -6,6 +6,7 @@ pub(crate) mod meta;
 pub(crate) mod owner;
 pub mod pod;
 pub(crate) mod quantity;
+pub(crate) mod resolved;
 pub(crate) mod scope;
 pub mod selector;
 pub(crate) mod syntax;

@@ -33,6 +33,18 @@ pub struct Owner {
     ends: [u32; 4],
 }
 
+/// The workload that a telemetry agent would report for a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload<'a> {
+    /// This owner.
+    Found(&'a Owner),
+    /// This ReplicaSet, ReplicationController or Job has not been seen yet. The workload is either
+    /// it or its controller.
+    Pending(&'a Owner),
+    /// There is none: the pod has no controller, or is a mirror pod, whose controller is its Node.
+    None,
+}
+
 /// An object lacks part of the identity that an owner needs.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{kind} \"{object}\" cannot be an owner: it has no {missing}")]

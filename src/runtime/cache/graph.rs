@@ -6,7 +6,7 @@ use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, PartialObjectMeta
 
 use super::running::Running;
 use crate::{
-    data::owner::Owner,
+    data::{owner::Owner, scope::Scope},
     runtime::watch::{
         decode::{Decoded, Decoder},
         follower::{FeedTask, Follower},
@@ -24,7 +24,7 @@ use crate::{
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 
 type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
-type Bare = PartialObjectMeta<DynamicObject>;
+pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
 
 /// Which owners to keep in an [`OwnerGraph`]. Only their metadata is read. Needs `list` and `watch`
 /// on each kind, and handles errors as [`Watch`](super::Watch) does.
@@ -52,11 +52,16 @@ impl GraphWatch {
     /// ReplicaSets, ReplicationControllers and Jobs in all namespaces, which is all that
     /// [`Chain::workload`](crate::owners::Chain::workload) needs.
     pub fn new(client: Client) -> Self {
-        let (source, retention) = (Source::new(client), Retention::default());
-        Self { source, kinds: BTreeMap::new(), retention, on_change: Vec::new() }
-            .kind::<ReplicaSet>(&())
-            .kind::<ReplicationController>(&())
-            .kind::<Job>(&())
+        let mut watch = Self {
+            source: Source::new(client),
+            kinds: BTreeMap::new(),
+            retention: Retention::default(),
+            on_change: Vec::new(),
+        };
+        for kind in intermediate_kinds() {
+            watch = watch.kind::<DynamicObject>(&kind);
+        }
+        watch
     }
 
     /// Watches owners of kind `K` too, so that chains go on above them.
@@ -90,13 +95,13 @@ impl GraphWatch {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<OwnerGraph> {
-        let (graph, listeners) = (OwnerGraph::new(self.retention), self.on_change);
+        let graph = OwnerGraph::new(self.retention);
+        let listeners = self.on_change;
         let announce = move |owner: Owner| listeners.iter().for_each(|listener| listener(&owner));
         let mut tasks = Vec::new();
         for resource in self.kinds.values() {
             for scope in self.source.scopes() {
-                let writer = graph.writer::<Bare>(scope, resource.clone());
-                let writer = GraphWriter(writer.expect("the kinds and namespaces are distinct"));
+                let writer = GraphWriter::new(&graph, scope, resource);
                 let source = self.source.clone();
                 let decoder = Decoder::of_lineage();
                 let feed = Follower::new(source, resource, decoder, writer, announce.clone());
@@ -114,7 +119,22 @@ impl GraphWatch {
     }
 }
 
-struct GraphWriter(Writer<Bare>);
+/// The kinds that stand between pods and their workloads.
+pub(crate) fn intermediate_kinds() -> [ApiResource; 3] {
+    [
+        ApiResource::erase::<ReplicaSet>(&()),
+        ApiResource::erase::<ReplicationController>(&()),
+        ApiResource::erase::<Job>(&()),
+    ]
+}
+
+pub(crate) struct GraphWriter(Writer<Bare>);
+
+impl GraphWriter {
+    pub fn new(graph: &OwnerGraph, scope: Scope<'_>, kind: &ApiResource) -> Self {
+        Self(graph.writer(scope, kind.clone()).expect("the kinds and namespaces are distinct"))
+    }
+}
 
 impl Sink<Decoded<Bare>> for GraphWriter {
     type Change = Owner;

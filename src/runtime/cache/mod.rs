@@ -1,6 +1,6 @@
 //! From updates to an index or a graph that readers can use, and the changes that it has made.
 
-mod graph;
+pub(super) mod graph;
 mod running;
 pub(super) mod shared;
 pub(super) mod store;

@@ -3,10 +3,10 @@ use std::{ops::Deref, sync::Arc};
 use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
-/// An index or a graph, and the tasks that feed it. Dereferences to the former.
+/// An index, a graph or a directory, and the tasks that feed it. Dereferences to the former.
 ///
-/// Clones are cheap. The tasks stop when the last is dropped, and any bare clone of the index or
-/// graph then reports its feeds as ended.
+/// Clones are cheap. The tasks stop when the last is dropped, and any bare clone of what they
+/// fed then reports its feeds as ended.
 #[derive(Clone, Debug)]
 #[must_use = "the watches stop when this is dropped"]
 pub struct Running<T> {
@@ -15,7 +15,7 @@ pub struct Running<T> {
 }
 
 impl<T> Running<T> {
-    pub(super) fn spawn(fed: T, feeds: Vec<BoxFuture<'static, ()>>) -> Self {
+    pub(crate) fn spawn(fed: T, feeds: Vec<BoxFuture<'static, ()>>) -> Self {
         Self { fed, _tasks: Arc::new(JoinSet::from_iter(feeds)) }
     }
 }

@@ -143,9 +143,12 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         })
     }
 
-    fn report(&self, fault: &Fault) {
+    fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
         self.sink.feed().status().failed(fault.to_string(), Recovery::Reported);
+        if fault.denies_the_kind() {
+            self.sink.refused();
+        }
     }
 }
 

@@ -24,6 +24,9 @@ pub(crate) trait Sink<T> {
     fn stage(&self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
     fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
 
+    /// The server has said that this kind is forbidden, or is not served.
+    fn refused(&mut self) {}
+
     /// Makes `update`. The feed shows `version` only once readers can see what it stands for.
     fn update(
         &mut self,

@@ -26,7 +26,7 @@ use crate::{
             tracker::{Effect, Outcome},
             writes::{Pending, Witness, Writes},
         },
-        watch::{connection::status_of, decode::Metadata},
+        watch::{connection::status_of, decode::Metadata, source::field_is},
     },
 };
 
@@ -155,8 +155,7 @@ impl Endpoint {
     /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
     /// need be allowed to `get`. An empty patch is the second choice, because webhooks see it.
     pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
-        let name = object.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+        let by_name = ListParams::default().fields(&field_is("metadata.name", object.name()));
         let mut found = None;
         let keep = |listed: Value| {
             if listed["metadata"]["name"] == object.name() {

@@ -106,6 +106,11 @@ impl Feeds {
         }
     }
 
+    #[inline]
+    pub fn count_changes(&self, changes: usize) {
+        self.changes.fetch_add(changes as u64, Ordering::Relaxed);
+    }
+
     /// The feeds that maintain any part of `scope`.
     pub fn covering(&self, scope: Scope<'_>) -> Vec<super::health::FeedHealth> {
         self.registry.lock().feeds(scope)
@@ -136,14 +141,21 @@ impl Feed {
 
     #[inline]
     pub fn count_changes(&self, changes: usize) {
-        self.feeds.changes.fetch_add(changes as u64, Ordering::Relaxed);
+        self.feeds.count_changes(changes);
     }
 
     pub fn mark_listed(&mut self) {
         self.feeds.relists.fetch_add(1, Ordering::Relaxed);
         self.status.listed();
-        if self.stage == Stage::AwaitingList {
+        if self.stage != Stage::Listed {
             self.enter(Stage::Listed);
+        }
+    }
+
+    /// Lets the others be ready without this feed's first list.
+    pub fn excuse(&mut self) {
+        if self.stage == Stage::AwaitingList {
+            self.enter(Stage::Excused);
         }
     }
 
@@ -157,7 +169,7 @@ impl Feed {
 impl Drop for Feed {
     fn drop(&mut self) {
         self.enter(match self.stage {
-            Stage::Listed => Stage::DroppedAfterList,
+            Stage::Listed | Stage::Excused => Stage::DroppedAfterList,
             _ => Stage::DroppedBeforeList,
         });
     }

@@ -17,6 +17,8 @@ const ENDED_KEPT: usize = 128;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
     AwaitingList,
+    /// It has not listed, and is not waited for.
+    Excused,
     Listed,
     DroppedAfterList,
     DroppedBeforeList,
@@ -36,7 +38,8 @@ pub(super) struct Registry {
 impl Registry {
     /// The error is the key of the writer that is in the way.
     pub fn open(&mut self, key: &FeedKey) -> Result<Arc<FeedStatus>, FeedKey> {
-        let is_open = |stage: &Stage| matches!(stage, Stage::AwaitingList | Stage::Listed);
+        let is_open =
+            |stage: &Stage| !matches!(stage, Stage::DroppedAfterList | Stage::DroppedBeforeList);
         if let Some((rival, _)) = self.overlapping(key).find(|(_, (stage, _))| is_open(stage)) {
             return Err(rival.clone());
         }

@@ -86,7 +86,10 @@ impl OwnerGraph {
 
     /// The chain of controllers above `object`, which need not be in the graph itself.
     pub fn chain(&self, object: &impl Resource) -> Chain {
-        let controller = Owner::controller_of(object);
+        self.chain_from(Owner::controller_of(object))
+    }
+
+    pub(crate) fn chain_from(&self, controller: Option<Owner>) -> Chain {
         let graph = self.graph.read();
         Chain::climb(controller, |reference| graph.resolve(reference))
     }

@@ -1,5 +1,6 @@
 //! Pods, whole or slim, as the rules and agents read them.
 
+mod assemble;
 mod container;
 pub(crate) mod requests;
 pub(crate) mod shapes;

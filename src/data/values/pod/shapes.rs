@@ -1,31 +1,28 @@
-//! The parts of a pod that a `SlimPod` is made from. serde skips whatever these shapes do not name.
+//! The parts of a pod that are decoded. serde skips whatever these shapes do not name.
 
 use std::{collections::BTreeMap, fmt};
 
 use compact_str::CompactString as Text;
-use k8s_openapi::apimachinery::pkg::{
-    api::resource::Quantity,
-    apis::meta::v1::{OwnerReference, Time},
+use k8s_openapi::{
+    api::core::v1::Pod,
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{OwnerReference, Time},
+    },
 };
-use kube_core::ObjectMeta;
+use kube_core::{NamespaceResourceScope, ObjectMeta};
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{
-    Container, SlimPod, Termination, is_completing_policy, is_sidecar_policy,
-    requests::{Init, Requests},
-    sealed::{LocalStorage, Volume},
-    slim::{stored_ips, stored_scheduler},
-    stored::{Role, StoredContainer},
-};
+use super::requests::Requests;
 use crate::data::{meta::LAST_APPLIED, time::AnyTime};
 
 /// Declares shapes whose members may each be absent or `null`.
 macro_rules! shapes {
     ($(struct $shape:ident { $($(#[$rename:meta])? $member:ident: $type:ty,)* })*) => {$(
-        #[derive(Default, Deserialize)]
+        #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         pub(crate) struct $shape {
             $($(#[$rename])? #[serde(deserialize_with = "or_default")] pub $member: $type,)*
@@ -59,6 +56,7 @@ shapes! {
         host_network: bool,
         containers: Vec<ContainerSpec>,
         init_containers: Vec<ContainerSpec>,
+        ephemeral_containers: Vec<ContainerSpec>,
         volumes: Vec<VolumeSpec>,
         resource_claims: Vec<IgnoredAny>,
         resources: Resources,
@@ -84,6 +82,7 @@ shapes! {
         conditions: Vec<Condition>,
         container_statuses: Vec<ContainerStatus>,
         init_container_statuses: Vec<ContainerStatus>,
+        ephemeral_container_statuses: Vec<ContainerStatus>,
     }
     struct Address { ip: Text, }
     struct Condition { r#type: Text, status: Text, last_transition_time: Option<AnyTime>, }
@@ -94,47 +93,65 @@ shapes! {
         started: bool,
         state: State,
         last_state: State,
+        #[serde(rename = "imageID")] image_id: Text,
+        #[serde(rename = "containerID")] container_id: Text,
     }
-    struct State { running: Option<IgnoredAny>, waiting: Option<Stop>, terminated: Option<Stop>, }
-    struct Stop { reason: Text, exit_code: i32, finished_at: Option<AnyTime>, }
+    struct State { running: Option<Run>, waiting: Option<Stop>, terminated: Option<Stop>, }
+    struct Run { started_at: Option<AnyTime>, }
+    struct Stop {
+        reason: Text,
+        exit_code: i32,
+        finished_at: Option<AnyTime>,
+        #[serde(rename = "containerID")] container_id: Text,
+    }
 }
 
-impl<'de> Deserialize<'de> for SlimPod {
+/// A pod as it has been read from JSON or from protobuf.
+#[derive(Clone, Debug)]
+pub(crate) struct PodParts {
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+impl<'de> Deserialize<'de> for PodParts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let PodShape { metadata, spec, status } = PodShape::deserialize(deserializer)?;
-        Ok(Self::assemble(metadata.into(), spec, status))
+        Ok(Self { metadata: metadata.into(), spec, status })
     }
 }
 
-impl SlimPod {
-    pub(crate) fn assemble(metadata: ObjectMeta, spec: Spec, status: Status) -> Self {
-        let holds =
-            |kind| status.conditions.iter().find(|it| it.r#type == kind && it.status == "True");
-        let only_ip = status.pod_ips.is_empty().then_some(&*status.pod_ip);
-        let mut containers = Vec::with_capacity(spec.containers.len() + spec.init_containers.len());
-        store(&mut containers, &spec.containers, &status.container_statuses, Role::App);
-        store(&mut containers, &spec.init_containers, &status.init_container_statuses, Role::Init);
-        Self {
-            metadata,
-            ips: stored_ips(status.pod_ips.iter().map(|it| &*it.ip).chain(only_ip)),
-            nominated_node: (*status.nominated_node_name).into(),
-            scheduler: stored_scheduler(&spec.scheduler_name),
-            start_time: status.start_time.map(|time| time.0),
-            priority: spec.priority,
-            grace_period_seconds: spec.termination_grace_period_seconds,
-            requests: spec.requests(),
-            containers: containers.into(),
-            volumes: spec.volumes.iter().filter_map(VolumeSpec::view).map(Into::into).collect(),
-            is_ready: holds("Ready").is_some(),
-            ready_since: holds("Ready").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
-            is_initialized: holds("Initialized").is_some(),
-            uses_host_network: spec.host_network,
-            has_resource_claims: !spec.resource_claims.is_empty(),
-            runs_to_completion: is_completing_policy(Some(&spec.restart_policy)),
-            node: spec.node_name,
-            phase: status.phase,
-            host_ip: status.host_ip,
-        }
+impl k8s_openapi::Resource for PodParts {
+    const API_VERSION: &'static str = Pod::API_VERSION;
+    const GROUP: &'static str = Pod::GROUP;
+    const KIND: &'static str = Pod::KIND;
+    const VERSION: &'static str = Pod::VERSION;
+    const URL_PATH_SEGMENT: &'static str = Pod::URL_PATH_SEGMENT;
+    type Scope = NamespaceResourceScope;
+}
+
+impl k8s_openapi::Metadata for PodParts {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+impl Status {
+    /// The primary one first.
+    pub fn ips(&self) -> impl Iterator<Item = &str> {
+        let only = self.pod_ips.is_empty().then_some(&*self.pod_ip);
+        self.pod_ips.iter().map(|it| &*it.ip).chain(only).filter(|ip| !ip.is_empty())
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let usual = self.init_container_statuses.iter().chain(&self.container_statuses);
+        usual.chain(&self.ephemeral_container_statuses)
     }
 }
 
@@ -160,74 +177,6 @@ impl From<Metadata> for ObjectMeta {
     }
 }
 
-impl Spec {
-    fn requests(&self) -> Option<Requests> {
-        let of = |spec: &ContainerSpec| spec.resources.requests.0.clone();
-        let init = self
-            .init_containers
-            .iter()
-            .map(|spec| of(spec).map(if spec.is_sidecar() { Init::Sidecar } else { Init::Step }));
-        let (pod_level, overhead) = (self.resources.requests.0.clone(), self.overhead.0.clone());
-        Requests::of_pod(self.containers.iter().map(of), init, pod_level, overhead)
-    }
-}
-
-impl ContainerSpec {
-    fn is_sidecar(&self) -> bool {
-        is_sidecar_policy(Some(&self.restart_policy))
-    }
-}
-
-impl VolumeSpec {
-    fn view(&self) -> Option<Volume<'_>> {
-        let medium = self.empty_dir.as_ref().map(|dir| Some(&*dir.medium));
-        let storage = LocalStorage::of(self.host_path, medium);
-        let claim = self.persistent_volume_claim.as_ref().map(|claim| &*claim.claim_name);
-        (storage.is_some() || claim.is_some()).then_some(Volume {
-            name: &self.name,
-            storage,
-            claim,
-        })
-    }
-}
-
-fn store(
-    stored: &mut Vec<StoredContainer>,
-    specs: &[ContainerSpec],
-    statuses: &[ContainerStatus],
-    role: Role,
-) {
-    let role_of = |name: &str| {
-        let is_sidecar =
-            role == Role::Init && specs.iter().any(|it| it.name == name && it.is_sidecar());
-        if is_sidecar { Role::Sidecar } else { role }
-    };
-    for ContainerStatus { name, restart_count, ready, started, state, last_state, .. } in statuses {
-        let spec = specs.iter().find(|spec| spec.name == name);
-        let container = Container {
-            name,
-            image: spec.map_or("", |spec| &spec.image),
-            has_status: true,
-            restarts: *restart_count,
-            is_ready: *ready,
-            has_started: *started,
-            is_running: state.running.is_some(),
-            waiting: state.waiting.as_ref().map(|stop| &*stop.reason),
-            terminated: state.terminated.as_ref().map(|stop| (stop.exit_code, &*stop.reason)),
-            last_termination: last_state.terminated.as_ref().map(|stop| Termination {
-                exit_code: stop.exit_code,
-                reason: &stop.reason,
-                finished_at: stop.finished_at.map(|time| time.0),
-            }),
-        };
-        stored.push(StoredContainer::new(container, role_of(name)));
-    }
-    for spec in specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name)) {
-        let container = Container::unreported(&spec.name, &spec.image);
-        stored.push(StoredContainer::new(container, role_of(&spec.name)));
-    }
-}
-
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
@@ -235,7 +184,8 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 }
 
 /// `None` if a quantity does not parse.
-pub(crate) struct Quantities(Option<Requests>);
+#[derive(Clone, Debug)]
+pub(crate) struct Quantities(pub(super) Option<Requests>);
 
 impl Quantities {
     pub fn parse<'a>(quantities: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
@@ -256,7 +206,7 @@ impl<'de> Deserialize<'de> for Quantities {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Annotations {
     kept: BTreeMap<String, String>,
     had_last_applied: bool,

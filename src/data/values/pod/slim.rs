@@ -77,7 +77,7 @@ pub(super) fn stored_scheduler(name: &str) -> Box<str> {
 
 pub(super) fn stored_ips<'a>(ips: impl Iterator<Item = &'a str>) -> CompactString {
     let mut joined = CompactString::default();
-    for ip in ips.filter(|ip| !ip.is_empty()) {
+    for ip in ips {
         joined.extend([if joined.is_empty() { "" } else { "," }, ip]);
     }
     joined

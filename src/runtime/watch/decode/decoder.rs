@@ -19,7 +19,7 @@ use super::{
 use crate::{
     data::{
         meta::{MetaExt, non_empty},
-        pod::SlimPod,
+        pod::{SlimPod, shapes::PodParts},
     },
     runtime::watch::protocol::Fault,
     sync::index::Index,
@@ -89,7 +89,9 @@ enum FromProtobuf<K> {
 impl<K: Watchable> Decoder<K> {
     pub fn new() -> Self {
         let slim_pod: fn(Bytes) -> protobuf::Result<SlimPod> = protobuf::slim_pod;
-        if let Some(&whole) = (&slim_pod as &dyn Any).downcast_ref() {
+        let pod_parts: fn(Bytes) -> protobuf::Result<PodParts> = protobuf::pod_parts;
+        let readers: [&dyn Any; 2] = [&slim_pod, &pod_parts];
+        if let Some(&whole) = readers.into_iter().find_map(|reader| reader.downcast_ref()) {
             Self::with(WHOLE_AS_PROTOBUF, Some(FromProtobuf::Whole(whole)))
         } else if K::metadata_api() {
             Self::of_metadata(protobuf::metadata)

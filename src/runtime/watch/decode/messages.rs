@@ -158,6 +158,8 @@ pub struct Spec {
     pub priority: Option<i32>,
     #[prost(message, repeated, tag = 32)]
     pub overhead: Vec<Quantity>,
+    #[prost(message, repeated, tag = 34)]
+    pub ephemeral_containers: Vec<EphemeralContainer>,
     #[prost(message, repeated, tag = 39)]
     pub resource_claims: Vec<()>,
     #[prost(message, required, tag = 40)]
@@ -174,6 +176,12 @@ pub struct Container {
     pub resources: Resources,
     #[prost(bytes = "bytes", tag = 24)]
     pub restart_policy: Bytes,
+}
+
+#[derive(Message)]
+pub struct EphemeralContainer {
+    #[prost(message, required, tag = 1)]
+    pub common: Container,
 }
 
 #[derive(Message)]
@@ -230,6 +238,8 @@ pub struct Status {
     pub nominated_node_name: Bytes,
     #[prost(message, repeated, tag = 12)]
     pub pod_ips: Vec<First>,
+    #[prost(message, repeated, tag = 13)]
+    pub ephemeral_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Message)]
@@ -254,6 +264,10 @@ pub struct ContainerStatus {
     pub ready: bool,
     #[prost(int32, tag = 5)]
     pub restart_count: i32,
+    #[prost(bytes = "bytes", tag = 7)]
+    pub image_id: Bytes,
+    #[prost(bytes = "bytes", tag = 8)]
+    pub container_id: Bytes,
     #[prost(bool, tag = 9)]
     pub started: bool,
 }
@@ -264,9 +278,15 @@ pub struct State {
     #[prost(message, optional, tag = 1)]
     pub waiting: Option<First>,
     #[prost(message, optional, tag = 2)]
-    pub running: Option<()>,
+    pub running: Option<Running>,
     #[prost(message, optional, tag = 3)]
     pub terminated: Option<Terminated>,
+}
+
+#[derive(Message)]
+pub struct Running {
+    #[prost(message, required, tag = 1)]
+    pub started_at: Time,
 }
 
 #[derive(Message)]
@@ -277,4 +297,6 @@ pub struct Terminated {
     pub reason: Bytes,
     #[prost(message, required, tag = 6)]
     pub finished_at: Time,
+    #[prost(bytes = "bytes", tag = 7)]
+    pub container_id: Bytes,
 }

@@ -13,6 +13,7 @@ use serde_json::Value;
 use crate::data::meta::MetaExt;
 
 /// An object from the server. One that does not fit its Rust type stops no other.
+#[derive(Clone)]
 pub(crate) enum Decoded<K> {
     Object(Arc<K>),
     Undecodable(Arc<Undecodable>),

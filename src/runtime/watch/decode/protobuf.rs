@@ -13,7 +13,10 @@ use serde::de::IgnoredAny;
 use super::{json::Identity, messages};
 use crate::data::{
     meta::LAST_APPLIED,
-    pod::{SlimPod, shapes},
+    pod::{
+        SlimPod,
+        shapes::{self, PodParts},
+    },
     time::AnyTime,
 };
 
@@ -64,6 +67,10 @@ pub(super) fn salvage(object: Bytes) -> Result<ObjectMeta> {
 }
 
 pub(super) fn slim_pod(pod: Bytes) -> Result<SlimPod> {
+    pod_parts(pod).map(SlimPod::assemble)
+}
+
+pub(super) fn pod_parts(pod: Bytes) -> Result<PodParts> {
     let mut pod = messages::Pod::decode(pod)?;
     let annotations = &mut pod.metadata.annotations;
     let hidden = annotations.extract_if(.., |entry| entry.key == LAST_APPLIED).count();
@@ -71,7 +78,7 @@ pub(super) fn slim_pod(pod: Bytes) -> Result<SlimPod> {
     if hidden > 0 {
         metadata.annotations.get_or_insert_default();
     }
-    Ok(SlimPod::assemble(metadata, spec(&pod.spec), status(&pod.status)))
+    Ok(PodParts { metadata, spec: spec(&pod.spec), status: status(&pod.status) })
 }
 
 impl messages::Identity {
@@ -143,6 +150,9 @@ fn spec(message: &messages::Spec) -> shapes::Spec {
         host_network: message.host_network,
         containers: message.containers.iter().map(container).collect(),
         init_containers: message.init_containers.iter().map(container).collect(),
+        ephemeral_containers: (message.ephemeral_containers.iter())
+            .map(|it| container(&it.common))
+            .collect(),
         volumes: message.volumes.iter().map(volume).collect(),
         resource_claims: vec![IgnoredAny; message.resource_claims.len()],
         resources: shapes::Resources { requests: quantities(&message.resources.requests) },
@@ -185,6 +195,7 @@ fn status(message: &messages::Status) -> shapes::Status {
         status: text(&condition.status).into(),
         last_transition_time: any_time(&condition.last_transition_time),
     };
+    let statuses = |list: &[_]| list.iter().map(container_status).collect();
     shapes::Status {
         phase: text(&message.phase).into(),
         nominated_node_name: text(&message.nominated_node_name).into(),
@@ -193,10 +204,9 @@ fn status(message: &messages::Status) -> shapes::Status {
         pod_ip: text(&message.pod_ip).into(),
         pod_ips: message.pod_ips.iter().map(address).collect(),
         conditions: message.conditions.iter().map(condition).collect(),
-        container_statuses: message.container_statuses.iter().map(container_status).collect(),
-        init_container_statuses: (message.init_container_statuses.iter())
-            .map(container_status)
-            .collect(),
+        container_statuses: statuses(&message.container_statuses),
+        init_container_statuses: statuses(&message.init_container_statuses),
+        ephemeral_container_statuses: statuses(&message.ephemeral_container_statuses),
     }
 }
 
@@ -208,12 +218,17 @@ fn container_status(message: &messages::ContainerStatus) -> shapes::ContainerSta
         started: message.started,
         state: state(&message.state),
         last_state: state(&message.last_state),
+        image_id: text(&message.image_id).into(),
+        container_id: text(&message.container_id).into(),
     }
 }
 
 fn state(message: &messages::State) -> shapes::State {
     shapes::State {
-        running: message.running.map(|()| IgnoredAny),
+        running: message
+            .running
+            .as_ref()
+            .map(|run| shapes::Run { started_at: any_time(&run.started_at) }),
         waiting: message.waiting.as_ref().map(|waiting| shapes::Stop {
             reason: text(&waiting.text).into(),
             ..shapes::Stop::default()
@@ -222,6 +237,7 @@ fn state(message: &messages::State) -> shapes::State {
             reason: text(&end.reason).into(),
             exit_code: end.exit_code,
             finished_at: any_time(&end.finished_at),
+            container_id: text(&end.container_id).into(),
         }),
     }
 }

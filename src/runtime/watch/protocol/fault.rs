@@ -33,6 +33,11 @@ impl Fault {
         Self::Malformed(cause.to_string())
     }
 
+    /// Whether a role is missing, or the server has no such kind.
+    pub fn denies_the_kind(&self) -> bool {
+        matches!(self, Self::Refused(status) if matches!(status.code, 403 | 404))
+    }
+
     /// Whether the server cannot go on from the version or the continue token that it was given.
     pub(super) fn is_expiry(&self) -> bool {
         let Some(status) = self.status() else { return false };

@@ -1,0 +1,236 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use kube_client::Client;
+use kube_core::{ApiResource, Resource};
+use kube_runtime::watcher;
+use parking_lot::Mutex;
+
+use super::{
+    parts::{Labelled, Owners, Pods, Services, now},
+    sink::{Part, PartSink, SharedWriter},
+};
+use crate::{
+    data::scope::Scope,
+    runtime::{
+        cache::{
+            Running,
+            graph::{GraphWriter, intermediate_kinds},
+        },
+        watch::{
+            decode::{Decoder, Watchable},
+            follower::{FeedTask, Follower},
+            source::{Source, field_is},
+        },
+    },
+    sync::{
+        directory::{Change, PodDirectory, Settings, Writer},
+        feeds::FeedKey,
+        graph::{OwnerGraph, Retention},
+    },
+};
+
+/// How late a deleted pod may be forgotten. Lookups read no clock.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Which pods to keep in a [`PodDirectory`], and what to know of them.
+///
+/// ```no_run
+/// use podindex::runtime::Resolver;
+///
+/// # async fn agent(client: kube::Client) -> Result<(), Box<dyn std::error::Error>> {
+/// let pods = Resolver::new(client).on_node("worker-1").with_services().spawn();
+/// pods.wait_until_ready().await?;
+///
+/// if let Some(pod) = pods.by_ip("10.0.0.7".parse()?) {
+///     println!("{pod} of {:?}", pod.workload());
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// It needs `list` and `watch` on pods. It wants the same on ReplicaSets, ReplicationControllers and
+/// Jobs, and on each kind that a `with_` method adds. If one of those is refused, the directory
+/// becomes ready without it, shows it as failing in its health, and keeps trying. Meanwhile only the
+/// answers that need that kind are pending or `None`.
+#[must_use = "nothing is watched until this is spawned"]
+pub struct Resolver {
+    source: Source,
+    node: Option<String>,
+    watches_namespaces: bool,
+    watches_nodes: bool,
+    settings: Settings,
+}
+
+impl Resolver {
+    /// Every pod, with its workload and all its labels and annotations.
+    pub fn new(client: Client) -> Self {
+        Self {
+            source: Source::new(client),
+            node: None,
+            watches_namespaces: false,
+            watches_nodes: false,
+            settings: Settings::default(),
+        }
+    }
+
+    /// Keeps to the pods of one node. Owners have no node, so all are still watched.
+    pub fn on_node(mut self, name: impl Into<String>) -> Self {
+        self.node = Some(name.into());
+        self
+    }
+
+    /// Keeps to `namespaces`, so that a Role in each is enough. Naming none means all.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.source.keep_to(namespaces);
+        self
+    }
+
+    /// Watches Services, for [`PodInfo::services`](super::PodInfo::services).
+    pub fn with_services(mut self) -> Self {
+        self.settings.watches_services = true;
+        self
+    }
+
+    /// Watches namespaces, for [`PodInfo::namespace_labels`](super::PodInfo::namespace_labels).
+    pub fn with_namespace_labels(mut self) -> Self {
+        self.watches_namespaces = true;
+        self
+    }
+
+    /// Watches nodes, for [`PodInfo::node_labels`](super::PodInfo::node_labels).
+    pub fn with_node_labels(mut self) -> Self {
+        self.watches_nodes = true;
+        self
+    }
+
+    /// Keeps only those labels of pods, namespaces and nodes whose keys pass `keep`. Services still
+    /// select by all.
+    pub fn keep_labels(mut self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.settings.kept.labels = Arc::new(keep);
+        self
+    }
+
+    /// Keeps only those annotations whose keys pass `keep`.
+    pub fn keep_annotations(mut self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        self.settings.kept.annotations = Arc::new(keep);
+        self
+    }
+
+    /// Sets how long deleted pods go on answering.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.settings.retention = retention;
+        self
+    }
+
+    /// Calls `listener` with each change once it is readable, those of the first list included. Calls
+    /// come one at a time and in order, so applying each keeps a map of your own in step.
+    ///
+    /// It may look pods up. It holds up the watches until it returns, but no reader.
+    pub fn on_change(mut self, listener: impl FnMut(&Change) + Send + 'static) -> Self {
+        self.settings.listeners.push(Box::new(listener));
+        self
+    }
+
+    /// Starts watching, on tasks that last until the result and its clones are dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn spawn(self) -> Running<PodDirectory> {
+        if self.node.as_deref() == Some("") {
+            tracing::warn!("the node's name is empty, so only unscheduled pods will be found");
+        }
+        let graph = OwnerGraph::default();
+        let watches_services = self.settings.watches_services;
+        let writer = Writer::new(graph.clone(), self.settings);
+        let directory = writer.directory.clone();
+        let mut watches = Watches {
+            directory: directory.clone(),
+            writer: Arc::new(Mutex::new(writer)),
+            tasks: Vec::new(),
+        };
+        let all = &self.source;
+        let on_node = |field| match &self.node {
+            Some(node) => {
+                let config = watcher::Config::default().fields(&field_is(field, node));
+                Source { config, ..all.clone() }
+            }
+            None => all.clone(),
+        };
+
+        for scope in all.scopes() {
+            watches.add(Pods, &on_node("spec.nodeName"), scope, &(), Decoder::new());
+            for kind in intermediate_kinds() {
+                let owners = Owners(GraphWriter::new(&graph, scope, &kind));
+                watches.add(owners, all, scope, &kind, Decoder::of_lineage());
+            }
+            if watches_services {
+                watches.add(Services, all, scope, &(), Decoder::new());
+            }
+        }
+        if self.watches_namespaces {
+            let kind = ApiResource::erase::<Namespace>(&());
+            watches.add(
+                Labelled::new(Writer::put_namespace),
+                all,
+                Scope::All,
+                &kind,
+                Decoder::new(),
+            );
+        }
+        if self.watches_nodes {
+            let kind = ApiResource::erase::<Node>(&());
+            let source = on_node("metadata.name");
+            watches.add(
+                Labelled::new(Writer::put_node),
+                &source,
+                Scope::All,
+                &kind,
+                Decoder::new(),
+            );
+        }
+        watches.tasks.push(Box::pin(expire(watches.writer, graph)));
+        Running::spawn(directory, watches.tasks)
+    }
+}
+
+struct Watches {
+    directory: PodDirectory,
+    writer: SharedWriter,
+    tasks: Vec<BoxFuture<'static, ()>>,
+}
+
+impl Watches {
+    fn add<K: Watchable>(
+        &mut self,
+        part: impl Part<Object = K>,
+        source: &Source,
+        scope: Scope<'_>,
+        kind: &<K as Resource>::DynamicType,
+        decoder: Decoder<K>,
+    ) {
+        let key = FeedKey::new(scope).of_kind(&K::group(kind), &K::kind(kind));
+        let feed = self.directory.feeds.open(key).expect("the kinds and namespaces are distinct");
+        let sink = PartSink::new(part, Arc::clone(&self.writer), feed);
+        self.tasks.push(Box::new(Follower::new(source.clone(), kind, decoder, sink, drop)).run());
+    }
+}
+
+/// Writes do this too, but a quiet node may have none.
+async fn expire(writer: SharedWriter, graph: OwnerGraph) {
+    loop {
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+        writer.lock().tidy(now());
+        // Their pods keep the workload that they have.
+        graph.forget_expired();
+    }
+}
+
+impl fmt::Debug for Resolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resolver")
+            .field("node", &self.node)
+            .field("namespaces", &self.source.namespaces)
+            .finish_non_exhaustive()
+    }
+}

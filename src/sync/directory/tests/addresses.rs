@@ -1,0 +1,104 @@
+//! The orders of events and the statuses that the model's well-behaved world does not bring.
+
+use super::*;
+
+const ADDRESS: &str = "10.0.0.7";
+
+/// Who answers now, and who for each of `seconds`. It is the same in either order of arrival.
+fn answers<const N: usize>(pods: [&Value; 2], seconds: [i64; N]) -> (String, [String; N]) {
+    let [forwards, backwards] = [[pods[0], pods[1]], [pods[1], pods[0]]].map(|pods| {
+        let mut writer = Writer::new(OwnerGraph::default(), settings());
+        pods.into_iter().for_each(|pod| put(&mut writer, pod, Presence::Live, 1000));
+        let (directory, address) = (writer.directory, ADDRESS.parse().unwrap());
+        let then = |second| uid(directory.by_ip_at(address, time(second))).unwrap_or_default();
+        (uid(directory.by_ip(address)).unwrap_or_default(), seconds.map(then))
+    });
+    assert_eq!(forwards, backwards);
+    forwards
+}
+
+#[test]
+fn a_running_pod_wins_though_it_waited_for_its_address_since_before_the_other_started() {
+    let (slow, mut quick) = (running("slow", ADDRESS, 100), running("quick", ADDRESS, 200));
+    finish(&mut quick, 300);
+    let (now, then) = answers([&slow, &quick], [99, 200, 300, 301]);
+    assert_eq!((&*now, then), ("slow", ["", "quick", "quick", "slow"].map(String::from)));
+}
+
+#[test]
+fn nobody_had_an_address_between_two_pods() {
+    let (mut old, mut new) = (running("old", ADDRESS, 100), running("new", ADDRESS, 300));
+    finish(&mut old, 200);
+    finish(&mut new, 400);
+    let (now, then) = answers([&old, &new], [150, 250, 350, 401]);
+    assert_eq!((&*now, then), ("new", ["old", "", "new", ""].map(String::from)));
+}
+
+#[test]
+fn a_pod_that_failed_with_its_node_had_its_address_until_the_next_started() {
+    let (mut lost, new) = (running("lost", ADDRESS, 100), running("new", ADDRESS, 300));
+    lost["status"]["phase"] = json!("Failed");
+    let setup = json!({"name": "setup", "state": {"terminated": {"finishedAt": time(101)}}});
+    lost["status"]["initContainerStatuses"] = json!([setup]);
+    let (now, then) = answers([&lost, &new], [299, 300]);
+    assert_eq!((&*now, then), ("new", ["lost", "new"].map(String::from)));
+}
+
+#[test]
+fn a_terminating_pod_yields_to_one_of_the_same_second() {
+    let (mut going, staying) = (running("z", ADDRESS, 100), running("a", ADDRESS, 100));
+    going["metadata"]["deletionTimestamp"] = json!(time(130));
+    assert_eq!(answers([&going, &staying], []).0, "a");
+}
+
+#[test]
+fn a_finished_pod_whose_status_loses_its_address_still_had_it() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    let mut pod = running("job", ADDRESS, 100);
+    put(&mut writer, &pod, Presence::Live, 100);
+    finish(&mut pod, 110);
+    pod["status"]["podIP"].take();
+    put(&mut writer, &pod, Presence::Live, 120);
+    let then = |second| uid(writer.directory.by_ip_at(ADDRESS.parse().unwrap(), time(second)));
+    assert_eq!([then(110), then(111)], [Some("job".to_owned()), None]);
+}
+
+#[test]
+fn an_address_is_one_key_however_it_is_spelt() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    let mut pod = running("dual", "", 100);
+    pod["status"]["podIPs"] = json!([{"ip": "010.0.0.07"}, {"ip": "FD00:0::7"}]);
+    put(&mut writer, &pod, Presence::Live, 100);
+    for address in [ADDRESS, "::ffff:10.0.0.7", "fd00::7"].map(|it| it.parse().unwrap()) {
+        assert_eq!(uid(writer.directory.by_ip(address)).unwrap(), "dual");
+        assert_eq!(uid(writer.directory.by_ip_at(address, time(100))).unwrap(), "dual");
+    }
+}
+
+#[test]
+fn an_annotation_cannot_take_another_pods_uid() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    let mut impostor = running("impostor", "", 100);
+    impostor["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "real"});
+    put(&mut writer, &running("real", "", 100), Presence::Live, 100);
+    put(&mut writer, &impostor, Presence::Live, 100);
+    assert_eq!(uid(writer.directory.by_uid("real")).unwrap(), "real");
+}
+
+#[test]
+fn only_the_latest_deletions_are_remembered_through_a_compaction() {
+    let retention = Retention::new(3, Duration::from_secs(60));
+    let mut writer = Writer::new(OwnerGraph::default(), Settings { retention, ..settings() });
+    let pod = |number: u8| running(&number.to_string(), &format!("10.0.0.{number}"), 100);
+    (0..=200).for_each(|number| put(&mut writer, &pod(number), Presence::Live, 100));
+    (1..=200).for_each(|number| put(&mut writer, &pod(number), Presence::Deleted, 100));
+    let found = |writer: &Writer| {
+        let by_ip = |number: u8| uid(writer.directory.by_ip([10, 0, 0, number].into()));
+        Vec::from_iter((0..=200).filter_map(by_ip))
+    };
+    assert_eq!(found(&writer), ["0", "198", "199", "200"]);
+    assert!(!writer.directory.table.read().is_sparse());
+    writer.tidy(at(160));
+    assert_eq!(found(&writer), ["0"]);
+    assert!(writer.directory.by_container_id("0-0").is_some());
+}

@@ -1,0 +1,308 @@
+//! A resolver on a fake cluster. The directory's own rules have a model test beside them.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use axum::http::{Request, Response};
+use k8s_openapi::api::{
+    apps::v1::ReplicaSet,
+    core::v1::{Namespace, Node, Pod, Service},
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, DynamicObject},
+    client::Body,
+    core::ApiResource,
+};
+use parking_lot::Mutex;
+use podindex::{
+    health::FeedState,
+    index::Retention,
+    owners::Workload,
+    runtime::{
+        Resolver,
+        agent::{Change, ContainerKind, PodDirectory, PodInfo},
+    },
+};
+use serde_json::{Value, json};
+
+use crate::{
+    server::{Server, pass},
+    support::*,
+};
+
+const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 7));
+
+/// The part of a path that is refused, and with which code.
+type Refusal = Arc<Mutex<Option<(&'static str, u16)>>>;
+
+fn refusing(server: &Server, part: &'static str, code: u16) -> (Client, Refusal) {
+    let (server, refusal) = (server.clone(), Refusal::new(Some((part, code)).into()));
+    let current = Arc::clone(&refusal);
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let refused = current.lock().filter(|(part, _)| request.uri().path().contains(part));
+        let server = server.clone();
+        async move {
+            match refused {
+                Some((_, code)) => Ok(Response::builder().status(code).body("no".into()).unwrap()),
+                None => server.answer(request).await,
+            }
+        }
+    });
+    (Client::new(service, "a"), refusal)
+}
+
+/// A Deployment's pod with a Service, on a node with labels.
+fn shop() -> Server {
+    let server = Server::new();
+    let set = object::<ReplicaSet>("a/web-1").with_reference(reference(
+        "apps/v1",
+        "Deployment",
+        "web",
+        "w",
+    ));
+    // The collector would take a set whose Deployment is missing.
+    server
+        .cluster
+        .add(object::<k8s_openapi::api::apps::v1::Deployment>("a/web").with_uid("w"))
+        .unwrap();
+    let set = server.cluster.add(set).unwrap();
+    server.cluster.add(web("p", "one").controlled_by(&set)).unwrap();
+    server.cluster.add(service("front", json!({"selector": {"app": "web"}}))).unwrap();
+    server.cluster.add(object::<Namespace>("a").with_label("team", "shop")).unwrap();
+    server.cluster.add(object::<Node>("one").with_label("zone", "east")).unwrap();
+    server
+}
+
+fn web(name: &str, node: &str) -> Pod {
+    parse(json!({
+        "metadata": {
+            "namespace": "a",
+            "name": name,
+            "labels": {"app": "web", "team": "shop"},
+            "annotations": {"scrape": "true", "noise": "1"},
+        },
+        "spec": {"nodeName": node, "containers": [{"name": "app", "image": "web:1"}]},
+        "status": {"phase": "Running", "podIP": ADDRESS},
+    }))
+}
+
+fn service(name: &str, spec: Value) -> Service {
+    parse(json!({"metadata": {"namespace": "a", "name": name}, "spec": spec}))
+}
+
+fn everything(client: Client) -> Resolver {
+    Resolver::new(client).with_services().with_namespace_labels().with_node_labels()
+}
+
+/// The workload, the Services, the namespace's team and the node's zone, with `?` for unknown.
+fn summary(pod: &PodInfo) -> String {
+    let workload = match pod.workload() {
+        Workload::Found(owner) => owner.name(),
+        Workload::Pending(_) => "?",
+        Workload::None => "-",
+    };
+    let services = pod.services().map_or("?".into(), |names| Vec::from_iter(names).join(","));
+    let team = pod.namespace_labels().map_or("?", |labels| labels.get("team").unwrap_or("-"));
+    let zone = pod.node_labels().map_or("?", |labels| labels.get("zone").unwrap_or("-"));
+    format!("{workload} [{services}] {team} {zone}")
+}
+
+fn answer(pods: &PodDirectory) -> String {
+    summary(&pods.by_ip(ADDRESS).unwrap())
+}
+
+async fn delete<K: kube::Resource<DynamicType = ()>>(server: &Server, path: &str) {
+    let (client, kind) = (server.cluster.client(), ApiResource::erase::<K>(&()));
+    let (api, name) = match path.split_once('/') {
+        Some((namespace, name)) => {
+            (Api::<DynamicObject>::namespaced_with(client, namespace, &kind), name)
+        }
+        None => (Api::all_with(client, &kind), path),
+    };
+    api.delete(name, &DeleteParams::default().grace_period(0)).await.unwrap();
+    pass(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn once_it_is_ready_an_answer_has_all_that_was_asked_for_and_nothing_else() {
+    let server = shop();
+    let (full, plain) =
+        (everything(server.client()).spawn(), Resolver::new(server.client()).spawn());
+    full.wait_until_ready().await.unwrap();
+    assert_eq!(answer(&full), "web [front] shop east");
+    plain.wait_until_ready().await.unwrap();
+    assert_eq!(answer(&plain), "web [?] ? ?");
+    assert_eq!([full.health().feeds.len(), plain.health().feeds.len()], [7, 4]);
+
+    let bare = PodDirectory::clone(&full);
+    assert!(bare.health().is_healthy());
+    drop(full);
+    pass(1).await;
+    assert!(bare.health().feeds.iter().all(|feed| feed.state == FeedState::Ended));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_role_costs_only_that_kinds_answers_until_it_is_granted() {
+    for (kind, code, expected) in [
+        ("replicasets", 403, "? [front] shop east"),
+        ("services", 403, "web [?] shop east"),
+        ("v1/namespaces", 403, "web [front] ? east"),
+        ("nodes", 404, "web [front] shop ?"),
+    ] {
+        let (client, refusal) = refusing(&shop(), kind, code);
+        let pods = everything(client).spawn();
+        pass(1).await;
+        let health = pods.health();
+        assert_eq!((health.ready, health.is_healthy(), &*answer(&pods)), (true, false, expected));
+
+        refusal.lock().take();
+        pass(60).await;
+        assert_eq!((pods.health().is_healthy(), &*answer(&pods)), (true, "web [front] shop east"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_waits_for_the_pods_and_for_a_kind_that_is_only_down() {
+    for (kind, code) in [("pods", 403), ("replicasets", 503)] {
+        let (client, refusal) = refusing(&shop(), kind, code);
+        let pods = Resolver::new(client).spawn();
+        pass(120).await;
+        assert!(!pods.is_ready());
+        refusal.lock().take();
+        pods.wait_until_ready().await.unwrap();
+        assert_eq!(answer(&pods), "web [?] ? ?");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn answers_follow_services_namespaces_and_nodes() {
+    let server = shop();
+    let pods = everything(server.client()).spawn();
+    pass(1).await;
+    let selector = json!({"app": "web"});
+    for (name, spec) in [
+        ("admin", json!({"selector": selector})),
+        ("external", json!({"type": "ExternalName", "selector": selector})),
+        ("manual", json!({"selector": {}})),
+    ] {
+        server.cluster.add(service(name, spec)).unwrap();
+    }
+    pass(1).await;
+    assert_eq!(answer(&pods), "web [admin,front] shop east");
+    server.edit::<Service>("front", json!({"spec": {"selector": {"app": "db"}}})).await;
+    delete::<Node>(&server, "one").await;
+    assert_eq!(answer(&pods), "web [admin] shop ?");
+    delete::<Service>(&server, "a/admin").await;
+    assert_eq!(answer(&pods), "web [] shop ?");
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_keeps_to_its_node_its_namespaces_and_its_keys() {
+    let server = shop();
+    server.cluster.add(web("elsewhere", "two")).unwrap();
+    let mut foreign = web("foreign", "one");
+    foreign.metadata.namespace = Some("b".into());
+    server.cluster.add(foreign).unwrap();
+    let resolver = everything(server.client()).on_node("one").namespaces(["a", "c"]);
+    let pods =
+        resolver.keep_labels(|key| key == "team").keep_annotations(|key| key == "scrape").spawn();
+    pods.wait_until_ready().await.unwrap();
+
+    let pod = pods.by_ip(ADDRESS).unwrap();
+    assert_eq!((pods.health().objects, &*summary(&pod)), (1, "web [front] shop -"));
+    assert_eq!(
+        format!("{:?} {:?}", pod.labels(), pod.annotations()),
+        r#"{"team": "shop"} {"scrape": "true"}"#
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_container_is_found_by_its_id_its_last_id_or_a_debuggers() {
+    let server = Server::new();
+    let spec = |name| json!([{"name": name, "image": format!("{name}:1")}]);
+    let status = |name| json!([{"name": name, "containerID": format!("containerd://{name}-id")}]);
+    let mut app = status("app");
+    app[0]["lastState"] =
+        json!({"terminated": {"exitCode": 1, "containerID": "containerd://old-id"}});
+    app[0]["restartCount"] = json!(3);
+    app[0]["imageID"] = json!("app@sha256:1f");
+    let pod = json!({
+        "metadata": {"namespace": "a", "name": "p"},
+        "spec": {"initContainers": spec("setup"), "containers": spec("app"), "ephemeralContainers": spec("debug")},
+        "status": {"initContainerStatuses": status("setup"), "containerStatuses": app, "ephemeralContainerStatuses": status("debug")},
+    });
+    server.cluster.add::<Pod>(parse(pod)).unwrap();
+    let pods = Resolver::new(server.client()).spawn();
+    pods.wait_until_ready().await.unwrap();
+
+    for (id, image, kind) in [
+        ("setup-id", "setup:1", ContainerKind::Init),
+        ("app-id", "app:1", ContainerKind::App),
+        ("old-id", "app:1", ContainerKind::App),
+        ("debug-id", "debug:1", ContainerKind::Ephemeral),
+    ] {
+        let found = pods.by_container_id(id).unwrap();
+        assert_eq!((found.pod().name(), found.image(), found.kind()), ("p", image, kind));
+        assert_eq!(pods.by_container_id(&format!("containerd://{id}")), Some(found));
+    }
+    let app = pods.by_container_id("old-id").unwrap();
+    assert_eq!(
+        (app.id(), app.restarts(), app.image_id()),
+        (Some("app-id"), 3, Some("app@sha256:1f"))
+    );
+    assert_eq!(["", "containerd://", "app"].map(|id| pods.by_container_id(id)), [None, None, None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_pod_gets_its_late_workload_and_is_forgotten_on_a_quiet_node() {
+    let server = shop();
+    let (client, refusal) = refusing(&server, "replicasets", 403);
+    let (heard, directory) =
+        (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(None::<PodDirectory>)));
+    let (log, readable) = (Arc::clone(&heard), Arc::clone(&directory));
+    let resolver = Resolver::new(client).retention(Retention::new(10, Duration::from_secs(100)));
+    let pods = resolver
+        .on_change(move |change| {
+            if let Change::Address { address, pod, .. } = change {
+                assert_eq!(readable.lock().as_ref().unwrap().by_ip(*address), *pod);
+                log.lock().push(pod.as_ref().map(|pod| (summary(pod), pod.is_deleted())));
+            }
+        })
+        .spawn();
+    *directory.lock() = Some(PodDirectory::clone(&pods));
+    pass(1).await;
+    delete::<Pod>(&server, "a/p").await;
+    refusal.lock().take();
+    pass(95).await;
+    assert_eq!((pods.health().objects, pods.health().deleted), (0, 1));
+    pass(5).await;
+    let said = |workload, is_deleted| Some((format!("{workload} [?] ? ?"), is_deleted));
+    assert_eq!(*heard.lock(), [said("?", false), said("?", true), said("web", true), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_stops_decoding_keeps_its_last_answer_until_it_is_deleted() {
+    let server = shop();
+    let pods = Resolver::new(server.client()).spawn();
+    pass(1).await;
+    server.edit::<Pod>("p", json!({"status": {"startTime": "never"}})).await;
+    pass(1).await;
+    let undecodable = || pods.health().feeds.iter().map(|feed| feed.undecodable).sum::<usize>();
+    assert_eq!((undecodable(), pods.by_ip(ADDRESS).unwrap().is_deleted()), (1, false));
+    delete::<Pod>(&server, "a/p").await;
+    assert_eq!((undecodable(), pods.by_ip(ADDRESS).unwrap().is_deleted()), (0, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adopted_pod_takes_its_new_workload() {
+    let server = shop();
+    let pods = Resolver::new(server.client()).spawn();
+    let set = server.cluster.list::<ReplicaSet>().unwrap().remove(0);
+    for (owners, expected) in
+        [(json!(null), "-"), (json!(pod("a/p").controlled_by(&set).owner_references()), "web")]
+    {
+        server.edit::<Pod>("p", json!({"metadata": {"ownerReferences": owners}})).await;
+        pass(1).await;
+        assert_eq!(answer(&pods), format!("{expected} [?] ? ?"));
+    }
+}
