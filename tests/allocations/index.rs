@@ -1,7 +1,3 @@
-//! In a binary of its own, because counting replaces the allocator.
-
-mod support;
-
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
@@ -9,7 +5,8 @@ use podindex::{
     Index, Scope,
     index::{Retention, node_name},
 };
-use support::*;
+
+use crate::support::*;
 
 #[test]
 fn a_status_update_does_not_allocate() {
