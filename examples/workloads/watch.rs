@@ -1,52 +1,38 @@
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Client, core::PartialObjectMeta};
+use kube::Client;
 use podindex::{
-    ObjectName, Owner,
-    index::Change,
+    Owner,
     owners::Workload,
-    runtime::{GraphWatch, Watch},
+    runtime::{
+        Resolver,
+        agent::{Change, PodInfo},
+    },
 };
-use tokio::sync::mpsc;
 
-enum News {
-    Pod(Change<PartialObjectMeta<Pod>>),
-    Owner(Owner),
-}
-
-pub async fn run(client: Client, mut report: impl FnMut(&ObjectName, Option<&Owner>)) {
-    // A send fails only once this function has been dropped.
-    let (of_pods, mut news) = mpsc::unbounded_channel();
-    let of_owners = of_pods.clone();
-    let pods = Watch::new(client.clone())
-        .on_change(move |change| drop(of_pods.send(News::Pod(change.clone()))))
-        .spawn();
-    let graph = GraphWatch::new(client)
-        .on_change(move |owner| drop(of_owners.send(News::Owner(owner.clone()))))
-        .spawn();
-
+/// Calls `report` with each pod once its workload is known, and again if that changes.
+pub async fn run(
+    client: Client,
+    mut report: impl FnMut(&PodInfo, Option<&Owner>) + Send + 'static,
+) {
     let mut reported = HashMap::new();
-    while let Some(item) = news.recv().await {
-        let affected = match item {
-            News::Pod(Change::Added(pod) | Change::Updated { new: pod, .. }) => vec![pod],
-            News::Owner(owner) => Vec::from_iter(graph.descendants([&owner], &pods)),
-            News::Pod(Change::Removed(pod)) => {
-                reported.remove(&pod.metadata.uid);
-                continue;
-            }
-        };
-        for pod in affected {
-            let workload = match graph.chain(&*pod).workload() {
+    let follow = move |change: &Change| match change {
+        Change::Pod(pod) => {
+            let workload = match pod.workload() {
                 Workload::Found(owner) => Some(owner.clone()),
                 Workload::None => None,
                 // The owner's arrival brings this pod up again.
-                Workload::Pending(_) => continue,
+                Workload::Pending(_) => return,
             };
-            let earlier = reported.insert(pod.metadata.uid.clone(), workload.clone());
+            let earlier = reported.insert(pod.uid().to_owned(), workload.clone());
             if earlier.as_ref() != Some(&workload) {
-                report(&ObjectName::of(&*pod), workload.as_ref());
+                report(pod, workload.as_ref());
             }
         }
-    }
+        Change::Forgotten(pod) => drop(reported.remove(pod.uid())),
+        _ => {}
+    };
+    let resolver = Resolver::new(client).keep_labels(|_| false).keep_annotations(|_| false);
+    let _pods = resolver.on_change(follow).spawn();
+    std::future::pending().await
 }

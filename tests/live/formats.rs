@@ -20,7 +20,7 @@ use crate::{cluster::*, faults::*, replicas_example::PodPool};
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 /// Fails unless the server answers in protobuf.
-fn protobuf_only(client: &Client) -> Client {
+pub fn protobuf_only(client: &Client) -> Client {
     through(client.clone(), |request, client| async move {
         let reply = client.send(request).await?;
         assert!(reply.headers()[CONTENT_TYPE].to_str().unwrap().starts_with(PROTOBUF));
@@ -29,7 +29,7 @@ fn protobuf_only(client: &Client) -> Client {
 }
 
 /// As behind a proxy that knows only JSON.
-fn json_only(client: &Client) -> Client {
+pub fn json_only(client: &Client) -> Client {
     intercepted(client.clone(), |mut request| {
         let accept = request.headers()["accept"].to_str().unwrap().split_once(',').unwrap().1;
         let accept = accept.parse().unwrap();

@@ -27,6 +27,7 @@ mod webhook_example;
 mod workloads_example;
 
 mod admission;
+mod agent;
 mod claims;
 mod cluster;
 mod database;
