@@ -42,10 +42,10 @@ mod manual {
     pages! {
         Readme: "../README.md",
         Agents: "../docs/guides/agents.md",
-        Controller: "../docs/guides/controller.md",
         Evictions: "../docs/guides/evictions.md",
         Loans: "../docs/guides/loans.md",
         Memory: "../docs/guides/memory.md",
+        Migrating: "../docs/guides/migrating.md",
         Monitoring: "../docs/guides/monitoring.md",
         Sharding: "../docs/guides/sharding.md",
         UnitTests: "../docs/guides/unit-tests.md",

@@ -135,6 +135,17 @@ fn no_files_of_the_runtime_import_each_other_in_a_circle() {
 }
 
 #[test]
-fn the_readme_shows_the_quickstart_as_it_is() {
-    assert!(include_str!("../../README.md").contains(include_str!("../../examples/quickstart.rs")));
+fn the_controller_guide_quotes_the_examples_as_they_are() {
+    let unindented = |code: &str| Vec::from_iter(code.lines().map(str::trim)).join("\n");
+    let examples = unindented(concat!(
+        include_str!("../../examples/database/controller.rs"),
+        include_str!("../../examples/database/election.rs"),
+        include_str!("../../examples/replicas/controller.rs"),
+    ));
+    let blocks = include_str!("../../docs/guides/controller.md").split("```rs\n").skip(1);
+    let quotes = Vec::from_iter(blocks.map(|block| block.split_once("```").unwrap().0));
+    assert!(quotes.len() > 10);
+    for quote in quotes {
+        assert!(examples.contains(&unindented(quote)), "no example has:\n{quote}");
+    }
 }
