@@ -34,12 +34,20 @@ fn main() -> ExitCode {
     let is_wanted = |numbers: &[u8]| numbers.iter().any(|number| chosen.contains(number));
     let mut rows = Vec::new();
 
-    if is_wanted(&[27, 28, 29, 30, 31, 32, 33]) {
-        eprintln!("measuring watchers of served pods");
-        #[cfg(feature = "runtime")]
-        rows.extend(served::rows());
-        #[cfg(not(feature = "runtime"))]
-        eprintln!("rows 27 to 33 need --features runtime");
+    #[cfg(feature = "runtime")]
+    for (numbers, measure) in [
+        (&[27, 28, 29, 30, 31, 32, 33, 39, 40, 41, 42, 43][..], served::cache_rows as fn() -> _),
+        (&[34, 37], served::resolver_rows),
+        (&[35, 36, 38], served::lookups::rows),
+    ] {
+        if is_wanted(numbers) {
+            eprintln!("measuring rows {numbers:?} on served pods");
+            rows.extend(measure());
+        }
+    }
+    #[cfg(not(feature = "runtime"))]
+    if chosen.iter().any(|&number| number >= 27) {
+        eprintln!("the rows from 27 on need --features runtime");
     }
     common::each_contest(is_wanted, |mut contest| {
         let (figures, Contest { number, measure, baseline_name, .. }) = (contest.run(), contest);

@@ -13,7 +13,7 @@ enum Target {
 use Target::{Cost, Gain, Unset};
 
 /// In the order of their numbers, from 1.
-const ROWS: [(&str, Target); 33] = [
+const ROWS: [(&str, Target); 43] = [
     ("owner-handle", Gain(100.0)),
     ("owner-small", Gain(10.0)),
     ("owner-large", Gain(6.0)),
@@ -47,6 +47,16 @@ const ROWS: [(&str, Target); 33] = [
     ("ready", Gain(5.0)),
     ("events", Gain(5.0)),
     ("labels-bytes", Unset),
+    ("agent-bytes", Cost(1.0)),
+    ("agent-parts", Gain(5.0)),
+    ("agent-map", Cost(2.0)),
+    ("agent-alone", Unset),
+    ("agent-stall", Unset),
+    ("slim-both-bytes", Unset),
+    ("slim-both-ready", Unset),
+    ("slim-both-events", Unset),
+    ("whole-ready", Unset),
+    ("whole-events", Unset),
 ];
 
 /// The numbers of the rows with these names or numbers, or of all rows if there are none.

@@ -15,7 +15,7 @@ use kube::{
 use podindex::{
     Index, SlimPod,
     index::Builder,
-    runtime::{Watch, Watchable},
+    runtime::{Resolver, Watch, Watchable},
 };
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,9 @@ pub enum Cache {
     Store,
     /// Without `managedFields`.
     TrimmedStore,
+    SlimStore,
+    /// It says nothing of versions, so its events are not timed.
+    Resolver,
 }
 
 /// Gives the resource version of the pod that changes last.
@@ -49,10 +52,13 @@ pub fn run_as_client() -> bool {
     env::var(JOB).map(|job| run(serde_json::from_str(&job).unwrap())).is_ok()
 }
 
+pub fn connect(port: u16) -> Client {
+    Client::try_from(Config::new(format!("http://127.0.0.1:{port}").parse().unwrap())).unwrap()
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn run(Job { cache, port, last_changed }: Job) {
-    let client =
-        Client::try_from(Config::new(format!("http://127.0.0.1:{port}").parse().unwrap())).unwrap();
+    let client = connect(port);
     let (bytes, cpu) = (anonymous_bytes(), cpu_seconds());
     let version = match cache {
         Cache::Slim => index::<SlimPod>(client, Index::builder(), last_changed).await,
@@ -62,9 +68,11 @@ async fn run(Job { cache, port, last_changed }: Job) {
             index::<SlimPod>(client, builder, last_changed).await
         }
         Cache::Whole => index::<Pod>(client, Index::builder(), last_changed).await,
-        Cache::Store => store(client, |_| {}, last_changed).await,
+        Cache::Store => store::<Pod>(client, |_| {}, last_changed).await,
+        Cache::SlimStore => store::<SlimPod>(client, |_| {}, last_changed).await,
+        Cache::Resolver => resolver(client, last_changed).await,
         Cache::TrimmedStore => {
-            store(client, |pod| pod.metadata.managed_fields = None, last_changed).await
+            store::<Pod>(client, |pod| pod.metadata.managed_fields = None, last_changed).await
         }
     };
     println!("{}\n{}", anonymous_bytes() - bytes, cpu_seconds() - cpu);
@@ -85,7 +93,17 @@ async fn index<K: Watchable<DynamicType = ()>>(
     Box::new(move || pods.get(Some(NAMESPACE), &name)?.resource_version())
 }
 
-async fn store(client: Client, trim: fn(&mut Pod), name: String) -> Probe {
+async fn resolver(client: Client, name: String) -> Probe {
+    let pods = Resolver::new(client).spawn();
+    pods.wait_until_ready().await.unwrap();
+    Box::new(move || pods.by_name(NAMESPACE, &name).map(|_| CHANGED_VERSION.to_owned()))
+}
+
+async fn store<K: Watchable<DynamicType = ()>>(
+    client: Client,
+    trim: fn(&mut K),
+    name: String,
+) -> Probe {
     let (pods, writer) = reflector::store();
     let events = watcher(Api::all(client), Default::default()).modify(trim).reflect(writer);
     tokio::spawn(events.for_each(async |event| drop(event.unwrap())));

@@ -1,7 +1,8 @@
-//! Real pods through kube's real watcher, from a loopback server. Each side is a process of its own,
+//! Real pods through our watch or kube's, from a loopback server. Each side is a process of its own,
 //! so that its memory and CPU are as Linux counts them.
 
 mod client;
+pub mod lookups;
 mod server;
 
 use std::{env, process::Stdio};
@@ -14,10 +15,10 @@ use tokio::{
 pub use self::client::run_as_client;
 use self::{
     client::{Cache, JOB, Job},
-    server::Server,
+    server::{Server, Size},
 };
 use crate::{
-    common::{contest::time, scaled},
+    common::{contest::time, scaled, workload::PODS_PER_OWNER},
     rows::{Row, bytes},
 };
 
@@ -29,9 +30,9 @@ struct Cost {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn cost(cache: Cache, pods: usize) -> Cost {
+async fn cost(cache: Cache, pods: usize, pods_per_owner: usize) -> Cost {
     let events = scaled(15_000);
-    let server = Server::start(pods, events).await;
+    let server = Server::start(Size { pods, pods_per_owner }, events).await;
     let job = Job { cache, port: server.port, last_changed: server.last_changed.clone() };
     let mut client = Command::new(env::current_exe().unwrap());
     client.env(JOB, serde_json::to_string(&job).unwrap()).stdout(Stdio::piped()).kill_on_drop(true);
@@ -45,29 +46,42 @@ async fn cost(cache: Cache, pods: usize) -> Cost {
     Cost { bytes, cpu_to_ready, event: figure(events).await }
 }
 
-pub fn rows() -> Vec<Row> {
-    let [slim, labelled] = [Cache::Slim, Cache::SlimWithLabels].map(|it| cost(it, scaled(150_000)));
-    let [whole, store, trimmed] =
-        [Cache::Whole, Cache::Store, Cache::TrimmedStore].map(|it| cost(it, scaled(15_000)));
+pub fn cache_rows() -> Vec<Row> {
+    let many = |cache| cost(cache, scaled(150_000), PODS_PER_OWNER);
+    let few = |cache| cost(cache, scaled(15_000), PODS_PER_OWNER);
+    let [slim, labelled, slim_store] =
+        [Cache::Slim, Cache::SlimWithLabels, Cache::SlimStore].map(many);
+    let [whole, store, trimmed] = [Cache::Whole, Cache::Store, Cache::TrimmedStore].map(few);
+    let memory = |number, measure, name, ours: &Cost, theirs| {
+        Row::new(number, measure, name, [ours.bytes, theirs], bytes)
+    };
+    let ready = |number, measure, name, ours: &Cost, theirs: &Cost| {
+        Row::new(number, measure, name, [ours.cpu_to_ready, theirs.cpu_to_ready], time)
+    };
+    let event = |number, measure, name, ours: &Cost, theirs: &Cost| {
+        Row::new(number, measure, name, [ours.event, theirs.event], time)
+    };
     vec![
-        Row::new(27, "Bytes a SlimPod", "limit", [slim.bytes, 3500.0], bytes),
-        Row::new(28, "Bytes a SlimPod", "Store", [slim.bytes, store.bytes], bytes),
-        Row::new(29, "Bytes a SlimPod", "trimmed Store", [slim.bytes, trimmed.bytes], bytes),
-        Row::new(30, "Bytes a whole Pod", "Store", [whole.bytes, store.bytes], bytes),
-        Row::new(
-            31,
-            "CPU a pod until ready",
-            "Store",
-            [slim.cpu_to_ready, store.cpu_to_ready],
-            time,
-        ),
-        Row::new(32, "A watch event, bytes to readable", "Store", [slim.event, store.event], time),
-        Row::new(
-            33,
-            "Bytes a SlimPod, all labels indexed",
-            "without",
-            [labelled.bytes, slim.bytes],
-            bytes,
-        ),
+        memory(27, "Bytes a SlimPod", "limit", &slim, 3500.0),
+        memory(28, "Bytes a SlimPod", "Store", &slim, store.bytes),
+        memory(29, "Bytes a SlimPod", "trimmed Store", &slim, trimmed.bytes),
+        memory(30, "Bytes a whole Pod", "Store", &whole, store.bytes),
+        ready(31, "CPU a SlimPod until ready", "Store", &slim, &store),
+        event(32, "A SlimPod's event, bytes to readable", "Store", &slim, &store),
+        memory(33, "Bytes a SlimPod, all labels indexed", "without", &labelled, slim.bytes),
+        memory(39, "Bytes a SlimPod", "Store<SlimPod>", &slim, slim_store.bytes),
+        ready(40, "CPU a SlimPod until ready", "Store<SlimPod>", &slim, &slim_store),
+        event(41, "A SlimPod's event, bytes to readable", "Store<SlimPod>", &slim, &slim_store),
+        ready(42, "CPU a whole Pod until ready", "Store", &whole, &store),
+        event(43, "A whole Pod's event, bytes to readable", "Store", &whole, &store),
+    ]
+}
+
+pub fn resolver_rows() -> Vec<Row> {
+    let [together, alone] =
+        [PODS_PER_OWNER, 1].map(|it| cost(Cache::Resolver, scaled(150_000), it).bytes);
+    vec![
+        Row::new(34, "Bytes a resolved pod", "limit", [together, 1000.0], bytes),
+        Row::new(37, "Bytes a resolved pod without siblings", "with", [alone, together], bytes),
     ]
 }
