@@ -5,13 +5,25 @@
 #![doc = include_str!("../examples/quickstart.rs")]
 //! ```
 //!
+//! # Start here
+//!
+//! Most programs need only these. Those in `runtime` are behind the feature of that name.
+//!
+//! | For | Types |
+//! |---|---|
+//! | a controller | `runtime::{Watch, Wiring, Children, Claimed, Error}`, and [`claim::Rules`] with a [`Selector`] |
+//! | an agent | `runtime::Resolver`, whose answers are `runtime::agent::PodInfo` |
+//! | lookups in a cache | [`Index`] and [`Owner`], with [`SlimPod`] to keep pods small |
+//! | tests | `runtime::FakeCluster` |
+//!
+//! # The rest
+//!
 //! | To | Use |
 //! |---|---|
-//! | write a controller, or watch a cluster | `runtime`, behind the feature of that name |
-//! | find an owner's objects, orphans, or objects by label or a key of your own | [`Index`] |
+//! | find objects by label, or by a key of your own | [`index::Builder`] |
 //! | find the selectors that match an object | [`SelectorIndex`] |
-//! | keep pods in little memory | [`SlimPod`], [`pod`] |
-//! | decide what to adopt and release | [`claim`] |
+//! | read a whole or a slim pod alike | [`pod`] |
+//! | plan adoptions and releases yourself | [`claim`] |
 //! | change objects for a while and put them back | [`loan`] |
 //! | find a pod's workload, or a workload's pods | [`owners`], [`OwnerGraph`] |
 //! | evict pods that restart too often | [`restarts`] |

@@ -1,12 +1,27 @@
 //! The layer over kube's client and runtime. Needs the `runtime` feature.
 //!
+//! # Start here
+//!
+//! A controller takes five types, in this order:
+//!
+//! 1. A [`Watch`] says which objects of one kind to cache.
+//! 2. A [`Wiring`] owns the watches, and tells kube which owners to reconcile.
+//! 3. [`Children`], from the wiring, is what the reconciler calls `sync` on.
+//! 4. [`Claimed`], from `sync`, is one owner's children, and the way to create, change and delete them.
+//! 5. [`Error`] is whatever goes wrong in all that.
+//!
+//! An agent takes a [`Resolver`]. Tests of either take a [`FakeCluster`].
+//!
+//! # When you need more
+//!
 //! | To | Use |
 //! |---|---|
-//! | write a controller | [`Wiring`], and [`Children`] or [`Loans`] in its reconciler |
-//! | write its status, read a Secret, or run two replicas | [`Owners`], [`References`], [`Leadership`] |
-//! | find the pod and workload behind an address or a container ID | [`Resolver`] |
-//! | only read | [`Watch`], and [`GraphWatch`] for owner chains |
-//! | test a reconciler without a cluster | [`FakeCluster`] |
+//! | write an owner's status or finalizers | [`Owners`] |
+//! | read a Secret that an owner names | [`References`] |
+//! | run two replicas | [`Leadership`] |
+//! | serve a readiness probe | [`Monitor`] |
+//! | change objects for a while and put them back | [`Loans`] |
+//! | only read, with no reconciler | [`Watch::spawn`], and [`GraphWatch`] for owner chains |
 //! | test a controller under faults | `simulation`, behind the feature of that name |
 //! | evict pods that restart too often | [`plan_restarts`], then [`evict`] |
 //! | read what a [drain verdict](crate::drain) needs | [`read_related`] |
