@@ -75,7 +75,11 @@ pub async fn run(wiring: Wiring<Database>, context: Arc<Context>) {
         Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 30 }))
     };
     applier(reconciler, retry, context, store, triggers, Default::default())
-        .for_each(async |result| drop(result.inspect_err(|error| tracing::warn!("{error}"))))
+        .for_each(async |result| {
+            if let Err(error) = result {
+                tracing::warn!("{error}");
+            }
+        })
         .await;
 }
 

@@ -23,7 +23,11 @@ pub async fn run(windows: Watch<MaintenanceWindow>, deployments: Watch<Deploymen
     let reconciler = |window, loans| reconcile(window, loans).boxed();
     let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
     applier(reconciler, retry, Arc::new(loans), store, triggers, Default::default())
-        .for_each(async |result| drop(result.inspect_err(|error| tracing::warn!("{error}"))))
+        .for_each(async |result| {
+            if let Err(error) = result {
+                tracing::warn!("{error}");
+            }
+        })
         .await;
 }
 

@@ -23,7 +23,11 @@ pub async fn run(pools: Watch<PodPool>, pods: Watch<Pod>) {
     let (store, triggers) = wiring.start();
     let reconciler = |pool, pods| reconcile(pool, pods).boxed();
     applier(reconciler, retry, pods, store, triggers, Default::default())
-        .for_each(async |result| drop(result.inspect_err(|error| tracing::warn!("{error}"))))
+        .for_each(async |result| {
+            if let Err(error) = result {
+                tracing::warn!("{error}");
+            }
+        })
         .await;
 }
 

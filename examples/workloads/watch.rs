@@ -29,7 +29,9 @@ pub async fn run(
                 report(pod, workload.as_ref());
             }
         }
-        Change::Forgotten(pod) => drop(reported.remove(pod.uid())),
+        Change::Forgotten(pod) => {
+            reported.remove(pod.uid());
+        }
         _ => {}
     };
     let resolver = Resolver::new(client).keep_labels(|_| false).keep_annotations(|_| false);

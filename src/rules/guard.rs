@@ -31,7 +31,8 @@ pub(crate) fn guarded(
         }
     };
     for operation in operations {
-        // At this version they hold these values already, so only their spelling changes.
+        // Write each such value over itself first, so that the test meets the patch's own spelling.
+        // That is safe, since the resource version ensures that the object has these values already.
         patch.extend(ambiguous(&operation).into_iter().map(|(path, it)| replace(path, it.clone())));
         patch.push(operation);
     }
@@ -47,7 +48,8 @@ pub(crate) fn are_unambiguous(operations: &[PatchOperation]) -> bool {
 /// compares its own spelling with the patch's, and that is up to whoever sends the patch.
 fn ambiguous(operation: &PatchOperation) -> Vec<(PointerBuf, &Value)> {
     let PatchOperation::Test(TestOperation { path, value }) = operation else { return Vec::new() };
-    let (mut pending, mut found) = (vec![(path.clone(), value)], Vec::new());
+    let mut pending = vec![(path.clone(), value)];
+    let mut found = Vec::new();
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Object(members) => {
@@ -93,13 +95,13 @@ pub(crate) fn test(path: PointerBuf, value: Value) -> PatchOperation {
 /// implementations do not, and they are what applies patches to objects made by hand. So where the
 /// metadata is not even complete enough to have a creation time, the member's parent is tested whole.
 pub(super) fn test_absent(meta: &ObjectMeta, path: PointerBuf) -> PatchOperation {
-    match path.parent().filter(|_| meta.creation_timestamp.is_none()) {
-        Some(parent) => {
-            let seen = parent.resolve(&json!({"metadata": meta})).cloned().unwrap_or_default();
-            test(parent.to_buf(), seen)
-        }
-        None => test(path, Value::Null),
+    if meta.creation_timestamp.is_none()
+        && let Some(parent) = path.parent()
+    {
+        let seen = parent.resolve(&json!({"metadata": meta})).cloned().unwrap_or_default();
+        return test(parent.to_buf(), seen);
     }
+    test(path, Value::Null)
 }
 
 pub(crate) fn metadata_path(field: &str) -> PointerBuf {

@@ -42,7 +42,9 @@ pub struct Flags {
 impl Flags {
     fn options(&self) -> Options {
         fn set<T>(option: &mut T, flag: Option<T>) {
-            flag.into_iter().for_each(|flag| *option = flag);
+            if let Some(flag) = flag {
+                *option = flag;
+            }
         }
         let mut it = Options::default();
         let custom_controllers = self.skip_nodes_with_custom_controller_pods;
@@ -61,7 +63,8 @@ impl Flags {
 }
 
 pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
-    let (options, pods) = (flags.options(), dump.pods()?.list(Scope::All));
+    let options = flags.options();
+    let pods = dump.pods()?.list(Scope::All);
     // A dump of the workloads lacks the kinds of which the cluster has none.
     let is_controller = |kind: Kind| kind != Kind::PodDisruptionBudget;
     let has_workloads = options.needs().into_iter().any(|it| is_controller(it) && dump.has(it));

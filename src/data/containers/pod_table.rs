@@ -186,8 +186,12 @@ impl PodTable {
         let old_keys = keys(&old);
         let new_keys = keys(&pod);
         if old_keys != new_keys {
-            old_keys.into_iter().for_each(|key| self.by_key.remove(key, id));
-            new_keys.into_iter().for_each(|key| self.by_key.insert(key, id));
+            for key in old_keys {
+                self.by_key.remove(key, id);
+            }
+            for key in new_keys {
+                self.by_key.insert(key, id);
+            }
         }
         self.entries.refile(id, &mut groups(&pod).map(Fingerprint::of).collect());
         self.elect(Some(&pod), Some(old))

@@ -82,7 +82,8 @@ impl Owner {
         object: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, IdentityError> {
-        let (meta, kind) = (object.meta(), O::kind(dyntype));
+        let meta = object.meta();
+        let kind = O::kind(dyntype);
         let lacks = |missing| IdentityError {
             kind: kind.to_string(),
             object: ObjectName::of(object),

@@ -28,7 +28,8 @@ impl Amount {
         })?;
 
         let (twos, tens) = powers(suffix)?;
-        let (digits, tens) = (digits.saturating_mul(1 << twos), tens + 9 - fraction.len() as i64);
+        let digits = digits.saturating_mul(1 << twos);
+        let tens = tens + 9 - fraction.len() as i64;
         let scale = 10_i128.saturating_pow(tens.unsigned_abs().min(40) as u32);
         let nanos = if tens < 0 { ceil_div(digits, scale) } else { digits.saturating_mul(scale) };
         Some(Self(if text.starts_with('-') { -nanos } else { nanos }))

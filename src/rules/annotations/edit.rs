@@ -159,11 +159,14 @@ impl Edit {
         let mut updates = Updates::new();
         match &self.0 {
             Action::AddItems { key, items } => {
-                updates.extend(list::add(list_at(key), items).map(|new| (&**key, Some(new))));
+                if let Some(longer) = list::add(list_at(key), items) {
+                    updates.insert(key, Some(longer));
+                }
             }
             Action::RemoveItems { key, items } => {
-                let rest = list::remove(list_at(key), items);
-                updates.extend(rest.map(|rest| (&**key, (!rest.is_empty()).then_some(rest))));
+                if let Some(rest) = list::remove(list_at(key), items) {
+                    updates.insert(key, if rest.is_empty() { None } else { Some(rest) });
+                }
             }
             Action::Merge { entries, on_conflict } => {
                 for (key, value) in entries {
@@ -174,7 +177,9 @@ impl Edit {
                             let object = ObjectName::of(object);
                             return Err(Error::Conflict { object, key: key.clone() });
                         }
-                        _ => drop(updates.insert(key, Some(value.clone()))),
+                        _ => {
+                            updates.insert(key, Some(value.clone()));
+                        }
                     }
                 }
             }

@@ -102,8 +102,10 @@ impl<K: Resource> Rules<K> {
         Ok(Self::new(owner, dyntype, None)?.with(|settings| settings.is_for_named = true))
     }
 
-    /// Makes `selector` the one for orphans to adopt, such as the volumes that an earlier owner of the
-    /// same name has left. Under [`named`](Self::named), a child that stops matching is still kept.
+    /// Has [`named`](Self::named) rules adopt the orphans that match `selector`, such as the volumes
+    /// that an earlier owner of the same name has left. A child that stops matching is still kept.
+    ///
+    /// On any other rules, it replaces their selector, for releases too.
     ///
     /// # Errors
     /// If the selector is empty.
@@ -116,13 +118,12 @@ impl<K: Resource> Rules<K> {
 
     fn of(owner: &impl Resource, claimant: Claimant) -> Self {
         let above = owner.meta().owners().iter().map(|above| above.uid.clone()).collect();
-        let (required, ignored, finalizers) = Default::default();
         Self(Arc::new(Settings {
             claimant,
             above,
-            required,
-            ignored,
-            finalizers,
+            required: Vec::new(),
+            ignored: Vec::new(),
+            finalizers: Vec::new(),
             is_for_named: false,
             finished: None,
         }))
@@ -178,7 +179,9 @@ impl<K: Resource> Rules<K> {
     where
         K: 'a,
     {
-        let (mut keep, mut adopt, mut release) = (Vec::new(), Vec::new(), Vec::new());
+        let mut keep = Vec::new();
+        let mut adopt = Vec::new();
+        let mut release = Vec::new();
         for object in objects {
             match self.decide(object) {
                 Decision::Keep => keep.push(Arc::clone(object)),

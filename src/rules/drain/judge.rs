@@ -83,7 +83,8 @@ pub struct Blocker<'p, P> {
 }
 
 impl<P> Blocker<'_, P> {
-    /// What would clear one of its obstacles, in words.
+    /// What would clear one of its obstacles, in words. Prefer it to [`Obstacle::remedy`], which cannot
+    /// tell a budget that is used up from one that is broken.
     pub fn remedy(&self, obstacle: &Obstacle) -> String {
         match obstacle {
             Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
@@ -148,17 +149,22 @@ impl<'a> Judge<'a> {
     ) -> Vec<NodeVerdict<'p, P>> {
         let mut by_node = AHashMap::<&str, Vec<&Arc<P>>>::new();
         for pod in pods {
-            self.node_of(&**pod).inspect(|node| by_node.entry(node).or_default().push(pod));
+            if let Some(node) = self.node_of(&**pod) {
+                by_node.entry(node).or_default().push(pod);
+            }
         }
-        let (mut remaining, mut verdicts) = (self.allowed.clone(), Vec::new());
+        let mut remaining = self.allowed.clone();
+        let mut verdicts = Vec::new();
         for node in nodes {
             let mut verdict = self.without_pods(node.as_ref());
             for pod in by_node.remove(node.as_ref()).unwrap_or_default() {
                 self.add(&mut verdict, pod, &remaining);
             }
             let verdict = verdict.finished(&remaining);
-            for &budget in verdict.spending.iter().filter(|_| !verdict.is_blocked()) {
-                remaining[budget] = remaining[budget].saturating_sub(1);
+            if !verdict.is_blocked() {
+                for &budget in &verdict.spending {
+                    remaining[budget] = remaining[budget].saturating_sub(1);
+                }
             }
             verdicts.push(verdict);
         }
@@ -166,9 +172,11 @@ impl<'a> Judge<'a> {
     }
 
     fn without_pods<'p, P: PodView>(&self, node: &str) -> NodeVerdict<'p, P> {
-        let is_kept = self.related.nodes.get(node).is_some_and(|it| it.is_scale_down_disabled);
-        let warnings = Vec::from_iter(is_kept.then_some(Warning::ScaleDownDisabled));
-        NodeVerdict { warnings, ..NodeVerdict::empty() }
+        let mut verdict = NodeVerdict::empty();
+        if self.related.nodes.get(node).is_some_and(|it| it.is_scale_down_disabled) {
+            verdict.warnings.push(Warning::ScaleDownDisabled);
+        }
+        verdict
     }
 
     /// `None` for a pod that is on no node, or that the autoscaler drops before its rules.
@@ -177,8 +185,11 @@ impl<'a> Judge<'a> {
         let is_dropped = is_finished(pod)
             || pod.priority().is_some_and(|it| it < self.options.expendable_pods_priority_cutoff)
             || !(schedulers.is_empty() || schedulers.iter().any(|it| it == pod.scheduler_name()));
+        if is_dropped {
+            return None;
+        }
         let nominated = || pod.nominated_node().filter(|_| !pod.meta().is_terminating());
-        pod.node_name().or_else(nominated).filter(|_| !is_dropped)
+        pod.node_name().or_else(nominated)
     }
 
     fn add<'p, P: PodView>(
@@ -194,7 +205,9 @@ impl<'a> Judge<'a> {
             (Some(Warning::BudgetExhausted { .. }), Verdict::Block(obstacles))
                 if matches!(obstacles[..], [.., Obstacle::NotEnoughPdb(_)])
         );
-        node.warnings.extend(warning.filter(|_| !is_among_obstacles));
+        if !is_among_obstacles && let Some(warning) = warning {
+            node.warnings.push(warning);
+        }
         match verdict {
             Verdict::Move => {
                 node.to_move.push(pod);
@@ -206,8 +219,8 @@ impl<'a> Judge<'a> {
             Verdict::Block(obstacles) => {
                 let is_unsynced =
                     |&budget: &usize| self.related.budgets.all[budget].sync_failure.is_some();
-                let (workload, has_unsynced_budget) =
-                    (self.workload(&**pod), budgets.iter().any(is_unsynced));
+                let workload = self.workload(&**pod);
+                let has_unsynced_budget = budgets.iter().any(is_unsynced);
                 node.blockers.push(Blocker { pod, workload, obstacles, has_unsynced_budget });
             }
         }
@@ -236,8 +249,15 @@ impl<P> NodeVerdict<'_, P> {
 
 impl<P: PodView> NodeVerdict<'_, P> {
     fn empty() -> Self {
-        let (blockers, to_move, waiting, daemons, warnings, spending) = Default::default();
-        Self { blockers, to_move, waiting, daemons, is_risky: false, warnings, spending }
+        Self {
+            blockers: Vec::new(),
+            to_move: Vec::new(),
+            waiting: Vec::new(),
+            daemons: Vec::new(),
+            is_risky: false,
+            warnings: Vec::new(),
+            spending: Vec::new(),
+        }
     }
 
     fn finished(mut self, remaining: &[i32]) -> Self {

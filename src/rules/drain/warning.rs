@@ -73,7 +73,8 @@ impl Warning {
         if (selecting.len() == 1 && first.disruptions_allowed > 0) || bypasses_budgets() {
             return None;
         }
-        let (budget, name) = (first.name.clone(), ObjectName::of(pod));
+        let budget = first.name.clone();
+        let name = ObjectName::of(pod);
         if selecting.len() > 1 {
             let mut budgets = Vec::from_iter(budgets().map(|budget| budget.name.clone()));
             budgets.sort_unstable();

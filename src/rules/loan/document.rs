@@ -60,10 +60,13 @@ impl Document {
 
     /// Undoes those of `fields` that are intact, and returns the others, which stay as they are.
     pub fn restore<'a>(&mut self, fields: &'a [Field]) -> Result<Vec<&'a Field>, ErrorKind> {
-        let (mut intact, mut changed) = (Vec::new(), Vec::new());
+        let mut intact = Vec::new();
+        let mut changed = Vec::new();
         for field in fields {
             let located = field.locate(&self.json);
-            self.relied_on.extend(located.iter().map(|it| it.path.clone()));
+            if let Some(located) = &located {
+                self.rely_on(&located.path);
+            }
             match located.filter(|located| located.is_intact(&self.json)) {
                 Some(located) => intact.push(located),
                 None => changed.push(field),
@@ -76,14 +79,19 @@ impl Document {
             }
         }
         // Only now, because several fields can share the parents that the loan created.
-        intact.iter().try_for_each(|field| self.remove_created_parents(field))?;
+        for field in &intact {
+            self.remove_created_parents(field)?;
+        }
         Ok(changed)
     }
 
     /// Removes `path`, and its parent too if that leaves it empty.
     pub fn remove_entry(&mut self, path: &Pointer) -> Result<(), ErrorKind> {
         self.remove(path)?;
-        path.parent().filter(|map| self.is_hollow(map)).map_or(Ok(()), |map| self.remove(map))
+        match path.parent() {
+            Some(map) if self.is_hollow(map) => self.remove(map),
+            _ => Ok(()),
+        }
     }
 
     /// Operations that fail the patch unless the server has what was seen at each path relied on.
@@ -172,7 +180,8 @@ impl Document {
 }
 
 pub(super) fn original(object: &Value, path: &Pointer) -> Result<Original, ErrorKind> {
-    let (mut walked, mut value) = (PointerBuf::new(), object);
+    let mut walked = PointerBuf::new();
+    let mut value = object;
     for token in path.tokens() {
         if value.is_null() {
             return Ok(Original::NullAt(walked));

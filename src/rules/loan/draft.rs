@@ -40,14 +40,19 @@ impl Draft {
         let earlier = held.iter().flat_map(|record| &record.fields);
         let earlier: BTreeMap<&PointerBuf, (&Field, Option<Field>)> =
             earlier.map(|field| (&field.path, (field, field.locate(&document.json)))).collect();
-        let changed =
-            held.map(|record| undo(&mut document, record)).transpose()?.unwrap_or_default();
+        let changed = match held {
+            Some(record) => undo(&mut document, record)?,
+            None => Vec::new(),
+        };
         let restored = document.json.clone();
 
-        let (mut ours, mut fields) = (Vec::new(), Vec::new());
+        let mut ours = Vec::new();
+        let mut fields = Vec::new();
         for (path, wanted) in terms.overrides.iter() {
             let (entry, located) = earlier.get(path).map(|(it, at)| (*it, at.as_ref())).unzip();
-            if let Some(entry) = entry.filter(|_| changed.binary_search(path).is_ok()) {
+            if let Some(entry) = entry
+                && changed.binary_search(path).is_ok()
+            {
                 fields.push(entry.clone());
                 continue;
             }
@@ -76,8 +81,8 @@ impl Draft {
         fields.sort_by(|one, other| one.path.cmp(&other.path));
         let mut record = Record::new(meta, terms.holder(), fields);
         if let Some(held) = held {
-            (record.side_effects, record.managers) =
-                (held.side_effects.clone(), held.managers.clone());
+            record.side_effects = held.side_effects.clone();
+            record.managers = held.managers.clone();
         }
         Ok(Some(Self { document, restored, record, changed_by_others: changed }))
     }
@@ -125,7 +130,8 @@ pub(super) fn undo(document: &mut Document, record: &Record) -> Result<Vec<Point
 
 /// Removes the record and the mark, which ends a loan.
 pub(super) fn clear(document: &mut Document) -> Result<(), ErrorKind> {
-    [record_path(), mark_path()].iter().try_for_each(|path| document.remove_entry(path))
+    document.remove_entry(&record_path())?;
+    document.remove_entry(&mark_path())
 }
 
 fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field, ErrorKind> {

@@ -34,13 +34,15 @@ impl Draft {
         preview: &DynamicObject,
         manager: &str,
     ) -> Result<(), ErrorKind> {
-        let ((sent, _), stored) = (self.clone().seal(&object.metadata)?, json!(preview));
+        let (sent, _) = self.clone().seal(&object.metadata)?;
+        let stored = json!(preview);
         let is_lost = |path: &PointerBuf| at(&stored, path) != sent.get(path);
         if let Some(field) = [mark_path(), record_path()].into_iter().find(is_lost) {
             return Err(ErrorKind::NotRecorded { field });
         }
         self.learn_side_effects(&stored)?;
-        let (before, after) = (entries(&object.metadata), entries(&preview.metadata));
+        let before = entries(&object.metadata);
+        let after = entries(&preview.metadata);
         if Mark::of(&object.metadata).is_none() && self.record.managers.is_empty() {
             self.record.managers = managers::own_entries(before, manager);
         }
@@ -87,7 +89,8 @@ pub(crate) fn clearing(
     record: Option<&Record>,
     manager: &str,
 ) -> Result<Patch, ErrorKind> {
-    let (mut document, current) = (Document::of(object)?, entries(&object.metadata));
+    let mut document = Document::of(object)?;
+    let current = entries(&object.metadata);
     clear(&mut document)?;
     let saved = record.map(|record| &record.managers[..]).unwrap_or_default();
     let managers = managers::handed_back(current, saved, manager);

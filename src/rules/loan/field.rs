@@ -50,7 +50,7 @@ impl Field {
     pub fn named_after(mut self, object: &Value) -> Self {
         for item in ancestors(&self.path) {
             let is_item = item.parent().is_some_and(|list| at(object, list).is_array());
-            if let Some(name) = at(object, item)["name"].as_str().filter(|_| is_item) {
+            if is_item && let Some(name) = at(object, item)["name"].as_str() {
                 self.names.insert(item.to_buf(), name.to_owned());
             }
         }
@@ -59,7 +59,8 @@ impl Field {
 
     /// The field where it is in `object` now. `None` if an item on its path has gone.
     pub fn locate(&self, object: &Value) -> Option<Self> {
-        let (mut recorded, mut actual) = (PointerBuf::new(), PointerBuf::new());
+        let mut recorded = PointerBuf::new();
+        let mut actual = PointerBuf::new();
         for token in self.path.tokens() {
             recorded.push_back(token.clone());
             actual.push_back(match self.names.get(&recorded) {
@@ -85,7 +86,9 @@ impl Field {
     /// Whether the field is still as the loan left it in `object`.
     pub fn is_intact(&self, object: &Value) -> bool {
         let mut current = at(object, &self.path).clone();
-        self.filled.iter().for_each(|member| drop(member.delete(&mut current)));
+        for member in &self.filled {
+            member.delete(&mut current);
+        }
         is_same(&current, &self.r#override) && !self.has_lost_its_place(object)
     }
 

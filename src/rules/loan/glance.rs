@@ -10,10 +10,10 @@ use super::{Terms, field::at, mark::Mark, record::Record, state::LoanState};
 
 pub(crate) struct Glance {
     version: Option<String>,
-    /// `None` if it does not track all the fields.
+    /// `None` if the terms have a label or an annotation, whose changes it does not count.
     generation: Option<i64>,
     mark: Option<String>,
-    /// Of the fields that conditions read.
+    /// The values of the fields that the terms' conditions read.
     values: BTreeMap<PointerBuf, Value>,
     /// The borrowed fields that no longer have their override.
     pub changed_by_others: Vec<PointerBuf>,
@@ -21,7 +21,8 @@ pub(crate) struct Glance {
 
 impl Glance {
     pub fn of(object: &DynamicObject, terms: &Terms) -> Self {
-        let (mut glance, json) = (Self::empty(&object.metadata, terms), json!(object));
+        let mut glance = Self::empty(&object.metadata, terms);
+        let json = json!(object);
         let conditional = terms.overrides.iter().filter(|(_, wanted)| wanted.is_conditional());
         glance.values.extend(conditional.map(|(path, _)| (path.clone(), at(&json, path).clone())));
         if let LoanState::Held(record) = LoanState::of(&object.metadata) {
@@ -38,14 +39,21 @@ impl Glance {
         terms: &Terms,
     ) -> Option<Self> {
         let has_removal = record.fields.iter().any(|field| field.r#override.is_null());
-        (!has_removal && record.changed_in(cached).is_empty()).then(|| Self::empty(meta, terms))
+        if has_removal || !record.changed_in(cached).is_empty() {
+            return None;
+        }
+        Some(Self::empty(meta, terms))
     }
 
     fn empty(meta: &ObjectMeta, terms: &Terms) -> Self {
         let is_metadata = |path: &PointerBuf| path.starts_with(Pointer::from_static("/metadata"));
         Self {
             version: meta.resource_version.clone(),
-            generation: meta.generation.filter(|_| !terms.overrides.keys().any(is_metadata)),
+            generation: if terms.overrides.keys().any(is_metadata) {
+                None
+            } else {
+                meta.generation
+            },
             mark: Mark::of(meta).map(|mark| mark.to_string()),
             values: BTreeMap::new(),
             changed_by_others: Vec::new(),

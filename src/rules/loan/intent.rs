@@ -54,7 +54,8 @@ impl Intent {
         object: &K,
         state: LoanState,
     ) -> Result<Verdict, ErrorKind> {
-        let (meta, terms) = (object.meta(), self.terms());
+        let meta = object.meta();
+        let terms = self.terms();
         let selects = terms.is_some_and(|terms| terms.claimant.selects(object));
         let wanting = terms.filter(|terms| selects && terms.claimant.may_take(object));
         let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
@@ -75,7 +76,7 @@ impl Intent {
                 Ok(Verdict::Clear(None))
             }
             LoanState::Unusable(error) => {
-                // A record that could be this holder's holds it up. No other may.
+                // A record that could be this holder's is an error for it. Anyone else's must not be.
                 let is_copy = matches!(error, ErrorKind::CopiedRecord(_));
                 let might_hold = is_mentioned || (selects && Mark::of(meta).is_none());
                 let is_concerned = wanting.is_some() || self.holder().is_none();
@@ -120,7 +121,8 @@ fn hold<K: Resource + Serialize>(
     held: Option<Record>,
 ) -> Result<Verdict, ErrorKind> {
     check_visible::<K>(terms.overrides.keys())?;
-    let (meta, document) = (object.meta(), Document::of(object)?);
+    let meta = object.meta();
+    let document = Document::of(object)?;
     // A record that came from the holder's copy has to be put back on the object.
     let is_on_object =
         |held: &Record| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);
@@ -142,5 +144,8 @@ fn check_visible<'a, K: Resource>(
 ) -> Result<(), ErrorKind> {
     let metadata = Pointer::from_static("/metadata");
     let hidden = paths.find(|path| K::metadata_api() && !path.starts_with(metadata));
-    hidden.map_or(Ok(()), |path| Err(ErrorKind::NoSuchPlace(path.clone())))
+    match hidden {
+        Some(path) => Err(ErrorKind::NoSuchPlace(path.clone())),
+        None => Ok(()),
+    }
 }

@@ -78,7 +78,8 @@ pub(super) fn handed_back(
     saved: &[ManagedFieldsEntry],
     manager: &str,
 ) -> Vec<ManagedFieldsEntry> {
-    let (ours, mut entries) = (owned_by(current, manager), current.to_vec());
+    let ours = owned_by(current, manager);
+    let mut entries = current.to_vec();
     entries.retain(|entry| !is_update_by(entry, manager));
     for earlier in saved {
         grant(&mut entries, earlier, &owned(earlier) & &ours);

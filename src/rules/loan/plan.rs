@@ -30,8 +30,14 @@ pub struct Plan<K> {
 
 impl<K> Plan<K> {
     pub(super) fn empty() -> Self {
-        let (borrow, keep, give_back, taken, errors, unconfirmed) = Default::default();
-        Self { borrow, keep, give_back, taken, errors, unconfirmed }
+        Self {
+            borrow: Vec::new(),
+            keep: Vec::new(),
+            give_back: Vec::new(),
+            taken: Vec::new(),
+            errors: Vec::new(),
+            unconfirmed: AHashMap::new(),
+        }
     }
 
     /// Whether there is no patch to send.

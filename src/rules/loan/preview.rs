@@ -22,7 +22,8 @@ impl Draft {
             if self.changed_by_others.binary_search(&field.path).is_err() {
                 field.filled.clear();
                 if !fills_in(&field.r#override, stored, &mut PointerBuf::new(), &mut field.filled) {
-                    let (field, stored) = (field.path.clone(), Box::new(stored.clone()));
+                    let field = field.path.clone();
+                    let stored = Box::new(stored.clone());
                     return Err(ErrorKind::NotStoredAsWritten { field, stored });
                 }
             }
@@ -34,7 +35,8 @@ impl Draft {
         comparison.visit(&mut PointerBuf::new(), &self.document.json, preview);
         self.record.side_effects.clear();
         for path in comparison.differences {
-            let (original, stored) = (original(&self.restored, &path)?, at(preview, &path).clone());
+            let original = original(&self.restored, &path)?;
+            let stored = at(preview, &path).clone();
             self.record.side_effects.push(Field::new(path, original, stored).named_after(preview));
         }
         Ok(())
@@ -54,7 +56,9 @@ fn fills_in(
     members(written, stored).into_iter().all(|(key, inner, stored)| {
         let is_added = written.is_object() && written.get(&key).is_none();
         path.push_back(key);
-        filled.extend(is_added.then(|| path.clone()));
+        if is_added {
+            filled.push(path.clone());
+        }
         let fits = is_added || fills_in(inner, stored, path, filled);
         path.pop_back();
         fits

@@ -60,14 +60,22 @@ impl Record {
             uid: holder.uid().to_owned(),
         };
         let object_uid = object.uid().unwrap_or_default().to_owned();
-        let (mark, side_effects, managers) = Default::default();
-        Self { version: VERSION, object_uid, mark, holder, fields, side_effects, managers }
+        Self {
+            version: VERSION,
+            object_uid,
+            mark: None,
+            holder,
+            fields,
+            side_effects: Vec::new(),
+            managers: Vec::new(),
+        }
     }
 
     /// Gives the record a mark that no other record of `object` has had or will have.
     pub(super) fn seal(&mut self, object: &ObjectMeta) {
         self.mark = object.resource_version.clone();
-        let (holder, serial) = (token(&self.holder.uid), digest(&self.text()));
+        let holder = token(&self.holder.uid);
+        let serial = digest(&self.text());
         self.mark = Some(Mark { holder: &holder, serial: Some(&serial) }.to_string());
     }
 
@@ -109,8 +117,11 @@ impl Record {
         if [kind, name, uid].into_iter().any(String::is_empty) {
             return Err(damaged("its holder lacks a kind, name or UID"));
         }
-        let marks_holder = record.mark.as_deref().map(|it| Mark::parse(it).holder == token(uid));
-        if marks_holder != (version > 1).then_some(true) {
+        let mark_fits = match &record.mark {
+            None => version == 1,
+            Some(mark) => version > 1 && Mark::parse(mark).holder == token(uid),
+        };
+        if !mark_fits {
             return Err(damaged("its mark does not fit its version and holder"));
         }
         for fields in [&record.fields, &record.side_effects] {

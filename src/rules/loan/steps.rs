@@ -38,7 +38,8 @@ impl<K: Resource + Serialize> Plan<K> {
         intent: &Intent,
         read_back: Option<ReadBack<K>>,
     ) -> Result<(), ErrorKind> {
-        let (object, meta) = (|| Arc::clone(shared), shared.meta());
+        let object = || Arc::clone(shared);
+        let meta = shared.meta();
         match intent.decide(&**shared, intent.state_of(meta))? {
             Verdict::Leave => {}
             Verdict::Taken(holder) => self.taken.push(Taken { object: object(), holder }),

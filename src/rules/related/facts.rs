@@ -37,7 +37,8 @@ pub(crate) struct NodeFacts {
 
 impl NodeFacts {
     pub fn of(node: &Node) -> Self {
-        let (spec, status) = (optional::<NodeSpec>(&node.spec), node.status.as_ref());
+        let spec = optional::<NodeSpec>(&node.spec);
+        let status = node.status.as_ref();
         let mut conditions = status.into_iter().flat_map(|status| &status.conditions).flatten();
         let taints = spec.into_iter().flat_map(|spec| &spec.taints).flatten();
         Self {
@@ -84,8 +85,8 @@ impl Budgets {
         }
         let allowed =
             budget.status.as_ref().and_then(|it| optional::<i32>(&it.disruptions_allowed));
-        let (disruptions_allowed, fault) =
-            (allowed.copied().unwrap_or(0), selector.and_then(Result::err));
+        let disruptions_allowed = allowed.copied().unwrap_or(0);
+        let fault = selector.and_then(Result::err);
         let mut conditions = budget.status.iter().flat_map(|status| &status.conditions).flatten();
         let sync_failure =
             conditions.find(|it| it.reason == "SyncFailed").map(|it| it.message.clone());
@@ -123,7 +124,8 @@ impl Controllers {
     where
         K: Resource<DynamicType = ()> + 'static,
     {
-        let (meta, record) = (object.meta(), Record::of(object, &()).ok());
+        let meta = object.meta();
+        let record = Record::of(object, &()).ok();
         let key = (kind, meta.namespace(), meta.name().unwrap_or_default());
         let hash = |controller: &Controller| self.hasher.hash_one(controller.key());
         let entry = self.table.entry(self.hasher.hash_one(key), |it| it.key() == key, hash);

@@ -89,9 +89,12 @@ impl<'a, P: PodView> Planner<'a, P> {
         let profiles = self.policy.profiles();
         let reads_others =
             profiles.iter().any(|it| it.evictor.min_replicas > 1 || it.evictor.targets.is_some());
-        let (mut all, mut restarting) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut restarting = Vec::new();
         pods.into_iter().for_each(|pod| {
-            all.extend(reads_others.then_some(pod));
+            if reads_others {
+                all.push(pod);
+            }
             if profiles.iter().any(|profile| restarts_over_threshold(profile, &**pod).is_some()) {
                 restarting.push(pod);
             }

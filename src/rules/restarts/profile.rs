@@ -178,7 +178,8 @@ impl Evictor {
         pod: &impl PodView,
         related: &Related,
     ) -> Option<Reason> {
-        let (meta, reason) = (pod.meta(), Reason::Protected(protection));
+        let meta = pod.meta();
+        let reason = Reason::Protected(protection);
         let mut claims = pod.volumes().filter_map(|volume| volume.claim);
         let covers = match protection {
             Protection::FailedBarePods => meta.owners().is_empty(),

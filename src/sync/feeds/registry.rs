@@ -77,8 +77,11 @@ impl Registry {
     /// `None` while there is still something to wait for. The error is what was left unlisted.
     pub fn readiness(&self, scope: Scope<'_>) -> Option<Result<(), FeedKey>> {
         if scope == Scope::All {
+            if let Some(unlisted) = self.unlisted.first() {
+                return Some(Err(unlisted.clone()));
+            }
             let is_ready = self.awaiting_list == 0 && !self.writers.is_empty();
-            return self.unlisted.first().cloned().map(Err).or(is_ready.then_some(Ok(())));
+            return is_ready.then_some(Ok(()));
         }
         let key = self.responsible_for(scope)?;
         match self.writers.get(&key) {

@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn silence_ends_an_outage_only_of_a_watch_that_has_listed() {
-        let (status, at_once) = (FeedStatus::default(), Recovery::AfterSilence(Duration::ZERO));
+        let status = FeedStatus::default();
+        let at_once = Recovery::AfterSilence(Duration::ZERO);
         status.failed("list".into(), at_once);
         assert!(status.0.lock().outage().is_some());
         status.listed();

@@ -61,7 +61,9 @@ impl<K> LockedTable<K> {
     /// Call it after a write, with no lock held.
     #[inline]
     pub fn forget_expired(&self) {
-        self.deleted.get().into_iter().for_each(RecentlyDeleted::forget_expired);
+        if let Some(deleted) = self.deleted.get() {
+            deleted.forget_expired();
+        }
     }
 }
 

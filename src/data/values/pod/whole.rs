@@ -129,8 +129,8 @@ impl Details for Pod {
             let is_sidecar = is_sidecar_policy(spec.restart_policy.as_deref());
             of(spec.resources.as_ref()).map(if is_sidecar { Init::Sidecar } else { Init::Step })
         });
-        let (app, spec) =
-            (app_specs(self).iter().map(|it| of(it.resources.as_ref())), self.spec.as_ref());
+        let app = app_specs(self).iter().map(|it| of(it.resources.as_ref()));
+        let spec = self.spec.as_ref();
         let overhead = Requests::of_map(spec.and_then(|spec| spec.overhead.as_ref()));
         Requests::of_pod(app, init, of(spec.and_then(|it| it.resources.as_ref())), overhead)
             .map(Cow::Owned)

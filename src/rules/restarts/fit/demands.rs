@@ -141,7 +141,9 @@ impl<'a> Aversion<'a> {
     fn valid(term: &'a PodAffinityTerm, own_namespace: &'a str) -> Option<Self> {
         let selector = term.label_selector.as_ref().map(Selector::try_from).transpose().ok()?;
         let mut namespaces: Vec<&str> = term.namespaces.iter().flatten().map(|it| &**it).collect();
-        namespaces.extend(namespaces.is_empty().then_some(own_namespace));
+        if namespaces.is_empty() {
+            namespaces.push(own_namespace);
+        }
         Some(Self { topology_key: &term.topology_key, namespaces, selector })
     }
 }

@@ -55,7 +55,9 @@ impl<'a, P: PodView> Targets<'a, P> {
     pub fn new(related: &'a Related, pods: &[&'a Arc<P>]) -> Self {
         let mut residents = AHashMap::<&str, Vec<&P>>::new();
         for pod in pods.iter().map(|pod| &***pod).filter(|&pod| !is_finished(pod)) {
-            pod.node_name().inspect(|node| residents.entry(node).or_default().push(pod));
+            if let Some(node) = pod.node_name() {
+                residents.entry(node).or_default().push(pod);
+            }
         }
         let ready = related.nodes.iter().filter(|(_, node)| node.is_ready);
         let targets = ready.map(|(name, node)| {
@@ -94,7 +96,8 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
 
     /// `None` if `pod` fits on a target other than its own node.
     pub fn misfits(&self, pod: &Pod) -> Option<Misfits> {
-        let (targets, mut demands) = (&self.targets, Demands::of(pod));
+        let targets = &self.targets;
+        let mut demands = Demands::of(pod);
         let name = demands.name.take();
         let own =
             pod.node_name().and_then(|node| targets.binary_search_by_key(&node, |it| it.name).ok());
@@ -156,7 +159,9 @@ fn tally<'t, 'a: 't, P: PodView + 'a>(
             demands.avoids(target),
             !demands.has_room_on(target),
         ];
-        counts.iter_mut().zip(outcomes).for_each(|(count, it)| *count += u32::from(it));
+        for (count, outcome) in counts.iter_mut().zip(outcomes) {
+            *count += u32::from(outcome);
+        }
     }
     counts
 }

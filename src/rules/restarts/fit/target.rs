@@ -52,7 +52,8 @@ impl<'a, P: PodView> Target<'a, P> {
         if places < Amount::ONE.times(self.residents.len() + 1) {
             return None;
         }
-        let (mut used, mut free) = (Requests::default(), Requests::default());
+        let mut used = Requests::default();
+        let mut free = Requests::default();
         for pod in &self.residents {
             used.combine(&*pod.requests()?, Amount::plus);
         }
