@@ -106,7 +106,7 @@ impl Part for Services {
     type Listed = surroundings::Services;
 
     fn put(&mut self, to: Target<'_>, service: &Decoded<Service>, presence: Presence) -> Outcome {
-        let selector = selector_of(service).filter(|_| presence == Presence::Live);
+        let selector = if presence == Presence::Live { selector_of(service) } else { None };
         to.writer.lock().put_service(to.scope, ObjectName::of_metadata(service.meta()), selector);
         Ok(())
     }

@@ -100,11 +100,13 @@ impl<P: Part<Object: Resource>> Sink<Decoded<P::Object>> for PartSink<P> {
     }
 
     fn apply(&mut self, object: Decoded<P::Object>) -> Result<Vec<()>, WriteError> {
-        self.put(&object, Presence::Live).map(|()| Vec::new())
+        self.put(&object, Presence::Live)?;
+        Ok(Vec::new())
     }
 
     fn delete(&mut self, object: &Decoded<P::Object>) -> Result<Vec<()>, WriteError> {
-        self.put(object, Presence::Deleted).map(|()| Vec::new())
+        self.put(object, Presence::Deleted)?;
+        Ok(Vec::new())
     }
 
     fn stage(

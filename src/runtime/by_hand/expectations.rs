@@ -142,11 +142,13 @@ impl Expectations {
             state.swept = now();
         }
         let earlier = state.by_owner_uid.remove(owner.uid()).filter(|it| self.goes_on(it));
-        let (number, mut tracker) =
-            earlier.map(|it| (it.number, it.tracker)).unwrap_or_else(|| {
+        let (number, mut tracker) = match earlier {
+            Some(earlier) => (earlier.number, earlier.tracker),
+            None => {
                 state.waits_begun += 1;
                 (state.waits_begun, Tracker::default())
-            });
+            }
+        };
         let ticket = tracker.send((), child, effect, now());
         let awaited = Awaited { number, announced: now(), tracker };
         state.by_owner_uid.insert(owner.uid().to_owned(), awaited);
@@ -238,15 +240,23 @@ impl PendingAdoptions {
         match result {
             // An orphan that was gone is no failure, but was not adopted either.
             Ok(claimed) => {
-                claimed.iter().for_each(|it| drop(self.0.remove(&ObjectName::of(&**it))));
+                for child in claimed {
+                    self.0.remove(&ObjectName::of(&**child));
+                }
                 failed.extend(self.0.into_values());
             }
-            Err(failures) => failures.iter().for_each(|failure| match failure {
-                Failure::Request { object, .. } => failed.extend(self.0.remove(object)),
-                _ => failed.extend(self.0.drain().map(|(_, announced)| announced)),
-            }),
+            Err(failures) => {
+                for failure in failures.iter() {
+                    match failure {
+                        Failure::Request { object, .. } => failed.extend(self.0.remove(object)),
+                        _ => failed.extend(self.0.drain().map(|(_, announced)| announced)),
+                    }
+                }
+            }
         }
-        failed.into_iter().for_each(|announced| announced.answer(Outcome::Refused, None));
+        for announced in failed {
+            announced.answer(Outcome::Refused, None);
+        }
     }
 }
 
@@ -263,7 +273,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_dropped_announcement_gathers_nothing_once_it_has_timed_out() {
-        let (expectations, set) = (Expectations::default(), object::<ReplicaSet>("a/web"));
+        let expectations = Expectations::default();
+        let set = object::<ReplicaSet>("a/web");
         drop(expectations.expect_create(&owner(&set)));
         tokio::time::advance(expectations.timeout).await;
         expectations.observe(&Change::Added(Arc::new(pod("a/p").controlled_by(&set))));

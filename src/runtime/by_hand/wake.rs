@@ -27,8 +27,10 @@ const MIN_BURST: usize = 1024;
 
 /// For each change, yields the object's former controller and its present one, if they are among
 /// `owners`. For an orphan that is new, newly orphaned or relabelled, it yields the owners whose
-/// selector matches. Errors pass through. If your rules have a filter that an orphan can come to pass
-/// by a change of its status, use a wiring, which knows the rules.
+/// selector matches. Errors pass through.
+///
+/// It does not know your rules. If a change to an orphan's status can make it pass one of their
+/// filters, nobody is woken for that.
 ///
 /// [`Wiring`](crate::runtime::Wiring) does this and the steps around it.
 ///
@@ -74,10 +76,12 @@ where
     K: Resource,
     O: Resource<DynamicType: Clone + Eq + Hash> + Clone,
 {
-    let (mut changes, mut output) = (Box::pin(changes.fuse()), VecDeque::new());
+    let mut changes = Box::pin(changes.fuse());
+    let mut output = VecDeque::new();
     stream::poll_fn(move |context| {
         if output.is_empty() {
-            let (mut burst, limit) = (Vec::new(), MIN_BURST.max(finder.owners.len()));
+            let mut burst = Vec::new();
+            let limit = MIN_BURST.max(finder.owners.len());
             while burst.len() + output.len() < limit
                 && let Poll::Ready(Some(item)) = changes.poll_next_unpin(context)
             {

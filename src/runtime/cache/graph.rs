@@ -112,7 +112,9 @@ impl GraphWatch {
         tasks.push(Box::pin(async move {
             loop {
                 tokio::time::sleep(EXPIRY_INTERVAL).await;
-                expiring.forget_expired().into_iter().for_each(&announce);
+                for owner in expiring.forget_expired() {
+                    announce(owner);
+                }
             }
         }));
         Running::spawn(graph, tasks)

@@ -139,7 +139,9 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         }
         let changes = self.objects.commit(staged.objects);
         let mut remaining = self.undecodable.relist();
-        staged.undecodable.into_iter().for_each(|bad| remaining.apply(bad).expect(CHECKED));
+        for bad in staged.undecodable {
+            remaining.apply(bad).expect(CHECKED);
+        }
         noted.extend(remaining.commit());
 
         let mut events = self.events(changes, noted);
@@ -158,10 +160,12 @@ impl<K: Resource> CacheWriter<K> {
     ) -> Vec<CacheEvent<K>> {
         let mut events: Vec<_> = objects.into_iter().map(CacheEvent::Object).collect();
         for change in undecodable {
-            let [before, after] = [change.before(), change.after()];
+            let before = change.before();
+            let after = change.after();
             // Once for each fault, not for each status update of an object that has it.
-            if let Some(bad) = after.filter(|_| before.is_none()) {
-                let (kind, object) = (&self.cache.kind, ObjectName::of(&**bad));
+            if let (None, Some(bad)) = (before, after) {
+                let kind = &self.cache.kind;
+                let object = ObjectName::of(&**bad);
                 tracing::warn!("cannot decode {kind} {object}: {}", bad.reason);
             }
             self.undecodable_count += usize::from(after.is_some());

@@ -147,8 +147,9 @@ impl<K: Watchable> Watch<K> {
     pub fn shared(self) -> SharedWatch<K> {
         let listeners = Listeners::<K>::default();
         let subscribers = Arc::clone(&listeners);
-        let (source, dyntype, decoder) =
-            (self.source.clone(), self.dyntype.clone(), self.decoder.clone());
+        let source = self.source.clone();
+        let dyntype = self.dyntype.clone();
+        let decoder = self.decoder.clone();
         let (cache, feeds) = self.unshared().open(move |event| {
             subscribers.lock().iter().for_each(|listener| listener(event));
         });

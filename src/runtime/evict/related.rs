@@ -88,8 +88,12 @@ pub async fn plan_restarts<P: PodView>(
     if lacking.is_empty() {
         return Ok(plan);
     }
-    let (server, mut reads, mut whole) = (reader::<Pod>(client), Vec::new(), Vec::new());
-    lacking.iter().for_each(|pod| reads.push(server.current(pod)));
+    let server = reader::<Pod>(client);
+    let mut reads = Vec::new();
+    let mut whole = Vec::new();
+    for pod in &lacking {
+        reads.push(server.current(pod));
+    }
     for (name, reply) in lacking.iter().zip(concurrently(reads).await) {
         match reply.map_err(|error| Failure::request("read", name, error))?.map(decode::<Pod>) {
             Some(Ok(pod)) => whole.push(pod),

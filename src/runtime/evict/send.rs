@@ -60,9 +60,11 @@ impl Executor {
         pods: &Api<Pod>,
         plan: &mut Plan<P>,
     ) -> Result<(), Failures> {
-        let (endpoint, mut log) = (self.endpoint(pods), FailureLog::default());
+        let endpoint = self.endpoint(pods);
+        let mut log = FailureLog::default();
         while let Some(eviction) = plan.next_eviction() {
-            let (pod, uid) = (ObjectName::of(&**eviction.pod()), eviction.pod().meta().uid.clone());
+            let pod = ObjectName::of(&**eviction.pod());
+            let uid = eviction.pod().meta().uid.clone();
             let options = DeleteParams {
                 grace_period_seconds: eviction.grace_period_seconds(),
                 preconditions: Some(Preconditions { uid, resource_version: None }),

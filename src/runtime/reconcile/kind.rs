@@ -76,7 +76,8 @@ impl<K: Watchable> Kind<K> {
                 _ => feed.state == FeedState::Ended,
             };
             if is_down {
-                let (namespace, state) = (feed.namespace, feed.state);
+                let namespace = feed.namespace;
+                let state = feed.state;
                 return Err(Error::WatchDown { kind: kind.clone(), namespace, state });
             }
         }

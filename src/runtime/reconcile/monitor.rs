@@ -33,7 +33,8 @@ impl Monitor {
     }
 
     pub(super) fn add<K: Watchable>(&self, cache: &Cache<K>) {
-        let (kind, index) = (cache.kind.clone(), cache.index.clone());
+        let kind = cache.kind.clone();
+        let index = cache.index.clone();
         self.0.lock().push(Arc::new(move || (kind.clone(), index.health())));
     }
 }

@@ -62,7 +62,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let names_of: NamesOf<O> = Arc::new(move |owner| {
             let name = |named: ObjectRef<K>| {
                 let namespace = named.namespace.as_deref().or(owner.meta().namespace());
-                ObjectName::new(namespace.filter(|_| is_namespaced), &named.name)
+                ObjectName::new(if is_namespaced { namespace } else { None }, &named.name)
             };
             Names(names_of(owner).into_iter().map(name).collect())
         });

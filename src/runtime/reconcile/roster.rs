@@ -27,7 +27,7 @@ type Listener<O> = Arc<dyn Fn(News<'_, O>) + Send + Sync>;
 pub(super) enum News<'a, O> {
     Current(&'a Owner, &'a O, &'a Arc<Writes>),
     Gone(&'a Owner),
-    /// An owner that no reconciler is called for may need something.
+    /// An owner that no reconciler is called for, as one that does not decode, may have loans to end.
     Unserved,
 }
 
@@ -48,8 +48,13 @@ struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
 impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
     pub fn new(dyntype: O::DynamicType) -> Self {
         let mirror = Mutex::new(Mirror { writer: Writer::new(dyntype.clone()), is_ready: false });
-        let (queue, writes_by_uid, listeners) = Default::default();
-        Self { dyntype, queue, writes_by_uid, mirror, listeners }
+        Self {
+            dyntype,
+            queue: Arc::default(),
+            writes_by_uid: Mutex::default(),
+            mirror,
+            listeners: Mutex::default(),
+        }
     }
 
     pub fn store(&self) -> Store<O> {
@@ -102,7 +107,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
         let (Change::Added(object) | Change::Updated { new: object, .. } | Change::Removed(object)) =
             change;
         let latest = change.after().map(Arc::as_ref);
-        // One without an identity can do nothing.
+        // An owner without a UID can have no children, so no role needs to hear of it.
         if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
             if let Some(latest) = latest {
                 let writes = self.writes_of(&owner);
@@ -128,11 +133,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
 
     fn tell<'a>(&self, news: impl Fn() -> News<'a, O>) {
         let listeners = self.listeners.lock().clone();
-        listeners.iter().for_each(|listener| listener(news()));
+        for listener in listeners {
+            listener(news());
+        }
     }
 
     fn writes_of(&self, owner: &Owner) -> Arc<Writes> {
-        let (queue, name) = (Arc::clone(&self.queue), owner.object_name());
+        let queue = Arc::clone(&self.queue);
+        let name = owner.object_name();
         let new = || Writes::new(move || queue.push(name.clone()));
         Arc::clone(self.writes_by_uid.lock().entry(owner.uid().to_owned()).or_insert_with(new))
     }

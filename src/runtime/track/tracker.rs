@@ -11,7 +11,7 @@ use std::{
 /// How long a watch gets to deliver a write before the server is asked, and between asking.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The same while the watch's version says that it has yet to get there.
+/// The same while the watch is known to be behind the write, so that asking would tell little.
 const PATIENCE_WHEN_BEHIND: Duration = Duration::from_secs(10);
 
 /// From then on, waiting is reported as an error.
@@ -25,8 +25,8 @@ pub(crate) struct Tracker<S> {
     early: BTreeSet<String>,
 }
 
-/// Sorts the writes to one object together and in order. A child that was created and then deleted
-/// must show before its absence means anything.
+/// Sorts the writes to one object together, and in the order sent. If a child was created and then
+/// deleted, a cache that lacks it may only be behind, so the create has to be seen first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     pub uid: Option<String>,

@@ -96,8 +96,8 @@ impl Writes {
         self.state.lock().oldest_owner = OldestOwner::Next;
     }
 
-    /// Whether the `given` version of the owner includes its writes. Call it once they are caught up
-    /// with, so that the `cached` one does.
+    /// Whether the `given` version of the owner has all our writes to it. Call it only after `catch_up`
+    /// has succeeded, when the `cached` version is known to have them.
     pub fn is_new_enough(&self, given: Option<&str>, cached: Option<&str>) -> bool {
         let oldest = &mut self.state.lock().oldest_owner;
         if let OldestOwner::Next = oldest {
@@ -116,7 +116,9 @@ impl Writes {
             let writes = Arc::downgrade(self);
             tokio::spawn(async move {
                 tokio::time::sleep_until(time.into()).await;
-                writes.upgrade().inspect(|writes| writes.wake());
+                if let Some(writes) = writes.upgrade() {
+                    writes.wake();
+                }
             });
         }
     }
@@ -142,8 +144,9 @@ impl Writes {
         }
     }
 
-    /// In case the awaited change wakes nobody, as when a child is gone again before a relist. After
-    /// a failure alone nobody is woken, since that is for the error policy to decide.
+    /// Wakes the owner after a while, in case the awaited change never comes as an event: a child can be
+    /// created and deleted between two lists. A write that only failed wakes nobody, since the retry is
+    /// for the user's error policy to time.
     fn set_alarm(self: &Arc<Self>) {
         if mem::replace(&mut self.state.lock().is_alarm_set, true) {
             return;

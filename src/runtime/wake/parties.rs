@@ -50,9 +50,13 @@ impl<'a> Versions<'a> {
         let mut parties = Vec::new();
         for meta in self.before.into_iter().chain(self.after) {
             match bond {
-                Bond::Control => parties.extend(Owner::controller_in(meta).map(Party::Holder)),
+                Bond::Control => {
+                    if let Some(controller) = Owner::controller_in(meta) {
+                        parties.push(Party::Holder(controller));
+                    }
+                }
                 Bond::Reference => parties.push(Party::Naming(ObjectName::of_metadata(meta))),
-                // Those who want a borrowed object report that it is taken.
+                // The holders that are waiting for a borrowed object report on it too.
                 Bond::Loan => parties.extend(holders(meta).chain([Party::Selecting(meta)])),
             }
         }

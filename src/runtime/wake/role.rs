@@ -1,4 +1,4 @@
-//! The owners of a wiring, as one call of `claims` or `loans` sees them.
+//! The owners of a wiring, as one call of `claims`, `loans` or `references` sees them.
 
 use std::sync::Arc;
 
@@ -96,14 +96,18 @@ impl<R, S> Role<R, S> {
                 (Versions { before: before.as_deref(), after: after.as_deref() }, None)
             }
         };
-        let update = update.filter(|_| !versions.is_news());
+        // Only an update that is no news to all is put to each owner's rules.
+        let update = if versions.is_news() { None } else { update };
         let mut has_stranger = false;
         for party in versions.parties(R::BOND) {
             let members = self.find(&party);
             has_stranger |= members.is_empty() && !matches!(party, Party::Selecting(_));
             for member in members {
-                let rules = update.zip(member.rules.as_ref());
-                if rules.is_none_or(|((old, new), rules)| rules.minds(old, new)) {
+                let minds = match (update, &member.rules) {
+                    (Some((old, new)), Some(rules)) => rules.minds(old, new),
+                    _ => true,
+                };
+                if minds {
                     self.queue.push(member.owner.object_name());
                 }
             }

@@ -168,7 +168,11 @@ where
     fn take(&mut self, update: Update<&Value>, version: Option<String>) {
         self.refreshes.close();
         match update.try_map(|object| self.decoder.value(object)) {
-            Ok(update) => self.update(update, version).into_iter().for_each(&mut self.announce),
+            Ok(update) => {
+                for change in self.update(update, version) {
+                    (self.announce)(change);
+                }
+            }
             Err(error) => self.report(&Fault::malformed(error)),
         }
     }

@@ -40,7 +40,10 @@ pub(crate) trait Sink<T> {
                 *staged = Self::Staged::default();
                 return Ok(Vec::new());
             }
-            Update::Stage(object) => return self.stage(staged, object).map(|()| Vec::new()),
+            Update::Stage(object) => {
+                self.stage(staged, object)?;
+                return Ok(Vec::new());
+            }
             Update::Commit => {
                 self.feed().status().committing(version);
                 return Ok(self.commit(mem::take(staged)));

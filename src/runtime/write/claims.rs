@@ -31,10 +31,12 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
     plan: Plan<K>,
 ) -> Result<Vec<Arc<K>>, Failures> {
     let mut log = send_releases(children, &plan.release).await;
-    let (rules, mut claimed) = (&plan.adopt.rules, plan.keep);
+    let rules = &plan.adopt.rules;
+    let mut claimed = plan.keep;
     if !plan.adopt.objects().is_empty() && log.check(confirm(owners, rules.owner()).await).is_some()
     {
-        let (adoptions, mut jobs) = (plan.adopt.skip_owner_check(), Vec::new());
+        let adoptions = plan.adopt.skip_owner_check();
+        let mut jobs = Vec::new();
         for adoption in &adoptions {
             let change = Rewrite { rules, goal: Goal::Adopt, object: &*adoption.object };
             jobs.push(change.send(children, Some(owners), &adoption.patch));
@@ -45,7 +47,8 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
             }
         }
     }
-    log.close().map(|()| claimed)
+    log.close()?;
+    Ok(claimed)
 }
 
 pub(crate) async fn send_let_go<K: Resource + DeserializeOwned>(

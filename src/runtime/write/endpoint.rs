@@ -43,10 +43,10 @@ pub(crate) struct Endpoint {
     url: Arc<UrlWithin>,
     field_manager: Arc<str>,
     timeout: Option<Duration>,
-    /// Whose writes these are, and where they will show.
+    /// The owner's tracker, and the cache in which these writes will show.
     tracking: Option<(Arc<Writes>, Arc<dyn Witness>)>,
     gate: Arc<Gate>,
-    /// The gate's term in which a reconcile began.
+    /// The gate's term when the reconcile began. Writes are refused in any later one.
     term: Option<u64>,
 }
 
@@ -92,7 +92,8 @@ impl Endpoint {
         let url = Arc::new(move |namespace: Option<&str>| {
             resource.as_ref().map_or(given.clone(), |it| DynamicObject::url_path(it, namespace))
         });
-        let (client, field_manager) = (api.clone().into_client(), Arc::clone(field_manager));
+        let client = api.clone().into_client();
+        let field_manager = Arc::clone(field_manager);
         Self {
             client,
             url,
@@ -234,7 +235,8 @@ impl Endpoint {
         let mut wish = wish.clone();
         let mut effect = Effect::Changes;
         if wish["metadata"]["uid"].is_null() {
-            // The server ignores this when it creates, and no object that exists has it.
+            // This makes the apply fail on an existing object, whose version is never 1. The server
+            // ignores it when it creates.
             wish["metadata"]["resourceVersion"] = json!("1");
             effect = Effect::Appears;
         }
@@ -269,7 +271,8 @@ impl Endpoint {
             }
         }?;
         let name = ObjectName::of_metadata(object);
-        let (collection, params) = (self.of_object(&name), self.patch_params(&patch, Run::Real));
+        let collection = self.of_object(&name);
+        let params = self.patch_params(&patch, Run::Real);
         let request = match part {
             Part::Whole => collection.patch(name.name(), &params, &patch),
             Part::Status => collection.patch_subresource("status", name.name(), &params, &patch),
@@ -277,7 +280,7 @@ impl Endpoint {
         self.write(&name, Effect::Changes, Run::Real, request).await
     }
 
-    /// Says no if the object is there and is not as `wanted`. One that is gone is no failure.
+    /// Returns `false` if the object exists and fails the preconditions. One that is gone is no failure.
     pub async fn delete(&self, object: &ObjectName, wanted: Preconditions) -> Result<bool> {
         self.check_leading()?;
         let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);

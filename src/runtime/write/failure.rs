@@ -107,12 +107,22 @@ impl FailureLog {
                 tracing::info!(action, %object, error = describe(&error), "skipped");
                 None
             }
-            reply => self.check(reply).inspect(|_| tracing::info!(action, %object, "done")),
+            reply => {
+                let reply = self.check(reply)?;
+                tracing::info!(action, %object, "done");
+                Some(reply)
+            }
         }
     }
 
     pub fn check<T>(&mut self, outcome: Result<T, Failure>) -> Option<T> {
-        outcome.map_err(|failure| self.fail(failure)).ok()
+        match outcome {
+            Ok(value) => Some(value),
+            Err(failure) => {
+                self.fail(failure);
+                None
+            }
+        }
     }
 
     pub fn fail(&mut self, failure: impl Into<Failure>) {

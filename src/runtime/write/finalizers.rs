@@ -11,7 +11,7 @@ use crate::{
     rules::guard::{guarded, set_metadata},
 };
 
-/// Says no if the owner has changed, in which case its newer version is reconciled next.
+/// Returns `false` if the owner has changed, in which case its newer version is reconciled next.
 pub(crate) async fn set_finalizers(
     owners: &Endpoint,
     owner: &ObjectMeta,

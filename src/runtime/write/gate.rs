@@ -37,11 +37,13 @@ impl Gate {
         state.is_closed = true;
     }
 
-    /// Says no if it is open already, or has been closed again since `term`.
+    /// Returns `false` if it is open already, or has been closed again since `term`.
     pub fn open(&self, term: u64) -> bool {
         let mut state = self.0.lock();
-        let opens = state.is_closed && state.term == term;
-        state.is_closed &= !opens;
-        opens
+        if !state.is_closed || state.term != term {
+            return false;
+        }
+        state.is_closed = false;
+        true
     }
 }

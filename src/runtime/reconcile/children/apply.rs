@@ -37,11 +37,12 @@ impl<K: Watchable> Claimed<'_, K> {
     /// ```
     ///
     /// It creates a missing child, mends an edit by hand, and removes what an earlier apply or
-    /// [`create`](Self::create) set and this one does not. The child gets what `create` gives one.
+    /// [`create`](Self::create) set and this one does not. As with `create`, the child gets
+    /// the owner as its controller.
     ///
-    /// **Call it on every reconcile.** It writes nothing while neither `desired` nor a field that it
-    /// sets has changed, but for once after a restart. It reads nothing either, unless the cache has
-    /// been trimmed of `managedFields` and the kind has no generation or the metadata has changed.
+    /// **Call it on every reconcile.** After its first call in this process, it writes nothing until
+    /// `desired` changes, or someone edits a field that it sets. If the cache has been trimmed of
+    /// `managedFields`, it may have to read a changed child to tell.
     ///
     /// `None` means that the name is still held by a child of this owner that is terminating, or that
     /// [has finished](crate::claim::Rules::ignore_inactive) and has now been deleted. The owner is
@@ -103,7 +104,10 @@ impl<K: Watchable> Claimed<'_, K> {
         match self.occupant(&child)? {
             Occupant::Child => {}
             Occupant::Leaving => return Ok(None),
-            Occupant::Finished => return self.send_delete(&child).await.map(|()| None),
+            Occupant::Finished => {
+                self.send_delete(&child).await?;
+                return Ok(None);
+            }
         }
         // The Rust type may lack `managedFields`.
         let mut meta = whole_metadata(&current).map_err(fail)?;
@@ -125,8 +129,8 @@ impl<K: Watchable> Claimed<'_, K> {
         self.granted(wish, applied).map(Some)
     }
 
-    /// To the server, one who has created an object is not the one who then applies it, and would keep
-    /// each field that the apply no longer names.
+    /// The `managedFields` that the child would have if we had applied it and not created it. The server
+    /// counts our create as another manager's, and would keep each field of it that an apply leaves out.
     fn as_if_applied(&self, meta: &ObjectMeta) -> Option<impl Serialize + use<K>> {
         let manager = self.endpoint.field_manager();
         if entry_of(meta, manager, "Apply").is_some() {

@@ -47,7 +47,7 @@ pub struct Claimed<'a, K> {
     pub(super) rules: Rules<K>,
     pub(super) parent: Arc<Parent>,
     pub(super) endpoint: Endpoint,
-    /// That of the version which is being reconciled.
+    /// The owner, in the version that is being reconciled.
     pub(super) standing: Standing,
     pub(super) children: Vec<Arc<K>>,
 }
@@ -78,8 +78,8 @@ impl<K: Watchable> Claimed<'_, K> {
         self.send_delete(child).await
     }
 
-    /// The same, but only if `child` is the version that the server has. If not, this says no, and the
-    /// newer version wakes the owner. A change of its status counts too.
+    /// The same, but only if `child` is the version that the server has. If not, this returns `false`,
+    /// and the newer version wakes the owner. A change of its status counts too.
     ///
     /// # Errors
     /// As for [`delete`](Self::delete).

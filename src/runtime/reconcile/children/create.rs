@@ -51,8 +51,9 @@ impl<K: Watchable> Claimed<'_, K> {
     /// for one that is terminating without an error.
     ///
     /// # Errors
-    /// [`Error::NameTaken`] if the name is someone else's.
-    /// If the request fails. Nothing is sent if the watch shows the owner gone or terminating, or if
+    /// If the request fails, with [`Error::NameTaken`] if the name is someone else's.
+    ///
+    /// Nothing is sent if the watch shows the owner gone or terminating, or if
     /// the owner would not count the child or the watch would not see it. If a webhook makes it such
     /// a child, it is deleted again, and later creates stop at a dry run for as long as that lasts.
     pub async fn create(&self, template: &(impl Resource + Serialize)) -> Result<K, Error> {
@@ -80,7 +81,7 @@ impl<K: Watchable> Claimed<'_, K> {
             }
             Err(error) => return Err(error),
         };
-        // A name that is someone else's is of no more use than one that is ours.
+        // The name is now known to be taken, by us or by someone else, so no later create reuses it.
         if let Some(generated) = generated {
             generated.settle();
         }
@@ -195,7 +196,8 @@ impl<K: Watchable> Claimed<'_, K> {
         members.entry("kind").or_insert(json!(self.family.children.cache.kind));
 
         let body = Value::Object(members);
-        self.check(&K::deserialize(&body).map_err(malformed)?).map(|()| body)
+        self.check(&K::deserialize(&body).map_err(malformed)?)?;
+        Ok(body)
     }
 
     fn check(&self, child: &K) -> Result<(), ChildProblem> {

@@ -16,7 +16,7 @@ pub(super) struct EarlyFailures {
     fresh: Vec<(String, Instant)>,
     /// The latest wait, and its end.
     wait: Option<(Duration, Instant)>,
-    /// That of the owner, whose new spec may be the cure.
+    /// The owner's. A new spec may mend the pods, so it ends the wait.
     generation: Option<i64>,
 }
 

@@ -16,7 +16,8 @@ pub(super) struct Names {
     random: fastrand::Rng,
 }
 
-/// A name that goes to the next create with its prefix, unless this one's outcome becomes known.
+/// A name for one create. If it is dropped without being settled, the create's outcome is unknown, and
+/// the next create with the same prefix gets this name.
 pub(super) struct GeneratedName<'a> {
     names: &'a Mutex<Names>,
     prefix: Option<ObjectName>,

@@ -12,13 +12,18 @@ pub(super) struct Parent {
     pub names: Mutex<Names>,
     pub wishes: Mutex<Wishes>,
     pub failures: Mutex<EarlyFailures>,
-    /// Whether the server has made a new child into something that is none.
+    /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
 }
 
 impl Parent {
     pub fn new(writes: Arc<Writes>) -> Arc<Self> {
-        let (names, wishes, failures, was_rewritten) = Default::default();
-        Arc::new(Self { writes, names, wishes, failures, was_rewritten })
+        Arc::new(Self {
+            writes,
+            names: Mutex::default(),
+            wishes: Mutex::default(),
+            failures: Mutex::default(),
+            was_rewritten: AtomicBool::new(false),
+        })
     }
 }

@@ -135,6 +135,8 @@ async fn all(writes: Vec<impl Future<Output = Result<(), Error>>>) -> Result<(),
     let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(LARGEST_BATCH).collect().await;
     let mut errors = outcomes.into_iter().filter_map(Result::err);
     let first = errors.next();
-    errors.for_each(|error| tracing::warn!("{error}"));
+    for error in errors {
+        tracing::warn!("{error}");
+    }
     first.map_or(Ok(()), Err)
 }

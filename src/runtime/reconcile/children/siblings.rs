@@ -17,7 +17,8 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// How strong a claim a role has on a child.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stake {
     None,
     /// Its rules are for named children or are invalid, so the child could be one of its own.
@@ -50,8 +51,7 @@ impl Siblings {
     pub(super) fn stake(&self, asking: usize, owner: &Owner, child: &ObjectMeta) -> Stake {
         let mut others = self.0.lock().clone();
         others.remove(asking);
-        let stakes = others.iter().map(|role| role.stake(owner, child));
-        stakes.fold(Stake::None, |highest, stake| if stake > highest { stake } else { highest })
+        others.iter().map(|role| role.stake(owner, child)).max().unwrap_or(Stake::None)
     }
 }
 
@@ -60,7 +60,8 @@ impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index
         let (role, index) = self;
         let Some(role) = role.upgrade() else { return Stake::None };
         let stake = role.with_rules(owner.uid(), |rules| {
-            // Its own watch may lag, so only the filters go by what that shows.
+            // Filters need this role's own Rust type, so they read its cache. That may lag, so the
+            // selector reads the labels that were passed in.
             let cached = child.uid().and_then(|uid| index.by_uid(uid));
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
                 Stake::None

@@ -58,8 +58,8 @@ pub struct Children<O, K> {
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `children` claimable, under the rules that `rules_of` gives for each
-    /// owner. Call it once for each kind of child, or for each role within a kind: no role releases a child
-    /// that another one would keep.
+    /// owner. Call it once for each kind of child, or for each role within a kind: no role
+    /// releases a child that another one would keep.
     ///
     /// An owner is woken when one of its children changes, and when an orphan that it would adopt
     /// does. An error from `rules_of` changes nothing, and comes out of [`Children::sync`].
@@ -97,10 +97,13 @@ impl<K: Resource> Interest<K> for Rules<K> {
 impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// Adopts and releases for `owner`, and returns the children that it then has.
     ///
-    /// `None` means that there is nothing to do now, so return `Action::await_change()`. Either the
-    /// owner is being deleted, this replica stands by, or the index cannot be trusted yet and the owner is woken when it
-    /// can: its namespace is still being listed, or a watch has yet to deliver one of its writes, of
-    /// whatever kind, or `owner` is from before a write to it.
+    /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so if
+    /// the owner is being deleted, and in these cases, at whose end it is woken again:
+    ///
+    /// - its namespace is still being listed;
+    /// - a watch has yet to deliver one of its writes, to a child of any kind or to itself;
+    /// - `owner` is a version from before such a write;
+    /// - this replica stands by.
     ///
     /// # Errors
     /// If the rules are invalid or have no selector, the watch is down before its first list, the
@@ -167,9 +170,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let mut found: Vec<_> =
             found.into_iter().map(Decoded::into_result).collect::<Result<_, _>>()?;
         found.retain(|child| self.is_in_role(&rules, child));
-        let parent = self.role.state(owner.uid());
-        let endpoint =
-            parent.map_or_else(|| children.endpoint.clone(), |it| children.writing_for(&it.writes));
+        let endpoint = match self.role.state(owner.uid()) {
+            Some(parent) => children.writing_for(&parent.writes),
+            None => children.endpoint.clone(),
+        };
         Ok(send_let_go(&endpoint, rules.let_go(&found)).await?)
     }
 
@@ -186,7 +190,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         &self.family.children.cache.index
     }
 
-    /// With no children yet.
+    /// The checks that `sync` and `remaining` share. The result has no children yet.
     async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Family { owners, children } = &*self.family;
         let rules = (self.rules_of)(given)?;
@@ -213,7 +217,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }))
     }
 
-    /// A selector that matches settles it. Rules for named children take what none matches.
+    /// Whether `child` belongs to this role and not to another in its kind. It goes to a role whose
+    /// selector matches it, and failing that to one for named children.
     fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
         if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
             return rules.passes_filters(child) || self.others_stake(rules, child) == Stake::None;
@@ -232,7 +237,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
     fn check_decodable(&self, rules: &Rules<K>) -> Result<(), Error> {
         let bad = self.family.children.cache.undecodable.owned_by(rules.owner());
-        bad.into_iter().next().map_or(Ok(()), |child| Err(child.into()))
+        match bad.into_iter().next() {
+            Some(child) => Err(child.into()),
+            None => Ok(()),
+        }
     }
 
     fn plan(&self, rules: &Rules<K>) -> Result<Plan<K>, Error> {

@@ -1,4 +1,4 @@
-//! The latest glance at each cached object that has had one.
+//! What visits have seen of cached objects, so that an unchanged object is not read again.
 
 use std::sync::Arc;
 
@@ -23,10 +23,12 @@ impl Glances {
         uid: &str,
         mut glance: Glance,
     ) -> Arc<Glance> {
-        self.forget(uid).inspect(|earlier| glance.absorb(earlier));
+        if let Some(earlier) = self.forget(uid) {
+            glance.absorb(&earlier);
+        }
         let glance = Arc::new(glance);
         let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&glance));
-        // Its deletion may have been announced already.
+        // If the object's deletion has been announced already, nothing else would remove this entry.
         if index.by_uid(uid).is_none() {
             self.forget(uid);
         }

@@ -60,14 +60,17 @@ impl<'a, K: Watchable + Serialize> Lender<'a, K> {
             match log.check(outcome) {
                 Some(Outcome::Held(glance)) => holdings.hold(name, glance.map(note).as_deref()),
                 Some(Outcome::Taken(holder)) => holdings.taken.push((name, holder)),
-                Some(Outcome::Free(glance)) => drop(glance.map(note)),
-                None => {}
+                Some(Outcome::Free(Some(glance))) => {
+                    note(glance);
+                }
+                Some(Outcome::Free(None)) | None => {}
             }
         }
-        Ok(log.close().map(|()| holdings)?)
+        log.close()?;
+        Ok(holdings)
     }
 
-    /// The finalizer goes after this, so the caches, which may lack the latest loan, are not enough.
+    /// It lists from the server: the caches may lack the latest loan, and the finalizer goes after this.
     pub async fn give_all_back(&self, terms: Terms) -> Result<(), Error> {
         let (_, mut due) = self.caches.survey(&terms);
         let holder = terms.holder();

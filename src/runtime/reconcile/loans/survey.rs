@@ -58,7 +58,9 @@ pub struct Holdings {
 impl Holdings {
     pub(super) fn hold(&mut self, object: ObjectName, glance: Option<&Glance>) {
         let changed = glance.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
-        self.changed_by_others.extend(changed.map(|fields| (object.clone(), fields)));
+        if let Some(fields) = changed {
+            self.changed_by_others.push((object.clone(), fields));
+        }
         self.held.push(object);
     }
 
@@ -141,12 +143,16 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         }
         let mut copies = Watch::<ControllerRevision>::from_source(source, ());
         let copies_by_holder = copies.indexes.add_index::<str>(|copy, emit| {
-            holder_of_copy(copy).into_iter().for_each(emit);
+            if let Some(holder) = holder_of_copy(copy) {
+                emit(holder);
+            }
         });
         let by_loan = watch.indexes.index_labels().add_index(loan_keys);
-        let (group, kind) = (K::group(&watch.dyntype).into(), K::kind(&watch.dyntype).into());
+        let group = K::group(&watch.dyntype).into();
+        let kind = K::kind(&watch.dyntype).into();
 
-        let (holders, sweep) = (Arc::clone(role), sweep_soon.clone());
+        let holders = Arc::clone(role);
+        let sweep = sweep_soon.clone();
         let glances = Arc::<Glances>::default();
         let remembered = Arc::clone(&glances);
         let objects = wiring.add_watch(watch, move |event| {
@@ -190,8 +196,10 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
     /// What the caches show to be in order, and the objects that need a visit. It reads only those
     /// that match or are held, and those that do not decode.
     pub fn survey(&self, terms: &Terms) -> (Holdings, DueVisits) {
-        let (mut holdings, mut due) = (Holdings::default(), DueVisits::default());
-        let (holder, holder_token) = (terms.holder(), token(terms.holder().uid()));
+        let mut holdings = Holdings::default();
+        let mut due = DueVisits::default();
+        let holder = terms.holder();
+        let holder_token = token(terms.holder().uid());
         for copy in &self.copies_by_holder.get(&holder_token) {
             due.add_copy(&self.store, copy);
         }
@@ -208,12 +216,13 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         for (key, object) in objects {
             let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
             let glance = self.glances.get(object.meta());
-            // A field that a cached object lacks may only be hidden.
+            // The Rust type or a trim may hide a field, so its absence in the cache proves nothing.
             let known = |path: &Pointer| {
                 let cached = path.resolve(&*json).ok().filter(|value| !value.is_null());
                 cached.or_else(|| glance.as_ref()?.value(path)).cloned()
             };
-            let (meta, selects) = (object.meta(), terms.claimant.selects(&*object));
+            let meta = object.meta();
+            let selects = terms.claimant.selects(&*object);
             let is_wanted = selects && terms.claimant.may_take(&*object);
             let needs_visit = match LoanState::of(meta) {
                 LoanState::Held(record) if record.holder().key() == holder.key() => {
@@ -226,7 +235,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                         let glance = Glance::of_cached(meta, &json, &record, terms)?;
                         Some(self.glances.note(&self.objects.cache.index, &key.1, glance))
                     };
-                    let glance = is_in_order.then(|| glance.or_else(from_cache)).flatten();
+                    let glance = if is_in_order { glance.or_else(from_cache) } else { None };
                     if let Some(glance) = &glance {
                         due.0.remove(&key);
                         holdings.hold(key.0, Some(glance));
@@ -234,8 +243,9 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                     glance.is_none()
                 }
                 LoanState::Held(record) => {
-                    let is_settled = is_wanted && !due.0.contains_key(&key);
-                    holdings.taken.extend(is_settled.then(|| (key.0, record.holder())));
+                    if is_wanted && !due.0.contains_key(&key) {
+                        holdings.taken.push((key.0, record.holder()));
+                    }
                     false
                 }
                 LoanState::Free => is_wanted && !terms.are_declined_by(known),
@@ -247,7 +257,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                 due.add(meta);
             }
         }
-        // A visit does without the Rust type.
+        // A visit reads plain JSON, so it can serve the objects that do not fit the Rust type.
         for bad in &self.objects.cache.undecodable.list(holder.scope()) {
             if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
                 let name = ObjectName::of(&**bad);

@@ -73,7 +73,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let sweep_soon = move || _ = sweeps.lock().try_send(());
         let caches = LoanCaches::new(self, objects.unshared(), &role, sweep_soon.clone());
         let departed = Arc::new(Mutex::new(AHashMap::new()));
-        let (noted, config) = (Arc::clone(&departed), &self.owners.source.config);
+        let noted = Arc::clone(&departed);
+        let config = &self.owners.source.config;
         let is_selective = config.label_selector.is_some() || config.field_selector.is_some();
         self.roster.listen(move |news| {
             if let News::Gone(holder) = news
@@ -115,7 +116,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         if holder.meta().is_terminating() {
             // A selector that has been edited into nonsense must not keep the holder from going.
             let terms = terms_of(holder).or_else(|_| Terms::new(holder, dyntype, None))?;
-            return self.0.close(holder, terms).await.map(|()| None);
+            self.0.close(holder, terms).await?;
+            return Ok(None);
         }
         let terms = terms_of(holder)?;
         let owner = terms.holder().clone();
@@ -141,7 +143,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         let is_live = || holders.is_live(&owner).unwrap_or(false);
         let lender = Lender::new(caches, &writes);
         let visited = lender.visit(&Intent::Follow(terms), due, &is_live).await?;
-        Ok(is_live().then(|| holdings.merged_with(visited)))
+        if !is_live() {
+            return Ok(None);
+        }
+        Ok(Some(holdings.merged_with(visited)))
     }
 
     /// All watched objects of the kind.

@@ -43,7 +43,7 @@ use crate::runtime::{reconcile::Wiring, watch::decode::Watchable};
 /// Its client can get, list, watch, create, replace, patch and delete any kind, and evict pods. So
 /// a [`Watch`](crate::runtime::Watch), kube's `watcher` or a whole controller runs on it too. It
 /// honours UIDs, resource versions, finalizers, label selectors and the common field selectors, and
-/// answers what it does not implement with 405.
+/// answers what it does not implement with 405. That includes a field selector with an escaped value.
 ///
 /// | | [`strict`](Self::strict) | [`new`](Self::new) |
 /// |---|---|---|

@@ -63,7 +63,7 @@ fn mark(store: &Store, key: &Key, object: &mut Value, options: &Value) {
         meta["deletionGracePeriodSeconds"] = json!(grace);
         meta["deletionTimestamp"] = store.time_in(Duration::from_secs(grace));
     }
-    if let Some(generation) = meta["generation"].as_i64().filter(|_| is_first) {
+    if is_first && let Some(generation) = meta["generation"].as_i64() {
         meta["generation"] = json!(generation + 1);
     }
     drop_empty_metadata(object);

@@ -24,7 +24,7 @@ pub(super) fn evict(store: &mut Store, target: &Target, eviction: &Value) -> Ans
     if store.is_strict() || !is_dry_run {
         delete(store, &key, &Value::Object(options))?;
     }
-    if let Some((key, budget)) = charged.filter(|_| !is_dry_run) {
+    if !is_dry_run && let Some((key, budget)) = charged {
         store.commit(key, Some(budget));
     }
     Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201}))

@@ -31,7 +31,8 @@ pub(super) fn apply(old: &Value, wish: &Value, target: &Target) -> (Value, Write
     let named = parts.iter().filter(|(path, part)| **part != Part::Container || is_leaf(path));
     let writer = Writer::Apply(named.map(|(path, _)| path.clone()).collect());
 
-    let (mut before, mut others) = (Owned::new(), Owned::new());
+    let mut before = Owned::new();
+    let mut others = Owned::new();
     for entry in entries(old) {
         let share = if is_of(&entry, target, &writer) { &mut before } else { &mut others };
         share.extend(owned(&entry));
@@ -51,7 +52,8 @@ pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Wri
     // A request may rewrite the entries, and cannot remove them by leaving them out.
     let mut entries =
         Some(entries(new)).filter(|it| !it.is_empty()).unwrap_or_else(|| entries(old));
-    let (before, after) = (ownable(old, target), ownable(new, target));
+    let before = ownable(old, target);
+    let after = ownable(new, target);
     let changed: Owned = after
         .iter()
         .filter(|(path, part)| before.get(*path) != Some(part))

@@ -125,7 +125,7 @@ impl Store {
     pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) -> Answer<()> {
         let (path, config) = feed.target();
         let mut target = Target::parse(path, "")?;
-        let fields = config.field_selector.as_deref().filter(|_| self.is_strict());
+        let fields = if self.is_strict() { config.field_selector.as_deref() } else { None };
         target.select(config.label_selector.as_deref(), fields)?;
         for (_, object) in self.selected(&target) {
             feed.take(Update::Stage(&object), None);

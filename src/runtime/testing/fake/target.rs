@@ -107,7 +107,8 @@ impl Target {
     }
 
     pub fn key_of(&self, name: &str) -> Key {
-        let (collection, namespace) = (self.collection.clone(), self.namespace.clone());
+        let collection = self.collection.clone();
+        let namespace = self.namespace.clone();
         Key { collection, namespace, name: name.to_owned() }
     }
 

@@ -57,7 +57,9 @@ pub(super) fn add(
     if store.objects.contains_key(&key) {
         return Err(refusal(409, "AlreadyExists", &key.name));
     }
-    meta.extend(key.namespace.iter().map(|namespace| ("namespace".to_owned(), json!(namespace))));
+    if let Some(namespace) = &key.namespace {
+        meta.insert("namespace".to_owned(), json!(namespace));
+    }
     meta.entry("uid").or_insert(json!(format!("00000000-0000-0000-0000-{serial:012}")));
     meta.entry("creationTimestamp").or_insert(store.time_in(Duration::ZERO));
     if store.is_strict() {
@@ -109,7 +111,7 @@ pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
     let is_gone = is_terminating(&object)
         && listed(&object, "finalizers").is_empty()
         && (!store.is_strict() || object["metadata"]["deletionGracePeriodSeconds"] == 0);
-    store.commit(key, Some(object.clone()).filter(|_| !is_gone));
+    store.commit(key, if is_gone { None } else { Some(object.clone()) });
     object["metadata"]["resourceVersion"] = json!(store.version.to_string());
     object
 }

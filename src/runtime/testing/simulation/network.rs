@@ -77,7 +77,8 @@ impl Network {
 
     /// The client of one life of the controller, and the end of that life.
     pub fn connect(self: &Arc<Self>) -> (Client, EventListener) {
-        let (network, life) = (Arc::clone(self), self.state.lock().life);
+        let network = Arc::clone(self);
+        let life = self.state.lock().life;
         (client(move |request| Arc::clone(&network).carry(request, life)), self.crashed.listen())
     }
 

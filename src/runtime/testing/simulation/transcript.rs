@@ -64,7 +64,8 @@ impl Transcript {
                 (_, None) => "removed",
                 _ => "changed",
             };
-            let (key, version) = (&change.key, change.version);
+            let key = &change.key;
+            let version = change.version;
             let place = key.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
             self.note(format_args!(
                 "    {version}: {} {place}{} {verb}",

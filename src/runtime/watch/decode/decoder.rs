@@ -110,12 +110,10 @@ impl<K: Watchable> Decoder<K> {
         let generic = |name: &'static str| name.split('<').next();
         let is_kubes = generic(type_name::<K>()) == generic(type_name::<PartialObjectMeta>());
         let blank = json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"});
-        match is_kubes.then(|| K::deserialize(blank)) {
-            Some(Ok(blank)) => {
-                Self::with(METADATA_AS_PROTOBUF, Some(FromProtobuf::Metadata(read, blank)))
-            }
-            _ => Self::with(METADATA_AS_JSON, None),
+        if is_kubes && let Ok(blank) = K::deserialize(blank) {
+            return Self::with(METADATA_AS_PROTOBUF, Some(FromProtobuf::Metadata(read, blank)));
         }
+        Self::with(METADATA_AS_JSON, None)
     }
 
     fn with(accept: Accept, protobuf: Option<FromProtobuf<K>>) -> Self {
@@ -195,9 +193,9 @@ impl<K: Watchable> Decoder<K> {
     pub fn finish_json(&self, object: K) -> Decoded<K> {
         let object = self.trimmed(object);
         Decoded::Object(Arc::new(match self.protobuf {
-            // A slim pod is made to fit.
+            // A slim pod has no spare room, and a pod's parts are not kept.
             Some(FromProtobuf::Whole(_)) => object,
-            // A decoded list has room for at least four items. A clone has none to spare.
+            // serde leaves room for at least four items in each `Vec`. A clone has none to spare.
             _ => K::clone(&object),
         }))
     }

@@ -346,9 +346,9 @@ impl<T> Protocol<T> {
 
     fn page_request(&self, token: Option<String>) -> Request {
         // A token lasts five minutes. A list that twice took longer will never finish in pages.
-        let limit = self.config.page_size.filter(|_| self.troubles.expired_tokens < 2);
+        let limit = if self.troubles.expired_tokens < 2 { self.config.page_size } else { None };
         // As in kube, pages are always the latest, since a server's cache would ignore the limit.
-        let oldest = self.oldest_acceptable().filter(|_| self.config.page_size.is_none());
+        let oldest = if self.config.page_size.is_none() { self.oldest_acceptable() } else { None };
         Request::List(ListParams {
             label_selector: self.config.label_selector.clone(),
             field_selector: self.config.field_selector.clone(),

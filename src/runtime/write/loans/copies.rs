@@ -128,10 +128,13 @@ impl Copies {
 
     /// All copies for `object`, whoever their holder.
     pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, Record)>> {
-        let (mut found, namespace) = (Vec::new(), object.namespace().unwrap_or(&self.home));
+        let mut found = Vec::new();
+        let namespace = object.namespace().unwrap_or(&self.home);
         let add = |copy| {
             let copy = decode(copy)?;
-            found.extend(self.record_in(&copy, object).map(|it| (ObjectName::of(&copy), it)));
+            if let Some(record) = self.record_in(&copy, object) {
+                found.push((ObjectName::of(&copy), record));
+            }
             Ok(())
         };
         let its =

@@ -23,7 +23,8 @@ pub(crate) async fn send_loan<K: Resource + Serialize + DeserializeOwned>(
     let visit = |intent, object: &K| {
         Visit::new(endpoint, intent, ObjectName::of(object), object.meta().uid.clone()).run()
     };
-    let (mut visits, mut edited) = (Vec::new(), Vec::new());
+    let mut visits = Vec::new();
+    let mut edited = Vec::new();
     for step in plan.give_back.iter().chain(&plan.borrow) {
         if step.patch == step.basis.patch {
             visits.push(visit(&step.basis.intent, &step.object));
@@ -37,10 +38,17 @@ pub(crate) async fn send_loan<K: Resource + Serialize + DeserializeOwned>(
         visits.push(visit(intent, object));
     }
 
-    concurrently(visits).await.into_iter().for_each(|outcome| _ = log.check(outcome));
-    concurrently(edited).await.into_iter().for_each(|outcome| _ = log.check(outcome));
-    let confirmed = errors.into_iter().filter(|it| !plan.unconfirmed.contains_key(&it.object));
-    confirmed.for_each(|error| log.fail(error));
+    for outcome in concurrently(visits).await {
+        log.check(outcome);
+    }
+    for outcome in concurrently(edited).await {
+        log.check(outcome);
+    }
+    for error in errors {
+        if !plan.unconfirmed.contains_key(&error.object) {
+            log.fail(error);
+        }
+    }
     log.close()
 }
 
@@ -51,6 +59,8 @@ async fn send_as_it_is<K: Resource + Serialize + DeserializeOwned>(
     let name = ObjectName::of(&*step.object);
     let fail = |error| Failure::request("patch", &name, error);
     let preview = unless_gone(endpoint.patch(&name, &step.patch, Run::Dry).await).map_err(fail)?;
-    preview.map_or(Ok(()), |preview| step.verify(&preview))?;
+    if let Some(preview) = preview {
+        step.verify(&preview)?;
+    }
     unless_gone(endpoint.patch::<K>(&name, &step.patch, Run::Real).await).map(drop).map_err(fail)
 }

@@ -1,4 +1,7 @@
 //! The borrowing patches that the server may yet store, each by the copy that it would need.
+//!
+//! An owner's tracker forgets such a patch once a read does not show it, which is enough to count
+//! children. But if the patch lands later, its copy must still exist, even if the holder is gone by then.
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -16,7 +19,8 @@ pub(super) struct Sent {
 
 impl UnderWay {
     pub(super) fn begin(&self, copy: &ObjectName) -> Sent {
-        let (sent, mut all) = (Sent { copy: copy.clone(), at: Instant::now() }, self.0.lock());
+        let sent = Sent { copy: copy.clone(), at: Instant::now() };
+        let mut all = self.0.lock();
         all.retain(Sent::may_land);
         all.push(sent.clone());
         sent

@@ -51,7 +51,7 @@ pub(crate) struct Visit<'a> {
     copies: Option<&'a Copies>,
     /// The object's copies that may exist.
     known: BTreeSet<ObjectName>,
-    /// One that this attempt has read.
+    /// The copy of the object's own record, if this attempt has seen it on the server.
     confirmed: Option<ObjectName>,
     /// The last patch that got a 422, which is either a failed precondition or a refusal.
     refused: Option<Patch>,
@@ -70,8 +70,16 @@ impl<'a> Visit<'a> {
         name: ObjectName,
         uid: Option<String>,
     ) -> Self {
-        let (copies, known, confirmed, refused) = Default::default();
-        Self { objects, intent, name, uid, copies, known, confirmed, refused }
+        Self {
+            objects,
+            intent,
+            name,
+            uid,
+            copies: None,
+            known: BTreeSet::new(),
+            confirmed: None,
+            refused: None,
+        }
     }
 
     pub fn with_copies(self, copies: &'a Copies, known: BTreeSet<ObjectName>) -> Self {
@@ -96,7 +104,8 @@ impl<'a> Visit<'a> {
         let current = current.map_err(|error| self.unfit(ErrorKind::malformed(error)))?;
         let is_it = |object: &DynamicObject| self.uid.is_none() || object.metadata.uid == self.uid;
         let Some(object) = current.filter(is_it) else {
-            return self.delete_copies(None).await.map(|()| Outcome::Free(None));
+            self.delete_copies(None).await?;
+            return Ok(Outcome::Free(None));
         };
 
         let state = self.state(&object).await?;
@@ -120,7 +129,8 @@ impl<'a> Visit<'a> {
             return Ok(stated);
         };
         self.confirmed = None;
-        let (known, confirmed) = (&self.known, &mut self.confirmed);
+        let known = &self.known;
+        let confirmed = &mut self.confirmed;
         Inquiry { copies, holder, object, known, confirmed }
             .state(stated)
             .await
@@ -146,7 +156,8 @@ impl<'a> Visit<'a> {
             let unknown = kube_client::Error::Service("an earlier patch may yet be stored".into());
             return Err(self.failed("give back", unknown));
         }
-        self.delete_copies(copy.as_ref()).await.map(|()| outcome)
+        self.delete_copies(copy.as_ref()).await?;
+        Ok(outcome)
     }
 
     /// Returns the borrowed object, and the name of the copy.
@@ -163,13 +174,16 @@ impl<'a> Visit<'a> {
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
-        let sent = self.copies.zip(copy.as_ref()).map(|(it, copy)| (it, it.under_way.begin(copy)));
+        let sent = match (self.copies, &copy) {
+            (Some(copies), Some(copy)) => Some((&copies.under_way, copies.under_way.begin(copy))),
+            _ => None,
+        };
         let borrowed = self.send("borrow", patch, Run::Real).await;
         let is_unknown = matches!(
             &borrowed, Err(Stop::Failed(Failure::Request { error, .. })) if refusal(error).is_none()
         );
-        if let Some((copies, sent)) = sent.filter(|_| !is_unknown) {
-            copies.under_way.end(&sent);
+        if !is_unknown && let Some((under_way, sent)) = sent {
+            under_way.end(&sent);
         }
         let borrowed = borrowed?;
         tracing::info!(action = "borrow", object = %self.name, "done");
@@ -206,8 +220,11 @@ impl<'a> Visit<'a> {
         object: &DynamicObject,
         record: Option<&Record>,
     ) -> Result<DynamicObject, Stop> {
-        let mark = record.and_then(|record| record.mark.as_deref());
-        self.known.extend(self.copies.zip(mark).map(|(it, mark)| it.name(&object.metadata, mark)));
+        if let Some(copies) = self.copies
+            && let Some(Record { mark: Some(mark), .. }) = record
+        {
+            self.known.insert(copies.name(&object.metadata, mark));
+        }
         self.delete_copies(None).await?;
         let patch = clearing(object, record, self.objects.field_manager());
         let cleared =
@@ -237,10 +254,13 @@ impl<'a> Visit<'a> {
         Err(if is_outdated { Stop::Outdated(failure) } else { Stop::Failed(failure) })
     }
 
-    /// The cache of copies may not show it yet.
+    /// Adds the copy that the object's mark names, since the cache of copies may not show it yet.
     fn note_current_copy(&mut self, meta: &ObjectMeta) {
-        let current = self.copies.zip(Mark::of(meta));
-        self.known.extend(current.map(|(copies, mark)| copies.name(meta, &mark.to_string())));
+        if let Some(copies) = self.copies
+            && let Some(mark) = Mark::of(meta)
+        {
+            self.known.insert(copies.name(meta, &mark.to_string()));
+        }
     }
 
     async fn save_copy(
