@@ -11,8 +11,8 @@ use crate::data::{
     owner::Owner,
     pod_table::{Group, Id},
     resolved::{
-        KeyValues, PodInfo,
-        family::{Attribution, Family, Node},
+        Attribution, KeyValues,
+        family::{Family, Node},
     },
     scope::Scope,
     selector::Selector,
@@ -23,17 +23,21 @@ impl Writer {
     /// Call it once the graph has the change.
     pub fn owner_changed(&mut self, owner: &Owner) {
         let table = self.directory.table.read();
-        let is_pending =
-            |pod: &PodInfo| matches!(pod.0.family.attribution, Attribution::Pending(_));
         let children = table.members(Group::Controller { uid: owner.uid() });
-        let affected = children.filter(|(_, pod)| pod.is_live() || is_pending(pod));
-        let affected = affected.map(|(id, _)| id).collect();
+        let children = Vec::from_iter(children.map(|(id, pod)| (id, pod.clone())));
         drop(table);
-        self.revise_families(affected, |writer, family| match writer.attribution(family) {
-            // The graph forgets a deleted owner, but a pod that outlives it was still its pod.
-            Attribution::Pending(_) => {}
-            known => family.attribution = known,
-        });
+        for (id, pod) in children {
+            let attribution = self.attribution(&pod.0.family);
+            let is_news = match (&pod.0.attribution, &attribution) {
+                // The graph forgets a deleted owner, but a pod that outlives it was still its pod.
+                (_, Attribution::Pending(_)) => false,
+                (Attribution::Pending(_), _) => true,
+                (old, new) => pod.is_live() && old != new,
+            };
+            if is_news {
+                self.revise(id, pod.with(|record| record.attribution = attribution));
+            }
+        }
     }
 
     /// `None` if the Service is gone, or selects nothing.
@@ -106,12 +110,8 @@ impl Writer {
         KeyValues::of(meta.labels.as_ref(), &*self.settings.kept.labels)
     }
 
+    /// Describes each family among `pods` once, so that they go on sharing it.
     fn revise_surroundings(&mut self, pods: Vec<Id>) {
-        self.revise_families(pods, |writer, family| writer.surroundings.describe(family));
-    }
-
-    /// Makes `change` once to each family among `pods`, so that they go on sharing it.
-    fn revise_families(&mut self, pods: Vec<Id>, change: impl Fn(&Self, &mut Family)) {
         // Holding the old family keeps its address from being used again.
         let mut revised = AHashMap::<*const Family, (Arc<Family>, Option<Arc<Family>>)>::new();
         for id in pods {
@@ -119,7 +119,7 @@ impl Writer {
             let old = &pod.0.family;
             let (_, new) = revised.entry(Arc::as_ptr(old)).or_insert_with(|| {
                 let mut new = Family::clone(old);
-                change(self, &mut new);
+                self.surroundings.describe(&mut new);
                 (Arc::clone(old), (new != **old).then(|| Arc::new(new)))
             });
             if let Some(new) = new {

@@ -86,16 +86,6 @@ impl Writer {
         if self.settings.watches_services {
             family.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
         }
-        // That of a live pod is up to date, and may name an owner that the graph has forgotten.
-        family.attribution = match earlier {
-            Some(earlier)
-                if earlier.presence == Presence::Live
-                    && earlier.family.controller == family.controller =>
-            {
-                earlier.family.attribution.clone()
-            }
-            _ => self.attribution(family),
-        };
         self.surroundings.describe(family);
         record.node = record.node.map(|node| self.node(&node.name));
 
@@ -105,6 +95,13 @@ impl Writer {
         if let Some(model) = twin.or(models().next()) {
             record.share_with(model);
         }
+
+        // That of a live pod is up to date, and may name an owner that the graph has forgotten.
+        let current = earlier.filter(|it| it.presence == Presence::Live);
+        record.attribution = match current {
+            Some(it) if it.family.controller == record.family.controller => it.attribution.clone(),
+            _ => self.attribution(&record.family),
+        };
         record
     }
 

@@ -9,10 +9,7 @@ use super::{Change, PodDirectory};
 use crate::{
     data::{
         pod_table::{Id, Written},
-        resolved::{
-            KeptKeys, PodInfo, Presence,
-            family::{Attribution, Family},
-        },
+        resolved::{Attribution, KeptKeys, PodInfo, Presence, family::Family},
         surroundings::Surroundings,
     },
     sync::{graph::OwnerGraph, retention::Retention},

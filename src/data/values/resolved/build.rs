@@ -4,9 +4,10 @@ use std::{net::IpAddr, sync::Arc};
 
 use super::{
     ContainerKind, KeyValues, PodInfo,
+    attribution::Attribution,
     container::{ContainerRecord, Profile, bare_id},
-    family::{Attribution, Family, Node},
-    pod::{Presence, Record},
+    family::{Family, Node},
+    pod::{NOT_STARTED, Presence, Record},
     tenure::{End, Tenure},
     text::TextBuilder,
 };
@@ -68,7 +69,6 @@ impl Draft {
         let family = Family {
             namespace: metadata.namespace().unwrap_or_default().into(),
             controller: Owner::controller_in(metadata),
-            attribution: Attribution::None,
             labels: KeyValues::of(metadata.labels.as_ref(), &*kept.labels),
             all_labels: None,
             services: None,
@@ -77,14 +77,15 @@ impl Draft {
         let node =
             non_empty(Some(&spec.node_name)).map(|it| Node { name: it.into(), labels: None });
         let is_finished = matches!(&*status.phase, "Succeeded" | "Failed");
-        let start_time = status.start_time.map(|time| time.0.as_second());
+        let start_time = status.start_time.map_or(NOT_STARTED, |time| time.0.as_second());
         // The creation time is no stand-in: a static pod starts before its mirror is created.
-        let mut tenure = Tenure { since: start_time.unwrap_or(i64::MIN), end: End::Open };
+        let mut tenure = Tenure { since: start_time, end: End::Open };
         if is_finished || presence == Presence::Deleted {
             let exit = last_exit(status).filter(|&exit| is_finished && exit >= tenure.since);
             tenure.end = exit.map_or(End::Noticed(now), End::Reported);
         }
         let record = Record {
+            attribution: Attribution::None,
             family: Arc::new(family),
             node: node.map(Arc::new),
             tenure,

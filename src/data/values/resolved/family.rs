@@ -3,16 +3,12 @@
 use compact_str::CompactString;
 
 use super::KeyValues;
-use crate::data::{
-    owner::{Owner, Workload},
-    selector::Selector,
-};
+use crate::data::{owner::Owner, selector::Selector};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Family {
     pub namespace: CompactString,
     pub controller: Option<Owner>,
-    pub attribution: Attribution,
     /// Those that the caller keeps.
     pub labels: KeyValues,
     /// What Services select by, if they are watched.
@@ -20,14 +16,6 @@ pub(crate) struct Family {
     /// Sorted. `None` while they are not known.
     pub services: Option<Box<[CompactString]>>,
     pub namespace_labels: Option<KeyValues>,
-}
-
-/// A [`Workload`] that owns its owner.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Attribution {
-    Found(Owner),
-    Pending(Owner),
-    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,27 +41,6 @@ impl Family {
         }
         if self.controller == model.controller {
             self.controller.clone_from(&model.controller);
-        }
-    }
-}
-
-impl Attribution {
-    #[inline]
-    pub fn as_workload(&self) -> Workload<'_> {
-        match self {
-            Self::Found(owner) => Workload::Found(owner),
-            Self::Pending(owner) => Workload::Pending(owner),
-            Self::None => Workload::None,
-        }
-    }
-}
-
-impl From<Workload<'_>> for Attribution {
-    fn from(workload: Workload<'_>) -> Self {
-        match workload {
-            Workload::Found(owner) => Self::Found(owner.clone()),
-            Workload::Pending(owner) => Self::Pending(owner.clone()),
-            Workload::None => Self::None,
         }
     }
 }

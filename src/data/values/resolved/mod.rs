@@ -1,5 +1,6 @@
 //! A pod as an agent wants it: small, immutable, and with its workload already worked out.
 
+mod attribution;
 mod build;
 mod container;
 pub(crate) mod family;
@@ -9,6 +10,7 @@ pub(crate) mod tenure;
 mod text;
 
 pub(crate) use self::{
+    attribution::Attribution,
     build::{Draft, KeptKeys},
     container::bare_id,
     pod::{Presence, Record},

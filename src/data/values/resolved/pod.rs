@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::{
     ContainerInfo, KeyValues,
+    attribution::Attribution,
     container::ContainerRecord,
     family::{Family, Node},
     tenure::Tenure,
@@ -22,23 +23,30 @@ use crate::data::{
 #[derive(Clone, PartialEq, Eq)]
 pub struct PodInfo(pub(crate) Arc<Record>);
 
+/// Earlier than any time that a `Timestamp` holds.
+pub(super) const NOT_STARTED: i64 = i64::MIN;
+
+/// The names that nearly every caller reads come first, so that they are in few cache lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub(crate) struct Record {
+    pub(super) text: Text,
+    pub(super) name: Span,
+    pub attribution: Attribution,
+
+    pub(super) ips: SmallVec<[IpAddr; 1]>,
     pub family: Arc<Family>,
     pub node: Option<Arc<Node>>,
     pub tenure: Tenure,
-    pub presence: Presence,
-    pub is_terminating: bool,
-    pub(super) text: Text,
-    pub(super) name: Span,
     pub(super) uid: Span,
     /// Empty unless it is a mirror pod.
     pub(super) static_uid: Span,
-    pub(super) ips: SmallVec<[IpAddr; 1]>,
     pub(super) annotations: KeyValues,
     pub(super) containers: Box<[ContainerRecord]>,
-    /// In Unix seconds.
-    pub(super) start_time: Option<i64>,
+    /// In Unix seconds, or [`NOT_STARTED`].
+    pub(super) start_time: i64,
+    pub presence: Presence,
+    pub is_terminating: bool,
     pub(super) uses_host_network: bool,
     pub(super) is_finished: bool,
 }
@@ -79,7 +87,7 @@ impl PodInfo {
     /// finds it. [`Workload::Pending`] means that it is not known yet.
     #[inline]
     pub fn workload(&self) -> Workload<'_> {
-        self.0.family.attribution.as_workload()
+        self.0.attribution.as_workload()
     }
 
     /// Its direct controller, such as its ReplicaSet.
@@ -94,12 +102,19 @@ impl PodInfo {
 
     /// When the kubelet took it on.
     pub fn start_time(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.0.start_time?).ok()
+        Timestamp::from_second(self.0.start_time).ok()
     }
 
     /// Its addresses, the primary one first. On the host's network they are the node's.
+    #[inline]
     pub fn ips(&self) -> &[IpAddr] {
         &self.0.ips
+    }
+
+    /// Whether [`ips`](Self::ips) are still its own. They are not once it has finished, has been
+    /// deleted or has moved to other addresses, and never on the host's network.
+    pub fn holds_ips(&self) -> bool {
+        self.0.tenure.is_open() && !self.own_ips().is_empty()
     }
 
     /// `spec.hostNetwork`. No lookup by address finds such a pod.

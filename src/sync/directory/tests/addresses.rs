@@ -64,6 +64,33 @@ fn a_finished_pod_whose_status_loses_its_address_still_had_it() {
 }
 
 #[test]
+fn an_answer_says_whether_the_pod_still_holds_the_address() {
+    let holds_after = |presence, change: fn(&mut Value)| {
+        let mut writer = Writer::new(OwnerGraph::default(), settings());
+        let mut pod = running("p", ADDRESS, 100);
+        put(&mut writer, &pod, Presence::Live, 100);
+        change(&mut pod);
+        put(&mut writer, &pod, presence, 120);
+        let by_ip = writer.directory.by_ip(ADDRESS.parse().unwrap());
+        [by_ip, writer.directory.by_uid("p")].map(|pod| pod.unwrap().holds_ips())
+    };
+    assert_eq!(holds_after(Presence::Live, |_| {}), [true, true]);
+    assert_eq!(holds_after(Presence::Deleted, |_| {}), [false, false]);
+    assert_eq!(holds_after(Presence::Live, |pod| finish(pod, 110)), [false, false]);
+    let moves = |pod: &mut Value| pod["status"]["podIP"] = json!("10.0.0.8");
+    assert_eq!(holds_after(Presence::Live, moves), [false, true]);
+}
+
+#[test]
+fn a_pod_on_the_hosts_network_holds_no_address() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    let mut pod = running("p", ADDRESS, 100);
+    pod["spec"]["hostNetwork"] = json!(true);
+    put(&mut writer, &pod, Presence::Live, 100);
+    assert!(!writer.directory.by_uid("p").unwrap().holds_ips());
+}
+
+#[test]
 fn an_address_is_one_key_however_it_is_spelt() {
     let mut writer = Writer::new(OwnerGraph::default(), settings());
     let mut pod = running("dual", "", 100);

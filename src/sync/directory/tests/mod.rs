@@ -1,5 +1,6 @@
 mod addresses;
 mod model;
+mod owners;
 
 use std::{
     sync::LazyLock,
