@@ -231,7 +231,14 @@ impl PodTable {
     fn elect(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
         let mut addresses = SmallVec::new();
         for &address in displaced.iter().chain(added).flat_map(PodInfo::own_ips) {
-            let holder = self.claimants(address).max_by_key(|pod| standing(pod)).cloned();
+            let holder = match self.by_ip(address) {
+                // It has beaten the others already, and a busy node's finished Jobs can be many.
+                Some(holder) if Some(holder) != displaced.as_ref() => {
+                    let rival = added.filter(|pod| pod.own_ips().contains(&address));
+                    rival.into_iter().chain([holder]).max_by_key(|pod| standing(pod)).cloned()
+                }
+                _ => self.claimants(address).max_by_key(|pod| standing(pod)).cloned(),
+            };
             let former = match &holder {
                 Some(holder) => self.holders.insert(address, holder.clone()),
                 None => self.holders.remove(&address),
