@@ -1,11 +1,15 @@
 #!/usr/bin/env python3
-"""Draws the charts in docs/. Needs matplotlib, and the output of these:
+"""Draws the charts in docs/: all of them, or those named, such as `benches/chart.py memory`.
 
-cargo bench --bench compare -- orphans/
-cargo bench --features runtime --bench scorecard > target/scorecard.txt
+Needs matplotlib, and for each chart the output of one command:
+
+lookup   cargo bench --features runtime --bench compare -- orphans/
+memory   cargo bench --features runtime --bench scorecard > target/scorecard.txt
+list     tests/tools/control-plane cargo bench --features runtime --bench cluster -- lists > target/lists.txt
 """
 import json
 import re
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -15,6 +19,14 @@ ROOT = Path(__file__).resolve().parent.parent
 
 def save(figure: plt.Figure, name: str) -> None:
     figure.savefig(ROOT / "docs" / name, metadata={"Date": None, "Creator": None})
+
+
+def draw_bars(axes: plt.Axes, bars: dict[str, float], label_format: str) -> None:
+    """From the top down, with ours in colour."""
+    colours = ["C0" if name.startswith("podindex") else "darkgray" for name in bars]
+    axes.bar_label(axes.barh(list(bars), list(bars.values()), color=colours), fmt=label_format, padding=3)
+    axes.margins(x=0.18)
+    axes.yaxis.set_inverted(True)
 
 
 def draw_lookups() -> None:
@@ -44,15 +56,42 @@ def draw_memory() -> None:
         line = next(line for line in scorecard.splitlines() if line.split()[1:2] == [row])
         return [int(figure) / 1e3 for figure in re.findall(r"(\d+) B\b", line)]
 
-    (slim, trimmed), (whole, store) = kilobytes("slim-trimmed"), kilobytes("whole-bytes")
-    bars = {"podindex, SlimPod": slim, "Store, without managedFields": trimmed, "podindex, Pod": whole, "Store": store}
-    figure, axes = plt.subplots(figsize=(7, 2.4), layout="constrained")
-    axes.bar_label(axes.barh(list(bars), list(bars.values())), fmt="%.1f", padding=3)
-    axes.margins(x=0.1)
+    bars = {
+        "podindex, Resolver": kilobytes("agent-bytes")[0],
+        "podindex, SlimPod": kilobytes("slim-both-bytes")[0],
+        "Store<SlimPod>": kilobytes("slim-both-bytes")[1],
+        "Store<Pod>, without managedFields": kilobytes("slim-trimmed")[1],
+        "podindex, Pod": kilobytes("whole-bytes")[0],
+        "Store<Pod>": kilobytes("whole-bytes")[1],
+    }
+    figure, axes = plt.subplots(figsize=(7, 2.9), layout="constrained")
+    draw_bars(axes, bars, "{:.1f}")
     axes.set(xlabel="KB a pod", title="Memory for pods as the API server serves them")
     save(figure, "memory.svg")
 
 
+def draw_first_list() -> None:
+    lines = (ROOT / "target/lists.txt").read_text().splitlines()
+    header, *rows = ([cell.strip() for cell in line.split("|")] for line in lines if line.startswith("| "))
+    samples = [dict(zip(header, row)) for row in rows]
+    first_lists = {sample["Side"]: sample for sample in samples if sample["Measure"] == "FirstList"}
+    sides = {
+        "podindex, SlimPod": "Watch<SlimPod>",
+        "Store<SlimPod>": "Store<SlimPod>",
+        "podindex, Pod": "Watch<Pod>",
+        "Store<Pod>": "Store<Pod>",
+    }
+    columns = {"Wall ms": "ms until ready", "Client µs": "µs of client CPU a pod"}
+    figure, panels = plt.subplots(ncols=2, sharey=True, figsize=(7, 2.4), layout="constrained")
+    for axes, (column, unit) in zip(panels, columns.items()):
+        draw_bars(axes, {name: float(first_lists[side][column]) for name, side in sides.items()}, "{:,.0f}")
+        axes.set(xlabel=unit)
+    figure.suptitle("The first list of 5,000 pods, from a real API server")
+    save(figure, "list.svg")
+
+
+CHARTS = {"lookup": draw_lookups, "memory": draw_memory, "list": draw_first_list}
+
 plt.rcParams.update({"svg.fonttype": "none", "font.family": "sans-serif", "svg.hashsalt": "podindex"})
-draw_lookups()
-draw_memory()
+for chart in sys.argv[1:] or CHARTS:
+    CHARTS[chart]()
