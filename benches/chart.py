@@ -25,7 +25,7 @@ def draw_bars(axes: plt.Axes, bars: dict[str, float], label_format: str) -> None
     """From the top down, with ours in colour."""
     colours = ["C0" if name.startswith("podindex") else "darkgray" for name in bars]
     axes.bar_label(axes.barh(list(bars), list(bars.values()), color=colours), fmt=label_format, padding=3)
-    axes.margins(x=0.18)
+    axes.margins(x=0.25)
     axes.yaxis.set_inverted(True)
 
 
