@@ -64,6 +64,16 @@ fn a_finished_pod_whose_status_loses_its_address_still_had_it() {
 }
 
 #[test]
+fn a_pod_that_moves_leaves_its_old_address_to_the_pod_that_has_it() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    put(&mut writer, &running("moves", ADDRESS, 100), Presence::Live, 100);
+    put(&mut writer, &running("stays", ADDRESS, 200), Presence::Live, 200);
+    put(&mut writer, &running("moves", "10.0.0.8", 300), Presence::Live, 300);
+    let holder = |address: &str| uid(writer.directory.by_ip(address.parse().unwrap())).unwrap();
+    assert_eq!([holder(ADDRESS), holder("10.0.0.8")], ["stays", "moves"]);
+}
+
+#[test]
 fn an_answer_says_whether_the_pod_still_holds_the_address() {
     let holds_after = |presence, change: fn(&mut Value)| {
         let mut writer = Writer::new(OwnerGraph::default(), settings());
