@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{
-    watch::decode::Undecodable,
+    watch::decode::{Decoder, Undecodable, Watchable},
     write::{
         failure::{Failure, Failures},
         reply::{Refusal, describe, is_refused, is_transient},
@@ -167,6 +167,12 @@ impl Error {
         let Self::Failed(failures) = self else { return false };
         matches!(&failures[..], [Failure::Request { error, .. }] if is_refused(error, &[reason]))
     }
+}
+
+/// Reads the server's reply as a `K`.
+pub(crate) fn decode<K: Watchable>(object: &serde_json::Value) -> Result<K, Error> {
+    let decoded = Decoder::new().value(object).map_err(kube_client::Error::SerdeError)?;
+    Ok(Arc::unwrap_or_clone(decoded.into_result()?))
 }
 
 fn describe_holder(holder: &Option<Owner>) -> String {

@@ -25,11 +25,10 @@
 //! | test a controller under faults | `simulation`, behind the feature of that name |
 //! | evict pods that restart too often | [`plan_restarts`], then [`evict`] |
 //! | read what a [drain verdict](crate::drain) needs | [`read_related`] |
-//! | keep kube's own watchers and `Controller` | the parts in [`by_hand`] |
+//! | take only the index, under kube's own watcher | [`feed_index`] |
 
 // An event goes through `watch`, `cache`, `wake`, `reconcile`, `write` and `track`, in that order.
 pub mod agent;
-pub mod by_hand;
 mod cache;
 mod error;
 mod evict;
@@ -42,15 +41,10 @@ mod write;
 
 #[doc(no_inline)]
 pub use self::agent::Resolver;
-#[doc(no_inline)]
-pub use self::by_hand::{
-    Executor, Expectations, FeedError, PendingAdoptions, PendingCreate, PendingDelete, claim,
-    feed_graph, feed_index, let_go, loan, wake_holders, wake_owners,
-};
 #[cfg(feature = "simulation")]
 pub use self::testing::simulation;
 pub use self::{
-    cache::{GraphWatch, Running, SharedWatch, Watch},
+    cache::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
     error::{ChildProblem, Error},
     evict::{evict, plan_restarts, read_related},
     reconcile::{

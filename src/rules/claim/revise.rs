@@ -27,11 +27,6 @@ pub(crate) enum Revision {
 }
 
 impl<K: Resource> Rules<K> {
-    /// The patch that a plan has for `object`.
-    pub(crate) fn planned_patch(&self, goal: Goal, object: &K) -> Patch {
-        guarded(object.meta(), self.operations(goal, object.meta()))
-    }
-
     pub(crate) fn revise(&self, goal: Goal, planned: &K, current: &K) -> Revision {
         let meta = current.meta();
         let is_same_object = meta.uid() == planned.meta().uid();

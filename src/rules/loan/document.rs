@@ -15,17 +15,7 @@ use super::{
 };
 use crate::rules::guard::test;
 
-/// Where an object came from, and so how far it can be trusted to be whole.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Origin {
-    /// It is the server's own document.
-    Server,
-    /// It has been through a Rust type and a cache, either of which may have left things out.
-    Cache,
-}
-
-/// A Rust struct may serialize as `null` a field that the server does not have at all. So `null`
-/// reads as absent here, and no operation is logged that needs a `null` to be present.
+/// As to the API server, `null` reads as absent, and no operation needs a `null` to be present.
 #[derive(Clone)]
 pub(super) struct Document {
     before: Value,
@@ -95,13 +85,8 @@ impl Document {
     }
 
     /// Operations that fail the patch unless the server has what was seen at each path relied on.
-    /// They are what keeps an incomplete view of an object from costing it anything.
-    pub fn preconditions(&self, origin: Origin) -> Vec<PatchOperation> {
-        let is_served = !self.before["metadata"]["creationTimestamp"].is_null();
+    pub fn preconditions(&self) -> Vec<PatchOperation> {
         let tested = |path: &PointerBuf| match original(&self.before, path) {
-            // Only the API server takes `null` for absent. An object that it did not serve is test
-            // data, whose patch may well be applied by a library that keeps to RFC 6902.
-            Ok(Original::AbsentFrom(gap)) if !is_served => gap.parent().map(Pointer::to_buf),
             Ok(Original::AbsentFrom(gap) | Original::NullAt(gap)) => Some(gap),
             Ok(Original::Value(_)) => Some(path.clone()),
             Err(_) => None,
@@ -109,13 +94,7 @@ impl Document {
         let paths: BTreeSet<PointerBuf> = self.relied_on.iter().filter_map(tested).collect();
         let is_outermost =
             |path: &&PointerBuf| !ancestors(path).skip(1).any(|it| paths.contains(it));
-        let precondition = |path: &PointerBuf| {
-            let mut value = at(&self.before, path).clone();
-            if origin == Origin::Cache && is_served {
-                strip_nulls(&mut value);
-            }
-            test(path.clone(), value)
-        };
+        let precondition = |path: &PointerBuf| test(path.clone(), at(&self.before, path).clone());
         paths.iter().filter(is_outermost).map(precondition).collect()
     }
 
@@ -194,15 +173,4 @@ pub(super) fn original(object: &Value, path: &Pointer) -> Result<Original, Error
         }
     }
     Ok(Original::Value(value.clone()))
-}
-
-fn strip_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(strip_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(strip_nulls),
-        _ => {}
-    }
 }

@@ -27,11 +27,10 @@ pub enum ErrorKind {
     UnknownVersion(u64),
     /// The record was written for the object with this UID. Deployments copy their annotations to
     /// their ReplicaSets, and so do backups and `kubectl get | kubectl apply`. If the originals
-    /// are right for this object, [accept](super::Terms::accept) them.
+    /// are right for this object, [accept](crate::runtime::Loans::accept) them.
     #[error("loan record copied from the object with UID {0:?}")]
     CopiedRecord(String),
-    /// This path leads through a scalar or past the end of a list, would remove a list item, or
-    /// leaves the metadata of a `PartialObjectMeta`.
+    /// This path leads through a scalar or past the end of a list, or would remove a list item.
     #[error("cannot write {0}: the object has no such place")]
     NoSuchPlace(PointerBuf),
     /// The override would read back as something else, and so look like someone else's change.

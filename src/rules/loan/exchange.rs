@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     ErrorKind,
-    document::{Document, Origin},
+    document::Document,
     draft::{Draft, clear, undo},
     field::at,
     managers,
@@ -63,7 +63,7 @@ impl Record {
         Ok((tolerant_patch(&object.metadata, document), changed_by_others))
     }
 
-    /// Whether a plan under `terms` would keep the object, as far as the record alone can tell.
+    /// Whether the loan meets `terms` as it stands, as far as the record alone can tell.
     pub fn meets(
         &self,
         terms: &super::Terms,
@@ -116,7 +116,7 @@ fn tolerant_patch(meta: &ObjectMeta, mut document: Document) -> Patch {
     for field in ["uid", "generation", "labels", "deletionTimestamp"] {
         document.rely_on(&PointerBuf::from_tokens(["metadata", field]));
     }
-    let tests = document.preconditions(Origin::Server);
+    let tests = document.preconditions();
     if meta.generation.is_none() || !are_unambiguous(&tests) {
         return guarded(meta, document.operations);
     }

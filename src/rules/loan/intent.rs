@@ -1,9 +1,6 @@
-//! What to do with one object. A plan decides this on a cached object, and `runtime` again on the
-//! server's own document.
+//! What to do with one object, decided on the server's own document.
 
-use json_patch::jsonptr::{Pointer, PointerBuf};
-use kube_core::{ObjectMeta, Resource};
-use serde::Serialize;
+use kube_core::{DynamicObject, ObjectMeta};
 
 use super::{
     ErrorKind, Terms,
@@ -32,8 +29,8 @@ pub(crate) enum Intent {
 pub(crate) enum Verdict {
     Leave,
     Taken(Owner),
-    /// It stays under this record. The paths are those that someone else has changed.
-    Keep(Record, Vec<PointerBuf>),
+    /// It stays under this record.
+    Keep(Record),
     Borrow(Box<Draft>),
     GiveBack(Record),
     /// Its fields are restored already.
@@ -49,21 +46,14 @@ impl Intent {
         matches!(self, Self::Accept(_) | Self::GiveBackCopy)
     }
 
-    pub fn decide<K: Resource + Serialize>(
-        &self,
-        object: &K,
-        state: LoanState,
-    ) -> Result<Verdict, ErrorKind> {
-        let meta = object.meta();
+    pub fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, ErrorKind> {
+        let meta = &object.metadata;
         let terms = self.terms();
         let selects = terms.is_some_and(|terms| terms.claimant.selects(object));
         let wanting = terms.filter(|terms| selects && terms.claimant.may_take(object));
         let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
         match state {
             LoanState::Held(record) if self.owns(&record, meta) => {
-                check_visible::<K>(
-                    record.fields.iter().chain(&record.side_effects).map(|it| &it.path),
-                )?;
                 match terms.filter(|terms| selects && !terms.claimant.terminating) {
                     Some(terms) => hold(object, terms, Some(record)),
                     None => Ok(Verdict::GiveBack(record)),
@@ -115,20 +105,15 @@ impl Intent {
     }
 }
 
-fn hold<K: Resource + Serialize>(
-    object: &K,
-    terms: &Terms,
-    held: Option<Record>,
-) -> Result<Verdict, ErrorKind> {
-    check_visible::<K>(terms.overrides.keys())?;
-    let meta = object.meta();
+fn hold(object: &DynamicObject, terms: &Terms, held: Option<Record>) -> Result<Verdict, ErrorKind> {
+    let meta = &object.metadata;
     let document = Document::of(object)?;
     // A record that came from the holder's copy has to be put back on the object.
     let is_on_object =
         |held: &Record| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);
     Ok(match (Draft::new(document, meta, terms, held.as_ref())?, held) {
         (Some(draft), Some(held)) if draft.repeats(&held) && is_on_object(&held) => {
-            Verdict::Keep(held, draft.changed_by_others)
+            Verdict::Keep(held)
         }
         (Some(draft), _) if !terms.selects_labels(&draft.document.json["metadata"]["labels"]) => {
             return Err(ErrorKind::StopsMatching);
@@ -136,16 +121,4 @@ fn hold<K: Resource + Serialize>(
         (Some(draft), _) => Verdict::Borrow(Box::new(draft)),
         (None, held) => held.map_or(Verdict::Leave, Verdict::GiveBack),
     })
-}
-
-/// To bare metadata every other field looks absent, which would lose its original.
-fn check_visible<'a, K: Resource>(
-    mut paths: impl Iterator<Item = &'a PointerBuf>,
-) -> Result<(), ErrorKind> {
-    let metadata = Pointer::from_static("/metadata");
-    let hidden = paths.find(|path| K::metadata_api() && !path.starts_with(metadata));
-    match hidden {
-        Some(path) => Err(ErrorKind::NoSuchPlace(path.clone())),
-        None => Ok(()),
-    }
 }

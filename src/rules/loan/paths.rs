@@ -96,16 +96,13 @@ pub(super) fn check_change<'a>(
     Ok(())
 }
 
-/// The kind of an object of the groups in `ONE_WAY`. A `DynamicObject` from a list has lost its type,
-/// and then only a Secret has a `type` beside its `data`.
+/// The kind, if the object is of one of the groups in `ONE_WAY`.
 fn built_in_kind(object: &Value) -> Option<&str> {
-    let version = object["apiVersion"].as_str().unwrap_or_default();
-    match object["kind"].as_str() {
-        Some(kind) => {
-            Some(kind).filter(|_| version == "v1" || version.starts_with("networking.k8s.io/"))
-        }
-        None if object["type"].is_string() && object["spec"].is_null() => Some("Secret"),
-        None => object["spec"].is_null().then_some("ConfigMap"),
+    let version = object["apiVersion"].as_str()?;
+    if version == "v1" || version.starts_with("networking.k8s.io/") {
+        object["kind"].as_str()
+    } else {
+        None
     }
 }
 

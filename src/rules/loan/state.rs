@@ -46,11 +46,7 @@ impl LoanState {
 
     /// As [`LoanState::of`], but taking a record that was written for another object as this one's.
     pub fn accepting_copy(meta: &ObjectMeta) -> Self {
-        let record = meta.annotation(RECORD_KEY).and_then(|text| Record::parse(text).ok());
-        match (Self::of(meta), record) {
-            (Self::Unusable(ErrorKind::CopiedRecord(_)), Some(record)) => Self::Held(record),
-            (state, _) => state,
-        }
+        copied_record(meta).map_or_else(|| Self::of(meta), Self::Held)
     }
 
     pub fn holder(&self) -> Option<Owner> {
@@ -58,6 +54,16 @@ impl LoanState {
             Self::Held(record) | Self::Returned(Some(record)) => Some(record.holder()),
             _ => None,
         }
+    }
+}
+
+/// The object's current record, if that was written for another object.
+pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<Record> {
+    match LoanState::of(meta) {
+        LoanState::Unusable(ErrorKind::CopiedRecord(_)) => {
+            Record::parse(meta.annotation(RECORD_KEY)?).ok()
+        }
+        _ => None,
     }
 }
 

@@ -1,11 +1,11 @@
-use std::{collections::BTreeMap, fmt, ops::Bound, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::BTreeMap, fmt, ops::Bound, sync::Arc};
 
 use json_patch::jsonptr::PointerBuf;
 use kube_core::Resource;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{FieldError, Plan, field::ancestors, intent::Intent, paths::check_paths};
+use super::{FieldError, field::ancestors, paths::check_paths};
 use crate::{
     data::{owner::Owner, selector::Selector},
     rules::claimant::{Claimant, OwnerError},
@@ -24,17 +24,16 @@ use crate::{
 /// ```
 #[derive(Clone, Debug)]
 pub struct Terms {
-    // Shared, since each step of a plan keeps the terms.
-    pub(crate) claimant: Arc<Claimant>,
-    pub(super) overrides: Arc<BTreeMap<PointerBuf, Override>>,
+    pub(crate) claimant: Claimant,
+    pub(super) overrides: BTreeMap<PointerBuf, Override>,
 }
 
 type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 
+#[derive(Clone)]
 pub(super) struct Override {
     pub value: Value,
-    // Terms can cross `catch_unwind`.
-    condition: AssertUnwindSafe<Option<Condition>>,
+    condition: Option<Condition>,
 }
 
 impl Terms {
@@ -65,7 +64,7 @@ impl Terms {
     }
 
     fn of(claimant: Claimant) -> Self {
-        Self { claimant: Arc::new(claimant), overrides: Arc::default() }
+        Self { claimant, overrides: BTreeMap::new() }
     }
 
     /// Overrides the field at `path` with `value`, or removes it if `value` is `null`. Each part
@@ -79,7 +78,7 @@ impl Terms {
         path: impl IntoIterator<Item = impl Into<String>>,
         value: impl Into<Value>,
     ) -> Result<Self, FieldError> {
-        self.add(path, Override { value: value.into(), condition: AssertUnwindSafe(None) })
+        self.add(path, Override { value: value.into(), condition: None })
     }
 
     /// Like [`set`](Self::set), but only on objects where `condition` accepts the field's original
@@ -94,7 +93,7 @@ impl Terms {
         value: impl Into<Value>,
         condition: impl Fn(&Value) -> bool + Send + Sync + 'static,
     ) -> Result<Self, FieldError> {
-        let condition = AssertUnwindSafe(Some(Arc::new(condition) as Condition));
+        let condition = Some(Arc::new(condition) as Condition);
         self.add(path, Override { value: value.into(), condition })
     }
 
@@ -109,42 +108,13 @@ impl Terms {
         let within = (Bound::Included(path.with_trailing_token("")), Bound::Unbounded);
         let next = self.overrides.range(within).next().map(|(next, _)| next.as_ptr());
         check_paths(above.chain(next).chain([path.as_ptr()]))?;
-        Arc::make_mut(&mut self.overrides).insert(path, wanted);
+        self.overrides.insert(path, wanted);
         Ok(self)
     }
 
     /// The holder that these terms borrow for.
     pub fn holder(&self) -> &Owner {
         &self.claimant.owner
-    }
-
-    /// Decides on each of `objects`. Pass all that are in the holder's [scope](Owner::scope), or
-    /// at least those that match and those that it [holds](super::holder_uid).
-    pub fn plan<'a, K: Resource + Serialize + DeserializeOwned + 'a>(
-        &self,
-        objects: impl IntoIterator<Item = &'a Arc<K>>,
-    ) -> Plan<K> {
-        self.plan_for(&Intent::Follow(self.clone()), objects)
-    }
-
-    /// Like [`plan`](Self::plan) for one object, taking a record that was copied onto it as this
-    /// holder's own. Call it when you know that `object` was restored from a backup made during a
-    /// loan: the loan goes on with the backup's originals, or ends with them if these terms do not
-    /// cover it. With no holder left, call [`give_back_copy`](super::give_back_copy).
-    pub fn accept<K: Resource + Serialize + DeserializeOwned>(&self, object: &Arc<K>) -> Plan<K> {
-        self.plan_for(&Intent::Accept(self.clone()), [object])
-    }
-
-    fn plan_for<'a, K: Resource + Serialize + DeserializeOwned + 'a>(
-        &self,
-        intent: &Intent,
-        objects: impl IntoIterator<Item = &'a Arc<K>>,
-    ) -> Plan<K> {
-        let mut plan = Plan::empty();
-        for object in objects.into_iter().filter(|object| self.claimant.reaches::<K>(object)) {
-            plan.add(object, intent, Some(|json| K::deserialize(json)));
-        }
-        plan
     }
 
     /// Labels that are not text pass here, and fail wherever the document is next decoded.
@@ -183,12 +153,6 @@ impl Override {
 
     pub fn is_declined_by(&self, known: Option<Value>) -> bool {
         known.is_some_and(|original| !self.applies_to(&original))
-    }
-}
-
-impl Clone for Override {
-    fn clone(&self) -> Self {
-        Self { value: self.value.clone(), condition: AssertUnwindSafe(self.condition.clone()) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reading the objects other than pods that a rule needs.
 
-use std::{mem, sync::Arc};
+use std::mem;
 
 use k8s_openapi::{
     api::{
@@ -14,8 +14,8 @@ use k8s_openapi::{
 };
 use kube_client::Client;
 use kube_core::params::ListParams;
-use serde_json::Value;
 
+use super::FIELD_MANAGER;
 use crate::{
     data::{meta::ObjectName, objects::Objects, pod::PodView},
     rules::{
@@ -23,8 +23,8 @@ use crate::{
         restarts::{Plan, Planner, Reason},
     },
     runtime::{
-        error::Error,
-        watch::decode::{Decoder, Watchable},
+        error::{Error, decode},
+        watch::decode::Watchable,
         write::{concurrently::concurrently, endpoint::Endpoint, failure::Failure},
     },
 };
@@ -95,7 +95,11 @@ pub async fn plan_restarts<P: PodView>(
         reads.push(server.current(pod));
     }
     for (name, reply) in lacking.iter().zip(concurrently(reads).await) {
-        match reply.map_err(|error| Failure::request("read", name, error))?.map(decode::<Pod>) {
+        match reply
+            .map_err(|error| Failure::request("read", name, error))?
+            .as_ref()
+            .map(decode::<Pod>)
+        {
             Some(Ok(pod)) => whole.push(pod),
             Some(Err(error)) => tracing::warn!("{error}"),
             None => {}
@@ -112,7 +116,7 @@ async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
     let add = |object| {
         // After an object that does not decode, the rest is only read to its end.
         if let Ok(gathered) = &mut related {
-            related = decode::<K>(object).map(|object| mem::take(gathered).with([object]));
+            related = decode::<K>(&object).map(|object| mem::take(gathered).with([object]));
         }
         Ok(())
     };
@@ -122,10 +126,5 @@ async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
 }
 
 fn reader<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
-    Endpoint::new::<K>(client.clone(), (), &Arc::from("podindex"))
-}
-
-fn decode<K: Watchable>(object: Value) -> Result<K, Error> {
-    let decoded = Decoder::new().value(&object).map_err(kube_client::Error::SerdeError)?;
-    Ok(Arc::unwrap_or_clone(decoded.into_result()?))
+    Endpoint::new::<K>(client.clone(), (), &FIELD_MANAGER.into())
 }

@@ -1,3 +1,4 @@
+use super::FIELD_MANAGER;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -7,13 +8,10 @@ use kube_core::params::{DeleteParams, Preconditions};
 use crate::{
     data::{meta::ObjectName, pod::PodView},
     rules::restarts::{Outcome, Plan},
-    runtime::{
-        by_hand::executor::Executor,
-        write::{
-            endpoint::Endpoint,
-            failure::{Failure, FailureLog, Failures},
-            reply::{Refusal, refusal},
-        },
+    runtime::write::{
+        endpoint::Endpoint,
+        failure::{Failure, FailureLog, Failures},
+        reply::{Refusal, refusal},
     },
 };
 
@@ -47,44 +45,30 @@ const LONGEST_WAIT: u32 = 60;
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
 /// budgets select is such an error, for one.
 pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
-    Executor::default().evict(pods, plan).await
-}
-
-impl Executor {
-    /// [`evict`], under this field manager.
-    ///
-    /// # Errors
-    /// As for that function.
-    pub async fn evict<P: PodView>(
-        &self,
-        pods: &Api<Pod>,
-        plan: &mut Plan<P>,
-    ) -> Result<(), Failures> {
-        let endpoint = self.endpoint(pods);
-        let mut log = FailureLog::default();
-        while let Some(eviction) = plan.next_eviction() {
-            let pod = ObjectName::of(&**eviction.pod());
-            let uid = eviction.pod().meta().uid.clone();
-            let options = DeleteParams {
-                grace_period_seconds: eviction.grace_period_seconds(),
-                preconditions: Some(Preconditions { uid, resource_version: None }),
-                ..DeleteParams::default()
-            };
-            let reply = send_patiently(&endpoint, &pod, &options).await;
-            let outcome = outcome(&reply);
-            eviction.report(outcome);
-            match (reply, outcome) {
-                (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
-                    log.fail(Failure::request("evict", &pod, error));
-                }
-                _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
+    let endpoint = Endpoint::new::<Pod>(pods.clone().into_client(), (), &FIELD_MANAGER.into());
+    let mut log = FailureLog::default();
+    while let Some(eviction) = plan.next_eviction() {
+        let pod = ObjectName::of(&**eviction.pod());
+        let uid = eviction.pod().meta().uid.clone();
+        let options = DeleteParams {
+            grace_period_seconds: eviction.grace_period_seconds(),
+            preconditions: Some(Preconditions { uid, resource_version: None }),
+            ..DeleteParams::default()
+        };
+        let reply = send_patiently(&endpoint, &pod, &options).await;
+        let outcome = outcome(&reply);
+        eviction.report(outcome);
+        match (reply, outcome) {
+            (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
+                log.fail(Failure::request("evict", &pod, error));
             }
-            if outcome == Outcome::Throttled {
-                break;
-            }
+            _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
         }
-        log.close()
+        if outcome == Outcome::Throttled {
+            break;
+        }
     }
+    log.close()
 }
 
 async fn send_patiently(

@@ -187,23 +187,3 @@ fn a_child_that_was_created_and_deleted_must_come_before_it_can_go() {
     assert_eq!([script.check(p("5"), "5"), script.check(p("5"), "5")], [Settled, Wait]);
     assert_eq!(script.check(None, "6"), Settled);
 }
-
-#[test]
-fn an_object_seen_before_its_reply_counts_for_that_reply_only() {
-    let mut script = Script::new();
-    let [first, second] = [script.send(None, Appears), script.send(None, Appears)];
-    let delete = script.send(Some("p"), Goes);
-    script.tracker.observe(&p("5").unwrap());
-    script.tracker.answer(&first, Outcome::Refused, None, script.now);
-    script.tracker.answer(&delete, Outcome::Stored(None), Some("p"), script.now);
-    script.tracker.answer(&second, stored("5"), Some("p"), script.now);
-    assert_eq!(script.first(), delete);
-
-    script.tracker.observe(&stranger().map(|it| Sighting { is_going: true, ..it }).unwrap());
-    assert!(!script.tracker.is_empty());
-    script.tracker.observe(&going().unwrap());
-    assert!(script.tracker.is_empty());
-
-    script.write(Appears, stored("6"));
-    assert!(!script.tracker.is_empty(), "an old sighting must not settle a new write");
-}

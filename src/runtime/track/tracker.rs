@@ -4,7 +4,7 @@
 //! it, or when the server says that there is nothing to wait for.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
@@ -21,8 +21,6 @@ const STALL: Duration = Duration::from_secs(60);
 pub(crate) struct Tracker<S> {
     writes: BTreeMap<Ticket, Write<S>>,
     issued: u64,
-    /// The objects seen while a write had no UID yet: a watch can be faster than a reply.
-    early: BTreeSet<String>,
 }
 
 /// Sorts the writes to one object together, and in the order sent. If a child was created and then
@@ -77,6 +75,7 @@ pub(crate) enum Step {
 }
 
 impl<S> Tracker<S> {
+    #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.writes.is_empty()
     }
@@ -106,23 +105,9 @@ impl<S> Tracker<S> {
     /// Notes a reply, and the UID that it names. One to a forgotten write changes nothing.
     pub fn answer(&mut self, ticket: &Ticket, outcome: Outcome, uid: Option<&str>, now: Instant) {
         let Some(write) = self.writes.remove(ticket) else { return };
-        let was_seen = ticket.uid.is_none() && uid.is_some_and(|uid| self.early.contains(uid));
-        if outcome != Outcome::Refused && !was_seen {
+        if outcome != Outcome::Refused {
             self.refile(ticket, uid, Write { outcome, since: now, ..write });
         }
-        if !self.lacks_a_uid() {
-            self.early.clear();
-        }
-    }
-
-    /// Forgets the writes that `seen` shows, for a caller that hears of each change to a cache.
-    pub fn observe(&mut self, seen: &Sighting) {
-        if self.lacks_a_uid() {
-            self.early.insert(seen.uid.clone());
-        }
-        let numbered = |number| Ticket { uid: Some(seen.uid.clone()), number };
-        let is_shown = |_: &Ticket, write: &mut Write<S>| write.shows(Some(seen), None);
-        self.writes.extract_if(numbered(0)..numbered(u64::MAX), is_shown).for_each(drop);
     }
 
     /// Holds a write against what a cache has under its name, and the version that it has reached.
@@ -182,10 +167,6 @@ impl<S> Tracker<S> {
         let uid = uid.map(str::to_owned).or_else(|| ticket.uid.clone());
         self.writes.insert(Ticket { uid, number: ticket.number }, write);
     }
-
-    fn lacks_a_uid(&self) -> bool {
-        self.first().is_some_and(|(ticket, _)| ticket.uid.is_none())
-    }
 }
 
 impl Ticket {
@@ -225,6 +206,6 @@ pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
 
 impl<S> Default for Tracker<S> {
     fn default() -> Self {
-        Self { writes: BTreeMap::new(), issued: 0, early: BTreeSet::new() }
+        Self { writes: BTreeMap::new(), issued: 0 }
     }
 }

@@ -1,4 +1,4 @@
-//! Whom a change may concern. Claims, loans and the functions in `by_hand` all go by this.
+//! Whom a change may concern.
 
 use kube_core::{ObjectMeta, Resource};
 

@@ -6,10 +6,9 @@ use kube_core::Resource;
 
 use super::protocol::Update;
 use crate::{
-    data::{change::Change, owner::Owner, table::Table},
+    data::{change::Change, table::Table},
     sync::{
         feeds::Feed,
-        graph,
         index::{self, WriteError},
     },
 };
@@ -79,30 +78,5 @@ impl<K: Resource> Sink<K> for index::Writer<K> {
 
     fn commit(&mut self, staged: Self::Staged) -> Vec<Change<K>> {
         Vec::from_iter(self.commit(staged))
-    }
-}
-
-impl<K: Resource + 'static> Sink<K> for graph::Writer<K> {
-    type Change = Owner;
-    type Staged = graph::Listed;
-
-    fn feed(&self) -> &Feed {
-        &self.feed
-    }
-
-    fn apply(&mut self, object: K) -> Result<Vec<Owner>, WriteError> {
-        self.apply(&object)
-    }
-
-    fn delete(&mut self, object: &K) -> Result<Vec<Owner>, WriteError> {
-        self.delete(object)
-    }
-
-    fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError> {
-        self.stage(staged, &object)
-    }
-
-    fn commit(&mut self, staged: Self::Staged) -> Vec<Owner> {
-        self.commit(staged)
     }
 }

@@ -104,10 +104,6 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
             Err(error) if is_refused(&error, OUTDATED) => error,
             reply => return reply.map_err(fail),
         };
-        // A revised patch would lack what the caller has added to this one.
-        if *planned != self.rules.planned_patch(self.goal, self.object) {
-            return Err(fail(conflict));
-        }
         let mut refused: Option<(Patch, kube_client::Error)> = None;
         for _ in 0..RESENDS {
             let current = children.current(&name).await.map_err(fail)?;

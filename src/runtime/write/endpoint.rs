@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use json_patch::Patch;
-use kube_client::{Api, Client, Error, Result};
+use kube_client::{Client, Error, Result};
 use kube_core::{
-    ApiResource, DynamicObject, GroupVersionKind, ListMeta, ObjectMeta, Request, Resource,
+    ListMeta, ObjectMeta, Request, Resource,
     params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
     request,
     subresource::EvictParams,
@@ -33,16 +33,12 @@ use crate::{
 /// A little longer than the 34 seconds after which the API server gives up on a write.
 pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
-/// An `Api` that is not tied to one namespace.
-///
-/// A plan can span namespaces. Sent through the `Api` as it is, a request for another namespace
-/// would get a 404, which plans take to mean that the object is gone.
+/// Sends the requests for one kind, each to the namespace of its object.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     client: Client,
     url: Arc<UrlWithin>,
     field_manager: Arc<str>,
-    timeout: Option<Duration>,
     /// The owner's tracker, and the cache in which these writes will show.
     tracking: Option<(Arc<Writes>, Arc<dyn Witness>)>,
     gate: Arc<Gate>,
@@ -76,35 +72,6 @@ struct Page {
 }
 
 impl Endpoint {
-    /// Waits for replies as long as the caller's client does.
-    pub fn of<K: Resource + Clone>(api: &Api<K>, field_manager: &Arc<str>) -> Self {
-        // An `Api` keeps its group, version and plural only in its URL.
-        let given = api.resource_url().to_owned();
-        let parts = match given.split('/').collect::<Vec<_>>()[..] {
-            ["", "apis", group, version, .., plural] => Some((group, version, plural)),
-            ["", "api", version, .., plural] => Some(("", version, plural)),
-            _ => None,
-        };
-        let resource = parts.map(|(group, version, plural)| {
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural)
-        });
-        // A kind that overrides `Resource::url_path` has its URL used as it is.
-        let url = Arc::new(move |namespace: Option<&str>| {
-            resource.as_ref().map_or(given.clone(), |it| DynamicObject::url_path(it, namespace))
-        });
-        let client = api.clone().into_client();
-        let field_manager = Arc::clone(field_manager);
-        Self {
-            client,
-            url,
-            field_manager,
-            timeout: None,
-            tracking: None,
-            gate: Arc::default(),
-            term: None,
-        }
-    }
-
     /// Gives up on a reply after a while, since by default kube's client never does.
     pub fn new<K: Resource + 'static>(
         client: Client,
@@ -116,7 +83,6 @@ impl Endpoint {
             client,
             url,
             field_manager: Arc::clone(field_manager),
-            timeout: Some(REPLY_TIMEOUT),
             tracking: None,
             gate: Arc::default(),
             term: None,
@@ -170,6 +136,16 @@ impl Endpoint {
             }
             listed => listed.map(|()| found),
         }
+    }
+
+    /// The metadata of the object with this name and `uid`, unless that is gone.
+    pub async fn metadata(
+        &self,
+        object: &ObjectName,
+        uid: Option<&str>,
+    ) -> Result<Option<ObjectMeta>> {
+        let current = self.current(object).await?.map(Metadata::of_reply).transpose()?;
+        Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == uid))
     }
 
     /// Hands over each object of a consistent list, with only one page in memory at a time. A kind
@@ -374,8 +350,9 @@ impl Endpoint {
     }
 
     async fn in_time<T>(&self, reply: impl Future<Output = Result<T>>) -> Result<T> {
-        let Some(timeout) = self.timeout else { return reply.await };
-        tokio::time::timeout(timeout, reply).await.map_err(|late| Error::Service(late.into()))?
+        tokio::time::timeout(REPLY_TIMEOUT, reply)
+            .await
+            .map_err(|late| Error::Service(late.into()))?
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     data::meta::{MetaExt, ObjectName},
     rules::guard::{guarded, set_metadata},
     runtime::{
-        error::{ChildProblem, Error},
+        error::{ChildProblem, Error, decode},
         watch::decode::{Metadata, Watchable},
         write::{endpoint::Run, failure::Failure, reply::Refusal},
     },
@@ -100,7 +100,7 @@ impl<K: Watchable> Claimed<'_, K> {
             let created = self.make(name, body, Method::Apply).await?;
             return self.granted(wish, created).map(Some);
         };
-        let child = self.decode(&current)?;
+        let child = decode(&current)?;
         match self.occupant(&child)? {
             Occupant::Child => {}
             Occupant::Leaving => return Ok(None),
@@ -149,6 +149,6 @@ impl<K: Watchable> Claimed<'_, K> {
     fn granted(&self, wish: u64, child: Value) -> Result<K, Error> {
         let meta = whole_metadata(&child)?;
         self.parent.wishes.lock().note_granted(wish, &meta, self.endpoint.field_manager());
-        self.decode(&child)
+        decode(&child)
     }
 }

@@ -17,9 +17,9 @@ use crate::{
     },
     rules::claim::Decision,
     runtime::{
-        error::{ChildProblem, Error},
+        error::{ChildProblem, Error, decode},
         track::tracker::Effect,
-        watch::decode::{Decoder, Watchable},
+        watch::decode::Watchable,
         write::{claims::send_let_go, endpoint::Run, failure::Failure, reply::Refusal},
     },
 };
@@ -69,13 +69,11 @@ impl<K: Watchable> Claimed<'_, K> {
         let body = self.body(template, meta).map_err(|it| self.not_a_child(&name, it))?;
 
         let created = match self.make(&name, &body, Method::Post).await {
-            Ok(stored) => self.decode(&stored),
+            Ok(stored) => decode(&stored),
             Err(exists) if exists.is_refused(Refusal::Conflict) => {
                 let current = self.endpoint.current(&name).await;
                 match current.map_err(|error| Failure::request("read", &name, error))? {
-                    Some(current) => {
-                        self.take_over_name(self.decode(&current)?, &body, exists).await
-                    }
+                    Some(current) => self.take_over_name(decode(&current)?, &body, exists).await,
                     None => Err(exists),
                 }
             }
@@ -98,7 +96,7 @@ impl<K: Watchable> Claimed<'_, K> {
             }
             Occupant::Finished => {
                 self.send_delete(&current).await?;
-                self.decode(&self.make(&ObjectName::of(&current), body, Method::Post).await?)
+                decode(&self.make(&ObjectName::of(&current), body, Method::Post).await?)
             }
             Occupant::Child | Occupant::Leaving => Err(exists),
         }
@@ -136,10 +134,10 @@ impl<K: Watchable> Claimed<'_, K> {
             reply.map_err(|error| Failure::request("create", name, error))
         };
         if self.parent.was_rewritten.load(Ordering::Relaxed) {
-            self.check_stored(&self.decode(&send(Run::Dry).await?)?)?;
+            self.check_stored(&decode(&send(Run::Dry).await?)?)?;
         }
         let stored = send(Run::Real).await?;
-        let child = self.decode(&stored)?;
+        let child = decode(&stored)?;
         if let Err(rewritten) = self.check_stored(&child) {
             self.take_back(child).await?;
             return Err(rewritten);
@@ -161,11 +159,6 @@ impl<K: Watchable> Claimed<'_, K> {
     pub(super) fn placed(&self, meta: &ObjectMeta) -> ObjectMeta {
         let namespace = meta.namespace().or(self.rules.owner().namespace());
         ObjectMeta { namespace: namespace.map(str::to_owned), ..meta.clone() }
-    }
-
-    pub(super) fn decode(&self, object: &Value) -> Result<K, Error> {
-        let decoded = Decoder::new().value(object).map_err(kube_client::Error::SerdeError)?;
-        Ok(Arc::unwrap_or_clone(decoded.into_result()?))
     }
 
     pub(super) fn body(

@@ -46,8 +46,8 @@ impl<'a, K: Watchable + Serialize> Lender<'a, K> {
     ) -> Result<Holdings, Error> {
         let mut visits = Vec::new();
         for ((name, uid), copies) in due.0 {
-            let visit = Visit::new(&self.objects, intent, name.clone(), Some(uid.clone()));
-            let visit = visit.with_copies(&self.copies, copies);
+            let object = (name.clone(), uid.clone());
+            let visit = Visit::new(&self.objects, &self.copies, intent, object, copies);
             visits.push(async move {
                 (name, uid, if goes_on() { visit.run().await } else { Ok(Outcome::Free(None)) })
             });

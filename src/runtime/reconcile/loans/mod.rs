@@ -1,5 +1,6 @@
 //! The loans of one kind.
 
+mod accept;
 mod glances;
 mod lender;
 mod shared;

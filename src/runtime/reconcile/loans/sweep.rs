@@ -18,10 +18,7 @@ use crate::{
     },
     rules::loan::{Terms, intent::Intent},
     runtime::{
-        error::Error,
-        track::writes::Writes,
-        watch::decode::{Metadata, Watchable},
-        write::failure::Failure,
+        error::Error, track::writes::Writes, watch::decode::Watchable, write::failure::Failure,
     },
 };
 
@@ -115,10 +112,8 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     /// `None` if it is gone.
     async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Failure> {
         let name = holder.object_name();
-        let current = self.shared.holders.endpoint.current(&name).await;
-        let current = current.and_then(|current| current.map(Metadata::of_reply).transpose());
-        let current = current.map_err(|error| Failure::request("read", &name, error))?;
-        Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == Some(holder.uid())))
+        let current = self.shared.holders.endpoint.metadata(&name, Some(holder.uid())).await;
+        current.map_err(|error| Failure::request("read", &name, error))
     }
 
     /// Whether only the watch's selectors keep it out. One in another namespace is not ours.

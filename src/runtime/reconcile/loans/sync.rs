@@ -149,6 +149,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         Ok(Some(holdings.merged_with(visited)))
     }
 
+    /// Takes the loan record on `object` for its own, though it was written for another UID. Call it
+    /// after [`CopiedRecord`](crate::loan::ErrorKind::CopiedRecord), when you know that the object
+    /// was restored from a backup made during a loan.
+    ///
+    /// If a holder has the name that the record gives, the loan goes on under it, with the record's
+    /// originals. If none has, or its terms do not cover the object, those originals are put back.
+    /// An object without such a record is left as it is.
+    ///
+    /// # Errors
+    /// If that holder is of another kind or is not being watched, its terms are invalid, the object
+    /// can be neither borrowed nor given back, or a request fails.
+    pub async fn accept(&self, object: &impl Resource) -> Result<(), Error> {
+        self.0.accept(object.meta()).await
+    }
+
     /// All watched objects of the kind.
     pub fn index(&self) -> &Index<K> {
         &self.0.caches.objects.cache.index

@@ -46,9 +46,8 @@ pub(crate) struct Visit<'a> {
     objects: &'a Endpoint,
     intent: &'a Intent,
     name: ObjectName,
-    uid: Option<String>,
-    /// `None` where there is no holder to keep copies.
-    copies: Option<&'a Copies>,
+    uid: String,
+    copies: &'a Copies,
     /// The object's copies that may exist.
     known: BTreeSet<ObjectName>,
     /// The copy of the object's own record, if this attempt has seen it on the server.
@@ -66,24 +65,12 @@ enum Stop {
 impl<'a> Visit<'a> {
     pub fn new(
         objects: &'a Endpoint,
+        copies: &'a Copies,
         intent: &'a Intent,
-        name: ObjectName,
-        uid: Option<String>,
+        (name, uid): (ObjectName, String),
+        known: BTreeSet<ObjectName>,
     ) -> Self {
-        Self {
-            objects,
-            intent,
-            name,
-            uid,
-            copies: None,
-            known: BTreeSet::new(),
-            confirmed: None,
-            refused: None,
-        }
-    }
-
-    pub fn with_copies(self, copies: &'a Copies, known: BTreeSet<ObjectName>) -> Self {
-        Self { copies: Some(copies), known, ..self }
+        Self { objects, intent, name, uid, copies, known, confirmed: None, refused: None }
     }
 
     pub async fn run(mut self) -> Result<Outcome, Failure> {
@@ -102,7 +89,7 @@ impl<'a> Visit<'a> {
             self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
         let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
         let current = current.map_err(|error| self.unfit(ErrorKind::malformed(error)))?;
-        let is_it = |object: &DynamicObject| self.uid.is_none() || object.metadata.uid == self.uid;
+        let is_it = |object: &DynamicObject| object.metadata.uid.as_ref() == Some(&self.uid);
         let Some(object) = current.filter(is_it) else {
             self.delete_copies(None).await?;
             return Ok(Outcome::Free(None));
@@ -125,13 +112,13 @@ impl<'a> Visit<'a> {
 
     async fn state(&mut self, object: &DynamicObject) -> Result<LoanState, Stop> {
         let stated = self.intent.state_of(&object.metadata);
-        let Some((copies, holder)) = self.copies.zip(self.intent.holder()) else {
+        let Some(holder) = self.intent.holder() else {
             return Ok(stated);
         };
         self.confirmed = None;
         let known = &self.known;
         let confirmed = &mut self.confirmed;
-        Inquiry { copies, holder, object, known, confirmed }
+        Inquiry { copies: self.copies, holder, object, known, confirmed }
             .state(stated)
             .await
             .map_err(Stop::Failed)
@@ -143,15 +130,15 @@ impl<'a> Visit<'a> {
         let (outcome, copy) = match verdict {
             Verdict::Borrow(draft) => {
                 let (borrowed, copy) = self.borrow(object, *draft).await?;
-                (Outcome::Held(glance(&borrowed)), copy)
+                (Outcome::Held(glance(&borrowed)), Some(copy))
             }
-            Verdict::Keep(record, _) => {
-                (Outcome::Held(glance(object)), self.save_copy(object, &record).await?)
+            Verdict::Keep(record) => {
+                (Outcome::Held(glance(object)), Some(self.save_copy(object, &record).await?))
             }
             Verdict::Taken(holder) => (Outcome::Taken(holder), None),
             _ => (Outcome::Free(glance(object)), None),
         };
-        let is_needed = |copy: &ObjectName| self.copies.is_some_and(|it| it.under_way.needs(copy));
+        let is_needed = |copy: &ObjectName| self.copies.under_way.needs(copy);
         if copy.is_none() && self.known.iter().any(is_needed) {
             let unknown = kube_client::Error::Service("an earlier patch may yet be stored".into());
             return Err(self.failed("give back", unknown));
@@ -165,7 +152,7 @@ impl<'a> Visit<'a> {
         &mut self,
         object: &DynamicObject,
         mut draft: Draft,
-    ) -> Result<(DynamicObject, Option<ObjectName>), Stop> {
+    ) -> Result<(DynamicObject, ObjectName), Stop> {
         let (trial, _) = draft.patch(object).map_err(|kind| self.unfit(kind))?;
         let preview = self.send("borrow", trial, Run::Dry).await?;
         let learned = draft.learn(object, &preview, self.objects.field_manager());
@@ -174,16 +161,13 @@ impl<'a> Visit<'a> {
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
-        let sent = match (self.copies, &copy) {
-            (Some(copies), Some(copy)) => Some((&copies.under_way, copies.under_way.begin(copy))),
-            _ => None,
-        };
+        let sent = self.copies.under_way.begin(&copy);
         let borrowed = self.send("borrow", patch, Run::Real).await;
         let is_unknown = matches!(
             &borrowed, Err(Stop::Failed(Failure::Request { error, .. })) if refusal(error).is_none()
         );
-        if !is_unknown && let Some((under_way, sent)) = sent {
-            under_way.end(&sent);
+        if !is_unknown {
+            self.copies.under_way.end(&sent);
         }
         let borrowed = borrowed?;
         tracing::info!(action = "borrow", object = %self.name, "done");
@@ -220,10 +204,8 @@ impl<'a> Visit<'a> {
         object: &DynamicObject,
         record: Option<&Record>,
     ) -> Result<DynamicObject, Stop> {
-        if let Some(copies) = self.copies
-            && let Some(Record { mark: Some(mark), .. }) = record
-        {
-            self.known.insert(copies.name(&object.metadata, mark));
+        if let Some(Record { mark: Some(mark), .. }) = record {
+            self.known.insert(self.copies.name(&object.metadata, mark));
         }
         self.delete_copies(None).await?;
         let patch = clearing(object, record, self.objects.field_manager());
@@ -256,10 +238,8 @@ impl<'a> Visit<'a> {
 
     /// Adds the copy that the object's mark names, since the cache of copies may not show it yet.
     fn note_current_copy(&mut self, meta: &ObjectMeta) {
-        if let Some(copies) = self.copies
-            && let Some(mark) = Mark::of(meta)
-        {
-            self.known.insert(copies.name(meta, &mark.to_string()));
+        if let Some(mark) = Mark::of(meta) {
+            self.known.insert(self.copies.name(meta, &mark.to_string()));
         }
     }
 
@@ -267,21 +247,19 @@ impl<'a> Visit<'a> {
         &mut self,
         object: &DynamicObject,
         record: &Record,
-    ) -> Result<Option<ObjectName>, Stop> {
-        let Some(copies) = self.copies else { return Ok(None) };
-        let copy = copies.name(&object.metadata, record.mark.as_deref().unwrap_or_default());
+    ) -> Result<ObjectName, Stop> {
+        let copy = self.copies.name(&object.metadata, record.mark.as_deref().unwrap_or_default());
         if self.confirmed.as_ref() != Some(&copy) {
-            let saved = copies.save(&copy, &object.metadata, record).await;
+            let saved = self.copies.save(&copy, &object.metadata, record).await;
             saved.map_err(|error| self.failed("save a copy of the loan record of", error))?;
         }
         self.known.insert(copy.clone());
-        Ok(Some(copy))
+        Ok(copy)
     }
 
     async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
-        let Some(copies) = self.copies else { return Ok(()) };
         for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
-            let deleted = copies.endpoint.delete(copy, Default::default()).await;
+            let deleted = self.copies.endpoint.delete(copy, Default::default()).await;
             deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
         }
         self.known.clear();

@@ -1,17 +1,16 @@
 //! From a watcher's events to writes.
 
-use std::{any::type_name, time::Duration};
+use std::{any::type_name, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
 use crate::{
-    data::{change::Change, meta::MetaExt, owner::Owner},
+    data::{change::Change, meta::MetaExt, table::Table},
     runtime::watch::{protocol::Update, sink::Sink},
     sync::{
         feeds::{Feed, Recovery},
-        graph,
         index::{self, WriteError},
     },
 };
@@ -51,41 +50,22 @@ pub fn feed_index<K: Resource>(
     writer: index::Writer<K>,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
-    // Without the dynamic type, the Rust type is all that names the kind.
-    feed(writer, type_name::<K>().to_owned(), events)
-}
-
-/// Writes a watcher's events to an owner graph, and yields each owner whose place in it changed,
-/// once that is readable. Otherwise like [`feed_index`].
-///
-/// Watch an `Api<PartialObjectMeta<_>>` for each kind, and merge the streams.
-pub fn feed_graph<K: Resource + 'static>(
-    writer: graph::Writer<K>,
-    events: impl Stream<Item = watcher::Result<Event<K>>>,
-) -> impl Stream<Item = Result<Owner, FeedError>> {
-    let kind = K::kind(&writer.dyntype).into_owned();
-    feed(writer, kind, events)
-}
-
-fn feed<K: Resource, W: Sink<K>>(
-    writer: W,
-    kind: String,
-    events: impl Stream<Item = watcher::Result<Event<K>>>,
-) -> impl Stream<Item = Result<W::Change, FeedError>> {
     // `unfold` drops its state when the events end, which is how readiness learns of it.
-    let state = (Box::pin(events), writer, W::Staged::default(), kind);
-    stream::unfold(state, move |(mut events, mut writer, mut staged, kind)| async move {
+    let state = (Box::pin(events), writer, Table::default());
+    stream::unfold(state, move |(mut events, mut writer, mut staged)| async move {
         let event = events.next().await?;
         report(writer.feed(), &event);
         let (changes, error) = match write(&mut writer, &mut staged, event) {
             Ok(changes) => (changes, None),
             Err(error) => {
+                // Without the dynamic type, the Rust type is all that names the kind.
+                let kind = type_name::<K>();
                 tracing::warn!("watching {kind} in {}: {error}", writer.feed().scope());
                 (Vec::new(), Some(Err(error)))
             }
         };
         let items = stream::iter(changes.into_iter().map(Ok).chain(error));
-        Some((items, (events, writer, staged, kind)))
+        Some((items, (events, writer, staged)))
     })
     .flatten()
 }
@@ -104,11 +84,11 @@ fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>) {
 
 /// The staged list outlives an error, because some errors resume the same list. It is always ready
 /// for use, because streaming lists have been known to start without `Init`.
-fn write<K: Resource, W: Sink<K>>(
-    writer: &mut W,
-    staged: &mut W::Staged,
+fn write<K: Resource>(
+    writer: &mut index::Writer<K>,
+    staged: &mut Table<Arc<K>>,
     event: watcher::Result<Event<K>>,
-) -> Result<Vec<W::Change>, FeedError> {
+) -> Result<Vec<Change<K>>, FeedError> {
     let event = event?;
     // kube does not say which version a list has.
     let version = match &event {
