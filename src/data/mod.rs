@@ -8,8 +8,6 @@ mod values;
 
 pub use self::values::selector;
 pub(crate) use self::{
-    containers::{
-        deleted, fingerprint, graph, objects, pod_table, selector_index, surroundings, table,
-    },
+    containers::{fingerprint, graph, objects, pod_table, selector_index, surroundings, table},
     values::{change, managed, meta, owner, pod, quantity, resolved, scope, syntax, time},
 };

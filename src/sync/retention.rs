@@ -1,8 +1,7 @@
 use std::time::{Duration, Instant};
 
 /// How long deleted objects are remembered: by an [`OwnerGraph`](crate::OwnerGraph) for the pods
-/// that outlive their owners, by an agent's resolver for late lines, and by an [`Index`](crate::Index)
-/// that is [told to](crate::index::Builder::remember_deleted).
+/// that outlive their owners, and by an agent's resolver for late lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
     max_objects: usize,
@@ -13,10 +12,6 @@ impl Retention {
     /// Remembers the latest `max_objects`, each for `max_age`.
     pub const fn new(max_objects: usize, max_age: Duration) -> Self {
         Self { max_objects, max_age }
-    }
-
-    pub(super) fn has_expired(&self, deleted: Instant) -> bool {
-        deleted.elapsed() >= self.max_age
     }
 
     /// Whether the oldest of `objects` is to be forgotten.

@@ -1,7 +1,6 @@
 //! The structures behind the index and the graph, and the parts that they are built from.
 
 mod catalog;
-pub(crate) mod deleted;
 mod directory;
 pub(crate) mod fingerprint;
 pub(crate) mod graph;

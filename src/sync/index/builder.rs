@@ -2,9 +2,7 @@ use std::{fmt, hash::Hash, sync::Arc};
 
 use kube_core::Resource;
 
-use super::{
-    CustomIndex, Index, Retention, WriteError, deleted::RecentlyDeleted, locked::LockedTable,
-};
+use super::{CustomIndex, Index, WriteError, locked::LockedTable};
 use crate::data::{
     fingerprint::{Fingerprint, Fingerprints},
     scope::Scope,
@@ -31,7 +29,7 @@ impl<K: Resource> KeyFunctions<K> {
     }
 }
 
-/// Sets up an [`Index`] with custom indexes, an index of all labels, or a memory of deleted objects.
+/// Sets up an [`Index`] with custom indexes, or an index of all labels.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
@@ -50,13 +48,12 @@ impl<K: Resource> KeyFunctions<K> {
 pub struct Builder<K> {
     table: Arc<LockedTable<K>>,
     key_functions: KeyFunctions<K>,
-    retention: Option<Retention>,
 }
 
 impl<K: Resource> Builder<K> {
     pub(super) fn new() -> Self {
         let key_functions = KeyFunctions { custom: Vec::new(), indexes_labels: false };
-        Self { table: Arc::new(LockedTable::new()), key_functions, retention: None }
+        Self { table: Arc::new(LockedTable::new()), key_functions }
     }
 
     /// Adds an index over the keys that `keys_of` emits for each object: none, one or several.
@@ -88,18 +85,9 @@ impl<K: Resource> Builder<K> {
         self
     }
 
-    /// Remembers deleted objects for the lookups that end in `_with_deleted`, as a log agent needs
-    /// for a pod's late lines. Other lookups never see them. An expired object is freed by the next
-    /// write.
-    pub fn remember_deleted(&mut self, retention: Retention) -> &mut Self {
-        self.retention = Some(retention);
-        self
-    }
-
     /// The empty index.
     pub fn build(self) -> Index<K> {
-        let Self { table, key_functions, retention } = self;
-        retention.inspect(|&it| _ = table.deleted.get_or_init(|| RecentlyDeleted::new(it)));
+        let Self { table, key_functions } = self;
         Index { table, key_functions: Arc::new(key_functions), feeds: Arc::default() }
     }
 

@@ -5,10 +5,7 @@
 
 use std::{collections::HashSet, fmt, hash::Hash, sync::Arc};
 
-use k8s_openapi::api::core::v1::Pod;
-use kube_core::Resource;
-
-use super::{Seen, deleted::with_deleted, locked::LockedTable};
+use super::locked::LockedTable;
 use crate::data::{fingerprint::Fingerprint, objects::Objects, pod::PodView, scope::Scope};
 
 type KeysOf<K, Q> = dyn Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync;
@@ -29,19 +26,7 @@ impl<K, Q: Hash + Eq + ?Sized> CustomIndex<K, Q> {
         alike.filtered(|object| self.has_key(object, key))
     }
 
-    /// The same, followed by the [remembered](super::Builder::remember_deleted) objects that had
-    /// `key`, the latest to go first. So where an IP has been reused, the live pod comes first.
-    pub fn get_with_deleted(&self, key: &Q) -> Vec<Seen<K>>
-    where
-        K: Resource,
-    {
-        let fingerprint = Fingerprint::of((self.number, key));
-        with_deleted(self.get(key), self.table.deleted.get(), fingerprint, |it| {
-            self.has_key(it, key)
-        })
-    }
-
-    /// Every key that a live object has, such as all node names. Keys are not stored, so this runs
+    /// Every key that an object has, such as all node names. Keys are not stored, so this runs
     /// the key function on every object, outside the lock.
     pub fn keys(&self) -> HashSet<Q::Owned>
     where
@@ -82,10 +67,4 @@ impl<K, Q: ?Sized> fmt::Debug for CustomIndex<K, Q> {
 #[inline]
 pub fn pod_node<P: PodView>(pod: &P, emit: &mut dyn FnMut(&str)) {
     pod.node_name().into_iter().for_each(emit);
-}
-
-/// [`pod_node`] for a whole `Pod`.
-#[inline]
-pub fn node_name(pod: &Pod, emit: &mut dyn FnMut(&str)) {
-    pod_node(pod, emit);
 }

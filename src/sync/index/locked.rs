@@ -4,16 +4,12 @@
 //! in. It does all that touches objects in that mode, and upgrades only to move pointers. Whatever
 //! it displaces is freed after the lock is released.
 
-use std::{
-    mem,
-    sync::{Arc, OnceLock},
-};
+use std::{mem, sync::Arc};
 
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::{RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
 use smallvec::SmallVec;
 
-use super::deleted::RecentlyDeleted;
 use crate::data::{
     fingerprint::Fingerprint,
     meta::MetaExt,
@@ -28,13 +24,11 @@ const ROWS_PER_EDIT: usize = 128;
 
 pub(super) struct LockedTable<K> {
     table: RwLock<Table<Arc<K>>>,
-    /// Set when the index is built, if it is to remember them.
-    pub deleted: OnceLock<RecentlyDeleted<K>>,
 }
 
 impl<K> LockedTable<K> {
     pub fn new() -> Self {
-        Self { table: RwLock::default(), deleted: OnceLock::new() }
+        Self { table: RwLock::default() }
     }
 
     /// Runs `query` on one state of the table. It must not look inside objects.
@@ -57,29 +51,11 @@ impl<K> LockedTable<K> {
     pub fn begin(&self) -> Transaction<'_, K> {
         Transaction(self.table.upgradable_read())
     }
-
-    /// Call it after a write, with no lock held.
-    #[inline]
-    pub fn forget_expired(&self) {
-        if let Some(deleted) = self.deleted.get() {
-            deleted.forget_expired();
-        }
-    }
 }
 
 impl<K: Resource> LockedTable<K> {
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
         self.find(name_fingerprint(namespace, name), |meta| is_named(meta, namespace, name))
-    }
-
-    /// Call it before `successor`, or nothing, takes the place of `row`.
-    #[inline]
-    pub fn remember(&self, table: &Table<Arc<K>>, row: RowId, successor: Option<&K>) {
-        let Some(deleted) = self.deleted.get() else { return };
-        let object = table.value(row);
-        if successor.is_none_or(|new| new.meta().uid() != object.meta().uid()) {
-            deleted.remember(Arc::clone(object), table.filing(row).into_keys());
-        }
     }
 
     /// Among the objects whose name has this fingerprint, one that passes `check` outside the lock.

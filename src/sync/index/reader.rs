@@ -2,12 +2,7 @@ use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 
-use super::{
-    Builder, Seen, WriteError, Writer,
-    builder::KeyFunctions,
-    deleted::{RecentlyDeleted, with_deleted},
-    locked::LockedTable,
-};
+use super::{Builder, WriteError, Writer, builder::KeyFunctions, locked::LockedTable};
 use crate::{
     data::{
         meta::{MetaExt, non_empty},
@@ -15,7 +10,7 @@ use crate::{
         owner::Owner,
         scope::Scope,
         selector::Selector,
-        table::{Labels, name_fingerprint, uid_fingerprint},
+        table::{Labels, uid_fingerprint},
     },
     rules::claim::{Plan, Rules},
     sync::{
@@ -112,7 +107,7 @@ impl<K: Resource> Index<K> {
 
     /// The index's size and counters, and the state of each feed.
     pub fn health(&self) -> Health {
-        self.feeds.health(self.len(), self.table.deleted.get().map_or(0, RecentlyDeleted::len))
+        self.feeds.health(self.len(), 0)
     }
 
     /// The object with this name. `namespace` is `None` for a cluster-scoped one.
@@ -125,23 +120,6 @@ impl<K: Resource> Index<K> {
         let alike =
             self.table.collect(|table, found| table.maybe_with_uid(uid_fingerprint(uid), found));
         alike.iter().find(|object| object.meta().uid() == Some(uid)).cloned()
-    }
-
-    /// The object with this name, or else the latest of that name that is
-    /// [remembered](Builder::remember_deleted). An object that is being deleted is always found.
-    pub fn get_with_deleted(&self, namespace: Option<&str>, name: &str) -> Option<Seen<K>> {
-        let namespace = non_empty(namespace);
-        let is_it = |it: &K| (it.meta().namespace(), it.meta().name()) == (namespace, Some(name));
-        let (live, key) = (self.get(namespace, name), name_fingerprint(namespace, name));
-        live.map(Seen::Live)
-            .or_else(|| with_deleted(None, self.table.deleted.get(), key, is_it).into_iter().next())
-    }
-
-    /// The same, by UID.
-    pub fn by_uid_with_deleted(&self, uid: &str) -> Option<Seen<K>> {
-        let (is_it, key) = (|object: &K| object.meta().uid() == Some(uid), uid_fingerprint(uid));
-        let live = self.by_uid(uid).map(Seen::Live);
-        live.or_else(|| with_deleted(None, self.table.deleted.get(), key, is_it).into_iter().next())
     }
 
     /// Every object in `scope`. Costs one step for each controller there.

@@ -69,7 +69,6 @@ impl<K: Resource> Writer<K> {
         for row in live.rows_in(scope) {
             let old = live.value(row);
             if find_row(&staged, live.name(row), old).is_none() {
-                self.index.table.remember(live, row, None);
                 changes.record(Some(Arc::clone(old)), None);
                 edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row)));
             }
@@ -80,7 +79,6 @@ impl<K: Resource> Writer<K> {
             if row.is_some_and(|row| Arc::ptr_eq(live.value(row), new)) {
                 continue;
             }
-            row.inspect(|&row| self.index.table.remember(live, row, Some(new)));
             changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
             if let Some(edits) = &mut edits {
                 let filing = staged.filing(listed);
@@ -92,7 +90,7 @@ impl<K: Resource> Writer<K> {
             Some(edits) => transaction.commit(edits),
             None => transaction.replace(staged),
         }
-        self.finish(&changes);
+        self.feed.count_changes(changes.len());
         self.feed.mark_listed();
         changes
     }

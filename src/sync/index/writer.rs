@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use kube_core::Resource;
 
-use super::{Batch, Index, Relist, locked::find_row};
+use super::{Index, Relist, locked::find_row};
 use crate::{
     data::{
         change::Changes,
@@ -75,11 +75,10 @@ impl<K: Resource> Writer<K> {
         let filing = self.file(&new)?;
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), filing.name(), &new);
-        row.inspect(|&row| self.index.table.remember(transaction.table(), row, Some(&new)));
         let old = transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(&new) });
         let mut changes = Changes::default();
         changes.record(old, Some(new));
-        self.finish(&changes);
+        self.feed.count_changes(changes.len());
         Ok(changes)
     }
 
@@ -92,29 +91,17 @@ impl<K: Resource> Writer<K> {
         let name = self.checked_name(object)?;
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), name, object)
-            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object))
-            .inspect(|&row| self.index.table.remember(transaction.table(), row, None));
+            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object));
         let old = row.and_then(move |row| transaction.commit_one(Edit::Remove(row)));
         let mut changes = Changes::default();
         changes.record(old, None);
-        self.finish(&changes);
+        self.feed.count_changes(changes.len());
         Ok(changes)
-    }
-
-    /// Starts a group of writes that readers will see all at once.
-    pub fn batch(&mut self) -> Batch<'_, K> {
-        Batch::new(self)
     }
 
     /// Starts replacing everything in this writer's scope with a fresh list.
     pub fn relist(&mut self) -> Relist<'_, K> {
         Relist::new(self)
-    }
-
-    #[inline]
-    pub(super) fn finish(&self, changes: &Changes<K>) {
-        self.feed.count_changes(changes.len());
-        self.index.table.forget_expired();
     }
 
     /// Runs the caller's key functions, so no lock may be held.
@@ -132,7 +119,7 @@ impl<K: Resource> Writer<K> {
 }
 
 /// Whether the deletion of `deleted` means `stored`, which has the same name.
-pub(super) fn is_deleted_by<K: Resource>(stored: &K, deleted: &K) -> bool {
+fn is_deleted_by<K: Resource>(stored: &K, deleted: &K) -> bool {
     stored.meta().uid().zip(deleted.meta().uid()).is_none_or(|(stored, deleted)| stored == deleted)
 }
 

@@ -63,12 +63,6 @@ impl<'a> Filing<'a> {
     pub fn name(&self) -> Fingerprint {
         self.identity.name
     }
-
-    /// All that the object can be looked up by once it is deleted.
-    pub fn into_keys(mut self) -> Fingerprints {
-        self.keys.extend([self.identity.name, self.identity.uid]);
-        self.keys
-    }
 }
 
 /// The keys of an index in which every object is filed by its labels.
