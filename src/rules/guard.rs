@@ -88,19 +88,9 @@ pub(crate) fn test(path: PointerBuf, value: Value) -> PatchOperation {
     PatchOperation::Test(TestOperation { path, value })
 }
 
-/// Fails the patch unless the member at `path`, which `meta` lacks, is absent indeed. A cache may
-/// have trimmed it, and the resource version does not show that.
-///
-/// JSON Patch has no test for absence. The API server takes `null` for one, but other
-/// implementations do not, and they are what applies patches to objects made by hand. So where the
-/// metadata is not even complete enough to have a creation time, the member's parent is tested whole.
-pub(super) fn test_absent(meta: &ObjectMeta, path: PointerBuf) -> PatchOperation {
-    if meta.creation_timestamp.is_none()
-        && let Some(parent) = path.parent()
-    {
-        let seen = parent.resolve(&json!({"metadata": meta})).cloned().unwrap_or_default();
-        return test(parent.to_buf(), seen);
-    }
+/// Fails the patch unless the member at `path` is absent. A cache may have trimmed it, and the
+/// resource version does not show that.
+pub(super) fn test_absent(path: PointerBuf) -> PatchOperation {
     test(path, Value::Null)
 }
 

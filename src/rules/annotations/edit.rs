@@ -1,4 +1,4 @@
-use std::{any::type_name, collections::BTreeMap};
+use std::{any::TypeId, collections::BTreeMap};
 
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
 use kube_core::Resource;
@@ -121,7 +121,7 @@ impl Edit {
     ///
     /// # Errors
     /// As for [`Edit::apply`].
-    pub fn patch(&self, object: &impl Resource) -> Result<Patch, Error> {
+    pub fn patch<K: Resource + 'static>(&self, object: &K) -> Result<Patch, Error> {
         let updates = self.updates(object)?;
         let meta = object.meta();
         // An object that is being created has nothing that could be lost.
@@ -129,7 +129,7 @@ impl Edit {
         let mut operations = Vec::new();
         if !has_annotation_map(object) && !updates.is_empty() {
             if is_stored {
-                operations.push(test_absent(meta, metadata_path("annotations")));
+                operations.push(test_absent(metadata_path("annotations")));
             }
             // A key cannot be added to an absent map.
             operations.push(set_metadata("annotations", &updates));
@@ -140,7 +140,7 @@ impl Edit {
         if is_stored && !overwrites {
             operations.extend(updates.keys().map(|&key| match meta.annotation(key) {
                 Some(seen) => test(path_of(key), json!(seen)),
-                None => test_absent(meta, path_of(key)),
+                None => test_absent(path_of(key)),
             }));
         }
         for (key, value) in updates {
@@ -212,8 +212,7 @@ fn valid_items(items: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec
 
 /// Whether the server certainly has one. It keeps no empty map, so that of a slim pod means that
 /// kubectl's annotation has been left out.
-fn has_annotation_map<K: Resource>(object: &K) -> bool {
-    // By name, since a `TypeId` would need a bound that the released signature lacks.
-    let is_slim = type_name::<K>() == type_name::<SlimPod>();
+fn has_annotation_map<K: Resource + 'static>(object: &K) -> bool {
+    let is_slim = TypeId::of::<K>() == TypeId::of::<SlimPod>();
     object.meta().annotations.as_ref().is_some_and(|map| is_slim || !map.is_empty())
 }

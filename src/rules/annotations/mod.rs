@@ -20,7 +20,7 @@ mod volumes;
 pub(crate) use self::volumes::unmarked_volumes;
 pub use self::{
     edit::{Edit, OnConflict},
-    volumes::{SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes},
+    volumes::SAFE_TO_EVICT_LOCAL_VOLUMES,
 };
 use crate::data::meta::ObjectName;
 

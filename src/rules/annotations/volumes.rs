@@ -1,7 +1,5 @@
 //! The cluster autoscaler's list of local volumes that are safe to lose.
 
-use k8s_openapi::api::core::v1::Pod;
-
 use super::{Edit, Error};
 use crate::data::{
     meta::MetaExt,
@@ -22,11 +20,6 @@ impl Edit {
     ) -> Result<Self, Error> {
         Self::add_items(SAFE_TO_EVICT_LOCAL_VOLUMES, volumes)
     }
-}
-
-/// [`PodRules::blocking_volumes`](crate::pod::PodRules::blocking_volumes) for a whole `Pod`.
-pub fn blocking_volumes(pod: &Pod) -> Vec<&str> {
-    unmarked_volumes(pod).collect()
 }
 
 #[inline]

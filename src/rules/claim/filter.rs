@@ -1,4 +1,4 @@
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -9,15 +9,14 @@ type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
 
 /// A test of an object beyond its labels.
 pub(super) struct Filter<K> {
-    // Plans hold filters, and a plan can cross `catch_unwind`.
-    predicate: AssertUnwindSafe<Arc<Predicate<K>>>,
+    predicate: Arc<Predicate<K>>,
     /// `None` for a caller's closure, which may read anything.
     pub inputs: Option<Inputs<K>>,
 }
 
 impl<K> Filter<K> {
     pub fn opaque(predicate: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        Self { predicate: AssertUnwindSafe(Arc::new(predicate)), inputs: None }
+        Self { predicate: Arc::new(predicate), inputs: None }
     }
 
     /// For a predicate that reads only `inputs`, the name and the deletion timestamp.
@@ -30,12 +29,12 @@ impl<K> Filter<K> {
 
     #[inline]
     pub fn accepts(&self, object: &K) -> bool {
-        (self.predicate.0)(object)
+        (self.predicate)(object)
     }
 }
 
 impl<K> Clone for Filter<K> {
     fn clone(&self) -> Self {
-        Self { predicate: AssertUnwindSafe(Arc::clone(&self.predicate)), inputs: self.inputs }
+        Self { predicate: Arc::clone(&self.predicate), inputs: self.inputs }
     }
 }

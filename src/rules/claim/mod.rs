@@ -5,7 +5,7 @@
 //! # use podindex::{Index, claim::Rules};
 //! # fn sync(pods: &Index<Pod>, cached: &ReplicaSet, fresh: &ReplicaSet)
 //! # -> Result<(), Box<dyn std::error::Error>> {
-//! let plan = pods.claim(&Rules::replica_set(cached)?);
+//! let plan = pods.claim(&Rules::of_workload(cached)?);
 //! for release in &plan.release {
 //!     // Send `release.patch` to `release.object`.
 //! }

@@ -60,7 +60,7 @@ fn rewrite(
     // The resource version does not show that a cache has trimmed a list.
     let seen = replaced.into_iter().map(|(field, list)| {
         let path = metadata_path(field);
-        if list == json!([]) { test_absent(meta, path) } else { test(path, list) }
+        if list == json!([]) { test_absent(path) } else { test(path, list) }
     });
     seen.chain(operations).collect()
 }

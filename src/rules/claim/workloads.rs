@@ -6,7 +6,6 @@ use k8s_openapi::{
             DaemonSet, DaemonSetSpec, ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec,
         },
         batch::v1::{Job, JobSpec},
-        core::v1::Pod,
     },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
@@ -74,29 +73,6 @@ impl<P: PodView> Rules<P> {
             Ok(selector) => Self::new(owner, &(), selector),
             Err(invalid) => Err(OwnerError::InvalidSelector(Owner::of(owner, &())?, invalid)),
         }
-    }
-}
-
-/// Each of these is [`Rules::of_workload`] for one kind and whole pods, and fails as that does.
-impl Rules<Pod> {
-    /// A ReplicaSet's rules.
-    pub fn replica_set(set: &ReplicaSet) -> Result<Self, OwnerError> {
-        Self::of_workload(set)
-    }
-
-    /// A DaemonSet's rules.
-    pub fn daemon_set(set: &DaemonSet) -> Result<Self, OwnerError> {
-        Self::of_workload(set)
-    }
-
-    /// A StatefulSet's rules.
-    pub fn stateful_set(set: &StatefulSet) -> Result<Self, OwnerError> {
-        Self::of_workload(set)
-    }
-
-    /// A Job's rules.
-    pub fn job(job: &Job) -> Result<Self, OwnerError> {
-        Self::of_workload(job)
     }
 }
 

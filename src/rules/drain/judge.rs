@@ -83,8 +83,7 @@ pub struct Blocker<'p, P> {
 }
 
 impl<P> Blocker<'_, P> {
-    /// What would clear one of its obstacles, in words. Prefer it to [`Obstacle::remedy`], which cannot
-    /// tell a budget that is used up from one that is broken.
+    /// What would clear one of its obstacles, in words.
     pub fn remedy(&self, obstacle: &Obstacle) -> String {
         match obstacle {
             Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),

@@ -82,9 +82,7 @@ impl Obstacle {
         }
     }
 
-    /// What would clear it as a rule, in words. [`Blocker::remedy`](super::Blocker::remedy) also knows
-    /// when a budget is broken.
-    pub fn remedy(&self) -> String {
+    pub(super) fn remedy(&self) -> String {
         match self {
             Self::ControllerNotFound(_) => "delete the pod, or restore its controller".to_owned(),
             Self::MinReplicasReached { minimum, .. } => {

@@ -1,5 +1,3 @@
-use k8s_openapi::api::core::v1::Pod;
-
 use crate::data::pod::{Container, PodView};
 
 /// Which of a pod's containers count. Ephemeral containers never do.
@@ -18,17 +16,6 @@ impl Containers {
         let init = (self == Self::AppAndInit).then(|| pod.init_statuses());
         pod.app_statuses().chain(init.into_iter().flatten())
     }
-}
-
-/// [`PodRules::restarts`](crate::pod::PodRules::restarts) for a whole `Pod`.
-#[inline]
-pub fn total(pod: &Pod, containers: Containers) -> u64 {
-    sum(pod, containers)
-}
-
-/// [`PodRules::kubectl_restarts`](crate::pod::PodRules::kubectl_restarts) for a whole `Pod`.
-pub fn kubectl_total(pod: &Pod) -> u64 {
-    as_kubectl(pod)
 }
 
 #[inline]

@@ -46,7 +46,7 @@ mod reason;
 mod report;
 
 pub use self::{
-    count::{Containers, kubectl_total, total},
+    count::Containers,
     fit::Misfits,
     plan::{Eviction, Plan},
     planner::Planner,

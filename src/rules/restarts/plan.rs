@@ -1,7 +1,6 @@
 use std::{collections::VecDeque, fmt, sync::Arc};
 
 use ahash::AHashMap;
-use k8s_openapi::api::core::v1::Pod;
 
 use super::{Candidate, Limits, Outcome, Policy, Reason, Report, Spared};
 use crate::data::{
@@ -14,7 +13,7 @@ use crate::data::{
 /// An eviction that was certainly refused uses up no limit, so which pod comes next depends on how
 /// the earlier ones went.
 #[must_use]
-pub struct Plan<P = Pod> {
+pub struct Plan<P> {
     limits: Limits,
     grace_period_seconds: Option<u32>,
     queue: VecDeque<Candidate<P>>,
@@ -114,7 +113,7 @@ impl Used {
 /// One eviction to attempt. Unless it is reported as refused it uses up its limits, so that losing
 /// track of one can never exceed them.
 #[must_use = "evict the pod, then report the outcome"]
-pub struct Eviction<'a, P = Pod> {
+pub struct Eviction<'a, P> {
     plan: &'a mut Plan<P>,
     pod: Arc<P>,
 }

@@ -1,7 +1,7 @@
 use std::{cell::LazyCell, cmp::Reverse, fmt, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     Candidate, Plan, Policy, Reason, count,
@@ -29,17 +29,10 @@ type Filter<'a, P> = Box<dyn Fn(&P) -> bool + Send + Sync + 'a>;
 /// println!("would evict {:?}", report.evicted);
 /// # }
 /// ```
-pub struct Planner<'a, P = Pod> {
+pub struct Planner<'a, P> {
     policy: &'a Policy,
     nodes: Option<AHashSet<String>>,
     filters: Vec<Filter<'a, P>>,
-}
-
-impl<'a> Planner<'a> {
-    /// [`with_policy`](Self::with_policy) for whole pods.
-    pub fn new(policy: &'a Policy) -> Self {
-        Self::with_policy(policy)
-    }
 }
 
 impl<'a, P: PodView> Planner<'a, P> {

@@ -1,7 +1,5 @@
 use std::{cmp::Ordering, collections::BTreeSet, fmt, sync::Arc};
 
-use k8s_openapi::api::core::v1::Pod;
-
 use super::Reason;
 use crate::{
     data::{meta::ObjectName, pod::PodView},
@@ -31,7 +29,7 @@ pub enum Outcome {
 
 /// What became of the pods that reached the threshold.
 #[non_exhaustive]
-pub struct Report<P = Pod> {
+pub struct Report<P> {
     /// Evicted, in order.
     pub evicted: Vec<Candidate<P>>,
     /// Attempted and not known to have succeeded, in order. Each has its
@@ -44,7 +42,7 @@ pub struct Report<P = Pod> {
 /// A pod that has reached the threshold.
 #[derive(PartialEq)]
 #[non_exhaustive]
-pub struct Candidate<P = Pod> {
+pub struct Candidate<P> {
     /// The pod.
     pub pod: Arc<P>,
     /// Its restarts, as the policy counts them.
@@ -56,7 +54,7 @@ pub struct Candidate<P = Pod> {
 /// A pod that has reached the threshold and stays.
 #[derive(PartialEq)]
 #[non_exhaustive]
-pub struct Spared<P = Pod> {
+pub struct Spared<P> {
     /// The pod.
     pub pod: Arc<P>,
     /// Its restarts, as the policy counts them.
@@ -89,13 +87,6 @@ impl<P: PodView> Candidate<P> {
         let (ours, theirs) = (self.pod.meta(), other.pod.meta());
         (other.restarts.cmp(&self.restarts))
             .then_with(|| (&ours.namespace, &ours.name).cmp(&(&theirs.namespace, &theirs.name)))
-    }
-}
-
-// Only for whole pods, so that `Report::default()` needs no type.
-impl Default for Report {
-    fn default() -> Self {
-        Self::empty()
     }
 }
 

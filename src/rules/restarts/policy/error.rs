@@ -38,9 +38,6 @@ pub enum PolicyError {
         /// What is wrong with its value.
         problem: String,
     },
-    /// This setting is one that the crate cannot honour. There is none at present.
-    #[error("{0} is not supported: pods alone cannot decide it, and ignoring it is not safe")]
-    Unsupported(&'static str),
     /// The policy's own `nodeSelector` does not parse.
     #[error("nodeSelector: {0}")]
     InvalidNodeSelector(crate::data::selector::Error),
