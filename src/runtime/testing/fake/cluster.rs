@@ -9,7 +9,7 @@ use super::{
     collector::collect,
     ownership::Writer,
     routes::{answer, client},
-    store::{Fidelity, Store},
+    store::Store,
     target::Target,
     update::add,
 };
@@ -45,14 +45,13 @@ use crate::runtime::{reconcile::Wiring, watch::decode::Watchable};
 /// honours UIDs, resource versions, finalizers, label selectors and the common field selectors, and
 /// answers what it does not implement with 405. That includes a field selector with an escaped value.
 ///
-/// | | [`strict`](Self::strict) | [`new`](Self::new) |
-/// |---|---|---|
-/// | server-side apply | creates, owns, conflicts and removes | is a merge patch |
-/// | strategic merge patch | merges the common lists by key | is a merge patch |
-/// | `status`, `generation`, `managedFields` | as on a server | are fields like any other |
-/// | a delete's dry run, version, grace period and policy | are honoured | are ignored |
-/// | garbage collection | happens at once | never happens |
-/// | a list's `limit` | gives pages | is ignored |
+/// As on a server:
+///
+/// - A server-side apply creates, owns, conflicts and removes, and a strategic merge patch merges
+///   the common lists by key.
+/// - `status`, `generation` and `managedFields` are kept up, and a list's `limit` gives pages.
+/// - A delete honours its dry run, preconditions, grace period and policy. Garbage is collected at
+///   once.
 ///
 /// # Limits
 ///
@@ -65,22 +64,16 @@ use crate::runtime::{reconcile::Wiring, watch::decode::Watchable};
 ///   lists are replaced whole, and a merged list keeps its old order.
 /// - The collector takes every kind to be served, except those of a group that ends in `.invalid`.
 /// - Replies are whole objects in JSON, and a watch can go back 10,000 changes.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct FakeCluster(pub(crate) Arc<Mutex<Store>>);
 
 impl FakeCluster {
-    /// An empty cluster that behaves as an API server does. Prefer it to [`new`](Self::new).
+    /// An empty cluster that behaves as an API server does.
     pub fn strict() -> Self {
-        let cluster = Self::new();
-        cluster.0.lock().fidelity = Fidelity::Strict;
+        let mut store = Store::default();
         // To a watch, version 0 means any.
-        cluster.0.lock().version = 1;
-        cluster
-    }
-
-    /// An empty cluster that stores objects as they are given.
-    pub fn new() -> Self {
-        Self::default()
+        store.version = 1;
+        Self(Arc::new(Mutex::new(store)))
     }
 
     /// Stores `object` with its status, and returns it with a resource version and, unless it has

@@ -21,7 +21,7 @@ enum Chore {
 }
 
 pub(super) fn collect(store: &mut Store) -> Answer<()> {
-    while store.is_strict() {
+    loop {
         let chores = chores(store);
         if chores.is_empty() {
             break;

@@ -19,19 +19,14 @@ pub(super) fn delete(store: &mut Store, key: &Key, options: &Value) -> Answer {
     let old = store.get(key)?;
     for field in ["uid", "resourceVersion"] {
         let wanted = &options["preconditions"][field];
-        let is_checked = field == "uid" || store.is_strict();
-        if is_checked && !wanted.is_null() && *wanted != old["metadata"][field] {
+        if !wanted.is_null() && *wanted != old["metadata"][field] {
             return Err(conflict(format_args!("the precondition on {field}")));
         }
     }
     let mut new = Value::clone(&old);
-    if store.is_strict() {
-        mark(store, key, &mut new, options);
-        if options["dryRun"][0].is_string() {
-            return Ok(new);
-        }
-    } else if !is_terminating(&old) {
-        new["metadata"]["deletionTimestamp"] = store.time_in(Duration::ZERO);
+    mark(store, key, &mut new, options);
+    if options["dryRun"][0].is_string() {
+        return Ok(new);
     }
     Ok(if new == *old { new } else { save(store, key.clone(), new) })
 }

@@ -21,9 +21,7 @@ pub(super) fn evict(store: &mut Store, target: &Target, eviction: &Value) -> Ans
         options.insert("dryRun".to_owned(), json!(["All"]));
     }
     let charged = budget_to_charge(store, &key, &pod)?;
-    if store.is_strict() || !is_dry_run {
-        delete(store, &key, &Value::Object(options))?;
-    }
+    delete(store, &key, &Value::Object(options))?;
     if !is_dry_run && let Some((key, budget)) = charged {
         store.commit(key, Some(budget));
     }

@@ -60,9 +60,8 @@ pub(crate) fn answer(store: &Arc<Mutex<Store>>, request: &Request<Bytes>) -> Rep
         if store.version != version {
             collect(store)?;
         }
-        let is_created = store.is_strict()
-            && (request.method() == Method::POST
-                || (request.method() == Method::PATCH && was_absent));
+        let is_created =
+            request.method() == Method::POST || (request.method() == Method::PATCH && was_absent);
         Ok(with_body(if is_created { 201 } else { 200 }, &object))
     });
     reply.unwrap_or_else(|status| refused(&status))
@@ -103,7 +102,7 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
         }
         (&Method::DELETE, _, None) => {
             let deleted = delete(store, &target.key(), &body)?;
-            let is_gone = store.is_strict() && store.get(&target.key()).is_err();
+            let is_gone = store.get(&target.key()).is_err();
             // Of the common kinds, only a pod is returned once it is gone.
             Ok(if is_gone && !target.collection.is_pods() {
                 json!({"kind": "Status", "apiVersion": "v1", "status": "Success"})
@@ -121,23 +120,23 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
 fn replace(store: &mut Store, target: &Target, object: Value) -> Answer {
     let old = store.get(&target.key())?;
     let meta = &object["metadata"];
-    if store.is_strict() && meta.get("uid").is_some_and(|uid| *uid != old["metadata"]["uid"]) {
+    if meta.get("uid").is_some_and(|uid| *uid != old["metadata"]["uid"]) {
         return Err(conflict("the precondition on uid"));
     }
-    if store.is_strict() && target.collection.is_custom() && meta["resourceVersion"].is_null() {
+    if target.collection.is_custom() && meta["resourceVersion"].is_null() {
         return Err(invalid("a custom resource without its resourceVersion"));
     }
     update(store, target, object, &Writer::Update)
 }
 
 fn patch(store: &mut Store, target: &Target, content_type: &str, patch: &Value) -> Answer {
-    if store.is_strict() && content_type == "application/apply-patch+yaml" {
+    if content_type == "application/apply-patch+yaml" {
         return server_side_apply(store, target, patch);
     }
     let mut object = Arc::unwrap_or_clone(store.get(&target.key())?);
     match content_type {
         "application/json-patch+json" => json_patch(&mut object, patch)?,
-        "application/strategic-merge-patch+json" if store.is_strict() => {
+        "application/strategic-merge-patch+json" => {
             if target.collection.is_custom() {
                 return Err(refusal(
                     415,

@@ -20,17 +20,8 @@ use crate::runtime::watch::{follower::FeedTask, protocol::Update};
 /// How many changes a watch can go back.
 const HISTORY: usize = 10_000;
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Fidelity {
-    /// Objects are stored as they are given.
-    #[default]
-    Lenient,
-    Strict,
-}
-
 #[derive(Default)]
 pub(crate) struct Store {
-    pub fidelity: Fidelity,
     pub objects: BTreeMap<Key, Arc<Value>>,
     pub version: u64,
     /// Its last entry has the current version.
@@ -51,10 +42,6 @@ pub(crate) struct Change {
 }
 
 impl Store {
-    pub fn is_strict(&self) -> bool {
-        self.fidelity == Fidelity::Strict
-    }
-
     pub fn time_in(&self, wait: Duration) -> Value {
         let now =
             self.epoch.map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed());
@@ -79,9 +66,7 @@ impl Store {
         };
         let mut metadata = json!({"resourceVersion": version.to_string()});
         let limit = target.parameter("limit").and_then(|limit| limit.parse().ok());
-        if let Some(limit) =
-            limit.filter(|&limit| self.is_strict() && (1..items.len()).contains(&limit))
-        {
+        if let Some(limit) = limit.filter(|&limit| (1..items.len()).contains(&limit)) {
             let token = format!("{version}-{}", self.pages.len());
             self.pages.insert(token.clone(), (version, items.split_off(limit)));
             metadata["continue"] = json!(token);
@@ -125,8 +110,7 @@ impl Store {
     pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) -> Answer<()> {
         let (path, config) = feed.target();
         let mut target = Target::parse(path, "")?;
-        let fields = if self.is_strict() { config.field_selector.as_deref() } else { None };
-        target.select(config.label_selector.as_deref(), fields)?;
+        target.select(config.label_selector.as_deref(), config.field_selector.as_deref())?;
         for (_, object) in self.selected(&target) {
             feed.take(Update::Stage(&object), None);
         }

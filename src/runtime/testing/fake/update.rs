@@ -24,17 +24,14 @@ pub(super) fn create(
     mut object: Value,
     writer: &Writer,
 ) -> Answer {
-    if store.is_strict() {
-        let meta = checked_metadata(target, &object)?;
-        if meta.resource_version.is_some_and(|version| !version.is_empty()) && !target.is_dry_run()
-        {
-            return Err(refusal(500, "", "a resourceVersion on an object to be created"));
-        }
-        for field in SERVERS_OWN {
-            set(&mut object["metadata"], field, Value::Null);
-        }
-        set(&mut object, "status", Value::Null);
+    let meta = checked_metadata(target, &object)?;
+    if meta.resource_version.is_some_and(|version| !version.is_empty()) && !target.is_dry_run() {
+        return Err(refusal(500, "", "a resourceVersion on an object to be created"));
     }
+    for field in SERVERS_OWN {
+        set(&mut object["metadata"], field, Value::Null);
+    }
+    set(&mut object, "status", Value::Null);
     add(store, target, object, writer)
 }
 
@@ -62,15 +59,13 @@ pub(super) fn add(
     }
     meta.entry("uid").or_insert(json!(format!("00000000-0000-0000-0000-{serial:012}")));
     meta.entry("creationTimestamp").or_insert(store.time_in(Duration::ZERO));
-    if store.is_strict() {
-        drop_empty_metadata(&mut object);
-        record(&json!({}), &mut object, target, writer)?;
-        if target.collection.has_generation(&object) && object["metadata"]["generation"].is_null() {
-            object["metadata"]["generation"] = json!(1);
-        }
-        if target.collection.is_pods() && object["status"].is_null() {
-            object["status"] = json!({"phase": "Pending"});
-        }
+    drop_empty_metadata(&mut object);
+    record(&json!({}), &mut object, target, writer)?;
+    if target.collection.has_generation(&object) && object["metadata"]["generation"].is_null() {
+        object["metadata"]["generation"] = json!(1);
+    }
+    if target.collection.is_pods() && object["status"].is_null() {
+        object["status"] = json!({"phase": "Pending"});
     }
     Ok(if target.is_dry_run() { object } else { save(store, key, object) })
 }
@@ -87,21 +82,15 @@ pub(super) fn update(
     for field in ["resourceVersion", "uid"] {
         let current = &old["metadata"][field];
         if meta.entry(field).or_insert_with(|| current.clone()) != current {
-            return Err(if field == "uid" && store.is_strict() {
-                invalid(field)
-            } else {
-                conflict(field)
-            });
+            return Err(if field == "uid" { invalid(field) } else { conflict(field) });
         }
     }
     drop_empty_metadata(&mut new);
-    if store.is_strict() {
-        new = as_the_server_would(target, &old, new)?;
-        record(&old, &mut new, target, writer)?;
-        let is_added = |finalizer| !listed(&old, "finalizers").contains(finalizer);
-        if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
-            return Err(invalid("a new finalizer on a terminating object"));
-        }
+    new = as_the_server_would(target, &old, new)?;
+    record(&old, &mut new, target, writer)?;
+    let is_added = |finalizer| !listed(&old, "finalizers").contains(finalizer);
+    if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
+        return Err(invalid("a new finalizer on a terminating object"));
     }
     Ok(if new == *old || target.is_dry_run() { new } else { save(store, target.key(), new) })
 }
@@ -110,7 +99,7 @@ pub(super) fn update(
 pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
     let is_gone = is_terminating(&object)
         && listed(&object, "finalizers").is_empty()
-        && (!store.is_strict() || object["metadata"]["deletionGracePeriodSeconds"] == 0);
+        && object["metadata"]["deletionGracePeriodSeconds"] == 0;
     store.commit(key, if is_gone { None } else { Some(object.clone()) });
     object["metadata"]["resourceVersion"] = json!(store.version.to_string());
     object
