@@ -40,11 +40,22 @@
 // The lower layers have parts that only `runtime` calls. A build with it still finds what is unused.
 #![cfg_attr(not(feature = "runtime"), allow(dead_code, unused_imports))]
 
-mod data;
-mod rules;
+pub mod annotations;
+pub mod claim;
+mod collections;
+pub mod drain;
+pub mod health;
+pub mod index;
+#[cfg(feature = "runtime")]
+pub mod loan;
+mod object;
+pub mod owners;
+pub mod pod;
+pub mod related;
+pub mod restarts;
 #[cfg(feature = "runtime")]
 pub mod runtime;
-mod sync;
+pub mod selector;
 
 #[cfg(all(doctest, feature = "simulation", feature = "unstable-controller"))]
 mod manual {
@@ -79,25 +90,13 @@ pub use json_patch;
 
 #[doc(inline)]
 pub use self::{
-    data::{
-        meta::ObjectName,
-        owner::{IdentityError, IdentityField, Owner},
-        pod::SlimPod,
-        scope::Scope,
-        selector::{self, Selector},
-        selector_index::SelectorIndex,
-    },
-    rules::{
-        annotations, claim,
-        claimant::OwnerError,
-        drain, loan, owners, pod,
-        related::{self, Related},
-        restarts,
-    },
-    sync::{
-        feeds::{ScopeTaken, WriterDropped},
-        graph::{self, OwnerGraph},
-        health,
-        index::{self, Index},
-    },
+    claim::OwnerError,
+    collections::Retention,
+    health::feeds::{ScopeTaken, WriterDropped},
+    index::Index,
+    object::{IdentityError, IdentityField, ObjectName, Owner, Scope},
+    owners::OwnerGraph,
+    pod::SlimPod,
+    related::Related,
+    selector::{Selector, SelectorIndex},
 };

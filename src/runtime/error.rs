@@ -1,16 +1,18 @@
 use std::sync::Arc;
 
-use super::{
-    watch::decode::{Decoder, Undecodable, Watchable},
-    write::{
-        failure::{Failure, Failures},
-        reply::{Refusal, describe, is_refused, is_transient},
-    },
-};
 use crate::{
-    data::{meta::ObjectName, owner::Owner, selector},
-    rules::{claimant::OwnerError, loan::FieldError},
-    sync::health::FeedState,
+    claim::OwnerError,
+    health::FeedState,
+    loan::FieldError,
+    object::{ObjectName, Owner},
+    runtime::{
+        protocol::decode::{Decoder, Undecodable, Watchable},
+        requests::{
+            Failure, Failures,
+            reply::{Refusal, describe, is_refused, is_transient},
+        },
+    },
+    selector,
 };
 
 /// All that can go wrong in a reconciler on [`Wiring`](super::Wiring), your own calls to kube
@@ -101,7 +103,7 @@ pub enum Error {
     #[non_exhaustive]
     List {
         /// The kind.
-        kind: crate::rules::related::Kind,
+        kind: crate::related::Kind,
         /// What the client reported.
         error: Box<kube_client::Error>,
     },

@@ -27,31 +27,29 @@
 //! | read what a [drain verdict](crate::drain) needs | [`read_related`] |
 //! | take only the index, under kube's own watcher | [`feed_index`] |
 
-// An event goes through `watch`, `cache`, `wake`, `reconcile`, `write` and `track`, in that order.
 pub mod agent;
-mod cache;
+mod children;
 mod error;
 mod evict;
-mod reconcile;
-mod testing;
-mod track;
-mod wake;
+mod fake;
+mod loans;
+mod protocol;
+mod requests;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod watch;
-mod write;
+mod wiring;
 
 #[doc(no_inline)]
 pub use self::agent::Resolver;
-#[cfg(feature = "simulation")]
-pub use self::testing::simulation;
 pub use self::{
-    cache::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
+    children::{Children, Claimed},
     error::{ChildProblem, Error},
     evict::{evict, plan_restarts, read_related},
-    reconcile::{
-        Children, Claimed, Holdings, Leadership, Loans, Monitor, Owners, References, Wiring,
-    },
-    testing::FakeCluster,
-    wake::triggers::Triggers,
-    watch::decode::Watchable,
-    write::failure::{Failure, Failures},
+    fake::FakeCluster,
+    loans::{Holdings, Loans},
+    protocol::decode::Watchable,
+    requests::{Failure, Failures},
+    watch::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
+    wiring::{Leadership, Monitor, Owners, References, Triggers, Wiring},
 };

@@ -7,9 +7,8 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use podindex::{
-    Index, annotations,
+    Index, Retention, annotations,
     claim::Rules,
-    graph::Retention,
     index::node_name,
     restarts::{self, Candidate, Containers, Outcome, Plan, Planner, Policy, Report, Spared},
 };

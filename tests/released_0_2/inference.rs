@@ -10,10 +10,9 @@ use kube::{
     runtime::watcher,
 };
 use podindex::{
-    Index, OwnerGraph, SlimPod,
+    Index, OwnerGraph, Retention, SlimPod,
     claim::Rules,
     health::{FeedHealth, FeedState, Health},
-    index::Retention,
     loan::Terms,
     runtime::{
         ChildProblem, Children, Claimed, Error, Executor, Expectations, Failure, Failures,

@@ -90,8 +90,7 @@ mod readme_2 {
 
 fn agents() {
     use podindex::{
-        Index, SlimPod,
-        index::Retention,
+        Index, Retention, SlimPod,
         owners::Workload,
         pod::PodView,
         runtime::{GraphWatch, Watch},

@@ -15,8 +15,8 @@ use kube::{
 };
 use parking_lot::Mutex;
 use podindex::{
+    Retention,
     health::FeedState,
-    index::Retention,
     owners::Workload,
     runtime::{
         Resolver,

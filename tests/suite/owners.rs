@@ -10,8 +10,7 @@ use k8s_openapi::{
 };
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use podindex::{
-    Owner, OwnerGraph, Scope,
-    graph::Retention,
+    Owner, OwnerGraph, Retention, Scope,
     owners::{self, Chain, End, MAX_DEPTH, Record, Workload},
 };
 

@@ -9,8 +9,7 @@ use std::{
 
 use ahash::AHashMap;
 use podindex::{
-    Index, SlimPod,
-    index::Retention,
+    Index, Retention, SlimPod,
     owners::Workload,
     pod::PodView,
     runtime::{GraphWatch, Resolver, Watch, agent::PodDirectory},

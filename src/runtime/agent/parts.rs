@@ -6,27 +6,24 @@ use ahash::AHashSet;
 use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 use kube_core::ObjectMeta;
 
-use super::sink::{Outcome, Part, Target};
+use super::{
+    directory::{Now, Writer, surroundings, table::Stamp},
+    info::Presence,
+    sink::{Outcome, Part, Target},
+};
 use crate::{
-    data::{
-        meta::{MetaExt, ObjectName},
-        owner::Owner,
-        pod::shapes::PodParts,
-        pod_table::Stamp,
-        resolved::Presence,
-        scope::Scope,
-        selector::Selector,
-        surroundings,
-    },
+    object::{MetaExt, ObjectName, Owner, Scope},
+    owners::relist::Listed,
+    pod::shapes::PodParts,
     runtime::{
-        cache::graph::{Bare, GraphWriter},
-        track::writes,
-        watch::{decode::Decoded, sink::Sink},
+        protocol::decode::Decoded,
+        requests::writes,
+        watch::{
+            graph::{Bare, GraphWriter},
+            sink::Sink,
+        },
     },
-    sync::{
-        directory::{Now, Writer},
-        graph::Listed,
-    },
+    selector::Selector,
 };
 
 pub(super) fn now() -> Now {

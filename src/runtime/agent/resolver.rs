@@ -8,26 +8,24 @@ use kube_runtime::watcher;
 use parking_lot::Mutex;
 
 use super::{
+    Change, PodDirectory,
+    directory::{Settings, Writer},
     parts::{Labelled, Owners, Pods, Services, now},
     sink::{Part, PartSink, SharedWriter},
 };
 use crate::{
-    data::scope::Scope,
+    collections::Retention,
+    health::key::FeedKey,
+    object::Scope,
+    owners::OwnerGraph,
     runtime::{
-        cache::{
-            Running,
-            graph::{GraphWriter, intermediate_kinds},
-        },
+        protocol::decode::{Decoder, Watchable},
         watch::{
-            decode::{Decoder, Watchable},
+            Running,
             follower::{FeedTask, Follower},
+            graph::{GraphWriter, intermediate_kinds},
             source::{Source, field_is},
         },
-    },
-    sync::{
-        directory::{Change, PodDirectory, Settings, Writer},
-        feeds::FeedKey,
-        graph::{OwnerGraph, Retention},
     },
 };
 

@@ -6,10 +6,12 @@ use ahash::AHashSet;
 use kube_core::Resource;
 use parking_lot::Mutex;
 
+use super::{directory::Writer, info::Presence};
 use crate::{
-    data::{meta::ObjectName, resolved::Presence, scope::Scope},
-    runtime::watch::{decode::Decoded, sink::Sink},
-    sync::{directory::Writer, feeds::Feed, index::WriteError},
+    health::feeds::Feed,
+    index::WriteError,
+    object::{ObjectName, Scope},
+    runtime::{protocol::decode::Decoded, watch::sink::Sink},
 };
 
 /// The watches take turns at it, so that listeners hear of changes in the order that they were made.

@@ -17,15 +17,15 @@ use kube_core::params::ListParams;
 
 use super::FIELD_MANAGER;
 use crate::{
-    data::{meta::ObjectName, objects::Objects, pod::PodView},
-    rules::{
-        related::{Kind, Related, RelatedObject},
-        restarts::{Plan, Planner, Reason},
-    },
+    index::Objects,
+    object::ObjectName,
+    pod::PodView,
+    related::{Kind, Related, RelatedObject},
+    restarts::{Plan, Planner, Reason},
     runtime::{
         error::{Error, decode},
-        watch::decode::Watchable,
-        write::{concurrently::concurrently, endpoint::Endpoint, failure::Failure},
+        protocol::decode::Watchable,
+        requests::{Failure, concurrently::concurrently, endpoint::Endpoint},
     },
 };
 

@@ -1,19 +1,20 @@
 use super::FIELD_MANAGER;
+use crate::{
+    object::ObjectName,
+    pod::PodView,
+    restarts::{Outcome, Plan},
+    runtime::requests::{
+        Failure, Failures,
+        endpoint::Endpoint,
+        failure::FailureLog,
+        reply::{Refusal, refusal},
+    },
+};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube_client::{Api, Error};
 use kube_core::params::{DeleteParams, Preconditions};
-
-use crate::{
-    data::{meta::ObjectName, pod::PodView},
-    rules::restarts::{Outcome, Plan},
-    runtime::write::{
-        endpoint::Endpoint,
-        failure::{Failure, FailureLog, Failures},
-        reply::{Refusal, refusal},
-    },
-};
 
 /// The least waits of a throttled eviction, in seconds. The server may ask for longer ones.
 const BACKOFF: [u32; 3] = [1, 2, 4];

@@ -11,14 +11,15 @@ use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{task::coop::consume_budget, time::Instant};
 
-use super::{
-    connection::Connection,
-    decode::{Decoded, Decoder, Watchable},
-    protocol::{Command, Fault, Input, Protocol, Update},
-    sink::Sink,
-    source::Source,
+use super::{sink::Sink, source::Source};
+use crate::{
+    health::status::Recovery,
+    runtime::protocol::{
+        Command, Fault, Input, Protocol, Update,
+        connection::Connection,
+        decode::{Decoded, Decoder, Watchable},
+    },
 };
-use crate::sync::feeds::Recovery;
 
 /// A [`Follower`] of any kind, which has its writer and has not started.
 pub(crate) trait FeedTask: Send {

@@ -1,17 +1,18 @@
-//! From the API server's lists and watches to a writer's updates.
-//!
-//! | Part | Its job |
-//! |---|---|
-//! | [`protocol`] | decides what to ask for and what each reply means, with no I/O |
-//! | `connection` | sends a request, and reads its reply |
-//! | `wire` | cuts a reply's bytes into frames |
-//! | [`decode`] | turns one object's bytes into a Rust value |
-//! | [`follower`] | the loop that joins them, and feeds a [`sink`] |
+//! Keeping an index or a graph up to date, and announcing each change once it is readable.
 
-pub(super) mod connection;
-pub(super) mod decode;
-pub(super) mod follower;
-pub(super) mod protocol;
-pub(super) mod sink;
-pub(super) mod source;
-mod wire;
+mod builder;
+pub(crate) mod cache;
+mod feed;
+pub(crate) mod follower;
+pub(crate) mod graph;
+mod running;
+pub(crate) mod shared;
+pub(crate) mod sink;
+pub(crate) mod source;
+
+pub use self::{
+    builder::{SharedWatch, Watch},
+    feed::{FeedError, feed_index},
+    graph::GraphWatch,
+    running::Running,
+};

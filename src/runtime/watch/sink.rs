@@ -4,13 +4,10 @@ use std::{mem, sync::Arc};
 
 use kube_core::Resource;
 
-use super::protocol::Update;
 use crate::{
-    data::{change::Change, table::Table},
-    sync::{
-        feeds::Feed,
-        index::{self, WriteError},
-    },
+    health::feeds::Feed,
+    index::{self, Change, WriteError, table::Table},
+    runtime::protocol::Update,
 };
 
 pub(crate) trait Sink<T> {

@@ -6,7 +6,10 @@ use kube_client::Client;
 use kube_core::Resource;
 use kube_runtime::watcher;
 
-use crate::data::{meta::MetaExt, scope::Scope, selector::Selector};
+use crate::{
+    object::{MetaExt, Scope},
+    selector::Selector,
+};
 
 #[derive(Clone)]
 pub(crate) struct Source {

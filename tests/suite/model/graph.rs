@@ -2,8 +2,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use podindex::{
-    OwnerGraph, Scope,
-    graph::Retention,
+    OwnerGraph, Retention, Scope,
     owners::{Chain, End},
 };
 use proptest::{collection::vec, option, prelude::*};

@@ -1,0 +1,65 @@
+//! Changing annotations without disturbing what others put there.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Pod;
+//! use podindex::annotations::Edit;
+//!
+//! let mut pod = Pod::default();
+//! let edit = Edit::add_items("example.com/sidecars", ["proxy"])?;
+//!
+//! assert_eq!(edit.patch(&pod)?.len(), 1); // for an admission webhook, or
+//! assert!(edit.apply(&mut pod)?); // in place
+//! assert!(!edit.apply(&mut pod)?); // and the second time changes nothing
+//! # Ok::<(), podindex::annotations::Error>(())
+//! ```
+
+mod edit;
+mod list;
+mod volumes;
+
+pub(crate) use self::volumes::unmarked_volumes;
+pub use self::{
+    edit::{Edit, OnConflict},
+    volumes::SAFE_TO_EVICT_LOCAL_VOLUMES,
+};
+use crate::object::ObjectName;
+
+/// The most bytes that the API server accepts for an object's annotation keys and values together.
+pub const MAX_BYTES: usize = 256 * 1024;
+
+/// Why an edit was refused. A refused edit changes nothing.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// This is not an annotation key.
+    #[error(
+        "invalid annotation key {0:?}: use an optional DNS prefix and '/', then 1 to 63 letters, \
+         digits, '-', '_' or '.', with a letter or digit at both ends"
+    )]
+    InvalidKey(String),
+    /// This would not read back from a list as one item.
+    #[error("invalid list item {0:?}: it is empty, has a comma, or has space at an end")]
+    InvalidItem(String),
+    /// Under [`OnConflict::Refuse`], the object already has another value for a key.
+    #[error("\"{object}\" already has another value for annotation {key:?}")]
+    #[non_exhaustive]
+    Conflict {
+        /// The object.
+        object: ObjectName,
+        /// The key.
+        key: String,
+    },
+    /// The annotations would grow past [`MAX_BYTES`].
+    #[error("the annotations of \"{object}\" would take {bytes} bytes; the limit is {MAX_BYTES}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The object.
+        object: ObjectName,
+        /// The size that they would have.
+        bytes: usize,
+    },
+}
+
+pub(super) fn size<'a>(annotations: impl IntoIterator<Item = (&'a String, &'a String)>) -> usize {
+    annotations.into_iter().map(|(key, value)| key.len() + value.len()).sum()
+}

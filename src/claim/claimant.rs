@@ -1,0 +1,67 @@
+//! What claims and loans have in common: an owner that picks objects by selector.
+
+use kube_core::Resource;
+
+use crate::{
+    object::{IdentityError, MetaExt, Owner},
+    selector::{self, Selector},
+};
+
+/// Why an object cannot claim or borrow others.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OwnerError {
+    /// Its identity is incomplete.
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    /// Its selector is empty, and so would take everything within reach.
+    #[error("{0} has an empty selector, which would match every object")]
+    EmptySelector(Owner),
+    /// Its selector is invalid.
+    #[error("{0} has an invalid selector")]
+    InvalidSelector(Owner, #[source] selector::Error),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Claimant {
+    pub owner: Owner,
+    pub terminating: bool,
+    /// `None` matches nothing.
+    pub selector: Option<Selector>,
+}
+
+impl Claimant {
+    pub fn new<O: Resource + 'static>(
+        object: &O,
+        dyntype: &O::DynamicType,
+        selector: Option<Selector>,
+    ) -> Result<Self, OwnerError> {
+        let owner = Owner::of(object, dyntype)?;
+        if selector.as_ref().is_some_and(Selector::is_everything) {
+            return Err(OwnerError::EmptySelector(owner));
+        }
+        Ok(Self { owner, terminating: object.meta().is_terminating(), selector })
+    }
+
+    pub fn of_everything<O: Resource + 'static>(
+        object: &O,
+        dyntype: &O::DynamicType,
+    ) -> Result<Self, OwnerError> {
+        Ok(Self { selector: Some(Selector::everything()), ..Self::new(object, dyntype, None)? })
+    }
+
+    pub fn reaches<K: Resource>(&self, object: &K) -> bool {
+        self.owner.scope().covers(object.meta().namespace())
+    }
+
+    pub fn selects<K: Resource>(&self, object: &K) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(object))
+    }
+
+    /// Nothing takes itself, and nothing new is taken while either side is being deleted.
+    pub fn may_take(&self, object: &impl Resource) -> bool {
+        !self.terminating
+            && !object.meta().is_terminating()
+            && object.meta().uid() != Some(self.owner.uid())
+    }
+}

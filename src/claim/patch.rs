@@ -1,0 +1,74 @@
+//! The operations that adopt and release, with tests of the lists that they replace.
+
+use json_patch::PatchOperation;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube_core::{ObjectMeta, Resource};
+use serde_json::json;
+
+use super::Rules;
+use crate::object::{
+    MetaExt, Owner,
+    patch::{metadata_path, set_metadata, test, test_absent},
+};
+
+pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
+    let (owners, finalizers) = once_adopted(meta, rules);
+    rewrite(meta, &owners, &finalizers)
+}
+
+/// The owner references and the finalizers.
+pub(super) fn once_adopted<K: Resource>(
+    meta: &ObjectMeta,
+    rules: &Rules<K>,
+) -> (Vec<OwnerReference>, Vec<String>) {
+    let owner = rules.owner();
+    let mut owners = other_owners(meta, owner);
+    owners.push(OwnerReference {
+        api_version: owner.api_version().to_owned(),
+        kind: owner.kind().to_owned(),
+        name: owner.name().to_owned(),
+        uid: owner.uid().to_owned(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    });
+    let mut finalizers = finalizers_of(meta).to_vec();
+    for finalizer in &rules.0.finalizers {
+        if !finalizers.contains(finalizer) {
+            finalizers.push(finalizer.clone());
+        }
+    }
+    (owners, finalizers)
+}
+
+pub(super) fn release<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
+    let mut wanted = finalizers_of(meta).to_vec();
+    wanted.retain(|finalizer| !rules.0.finalizers.contains(finalizer));
+    rewrite(meta, &other_owners(meta, rules.owner()), &wanted)
+}
+
+fn rewrite(
+    meta: &ObjectMeta,
+    owners: &[OwnerReference],
+    finalizers: &[String],
+) -> Vec<PatchOperation> {
+    let mut operations = vec![set_metadata("ownerReferences", &owners)];
+    let mut replaced = vec![("ownerReferences", json!(meta.owners()))];
+    if finalizers != finalizers_of(meta) {
+        operations.push(set_metadata("finalizers", &finalizers));
+        replaced.push(("finalizers", json!(finalizers_of(meta))));
+    }
+    // The resource version does not show that a cache has trimmed a list.
+    let seen = replaced.into_iter().map(|(field, list)| {
+        let path = metadata_path(field);
+        if list == json!([]) { test_absent(path) } else { test(path, list) }
+    });
+    seen.chain(operations).collect()
+}
+
+fn other_owners(meta: &ObjectMeta, owner: &Owner) -> Vec<OwnerReference> {
+    meta.owners().iter().filter(|reference| reference.uid != owner.uid()).cloned().collect()
+}
+
+fn finalizers_of(meta: &ObjectMeta) -> &[String] {
+    meta.finalizers.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,174 @@
+use std::{fmt, sync::Arc};
+
+use json_patch::Patch;
+use kube_core::Resource;
+
+use super::{Rules, patch};
+use crate::object::{MetaExt, Owner, patch::guarded};
+
+/// What an owner should do with the objects within its reach.
+#[must_use]
+#[non_exhaustive]
+pub struct Plan<K> {
+    /// Controlled by the owner, and still matching.
+    pub keep: Vec<Arc<K>>,
+    /// Orphans that match.
+    pub adopt: Adoptions<K>,
+    /// Controlled by the owner, but no longer matching.
+    pub release: Vec<Release<K>>,
+}
+
+impl<K> Plan<K> {
+    /// Whether there is nothing to adopt or release.
+    pub fn is_settled(&self) -> bool {
+        self.adopt.objects.is_empty() && self.release.is_empty()
+    }
+}
+
+/// Orphans to adopt. Their patches come only after a fresh look at the owner.
+///
+/// A cache can show an owner as live when it is already being deleted. Such an owner would take
+/// back the children that it has just let go, and the garbage collector would delete them.
+pub struct Adoptions<K> {
+    pub(super) owner: Owner,
+    pub(crate) rules: Rules<K>,
+    pub(super) objects: Vec<Arc<K>>,
+}
+
+impl<K: Resource> Adoptions<K> {
+    /// The owner as it was cached, which is the one to read afresh.
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    /// The orphans. If there are none, the owner need not be read.
+    pub fn objects(&self) -> &[Arc<K>] {
+        &self.objects
+    }
+
+    /// The patches, given the owner as the API server has just returned it, not from a cache.
+    ///
+    /// # Errors
+    /// If `fresh_owner` has another UID or is being deleted.
+    pub fn confirm(&self, fresh_owner: &impl Resource) -> Result<Vec<Adoption<K>>, StaleOwner> {
+        StaleOwner::check(&self.owner, fresh_owner).map(|()| self.skip_owner_check())
+    }
+
+    /// The patches, on your word that the owner is live. For dry runs, or an owner just created.
+    pub fn skip_owner_check(&self) -> Vec<Adoption<K>> {
+        let adoption = |object: &Arc<K>| Adoption {
+            object: Arc::clone(object),
+            patch: guarded(object.meta(), patch::adopt(object.meta(), &self.rules)),
+        };
+        self.objects.iter().map(adoption).collect()
+    }
+}
+
+/// The API server's owner is not the live one that the cache showed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StaleOwner {
+    /// Another object has taken this owner's name.
+    #[error("{0} has been replaced by an object with another UID")]
+    Replaced(Owner),
+    /// This owner has a deletion timestamp.
+    #[error("{0} is being deleted")]
+    Terminating(Owner),
+}
+
+impl StaleOwner {
+    pub(crate) fn check(cached: &Owner, fresh: &impl Resource) -> Result<(), Self> {
+        if fresh.meta().uid() != Some(cached.uid()) {
+            Err(Self::Replaced(cached.clone()))
+        } else if fresh.meta().is_terminating() {
+            Err(Self::Terminating(cached.clone()))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// An orphan, and the patch that makes the owner its controller.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Adoption<K> {
+    /// The orphan.
+    pub object: Arc<K>,
+    /// The patch to send.
+    pub patch: Patch,
+}
+
+/// A child, and the patch that takes the owner's reference off it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Release<K> {
+    /// The child.
+    pub object: Arc<K>,
+    /// The patch to send.
+    pub patch: Patch,
+    /// Why it is released.
+    pub reason: ReleaseReason,
+    pub(crate) rules: Rules<K>,
+}
+
+/// Why a child is released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ReleaseReason {
+    /// Its labels do not match the selector.
+    SelectorMismatch,
+    /// It fails a [required filter](super::Rules::require), such as a StatefulSet's naming rule.
+    FilterMismatch,
+    /// Its owner is [letting it go](super::Rules::let_go).
+    LetGo,
+}
+
+/// The children that an owner still has to release before it disappears.
+#[must_use]
+#[non_exhaustive]
+pub struct LetGo<K> {
+    /// The releases to send.
+    pub release: Vec<Release<K>>,
+}
+
+impl<K> LetGo<K> {
+    /// Whether no child is left. If some are, send their releases and plan again.
+    ///
+    /// The answer is only as fresh as the children given. A cache may lack one that was adopted or
+    /// created a moment ago, so make the last plan from a list read from the API server.
+    pub fn may_remove_finalizer(&self) -> bool {
+        self.release.is_empty()
+    }
+}
+
+impl fmt::Display for ReleaseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SelectorMismatch => "its labels do not match the selector",
+            Self::FilterMismatch => "it fails the owner's filter",
+            Self::LetGo => "its owner is letting it go",
+        })
+    }
+}
+
+impl<K> fmt::Debug for Plan<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan")
+            .field("keep", &self.keep.len())
+            .field("adopt", &self.adopt)
+            .field("release", &self.release.len())
+            .finish()
+    }
+}
+
+impl<K> fmt::Debug for Adoptions<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} for {}", self.objects.len(), self.owner)
+    }
+}
+
+impl<K> fmt::Debug for LetGo<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LetGo").field("release", &self.release.len()).finish()
+    }
+}

@@ -1,0 +1,15 @@
+//! The structures that the indexes are built from. They know nothing of locks or of Kubernetes.
+
+pub(crate) mod catalog;
+mod fingerprint;
+mod id_table;
+mod retention;
+mod sequence;
+
+pub use self::retention::Retention;
+pub(crate) use self::{
+    catalog::{Catalog, Id, List},
+    fingerprint::{Fingerprint, Fingerprints},
+    id_table::Directory,
+    sequence::Sequence,
+};

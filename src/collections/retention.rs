@@ -1,0 +1,28 @@
+use std::time::Duration;
+
+/// How long deleted objects are remembered: by an [`OwnerGraph`](crate::OwnerGraph) for the pods
+/// that outlive their owners, and by an agent's resolver for late lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    max_objects: usize,
+    max_age: Duration,
+}
+
+impl Retention {
+    /// Remembers the latest `max_objects`, each for `max_age`.
+    pub const fn new(max_objects: usize, max_age: Duration) -> Self {
+        Self { max_objects, max_age }
+    }
+
+    /// Whether the oldest of `objects` is to be forgotten.
+    pub(crate) fn is_exceeded_by(&self, objects: usize, greatest_age: Duration) -> bool {
+        objects > self.max_objects || greatest_age >= self.max_age
+    }
+}
+
+impl Default for Retention {
+    /// 10,000 objects for five minutes, which is ten times a pod's default grace period.
+    fn default() -> Self {
+        Self::new(10_000, Duration::from_secs(300))
+    }
+}

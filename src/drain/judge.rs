@@ -1,0 +1,285 @@
+//! From the verdicts on pods to those on nodes.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use ahash::AHashMap;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
+use crate::{
+    object::{MetaExt, ObjectName, Owner, owner::Workload},
+    owners::chain,
+    pod::{PodView, view::is_finished},
+    related::{Kind, Related},
+    selector,
+};
+
+/// Gives the autoscaler's verdicts, on whole or slim pods, as of one moment.
+///
+/// ```
+/// # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+/// # use podindex::{Related, drain::{Judge, Options}};
+/// let (options, related) = (Options::default(), Related::new());
+/// let judge = Judge::new(&options, &related, Timestamp::now())?;
+/// assert_eq!(judge.pod(&Pod::default()).name(), "NotReplicated");
+/// # Ok::<(), podindex::drain::InvalidBudget>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Judge<'a> {
+    pub(super) options: &'a Options,
+    pub(super) related: &'a Related,
+    pub(super) now: Timestamp,
+    /// What each budget allows before any node is removed.
+    allowed: Vec<i32>,
+}
+
+/// A budget whose selector is invalid. The autoscaler removes no node while there is one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("PodDisruptionBudget {budget} has an invalid selector: {error}")]
+#[non_exhaustive]
+pub struct InvalidBudget {
+    /// The budget.
+    pub budget: ObjectName,
+    /// What is wrong with its selector.
+    pub error: selector::Error,
+}
+
+/// What removing one node would take. Pods that the autoscaler disregards are in no list.
+#[non_exhaustive]
+pub struct NodeVerdict<'p, P> {
+    /// Every pod that keeps the node, by name. The autoscaler names only one, at random.
+    pub blockers: Vec<Blocker<'p, P>>,
+    /// The pods to evict, which must fit elsewhere. With none, the node counts as empty.
+    pub to_move: Vec<&'p Arc<P>>,
+    /// The pods that have to complete first.
+    pub waiting: Vec<&'p Arc<P>>,
+    /// The DaemonSets' pods.
+    pub daemons: Vec<&'p Arc<P>>,
+    /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
+    /// but after the others.
+    pub is_risky: bool,
+    /// What else will keep the node. None of it changes the autoscaler's verdict on the pods. The
+    /// node's own annotation is seen only if the nodes are related.
+    pub warnings: Vec<Warning>,
+    /// A budget's position for each time that one of the pods to move spends it.
+    spending: Vec<usize>,
+}
+
+/// A pod that keeps its node.
+#[non_exhaustive]
+pub struct Blocker<'p, P> {
+    /// The pod.
+    pub pod: &'p Arc<P>,
+    /// Its [workload](crate::owners::Chain::workload), or the nearest owner that is known.
+    pub workload: Option<Owner>,
+    /// As in [`Verdict::Block`].
+    pub obstacles: Vec<Obstacle>,
+    has_unsynced_budget: bool,
+}
+
+impl<P> Blocker<'_, P> {
+    /// What would clear one of its obstacles, in words.
+    pub fn remedy(&self, obstacle: &Obstacle) -> String {
+        match obstacle {
+            Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
+            _ => obstacle.remedy(),
+        }
+    }
+}
+
+impl<'a> Judge<'a> {
+    /// `related` should have the kinds that [`Options::needs`].
+    ///
+    /// # Errors
+    /// If a budget's selector is invalid.
+    pub fn new(
+        options: &'a Options,
+        related: &'a Related,
+        now: Timestamp,
+    ) -> Result<Self, InvalidBudget> {
+        let mut allowed = Vec::new();
+        for budget in &related.budgets.all {
+            if let Some(error) = budget.fault.clone() {
+                return Err(InvalidBudget { budget: budget.name.clone(), error });
+            }
+            allowed.push(budget.disruptions_allowed);
+        }
+        Ok(Self { options, related, now, allowed })
+    }
+
+    /// The rules' verdict on `pod` alone, whether or not a node's verdict would disregard it for
+    /// having finished, or for its priority or scheduler.
+    pub fn pod(&self, pod: &impl PodView) -> Verdict {
+        self.apply_rules(pod, &self.allowed).0
+    }
+
+    /// The verdict on each node, as if it were the only one to be removed. The nodes are those of
+    /// `pods`, and any others that are related. It takes one pass.
+    pub fn nodes<'p, P: PodView>(
+        &self,
+        pods: impl IntoIterator<Item = &'p Arc<P>>,
+    ) -> BTreeMap<String, NodeVerdict<'p, P>> {
+        let mut by_node = AHashMap::<&str, NodeVerdict<'p, P>>::new();
+        by_node.extend(self.related.nodes.keys().map(|node| (&**node, self.without_pods(node))));
+        for pod in pods {
+            if let Some(node) = self.node_of(&**pod) {
+                self.add(
+                    by_node.entry(node).or_insert_with(NodeVerdict::empty),
+                    pod,
+                    &self.allowed,
+                );
+            }
+        }
+        let verdicts = by_node.into_iter();
+        verdicts.map(|(node, verdict)| (node.to_owned(), verdict.finished(&self.allowed))).collect()
+    }
+
+    /// The verdict on each of `nodes`, in order, as the autoscaler plans one round: a node that is
+    /// not blocked spends the budgets of its pods, and later nodes see what is left.
+    pub fn nodes_in_turn<'p, P: PodView>(
+        &self,
+        nodes: impl IntoIterator<Item = impl AsRef<str>>,
+        pods: impl IntoIterator<Item = &'p Arc<P>>,
+    ) -> Vec<NodeVerdict<'p, P>> {
+        let mut by_node = AHashMap::<&str, Vec<&Arc<P>>>::new();
+        for pod in pods {
+            if let Some(node) = self.node_of(&**pod) {
+                by_node.entry(node).or_default().push(pod);
+            }
+        }
+        let mut remaining = self.allowed.clone();
+        let mut verdicts = Vec::new();
+        for node in nodes {
+            let mut verdict = self.without_pods(node.as_ref());
+            for pod in by_node.remove(node.as_ref()).unwrap_or_default() {
+                self.add(&mut verdict, pod, &remaining);
+            }
+            let verdict = verdict.finished(&remaining);
+            if !verdict.is_blocked() {
+                for &budget in &verdict.spending {
+                    remaining[budget] = remaining[budget].saturating_sub(1);
+                }
+            }
+            verdicts.push(verdict);
+        }
+        verdicts
+    }
+
+    fn without_pods<'p, P: PodView>(&self, node: &str) -> NodeVerdict<'p, P> {
+        let mut verdict = NodeVerdict::empty();
+        if self.related.nodes.get(node).is_some_and(|it| it.is_scale_down_disabled) {
+            verdict.warnings.push(Warning::ScaleDownDisabled);
+        }
+        verdict
+    }
+
+    /// `None` for a pod that is on no node, or that the autoscaler drops before its rules.
+    fn node_of<'p>(&self, pod: &'p impl PodView) -> Option<&'p str> {
+        let schedulers = &self.options.allowed_scheduler_names;
+        let is_dropped = is_finished(pod)
+            || pod.priority().is_some_and(|it| it < self.options.expendable_pods_priority_cutoff)
+            || !(schedulers.is_empty() || schedulers.iter().any(|it| it == pod.scheduler_name()));
+        if is_dropped {
+            return None;
+        }
+        let nominated = || pod.nominated_node().filter(|_| !pod.meta().is_terminating());
+        pod.node_name().or_else(nominated)
+    }
+
+    fn add<'p, P: PodView>(
+        &self,
+        node: &mut NodeVerdict<'p, P>,
+        pod: &'p Arc<P>,
+        remaining: &[i32],
+    ) {
+        let (verdict, budgets) = self.apply_rules(&**pod, remaining);
+        let warning = Warning::of_eviction(&**pod, &budgets, &self.related.budgets);
+        let is_among_obstacles = matches!(
+            (&warning, &verdict),
+            (Some(Warning::BudgetExhausted { .. }), Verdict::Block(obstacles))
+                if matches!(obstacles[..], [.., Obstacle::NotEnoughPdb(_)])
+        );
+        if !is_among_obstacles && let Some(warning) = warning {
+            node.warnings.push(warning);
+        }
+        match verdict {
+            Verdict::Move => {
+                node.to_move.push(pod);
+                node.spending.extend(budgets);
+            }
+            Verdict::DaemonSet => node.daemons.push(pod),
+            Verdict::Wait => node.waiting.push(pod),
+            Verdict::Skip => {}
+            Verdict::Block(obstacles) => {
+                let is_unsynced =
+                    |&budget: &usize| self.related.budgets.all[budget].sync_failure.is_some();
+                let workload = self.workload(&**pod);
+                let has_unsynced_budget = budgets.iter().any(is_unsynced);
+                node.blockers.push(Blocker { pod, workload, obstacles, has_unsynced_budget });
+            }
+        }
+    }
+
+    fn workload(&self, pod: &impl PodView) -> Option<Owner> {
+        let record = |owner: &Owner| {
+            let kinds = [Kind::ReplicaSet, Kind::ReplicationController, Kind::Job].into_iter();
+            let named = kinds
+                .filter_map(|it| self.related.controllers.get(it, owner.namespace(), owner.name()));
+            named.filter_map(|controller| controller.record.as_ref()).find(|it| it.answers(owner))
+        };
+        match chain(pod, record).workload() {
+            Workload::Found(owner) | Workload::Pending(owner) => Some(owner.clone()),
+            Workload::None => None,
+        }
+    }
+}
+
+impl<P> NodeVerdict<'_, P> {
+    /// Whether any pod keeps the node.
+    pub fn is_blocked(&self) -> bool {
+        !self.blockers.is_empty()
+    }
+}
+
+impl<P: PodView> NodeVerdict<'_, P> {
+    fn empty() -> Self {
+        Self {
+            blockers: Vec::new(),
+            to_move: Vec::new(),
+            waiting: Vec::new(),
+            daemons: Vec::new(),
+            is_risky: false,
+            warnings: Vec::new(),
+            spending: Vec::new(),
+        }
+    }
+
+    fn finished(mut self, remaining: &[i32]) -> Self {
+        self.blockers.sort_unstable_by_key(|it| (it.pod.meta().namespace(), it.pod.meta().name()));
+        self.warnings.sort_unstable();
+        self.warnings.dedup();
+        self.spending.sort_unstable();
+        let mut by_budget = self.spending.chunk_by(|one, other| one == other);
+        self.is_risky = by_budget.any(|spent| spent.len() as i64 > remaining[spent[0]].into());
+        self
+    }
+}
+
+impl<P: PodView> fmt::Debug for NodeVerdict<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeVerdict")
+            .field("blockers", &self.blockers)
+            .field("to_move", &self.to_move.len())
+            .field("waiting", &self.waiting.len())
+            .field("daemons", &self.daemons.len())
+            .field("is_risky", &self.is_risky)
+            .field("warnings", &self.warnings)
+            .finish()
+    }
+}
+
+impl<P: PodView> fmt::Debug for Blocker<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {:?}", ObjectName::of(&**self.pod), self.obstacles)
+    }
+}

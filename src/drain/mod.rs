@@ -1,0 +1,90 @@
+//! Whether a node's pods let the cluster autoscaler remove it, and if not, what stands in the way.
+//!
+//! ```
+//! # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+//! use podindex::{Index, Related, Scope, drain::{Judge, Options}};
+//!
+//! # let (pods, related, now) = (Index::<Pod>::new(), Related::new(), Timestamp::UNIX_EPOCH);
+//! let (options, pods) = (Options::default(), pods.list(Scope::All));
+//! for (node, verdict) in Judge::new(&options, &related, now)?.nodes(&pods) {
+//!     for blocker in &verdict.blockers {
+//!         for obstacle in &blocker.obstacles {
+//!             println!("{node}: {:?}: {obstacle}; {}", blocker.workload, blocker.remedy(obstacle));
+//!         }
+//!     }
+//!     for warning in &verdict.warnings {
+//!         println!("{node}: {warning}; {}", warning.remedy());
+//!     }
+//! }
+//! # Ok::<(), podindex::drain::InvalidBudget>(())
+//! ```
+//!
+//! These are the rules of cluster autoscaler 1.36 about pods. A node that passes them must still be
+//! underused, in a group that may shrink, and have its pods fit elsewhere.
+
+mod judge;
+mod obstacle;
+mod rules;
+mod warning;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use self::{
+    judge::{Blocker, InvalidBudget, Judge, NodeVerdict},
+    obstacle::{Obstacle, Verdict},
+    warning::Warning,
+};
+use crate::related::Kind;
+
+/// The autoscaler's flags of the same names, with its defaults.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// Whether a young `kube-system` pod with no budget blocks.
+    pub skip_nodes_with_system_pods: bool,
+    /// How long such a pod is young. The flag is `--blocking-system-pod-distruption-timeout`.
+    pub blocking_system_pod_timeout: Duration,
+    /// Whether local volumes block.
+    pub skip_nodes_with_local_storage: bool,
+    /// Whether a pod blocks if its controller is of a custom kind, or is missing or too small.
+    pub skip_nodes_with_custom_controller_pods: bool,
+    /// The fewest replicas that a ReplicaSet or ReplicationController needs for its pods to move.
+    pub min_replica_count: i32,
+    /// Pods with a lower priority are disregarded.
+    pub expendable_pods_priority_cutoff: i32,
+    /// If any are named, the pods of other schedulers are disregarded.
+    pub allowed_scheduler_names: Vec<String>,
+}
+
+impl Options {
+    /// The kinds that the rules read under these options.
+    ///
+    /// As in the autoscaler, a rule says nothing about a kind that is missing: with no budgets none
+    /// blocks, and with no ReplicaSets none is taken to be gone.
+    pub fn needs(&self) -> BTreeSet<Kind> {
+        let controllers = [
+            Kind::ReplicaSet,
+            Kind::ReplicationController,
+            Kind::StatefulSet,
+            Kind::DaemonSet,
+            Kind::Job,
+        ];
+        let controllers =
+            controllers.into_iter().filter(|_| self.skip_nodes_with_custom_controller_pods);
+        controllers.chain([Kind::PodDisruptionBudget]).collect()
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            skip_nodes_with_system_pods: true,
+            blocking_system_pod_timeout: Duration::from_secs(3600),
+            skip_nodes_with_local_storage: true,
+            skip_nodes_with_custom_controller_pods: true,
+            min_replica_count: 0,
+            expendable_pods_priority_cutoff: -10,
+            allowed_scheduler_names: Vec::new(),
+        }
+    }
+}

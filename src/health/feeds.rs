@@ -1,0 +1,147 @@
+//! Which writer maintains what, whether each has delivered its first list, and how it is doing.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use event_listener::Event;
+use parking_lot::Mutex;
+
+use super::{
+    key::FeedKey,
+    registry::{Registry, Stage},
+    snapshot::{FeedHealth, Health},
+    status::FeedStatus,
+};
+use crate::object::Scope;
+
+/// A second writer was requested for objects that already have one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is already a writer for {0}")]
+pub struct ScopeTaken(FeedKey);
+
+/// A writer was dropped before it committed its first list, so the contents are incomplete.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the writer for {0} was dropped before its first list")]
+pub struct WriterDropped(FeedKey);
+
+#[derive(Default)]
+pub(crate) struct Feeds {
+    registry: Mutex<Registry>,
+    stage_changed: Event,
+    changes: AtomicU64,
+    relists: AtomicU64,
+}
+
+impl Feeds {
+    pub fn open(self: &Arc<Self>, key: FeedKey) -> Result<Feed, ScopeTaken> {
+        let status = self.registry.lock().open(&key).map_err(ScopeTaken)?;
+        Ok(Feed { feeds: Arc::clone(self), key, stage: Stage::AwaitingList, status })
+    }
+
+    pub fn is_ready(&self, scope: Scope<'_>) -> bool {
+        self.registry.lock().readiness(scope) == Some(Ok(()))
+    }
+
+    pub async fn wait_until_ready(&self, scope: Scope<'_>) -> Result<(), WriterDropped> {
+        loop {
+            // Listen first, or a change between the check and the wait would be missed.
+            let changed = self.stage_changed.listen();
+            let readiness = self.registry.lock().readiness(scope);
+            match readiness {
+                Some(outcome) => return outcome.map_err(WriterDropped),
+                None => changed.await,
+            }
+        }
+    }
+
+    pub fn health(&self, objects: usize, deleted: usize) -> Health {
+        let registry = self.registry.lock();
+        Health {
+            ready: registry.readiness(Scope::All) == Some(Ok(())),
+            objects,
+            deleted,
+            changes: self.changes.load(Ordering::Relaxed),
+            relists: self.relists.load(Ordering::Relaxed),
+            feeds: registry.feeds(Scope::All),
+        }
+    }
+
+    #[inline]
+    pub fn count_changes(&self, changes: usize) {
+        self.changes.fetch_add(changes as u64, Ordering::Relaxed);
+    }
+
+    /// The feeds that maintain any part of `scope`.
+    pub fn covering(&self, scope: Scope<'_>) -> Vec<FeedHealth> {
+        self.registry.lock().feeds(scope)
+    }
+}
+
+/// One writer's exclusive hold on its objects.
+pub(crate) struct Feed {
+    feeds: Arc<Feeds>,
+    key: FeedKey,
+    stage: Stage,
+    status: Arc<FeedStatus>,
+}
+
+impl Feed {
+    #[inline]
+    pub fn scope(&self) -> Scope<'_> {
+        self.key.scope()
+    }
+
+    pub fn status(&self) -> &Arc<FeedStatus> {
+        &self.status
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.stage == Stage::Listed
+    }
+
+    #[inline]
+    pub fn count_changes(&self, changes: usize) {
+        self.feeds.count_changes(changes);
+    }
+
+    pub fn mark_listed(&mut self) {
+        self.feeds.relists.fetch_add(1, Ordering::Relaxed);
+        self.status.listed();
+        if self.stage != Stage::Listed {
+            self.enter(Stage::Listed);
+        }
+    }
+
+    /// Lets the others be ready without this feed's first list.
+    pub fn excuse(&mut self) {
+        if self.stage == Stage::AwaitingList {
+            self.enter(Stage::Excused);
+        }
+    }
+
+    fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+        self.feeds.registry.lock().advance(&self.key, stage);
+        self.feeds.stage_changed.notify(usize::MAX);
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.enter(match self.stage {
+            Stage::Listed | Stage::Excused => Stage::DroppedAfterList,
+            _ => Stage::DroppedBeforeList,
+        });
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.key, f)
+    }
+}

@@ -1,0 +1,137 @@
+//! The bookkeeping of writers, with no lock of its own.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use super::{
+    key::FeedKey,
+    snapshot::{FeedHealth, FeedState},
+    status::FeedStatus,
+};
+use crate::object::Scope;
+
+/// Namespaces come and go, so only this many writers are remembered after a clean end.
+const ENDED_KEPT: usize = 128;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    AwaitingList,
+    /// It has not listed, and is not waited for.
+    Excused,
+    Listed,
+    DroppedAfterList,
+    DroppedBeforeList,
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    /// The writers that exist, and the latest that ended after a list.
+    writers: BTreeMap<FeedKey, (Stage, Arc<FeedStatus>)>,
+    awaiting_list: usize,
+    /// The namespace writers among those that ended, oldest first.
+    ended: VecDeque<FeedKey>,
+    /// What a writer left without ever listing it. Only a writer for all of that makes up for it.
+    unlisted: BTreeSet<FeedKey>,
+}
+
+impl Registry {
+    /// The error is the key of the writer that is in the way.
+    pub fn open(&mut self, key: &FeedKey) -> Result<Arc<FeedStatus>, FeedKey> {
+        let is_open =
+            |stage: &Stage| !matches!(stage, Stage::DroppedAfterList | Stage::DroppedBeforeList);
+        if let Some((rival, _)) = self.overlapping(key).find(|(_, (stage, _))| is_open(stage)) {
+            return Err(rival.clone());
+        }
+        if key.namespace.is_none() {
+            self.writers.retain(|other, _| other.kind != key.kind);
+            self.unlisted.retain(|other| other.kind != key.kind);
+        }
+        self.unlisted.remove(key);
+        self.ended.retain(|other| other != key && self.writers.contains_key(other));
+
+        let status = Arc::<FeedStatus>::default();
+        self.writers.insert(key.clone(), (Stage::AwaitingList, Arc::clone(&status)));
+        self.awaiting_list += 1;
+        Ok(status)
+    }
+
+    pub fn advance(&mut self, key: &FeedKey, stage: Stage) {
+        if let Some((current, _)) = self.writers.get_mut(key) {
+            self.awaiting_list -= usize::from(*current == Stage::AwaitingList);
+            *current = stage;
+        }
+        if stage == Stage::DroppedBeforeList {
+            self.writers.remove(key);
+            self.unlisted.insert(key.clone());
+        } else if stage == Stage::DroppedAfterList && key.namespace.is_some() {
+            self.ended.push_back(key.clone());
+            if self.ended.len() > ENDED_KEPT
+                && let Some(oldest) = self.ended.pop_front()
+            {
+                self.writers.remove(&oldest);
+            }
+        }
+    }
+
+    /// `None` while there is still something to wait for. The error is what was left unlisted.
+    pub fn readiness(&self, scope: Scope<'_>) -> Option<Result<(), FeedKey>> {
+        if scope == Scope::All {
+            if let Some(unlisted) = self.unlisted.first() {
+                return Some(Err(unlisted.clone()));
+            }
+            let is_ready = self.awaiting_list == 0 && !self.writers.is_empty();
+            return is_ready.then_some(Ok(()));
+        }
+        let key = self.responsible_for(scope)?;
+        match self.writers.get(&key) {
+            Some((Stage::AwaitingList, _)) => None,
+            Some(_) => Some(Ok(())),
+            None => Some(Err(key)),
+        }
+    }
+
+    pub fn feeds(&self, scope: Scope<'_>) -> Vec<FeedHealth> {
+        if scope == Scope::All {
+            self.writers.keys().chain(&self.unlisted).map(|key| self.feed(key)).collect()
+        } else {
+            self.responsible_for(scope).iter().map(|key| self.feed(key)).collect()
+        }
+    }
+
+    fn feed(&self, key: &FeedKey) -> FeedHealth {
+        let mut feed = FeedHealth {
+            kind: key.kind.as_ref().map(|(_, kind)| kind.clone()),
+            namespace: key.namespace.clone(),
+            state: FeedState::Ended,
+            errors: 0,
+            undecodable: 0,
+            resource_version: None,
+        };
+        if let Some((stage, status)) = self.writers.get(key) {
+            status.describe(&mut feed);
+            if *stage == Stage::DroppedAfterList {
+                feed.state = FeedState::Ended;
+            }
+        }
+        feed
+    }
+
+    /// A namespace's own writer is always newer than one for all namespaces, which would replace it.
+    fn responsible_for(&self, scope: Scope<'_>) -> Option<FeedKey> {
+        let keys = [scope, Scope::All].map(FeedKey::new);
+        keys.into_iter().find(|key| self.writers.contains_key(key) || self.unlisted.contains(key))
+    }
+
+    fn overlapping<'a>(
+        &'a self,
+        key: &'a FeedKey,
+    ) -> impl Iterator<Item = (&'a FeedKey, &'a (Stage, Arc<FeedStatus>))> {
+        let wider = self.writers.get_key_value(&key.in_all_namespaces());
+        let within = self.writers.range(key..).take_while(|(other, _)| {
+            other.kind == key.kind && key.scope().covers(other.namespace.as_deref())
+        });
+        wider.into_iter().chain(within)
+    }
+}

@@ -1,0 +1,91 @@
+use std::{fmt, time::SystemTime};
+
+/// How an [`Index`](crate::Index), an [`OwnerGraph`](crate::OwnerGraph) or an agent's directory is
+/// doing. Taking one costs one step for each feed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Whether every feed has delivered its first list. A directory's optional kinds may be refused instead.
+    pub ready: bool,
+    /// The live objects.
+    pub objects: usize,
+    /// The deleted objects that are still remembered.
+    pub deleted: usize,
+    /// The changes made so far.
+    pub changes: u64,
+    /// The lists committed so far, each feed's first included.
+    pub relists: u64,
+    /// One entry for each writer. Of the namespace writers that were dropped after a list, the
+    /// latest 128 are kept.
+    pub feeds: Vec<FeedHealth>,
+}
+
+impl Health {
+    /// Whether the contents are complete and are being kept up to date. A routine relist counts as
+    /// healthy, and so does a watch on which nothing happens.
+    pub fn is_healthy(&self) -> bool {
+        let works = |feed: &FeedHealth| matches!(feed.state, FeedState::Listing | FeedState::Live);
+        self.ready && self.feeds.iter().all(works)
+    }
+}
+
+/// One writer, and the watch behind it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FeedHealth {
+    /// The kind that it feeds. An index has only one, so there it is `None`.
+    pub kind: Option<String>,
+    /// Its namespace, or `None` for all.
+    pub namespace: Option<String>,
+    /// What it is doing.
+    pub state: FeedState,
+    /// The errors that its watch has met so far.
+    pub errors: u64,
+    /// The objects whose current version does not fit the Rust type.
+    pub undecodable: usize,
+    /// The resource version that its contents have reached: readers see every change up to it.
+    /// `None` before the first list, and for a writer that you call yourself. kube's own watcher
+    /// does not give that of a list, so on its streams this is known from the next event on.
+    pub resource_version: Option<String>,
+}
+
+/// What a feed is doing. Displays in lower case, with the reason of a failure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FeedState {
+    /// It is reading its first list, or a later one.
+    Listing,
+    /// It has listed, and is watching.
+    Live,
+    /// Its watch is failing and is being retried. Readers see what it delivered before.
+    #[non_exhaustive]
+    Failing {
+        /// When the first error of this outage came.
+        since: SystemTime,
+        /// The latest error.
+        reason: String,
+    },
+    /// Its writer was dropped.
+    Ended,
+}
+
+impl FeedState {
+    /// `listing`, `live`, `failing` or `ended`, for a metric's label.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Listing => "listing",
+            Self::Live => "live",
+            Self::Failing { .. } => "failing",
+            Self::Ended => "ended",
+        }
+    }
+}
+
+impl fmt::Display for FeedState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failing { reason, .. } => write!(f, "failing: {reason}"),
+            _ => f.write_str(self.name()),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What the watch behind a writer says about itself.
+
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::snapshot::{FeedHealth, FeedState};
+
+#[derive(Default)]
+pub(crate) struct FeedStatus(Mutex<Status>);
+
+#[derive(Default)]
+struct Status {
+    /// Whether a list is complete and no other has begun.
+    is_current: bool,
+    outage: Option<Outage>,
+    errors: u64,
+    undecodable: usize,
+    version: Option<String>,
+    /// That of the list which is being committed.
+    listed_version: Option<String>,
+}
+
+struct Outage {
+    since: SystemTime,
+    reason: String,
+    presumed_over: Option<Instant>,
+}
+
+/// How the end of an outage becomes known.
+#[derive(Clone, Copy)]
+pub(crate) enum Recovery {
+    /// The feed sees its watch reconnect.
+    Reported,
+    /// kube's watcher reconnects without an event, so only the lack of further errors tells.
+    AfterSilence(std::time::Duration),
+}
+
+impl FeedStatus {
+    pub(super) fn listed(&self) {
+        let mut status = self.0.lock();
+        status.is_current = true;
+        status.outage = None;
+        status.version = status.listed_version.take();
+    }
+
+    pub(super) fn describe(&self, feed: &mut FeedHealth) {
+        let status = self.0.lock();
+        feed.errors = status.errors;
+        feed.undecodable = status.undecodable;
+        feed.resource_version.clone_from(&status.version);
+        feed.state = match status.outage() {
+            Some(Outage { since, reason, .. }) => {
+                FeedState::Failing { since: *since, reason: reason.clone() }
+            }
+            None if status.is_current => FeedState::Live,
+            None => FeedState::Listing,
+        };
+    }
+
+    pub fn listing(&self) {
+        self.0.lock().is_current = false;
+    }
+
+    /// The version shows together with the list, so that whoever sees a feed ready sees both.
+    pub fn committing(&self, version: Option<String>) {
+        self.0.lock().listed_version = version;
+    }
+
+    pub fn reach(&self, version: Option<String>) {
+        self.0.lock().version = version;
+    }
+
+    /// An outage that began during a list lasts until a list is complete.
+    pub fn watching(&self) {
+        let mut status = self.0.lock();
+        if status.is_current {
+            status.outage = None;
+        }
+    }
+
+    pub fn failed(&self, reason: String, recovery: Recovery) {
+        let mut status = self.0.lock();
+        let since = status.outage().map_or_else(SystemTime::now, |outage| outage.since);
+        let presumed_over = match recovery {
+            Recovery::AfterSilence(silence) if status.is_current => Some(Instant::now() + silence),
+            _ => None,
+        };
+        status.outage = Some(Outage { since, reason, presumed_over });
+        status.errors += 1;
+    }
+
+    pub fn set_undecodable(&self, objects: usize) {
+        self.0.lock().undecodable = objects;
+    }
+}
+
+impl Status {
+    fn outage(&self) -> Option<&Outage> {
+        self.outage.as_ref().filter(|it| it.presumed_over.is_none_or(|end| Instant::now() < end))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn silence_ends_an_outage_only_of_a_watch_that_has_listed() {
+        let status = FeedStatus::default();
+        let at_once = Recovery::AfterSilence(Duration::ZERO);
+        status.failed("list".into(), at_once);
+        assert!(status.0.lock().outage().is_some());
+        status.listed();
+        status.failed("watch".into(), at_once);
+        assert!(status.0.lock().outage().is_none());
+    }
+}

@@ -1,0 +1,111 @@
+use std::{fmt, hash::Hash, sync::Arc};
+
+use kube_core::Resource;
+
+use super::{CustomIndex, Index, WriteError, locked::LockedTable, table::label_fingerprints};
+use crate::{
+    collections::{Fingerprint, Fingerprints},
+    object::Scope,
+};
+
+type FingerprintsOf<K> = dyn Fn(&K, &mut Fingerprints) + Send + Sync;
+
+/// The key functions of all custom indexes, with their key types erased.
+pub(super) struct KeyFunctions<K> {
+    custom: Vec<Box<FingerprintsOf<K>>>,
+    pub indexes_labels: bool,
+}
+
+impl<K: Resource> KeyFunctions<K> {
+    #[inline]
+    pub fn fingerprints(&self, object: &K) -> Fingerprints {
+        let mut fingerprints = Fingerprints::new();
+        self.custom.iter().for_each(|function| function(object, &mut fingerprints));
+        if self.indexes_labels {
+            label_fingerprints(object.meta(), &mut fingerprints);
+        }
+        fingerprints
+    }
+}
+
+/// Sets up an [`Index`] with custom indexes, or an index of all labels.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use podindex::{Index, index::pod_node};
+///
+/// let mut builder = Index::<Pod>::builder();
+/// let by_node = builder.add_index(pod_node);
+/// let by_image = builder.add_index::<str>(|pod, emit| {
+///     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+///     containers.filter_map(|container| container.image.as_deref()).for_each(emit);
+/// });
+/// let pods = builder.build();
+///
+/// assert!(by_node.get("worker-1").is_empty() && by_image.get("nginx:1.29").is_empty());
+/// ```
+pub struct Builder<K> {
+    table: Arc<LockedTable<K>>,
+    key_functions: KeyFunctions<K>,
+}
+
+impl<K: Resource> Builder<K> {
+    pub(super) fn new() -> Self {
+        let key_functions = KeyFunctions { custom: Vec::new(), indexes_labels: false };
+        Self { table: Arc::new(LockedTable::new()), key_functions }
+    }
+
+    /// Adds an index over the keys that `keys_of` emits for each object: none, one or several.
+    ///
+    /// `keys_of` must give the same keys whenever it sees the same object. It runs on each write
+    /// and on each result of a lookup, with no lock held. If it panics, the write changes nothing.
+    pub fn add_index<Q>(
+        &mut self,
+        keys_of: impl Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync + 'static,
+    ) -> CustomIndex<K, Q>
+    where
+        Q: Hash + Eq + ?Sized,
+    {
+        let number = self.key_functions.custom.len();
+        let keys_of = Arc::new(keys_of);
+        let index =
+            CustomIndex { table: Arc::clone(&self.table), number, keys_of: keys_of.clone() };
+        self.key_functions.custom.push(Box::new(move |object, fingerprints| {
+            keys_of(object, &mut |key| fingerprints.push(Fingerprint::of((number, key))));
+        }));
+        index
+    }
+
+    /// Indexes the labels of every object and not only of orphans, so that [`Index::select`] costs
+    /// what it returns. That is how to find a Service's or a budget's pods. It adds about 200 bytes
+    /// to a typical pod, and more where few objects share a label.
+    pub fn index_labels(&mut self) -> &mut Self {
+        self.key_functions.indexes_labels = true;
+        self
+    }
+
+    /// The empty index.
+    pub fn build(self) -> Index<K> {
+        let Self { table, key_functions } = self;
+        Index { table, key_functions: Arc::new(key_functions), feeds: Arc::default() }
+    }
+
+    /// An index of `objects` that is ready at once, as [`Index::from_objects`] makes one.
+    ///
+    /// # Errors
+    /// If an object has no name.
+    pub fn build_from(self, objects: impl IntoIterator<Item = K>) -> Result<Index<K>, WriteError> {
+        let index = self.build();
+        let mut writer = index.writer(Scope::All).expect("a new index has no other writer");
+        let mut list = writer.relist();
+        objects.into_iter().try_for_each(|object| list.apply(object))?;
+        list.commit();
+        Ok(index)
+    }
+}
+
+impl<K> fmt::Debug for Builder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("custom_indexes", &self.key_functions.custom.len()).finish()
+    }
+}

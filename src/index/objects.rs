@@ -1,0 +1,189 @@
+//! The results of lookups.
+
+use std::{fmt, iter::FusedIterator, slice, sync::Arc, vec};
+
+use smallvec::SmallVec;
+
+use crate::collections::Sequence;
+
+/// A set of objects as they were at one moment, in no particular order.
+///
+/// It holds no lock, and later writes do not show in it. Keep it for as long as you like, also
+/// across an `await`; the cost is the memory of the object versions that it keeps alive.
+pub struct Objects<K> {
+    /// Whole buckets, shared with the index.
+    buckets: SmallVec<[Sequence<Arc<K>>; 1]>,
+    /// Objects picked out one by one.
+    picked: Vec<Arc<K>>,
+}
+
+impl<K> Objects<K> {
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.buckets.iter().map(Sequence::len).sum::<usize>() + self.picked.len()
+    }
+
+    /// Whether there are no objects.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Visits each object once.
+    pub fn iter(&self) -> Iter<'_, K> {
+        Iter { chunk: [].iter(), buckets: &self.buckets, next: 0, picked: self.picked.iter() }
+    }
+
+    pub(crate) fn push_bucket(&mut self, bucket: &Sequence<Arc<K>>) {
+        self.buckets.push(bucket.clone());
+    }
+
+    pub(crate) fn push(&mut self, object: &Arc<K>) {
+        self.picked.push(Arc::clone(object));
+    }
+
+    pub(crate) fn filtered(mut self, keep: impl Fn(&K) -> bool) -> Self {
+        let mut picked = std::mem::take(&mut self.picked);
+        picked.retain(|object| keep(object));
+        picked.extend(self.iter().filter(|object| keep(object)).cloned());
+        Self { buckets: SmallVec::new(), picked }
+    }
+}
+
+impl<K> Default for Objects<K> {
+    fn default() -> Self {
+        Self { buckets: SmallVec::new(), picked: Vec::new() }
+    }
+}
+
+impl<K> Clone for Objects<K> {
+    fn clone(&self) -> Self {
+        Self { buckets: self.buckets.clone(), picked: self.picked.clone() }
+    }
+}
+
+impl<K> fmt::Debug for Objects<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Objects").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl<'a, K> IntoIterator for &'a Objects<K> {
+    type Item = &'a Arc<K>;
+    type IntoIter = Iter<'a, K>;
+
+    fn into_iter(self) -> Iter<'a, K> {
+        self.iter()
+    }
+}
+
+impl<K> IntoIterator for Objects<K> {
+    type Item = Arc<K>;
+    type IntoIter = vec::IntoIter<Arc<K>>;
+
+    /// Takes a reference count on each object; [`Objects::iter`] does not.
+    fn into_iter(self) -> Self::IntoIter {
+        self.filtered(|_| true).picked.into_iter()
+    }
+}
+
+/// The iterator of [`Objects::iter`].
+pub struct Iter<'a, K> {
+    chunk: slice::Iter<'a, Option<Arc<K>>>,
+    buckets: &'a [Sequence<Arc<K>>],
+    /// Where the next chunk starts in the first of `buckets`.
+    next: usize,
+    picked: slice::Iter<'a, Arc<K>>,
+}
+
+impl<'a, K> Iter<'a, K> {
+    #[inline]
+    fn next_chunk(&mut self) -> Option<slice::Iter<'a, Option<Arc<K>>>> {
+        let (bucket, rest) = self.buckets.split_first()?;
+        let chunk = bucket.chunk_from(self.next);
+        self.next += chunk.len();
+        if self.next == bucket.len() {
+            (self.buckets, self.next) = (rest, 0);
+        }
+        Some(chunk.iter())
+    }
+}
+
+impl<'a, K> Iterator for Iter<'a, K> {
+    type Item = &'a Arc<K>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(object) = self.chunk.next() {
+                return object.as_ref();
+            }
+            let Some(chunk) = self.next_chunk() else { return self.picked.next() };
+            self.chunk = chunk;
+        }
+    }
+
+    // A tight loop for each chunk lets the processor fetch several cold objects at once.
+    #[inline]
+    fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut value: B, mut step: F) -> B {
+        let mut chunk = Some(self.chunk.clone());
+        while let Some(objects) = chunk {
+            value = objects.flatten().fold(value, &mut step);
+            chunk = self.next_chunk();
+        }
+        self.picked.fold(value, step)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let unread = self.buckets.iter().map(Sequence::len).sum::<usize>() - self.next;
+        let len = self.chunk.len() + unread + self.picked.len();
+        (len, Some(len))
+    }
+}
+
+impl<K> ExactSizeIterator for Iter<'_, K> {}
+
+impl<K> FusedIterator for Iter<'_, K> {}
+
+impl<K> Clone for Iter<'_, K> {
+    fn clone(&self) -> Self {
+        Self { chunk: self.chunk.clone(), picked: self.picked.clone(), ..*self }
+    }
+}
+
+impl<K> fmt::Debug for Iter<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iter").field("remaining", &self.len()).finish_non_exhaustive()
+    }
+}
+
+/// An owner's objects and the orphans that it could adopt, both read from one state.
+#[non_exhaustive]
+pub struct Candidates<K> {
+    /// Everything the owner controls. A selector does not narrow these, because the ones that
+    /// stopped matching are the ones to release.
+    pub owned: Objects<K>,
+    /// The orphans within the owner's reach that match the selector.
+    pub orphans: Objects<K>,
+}
+
+impl<K> Candidates<K> {
+    /// Visits the owned objects, then the orphans.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<K>> + Clone {
+        self.owned.iter().chain(&self.orphans)
+    }
+}
+
+impl<K> Clone for Candidates<K> {
+    fn clone(&self) -> Self {
+        Self { owned: self.owned.clone(), orphans: self.orphans.clone() }
+    }
+}
+
+impl<K> fmt::Debug for Candidates<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Candidates")
+            .field("owned", &self.owned)
+            .field("orphans", &self.orphans)
+            .finish()
+    }
+}

@@ -1,0 +1,245 @@
+use std::{fmt, sync::Arc};
+
+use kube_core::Resource;
+
+use super::{
+    Builder, WriteError, Writer,
+    builder::KeyFunctions,
+    locked::LockedTable,
+    objects::{Candidates, Objects},
+    table::{Labels, uid_fingerprint},
+};
+use crate::{
+    claim::{Plan, Rules},
+    health::{
+        Health,
+        feeds::{Feeds, ScopeTaken, WriterDropped},
+        key::FeedKey,
+    },
+    object::{MetaExt, Owner, Scope, meta::non_empty},
+    selector::Selector,
+};
+
+/// A thread-safe index of the objects of one kind. Clones are cheap and share the contents.
+///
+/// Each lookup reads one whole state and returns a result that holds no lock. No code of yours runs
+/// and no object is freed under a lock that readers wait on.
+///
+/// ```
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// # use podindex::{Index, Owner, Scope};
+/// # fn read(listed: Vec<Pod>, set: &ReplicaSet) -> Result<(), Box<dyn std::error::Error>> {
+/// let pods = Index::from_objects(listed)?; // or have `runtime::Watch` keep one up to date
+///
+/// let owned = pods.owned_by(&Owner::of(set, &())?);
+/// let web = pods.select(Scope::Namespace("shop"), &"app=web".parse()?);
+/// # Ok(()) }
+/// ```
+///
+/// An object's *controller* is its first owner reference with `controller: true`. An *orphan* has
+/// none, though it may have other owners.
+pub struct Index<K> {
+    pub(super) table: Arc<LockedTable<K>>,
+    pub(super) key_functions: Arc<KeyFunctions<K>>,
+    pub(crate) feeds: Arc<Feeds>,
+}
+
+impl<K: Resource> Index<K> {
+    /// An empty index.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// An index of `objects` that is ready at once, for a unit test or a list that you have read.
+    ///
+    /// # Errors
+    /// If an object has no name.
+    pub fn from_objects(objects: impl IntoIterator<Item = K>) -> Result<Self, WriteError> {
+        Self::builder().build_from(objects)
+    }
+
+    /// Starts an index that has custom indexes too, such as [pods by node](super::pod_node).
+    pub fn builder() -> Builder<K> {
+        Builder::new()
+    }
+
+    /// The sole writer for the objects in `scope`.
+    ///
+    /// To feed one index from a watch per namespace, take a writer for each, and take them all
+    /// before starting any: readiness covers only the writers that exist. Dropping a writer leaves
+    /// its objects in place and frees its scope for another.
+    ///
+    /// # Errors
+    /// If `scope` overlaps that of a writer that has not been dropped.
+    pub fn writer(&self, scope: Scope<'_>) -> Result<Writer<K>, ScopeTaken> {
+        Ok(Writer { index: self.clone(), feed: self.feeds.open(FeedKey::new(scope))? })
+    }
+
+    /// Whether there has been a writer, and every writer has committed a [relist](Writer::relist).
+    ///
+    /// This says that the contents were complete once. [`health`](Self::health) says whether they
+    /// are still being kept up to date.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready_in(Scope::All)
+    }
+
+    /// Like [`is_ready`](Self::is_ready), for only the writers that maintain `scope`. A namespace
+    /// that cannot be listed then holds up no other.
+    pub fn is_ready_in(&self, scope: Scope<'_>) -> bool {
+        self.feeds.is_ready(scope)
+    }
+
+    /// Waits until [`is_ready`](Self::is_ready). A controller that acts earlier sees too few
+    /// objects and creates duplicates. Works on any async runtime.
+    ///
+    /// # Errors
+    /// If a writer is dropped before its first relist and no other has taken over all of its scope.
+    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+        self.feeds.wait_until_ready(Scope::All).await
+    }
+
+    /// Waits until [`is_ready_in`](Self::is_ready_in).
+    ///
+    /// # Errors
+    /// As for [`wait_until_ready`](Self::wait_until_ready).
+    pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), WriterDropped> {
+        self.feeds.wait_until_ready(scope).await
+    }
+
+    /// The index's size and counters, and the state of each feed.
+    pub fn health(&self) -> Health {
+        self.feeds.health(self.len(), 0)
+    }
+
+    /// The object with this name. `namespace` is `None` for a cluster-scoped one.
+    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
+        self.table.get(non_empty(namespace), name)
+    }
+
+    /// The object with this UID.
+    pub fn by_uid(&self, uid: &str) -> Option<Arc<K>> {
+        let alike =
+            self.table.collect(|table, found| table.maybe_with_uid(uid_fingerprint(uid), found));
+        alike.iter().find(|object| object.meta().uid() == Some(uid)).cloned()
+    }
+
+    /// Every object in `scope`. Costs one step for each controller there.
+    pub fn list(&self, scope: Scope<'_>) -> Objects<K> {
+        self.table.collect(|table, found| table.list(scope, found))
+    }
+
+    /// The objects that `owner` controls. Costs one step however many they are, or one for each
+    /// namespace that a cluster-scoped owner has objects in.
+    pub fn owned_by(&self, owner: &Owner) -> Objects<K> {
+        self.table.collect(|table, found| table.owned_by(owner, found))
+    }
+
+    /// The objects whose controller reference has this UID, whatever else it says.
+    ///
+    /// Anyone who can create an object can write any UID on it. Decide on
+    /// [`owned_by`](Self::owned_by), which checks the namespace, kind and name too.
+    pub fn by_controller_uid(&self, uid: &str) -> Objects<K> {
+        self.table.collect(|table, found| table.controlled_by_uid(uid, found))
+    }
+
+    /// The objects in `scope` that have no controller. Costs one step a namespace.
+    pub fn orphans(&self, scope: Scope<'_>) -> Objects<K> {
+        self.table.collect(|table, found| table.orphans(scope, found))
+    }
+
+    /// The objects in `scope` that match `selector`.
+    ///
+    /// With [`Builder::index_labels`], the cost follows the number of objects that meet the
+    /// selector's rarest `=` or `in` term. Without it or without such a term, this reads every
+    /// controlled object in `scope`, outside the lock.
+    pub fn select(&self, scope: Scope<'_>, selector: &Selector) -> Objects<K> {
+        if self.key_functions.indexes_labels {
+            (self.table.collect(|table, found| table.maybe_labelled(scope, selector, found)))
+                .filtered(|it| selector.matches(it) && scope.covers(it.meta().namespace()))
+        } else {
+            (self.table.collect(|table, found| table.maybe_matching(scope, selector, found)))
+                .filtered(|object| selector.matches(object))
+        }
+    }
+
+    /// The objects that `owner` controls, and the orphans in its [scope](Owner::scope) that match
+    /// `selector`. Both come from one state, so an object being adopted shows exactly once.
+    ///
+    /// The cost follows the number of orphans that meet the selector's rarest `=` or `in` term. A
+    /// selector without such a term reads every orphan in the scope, except that
+    /// [`Selector::everything`] reads none.
+    pub fn candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
+        let (mut found, _) = self.maybe_candidates(owner, selector);
+        if !selector.is_everything() {
+            found.orphans = found.orphans.filtered(|object| selector.matches(object));
+        }
+        found
+    }
+
+    /// With orphans that may not match, and with what is known of the labels of those owned.
+    #[inline]
+    fn maybe_candidates(&self, owner: &Owner, selector: &Selector) -> (Candidates<K>, Labels) {
+        let (mut owned, mut orphans) = (Objects::default(), Objects::default());
+        let labels = self.table.read(|table| {
+            table.maybe_matching_orphans(owner.scope(), selector, &mut orphans);
+            table.owned_by(owner, &mut owned)
+        });
+        (Candidates { owned, orphans }, labels)
+    }
+
+    /// Which objects the owner of `rules` should keep, adopt and release. The same as
+    /// [`Rules::plan`] over every object, but it reads only the [candidates](Self::candidates).
+    pub fn claim(&self, rules: &Rules<K>) -> Plan<K> {
+        let Some(selector) = rules.selector() else {
+            return rules.plan(&self.owned_by(rules.owner()));
+        };
+        match self.maybe_candidates(rules.owner(), selector) {
+            (found, Labels::Uniform) => {
+                rules.plan_with_alike_children(&found.owned, &found.orphans)
+            }
+            (found, Labels::Mixed) => rules.plan(found.iter()),
+        }
+    }
+
+    pub(crate) fn owned_by_any(&self, owners: &[Owner]) -> Objects<K> {
+        self.table
+            .collect(|table, found| owners.iter().for_each(|it| _ = table.owned_by(it, found)))
+    }
+}
+
+impl<K> Index<K> {
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.table.read(|table| table.len())
+    }
+
+    /// Whether there are no objects.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl<K: Resource> Default for Index<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> Clone for Index<K> {
+    fn clone(&self) -> Self {
+        Self {
+            table: Arc::clone(&self.table),
+            key_functions: Arc::clone(&self.key_functions),
+            feeds: Arc::clone(&self.feeds),
+        }
+    }
+}
+
+impl<K> fmt::Debug for Index<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index")
+            .field("len", &self.len())
+            .field("ready", &self.feeds.is_ready(Scope::All))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! The index's bookkeeping.
+//!
+//! Each value has a *row*, found by name, and a place in exactly one *bucket*: that of its
+//! namespace and controller, or of its namespace's orphans. All other keys lead to the row, so a
+//! new version with the same keys replaces one pointer. The table never looks inside a value, and
+//! so cannot run a caller's code.
+
+mod buckets;
+mod filing;
+mod query;
+#[cfg(test)]
+mod tests;
+
+use self::{
+    buckets::{Buckets, Place},
+    filing::{Identity, LabelDigest},
+};
+pub(crate) use self::{
+    filing::{Filing, label_fingerprints, name_fingerprint, uid_fingerprint},
+    query::Labels,
+};
+use crate::collections::{Catalog, Directory, Fingerprint, Id};
+
+#[derive(Clone)]
+pub(crate) struct Table<T> {
+    /// Listed under their custom keys and the labels that are indexed.
+    rows: Catalog<Row>,
+    by_name: Directory,
+    /// One row for each UID fingerprint. Any others are listed under it in `rows`, since objects
+    /// built by hand may all have the same UID, or none.
+    by_uid: Directory,
+    buckets: Buckets<T>,
+}
+
+#[derive(Clone)]
+struct Row {
+    identity: Identity,
+    place: Place,
+}
+
+/// Names a row for as long as it stays in its table, and in any clone of that table.
+pub(crate) type RowId = Id;
+
+/// One change to the row with a given name.
+pub(crate) enum Edit<'a, T> {
+    /// Stores a value, in place of the one in `row` if the name is taken.
+    Put {
+        row: Option<RowId>,
+        filing: Filing<'a>,
+        value: T,
+    },
+    Remove(RowId),
+}
+
+impl<T: Clone> Table<T> {
+    /// Makes the edit and hands back the displaced value, for the caller to free.
+    #[inline]
+    pub fn apply(&mut self, edit: Edit<'_, T>) -> Option<T> {
+        match edit {
+            Edit::Put { row: Some(row), filing, value } => Some(self.replace(row, filing, value)),
+            Edit::Put { row: None, filing, value } => {
+                self.insert(filing, value);
+                None
+            }
+            Edit::Remove(row) => Some(self.remove(row)),
+        }
+    }
+
+    /// A copy that holds no more memory than its contents need. Its rows have new ids.
+    pub fn compacted(&self) -> Self {
+        let mut table = Self::default();
+        for (row, _) in self.rows.iter() {
+            table.insert(self.filing(row), self.value(row).clone());
+        }
+        table
+    }
+
+    fn insert(&mut self, mut filing: Filing<'_>, value: T) {
+        let (identity, place) =
+            (filing.identity, self.buckets.push(&filing, self.rows.next_id(), value));
+        let row = self.rows.insert(Row { identity, place }, &mut Default::default());
+        self.by_name.insert(identity.name, row);
+        self.file_keys(row, &mut filing);
+    }
+
+    #[inline]
+    fn replace(&mut self, row: RowId, mut filing: Filing<'_>, value: T) -> T {
+        let old = std::mem::replace(&mut self.rows[row].identity, filing.identity);
+        if old.uid != filing.identity.uid {
+            self.by_uid.remove(old.uid, row);
+        }
+        self.file_keys(row, &mut filing);
+        let place = self.rows[row].place;
+        if self.buckets.at(place).key() == filing.bucket {
+            return self.buckets.replace(place, value, [old.labels, filing.identity.labels]);
+        }
+        self.rows[row].place = self.buckets.push(&filing, row, value);
+        self.vacate(place, old.labels)
+    }
+
+    fn remove(&mut self, row: RowId) -> T {
+        let Row { identity, place } = self.rows.remove(row);
+        self.by_name.remove(identity.name, row);
+        self.by_uid.remove(identity.uid, row);
+        self.vacate(place, identity.labels)
+    }
+
+    #[inline]
+    fn file_keys(&mut self, row: RowId, filing: &mut Filing<'_>) {
+        let uid = filing.identity.uid;
+        let first = self.by_uid.get(uid).next();
+        match first {
+            Some(first) if first == row => {}
+            Some(_) => filing.keys.push(uid),
+            None => self.by_uid.insert(uid, row),
+        }
+        self.rows.refile(row, &mut filing.keys);
+    }
+
+    fn vacate(&mut self, place: Place, labels: LabelDigest) -> T {
+        let (value, moved) = self.buckets.swap_remove(place, labels);
+        if let Some(moved) = moved {
+            self.rows[moved].place = place;
+        }
+        value
+    }
+}
+
+impl<T> Table<T> {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        // A rebuild costs a step for each row, so a few spare buckets are not worth one.
+        self.rows.is_sparse() || self.buckets.excess_room() > self.len() / 4
+    }
+
+    /// The rows whose name has this fingerprint.
+    #[inline]
+    pub fn named(&self, name: Fingerprint) -> impl Iterator<Item = RowId> {
+        self.by_name.get(name)
+    }
+
+    #[inline]
+    pub fn name(&self, row: RowId) -> Fingerprint {
+        self.rows[row].identity.name
+    }
+
+    #[inline]
+    pub fn value(&self, row: RowId) -> &T {
+        self.buckets.value(self.rows[row].place)
+    }
+
+    /// How `row` is filed, so that another table can file its value alike.
+    pub fn filing(&self, row: RowId) -> Filing<'_> {
+        let Row { identity, place } = self.rows[row];
+        Filing { identity, bucket: self.buckets.at(place).key(), keys: self.rows.keys(row) }
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        let (rows, by_name, by_uid, buckets) = Default::default();
+        Self { rows, by_name, by_uid, buckets }
+    }
+}

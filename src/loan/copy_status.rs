@@ -1,0 +1,88 @@
+//! What an object shows of a copy that its mark does not name. A copy is saved before its loan
+//! begins, so that loan may never have begun, or someone may have removed its traces.
+
+use json_patch::jsonptr::PointerBuf;
+use kube_core::DynamicObject;
+use serde_json::{Value, json};
+
+use super::{
+    ErrorKind, RECORD_KEY,
+    document::Document,
+    draft::undo,
+    field::{Field, at, is_same},
+    managers,
+    record::Record,
+};
+use crate::object::MetaExt;
+
+pub(crate) enum Finding {
+    /// No field needs the copy's original.
+    Spent,
+    /// Its loan is running.
+    Running,
+    /// These fields may need it.
+    InDoubt(Vec<PointerBuf>),
+}
+
+/// Whether the record on an object has a copy of its own. One from an old manifest has none.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Backing {
+    Copied,
+    Uncopied,
+}
+
+impl Record {
+    /// By the object's values alone.
+    pub fn weigh(&self, object: &DynamicObject) -> Finding {
+        Finding::about(self.overridden_in(&json!(object)))
+    }
+
+    /// For an object that has no mark, and that `manager` would have patched.
+    pub fn weigh_on_free(&self, object: &DynamicObject, manager: &str) -> Finding {
+        if object.metadata.annotation(RECORD_KEY) == Some(&self.text()) {
+            return Finding::Running;
+        }
+        let entries = object.metadata.managed_fields.as_deref().unwrap_or_default();
+        let mut overridden = self.overridden_in(&json!(object));
+        let has_gained = managers::has_gained(entries, &self.managers, manager);
+        // A removal owns no field, so its absence is all the trace that it leaves.
+        if overridden.iter().any(|field| has_gained || field.r#override.is_null()) {
+            return Finding::Running;
+        }
+        overridden.retain(|field| !managers::is_set_by_another(entries, &field.path, manager));
+        Finding::about(overridden)
+    }
+
+    /// For an object that is on loan under `current`, which is another record.
+    pub fn weigh_beside(
+        &self,
+        current: &Record,
+        backing: Backing,
+        object: &DynamicObject,
+    ) -> Result<Finding, ErrorKind> {
+        let mut returned = Document::of(object)?;
+        undo(&mut returned, current)?;
+        let mut at_stake = self.overridden_in(&returned.json);
+        if at_stake.is_empty() && backing == Backing::Uncopied {
+            at_stake = self.overridden_in(&json!(object));
+            at_stake.retain(|it| !is_same(at(&returned.json, &it.path), it.original.value()));
+        }
+        Ok(Finding::about(at_stake))
+    }
+
+    /// The fields that have their override in place of their original, where they are now.
+    fn overridden_in(&self, object: &Value) -> Vec<Field> {
+        let changing =
+            self.fields.iter().filter(|it| !is_same(&it.r#override, it.original.value()));
+        changing.filter_map(|it| it.locate(object)).filter(|it| it.is_intact(object)).collect()
+    }
+}
+
+impl Finding {
+    fn about(fields: Vec<Field>) -> Self {
+        if fields.is_empty() {
+            return Self::Spent;
+        }
+        Self::InDoubt(fields.into_iter().map(|field| field.path).collect())
+    }
+}

@@ -1,0 +1,145 @@
+//! The edits that borrow one object or give it back. A change of terms is a return and a new loan
+//! in one patch, so the saved originals are never taken from overridden values.
+
+use std::collections::BTreeMap;
+
+use json_patch::jsonptr::{Pointer, PointerBuf};
+use kube_core::ObjectMeta;
+use serde_json::Value;
+
+use super::{
+    ErrorKind, Terms,
+    document::Document,
+    field::{Field, Original},
+    paths::{check_change, check_paths, mark_path, record_path},
+    record::Record,
+};
+use crate::annotations::MAX_BYTES;
+
+/// An object under new terms, with a record that is not written yet.
+#[derive(Clone)]
+pub(crate) struct Draft {
+    pub(super) document: Document,
+    /// The object as it would be with no loan.
+    pub(super) restored: Value,
+    pub(super) record: Record,
+    /// The fields that someone else has changed, which keep their values and their entries.
+    pub changed_by_others: Vec<PointerBuf>,
+}
+
+impl Draft {
+    /// `held` is the object's current record. `None` comes back if the terms have overrides and
+    /// the condition of each one fails.
+    pub(super) fn new(
+        mut document: Document,
+        meta: &ObjectMeta,
+        terms: &Terms,
+        held: Option<&Record>,
+    ) -> Result<Option<Self>, ErrorKind> {
+        // Once a loan runs, a path in the terms stays with the list item that it first meant.
+        let earlier = held.iter().flat_map(|record| &record.fields);
+        let earlier: BTreeMap<&PointerBuf, (&Field, Option<Field>)> =
+            earlier.map(|field| (&field.path, (field, field.locate(&document.json)))).collect();
+        let changed = match held {
+            Some(record) => undo(&mut document, record)?,
+            None => Vec::new(),
+        };
+        let restored = document.json.clone();
+
+        let mut ours = Vec::new();
+        let mut fields = Vec::new();
+        for (path, wanted) in terms.overrides.iter() {
+            let (entry, located) = earlier.get(path).map(|(it, at)| (*it, at.as_ref())).unzip();
+            if let Some(entry) = entry
+                && changed.binary_search(path).is_ok()
+            {
+                fields.push(entry.clone());
+                continue;
+            }
+            let place = located.flatten().map_or(path, |located| &located.path);
+            document.rely_on(place);
+            if wanted.applies_to(document.get(place)) {
+                let mut field = new_field(&document, place, &wanted.value)?;
+                let unchanged = entry.filter(|entry| entry.r#override == wanted.value);
+                field.filled = unchanged.map(|entry| entry.filled.clone()).unwrap_or_default();
+                ours.push((path, field));
+            }
+        }
+        if ours.is_empty() && fields.is_empty() && !terms.overrides.is_empty() {
+            return Ok(None);
+        }
+        check_paths(ours.iter().map(|(_, field)| &*field.path)).map_err(ErrorKind::malformed)?;
+        for (_, field) in &ours {
+            document.write(&field.path, &field.r#override)?;
+        }
+        let overrides = terms.overrides.iter().map(|(path, wanted)| (path, &wanted.value));
+        check_change(&restored, &document.json, overrides)?;
+
+        fields.extend(
+            ours.into_iter().map(|(path, it)| it.named_after(&document.json).moved_to(path)),
+        );
+        fields.sort_by(|one, other| one.path.cmp(&other.path));
+        let mut record = Record::new(meta, terms.holder(), fields);
+        if let Some(held) = held {
+            record.side_effects = held.side_effects.clone();
+            record.managers = held.managers.clone();
+        }
+        Ok(Some(Self { document, restored, record, changed_by_others: changed }))
+    }
+
+    /// Whether `held` says the same, and is of this object, holder and version of the format.
+    pub(super) fn repeats(&self, held: &Record) -> bool {
+        fn overrides(record: &Record) -> impl Iterator<Item = (&PointerBuf, &Value)> {
+            record.fields.iter().map(|field| (&field.path, &field.r#override))
+        }
+        held.mark.is_some()
+            && held.object_uid == self.record.object_uid
+            && overrides(held).eq(overrides(&self.record))
+    }
+
+    /// The finished document, with its record and its mark.
+    pub(super) fn seal(mut self, meta: &ObjectMeta) -> Result<(Document, Record), ErrorKind> {
+        self.record.seal(meta);
+        self.document.write(&record_path(), &self.record.text().into())?;
+        self.document.write(&mark_path(), &self.record.mark.clone().into())?;
+
+        let annotations = self.document.get(Pointer::from_static("/metadata/annotations"));
+        let entries = annotations.as_object().into_iter().flatten();
+        let size = entries.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+        if size > MAX_BYTES {
+            return Err(ErrorKind::TooLarge(size));
+        }
+        Ok((self.document, self.record))
+    }
+}
+
+/// Restores the fields of `record`. Returns, in order, those that someone else has changed.
+pub(super) fn undo(document: &mut Document, record: &Record) -> Result<Vec<PointerBuf>, ErrorKind> {
+    // Side effects go with the overrides that caused them, and first, since they may lie beside
+    // one in a parent that it created.
+    let is_intact =
+        |it: &Field| it.locate(&document.json).is_some_and(|it| it.is_intact(&document.json));
+    if record.fields.iter().any(is_intact) {
+        document.restore(&record.side_effects)?;
+    }
+    let mut changed: Vec<_> =
+        document.restore(&record.fields)?.iter().map(|it| it.path.clone()).collect();
+    changed.sort();
+    Ok(changed)
+}
+
+/// Removes the record and the mark, which ends a loan.
+pub(super) fn clear(document: &mut Document) -> Result<(), ErrorKind> {
+    document.remove_entry(&record_path())?;
+    document.remove_entry(&mark_path())
+}
+
+fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field, ErrorKind> {
+    let original = match document.original(path)? {
+        found @ Original::Value(_) => found,
+        // Removing what is absent creates no parents, so there will be none to clear away.
+        _ if value.is_null() => Original::AbsentFrom(path.to_buf()),
+        gap => gap,
+    };
+    Ok(Field::new(path.to_buf(), original, value.clone()))
+}

@@ -1,0 +1,125 @@
+use json_patch::jsonptr::PointerBuf;
+use kube_core::Resource;
+use serde_json::Value;
+
+use crate::object::ObjectName;
+
+/// An object that can be neither borrowed nor given back. It is left as it is.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{object}: {kind}")]
+#[non_exhaustive]
+pub struct Error {
+    /// The object.
+    pub object: ObjectName,
+    /// What is wrong with it.
+    pub kind: ErrorKind,
+}
+
+/// What is wrong with an object or its loan record.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The record does not follow its format, for this reason.
+    #[error("damaged loan record: {0}")]
+    DamagedRecord(String),
+    /// The record has this version, which a later release wrote.
+    #[error("loan record of unknown version {0}")]
+    UnknownVersion(u64),
+    /// The record was written for the object with this UID. Deployments copy their annotations to
+    /// their ReplicaSets, and so do backups and `kubectl get | kubectl apply`. If the originals
+    /// are right for this object, [accept](crate::runtime::Loans::accept) them.
+    #[error("loan record copied from the object with UID {0:?}")]
+    CopiedRecord(String),
+    /// This path leads through a scalar or past the end of a list, or would remove a list item.
+    #[error("cannot write {0}: the object has no such place")]
+    NoSuchPlace(PointerBuf),
+    /// The override would read back as something else, and so look like someone else's change.
+    #[error("the override of {field} reads back as {stored}")]
+    #[non_exhaustive]
+    NotStoredAsWritten {
+        /// The overridden field.
+        field: PointerBuf,
+        /// What it holds afterwards, with `null` for absent.
+        stored: Box<Value>,
+    },
+    /// The object does not convert to or from JSON, as when an override has the wrong type.
+    #[error("does not fit its type: {0}")]
+    Malformed(String),
+    /// The overrides would change the labels that made the object match.
+    #[error("the overrides would stop it from matching the selector")]
+    StopsMatching,
+    /// The record would bring the annotations to this many bytes, which is over the limit.
+    #[error("the loan record would bring its annotations to {0} bytes, over the limit of 256 KiB")]
+    TooLarge(usize),
+    /// The object is marked as on loan, but its record is gone or is that of another loan, as after
+    /// `kubectl rollout undo`, and no copy of it is at hand.
+    #[error(
+        "it is on loan, but the record of its original values is lost; set its fields as they \
+         should be, then remove the label podindex/loan"
+    )]
+    OriginalLost,
+    /// Saving this field would put a Secret's data in an annotation. Of a Secret, only labels and
+    /// annotations can be overridden, and only with text.
+    #[error("cannot override {0} of a Secret")]
+    SecretData(PointerBuf),
+    /// The API server would not let this field be changed back.
+    #[error("a change to {0} could not be undone")]
+    Irreversible(PointerBuf),
+    /// The holder's copy has originals that the object's own record lacks, and nothing tells whether
+    /// they still count, as after an old manifest has replaced the object. The copy is kept.
+    #[error(
+        "the ControllerRevision {copy} may have the original of {}; set that by hand to what it \
+         should be, or delete the revision if it is out of date",
+        Vec::from_iter(.fields.iter().map(|field| field.as_str())).join(" and ")
+    )]
+    #[non_exhaustive]
+    OriginalInDoubt {
+        /// The ControllerRevision.
+        copy: ObjectName,
+        /// The fields that have the copy's overrides.
+        fields: Vec<PointerBuf>,
+    },
+    /// A dry run shows that the server would not store the mark or the record.
+    #[error("cannot be borrowed, since a webhook or a policy removes or rewrites {field}")]
+    #[non_exhaustive]
+    NotRecorded {
+        /// The label or the annotation.
+        field: PointerBuf,
+    },
+    /// The API server refuses the patch that restores the object.
+    #[error(
+        "the API server refuses its return: {cause}; remove that cause, or set {} by hand to \
+         something else, which the return then leaves",
+        Vec::from_iter(.fields.iter().map(|field| field.as_str())).join(" and ")
+    )]
+    #[non_exhaustive]
+    ReturnRefused {
+        /// The server's message.
+        cause: String,
+        /// The overridden fields.
+        fields: Vec<PointerBuf>,
+    },
+}
+
+impl ErrorKind {
+    pub(crate) fn on(self, object: &impl Resource) -> Error {
+        Error { object: ObjectName::of(object), kind: self }
+    }
+
+    pub(crate) fn malformed(error: impl ToString) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+/// A field that no loan can override.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FieldError {
+    /// This is the whole object, its type, its status, or metadata other than one label or
+    /// annotation.
+    #[error("field \"{0}\" cannot be overridden")]
+    Reserved(PointerBuf),
+    /// These two are the same field, or one lies within the other.
+    #[error("fields {0} and {1} overlap")]
+    Overlap(PointerBuf, PointerBuf),
+}

@@ -1,0 +1,124 @@
+//! What to do with one object, decided on the server's own document.
+
+use kube_core::{DynamicObject, ObjectMeta};
+
+use super::{
+    ErrorKind, Terms,
+    document::Document,
+    draft::Draft,
+    mark::Mark,
+    record::Record,
+    state::{LoanState, mentions},
+};
+use crate::object::Owner;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Intent {
+    /// Bring it under these terms, or give it back if they do not cover it.
+    Follow(Terms),
+    /// The same, with a record that was copied from another object counting as the holder's own.
+    Accept(Terms),
+    /// Give it back if this is its holder.
+    GiveBack(Owner),
+    /// Give it back by a record that was copied from another object.
+    GiveBackCopy,
+    /// Remove a mark that says that it has been returned, when no record names the holder.
+    ClearReturned,
+}
+
+pub(crate) enum Verdict {
+    Leave,
+    Taken(Owner),
+    /// It stays under this record.
+    Keep(Record),
+    Borrow(Box<Draft>),
+    GiveBack(Record),
+    /// Its fields are restored already.
+    Clear(Option<Record>),
+}
+
+impl Intent {
+    pub fn state_of(&self, meta: &ObjectMeta) -> LoanState {
+        if self.accepts_copies() { LoanState::accepting_copy(meta) } else { LoanState::of(meta) }
+    }
+
+    fn accepts_copies(&self) -> bool {
+        matches!(self, Self::Accept(_) | Self::GiveBackCopy)
+    }
+
+    pub fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, ErrorKind> {
+        let meta = &object.metadata;
+        let terms = self.terms();
+        let selects = terms.is_some_and(|terms| terms.claimant.selects(object));
+        let wanting = terms.filter(|terms| selects && terms.claimant.may_take(object));
+        let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
+        match state {
+            LoanState::Held(record) if self.owns(&record, meta) => {
+                match terms.filter(|terms| selects && !terms.claimant.terminating) {
+                    Some(terms) => hold(object, terms, Some(record)),
+                    None => Ok(Verdict::GiveBack(record)),
+                }
+            }
+            LoanState::Returned(record) if is_mentioned || self.accepts_copies() => {
+                Ok(Verdict::Clear(record))
+            }
+            LoanState::Returned(None) if matches!(self, Self::ClearReturned) => {
+                Ok(Verdict::Clear(None))
+            }
+            LoanState::Unusable(error) => {
+                // A record that could be this holder's is an error for it. Anyone else's must not be.
+                let is_copy = matches!(error, ErrorKind::CopiedRecord(_));
+                let might_hold = is_mentioned || (selects && Mark::of(meta).is_none());
+                let is_concerned = wanting.is_some() || self.holder().is_none();
+                if is_concerned || (might_hold && !is_copy) {
+                    Err(error)
+                } else {
+                    Ok(Verdict::Leave)
+                }
+            }
+            // With its fields restored and its record gone, an object has nothing left to lose.
+            LoanState::Free | LoanState::Returned(None) => {
+                wanting.map_or(Ok(Verdict::Leave), |terms| hold(object, terms, None))
+            }
+            other => Ok(wanting.and(other.holder()).map_or(Verdict::Leave, Verdict::Taken)),
+        }
+    }
+
+    pub fn holder(&self) -> Option<&Owner> {
+        match self {
+            Self::GiveBack(holder) => Some(holder),
+            _ => self.terms().map(Terms::holder),
+        }
+    }
+
+    pub fn terms(&self) -> Option<&Terms> {
+        match self {
+            Self::Follow(terms) | Self::Accept(terms) => Some(terms),
+            Self::GiveBack(_) | Self::GiveBackCopy | Self::ClearReturned => None,
+        }
+    }
+
+    fn owns(&self, record: &Record, meta: &ObjectMeta) -> bool {
+        // Only an intent that accepts copies sees one as held.
+        let is_copy = record.check_belongs_to(meta).is_err();
+        is_copy || self.holder().is_some_and(|holder| holder.key() == record.holder().key())
+    }
+}
+
+fn hold(object: &DynamicObject, terms: &Terms, held: Option<Record>) -> Result<Verdict, ErrorKind> {
+    let meta = &object.metadata;
+    let document = Document::of(object)?;
+    // A record that came from the holder's copy has to be put back on the object.
+    let is_on_object =
+        |held: &Record| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);
+    Ok(match (Draft::new(document, meta, terms, held.as_ref())?, held) {
+        (Some(draft), Some(held)) if draft.repeats(&held) && is_on_object(&held) => {
+            Verdict::Keep(held)
+        }
+        (Some(draft), _) if !terms.selects_labels(&draft.document.json["metadata"]["labels"]) => {
+            return Err(ErrorKind::StopsMatching);
+        }
+        (Some(draft), _) => Verdict::Borrow(Box::new(draft)),
+        (None, held) => held.map_or(Verdict::Leave, Verdict::GiveBack),
+    })
+}

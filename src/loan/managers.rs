@@ -1,0 +1,115 @@
+//! Field ownership. A patch makes its manager the owner of all that it changes, even back to an old
+//! value, and the next server-side apply by the earlier owner would conflict with that.
+
+use json_patch::jsonptr::{Pointer, PointerBuf};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube_core::ObjectMeta;
+
+use super::RECORD_KEY;
+use crate::object::managed_fields::{Owned, owned, tree};
+
+/// Whether a version 1 record was put there by `kubectl rollout undo`, which writes as plain
+/// `kubectl`, while the writer of such records, which had no name, owns nothing any more.
+pub(super) fn is_revived_by_rollback(meta: &ObjectMeta) -> bool {
+    let key = format!("f:{RECORD_KEY}");
+    let record = PointerBuf::from_tokens(["f:metadata", "f:annotations", &key]);
+    let owns_record = |entry: &ManagedFieldsEntry| {
+        entry.fields_v1.as_ref().is_some_and(|fields| record.resolve(&fields.0).is_ok())
+    };
+    let entries = || meta.managed_fields.iter().flatten();
+    entries().any(|entry| is_update_by(entry, "kubectl") && owns_record(entry))
+        && !entries().any(|entry| is_update_by(entry, "unknown"))
+}
+
+/// Adds to `saved` what others lose between `before` and `after`.
+pub(super) fn save_losses(
+    saved: &mut Vec<ManagedFieldsEntry>,
+    before: &[ManagedFieldsEntry],
+    after: &[ManagedFieldsEntry],
+    manager: &str,
+) {
+    for entry in before.iter().filter(|entry| !is_update_by(entry, manager)) {
+        let kept =
+            after.iter().find(|it| is_same_manager(it, entry)).map(owned).unwrap_or_default();
+        grant(saved, entry, &owned(entry) - &kept);
+    }
+}
+
+/// What `manager` owns for reasons of its own when a loan begins.
+pub(super) fn own_entries(
+    entries: &[ManagedFieldsEntry],
+    manager: &str,
+) -> Vec<ManagedFieldsEntry> {
+    entries.iter().filter(|entry| is_update_by(entry, manager)).cloned().collect()
+}
+
+/// Whether `manager` owns anything that it did not own before the loan with these `saved` entries.
+pub(super) fn has_gained(
+    current: &[ManagedFieldsEntry],
+    saved: &[ManagedFieldsEntry],
+    manager: &str,
+) -> bool {
+    !owned_by(current, manager).is_subset(&owned_by(saved, manager))
+}
+
+/// Whether the value at `path` is known to come from someone else. Whoever changes a value takes it
+/// from all others, and the server invents a manager only for fields that have none.
+pub(super) fn is_set_by_another(
+    current: &[ManagedFieldsEntry],
+    path: &Pointer,
+    manager: &str,
+) -> bool {
+    let keys = path.tokens().map(|token| format!("f:{}", token.decoded()));
+    let path = PointerBuf::from_tokens(keys);
+    let is_whole_value =
+        |node: &serde_json::Value| node.as_object().is_some_and(|it| it.is_empty());
+    let owns = |entry: &&ManagedFieldsEntry| {
+        entry.fields_v1.as_ref().is_some_and(|it| path.resolve(&it.0).is_ok_and(is_whole_value))
+    };
+    let mut owners = current.iter().filter(owns).peekable();
+    owners.peek().is_some()
+        && !owners.any(|it| is_update_by(it, manager) || is_update_by(it, "before-first-apply"))
+}
+
+/// `current` without `manager`, whose fields go back to those in `saved` who had them. A field that
+/// someone else has taken since is not `manager`'s to give.
+pub(super) fn handed_back(
+    current: &[ManagedFieldsEntry],
+    saved: &[ManagedFieldsEntry],
+    manager: &str,
+) -> Vec<ManagedFieldsEntry> {
+    let ours = owned_by(current, manager);
+    let mut entries = current.to_vec();
+    entries.retain(|entry| !is_update_by(entry, manager));
+    for earlier in saved {
+        grant(&mut entries, earlier, &owned(earlier) & &ours);
+    }
+    entries
+}
+
+fn grant(entries: &mut Vec<ManagedFieldsEntry>, to: &ManagedFieldsEntry, paths: Owned) {
+    if paths.is_empty() {
+        return;
+    }
+    match entries.iter_mut().find(|entry| is_same_manager(entry, to)) {
+        Some(entry) => entry.fields_v1 = Some(tree(&(&owned(entry) | &paths))),
+        None => entries.push(ManagedFieldsEntry { fields_v1: Some(tree(&paths)), ..to.clone() }),
+    }
+}
+
+fn is_update_by(entry: &ManagedFieldsEntry, manager: &str) -> bool {
+    entry.manager.as_deref() == Some(manager)
+        && entry.operation.as_deref() == Some("Update")
+        && entry.subresource.is_none()
+}
+
+/// As the API server tells entries apart: only updates have one for each API version.
+fn is_same_manager(one: &ManagedFieldsEntry, other: &ManagedFieldsEntry) -> bool {
+    (&one.manager, &one.operation, &one.subresource)
+        == (&other.manager, &other.operation, &other.subresource)
+        && (one.operation.as_deref() == Some("Apply") || one.api_version == other.api_version)
+}
+
+fn owned_by(entries: &[ManagedFieldsEntry], manager: &str) -> Owned {
+    entries.iter().filter(|entry| is_update_by(entry, manager)).flat_map(owned).collect()
+}

@@ -1,0 +1,117 @@
+//! Which fields a loan may override.
+
+use json_patch::jsonptr::{Pointer, PointerBuf};
+use serde_json::Value;
+
+use super::{ErrorKind, FieldError, MARK_KEY, RECORD_KEY, field::at};
+use crate::object::meta::LAST_APPLIED;
+
+/// Changes that the API server allows in one direction only. A dry run cannot show that, because
+/// it cannot start from the borrowed state.
+const ONE_WAY: [(&str, &str, IsForGood); 17] = [
+    ("ConfigMap", "/immutable", any_change),
+    ("Node", "/spec/podCIDR", any_change),
+    ("Node", "/spec/podCIDRs", any_change),
+    ("Node", "/spec/providerID", any_change),
+    ("PersistentVolume", "/spec/nodeAffinity", any_change),
+    ("PersistentVolume", "/spec/volumeAttributesClassName", first_value),
+    ("PersistentVolumeClaim", "/spec/resources/requests/storage", any_change),
+    ("PersistentVolumeClaim", "/spec/storageClassName", any_change),
+    ("PersistentVolumeClaim", "/spec/volumeAttributesClassName", first_value),
+    ("PersistentVolumeClaim", "/spec/volumeName", any_change),
+    ("Pod", "/spec/activeDeadlineSeconds", any_change),
+    ("Pod", "/spec/affinity", any_change),
+    ("Pod", "/spec/nodeSelector", any_change),
+    ("Pod", "/spec/schedulingGates", any_change),
+    ("Pod", "/spec/tolerations", more_than_seconds),
+    ("Secret", "/immutable", any_change),
+    ("ServiceCIDR", "/spec/cidrs", any_change),
+];
+
+/// From a field's values before and after.
+type IsForGood = fn(&Value, &Value) -> bool;
+
+fn any_change(before: &Value, after: &Value) -> bool {
+    before != after
+}
+
+fn first_value(before: &Value, after: &Value) -> bool {
+    before != after && before.as_str().is_none_or(str::is_empty)
+}
+
+fn more_than_seconds(before: &Value, after: &Value) -> bool {
+    let [mut before, mut after] = [before, after].map(Value::clone);
+    let tolerations =
+        [&mut before, &mut after].into_iter().filter_map(Value::as_array_mut).flatten();
+    for toleration in tolerations.filter_map(Value::as_object_mut) {
+        toleration.remove("tolerationSeconds");
+    }
+    before != after
+}
+
+pub(super) fn record_path() -> PointerBuf {
+    PointerBuf::from_tokens(["metadata", "annotations", RECORD_KEY])
+}
+
+pub(super) fn mark_path() -> PointerBuf {
+    PointerBuf::from_tokens(["metadata", "labels", MARK_KEY])
+}
+
+/// Checks that each path may be overridden, and that none lies within another.
+pub(super) fn check_paths<'a>(paths: impl Iterator<Item = &'a Pointer>) -> Result<(), FieldError> {
+    let mut paths: Vec<&Pointer> = paths.collect();
+    if let Some(reserved) = paths.iter().find(|path| is_reserved(path)) {
+        return Err(FieldError::Reserved(reserved.to_buf()));
+    }
+    // In this order, a path that has others within it stands right before the first of them.
+    paths.sort_by(|one, other| one.tokens().cmp(other.tokens()));
+    match paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
+        Some(pair) => Err(FieldError::Overlap(pair[0].to_buf(), pair[1].to_buf())),
+        None => Ok(()),
+    }
+}
+
+/// Refuses to take `before` to `after` by way of `overrides` if that would leak data or be for good.
+pub(super) fn check_change<'a>(
+    before: &Value,
+    after: &Value,
+    overrides: impl Iterator<Item = (&'a PointerBuf, &'a Value)>,
+) -> Result<(), ErrorKind> {
+    let kind = built_in_kind(before);
+    for (path, value) in overrides.filter(|_| kind == Some("Secret")) {
+        // The server quotes the whole object when it refuses a value of the wrong type.
+        let is_harmless = path.starts_with(Pointer::from_static("/metadata"))
+            && path.last().is_some_and(|key| key.decoded() != LAST_APPLIED)
+            && (value.is_string() || value.is_null());
+        if !is_harmless && path != "/immutable" {
+            return Err(ErrorKind::SecretData(path.clone()));
+        }
+    }
+    for (_, path, is_for_good) in ONE_WAY.iter().filter(|(of, ..)| kind == Some(of)) {
+        let path = Pointer::from_static(path);
+        if is_for_good(at(before, path), at(after, path)) {
+            return Err(ErrorKind::Irreversible(path.to_buf()));
+        }
+    }
+    Ok(())
+}
+
+/// The kind, if the object is of one of the groups in `ONE_WAY`.
+fn built_in_kind(object: &Value) -> Option<&str> {
+    let version = object["apiVersion"].as_str()?;
+    if version == "v1" || version.starts_with("networking.k8s.io/") {
+        object["kind"].as_str()
+    } else {
+        None
+    }
+}
+
+fn is_reserved(path: &Pointer) -> bool {
+    let tokens: Vec<String> = path.tokens().map(|token| token.decoded().into_owned()).collect();
+    match tokens.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["metadata", "annotations", key] => key == RECORD_KEY,
+        ["metadata", "labels", key] => key == MARK_KEY,
+        [] | ["apiVersion" | "kind" | "metadata" | "status", ..] => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,136 @@
+//! The stored format, which `docs/loan-record.md` describes. Later releases must read it as it is.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube_core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ErrorKind,
+    field::Field,
+    mark::{Mark, digest, token},
+    paths::check_paths,
+};
+use crate::object::{MetaExt, Owner, owner::ControllerKey};
+
+/// The annotation that holds a borrowed object's loan record.
+pub const RECORD_KEY: &str = "podindex/loan";
+
+const VERSION: u64 = 2;
+
+/// Version 1 lacks the mark, the side effects, the managers, and the fields' `filled` and `names`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Record {
+    version: u64,
+    pub(super) object_uid: String,
+    /// The value of the mark while this is the object's current record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
+    holder: Holder,
+    pub(super) fields: Vec<Field>,
+    /// What the server changed along with the overrides.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) side_effects: Vec<Field>,
+    /// What the loan took from each field manager.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) managers: Vec<ManagedFieldsEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Holder {
+    api_version: String,
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+    uid: String,
+}
+
+impl Record {
+    pub(super) fn new(object: &ObjectMeta, holder: &Owner, fields: Vec<Field>) -> Self {
+        let holder = Holder {
+            api_version: holder.api_version().to_owned(),
+            kind: holder.kind().to_owned(),
+            namespace: holder.namespace().map(str::to_owned),
+            name: holder.name().to_owned(),
+            uid: holder.uid().to_owned(),
+        };
+        let object_uid = object.uid().unwrap_or_default().to_owned();
+        Self {
+            version: VERSION,
+            object_uid,
+            mark: None,
+            holder,
+            fields,
+            side_effects: Vec::new(),
+            managers: Vec::new(),
+        }
+    }
+
+    /// Gives the record a mark that no other record of `object` has had or will have.
+    pub(super) fn seal(&mut self, object: &ObjectMeta) {
+        self.mark = object.resource_version.clone();
+        let holder = token(&self.holder.uid);
+        let serial = digest(&self.text());
+        self.mark = Some(Mark { holder: &holder, serial: Some(&serial) }.to_string());
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("a record holds only JSON")
+    }
+
+    pub fn paths(&self) -> Vec<json_patch::jsonptr::PointerBuf> {
+        self.fields.iter().map(|field| field.path.clone()).collect()
+    }
+
+    pub fn holder(&self) -> Owner {
+        let Holder { api_version, kind, namespace, name, uid } = &self.holder;
+        Owner::new(api_version, namespace.as_deref(), ControllerKey { uid, kind, name })
+    }
+
+    /// Whether this was written for `object`, and could have been written by its holder.
+    pub fn check_belongs_to(&self, object: &ObjectMeta) -> Result<(), ErrorKind> {
+        if self.object_uid != object.uid().unwrap_or_default() {
+            Err(ErrorKind::CopiedRecord(self.object_uid.clone()))
+        } else if !self.holder().scope().covers(object.namespace()) {
+            Err(damaged("its holder is in another namespace"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, ErrorKind> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u64,
+        }
+        let Header { version } = serde_json::from_str(text).map_err(damaged)?;
+        if !(1..=VERSION).contains(&version) {
+            return Err(ErrorKind::UnknownVersion(version));
+        }
+        let record: Self = serde_json::from_str(text).map_err(damaged)?;
+        let Holder { kind, name, uid, .. } = &record.holder;
+        if [kind, name, uid].into_iter().any(String::is_empty) {
+            return Err(damaged("its holder lacks a kind, name or UID"));
+        }
+        let mark_fits = match &record.mark {
+            None => version == 1,
+            Some(mark) => version > 1 && Mark::parse(mark).holder == token(uid),
+        };
+        if !mark_fits {
+            return Err(damaged("its mark does not fit its version and holder"));
+        }
+        for fields in [&record.fields, &record.side_effects] {
+            check_paths(fields.iter().map(|field| &*field.path)).map_err(damaged)?;
+            if let Some(Field { path, .. }) = fields.iter().find(|field| !field.is_consistent()) {
+                return Err(damaged(format_args!("the original of {path} names another path")));
+            }
+        }
+        Ok(record)
+    }
+}
+
+fn damaged(reason: impl ToString) -> ErrorKind {
+    ErrorKind::DamagedRecord(reason.to_string())
+}

@@ -1,0 +1,16 @@
+//! What any Kubernetes object is to this crate: its name, its owner, and how to patch it safely.
+
+pub(crate) mod managed_fields;
+pub(crate) mod meta;
+pub(crate) mod owner;
+pub(crate) mod patch;
+mod scope;
+pub(crate) mod syntax;
+pub(crate) mod time;
+
+pub(crate) use self::meta::MetaExt;
+pub use self::{
+    meta::ObjectName,
+    owner::{IdentityError, IdentityField, Owner},
+    scope::Scope,
+};

@@ -1,0 +1,123 @@
+use std::borrow::Borrow;
+
+use kube_core::Resource;
+use smallvec::SmallVec;
+
+use super::table::Record;
+use crate::object::{Owner, owner::Workload};
+
+/// The most owners that a chain lists. Real chains have two to five.
+pub const MAX_DEPTH: usize = 1024;
+
+/// An object's controller, that one's controller, and so on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    owners: SmallVec<[Owner; 3]>,
+    end: End,
+}
+
+/// How a [`Chain`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum End {
+    /// The last owner has no controller. If there are no owners, the object itself has none.
+    Root,
+    /// The last owner is known only from a reference, so there may be more above it. It is listed
+    /// as [`Owner::controller_of`] gives it.
+    Unseen,
+    /// The last owner's controller is already in the chain.
+    Loop,
+    /// The chain goes on past [`MAX_DEPTH`] owners.
+    TooDeep,
+}
+
+/// Walks up from `object`.
+///
+/// `lookup` is given each [controller](Owner::controller_of) on the way, and returns the record of
+/// the object with that UID. A record counts only if its kind, name and UID agree with the
+/// reference, and it is in the same namespace or is cluster-scoped.
+///
+/// ```
+/// # use std::collections::HashMap;
+/// # use k8s_openapi::api::core::v1::Pod;
+/// use podindex::owners::{Record, Workload, chain};
+///
+/// # let pod = Pod::default();
+/// let by_uid: HashMap<String, Record> = HashMap::new();
+/// let chain = chain(&pod, |reference| by_uid.get(reference.uid()));
+/// assert_eq!(chain.workload(), Workload::None);
+/// ```
+pub fn chain<R: Borrow<Record>>(
+    object: &impl Resource,
+    lookup: impl FnMut(&Owner) -> Option<R>,
+) -> Chain {
+    Chain::climb(Owner::controller_of(object), lookup)
+}
+
+impl Chain {
+    pub(crate) fn climb<R: Borrow<Record>>(
+        mut next: Option<Owner>,
+        mut lookup: impl FnMut(&Owner) -> Option<R>,
+    ) -> Self {
+        let mut owners = SmallVec::<[Owner; 3]>::new();
+        let end = loop {
+            let Some(reference) = next else { break End::Root };
+            if owners.iter().any(|owner| owner.fits(reference.namespace(), reference.key())) {
+                break End::Loop;
+            }
+            if owners.len() == MAX_DEPTH {
+                break End::TooDeep;
+            }
+            let found = lookup(&reference);
+            let Some(record) = found.as_ref().map(R::borrow).filter(|it| it.answers(&reference))
+            else {
+                owners.push(reference);
+                break End::Unseen;
+            };
+            owners.push(record.identity().clone());
+            next = record.controller().cloned();
+        };
+        Self { owners, end }
+    }
+
+    /// The controllers, nearest first. None is listed twice.
+    pub fn owners(&self) -> &[Owner] {
+        &self.owners
+    }
+
+    /// How the walk ended.
+    pub fn end(&self) -> End {
+        self.end
+    }
+
+    /// The nearest owner, or the one above it if the nearest is a ReplicaSet, a
+    /// ReplicationController or a Job that has a controller.
+    ///
+    /// So a pod belongs to its Deployment, Rollout, CronJob or StatefulSet, even where an operator
+    /// runs that in turn. For another level, pick from [`owners`](Self::owners).
+    pub fn workload(&self) -> Workload<'_> {
+        match self.owners() {
+            [] => Workload::None,
+            [nearest, ..] if is_node(nearest) => Workload::None,
+            [nearest] if is_intermediate(nearest) && self.end == End::Unseen => {
+                Workload::Pending(nearest)
+            }
+            [nearest, above, ..] if is_intermediate(nearest) && !is_node(above) => {
+                Workload::Found(above)
+            }
+            [nearest, ..] => Workload::Found(nearest),
+        }
+    }
+}
+
+fn is_node(owner: &Owner) -> bool {
+    (owner.group(), owner.kind()) == ("", "Node")
+}
+
+/// The kinds that workloads make for each revision or run.
+fn is_intermediate(owner: &Owner) -> bool {
+    matches!(
+        (owner.group(), owner.kind()),
+        ("apps" | "extensions", "ReplicaSet") | ("", "ReplicationController") | ("batch", "Job")
+    )
+}

@@ -1,0 +1,30 @@
+//! Pods, whole or slim. Every rule of this crate gives the same answer for both.
+//!
+//! | For | Use |
+//! |---|---|
+//! | fields | [`PodView`] |
+//! | restart counts and volumes | [`PodRules`] |
+//! | claims | [`Rules::of_workload`](crate::claim::Rules::of_workload) |
+//! | pods by node | [`pod_node`](crate::index::pod_node) |
+//! | restart plans | [`Planner::with_policy`](crate::restarts::Planner::with_policy) |
+//! | drain verdicts | [`Judge`](crate::drain::Judge) |
+
+mod assemble;
+mod container;
+pub(crate) mod quantity;
+pub(crate) mod requests;
+pub(crate) mod restarts;
+mod rules;
+pub(crate) mod shapes;
+mod slim;
+mod stored;
+pub(crate) mod view;
+mod whole;
+
+pub use self::{
+    container::{Container, ContainerState, Termination},
+    restarts::Containers,
+    rules::PodRules,
+    slim::SlimPod,
+    view::PodView,
+};

@@ -1,0 +1,285 @@
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube_core::{NamespaceResourceScope, ObjectMeta, Resource};
+
+use super::{
+    Container,
+    requests::Requests,
+    stored::{Role, StoredContainer},
+    view::{
+        DEFAULT_SCHEDULER, PodView,
+        sealed::{Details, LocalStorage, Volume},
+    },
+};
+use crate::object::meta::{LAST_APPLIED, non_empty};
+
+/// A pod in about 3 KB, where a `Pod` takes 80: its metadata, and what [`PodView`] and the rules read.
+/// Use it wherever kube takes a `Pod` that you only read.
+///
+/// ```no_run
+/// # use kube::{Api, ResourceExt};
+/// use podindex::{SlimPod, pod::PodView};
+///
+/// # async fn list(client: kube::Client) -> kube::Result<()> {
+/// for pod in Api::<SlimPod>::all(client).list(&Default::default()).await? {
+///     println!("{} runs on {:?}", pod.name_any(), pod.node_name());
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// It is decoded straight from the server's JSON, and what it does not keep is skipped and never
+/// built. Of the metadata, that is `managedFields` and kubectl's last-applied annotation.
+///
+/// It cannot be serialized, so that it cannot be written back in place of the whole pod. Patch it,
+/// and create pods from a `Pod`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SlimPod {
+    /// It has a map of annotations, though it may be empty, exactly if the server has one.
+    pub(super) metadata: ObjectMeta,
+    // Text is empty for absent.
+    pub(super) node: CompactString,
+    pub(super) phase: CompactString,
+    pub(super) host_ip: CompactString,
+    /// Separated by commas.
+    pub(super) ips: CompactString,
+    pub(super) nominated_node: Box<str>,
+    /// Empty for the default one.
+    pub(super) scheduler: Box<str>,
+    pub(super) start_time: Option<Timestamp>,
+    pub(super) ready_since: Option<Timestamp>,
+    pub(super) priority: Option<i32>,
+    pub(super) grace_period_seconds: Option<i64>,
+    pub(super) requests: Option<Requests>,
+    pub(super) containers: Box<[StoredContainer]>,
+    pub(super) volumes: Box<[StoredVolume]>,
+    pub(super) is_ready: bool,
+    pub(super) is_initialized: bool,
+    pub(super) uses_host_network: bool,
+    pub(super) has_resource_claims: bool,
+    pub(super) runs_to_completion: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct StoredVolume {
+    name: CompactString,
+    storage: Option<LocalStorage>,
+    claim: Option<Box<str>>,
+}
+
+impl From<Volume<'_>> for StoredVolume {
+    fn from(Volume { name, storage, claim }: Volume<'_>) -> Self {
+        Self { name: name.into(), storage, claim: claim.map(Box::from) }
+    }
+}
+
+pub(super) fn stored_scheduler(name: &str) -> Box<str> {
+    if name == DEFAULT_SCHEDULER { Box::default() } else { name.into() }
+}
+
+pub(super) fn stored_ips<'a>(ips: impl Iterator<Item = &'a str>) -> CompactString {
+    let mut joined = CompactString::default();
+    for ip in ips {
+        joined.extend([if joined.is_empty() { "" } else { "," }, ip]);
+    }
+    joined
+}
+
+impl From<&Pod> for SlimPod {
+    fn from(pod: &Pod) -> Self {
+        let whole = &pod.metadata;
+        let kept = whole.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED);
+        let metadata = ObjectMeta {
+            annotations: whole
+                .annotations
+                .as_ref()
+                .filter(|all| !all.is_empty())
+                .map(|_| kept.map(|(k, v)| (k.clone(), v.clone())).collect()),
+            creation_timestamp: whole.creation_timestamp.clone(),
+            deletion_grace_period_seconds: whole.deletion_grace_period_seconds,
+            deletion_timestamp: whole.deletion_timestamp.clone(),
+            finalizers: whole.finalizers.clone(),
+            generate_name: whole.generate_name.clone(),
+            generation: whole.generation,
+            labels: whole.labels.clone(),
+            name: whole.name.clone(),
+            namespace: whole.namespace.clone(),
+            owner_references: whole.owner_references.clone(),
+            resource_version: whole.resource_version.clone(),
+            uid: whole.uid.clone(),
+            ..ObjectMeta::default()
+        };
+
+        let app = pod.containers().map(|container| StoredContainer::new(container, Role::App));
+        let init = pod.init_containers().map(|container| {
+            let role = if pod.is_sidecar(container.name) { Role::Sidecar } else { Role::Init };
+            StoredContainer::new(container, role)
+        });
+        Self {
+            metadata,
+            node: pod.node_name().unwrap_or_default().into(),
+            phase: pod.phase().unwrap_or_default().into(),
+            host_ip: pod.host_ip().unwrap_or_default().into(),
+            ips: stored_ips(pod.ips()),
+            nominated_node: pod.nominated_node().unwrap_or_default().into(),
+            scheduler: stored_scheduler(pod.scheduler_name()),
+            start_time: pod.start_time(),
+            ready_since: pod.ready_since(),
+            priority: pod.priority(),
+            grace_period_seconds: pod.grace_period_seconds(),
+            requests: pod.requests().map(Cow::into_owned),
+            containers: app.chain(init).collect(),
+            volumes: pod.volumes().map(StoredVolume::from).collect(),
+            is_ready: pod.is_ready(),
+            is_initialized: pod.is_initialized(),
+            uses_host_network: pod.uses_host_network(),
+            has_resource_claims: pod.has_resource_claims(),
+            runs_to_completion: pod.runs_to_completion(),
+        }
+    }
+}
+
+impl From<Pod> for SlimPod {
+    fn from(pod: Pod) -> Self {
+        Self::from(&pod)
+    }
+}
+
+impl Resource for SlimPod {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind(dyntype: &()) -> Cow<'_, str> {
+        Pod::kind(dyntype)
+    }
+
+    fn group(dyntype: &()) -> Cow<'_, str> {
+        Pod::group(dyntype)
+    }
+
+    fn version(dyntype: &()) -> Cow<'_, str> {
+        Pod::version(dyntype)
+    }
+
+    fn plural(dyntype: &()) -> Cow<'_, str> {
+        Pod::plural(dyntype)
+    }
+
+    #[inline]
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+impl PodView for SlimPod {
+    #[inline]
+    fn node_name(&self) -> Option<&str> {
+        non_empty(Some(&self.node))
+    }
+
+    #[inline]
+    fn phase(&self) -> Option<&str> {
+        non_empty(Some(&self.phase))
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    fn ips(&self) -> impl Iterator<Item = &str> {
+        self.ips.split_terminator(',')
+    }
+
+    fn host_ip(&self) -> Option<&str> {
+        non_empty(Some(&self.host_ip))
+    }
+
+    fn uses_host_network(&self) -> bool {
+        self.uses_host_network
+    }
+
+    #[inline]
+    fn priority(&self) -> Option<i32> {
+        self.priority
+    }
+
+    fn start_time(&self) -> Option<Timestamp> {
+        self.start_time
+    }
+
+    fn containers(&self) -> impl Iterator<Item = Container<'_>> {
+        self.containers.iter().filter(|it| it.role == Role::App).map(StoredContainer::view)
+    }
+
+    fn init_containers(&self) -> impl Iterator<Item = Container<'_>> {
+        self.containers.iter().filter(|it| it.role != Role::App).map(StoredContainer::view)
+    }
+}
+
+impl Details for SlimPod {
+    #[inline]
+    fn app_statuses(&self) -> impl Iterator<Item = Container<'_>> {
+        let app = self.containers.iter().filter(|it| it.has_status && it.role == Role::App);
+        app.map(StoredContainer::view)
+    }
+
+    #[inline]
+    fn init_statuses(&self) -> impl Iterator<Item = Container<'_>> {
+        let init = self.containers.iter().filter(|it| it.has_status && it.role != Role::App);
+        init.map(StoredContainer::view)
+    }
+
+    fn is_sidecar(&self, container: &str) -> bool {
+        self.containers.iter().any(|it| it.role == Role::Sidecar && it.name == container)
+    }
+
+    fn ready_since(&self) -> Option<Timestamp> {
+        self.ready_since
+    }
+
+    fn is_initialized(&self) -> bool {
+        self.is_initialized
+    }
+
+    #[inline]
+    fn volumes(&self) -> impl Iterator<Item = Volume<'_>> {
+        self.volumes.iter().map(|StoredVolume { name, storage, claim }| Volume {
+            name,
+            storage: *storage,
+            claim: claim.as_deref(),
+        })
+    }
+
+    fn has_resource_claims(&self) -> bool {
+        self.has_resource_claims
+    }
+
+    fn nominated_node(&self) -> Option<&str> {
+        non_empty(Some(&self.nominated_node))
+    }
+
+    fn scheduler_name(&self) -> &str {
+        non_empty(Some(&self.scheduler)).unwrap_or(DEFAULT_SCHEDULER)
+    }
+
+    fn runs_to_completion(&self) -> bool {
+        self.runs_to_completion
+    }
+
+    fn grace_period_seconds(&self) -> Option<i64> {
+        self.grace_period_seconds
+    }
+
+    fn requests(&self) -> Option<Cow<'_, Requests>> {
+        self.requests.as_ref().map(Cow::Borrowed)
+    }
+
+    fn as_whole(&self) -> Option<&Pod> {
+        None
+    }
+}

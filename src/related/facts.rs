@@ -1,0 +1,145 @@
+//! What is kept of nodes, budgets and controllers.
+
+use std::collections::BTreeMap;
+
+use ahash::{AHashMap, RandomState};
+use hashbrown::HashTable;
+use k8s_openapi::api::{
+    core::v1::{Node, NodeSpec, Taint},
+    policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+};
+use kube_core::{ObjectMeta, Resource, ResourceExt};
+
+use super::Kind;
+use crate::{
+    object::{MetaExt, ObjectName, Scope, meta::optional},
+    owners::Record,
+    pod::requests::Requests,
+    selector::{self, Selector, SelectorIndex},
+};
+
+pub(crate) const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
+#[derive(Clone)]
+pub(crate) struct NodeFacts {
+    pub labels: BTreeMap<String, String>,
+    /// As the descheduler sees it, to which a node with no `Ready` condition is ready.
+    pub is_ready: bool,
+    pub is_cordoned: bool,
+    pub is_scale_down_disabled: bool,
+    /// Those that keep pods off.
+    pub taints: Vec<Taint>,
+    /// `None` if a quantity does not parse.
+    pub allocatable: Option<Requests>,
+}
+
+impl NodeFacts {
+    pub fn of(node: &Node) -> Self {
+        let spec = optional::<NodeSpec>(&node.spec);
+        let status = node.status.as_ref();
+        let mut conditions = status.into_iter().flat_map(|status| &status.conditions).flatten();
+        let taints = spec.into_iter().flat_map(|spec| &spec.taints).flatten();
+        Self {
+            labels: node.labels().clone(),
+            is_ready: conditions.all(|it| it.type_ != "Ready" || it.status == "True"),
+            is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+            is_scale_down_disabled: node.metadata.annotation(SCALE_DOWN_DISABLED) == Some("true"),
+            taints: taints
+                .filter(|it| matches!(&*it.effect, "NoSchedule" | "NoExecute"))
+                .cloned()
+                .collect(),
+            allocatable: Requests::of_map(status.and_then(|status| status.allocatable.as_ref())),
+        }
+    }
+}
+
+/// Budgets go by their position in `all`.
+#[derive(Clone, Default)]
+pub(crate) struct Budgets {
+    pub all: Vec<Budget>,
+    positions: AHashMap<ObjectName, usize>,
+    selectors: SelectorIndex<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Budget {
+    pub name: ObjectName,
+    pub disruptions_allowed: i32,
+    pub fault: Option<selector::Error>,
+    /// Why the disruption controller cannot work out what it allows.
+    pub sync_failure: Option<String>,
+}
+
+impl Budgets {
+    pub fn insert(&mut self, budget: &PodDisruptionBudget) {
+        let name = ObjectName::of(budget);
+        let position = *self.positions.entry(name.clone()).or_insert(self.all.len());
+        let spec = optional::<PodDisruptionBudgetSpec>(&budget.spec);
+        let selector = spec.and_then(|spec| spec.selector.as_ref()).map(Selector::try_from);
+        self.selectors.remove(&position);
+        if let Some(Ok(selector)) = &selector {
+            let scope = Scope::Namespace(name.namespace().unwrap_or_default());
+            self.selectors.insert(position, scope, selector.clone());
+        }
+        let allowed =
+            budget.status.as_ref().and_then(|it| optional::<i32>(&it.disruptions_allowed));
+        let disruptions_allowed = allowed.copied().unwrap_or(0);
+        let fault = selector.and_then(Result::err);
+        let mut conditions = budget.status.iter().flat_map(|status| &status.conditions).flatten();
+        let sync_failure =
+            conditions.find(|it| it.reason == "SyncFailed").map(|it| it.message.clone());
+        let budget = Budget { name, disruptions_allowed, fault, sync_failure };
+        match self.all.get_mut(position) {
+            Some(earlier) => *earlier = budget,
+            None => self.all.push(budget),
+        }
+    }
+
+    #[inline]
+    pub fn selecting(&self, pod: &ObjectMeta) -> impl Iterator<Item = usize> {
+        self.selectors.matching_metadata(pod).copied()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Controllers {
+    table: HashTable<Controller>,
+    hasher: RandomState,
+}
+
+#[derive(Clone)]
+pub(crate) struct Controller {
+    kind: Kind,
+    name: ObjectName,
+    /// For the kinds that the autoscaler's minimum applies to.
+    pub replicas: Option<i32>,
+    /// `None` if its identity is incomplete.
+    pub record: Option<Record>,
+}
+
+impl Controllers {
+    pub fn insert<K>(&mut self, kind: Kind, object: &K, replicas: Option<i32>)
+    where
+        K: Resource<DynamicType = ()> + 'static,
+    {
+        let meta = object.meta();
+        let record = Record::of(object, &()).ok();
+        let key = (kind, meta.namespace(), meta.name().unwrap_or_default());
+        let hash = |controller: &Controller| self.hasher.hash_one(controller.key());
+        let entry = self.table.entry(self.hasher.hash_one(key), |it| it.key() == key, hash);
+        entry.insert(Controller { kind, name: ObjectName::of(object), replicas, record });
+    }
+
+    #[inline]
+    pub fn get(&self, kind: Kind, namespace: Option<&str>, name: &str) -> Option<&Controller> {
+        let key = (kind, namespace, name);
+        self.table.find(self.hasher.hash_one(key), |controller| controller.key() == key)
+    }
+}
+
+impl Controller {
+    #[inline]
+    fn key(&self) -> (Kind, Option<&str>, &str) {
+        (self.kind, self.name.namespace(), self.name.name())
+    }
+}

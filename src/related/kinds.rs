@@ -1,0 +1,112 @@
+use std::{fmt, sync::Arc};
+
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, ReplicaSet, ReplicaSetSpec, StatefulSet},
+    batch::v1::Job,
+    core::v1::{
+        Namespace, Node, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod,
+        ReplicationController, ReplicationControllerSpec,
+    },
+    policy::v1::PodDisruptionBudget,
+    scheduling::v1::PriorityClass,
+};
+use kube_core::ResourceExt;
+
+use self::sealed::Filed;
+use super::{NodeFacts, Related};
+use crate::object::{ObjectName, meta::optional};
+
+/// An object of one of the [`Kind`]s, a reference to one, or an `Arc` of one.
+pub trait RelatedObject: Filed {}
+
+impl<T: Filed> RelatedObject for T {}
+
+#[expect(unnameable_types, reason = "the rules read no other kinds")]
+mod sealed {
+    pub trait Filed {
+        const KIND: super::Kind;
+
+        fn add_to(&self, related: &mut super::Related);
+    }
+}
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident: |$object:ident, $related:ident| $add:expr,)*) => {
+        /// A kind of object that a rule may need. Displays as its name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Kind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        $(impl Filed for $kind {
+            const KIND: Kind = Kind::$kind;
+
+            fn add_to(&self, $related: &mut Related) {
+                let $object = self;
+                $add;
+            }
+        })*
+    };
+}
+
+kinds! {
+    /// For the descheduler's node rules, and as the targets of `nodeFit`.
+    Node: |node, related| related.nodes.insert(node.name_any(), NodeFacts::of(node)),
+    /// For `namespaceLabelSelector`.
+    Namespace: |it, related| related.namespaces.insert(it.name_any(), it.labels().clone()),
+    /// For `PodsWithoutPDB`, and for draining.
+    PodDisruptionBudget: |budget, related| related.budgets.insert(budget),
+    /// For `protectedStorageClasses`.
+    PersistentVolumeClaim: |claim, related| {
+        let spec = optional::<PersistentVolumeClaimSpec>(&claim.spec);
+        let class = spec.and_then(|spec| spec.storage_class_name.clone());
+        related.claims.insert(ObjectName::of(claim), class.unwrap_or_default())
+    },
+    /// For `priorityThreshold.name`.
+    PriorityClass: |class, related| {
+        let value = optional::<i32>(&class.value).copied().unwrap_or_default();
+        related.priority_classes.insert(class.name_any(), value)
+    },
+    /// For draining, which asks whether a pod's controller exists.
+    ReplicaSet: |set, related| {
+        let replicas = optional::<ReplicaSetSpec>(&set.spec).and_then(|spec| spec.replicas);
+        related.controllers.insert(Kind::ReplicaSet, set, replicas)
+    },
+    /// For the same.
+    ReplicationController: |it, related| {
+        let replicas = optional::<ReplicationControllerSpec>(&it.spec).and_then(|spec| spec.replicas);
+        related.controllers.insert(Kind::ReplicationController, it, replicas)
+    },
+    /// For the same.
+    StatefulSet: |set, related| related.controllers.insert(Kind::StatefulSet, set, None),
+    /// For the same.
+    DaemonSet: |set, related| related.controllers.insert(Kind::DaemonSet, set, None),
+    /// For the same.
+    Job: |job, related| related.controllers.insert(Kind::Job, job, None),
+    /// For `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations. Only
+    /// the pods that a plan spared for this are needed.
+    Pod: |pod, related| related.whole_pods.insert(ObjectName::of(pod), pod.clone()),
+}
+
+impl<T: Filed> Filed for &T {
+    const KIND: Kind = T::KIND;
+
+    fn add_to(&self, related: &mut Related) {
+        T::add_to(self, related);
+    }
+}
+
+impl<T: Filed> Filed for Arc<T> {
+    const KIND: Kind = T::KIND;
+
+    fn add_to(&self, related: &mut Related) {
+        T::add_to(self, related);
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}

@@ -1,0 +1,175 @@
+//! What one pod asks of a node, prepared once for all the nodes that it is tried on.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    NodeSelectorRequirement, NodeSelectorTerm, Pod, PodAffinityTerm, Taint, Toleration,
+};
+
+use serde_json::{Value, json};
+
+use super::target::Target;
+use crate::{
+    object::MetaExt,
+    pod::{PodView, quantity::Amount, view::sealed::Details},
+    selector::Selector,
+};
+
+pub(super) struct Demands<'a> {
+    /// `None` for demands that stand for all of a pod's siblings.
+    pub name: Option<&'a str>,
+    node_labels: Option<&'a BTreeMap<String, String>>,
+    /// The valid terms of its required node affinity, if it has one.
+    node_terms: Option<Vec<NodeTerm<'a>>>,
+    tolerations: &'a [Toleration],
+    /// `None` if a term is invalid, which no node can satisfy.
+    aversions: Option<Vec<Aversion<'a>>>,
+    /// `None` if a quantity does not parse.
+    requests: Option<Vec<(String, Amount)>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Key(Value, Option<Vec<(String, Amount)>>);
+
+struct NodeTerm<'a> {
+    labels: Selector,
+    fields: &'a [NodeSelectorRequirement],
+}
+
+/// A term of a required pod anti-affinity.
+struct Aversion<'a> {
+    topology_key: &'a str,
+    namespaces: Vec<&'a str>,
+    /// `None` matches no pod.
+    selector: Option<Selector>,
+}
+
+impl<'a> Demands<'a> {
+    pub fn of(pod: &'a Pod) -> Self {
+        let spec = pod.spec.as_ref();
+        let affinity = spec.and_then(|spec| spec.affinity.as_ref());
+        let nodes = affinity.and_then(|it| {
+            it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+        });
+        let pods = affinity.and_then(|it| {
+            it.pod_anti_affinity
+                .as_ref()?
+                .required_during_scheduling_ignored_during_execution
+                .as_ref()
+        });
+        let namespace = pod.metadata.namespace().unwrap_or_default();
+        let in_thousandths =
+            |(name, amount): (&str, Amount)| (name.to_owned(), amount.ceil(Amount::MILLI));
+        Self {
+            name: pod.metadata.name(),
+            node_labels: spec.and_then(|spec| spec.node_selector.as_ref()),
+            node_terms: nodes
+                .map(|it| it.node_selector_terms.iter().filter_map(NodeTerm::valid).collect()),
+            tolerations: spec.and_then(|spec| spec.tolerations.as_deref()).unwrap_or_default(),
+            aversions: pods
+                .into_iter()
+                .flatten()
+                .map(|term| Aversion::valid(term, namespace))
+                .collect(),
+            requests: pod.requests().map(|requests| requests.iter().map(in_thousandths).collect()),
+        }
+    }
+
+    /// Equal for pods whose demands differ only in the name.
+    pub fn key(&self, pod: &Pod) -> Key {
+        let spec = pod.spec.as_ref().map(|it| (&it.node_selector, &it.affinity, &it.tolerations));
+        Key(json!([pod.metadata.namespace, spec]), self.requests.clone())
+    }
+
+    pub fn has_aversions(&self) -> bool {
+        self.aversions.as_ref().is_some_and(|aversions| !aversions.is_empty())
+    }
+
+    pub fn fits<P: PodView>(&self, target: &Target<'_, P>) -> bool {
+        !target.node.is_cordoned
+            && self.tolerates(target)
+            && self.selects(target)
+            && self.has_room_on(target)
+            && !self.avoids(target)
+    }
+
+    pub fn selects<P>(&self, target: &Target<'_, P>) -> bool {
+        let labels = &target.node.labels;
+        let holds = |term: &NodeTerm<'_>| {
+            term.labels.matches_labels(labels)
+                && term.fields.iter().all(|it| field_holds(it, target.name))
+        };
+        self.node_labels.into_iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
+            && self.node_terms.as_ref().is_none_or(|terms| terms.iter().any(holds))
+    }
+
+    pub fn tolerates<P>(&self, target: &Target<'_, P>) -> bool {
+        target.node.taints.iter().all(|taint| self.tolerations.iter().any(|it| applies(it, taint)))
+    }
+
+    /// Only the node's own residents count, whatever the topology key says, and a namesake in any
+    /// namespace is taken for the pod itself. Both are as in the descheduler.
+    pub fn avoids<P: PodView>(&self, target: &Target<'_, P>) -> bool {
+        let Some(aversions) = &self.aversions else { return true };
+        aversions.iter().any(|Aversion { topology_key, namespaces, selector }| {
+            let Some(selector) = selector else { return false };
+            let mut residents = namespaces.iter().flat_map(|it| target.residents_in(it));
+            target.node.labels.contains_key(*topology_key)
+                && residents.any(|pod| selector.matches(*pod) && pod.meta().name() != self.name)
+        })
+    }
+
+    pub fn has_room_on<P: PodView>(&self, target: &Target<'_, P>) -> bool {
+        self.requests.as_ref().zip(target.free()).is_some_and(|(requests, free)| {
+            requests.iter().all(|(name, amount)| *amount <= free.get(name).unwrap_or_default())
+        })
+    }
+}
+
+impl<'a> NodeTerm<'a> {
+    /// `None` for a term that is empty or invalid, and so never holds.
+    fn valid(term: &'a NodeSelectorTerm) -> Option<Self> {
+        let expressions = term.match_expressions.as_deref().unwrap_or_default();
+        let fields = term.match_fields.as_deref().unwrap_or_default();
+        let labels = Selector::of_node_expressions(expressions).ok()?;
+        (!expressions.is_empty() || !fields.is_empty()).then_some(Self { labels, fields })
+    }
+}
+
+impl<'a> Aversion<'a> {
+    fn valid(term: &'a PodAffinityTerm, own_namespace: &'a str) -> Option<Self> {
+        let selector = term.label_selector.as_ref().map(Selector::try_from).transpose().ok()?;
+        let mut namespaces: Vec<&str> = term.namespaces.iter().flatten().map(|it| &**it).collect();
+        if namespaces.is_empty() {
+            namespaces.push(own_namespace);
+        }
+        Some(Self { topology_key: &term.topology_key, namespaces, selector })
+    }
+}
+
+fn field_holds(field: &NodeSelectorRequirement, node: &str) -> bool {
+    let actual = if field.key == "metadata.name" { node } else { "" };
+    match (&*field.operator, field.values.as_deref()) {
+        ("In", Some([value])) => value == actual,
+        ("NotIn", Some([value])) => value != actual,
+        _ => false,
+    }
+}
+
+fn applies(toleration: &Toleration, taint: &Taint) -> bool {
+    let Toleration { effect, key, operator, value, .. } = toleration;
+    let [effect, key, operator, tolerated, actual] =
+        [effect, key, operator, value, &taint.value].map(|it| it.as_deref().unwrap_or_default());
+    let canonical =
+        |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+    let numbers = || canonical(actual).zip(canonical(tolerated));
+    (effect.is_empty() || effect == taint.effect)
+        && (key.is_empty() || key == taint.key)
+        && match operator {
+            "" | "Equal" => actual == tolerated,
+            "Exists" => true,
+            "Gt" => numbers().is_some_and(|(actual, tolerated)| actual > tolerated),
+            "Lt" => numbers().is_some_and(|(actual, tolerated)| actual < tolerated),
+            _ => false,
+        }
+}

@@ -1,0 +1,182 @@
+//! `nodeFit`: whether a pod could run on some other node.
+//!
+//! The descheduler adds up a node's residents again for each pod that it tries there. Here that is
+//! done at most once a node, and only for the nodes that pass the cheaper tests. Pods with the same
+//! demands share one pass over the nodes.
+
+mod demands;
+mod target;
+
+use std::{
+    cell::{OnceCell, RefCell},
+    fmt,
+    sync::Arc,
+};
+
+use ahash::AHashMap;
+use k8s_openapi::api::core::v1::Pod;
+
+use self::{
+    demands::{Demands, Key},
+    target::Target,
+};
+use crate::{
+    object::MetaExt,
+    pod::{PodView, view::is_finished},
+    related::Related,
+    selector::Selector,
+};
+
+/// Why no other node has room for a pod: how many were tried, and how many failed each test. A node
+/// can fail several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Misfits {
+    /// The other ready nodes that the evictor's `nodeSelector` allows.
+    pub tried: u32,
+    /// Those that are cordoned.
+    pub cordoned: u32,
+    /// Those that the pod's node selector or required node affinity rules out.
+    pub not_selected: u32,
+    /// Those with a taint that it does not tolerate.
+    pub tainted: u32,
+    /// Those with a pod that its required anti-affinity avoids.
+    pub anti_affinity: u32,
+    /// Those that lack the resources, or a free place for a pod.
+    pub too_full: u32,
+}
+
+/// The ready nodes, with their residents.
+pub(super) struct Targets<'a, P>(Vec<Target<'a, P>>);
+
+impl<'a, P: PodView> Targets<'a, P> {
+    pub fn new(related: &'a Related, pods: &[&'a Arc<P>]) -> Self {
+        let mut residents = AHashMap::<&str, Vec<&P>>::new();
+        for pod in pods.iter().map(|pod| &***pod).filter(|&pod| !is_finished(pod)) {
+            if let Some(node) = pod.node_name() {
+                residents.entry(node).or_default().push(pod);
+            }
+        }
+        let ready = related.nodes.iter().filter(|(_, node)| node.is_ready);
+        let targets = ready.map(|(name, node)| {
+            Target::new(name, node, residents.remove(&**name).unwrap_or_default())
+        });
+        Self(targets.collect())
+    }
+
+    pub fn selected_by(&self, selector: &Selector) -> Selected<'_, 'a, P> {
+        Selected::new(self.0.iter().filter(|it| selector.matches_labels(&it.node.labels)).collect())
+    }
+}
+
+/// The nodes that one evictor may move pods to.
+pub(super) struct Selected<'t, 'a, P> {
+    /// By name.
+    targets: Vec<&'t Target<'a, P>>,
+    by_resident_name: OnceCell<AHashMap<&'a str, Vec<usize>>>,
+    surveys: RefCell<AHashMap<Key, Survey>>,
+}
+
+/// How the targets suit a set of siblings. Up to two that fit are noted, so that one is not a
+/// pod's own node.
+struct Survey {
+    fitting: Vec<usize>,
+    totals: Option<Tally>,
+}
+
+/// The counts of [`Misfits`], in its order.
+type Tally = [u32; 6];
+
+impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
+    pub fn new(targets: Vec<&'t Target<'a, P>>) -> Self {
+        Self { targets, by_resident_name: OnceCell::new(), surveys: RefCell::default() }
+    }
+
+    /// `None` if `pod` fits on a target other than its own node.
+    pub fn misfits(&self, pod: &Pod) -> Option<Misfits> {
+        let targets = &self.targets;
+        let mut demands = Demands::of(pod);
+        let name = demands.name.take();
+        let own =
+            pod.node_name().and_then(|node| targets.binary_search_by_key(&node, |it| it.name).ok());
+        let mut surveys = self.surveys.borrow_mut();
+        let survey = surveys.entry(demands.key(pod)).or_insert_with(|| {
+            let fitting = (0..targets.len()).filter(|&it| demands.fits(targets[it]));
+            Survey { fitting: fitting.take(2).collect(), totals: None }
+        });
+        if survey.fitting.iter().any(|&it| Some(it) != own) {
+            return None;
+        }
+        let mut totals =
+            *survey.totals.get_or_insert_with(|| tally(&demands, targets.iter().copied()));
+
+        // Siblings differ only in their own node, and in the nodes where they have a namesake.
+        let mut namesakes = self.hosting(name.filter(|_| demands.has_aversions()));
+        namesakes.retain(|&it| Some(it) != own);
+        let shared = tally(&demands, namesakes.iter().chain(&own).map(|&it| targets[it]));
+        demands.name = name;
+        if namesakes.iter().any(|&it| demands.fits(targets[it])) {
+            return None;
+        }
+        let particular = tally(&demands, namesakes.iter().map(|&it| targets[it]));
+        for (test, total) in totals.iter_mut().enumerate() {
+            *total = *total - shared[test] + particular[test];
+        }
+        let [tried, cordoned, not_selected, tainted, anti_affinity, too_full] = totals;
+        Some(Misfits { tried, cordoned, not_selected, tainted, anti_affinity, too_full })
+    }
+
+    /// The positions of the targets that have a resident of this name.
+    fn hosting(&self, name: Option<&str>) -> Vec<usize> {
+        let Some(name) = name else { return Vec::new() };
+        let by_name = self.by_resident_name.get_or_init(|| {
+            let mut by_name = AHashMap::<_, Vec<_>>::new();
+            for (position, target) in self.targets.iter().enumerate() {
+                for name in target.residents.iter().filter_map(|&pod| pod.meta().name()) {
+                    by_name.entry(name).or_default().push(position);
+                }
+            }
+            by_name.values_mut().for_each(Vec::dedup);
+            by_name
+        });
+        by_name.get(name).cloned().unwrap_or_default()
+    }
+}
+
+fn tally<'t, 'a: 't, P: PodView + 'a>(
+    demands: &Demands<'_>,
+    targets: impl Iterator<Item = &'t Target<'a, P>>,
+) -> Tally {
+    let mut counts = Tally::default();
+    for target in targets {
+        let outcomes = [
+            true,
+            target.node.is_cordoned,
+            !demands.selects(target),
+            !demands.tolerates(target),
+            demands.avoids(target),
+            !demands.has_room_on(target),
+        ];
+        for (count, outcome) in counts.iter_mut().zip(outcomes) {
+            *count += u32::from(outcome);
+        }
+    }
+    counts
+}
+
+impl fmt::Display for Misfits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tried", self.tried)?;
+        let counts = [
+            (self.cordoned, "cordoned"),
+            (self.not_selected, "not selected by the pod"),
+            (self.tainted, "tainted"),
+            (self.anti_affinity, "against its anti-affinity"),
+            (self.too_full, "too full"),
+        ];
+        counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .try_for_each(|(count, test)| write!(f, ", {count} {test}"))
+    }
+}

@@ -1,0 +1,134 @@
+//! The descheduler's settings: their serde forms, and their validation.
+
+mod args;
+mod error;
+mod file;
+mod problems;
+mod validate;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    args::{
+        EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, PriorityThreshold,
+        Protection, RestartArgs, State,
+    },
+    error::PolicyError,
+};
+use self::{file::File, validate::Checked};
+use super::profile::Profile;
+use crate::{related::Kind, selector::Selector};
+
+/// A valid `DeschedulerPolicy` of `descheduler/v1alpha2`. Deserialize one from an existing policy
+/// file, or make one with [`Policy::new`]. It serializes in the same format.
+///
+/// Some settings [need](Self::needs) objects other than pods. Other plugins are
+/// [passed over](Self::passed_over), and their arguments are not checked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "File", into = "File")]
+pub struct Policy {
+    file: File,
+    checked: Checked,
+}
+
+impl Policy {
+    /// A policy with one profile.
+    ///
+    /// ```
+    /// use podindex::restarts::{EvictorArgs, Limits, Policy, RestartArgs};
+    ///
+    /// let mut limits = Limits::default();
+    /// limits.per_node = Some(1);
+    /// let policy = Policy::new(&RestartArgs::new(100), &EvictorArgs::default(), limits)?;
+    /// # Ok::<(), podindex::restarts::PolicyError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the descheduler would refuse the arguments.
+    pub fn new(
+        restarts: &RestartArgs,
+        evictor: &EvictorArgs,
+        limits: Limits,
+    ) -> Result<Self, PolicyError> {
+        File::with_one_profile(restarts, evictor, limits).try_into()
+    }
+
+    /// Whether any profile enables `RemovePodsHavingTooManyRestarts`. If none does, plans are empty.
+    pub fn is_enabled(&self) -> bool {
+        !self.checked.profiles.is_empty()
+    }
+
+    /// The other plugins that the policy configures or enables, sorted. They have no effect here.
+    pub fn passed_over(&self) -> Vec<&str> {
+        self.file.other_plugins()
+    }
+
+    /// The fields outside `args` that have no effect here. The descheduler ignores unknown ones in
+    /// silence; show them, because one may be a limit that was misspelt or indented wrongly.
+    pub fn ignored_fields(&self) -> Vec<&str> {
+        self.file.ignored_fields()
+    }
+
+    /// The kinds that its settings read, to give a plan as [`Related`](crate::Related) objects.
+    pub fn needs(&self) -> BTreeSet<Kind> {
+        let nodes =
+            (self.is_enabled() && !self.node_selector().is_everything()).then_some(Kind::Node);
+        self.profiles().iter().flat_map(|profile| profile.evictor.needs()).chain(nodes).collect()
+    }
+
+    /// Why the descheduler would refuse this policy, or evict nothing under it, although it loads
+    /// here. Show them: one may be the restart plugin listed under `balance`, where it does not run.
+    pub fn problems(&self) -> &[PolicyError] {
+        &self.checked.problems
+    }
+
+    /// The limits on one plan, which all profiles share.
+    pub fn limits(&self) -> Limits {
+        self.file.limits()
+    }
+
+    pub(super) fn grace_period_seconds(&self) -> Option<u32> {
+        self.file.grace_period_seconds
+    }
+
+    pub(super) fn node_selector(&self) -> &Selector {
+        &self.checked.node_selector
+    }
+
+    pub(super) fn priority_classes(&self) -> &BTreeSet<String> {
+        &self.checked.priority_classes
+    }
+
+    pub(super) fn profiles(&self) -> &[Profile] {
+        &self.checked.profiles
+    }
+}
+
+impl TryFrom<File> for Policy {
+    type Error = PolicyError;
+
+    fn try_from(file: File) -> Result<Self, PolicyError> {
+        Ok(Self { checked: validate::check(&file)?, file })
+    }
+}
+
+impl From<Policy> for File {
+    fn from(policy: Policy) -> Self {
+        policy.file
+    }
+}
+
+/// Go reads `null`, and so a YAML key with nothing after it, as the field's zero value.
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,250 @@
+//! From a policy file to the profiles that plans use.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    args::{EvictorArgs, PodProtections, Protection, RestartArgs},
+    error::PolicyError,
+    file::{API_VERSION, EVICTOR, File, FileProfile, KIND, PluginConfig, RESTARTS},
+    problems::{extension_points, with_enabled_plugins},
+};
+use crate::{
+    pod::Containers,
+    restarts::profile::{
+        Evictor, Plugin, Profile, SYSTEM_CRITICAL_PRIORITY, TargetNodes, Threshold,
+    },
+    selector::Selector,
+};
+
+/// The two built-in priority classes, whose values are fixed: at the highest threshold, and above it.
+const CLUSTER_CRITICAL: &str = "system-cluster-critical";
+const NODE_CRITICAL: &str = "system-node-critical";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Checked {
+    /// Those that run the restart plugin.
+    pub profiles: Vec<Profile>,
+    pub node_selector: Selector,
+    /// Those that any profile names, all of which the descheduler reads at its start.
+    pub priority_classes: BTreeSet<String>,
+    pub problems: Vec<PolicyError>,
+}
+
+pub(super) fn check(file: &File) -> Result<Checked, PolicyError> {
+    if (&*file.api_version, &*file.kind) != (API_VERSION, KIND) {
+        let (api_version, kind) = (file.api_version.clone(), file.kind.clone());
+        return Err(PolicyError::WrongType { api_version, kind });
+    }
+    let node_selector = file.node_selector.parse().map_err(PolicyError::InvalidNodeSelector)?;
+    let (profiles, priority_classes, problems) = Default::default();
+    let mut checked = Checked { profiles, node_selector, priority_classes, problems };
+    file.profiles.iter().try_for_each(|profile| checked.add(profile))?;
+    Ok(checked)
+}
+
+impl Checked {
+    fn add(&mut self, profile: &FileProfile) -> Result<(), PolicyError> {
+        let name = || profile.name.clone();
+        if let Some(unknown) = profile.plugin_names().find(|it| extension_points(it).is_none()) {
+            return Err(PolicyError::UnknownPlugin { profile: name(), plugin: unknown.to_owned() });
+        }
+        let invalid = |plugin: &str, Invalid { field, problem }| PolicyError::InvalidArgs {
+            profile: name(),
+            plugin: plugin.to_owned(),
+            field,
+            problem,
+        };
+        let runs = profile.plugins.deschedule.enabled.iter().any(|plugin| plugin == RESTARTS);
+        self.problems.extend(with_enabled_plugins(profile));
+
+        // As in the descheduler, every entry is checked and the first for each plugin counts.
+        let (mut first_plugin, mut first_evictor) = (None, None);
+        for config in &profile.plugin_config {
+            if config.name == RESTARTS {
+                let checked = parse(config).and_then(plugin).map_err(|it| invalid(RESTARTS, it))?;
+                first_plugin.get_or_insert(checked);
+            } else if config.name == EVICTOR {
+                let args: EvictorArgs = parse(config).map_err(|it| invalid(EVICTOR, it))?;
+                let mut checked = evictor(&args).map_err(|it| invalid(EVICTOR, it))?;
+                match add_related_settings(&mut checked, &args) {
+                    Err(fault) if runs && first_evictor.is_none() => {
+                        return Err(invalid(EVICTOR, fault));
+                    }
+                    result => self.problems.extend(result.err().map(|it| invalid(EVICTOR, it))),
+                }
+                if first_evictor.is_none() {
+                    let class = Some(args.priority_threshold.name).filter(|it| !it.is_empty());
+                    self.priority_classes.extend(class.filter(|it| it != CLUSTER_CRITICAL));
+                    let unparsed =
+                        args.node_selector.parse::<Selector>().err().filter(|_| args.node_fit);
+                    self.problems.extend(
+                        unparsed.map(|it| invalid(EVICTOR, Invalid::new("nodeSelector", it))),
+                    );
+                    first_evictor = Some(checked);
+                }
+            }
+        }
+        if runs {
+            let default = || evictor(&EvictorArgs::default()).map_err(|it| invalid(EVICTOR, it));
+            self.profiles.push(Profile {
+                plugin: first_plugin.ok_or_else(|| PolicyError::NotConfigured(name()))?,
+                evictor: first_evictor.map_or_else(default, Ok)?,
+            });
+        }
+        Ok(())
+    }
+}
+
+struct Invalid {
+    field: String,
+    problem: String,
+}
+
+impl Invalid {
+    fn new(field: impl ToString, problem: impl ToString) -> Self {
+        Self { field: field.to_string(), problem: problem.to_string() }
+    }
+}
+
+fn parse<T: DeserializeOwned>(config: &PluginConfig) -> Result<T, Invalid> {
+    let mut args = config.args.clone();
+    // Arguments are Kubernetes objects in the descheduler, and so may state their type.
+    args.retain(|key, _| key != "apiVersion" && key != "kind");
+    serde_path_to_error::deserialize(args).map_err(|it| Invalid::new(it.path(), it.inner()))
+}
+
+fn plugin(args: RestartArgs) -> Result<Plugin, Invalid> {
+    let RestartArgs { pod_restart_threshold: threshold, states, namespaces, .. } = args;
+    if threshold < 1 {
+        let problem = format!("must be at least 1, found {threshold}");
+        return Err(Invalid::new("podRestartThreshold", problem));
+    }
+    if !namespaces.include.is_empty() && !namespaces.exclude.is_empty() {
+        return Err(Invalid::new("namespaces", "only one of include and exclude may be set"));
+    }
+    let containers =
+        if args.including_init_containers { Containers::AppAndInit } else { Containers::App };
+    let selector = selector("labelSelector", args.label_selector.as_ref())?;
+    Ok(Plugin {
+        threshold: threshold.unsigned_abs().into(),
+        containers,
+        states,
+        included: namespaces.include.into_iter().collect(),
+        excluded: namespaces.exclude.into_iter().collect(),
+        selector,
+    })
+}
+
+fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
+    let threshold = &args.priority_threshold;
+    if threshold.value.is_some() && !threshold.name.is_empty() {
+        return Err(Invalid::new("priorityThreshold", "only one of value and name may be set"));
+    }
+    if let Some(value) = threshold.value.filter(|&value| value > SYSTEM_CRITICAL_PRIORITY) {
+        let problem = format!("must be at most {SYSTEM_CRITICAL_PRIORITY}, found {value}");
+        return Err(Invalid::new("priorityThreshold.value", problem));
+    }
+    let protections = protections(args)?;
+    let guards_priority = protections.contains(&Protection::SystemCriticalPods);
+    let class =
+        Some(&threshold.name).filter(|name| !["", CLUSTER_CRITICAL].contains(&name.as_str()));
+    let class = class.cloned().map(Threshold::Class);
+    Ok(Evictor {
+        protections,
+        no_eviction_policy: args.no_eviction_policy,
+        priority_threshold: threshold
+            .value
+            .map(Threshold::Value)
+            .or(class)
+            .filter(|_| guards_priority),
+        storage_classes: BTreeSet::new(),
+        namespace_selector: Selector::everything(),
+        targets: args
+            .node_fit
+            .then(|| args.node_selector.parse().map_or(TargetNodes::None, TargetNodes::Matching)),
+        selector: selector("labelSelector", args.label_selector.as_ref())?,
+        min_replicas: args.min_replicas,
+        min_age: args
+            .min_pod_age
+            .map(|age| if age.is_negative() { Duration::ZERO } else { age.into() }),
+    })
+}
+
+/// The protections that are on.
+fn protections(args: &EvictorArgs) -> Result<Vec<Protection>, Invalid> {
+    // Each with the deprecated flag that switches it.
+    let defaults = [
+        (Protection::FailedBarePods, args.evict_failed_bare_pods),
+        (Protection::SystemCriticalPods, args.evict_system_critical_pods),
+        (Protection::PodsWithLocalStorage, args.evict_local_storage_pods),
+        (Protection::DaemonSetPods, args.evict_daemon_set_pods),
+    ];
+    let extras = [
+        (Protection::PodsWithPvc, args.ignore_pvc_pods),
+        (Protection::PodsWithoutPdb, args.ignore_pods_without_pdb),
+        (Protection::PodsWithResourceClaims, false),
+    ];
+    let PodProtections { default_disabled, extra_enabled, .. } = &args.pod_protections;
+    check_list("podProtections.defaultDisabled", default_disabled, &defaults)?;
+    check_list("podProtections.extraEnabled", extra_enabled, &extras)?;
+    let uses_lists = !default_disabled.is_empty() || !extra_enabled.is_empty();
+    if let Some((flagged, _)) = defaults.iter().chain(&extras).find(|(_, flag)| *flag && uses_lists)
+    {
+        let problem = format!("cannot be combined with the deprecated flag for {flagged}");
+        return Err(Invalid::new("podProtections", problem));
+    }
+    let kept = defaults.iter().filter(|(it, flag)| !flag && !default_disabled.contains(it));
+    let added = extras.iter().filter(|(it, flag)| *flag || extra_enabled.contains(it));
+    Ok(kept.chain(added).map(|&(protection, _)| protection).collect())
+}
+
+fn check_list(
+    field: &str,
+    list: &[Protection],
+    allowed: &[(Protection, bool)],
+) -> Result<(), Invalid> {
+    for (position, protection) in list.iter().enumerate() {
+        if !allowed.iter().any(|(allowed, _)| allowed == protection) {
+            return Err(Invalid::new(field, format!("{protection} belongs in the other list")));
+        }
+        if list[..position].contains(protection) {
+            return Err(Invalid::new(field, format!("{protection} is listed twice")));
+        }
+    }
+    Ok(())
+}
+
+/// In a policy, an absent selector lets every pod through.
+fn selector(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, Invalid> {
+    let selector = selector.map_or(Ok(Selector::everything()), Selector::try_from);
+    selector.map_err(|error| Invalid::new(field, error))
+}
+
+/// A fault in these refuses the policy only where it would decide evictions.
+fn add_related_settings(evictor: &mut Evictor, args: &EvictorArgs) -> Result<(), Invalid> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "an object with a name")]
+    struct StorageClass {
+        name: Option<String>,
+    }
+    const CLASSES: &str = "podProtections.config.PodsWithPVC.protectedStorageClasses";
+
+    if args.priority_threshold.name == NODE_CRITICAL {
+        let problem = format!("{NODE_CRITICAL} is above {SYSTEM_CRITICAL_PRIORITY}");
+        return Err(Invalid::new("priorityThreshold.name", problem));
+    }
+    evictor.namespace_selector =
+        selector("namespaceLabelSelector", args.namespace_label_selector.as_ref())?;
+    let PodProtections { extra_enabled, config, .. } = &args.pod_protections;
+    for class in &config.pods_with_pvc.protected_storage_classes {
+        let class = StorageClass::deserialize(class).map_err(|it| Invalid::new(CLASSES, it))?;
+        evictor.storage_classes.insert(class.name.unwrap_or_default());
+    }
+    if evictor.storage_classes.contains("") && extra_enabled.contains(&Protection::PodsWithPvc) {
+        return Err(Invalid::new(CLASSES, "a name is empty"));
+    }
+    Ok(())
+}

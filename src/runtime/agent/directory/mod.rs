@@ -1,0 +1,14 @@
+//! An agent's pods, shared between threads.
+
+mod change;
+mod other_events;
+mod pod_events;
+mod reader;
+pub(crate) mod surroundings;
+pub(crate) mod table;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub(crate) use self::writer::{Now, Settings, Writer};
+pub use self::{change::Change, reader::PodDirectory};

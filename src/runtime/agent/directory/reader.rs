@@ -1,0 +1,96 @@
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::table::PodTable;
+use crate::{
+    health::{
+        Health,
+        feeds::{Feeds, WriterDropped},
+    },
+    object::Scope,
+    runtime::agent::info::{ContainerInfo, PodInfo, bare_id},
+};
+
+/// A cluster's pods, by the keys that log lines, packets and cgroups carry. Clones are cheap and
+/// share the contents.
+///
+/// Every lookup also finds deleted pods for as long as they are remembered, and prefers a live one.
+/// None allocates, and none waits for more than the write of one pod, even during a relist.
+#[derive(Clone)]
+pub struct PodDirectory {
+    pub(super) table: Arc<RwLock<PodTable>>,
+    pub(crate) feeds: Arc<Feeds>,
+}
+
+impl PodDirectory {
+    /// The pod that has `address`, or else the last that had it.
+    ///
+    /// Finished pods keep their addresses in their status, but one that is still running always wins.
+    /// A pod on the host's network never answers. An IPv4 address may be mapped into IPv6.
+    #[inline]
+    pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
+        self.table.read().by_ip(address.to_canonical()).cloned()
+    }
+
+    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
+    ///
+    /// A pod has its address from its start time until its last container exits. Where its status
+    /// does not say when that was, as after a forced deletion, the end is when the watch told us.
+    /// This costs a step for each known pod that has had the address.
+    pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
+        self.table.read().by_ip_at(address.to_canonical(), time.as_second()).cloned()
+    }
+
+    /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node).
+    pub fn by_uid(&self, uid: &str) -> Option<PodInfo> {
+        self.table.read().by_uid(uid).cloned()
+    }
+
+    /// The pod of this name.
+    pub fn by_name(&self, namespace: &str, name: &str) -> Option<PodInfo> {
+        self.table.read().by_name(namespace, name).cloned()
+    }
+
+    /// The container whose latest or previous run has this whole ID, with or without a prefix such
+    /// as `containerd://`.
+    pub fn by_container_id(&self, id: &str) -> Option<ContainerInfo> {
+        let id = bare_id(id);
+        let pod = self.table.read().by_container_id(id).cloned()?;
+        pod.containers().find(|it| it.id() == Some(id) || it.previous_id() == Some(id))
+    }
+
+    /// Whether the pods have been listed, and every other kind has been listed or refused.
+    pub fn is_ready(&self) -> bool {
+        self.feeds.is_ready(Scope::All)
+    }
+
+    /// Waits until [`is_ready`](Self::is_ready). That is for ever if the pods cannot be listed, so
+    /// give it a timeout, and find the cause in [`health`](Self::health).
+    ///
+    /// # Errors
+    /// If the watches are dropped first.
+    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+        self.feeds.wait_until_ready(Scope::All).await
+    }
+
+    /// The number of pods, and the state of each watch. A kind that is refused shows as failing.
+    pub fn health(&self) -> Health {
+        let table = self.table.read();
+        let live = table.live();
+        let departed = table.departed();
+        drop(table);
+        self.feeds.health(live, departed)
+    }
+}
+
+impl fmt::Debug for PodDirectory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pods = self.table.read().live();
+        f.debug_struct("PodDirectory")
+            .field("pods", &pods)
+            .field("ready", &self.is_ready())
+            .finish()
+    }
+}

@@ -1,0 +1,51 @@
+//! What an agent's pods are told of other kinds: their Services, and their namespaces' and nodes' labels.
+
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use compact_str::CompactString;
+use kube_core::ObjectMeta;
+
+use crate::{
+    object::{ObjectName, Scope},
+    runtime::agent::info::{
+        KeyValues,
+        shared::{Family, Node},
+    },
+    selector::SelectorIndex,
+};
+
+pub(crate) type Services = SelectorIndex<ObjectName>;
+
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    /// By the namespace of their watch, once that has listed. `None` is the watch of all.
+    services: AHashMap<Option<CompactString>, Services>,
+    pub namespaces: AHashMap<String, KeyValues>,
+    pub nodes: AHashMap<String, Arc<Node>>,
+}
+
+impl Surroundings {
+    pub fn services_mut(&mut self, watched: Scope<'_>) -> &mut Services {
+        self.services.entry(watched.namespace().map(Into::into)).or_default()
+    }
+
+    pub fn describe(&self, family: &mut Family) {
+        family.namespace_labels = self.namespaces.get(&*family.namespace).cloned();
+        family.services = self.services_of(family);
+    }
+
+    fn services_of(&self, family: &Family) -> Option<Box<[CompactString]>> {
+        let of_namespace = || self.services.get(&Some(family.namespace.clone()));
+        let services = self.services.get(&None).or_else(of_namespace)?;
+        let labels = family.all_labels.as_ref()?.iter();
+        let pod = ObjectMeta {
+            namespace: Some(family.namespace.to_string()),
+            labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
+            ..ObjectMeta::default()
+        };
+        let mut names = Vec::from_iter(services.matching_metadata(&pod).map(|it| it.name().into()));
+        names.sort_unstable();
+        Some(names.into())
+    }
+}

@@ -1,0 +1,278 @@
+//! An agent's pods under every key that a node knows them by.
+
+use std::{collections::BTreeMap, net::IpAddr, time::Instant};
+
+use ahash::AHashMap;
+use smallvec::SmallVec;
+
+pub(crate) use crate::collections::catalog::Id;
+use crate::{
+    collections::{Catalog, Directory, Fingerprint, Fingerprints},
+    object::Scope,
+    runtime::agent::info::{PodInfo, Presence},
+};
+
+#[derive(Default)]
+pub(crate) struct PodTable {
+    /// Listed under each [`Group`] that they are in.
+    entries: Catalog<Entry>,
+    by_key: Directory,
+    /// The answer for each address. It is chosen on writes, since it is read for every packet.
+    holders: AHashMap<IpAddr, PodInfo>,
+    /// The entries that are not live, by their stamps, and so oldest first.
+    departures: BTreeMap<Stamp, (Id, Instant)>,
+    latest: Stamp,
+}
+
+struct Entry {
+    pod: PodInfo,
+    /// When the server last spoke of it.
+    stamp: Stamp,
+}
+
+/// Grows with each pod that the server speaks of.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp(u64);
+
+#[derive(Hash)]
+enum Key<'a> {
+    Address(IpAddr),
+    Uid(&'a str),
+    Name { namespace: &'a str, name: &'a str },
+    Container(&'a str),
+}
+
+#[derive(Clone, Copy, Hash, PartialEq)]
+pub(crate) enum Group<'a> {
+    Controller { uid: &'a str },
+    Namespace(&'a str),
+    Node(&'a str),
+}
+
+/// What a write leaves to do once the lock is released.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Written {
+    pub displaced: Option<PodInfo>,
+    /// The addresses that have another answer now, with that answer.
+    pub addresses: SmallVec<[(IpAddr, Option<PodInfo>); 2]>,
+}
+
+/// Lookups.
+impl PodTable {
+    #[inline]
+    pub fn by_ip(&self, address: IpAddr) -> Option<&PodInfo> {
+        self.holders.get(&address)
+    }
+
+    pub fn by_ip_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
+        let covering = self.claimants(address).filter(|pod| pod.0.tenure.covers(second));
+        covering.max_by_key(|pod| (pod.0.tenure.likelihood(), standing(pod)))
+    }
+
+    pub fn by_uid(&self, uid: &str) -> Option<&PodInfo> {
+        // A real UID comes first, since anyone can write another pod's into an annotation.
+        self.latest_under(Key::Uid(uid), |pod| pod.uid() == uid)
+            .or_else(|| self.latest_under(Key::Uid(uid), |pod| pod.uid_on_node() == uid))
+    }
+
+    pub fn by_name(&self, namespace: &str, name: &str) -> Option<&PodInfo> {
+        self.latest_under(Key::Name { namespace, name }, |pod| is_named(pod, namespace, name))
+    }
+
+    pub fn by_container_id(&self, id: &str) -> Option<&PodInfo> {
+        self.latest_under(Key::Container(id), |pod| pod.container_ids().any(|it| it == id))
+    }
+
+    fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &PodInfo> {
+        let alike = self.by_key.get(Fingerprint::of(Key::Address(address)));
+        alike.map(|id| self.get(id)).filter(move |pod| pod.own_ips().contains(&address))
+    }
+
+    /// The live pod that has `key`, or else the one that was deleted last.
+    fn latest_under(&self, key: Key<'_>, has_key: impl Fn(&PodInfo) -> bool) -> Option<&PodInfo> {
+        let alike = self.by_key.get(Fingerprint::of(key)).map(|id| &self.entries[id]);
+        let found = alike.filter(|it| it.pod.0.presence != Presence::Moved && has_key(&it.pod));
+        found.max_by_key(|it| (it.pod.is_live(), it.stamp)).map(|it| &it.pod)
+    }
+}
+
+/// What a writer reads. Ids last until the table is [`compacted`](Self::compacted).
+impl PodTable {
+    pub fn get(&self, id: Id) -> &PodInfo {
+        &self.entries[id].pod
+    }
+
+    /// The live and deleted pods of this name.
+    pub fn named(&self, namespace: &str, name: &str) -> impl Iterator<Item = (Id, &PodInfo)> {
+        let alike = self.by_key.get(Fingerprint::of(Key::Name { namespace, name }));
+        let pods = alike.map(|id| (id, self.get(id)));
+        pods.filter(move |(_, pod)| {
+            pod.0.presence != Presence::Moved && is_named(pod, namespace, name)
+        })
+    }
+
+    /// The members of `group`, as a rule with the newest last.
+    pub fn members(&self, group: Group<'_>) -> impl DoubleEndedIterator<Item = (Id, &PodInfo)> {
+        let alike = self.entries.listed(Fingerprint::of(group)).map(|id| (id, self.get(id)));
+        alike.filter(move |(_, pod)| groups(pod).any(|it| it == group))
+    }
+
+    pub fn live_in(&self, scope: Scope<'_>) -> Vec<Id> {
+        let is_live = |&id: &Id| self.get(id).is_live();
+        match scope {
+            Scope::All => self.entries.iter().map(|(id, _)| id).filter(is_live).collect(),
+            Scope::Namespace(namespace) => self
+                .members(Group::Namespace(namespace))
+                .map(|(id, _)| id)
+                .filter(is_live)
+                .collect(),
+        }
+    }
+
+    pub fn latest_stamp(&self) -> Stamp {
+        self.latest
+    }
+
+    pub fn is_stamped_after(&self, id: Id, stamp: Stamp) -> bool {
+        self.entries[id].stamp > stamp
+    }
+
+    pub fn live(&self) -> usize {
+        self.entries.len() - self.departed()
+    }
+
+    pub fn departed(&self) -> usize {
+        self.departures.len()
+    }
+
+    pub fn oldest_departure(&self) -> Option<(Id, Instant)> {
+        self.departures.first_key_value().map(|(_, departure)| *departure)
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.entries.is_sparse()
+    }
+
+    /// A copy that holds no more memory than its contents need.
+    pub fn compacted(&self) -> Self {
+        let holders = self.holders.iter().map(|(address, pod)| (*address, pod.clone())).collect();
+        let mut table = Self { holders, latest: self.latest, ..Self::default() };
+        for (_, Entry { pod, stamp }) in self.entries.iter() {
+            let id = table.file(Entry { pod: pod.clone(), stamp: *stamp });
+            if let Some(&(_, at)) = self.departures.get(stamp) {
+                table.departures.insert(*stamp, (id, at));
+            }
+        }
+        table
+    }
+}
+
+/// Writes.
+impl PodTable {
+    pub fn insert(&mut self, pod: PodInfo, now: Instant) -> Written {
+        let id = self.file(Entry { pod: pod.clone(), stamp: Stamp::default() });
+        self.stamp(id, now);
+        self.elect(Some(&pod), None)
+    }
+
+    /// If `pod` is the server's word, [`stamp`](Self::stamp) it too.
+    pub fn replace(&mut self, id: Id, pod: PodInfo) -> Written {
+        let old = std::mem::replace(&mut self.entries[id].pod, pod.clone());
+        let old_keys = keys(&old);
+        let new_keys = keys(&pod);
+        if old_keys != new_keys {
+            for key in old_keys {
+                self.by_key.remove(key, id);
+            }
+            for key in new_keys {
+                self.by_key.insert(key, id);
+            }
+        }
+        self.entries.refile(id, &mut groups(&pod).map(Fingerprint::of).collect());
+        self.elect(Some(&pod), Some(old))
+    }
+
+    /// Notes that the server has just spoken of this pod.
+    pub fn stamp(&mut self, id: Id, now: Instant) {
+        self.latest.0 += 1;
+        let entry = &mut self.entries[id];
+        self.departures.remove(&entry.stamp);
+        entry.stamp = self.latest;
+        if !entry.pod.is_live() {
+            self.departures.insert(entry.stamp, (id, now));
+        }
+    }
+
+    pub fn remove(&mut self, id: Id) -> Written {
+        let Entry { pod, stamp } = self.entries.remove(id);
+        self.departures.remove(&stamp);
+        for key in keys(&pod) {
+            self.by_key.remove(key, id);
+        }
+        self.elect(None, Some(pod))
+    }
+
+    fn file(&mut self, entry: Entry) -> Id {
+        let keys = keys(&entry.pod);
+        let mut groups = groups(&entry.pod).map(Fingerprint::of).collect();
+        let id = self.entries.insert(entry, &mut groups);
+        for key in keys {
+            self.by_key.insert(key, id);
+        }
+        id
+    }
+
+    /// Chooses the answer again for each address that a write has touched.
+    fn elect(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
+        let mut addresses = SmallVec::new();
+        for &address in displaced.iter().chain(added).flat_map(PodInfo::own_ips) {
+            let holder = match self.by_ip(address) {
+                // It has beaten the others already, and a busy node's finished Jobs can be many.
+                Some(holder) if Some(holder) != displaced.as_ref() => {
+                    let rival = added.filter(|pod| pod.own_ips().contains(&address));
+                    rival.into_iter().chain([holder]).max_by_key(|pod| standing(pod)).cloned()
+                }
+                _ => self.claimants(address).max_by_key(|pod| standing(pod)).cloned(),
+            };
+            let former = match &holder {
+                Some(holder) => self.holders.insert(address, holder.clone()),
+                None => self.holders.remove(&address),
+            };
+            if former != holder {
+                addresses.push((address, holder));
+            }
+        }
+        Written { displaced, addresses }
+    }
+}
+
+/// The greatest among the pods with one address answers for it. Nothing here depends on the order
+/// in which they arrived.
+fn standing(pod: &PodInfo) -> impl Ord {
+    let record = &pod.0;
+    (record.tenure.is_open(), record.tenure.since, pod.is_live(), !record.is_terminating, pod.uid())
+}
+
+fn is_named(pod: &PodInfo, namespace: &str, name: &str) -> bool {
+    pod.name() == name && pod.namespace() == namespace
+}
+
+/// Sorted, and each once.
+fn keys(pod: &PodInfo) -> Fingerprints {
+    let mut keys = Fingerprints::new();
+    keys.extend(pod.own_ips().iter().map(|&address| Fingerprint::of(Key::Address(address))));
+    keys.extend([pod.uid(), pod.uid_on_node()].map(|uid| Fingerprint::of(Key::Uid(uid))));
+    keys.push(Fingerprint::of(Key::Name { namespace: pod.namespace(), name: pod.name() }));
+    keys.extend(pod.container_ids().map(|id| Fingerprint::of(Key::Container(id))));
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}
+
+fn groups(pod: &PodInfo) -> impl Iterator<Item = Group<'_>> {
+    let controller = pod.controller().map(|owner| Group::Controller { uid: owner.uid() });
+    [controller, Some(Group::Namespace(pod.namespace())), pod.node_name().map(Group::Node)]
+        .into_iter()
+        .flatten()
+}

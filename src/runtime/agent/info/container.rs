@@ -1,0 +1,101 @@
+use std::{fmt, sync::Arc};
+
+use super::{pod::PodInfo, text::Span};
+use crate::object::meta::non_empty;
+
+/// One container of a [`PodInfo`]. Clones are cheap.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ContainerInfo {
+    pub(super) pod: PodInfo,
+    pub(super) position: usize,
+}
+
+/// Which of a pod's lists a container is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ContainerKind {
+    /// `initContainers`, which has the sidecars too.
+    Init,
+    /// `containers`.
+    App,
+    /// `ephemeralContainers`, as `kubectl debug` adds them.
+    Ephemeral,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct ContainerRecord {
+    pub profile: Arc<Profile>,
+    pub id: Span,
+    pub previous_id: Span,
+    pub restarts: u32,
+}
+
+/// What siblings' containers have in common.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Profile {
+    pub kind: ContainerKind,
+    pub name: Box<str>,
+    pub image: Box<str>,
+    pub image_id: Box<str>,
+}
+
+impl ContainerInfo {
+    /// The pod that it is in.
+    pub fn pod(&self) -> &PodInfo {
+        &self.pod
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.record().profile.name
+    }
+
+    /// Whether it is an app, init or debug container.
+    pub fn kind(&self) -> ContainerKind {
+        self.record().profile.kind
+    }
+
+    /// The image that its spec asks for.
+    pub fn image(&self) -> &str {
+        &self.record().profile.image
+    }
+
+    /// The image that the node has pulled for it, usually with a digest.
+    pub fn image_id(&self) -> Option<&str> {
+        non_empty(Some(&self.record().profile.image_id))
+    }
+
+    /// The ID of its latest run, without a prefix such as `containerd://`.
+    pub fn id(&self) -> Option<&str> {
+        non_empty(Some(self.pod.0.text.get(self.record().id)))
+    }
+
+    /// The ID of the run that ended last, if it has been restarted or is waiting to be.
+    pub fn previous_id(&self) -> Option<&str> {
+        non_empty(Some(self.pod.0.text.get(self.record().previous_id)))
+    }
+
+    /// How often it has been restarted.
+    pub fn restarts(&self) -> u64 {
+        self.record().restarts.into()
+    }
+
+    fn record(&self) -> &ContainerRecord {
+        &self.pod.0.containers[self.position]
+    }
+}
+
+/// `id` without the name of its runtime.
+pub(crate) fn bare_id(id: &str) -> &str {
+    id.split_once("://").map_or(id, |(_, bare)| bare)
+}
+
+impl fmt::Debug for ContainerInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ContainerInfo")
+            .field("name", &self.name())
+            .field("image", &self.image())
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,202 @@
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use k8s_openapi::jiff::Timestamp;
+use smallvec::SmallVec;
+
+use super::{
+    address_period::Tenure,
+    attribution::Attribution,
+    container::{ContainerInfo, ContainerRecord},
+    key_values::KeyValues,
+    shared::{Family, Node},
+    text::{Span, Text},
+};
+use crate::object::{Owner, meta::non_empty, owner::Workload};
+
+/// What is known of one pod at one moment. It never changes, so look the pod up again for news.
+/// Clones are cheap, and no method locks or allocates.
+///
+/// Displays as `namespace/name`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PodInfo(pub(crate) Arc<Record>);
+
+/// Earlier than any time that a `Timestamp` holds.
+pub(super) const NOT_STARTED: i64 = i64::MIN;
+
+/// The names that nearly every caller reads come first, so that they are in few cache lines.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Record {
+    pub(super) text: Text,
+    pub(super) name: Span,
+    pub attribution: Attribution,
+
+    pub(super) ips: SmallVec<[IpAddr; 1]>,
+    pub family: Arc<Family>,
+    pub node: Option<Arc<Node>>,
+    pub tenure: Tenure,
+    pub(super) uid: Span,
+    /// Empty unless it is a mirror pod.
+    pub(super) static_uid: Span,
+    pub(super) annotations: KeyValues,
+    pub(super) containers: Box<[ContainerRecord]>,
+    /// In Unix seconds, or [`NOT_STARTED`].
+    pub(super) start_time: i64,
+    pub presence: Presence,
+    pub is_terminating: bool,
+    pub(super) uses_host_network: bool,
+    pub(super) is_finished: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Live,
+    Deleted,
+    /// An earlier version of a pod, kept only for the addresses that it had.
+    Moved,
+}
+
+impl PodInfo {
+    /// Its namespace.
+    #[inline]
+    pub fn namespace(&self) -> &str {
+        &self.0.family.namespace
+    }
+
+    /// Its name.
+    #[inline]
+    pub fn name(&self) -> &str {
+        self.0.text.get(self.0.name)
+    }
+
+    /// Its UID on the API server.
+    pub fn uid(&self) -> &str {
+        self.0.text.get(self.0.uid)
+    }
+
+    /// The UID in its node's log folders and cgroups. That is [`uid`](Self::uid), except for a static
+    /// pod, where it is a hash of the manifest.
+    pub fn uid_on_node(&self) -> &str {
+        non_empty(Some(self.0.text.get(self.0.static_uid))).unwrap_or(self.uid())
+    }
+
+    /// Its Deployment, CronJob or the like, as [`Chain::workload`](crate::owners::Chain::workload)
+    /// finds it. [`Workload::Pending`] means that it is not known yet.
+    #[inline]
+    pub fn workload(&self) -> Workload<'_> {
+        self.0.attribution.as_workload()
+    }
+
+    /// Its direct controller, such as its ReplicaSet.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.0.family.controller.as_ref()
+    }
+
+    /// Its node, once it is scheduled.
+    pub fn node_name(&self) -> Option<&str> {
+        self.0.node.as_ref().map(|node| &*node.name)
+    }
+
+    /// When the kubelet took it on.
+    pub fn start_time(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.0.start_time).ok()
+    }
+
+    /// Its addresses, the primary one first. On the host's network they are the node's.
+    #[inline]
+    pub fn ips(&self) -> &[IpAddr] {
+        &self.0.ips
+    }
+
+    /// Whether [`ips`](Self::ips) are still its own. They are not once it has finished, has been
+    /// deleted or has moved to other addresses, and never on the host's network.
+    pub fn holds_ips(&self) -> bool {
+        self.0.tenure.is_open() && !self.own_ips().is_empty()
+    }
+
+    /// `spec.hostNetwork`. No lookup by address finds such a pod.
+    pub fn uses_host_network(&self) -> bool {
+        self.0.uses_host_network
+    }
+
+    /// Whether it has succeeded or failed. Its addresses are then free for other pods.
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished
+    }
+
+    /// Whether it has left the API server, and is only remembered.
+    pub fn is_deleted(&self) -> bool {
+        self.0.presence == Presence::Deleted
+    }
+
+    /// Those of its labels that are kept.
+    pub fn labels(&self) -> &KeyValues {
+        &self.0.family.labels
+    }
+
+    /// Those of its annotations that are kept. kubectl's last-applied annotation never is.
+    pub fn annotations(&self) -> &KeyValues {
+        &self.0.annotations
+    }
+
+    /// Its init, app and debug containers, in that order.
+    pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
+        (0..self.0.containers.len()).map(|position| ContainerInfo { pod: self.clone(), position })
+    }
+
+    /// The sorted names of the Services that select it, whether or not it is ready. `None` unless
+    /// Services are watched and have been listed.
+    pub fn services(&self) -> Option<impl ExactSizeIterator<Item = &str>> {
+        Some(self.0.family.services.as_ref()?.iter().map(|name| &**name))
+    }
+
+    /// The labels of its namespace. `None` unless namespaces are watched and that one has been seen.
+    pub fn namespace_labels(&self) -> Option<&KeyValues> {
+        self.0.family.namespace_labels.as_ref()
+    }
+
+    /// The labels of its node. `None` unless nodes are watched and that one has been seen.
+    pub fn node_labels(&self) -> Option<&KeyValues> {
+        self.0.node.as_ref()?.labels.as_ref()
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.0.presence == Presence::Live
+    }
+
+    /// The addresses that it answers for.
+    pub(crate) fn own_ips(&self) -> &[IpAddr] {
+        if self.uses_host_network() { &[] } else { self.ips() }
+    }
+
+    pub(crate) fn container_ids(&self) -> impl Iterator<Item = &str> {
+        let spans = self.0.containers.iter().flat_map(|it| [it.id, it.previous_id]);
+        spans.map(|span| self.0.text.get(span)).filter(|id| !id.is_empty())
+    }
+
+    /// A copy with `change` made to it.
+    pub(crate) fn with(&self, change: impl FnOnce(&mut Record)) -> Self {
+        let mut record = Record::clone(&self.0);
+        change(&mut record);
+        Self(Arc::new(record))
+    }
+}
+
+impl fmt::Display for PodInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace(), self.name())
+    }
+}
+
+impl fmt::Debug for PodInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PodInfo")
+            .field("namespace", &self.namespace())
+            .field("name", &self.name())
+            .field("uid", &self.uid())
+            .field("ips", &self.ips())
+            .field("workload", &self.workload())
+            .field("is_deleted", &self.is_deleted())
+            .finish_non_exhaustive()
+    }
+}

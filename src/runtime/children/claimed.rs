@@ -1,0 +1,147 @@
+//! An owner's children, and changing or deleting one.
+
+use std::{fmt, ops::Deref, sync::Arc};
+
+use kube_core::{
+    ObjectMeta, Resource,
+    params::{Patch, Preconditions},
+};
+use serde::Serialize;
+
+use super::parent::Parent;
+use crate::{
+    claim::Rules,
+    object::{MetaExt, ObjectName},
+    runtime::{
+        error::{ChildProblem, Error},
+        protocol::decode::Watchable,
+        requests::{
+            Failure,
+            endpoint::{Endpoint, Part},
+            tracker::Effect,
+        },
+        wiring::{
+            kind::Kind,
+            owner_state::{OwnerKind, Standing},
+        },
+    },
+};
+
+pub(super) struct Family<K> {
+    pub owners: Arc<dyn OwnerKind>,
+    pub children: Arc<Kind<K>>,
+}
+
+/// An owner's children, oldest first, and the way to write to them. Dereferences to a slice.
+///
+/// | To | Use |
+/// |---|---|
+/// | keep a number of pods that are all alike | [`scale_to`](Self::scale_to) |
+/// | keep a child with a name as it should be | [`apply`](Self::apply) |
+/// | find, make, change or remove one | [`named`](Self::named), [`create`](Self::create), [`patch`](Self::patch), [`delete`](Self::delete) |
+///
+/// Only [`Children`](super::Children) makes one, so the count is one that it is safe to act on. The
+/// slice stays as it is when you write, and the next `sync` shows each write.
+pub struct Claimed<'a, K> {
+    pub(super) family: &'a Family<K>,
+    pub(super) rules: Rules<K>,
+    pub(super) parent: Arc<Parent>,
+    pub(super) endpoint: Endpoint,
+    /// The owner, in the version that is being reconciled.
+    pub(super) standing: Standing,
+    pub(super) children: Vec<Arc<K>>,
+}
+
+impl<K: Watchable> Claimed<'_, K> {
+    /// The child with this name. Under a cluster-scoped owner, it is the oldest in any namespace.
+    pub fn named(&self, name: &str) -> Option<&Arc<K>> {
+        self.iter().find(|child| child.meta().name() == Some(name))
+    }
+
+    /// Patches `child`, and returns it as the server stored it. A successor of the same name is safe.
+    ///
+    /// # Errors
+    /// If the owner does not control `child` or does not decode, or the request fails.
+    pub async fn patch(&self, child: &K, patch: &Patch<impl Serialize>) -> Result<K, Error> {
+        self.check_controlled(child)?;
+        let patched = self.endpoint.patch_this(child.meta(), Part::Whole, patch).await;
+        Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(child), error))?)
+    }
+
+    /// Deletes `child`, and in the background whatever it owns. A child that is already gone is no
+    /// failure, and a successor of the same name is safe.
+    ///
+    /// # Errors
+    /// If the owner does not control `child` or does not decode, or the request fails.
+    pub async fn delete(&self, child: &K) -> Result<(), Error> {
+        self.check_controlled(child)?;
+        self.send_delete(child).await
+    }
+
+    /// The same, but only if `child` is the version that the server has. If not, this returns `false`,
+    /// and the newer version wakes the owner. A change of its status counts too.
+    ///
+    /// # Errors
+    /// As for [`delete`](Self::delete).
+    pub async fn delete_if_unchanged(&self, child: &K) -> Result<bool, Error> {
+        self.check_controlled(child)?;
+        self.delete_version(child, child.meta().resource_version.clone()).await
+    }
+
+    /// Counts a write to a child that you made with an `Api` of your own, so that the next `sync` shows
+    /// it. Pass the server's reply to a create, a replace or a patch.
+    pub fn report(&self, written: &impl Resource) {
+        self.endpoint.note_stored(Effect::Appears, written.meta());
+        self.endpoint.note_stored(Effect::Changes, written.meta());
+    }
+
+    pub(super) fn oldest_first(mut self) -> Self {
+        fn age(meta: &ObjectMeta) -> impl Ord {
+            (&meta.creation_timestamp, &meta.namespace, &meta.name)
+        }
+        self.children.sort_unstable_by(|one, other| age(one.meta()).cmp(&age(other.meta())));
+        self
+    }
+
+    pub(super) async fn send_delete(&self, child: &K) -> Result<(), Error> {
+        self.delete_version(child, None).await.map(drop)
+    }
+
+    async fn delete_version(
+        &self,
+        child: &K,
+        resource_version: Option<String>,
+    ) -> Result<bool, Error> {
+        let name = ObjectName::of(child);
+        let wanted = Preconditions { uid: child.meta().uid.clone(), resource_version };
+        let deleted = self.endpoint.delete(&name, wanted).await;
+        let is_deleted = deleted.map_err(|error| Failure::request("delete", &name, error))?;
+        tracing::info!(action = "delete", object = %name, "{}", if is_deleted { "done" } else { "skipped" });
+        Ok(is_deleted)
+    }
+
+    fn check_controlled(&self, child: &K) -> Result<(), Error> {
+        if !self.rules.owner().controls(child) {
+            return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::NotControlled));
+        }
+        self.family.owners.standing(self.rules.owner()).map(drop)
+    }
+
+    pub(super) fn not_a_child(&self, object: &ObjectName, problem: ChildProblem) -> Error {
+        Error::NotAChild { object: object.clone(), owner: self.rules.owner().clone(), problem }
+    }
+}
+
+impl<K> Deref for Claimed<'_, K> {
+    type Target = [Arc<K>];
+
+    fn deref(&self) -> &[Arc<K>] {
+        &self.children
+    }
+}
+
+impl<K: Resource> fmt::Debug for Claimed<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} children of {}", self.len(), self.rules.owner())
+    }
+}

@@ -1,0 +1,151 @@
+//! Sending adoptions and releases, and judging an object again if it changes meanwhile.
+
+use std::sync::Arc;
+
+use json_patch::Patch;
+use kube_core::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    claim::{Goal, LetGo, Plan, Release, Revision, Rules, StaleOwner},
+    object::{ObjectName, Owner},
+    runtime::{
+        protocol::decode::Metadata,
+        requests::{
+            Failure, Failures,
+            concurrently::concurrently,
+            endpoint::{Endpoint, Run},
+            failure::FailureLog,
+            reply::{Refusal, is_refused},
+            tracker::Effect,
+        },
+    },
+};
+
+/// How often a patch is sent again because its object changed in a way that does not matter.
+const RESENDS: usize = 5;
+
+/// What a failed precondition of a patch looks like.
+const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Precondition, Refusal::Invalid];
+
+pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
+    owners: &Endpoint,
+    children: &Endpoint,
+    plan: Plan<K>,
+) -> Result<Vec<Arc<K>>, Failures> {
+    let mut log = send_releases(children, &plan.release).await;
+    let rules = &plan.adopt.rules;
+    let mut claimed = plan.keep;
+    if !plan.adopt.objects().is_empty() && log.check(confirm(owners, rules.owner()).await).is_some()
+    {
+        let adoptions = plan.adopt.skip_owner_check();
+        let mut jobs = Vec::new();
+        for adoption in &adoptions {
+            let change = Rewrite { rules, goal: Goal::Adopt, object: &*adoption.object };
+            jobs.push(change.send(children, Some(owners), &adoption.patch));
+        }
+        for (adoption, reply) in adoptions.iter().zip(concurrently(jobs).await) {
+            if let Some(adopted) = log.settle("adopt", &*adoption.object, reply) {
+                claimed.push(Arc::new(adopted));
+            }
+        }
+    }
+    log.close()?;
+    Ok(claimed)
+}
+
+pub(crate) async fn send_let_go<K: Resource + DeserializeOwned>(
+    children: &Endpoint,
+    plan: LetGo<K>,
+) -> Result<(), Failures> {
+    send_releases(children, &plan.release).await.close()
+}
+
+async fn send_releases<K: Resource + DeserializeOwned>(
+    children: &Endpoint,
+    releases: &[Release<K>],
+) -> FailureLog {
+    let mut jobs = Vec::new();
+    for Release { object, patch, reason, rules } in releases {
+        let change = Rewrite { rules, goal: Goal::Release(*reason), object: &**object };
+        jobs.push(change.send(children, None, patch));
+    }
+    let mut log = FailureLog::default();
+    for (release, reply) in releases.iter().zip(concurrently(jobs).await) {
+        log.settle("release", &*release.object, reply);
+    }
+    log
+}
+
+async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Failure> {
+    let fresh = owners.get_metadata(&owner.object_name()).await.and_then(Metadata::of_reply);
+    let fresh =
+        fresh.map_err(|it| Failure::OwnerRead { owner: owner.clone(), error: it.into() })?;
+    Ok(StaleOwner::check(owner, &fresh)?)
+}
+
+/// One object's adoption or release.
+struct Rewrite<'a, K> {
+    rules: &'a Rules<K>,
+    goal: Goal,
+    object: &'a K,
+}
+
+impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
+    /// Returns the object as the server has it afterwards. `owners` is needed to adopt.
+    async fn send(
+        self,
+        children: &Endpoint,
+        owners: Option<&Endpoint>,
+        planned: &Patch,
+    ) -> Result<K, Failure> {
+        let name = ObjectName::of(self.object);
+        let action = if self.goal == Goal::Adopt { "adopt" } else { "release" };
+        let fail = |error| Failure::request(action, &name, error);
+
+        let conflict = match children.patch(&name, planned, Run::Real).await {
+            Err(error) if is_refused(&error, OUTDATED) => error,
+            reply => return reply.map_err(fail),
+        };
+        let mut refused: Option<(Patch, kube_client::Error)> = None;
+        for _ in 0..RESENDS {
+            let current = children.current(&name).await.map_err(fail)?;
+            let current = decode::<K>(current).map_err(fail)?;
+            let patch = match self.rules.revise(self.goal, self.object, &current) {
+                Revision::Achieved => {
+                    children.note_stored(Effect::Changes, current.meta());
+                    return Ok(current);
+                }
+                Revision::Overtaken => break,
+                Revision::Resend(patch) => patch,
+            };
+            // A failed precondition and a real refusal are both a 422. Only the latter repeats.
+            if let Some((_, error)) = refused.take_if(|(sent, _)| *sent == patch) {
+                return Err(fail(error));
+            }
+            // The change may have been a deleted owner's letting go of this very object.
+            if let Some(owners) = owners {
+                confirm(owners, self.rules.owner()).await?;
+            }
+            match children.patch(&name, &patch, Run::Real).await {
+                Err(error) if is_refused(&error, OUTDATED) => {
+                    refused = Some((patch, error));
+                }
+                reply => return reply.map_err(fail),
+            }
+        }
+        // As a conflict, so that it counts as transient.
+        let changed = || status(409, "Conflict", "the object has changed since the plan was made");
+        Err(fail(if is_refused(&conflict, &[Refusal::Conflict]) { conflict } else { changed() }))
+    }
+}
+
+fn decode<K: DeserializeOwned>(current: Option<Value>) -> kube_client::Result<K> {
+    let current = current.ok_or_else(|| status(404, "NotFound", "the object is gone"))?;
+    K::deserialize(current).map_err(kube_client::Error::SerdeError)
+}
+
+fn status(code: u16, reason: &str, message: &str) -> kube_client::Error {
+    kube_client::Error::Api(kube_core::Status::failure(message, reason).with_code(code).boxed())
+}

@@ -1,0 +1,223 @@
+//! Making a child, and checking what the server has made of it.
+
+use std::{
+    any::TypeId,
+    sync::{Arc, atomic::Ordering},
+};
+
+use kube_core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{claimed::Claimed, claims::send_let_go, names::GeneratedName};
+use crate::{
+    claim::Decision,
+    object::{MetaExt, ObjectName, Owner},
+    runtime::{
+        error::{ChildProblem, Error, decode},
+        protocol::decode::Watchable,
+        requests::{Failure, endpoint::Run, reply::Refusal, tracker::Effect},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Method {
+    Post,
+    Apply,
+}
+
+/// A child of ours that holds a name.
+pub(super) enum Occupant {
+    Child,
+    /// The rules no longer count it, and it may be deleted.
+    Finished,
+    Leaving,
+}
+
+impl<K: Watchable> Claimed<'_, K> {
+    /// Creates `template` as a child, and returns it as the server stored it.
+    ///
+    /// The child gets the owner as its controller, the rules' finalizers and, unless it has one,
+    /// the owner's namespace. Unless it has a name, one is chosen here from its `generateName` or
+    /// the owner's name. That is what makes a lost reply harmless: the request is sent again under
+    /// the same name, so it can be stored only once.
+    ///
+    /// A child of this owner that has the name and [has finished](crate::claim::Rules::ignore_inactive)
+    /// is deleted first. For children with fixed names, prefer [`apply`](Self::apply), which also waits
+    /// for one that is terminating without an error.
+    ///
+    /// # Errors
+    /// If the request fails, with [`Error::NameTaken`] if the name is someone else's.
+    ///
+    /// Nothing is sent if the watch shows the owner gone or terminating, or if
+    /// the owner would not count the child or the watch would not see it. If a webhook makes it such
+    /// a child, it is deleted again, and later creates stop at a dry run for as long as that lasts.
+    pub async fn create(&self, template: &(impl Resource + Serialize)) -> Result<K, Error> {
+        let mut meta = self.placed(template.meta());
+        let mut generated = None;
+        if meta.name().is_none() {
+            meta.generate_name.get_or_insert_with(|| format!("{}-", self.rules.owner().name()));
+            let name = GeneratedName::new(&self.parent.names, ObjectName::of_metadata(&meta));
+            meta.name = Some(name.name.name().to_owned());
+            generated = Some(name);
+        }
+        let name = ObjectName::of_metadata(&meta);
+        let body = self.body(template, meta).map_err(|it| self.not_a_child(&name, it))?;
+
+        let created = match self.make(&name, &body, Method::Post).await {
+            Ok(stored) => decode(&stored),
+            Err(exists) if exists.is_refused(Refusal::Conflict) => {
+                let current = self.endpoint.current(&name).await;
+                match current.map_err(|error| Failure::request("read", &name, error))? {
+                    Some(current) => self.take_over_name(decode(&current)?, &body, exists).await,
+                    None => Err(exists),
+                }
+            }
+            Err(error) => return Err(error),
+        };
+        // The name is now known to be taken, by us or by someone else, so no later create reuses it.
+        if let Some(generated) = generated {
+            generated.settle();
+        }
+        created
+    }
+
+    async fn take_over_name(&self, current: K, body: &Value, exists: Error) -> Result<K, Error> {
+        let is_counted = self.iter().any(|it| it.meta().uid == current.meta().uid);
+        match self.occupant(&current)? {
+            // kube's client resends after a 504, and so can run into its own first attempt.
+            Occupant::Child if !is_counted && self.rules.decide(&current) == Decision::Keep => {
+                self.endpoint.note_stored(Effect::Appears, current.meta());
+                Ok(current)
+            }
+            Occupant::Finished => {
+                self.send_delete(&current).await?;
+                decode(&self.make(&ObjectName::of(&current), body, Method::Post).await?)
+            }
+            Occupant::Child | Occupant::Leaving => Err(exists),
+        }
+    }
+
+    /// The error is for an object that is not this owner's.
+    pub(super) fn occupant(&self, object: &K) -> Result<Occupant, Error> {
+        if !self.rules.owner().controls(object) {
+            Err(Error::NameTaken {
+                object: ObjectName::of(object),
+                holder: Owner::controller_of(object),
+            })
+        } else if object.meta().is_terminating() {
+            Ok(Occupant::Leaving)
+        } else if self.rules.has_finished(object) {
+            Ok(Occupant::Finished)
+        } else {
+            Ok(Occupant::Child)
+        }
+    }
+
+    /// Sends a child that should not exist yet, and returns the server's reply.
+    pub(super) async fn make(
+        &self,
+        name: &ObjectName,
+        body: &Value,
+        method: Method,
+    ) -> Result<Value, Error> {
+        self.check_live()?;
+        let send = async |run| {
+            let reply = match method {
+                Method::Post => self.endpoint.create(name, body, run).await,
+                Method::Apply => self.endpoint.apply(name, body, run).await,
+            };
+            reply.map_err(|error| Failure::request("create", name, error))
+        };
+        if self.parent.was_rewritten.load(Ordering::Relaxed) {
+            self.check_stored(&decode(&send(Run::Dry).await?)?)?;
+        }
+        let stored = send(Run::Real).await?;
+        let child = decode(&stored)?;
+        if let Err(rewritten) = self.check_stored(&child) {
+            self.take_back(child).await?;
+            return Err(rewritten);
+        }
+        tracing::info!(action = "create", object = %name, "done");
+        Ok(stored)
+    }
+
+    pub(super) fn check_live(&self) -> Result<(), Error> {
+        let owner = self.rules.owner();
+        if self.family.owners.is_live(owner)? {
+            Ok(())
+        } else {
+            Err(Error::UnknownOwner(owner.clone()))
+        }
+    }
+
+    /// In the owner's namespace, unless it has one.
+    pub(super) fn placed(&self, meta: &ObjectMeta) -> ObjectMeta {
+        let namespace = meta.namespace().or(self.rules.owner().namespace());
+        ObjectMeta { namespace: namespace.map(str::to_owned), ..meta.clone() }
+    }
+
+    pub(super) fn body(
+        &self,
+        template: &impl Serialize,
+        mut meta: ObjectMeta,
+    ) -> Result<Value, ChildProblem> {
+        let owner = self.rules.owner();
+        if meta.controller().is_some_and(|it| it.uid != owner.uid())
+            || !owner.scope().covers(meta.namespace())
+        {
+            return Err(ChildProblem::NotControlled);
+        }
+        let wrong_scope = match meta.namespace() {
+            Some(_) => TypeId::of::<ClusterResourceScope>(),
+            None => TypeId::of::<NamespaceResourceScope>(),
+        };
+        if TypeId::of::<K::Scope>() == wrong_scope {
+            return Err(ChildProblem::WrongScope);
+        }
+        self.rules.take_control(&mut meta);
+
+        let malformed = |error: serde_json::Error| ChildProblem::Malformed(error.to_string());
+        let mut members: serde_json::Map<_, _> =
+            serde_json::to_value(template).and_then(serde_json::from_value).map_err(malformed)?;
+        members.insert("metadata".to_owned(), json!(meta));
+        members.entry("apiVersion").or_insert(json!(self.family.children.api_version));
+        members.entry("kind").or_insert(json!(self.family.children.cache.kind));
+
+        let body = Value::Object(members);
+        self.check(&K::deserialize(&body).map_err(malformed)?)?;
+        Ok(body)
+    }
+
+    fn check(&self, child: &K) -> Result<(), ChildProblem> {
+        if self.rules.decide(child) != Decision::Keep {
+            Err(ChildProblem::NotMatching)
+        } else if !self.family.children.source.would_see(child) {
+            Err(ChildProblem::NotWatched)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_stored(&self, stored: &K) -> Result<(), Error> {
+        let is_rewritten = self.check(stored).is_err();
+        self.parent.was_rewritten.store(is_rewritten, Ordering::Relaxed);
+        if is_rewritten {
+            return Err(self.not_a_child(&ObjectName::of(stored), ChildProblem::Rewritten));
+        }
+        Ok(())
+    }
+
+    /// Left alone, it would be released and outlive the owner.
+    async fn take_back(&self, stored: K) -> Result<(), Error> {
+        self.send_delete(&stored).await?;
+        if stored.meta().finalizers.is_some() {
+            send_let_go(&self.endpoint, self.rules.let_go([&Arc::new(stored)])).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn whole_metadata(object: &Value) -> kube_client::Result<ObjectMeta> {
+    ObjectMeta::deserialize(&object["metadata"]).map_err(kube_client::Error::SerdeError)
+}

@@ -1,0 +1,15 @@
+//! The children of one kind.
+
+mod apply;
+mod backoff;
+mod claimed;
+mod claims;
+mod create;
+mod last_applied;
+mod names;
+mod parent;
+mod scale;
+pub(crate) mod siblings;
+mod sync;
+
+pub use self::{claimed::Claimed, sync::Children};

@@ -1,0 +1,29 @@
+//! What lasts from one reconcile of an owner to the next.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use parking_lot::Mutex;
+
+use super::{backoff::EarlyFailures, last_applied::Wishes, names::Names};
+use crate::runtime::requests::writes::Writes;
+
+pub(super) struct Parent {
+    pub writes: Arc<Writes>,
+    pub names: Mutex<Names>,
+    pub wishes: Mutex<Wishes>,
+    pub failures: Mutex<EarlyFailures>,
+    /// Whether a webhook has changed the latest new child so that the owner would not count it.
+    pub was_rewritten: AtomicBool,
+}
+
+impl Parent {
+    pub fn new(writes: Arc<Writes>) -> Arc<Self> {
+        Arc::new(Self {
+            writes,
+            names: Mutex::default(),
+            wishes: Mutex::default(),
+            failures: Mutex::default(),
+            was_rewritten: AtomicBool::new(false),
+        })
+    }
+}

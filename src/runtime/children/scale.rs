@@ -1,0 +1,140 @@
+//! Bringing an owner to its number of children.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use kube_core::Resource;
+use serde::Serialize;
+
+use super::claimed::Claimed;
+use crate::{
+    claim::sort_for_deletion,
+    object::{MetaExt, ObjectName},
+    pod::PodView,
+    runtime::{
+        error::{ChildProblem, Error},
+        protocol::decode::Watchable,
+        requests::reply::Refusal,
+    },
+};
+
+/// The most that one pass creates or deletes.
+const PASS: usize = 500;
+
+/// The most requests under way at once. Each takes a connection of its own.
+const LARGEST_BATCH: usize = 64;
+
+impl<K: Watchable> Claimed<'_, K> {
+    /// Creates pods from `template` or deletes some, as a ReplicaSet does, until there are `count`.
+    ///
+    /// Creates go in batches of 1, 2, 4 and so on up to 64, so a full quota costs one request. Deletes
+    /// follow [`sort_for_deletion`]. One call makes at most 500 of either, and stops early when the
+    /// owner's spec changes. Its own writes wake the owner for the rest.
+    ///
+    /// Under [`ignore_inactive`](crate::claim::Rules::ignore_inactive), each time that a new pod
+    /// finishes within a minute, creating waits: a second at first, doubling up to five minutes, or
+    /// until the owner's spec changes. This returns meanwhile, and the owner is woken afterwards.
+    ///
+    /// # Errors
+    /// With the first error of [`create`](Self::create) or [`delete`](Self::delete), once its batch is
+    /// done. A terminating namespace is no error. A `template` that has a name is one.
+    pub async fn scale_to(
+        &self,
+        count: usize,
+        template: &(impl Resource + Serialize),
+    ) -> Result<(), Error>
+    where
+        K: PodView,
+    {
+        self.scale_to_by(count, template, |pods| sort_for_deletion(pods, Timestamp::now())).await
+    }
+
+    /// The same for any kind and in an order of your own: `sort` puts first the children to delete
+    /// first.
+    ///
+    /// # Errors
+    /// As for [`scale_to`](Self::scale_to).
+    pub async fn scale_to_by(
+        &self,
+        count: usize,
+        template: &(impl Resource + Serialize),
+        sort: impl FnOnce(&mut [Arc<K>]),
+    ) -> Result<(), Error> {
+        if template.meta().name().is_some() {
+            return Err(self.not_a_child(&ObjectName::of(template), ChildProblem::Named));
+        }
+        // Rules that count terminating children would otherwise have them deleted in place of others.
+        let mut staying =
+            Vec::from_iter(self.iter().filter(|it| !it.meta().is_terminating()).cloned());
+        if staying.len() <= count {
+            return self.grow(PASS.min(count - staying.len()), template).await;
+        }
+        sort(&mut staying);
+        for batch in staying[..PASS.min(staying.len() - count)].chunks(LARGEST_BATCH) {
+            if !self.is_still_wanted()? {
+                break;
+            }
+            all(batch.iter().map(|child| self.delete(child)).collect()).await?;
+        }
+        Ok(())
+    }
+
+    async fn grow(
+        &self,
+        mut missing: usize,
+        template: &(impl Resource + Serialize),
+    ) -> Result<(), Error> {
+        let mut batch = 1;
+        while missing > 0 && self.is_still_wanted()? && !self.must_wait() {
+            batch = batch.min(missing);
+            match all((0..batch).map(|_| self.create_on_probation(template)).collect()).await {
+                Err(error) if error.is_refused(Refusal::NamespaceTerminating) => break,
+                outcome => outcome?,
+            }
+            missing -= batch;
+            batch = LARGEST_BATCH.min(2 * batch);
+        }
+        Ok(())
+    }
+
+    async fn create_on_probation(
+        &self,
+        template: &(impl Resource + Serialize),
+    ) -> Result<(), Error> {
+        let uid = self.create(template).await?.meta().uid.clone();
+        self.parent.failures.lock().note_created(uid.unwrap_or_default());
+        Ok(())
+    }
+
+    fn is_still_wanted(&self) -> Result<bool, Error> {
+        let now = self.family.owners.standing(self.rules.owner())?;
+        Ok(now.is_some_and(|now| now.has_spec_of(&self.standing)))
+    }
+
+    fn must_wait(&self) -> bool {
+        let index = &self.family.children.cache.index;
+        let has_ended =
+            |uid: &str| index.by_uid(uid).is_some_and(|it| self.rules.has_finished(&it));
+        let end = self.parent.failures.lock().blocked_until(self.standing.generation, has_ended);
+        if let Some(end) = end {
+            tracing::warn!(
+                "new children of {} fail at once, so creating waits",
+                self.rules.owner()
+            );
+            self.parent.writes.wake_at(end);
+        }
+        end.is_some()
+    }
+}
+
+/// Each runs to its end, since a dropped write has an unknown outcome.
+async fn all(writes: Vec<impl Future<Output = Result<(), Error>>>) -> Result<(), Error> {
+    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(LARGEST_BATCH).collect().await;
+    let mut errors = outcomes.into_iter().filter_map(Result::err);
+    let first = errors.next();
+    for error in errors {
+        tracing::warn!("{error}");
+    }
+    first.map_or(Ok(()), Err)
+}

@@ -1,0 +1,78 @@
+//! Several roles in one kind, each of which leaves the others' children alone.
+
+use std::sync::{Arc, Weak};
+
+use kube_core::{ObjectMeta, Resource};
+use parking_lot::Mutex;
+
+use super::parent::Parent;
+use crate::{
+    claim::Rules,
+    index::Index,
+    object::{MetaExt, Owner},
+    runtime::wiring::role::Role,
+};
+
+/// The roles of one wiring in one kind, whatever their Rust types.
+#[derive(Default)]
+pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
+
+/// How strong a claim a role has on a child.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stake {
+    None,
+    /// Its rules are for named children or are invalid, so the child could be one of its own.
+    Possible,
+    /// Its selector and filters match.
+    Certain,
+}
+
+trait Sibling: Send + Sync {
+    fn stake(&self, owner: &Owner, child: &ObjectMeta) -> Stake;
+}
+
+impl Siblings {
+    /// Returns the role's number.
+    pub(super) fn add<K: Resource + Send + Sync + 'static>(
+        &self,
+        role: &Arc<Role<Rules<K>, Parent>>,
+        index: Index<K>,
+    ) -> usize {
+        let mut roles = self.0.lock();
+        roles.push(Arc::new((Arc::downgrade(role), index)));
+        roles.len() - 1
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.lock().len() > 1
+    }
+
+    /// The highest of any role but `asking`.
+    pub(super) fn stake(&self, asking: usize, owner: &Owner, child: &ObjectMeta) -> Stake {
+        let mut others = self.0.lock().clone();
+        others.remove(asking);
+        others.iter().map(|role| role.stake(owner, child)).max().unwrap_or(Stake::None)
+    }
+}
+
+impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index<K>) {
+    fn stake(&self, owner: &Owner, child: &ObjectMeta) -> Stake {
+        let (role, index) = self;
+        let Some(role) = role.upgrade() else { return Stake::None };
+        let stake = role.with_rules(owner.uid(), |rules| {
+            // Filters need this role's own Rust type, so they read its cache. That may lag, so the
+            // selector reads the labels that were passed in.
+            let cached = child.uid().and_then(|uid| index.by_uid(uid));
+            if cached.is_some_and(|child| !rules.passes_filters(&child)) {
+                Stake::None
+            } else if rules.is_for_named() {
+                Stake::Possible
+            } else if rules.selector().is_some_and(|it| it.passes(child.labels.as_ref())) {
+                Stake::Certain
+            } else {
+                Stake::None
+            }
+        });
+        stake.unwrap_or(Stake::Possible)
+    }
+}

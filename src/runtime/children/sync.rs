@@ -1,0 +1,284 @@
+//! A reconcile's steps up to its claim.
+
+use std::{fmt, hash::Hash, sync::Arc};
+
+use kube_core::{Resource, params::ListParams};
+
+use super::{
+    claimed::{Claimed, Family},
+    claims::{send_claim, send_let_go},
+    parent::Parent,
+    siblings::{Siblings, Stake},
+};
+use crate::{
+    claim::{Decision, Plan, Rules},
+    index::Index,
+    object::MetaExt,
+    runtime::{
+        error::Error,
+        protocol::decode::{Decoded, Decoder, Watchable},
+        requests::Failure,
+        watch::{Watch, cache::same_object},
+        wiring::{
+            Wiring,
+            affected::Bond,
+            owner_state::{Standing, may_go_on},
+            role::{Interest, Role},
+        },
+    },
+    selector::Selector,
+};
+
+type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
+
+/// A reconciler's way to the children of kind `K` of owners of kind `O`, from
+/// [`Wiring::claims`]. Clones are cheap.
+///
+/// ```
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// # use podindex::runtime::{Children, Error};
+/// async fn scale(pods: &Children<ReplicaSet, Pod>, set: &ReplicaSet, pod: &Pod, wanted: usize) -> Result<(), Error> {
+///     let Some(mine) = pods.sync(set).await? else { return Ok(()) };
+///     mine.scale_to(wanted, pod).await
+/// }
+/// ```
+///
+/// Needs `list`, `watch` and `patch` on the children, `create` and `delete` if you call those,
+/// `get` on the owners and, where the cluster enforces it, `update` on their `finalizers`.
+pub struct Children<O, K> {
+    rules_of: RulesOf<O, K>,
+    role: Arc<Role<Rules<K>, Parent>>,
+    family: Arc<Family<K>>,
+    /// The roles in this kind, and the number of this one.
+    siblings: (Arc<Siblings>, usize),
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Makes the objects of `children` claimable, under the rules that `rules_of` gives for each
+    /// owner. Call it once for each kind of child, or for each role within a kind: no role
+    /// releases a child that another one would keep.
+    ///
+    /// An owner is woken when one of its children changes, and when an orphan that it would adopt
+    /// does. An error from `rules_of` changes nothing, and comes out of [`Children::sync`].
+    pub fn claims<K: Watchable>(
+        &mut self,
+        children: Watch<K>,
+        rules_of: impl Fn(&O) -> Result<Rules<K>, Error> + Send + Sync + 'static,
+    ) -> Children<O, K> {
+        let rules_of: RulesOf<O, K> = Arc::new(rules_of);
+        // The reconciler makes the rules again, and meets any error then.
+        let valid_rules = Arc::clone(&rules_of);
+        let role = self.add_role(move |owner| valid_rules(owner).ok(), Parent::new);
+        let waker = Arc::clone(&role);
+        let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
+        let children = self.add_watch(children, move |event| _ = waker.wake(event));
+        let siblings = Arc::clone(self.siblings.entry(kind).or_default());
+        let number = siblings.add(&role, children.cache.index.clone());
+        let family = Arc::new(Family { owners: self.owners.clone(), children });
+        Children { rules_of, role, family, siblings: (siblings, number) }
+    }
+}
+
+impl<K: Resource> Interest<K> for Rules<K> {
+    const BOND: Bond = Bond::Control;
+
+    fn selector(&self) -> Option<&Selector> {
+        self.selector()
+    }
+
+    fn minds(&self, _: &K, new: &K) -> bool {
+        new.meta().controller().is_some() || self.decide(new) == Decision::Adopt
+    }
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
+    /// Adopts and releases for `owner`, and returns the children that it then has.
+    ///
+    /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so if
+    /// the owner is being deleted, and in these cases, at whose end it is woken again:
+    ///
+    /// - its namespace is still being listed;
+    /// - a watch has yet to deliver one of its writes, to a child of any kind or to itself;
+    /// - `owner` is a version from before such a write;
+    /// - this replica stands by.
+    ///
+    /// # Errors
+    /// If the rules are invalid or have no selector, the watch is down before its first list, the
+    /// owner or a child does not decode, or a request fails. The number of children is then not known.
+    pub async fn sync(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
+        if owner.meta().is_terminating() {
+            return Ok(None);
+        }
+        let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
+        let mut plan = self.plan(&mine.rules)?;
+        mine.parent.names.lock().retire(&plan.keep);
+        mine.parent.wishes.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
+        if self.siblings.0.is_shared() {
+            plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
+            plan.release.retain(|it| self.others_stake(&mine.rules, &it.object) == Stake::None);
+        }
+        mine.children = send_claim(self.family.owners.endpoint(), &mine.endpoint, plan).await?;
+        Ok(Some(mine.oldest_first()))
+    }
+
+    /// The children that a terminating `owner` still has, for an orderly shutdown while a finalizer of
+    /// yours holds it. They include those that have finished or are terminating, and can be patched and
+    /// deleted. Nothing is adopted, released or created.
+    ///
+    /// `None` means that the index cannot be trusted yet, as for [`sync`](Self::sync).
+    ///
+    /// # Errors
+    /// As for `sync`.
+    pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
+        let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
+        self.check_decodable(&mine.rules)?;
+        let owned = self.index().owned_by(mine.rules.owner()).into_iter();
+        mine.children = owned.filter(|child| self.is_in_role(&mine.rules, child)).collect();
+        Ok(Some(mine.oldest_first()))
+    }
+
+    /// Releases all children of `owner`, so that they outlive it. Call it while a finalizer of yours
+    /// holds the terminating owner, and remove that on success. It reads a fresh list, not the index.
+    ///
+    /// **Foreground deletion takes the children at once, finalizer or not.**
+    ///
+    /// # Errors
+    /// If the rules are invalid, the owner or a child does not decode, or a request fails.
+    pub async fn let_go(&self, owner: &O) -> Result<(), Error> {
+        let Family { owners, children } = &*self.family;
+        let rules = (self.rules_of)(owner)?;
+        let owner = rules.owner();
+        owners.standing(owner)?;
+        let decoder = Decoder::<K>::new();
+        let mut found = Vec::new();
+        for namespace in children.source.namespaces_within(owner.scope()) {
+            let keep_if_child = |object| {
+                let object = decoder.value(&object).map_err(kube_client::Error::SerdeError)?;
+                if object.meta().controller().is_some_and(|it| it.uid == owner.uid()) {
+                    found.push(object);
+                }
+                Ok(())
+            };
+            let listed =
+                children.endpoint.list(namespace, ListParams::default(), keep_if_child).await;
+            listed
+                .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
+        }
+        let mut found: Vec<_> =
+            found.into_iter().map(Decoded::into_result).collect::<Result<_, _>>()?;
+        found.retain(|child| self.is_in_role(&rules, child));
+        let endpoint = match self.role.state(owner.uid()) {
+            Some(parent) => children.writing_for(&parent.writes),
+            None => children.endpoint.clone(),
+        };
+        Ok(send_let_go(&endpoint, rules.let_go(&found)).await?)
+    }
+
+    /// Stops waiting for the watch to deliver the writes of `owner`. That is needed only after
+    /// [`Error::Lagging`], if it never will, as when a field selector hides a child.
+    pub fn forget(&self, owner: &O) {
+        if let Some(parent) = self.role.state(owner.meta().uid().unwrap_or_default()) {
+            parent.writes.forget();
+        }
+    }
+
+    /// All watched objects of the kind. It may lag, so count children with [`sync`](Self::sync).
+    pub fn index(&self) -> &Index<K> {
+        &self.family.children.cache.index
+    }
+
+    /// The checks that `sync` and `remaining` share. The result has no children yet.
+    async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
+        let Family { owners, children } = &*self.family;
+        let rules = (self.rules_of)(given)?;
+        let owner = rules.owner();
+        if rules.selector().is_none() && !rules.is_for_named() {
+            return Err(Error::NoSelector(owner.clone()));
+        }
+        let parent = self.role.state(owner.uid());
+        let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
+        let endpoint = children.writing_for(&parent.writes);
+        if !children.is_ready_for(owner)?
+            || !may_go_on(&**owners, &parent.writes, owner, given.meta()).await?
+        {
+            return Ok(None);
+        }
+        let standing = Standing::of(given.meta());
+        Ok(Some(Claimed {
+            family: &self.family,
+            rules,
+            parent,
+            endpoint,
+            standing,
+            children: Vec::new(),
+        }))
+    }
+
+    /// Whether `child` belongs to this role and not to another in its kind. It goes to a role whose
+    /// selector matches it, and failing that to one for named children.
+    fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
+        if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
+            return rules.passes_filters(child) || self.others_stake(rules, child) == Stake::None;
+        }
+        match self.others_stake(rules, child) {
+            Stake::None => true,
+            Stake::Possible => rules.is_for_named() && rules.passes_filters(child),
+            Stake::Certain => false,
+        }
+    }
+
+    fn others_stake(&self, rules: &Rules<K>, child: &K) -> Stake {
+        let (siblings, number) = &self.siblings;
+        siblings.stake(*number, rules.owner(), child.meta())
+    }
+
+    fn check_decodable(&self, rules: &Rules<K>) -> Result<(), Error> {
+        let bad = self.family.children.cache.undecodable.owned_by(rules.owner());
+        match bad.into_iter().next() {
+            Some(child) => Err(child.into()),
+            None => Ok(()),
+        }
+    }
+
+    fn plan(&self, rules: &Rules<K>) -> Result<Plan<K>, Error> {
+        let cache = &self.family.children.cache;
+        if cache.undecodable.is_empty() {
+            return Ok(cache.index.claim(rules));
+        }
+        self.check_decodable(rules)?;
+        // The index has only an outdated version of an object that stopped decoding.
+        let candidates: Vec<_> = match rules.selector() {
+            Some(selector) => {
+                cache.index.candidates(rules.owner(), selector).iter().cloned().collect()
+            }
+            None => cache.index.owned_by(rules.owner()).into_iter().collect(),
+        };
+        let mut current = Vec::new();
+        for object in &candidates {
+            match same_object(&cache.undecodable, object.meta()) {
+                Some(bad) if rules.owner().controls(&*bad) => return Err(bad.into()),
+                Some(_) => {}
+                None => current.push(object),
+            }
+        }
+        Ok(rules.plan(current))
+    }
+}
+
+impl<O, K> Clone for Children<O, K> {
+    fn clone(&self) -> Self {
+        Self {
+            rules_of: self.rules_of.clone(),
+            role: self.role.clone(),
+            family: self.family.clone(),
+            siblings: self.siblings.clone(),
+        }
+    }
+}
+
+impl<O, K> fmt::Debug for Children<O, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let index = &self.family.children.cache.index;
+        f.debug_struct("Children").field("index", index).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+use std::{fmt, hash::Hash, sync::Arc};
+
+use kube_client::Client;
+use kube_core::Resource;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    collector::collect,
+    ownership::Writer,
+    routes::{answer, client},
+    store::Store,
+    target::Target,
+    update::add,
+};
+use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
+
+/// Just enough of an API server to test a reconciler, with no cluster and no socket. Each write is
+/// in the wiring's indexes by the time that it is answered, so a test never has to wait.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+/// use podindex::{Selector, claim::Rules, runtime::{FakeCluster, Watch, Wiring}};
+/// use serde_json::{from_value, json};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cluster = FakeCluster::strict();
+/// let metadata = json!({"metadata": {"namespace": "shop", "name": "web", "labels": {"app": "web"}}});
+/// let owner = cluster.add(from_value::<ConfigMap>(metadata.clone())?)?;
+/// cluster.add(from_value::<Pod>(metadata)?)?;
+///
+/// let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
+/// let pods = wiring.claims(Watch::<Pod>::new(cluster.client()), |owner| {
+///     Ok(Rules::new(owner, &(), "app=web".parse::<Selector>()?)?)
+/// });
+/// cluster.start(wiring);
+///
+/// // Call your reconciler here.
+/// assert_eq!(pods.sync(&owner).await?.unwrap().len(), 1);
+/// # Ok(()) }
+/// ```
+///
+/// Its client can get, list, watch, create, replace, patch and delete any kind, and evict pods. So
+/// a [`Watch`](crate::runtime::Watch), kube's `watcher` or a whole controller runs on it too. It
+/// honours UIDs, resource versions, finalizers, label selectors and the common field selectors, and
+/// answers what it does not implement with 405. That includes a field selector with an escaped value.
+///
+/// As on a server:
+///
+/// - A server-side apply creates, owns, conflicts and removes, and a strategic merge patch merges
+///   the common lists by key.
+/// - `status`, `generation` and `managedFields` are kept up, and a list's `limit` gives pages.
+/// - A delete honours its dry run, preconditions, grace period and policy. Garbage is collected at
+///   once.
+///
+/// # Limits
+///
+/// - There are no defaults, schemas, admission, roles, discovery or controllers. No kubelet ends a
+///   terminating pod: delete it again with a grace period of zero.
+/// - An empty map or a zero in a built-in kind is kept, where the server may drop it.
+/// - Namespaces need not exist, and deleting one deletes nothing else. Each API version of a kind has
+///   objects of its own.
+/// - Every kind has a status subresource, through which no metadata changes. A custom resource's
+///   lists are replaced whole, and a merged list keeps its old order.
+/// - The collector takes every kind to be served, except those of a group that ends in `.invalid`.
+/// - Replies are whole objects in JSON, and a watch can go back 10,000 changes.
+#[derive(Clone)]
+pub struct FakeCluster(pub(crate) Arc<Mutex<Store>>);
+
+impl FakeCluster {
+    /// An empty cluster that behaves as an API server does.
+    pub fn strict() -> Self {
+        let mut store = Store::default();
+        // To a watch, version 0 means any.
+        store.version = 1;
+        Self(Arc::new(Mutex::new(store)))
+    }
+
+    /// Stores `object` with its status, and returns it with a resource version and, unless it has
+    /// one, a UID. For a dynamic kind, create it through the [`client`](Self::client).
+    ///
+    /// # Errors
+    /// If it has no name, or that name is taken.
+    pub fn add<K>(&self, object: K) -> kube_client::Result<K>
+    where
+        K: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
+    {
+        let path = K::url_path(&(), object.meta().namespace.as_deref());
+        let object = serde_json::to_value(object).map_err(kube_client::Error::SerdeError)?;
+        let store = &mut *self.0.lock();
+        let stored = Target::parse(&path, "").and_then(|target| {
+            let stored = add(store, &target, object, &Writer::Update)?;
+            collect(store).map(|()| stored)
+        });
+        K::deserialize(stored.map_err(kube_client::Error::Api)?)
+            .map_err(kube_client::Error::SerdeError)
+    }
+
+    /// Every object of kind `K`, by namespace and name.
+    ///
+    /// # Errors
+    /// If one does not fit `K`.
+    pub fn list<K>(&self) -> kube_client::Result<Vec<K>>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let target = Target::parse(&K::url_path(&(), None), "").map_err(kube_client::Error::Api)?;
+        let objects = self.0.lock().selected(&target);
+        let decoded = objects.iter().map(|(_, object)| K::deserialize(&**object));
+        decoded.collect::<Result<_, _>>().map_err(kube_client::Error::SerdeError)
+    }
+
+    /// A client of this cluster.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn client(&self) -> Client {
+        let store = Arc::clone(&self.0);
+        client(move |request| std::future::ready(Ok(answer(&store, &request))))
+    }
+
+    /// Takes the place of [`Wiring::start`]. Its indexes are ready at once, and nothing is
+    /// reconciled until you call the reconciler.
+    ///
+    /// # Panics
+    /// If a watch has a selector that this cluster does not take.
+    pub fn start<O: Watchable<DynamicType: Eq + Hash>>(&self, wiring: Wiring<O>) {
+        for feed in wiring.into_feeds() {
+            let connected = self.0.lock().connect(feed);
+            connected.unwrap_or_else(|status| panic!("{}", status.message));
+        }
+    }
+}
+
+impl fmt::Debug for FakeCluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FakeCluster").finish_non_exhaustive()
+    }
+}

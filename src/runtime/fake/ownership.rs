@@ -1,0 +1,139 @@
+//! `managedFields` and server-side apply.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    schema::{Part, Path, Schema},
+    status::{Answer, conflict},
+    store::set,
+    target::Target,
+};
+use crate::object::managed_fields::{Owned, owned, tree};
+
+pub(super) enum Writer {
+    Update,
+    /// With the parts that it names.
+    Apply(Owned),
+}
+
+/// `old` with `wish` applied, less what only this manager's last apply has named.
+pub(super) fn apply(old: &Value, wish: &Value, target: &Target) -> (Value, Writer) {
+    let schema = Schema(&target.collection);
+    let parts = ownable(wish, target);
+    let is_leaf = |path: &Path| {
+        let next = parts.range(path.clone()..).nth(1);
+        next.is_none_or(|(next, _)| !next.starts_with(path))
+    };
+    let named = parts.iter().filter(|(path, part)| **part != Part::Container || is_leaf(path));
+    let writer = Writer::Apply(named.map(|(path, _)| path.clone()).collect());
+
+    let mut before = Owned::new();
+    let mut others = Owned::new();
+    for entry in entries(old) {
+        let share = if is_of(&entry, target, &writer) { &mut before } else { &mut others };
+        share.extend(owned(&entry));
+    }
+    let is_dropped = |path: &Path| {
+        // An item goes with its key, whoever owns a field of it.
+        let is_item = path.last().is_some_and(|key| key.starts_with("k:"));
+        let next = others.range(path.clone()..).next();
+        let is_shared = next.is_some_and(|it| it == path || (!is_item && it.starts_with(path)));
+        before.contains(path) && !parts.contains_key(path) && !is_shared
+    };
+    (schema.pruned(&[], &schema.merged(&[], old, wish), &is_dropped), writer)
+}
+
+/// Gives `writer` what differs between `old` and `new`, or refuses an apply that would take it.
+pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Writer) -> Answer<()> {
+    // A request may rewrite the entries, and cannot remove them by leaving them out.
+    let mut entries =
+        Some(entries(new)).filter(|it| !it.is_empty()).unwrap_or_else(|| entries(old));
+    let before = ownable(old, target);
+    let after = ownable(new, target);
+    let changed: Owned = after
+        .iter()
+        .filter(|(path, part)| before.get(*path) != Some(part))
+        .map(|it| it.0.clone())
+        .collect();
+
+    // An object that has lost all its entries is tracked again only from its next apply.
+    if entries.is_empty() && old.get("metadata").is_some() {
+        let Writer::Apply(_) = writer else { return Ok(()) };
+        entries.push(ManagedFieldsEntry {
+            manager: Some("before-first-apply".to_owned()),
+            fields_v1: Some(tree(&before.keys().cloned().collect())),
+            ..identity(target, &Writer::Update)
+        });
+    }
+    if !entries.iter().any(|entry| is_of(entry, target, writer)) {
+        entries.push(ManagedFieldsEntry {
+            api_version: new["apiVersion"].as_str().map(str::to_owned),
+            fields_type: Some("FieldsV1".to_owned()),
+            ..identity(target, writer)
+        });
+    }
+    let mut kept = Vec::new();
+    for mut entry in entries {
+        let mut paths = owned(&entry);
+        paths.retain(|path| after.contains_key(path) || !before.contains_key(path));
+        match (is_of(&entry, target, writer), writer) {
+            (true, Writer::Update) => paths.extend(changed.iter().cloned()),
+            (true, Writer::Apply(named)) => paths.clone_from(named),
+            (false, Writer::Apply(_)) if target.parameter("force") != Some("true") => {
+                if let Some(path) = paths.intersection(&changed).next() {
+                    let manager = entry.manager.unwrap_or_default();
+                    return Err(conflict(format_args!("{}, which is {manager}'s", path.join("/"))));
+                }
+            }
+            (false, _) => paths = &paths - &changed,
+        }
+        if !paths.is_empty() {
+            entry.fields_v1 = Some(tree(&paths));
+            kept.push(entry);
+        }
+    }
+    set(&mut new["metadata"], "managedFields", json!(Some(kept).filter(|it| !it.is_empty())));
+    Ok(())
+}
+
+fn ownable<'a>(object: &'a Value, target: &'a Target) -> BTreeMap<Path, Part<'a>> {
+    let mut parts = Schema(&target.collection).parts(object);
+    parts.retain(|path, part| {
+        let keys: Vec<&str> = path.iter().take(2).map(|key| &key[2..]).collect();
+        let is_ownable = match keys[..] {
+            ["status", ..] => target.is_status(),
+            [] | ["apiVersion" | "kind" | "metadata"] => false,
+            ["metadata", field] => {
+                let fields =
+                    ["labels", "annotations", "finalizers", "ownerReferences", "generateName"];
+                !target.is_status() && fields.contains(&field)
+            }
+            _ => !target.is_status(),
+        };
+        is_ownable && *part != Part::Whole(&Value::Null)
+    });
+    parts
+}
+
+fn entries(object: &Value) -> Vec<ManagedFieldsEntry> {
+    Vec::deserialize(&object["metadata"]["managedFields"]).unwrap_or_default()
+}
+
+fn identity(target: &Target, writer: &Writer) -> ManagedFieldsEntry {
+    let operation = if let Writer::Update = writer { "Update" } else { "Apply" };
+    ManagedFieldsEntry {
+        manager: Some(target.parameter("fieldManager").unwrap_or("unknown").to_owned()),
+        operation: Some(operation.to_owned()),
+        subresource: target.subresource.clone(),
+        ..ManagedFieldsEntry::default()
+    }
+}
+
+fn is_of(entry: &ManagedFieldsEntry, target: &Target, writer: &Writer) -> bool {
+    let ManagedFieldsEntry { manager, operation, subresource, .. } = identity(target, writer);
+    (&entry.manager, &entry.operation, &entry.subresource) == (&manager, &operation, &subresource)
+}

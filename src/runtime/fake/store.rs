@@ -1,0 +1,160 @@
+//! The fake cluster's objects, and the history of their changes.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use event_listener::Event;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{
+    status::{Answer, refusal},
+    target::{Key, Target},
+};
+use crate::runtime::{protocol::Update, watch::follower::FeedTask};
+
+/// How many changes a watch can go back.
+const HISTORY: usize = 10_000;
+
+#[derive(Default)]
+pub(crate) struct Store {
+    pub objects: BTreeMap<Key, Arc<Value>>,
+    pub version: u64,
+    /// Its last entry has the current version.
+    history: VecDeque<Change>,
+    /// The version and the remaining objects of each paged list, by continue token.
+    pages: BTreeMap<String, (u64, Vec<Arc<Value>>)>,
+    followers: Vec<(Target, Box<dyn FeedTask>)>,
+    pub changed: Event,
+    /// What time it was at an instant of a clock that may be paused.
+    pub epoch: Option<(Timestamp, Instant)>,
+}
+
+pub(crate) struct Change {
+    pub key: Key,
+    pub version: u64,
+    pub before: Option<Arc<Value>>,
+    pub after: Option<Arc<Value>>,
+}
+
+impl Store {
+    pub fn time_in(&self, wait: Duration) -> Value {
+        let now =
+            self.epoch.map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed());
+        json!(Time(now.saturating_add(wait).unwrap_or(now)))
+    }
+
+    pub fn get(&self, key: &Key) -> Answer<Arc<Value>> {
+        self.objects.get(key).cloned().ok_or_else(|| refusal(404, "NotFound", &key.name))
+    }
+
+    pub fn selected(&self, target: &Target) -> Vec<(Key, Arc<Value>)> {
+        let selected = self.objects.iter().filter(|(key, object)| target.selects(key, object));
+        selected.map(|(key, object)| (key.clone(), Arc::clone(object))).collect()
+    }
+
+    pub fn list(&mut self, target: &Target) -> Answer {
+        let (version, mut items) = match target.parameter("continue") {
+            Some(token) => {
+                self.pages.get(token).cloned().ok_or_else(|| refusal(410, "Expired", token))?
+            }
+            None => (self.version, self.selected(target).into_iter().map(|it| it.1).collect()),
+        };
+        let mut metadata = json!({"resourceVersion": version.to_string()});
+        let limit = target.parameter("limit").and_then(|limit| limit.parse().ok());
+        if let Some(limit) = limit.filter(|&limit| (1..items.len()).contains(&limit)) {
+            let token = format!("{version}-{}", self.pages.len());
+            self.pages.insert(token.clone(), (version, items.split_off(limit)));
+            metadata["continue"] = json!(token);
+        }
+        let items: Vec<&Value> = items.iter().map(Arc::as_ref).collect();
+        Ok(json!({"metadata": metadata, "items": items}))
+    }
+
+    /// The changes since `version`, unless they have been forgotten.
+    pub fn changes_after(&self, version: u64) -> Option<impl Iterator<Item = &Change>> {
+        let count = usize::try_from(self.version.saturating_sub(version)).ok()?;
+        Some(self.history.range(self.history.len().checked_sub(count)?..))
+    }
+
+    /// Stores `object` under the next version, or with `None` removes what is there.
+    pub fn commit(&mut self, key: Key, object: Option<Value>) -> Option<Arc<Value>> {
+        self.version += 1;
+        let after = object.map(|object| Arc::new(at_version(object, self.version)));
+        let before = match &after {
+            Some(object) => self.objects.insert(key.clone(), Arc::clone(object)),
+            None => self.objects.remove(&key),
+        };
+        let change = Change { key, version: self.version, before, after: after.clone() };
+        for (target, feed) in &mut self.followers {
+            let version = Some(change.version.to_string());
+            match change.seen_by(target) {
+                Some(("DELETED", object)) => feed.take(Update::Delete(&object), version),
+                Some((_, object)) => feed.take(Update::Apply(&object), version),
+                None => feed.take(Update::Bookmark, version),
+            }
+        }
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back(change);
+        self.changed.notify(usize::MAX);
+        after
+    }
+
+    /// From now on, `feed` has each change by the time that it is answered.
+    pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) -> Answer<()> {
+        let (path, config) = feed.target();
+        let mut target = Target::parse(path, "")?;
+        target.select(config.label_selector.as_deref(), config.field_selector.as_deref())?;
+        for (_, object) in self.selected(&target) {
+            feed.take(Update::Stage(&object), None);
+        }
+        feed.take(Update::Commit, Some(self.version.to_string()));
+        self.followers.push((target, feed));
+        Ok(())
+    }
+}
+
+impl Change {
+    /// The type and the object of the event that a watch of `target` gets, if any.
+    pub fn seen_by(&self, target: &Target) -> Option<(&'static str, Arc<Value>)> {
+        let seen =
+            |object: &Option<Arc<Value>>| object.clone().filter(|it| target.selects(&self.key, it));
+        match (seen(&self.before), seen(&self.after)) {
+            (None, Some(after)) => Some(("ADDED", after)),
+            (Some(_), Some(after)) => Some(("MODIFIED", after)),
+            (Some(before), None) => {
+                Some(("DELETED", Arc::new(at_version(Value::clone(&before), self.version))))
+            }
+            (None, None) => None,
+        }
+    }
+}
+
+fn at_version(mut object: Value, version: u64) -> Value {
+    object["metadata"]["resourceVersion"] = json!(version.to_string());
+    object
+}
+
+/// The items of a list in the metadata.
+pub(super) fn listed<'a>(object: &'a Value, field: &str) -> &'a [Value] {
+    object["metadata"][field].as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Sets a member of an object, or removes it for `null`.
+pub(super) fn set(parent: &mut Value, member: &str, value: Value) {
+    if !value.is_null() {
+        parent[member] = value;
+    } else if let Some(members) = parent.as_object_mut() {
+        members.remove(member);
+    }
+}

@@ -1,0 +1,130 @@
+//! What a URL refers to.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    kinds::Collection,
+    status::{Answer, bad_request, unsupported},
+};
+use crate::selector::Selector;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub collection: Collection,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Target {
+    pub collection: Collection,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub subresource: Option<String>,
+    parameters: BTreeMap<String, String>,
+    labels: Option<Selector>,
+    fields: Vec<FieldTerm>,
+}
+
+#[derive(Clone)]
+struct FieldTerm {
+    pointer: String,
+    value: String,
+    is_negated: bool,
+}
+
+impl Target {
+    pub fn parse(path: &str, query: &str) -> Answer<Self> {
+        let decode = |segment| percent_encoding::percent_decode_str(segment).decode_utf8_lossy();
+        let segments: Vec<_> = path.split('/').skip(1).map(decode).collect();
+        let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
+        let (group, version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => ("", *version, rest),
+            ["apis", group, version, rest @ ..] => (*group, *version, rest),
+            _ => return Err(unsupported(path)),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", _] | ["namespaces", _, "status"] => (None, rest),
+            ["namespaces", namespace, rest @ ..] => (Some(*namespace), rest),
+            _ => (None, rest),
+        };
+        if !(1..=3).contains(&rest.len()) {
+            return Err(unsupported(path));
+        }
+        let collection =
+            Collection { group: group.into(), version: version.into(), plural: rest[0].into() };
+        let mut target = Self {
+            collection,
+            namespace: namespace.map(str::to_owned),
+            name: rest.get(1).map(|&name| name.to_owned()),
+            subresource: rest.get(2).map(|&name| name.to_owned()),
+            parameters: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+            ..Self::default()
+        };
+        let parameters = target.parameters.clone();
+        let selector = |name| parameters.get(name).map(String::as_str);
+        target.select(selector("labelSelector"), selector("fieldSelector"))?;
+        Ok(target)
+    }
+
+    pub fn of(Key { collection, namespace, name }: Key) -> Self {
+        Self { collection, namespace, name: Some(name), ..Self::default() }
+    }
+
+    pub fn select(&mut self, labels: Option<&str>, fields: Option<&str>) -> Answer<()> {
+        self.labels = labels.map(str::parse).transpose().map_err(bad_request)?;
+        for term in fields.unwrap_or_default().split(',').filter(|term| !term.is_empty()) {
+            let (field, value) = term.split_once('=').ok_or_else(|| bad_request(term))?;
+            let (field, is_negated) =
+                field.strip_suffix('!').map_or((field, false), |it| (it, true));
+            if !self.collection.can_select_by(field) || value.contains('\\') {
+                return Err(unsupported(format_args!("the field selector {term}")));
+            }
+            let pointer = format!("/{}", field.replace('.', "/"));
+            let value = value.strip_prefix('=').unwrap_or(value).to_owned();
+            self.fields.push(FieldTerm { pointer, value, is_negated });
+        }
+        Ok(())
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.parameter("dryRun").is_some()
+    }
+
+    pub fn is_status(&self) -> bool {
+        self.subresource.as_deref() == Some("status")
+    }
+
+    pub fn key(&self) -> Key {
+        self.key_of(self.name.as_deref().unwrap_or_default())
+    }
+
+    pub fn key_of(&self, name: &str) -> Key {
+        let collection = self.collection.clone();
+        let namespace = self.namespace.clone();
+        Key { collection, namespace, name: name.to_owned() }
+    }
+
+    pub fn selects(&self, key: &Key, object: &Value) -> bool {
+        let holds = |term: &FieldTerm| {
+            let value = object.pointer(&term.pointer).and_then(Value::as_str).unwrap_or_default();
+            (value == term.value) != term.is_negated
+        };
+        self.collection == key.collection
+            && (self.namespace.is_none() || self.namespace == key.namespace)
+            && self.fields.iter().all(holds)
+            && self.labels.as_ref().is_none_or(|selector| has_labels(object, selector))
+    }
+}
+
+pub(super) fn has_labels(object: &Value, selector: &Selector) -> bool {
+    let labels = BTreeMap::deserialize(&object["metadata"]["labels"]).ok();
+    selector.passes(labels.as_ref())
+}

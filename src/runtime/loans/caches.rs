@@ -1,0 +1,290 @@
+//! The cached objects and copies, which say only which objects are worth a visit.
+
+use std::{
+    any::TypeId,
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+    sync::Arc,
+};
+
+use json_patch::jsonptr::{Pointer, PointerBuf};
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
+use kube_runtime::watcher;
+use serde::Serialize;
+
+use super::{
+    copies::{Copies, HOLDER_LABEL, Subject},
+    readings::Glances,
+};
+use crate::{
+    index::CustomIndex,
+    loan::{
+        Terms,
+        mark::{Mark, token},
+        reading::Glance,
+        state::{LoanState, mentions},
+    },
+    object::{MetaExt, ObjectName, Owner},
+    runtime::{
+        error::Error,
+        protocol::decode::Watchable,
+        requests::writes::Writes,
+        watch::{Watch, cache::CacheEvent},
+        wiring::{
+            Wiring,
+            affected::{Bond, Party},
+            kind::Kind,
+            role::{Interest, Role},
+        },
+    },
+    selector::Selector,
+};
+
+/// What a holder has, after [`Loans::sync`](super::Loans::sync).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Holdings {
+    /// The objects that it holds, in order.
+    pub held: Vec<ObjectName>,
+    /// The objects that it wants and another holder has, in order. It is woken when one is free.
+    pub taken: Vec<(ObjectName, Owner)>,
+    /// The held objects on which someone else has replaced an override, in order, each with those
+    /// fields. Their values stay, also when the loan ends.
+    pub changed_by_others: Vec<(ObjectName, Vec<PointerBuf>)>,
+}
+
+impl Holdings {
+    pub(super) fn hold(&mut self, object: ObjectName, glance: Option<&Glance>) {
+        let changed = glance.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
+        if let Some(fields) = changed {
+            self.changed_by_others.push((object.clone(), fields));
+        }
+        self.held.push(object);
+    }
+
+    pub(super) fn merged_with(mut self, other: Self) -> Self {
+        self.held.extend(other.held);
+        self.taken.extend(other.taken);
+        self.changed_by_others.extend(other.changed_by_others);
+        self.held.sort_unstable();
+        self.taken.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        self.changed_by_others.sort_unstable();
+        self
+    }
+}
+
+pub(super) struct LoanCaches<K> {
+    pub objects: Arc<Kind<K>>,
+    pub by_loan: CustomIndex<K, LoanKey>,
+    pub copies: Arc<Kind<ControllerRevision>>,
+    copies_by_holder: CustomIndex<ControllerRevision, str>,
+    pub store: Copies,
+    pub glances: Arc<Glances>,
+}
+
+#[derive(Hash, PartialEq, Eq)]
+pub(super) enum LoanKey {
+    /// On loan to the holder with this token.
+    Holder(String),
+    /// It has no mark, and a record that cannot be used, so the holder could be any.
+    UnknownHolder,
+    AnyHolder,
+}
+
+/// The objects to visit, by name and UID, each with the copies that are known for it.
+#[derive(Default)]
+pub(super) struct DueVisits(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
+
+impl DueVisits {
+    pub fn add(&mut self, object: &ObjectMeta) {
+        self.0.entry(Self::key(object)).or_default();
+    }
+
+    pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
+        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
+            let key = (ObjectName::new(namespace.as_deref(), &name), uid);
+            self.0.entry(key).or_default().insert(ObjectName::of(copy));
+        }
+    }
+
+    fn key(object: &ObjectMeta) -> (ObjectName, String) {
+        (ObjectName::of_metadata(object), object.uid().unwrap_or_default().to_owned())
+    }
+}
+
+impl<K: Resource + Serialize> Interest<K> for Terms {
+    const BOND: Bond = Bond::Loan;
+
+    fn selector(&self) -> Option<&Selector> {
+        self.claimant.selector.as_ref()
+    }
+
+    /// The generation stands for the fields that the Rust type leaves out.
+    fn minds(&self, old: &K, new: &K) -> bool {
+        let generation = new.meta().generation;
+        generation.is_none() || generation != old.meta().generation || self.tell_apart(old, new)
+    }
+}
+
+impl<K: Watchable + Serialize> LoanCaches<K> {
+    pub fn new<O: Watchable<DynamicType: Eq + Hash>>(
+        wiring: &mut Wiring<O>,
+        mut watch: Watch<K>,
+        role: &Arc<Role<Terms, Writes>>,
+        sweep_soon: impl Fn() + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let home = watch.source.client.default_namespace().to_owned();
+        let mut source = watch.source.clone();
+        source.config = watcher::Config::default().labels(HOLDER_LABEL);
+        if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
+            source.keep_to([&home]);
+        }
+        let mut copies = Watch::<ControllerRevision>::from_source(source, ());
+        let copies_by_holder = copies.indexes.add_index::<str>(|copy, emit| {
+            if let Some(holder) = holder_of_copy(copy) {
+                emit(holder);
+            }
+        });
+        let by_loan = watch.indexes.index_labels().add_index(loan_keys);
+        let group = K::group(&watch.dyntype).into();
+        let kind = K::kind(&watch.dyntype).into();
+
+        let holders = Arc::clone(role);
+        let sweep = sweep_soon.clone();
+        let glances = Arc::<Glances>::default();
+        let remembered = Arc::clone(&glances);
+        let objects = wiring.add_watch(watch, move |event| {
+            if let CacheEvent::Object(change) = event
+                && let Some(uid) = change.before().and_then(|it| it.meta().uid())
+                && change.after().is_none_or(|it| it.meta().uid() != Some(uid))
+            {
+                remembered.forget(uid);
+            }
+            if holders.wake(event) {
+                sweep();
+            }
+        });
+        let holders = Arc::clone(role);
+        let copies = wiring.add_watch(copies, move |event| match event {
+            CacheEvent::Ready(namespace) => {
+                holders.wake_reaching(namespace.as_deref());
+                sweep_soon();
+            }
+            CacheEvent::Object(change) => {
+                let copy = change.before().or(change.after());
+                let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
+                holders.wake_party(&Party::Mentioned(token));
+            }
+            CacheEvent::Undecodable { .. } => {}
+        });
+        let store = Copies {
+            endpoint: copies.endpoint.clone(),
+            group,
+            kind,
+            home,
+            under_way: Arc::default(),
+        };
+        Self { objects, by_loan, copies, copies_by_holder, store, glances }
+    }
+
+    pub fn is_ready_for(&self, holder: &Owner) -> Result<bool, Error> {
+        Ok(self.objects.is_ready_for(holder)? && self.copies.is_ready_for(holder)?)
+    }
+
+    /// What the caches show to be in order, and the objects that need a visit. It reads only those
+    /// that match or are held, and those that do not decode.
+    pub fn survey(&self, terms: &Terms) -> (Holdings, DueVisits) {
+        let mut holdings = Holdings::default();
+        let mut due = DueVisits::default();
+        let holder = terms.holder();
+        let holder_token = token(terms.holder().uid());
+        for copy in &self.copies_by_holder.get(&holder_token) {
+            due.add_copy(&self.store, copy);
+        }
+
+        let mut objects = BTreeMap::new();
+        let selector = terms.claimant.selector.iter();
+        let matching =
+            selector.map(|selector| self.objects.cache.index.select(holder.scope(), selector));
+        let held =
+            [LoanKey::Holder(holder_token), LoanKey::UnknownHolder].map(|it| self.by_loan.get(&it));
+        for object in matching.chain(held).flatten().filter(|it| terms.claimant.reaches::<K>(it)) {
+            objects.insert(DueVisits::key(object.meta()), object);
+        }
+        for (key, object) in objects {
+            let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
+            let glance = self.glances.get(object.meta());
+            // The Rust type or a trim may hide a field, so its absence in the cache proves nothing.
+            let known = |path: &Pointer| {
+                let cached = path.resolve(&*json).ok().filter(|value| !value.is_null());
+                cached.or_else(|| glance.as_ref()?.value(path)).cloned()
+            };
+            let meta = object.meta();
+            let selects = terms.claimant.selects(&*object);
+            let is_wanted = selects && terms.claimant.may_take(&*object);
+            let needs_visit = match LoanState::of(meta) {
+                LoanState::Held(record) if record.holder().key() == holder.key() => {
+                    let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
+                    let is_in_order = selects
+                        && !terms.claimant.terminating
+                        && record.meets(terms, known)
+                        && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
+                    let from_cache = || {
+                        let glance = Glance::of_cached(meta, &json, &record, terms)?;
+                        Some(self.glances.note(&self.objects.cache.index, &key.1, glance))
+                    };
+                    let glance = if is_in_order { glance.or_else(from_cache) } else { None };
+                    if let Some(glance) = &glance {
+                        due.0.remove(&key);
+                        holdings.hold(key.0, Some(glance));
+                    }
+                    glance.is_none()
+                }
+                LoanState::Held(record) => {
+                    if is_wanted && !due.0.contains_key(&key) {
+                        holdings.taken.push((key.0, record.holder()));
+                    }
+                    false
+                }
+                LoanState::Free => is_wanted && !terms.are_declined_by(known),
+                LoanState::Returned(_) | LoanState::Unusable(_) => {
+                    selects || mentions(meta, holder)
+                }
+            };
+            if needs_visit {
+                due.add(meta);
+            }
+        }
+        // A visit reads plain JSON, so it can serve the objects that do not fit the Rust type.
+        for bad in &self.objects.cache.undecodable.list(holder.scope()) {
+            if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
+                let name = ObjectName::of(&**bad);
+                holdings.held.retain(|held| *held != name);
+                holdings.changed_by_others.retain(|(changed, _)| *changed != name);
+                due.add(&bad.metadata);
+            }
+        }
+        (holdings, due)
+    }
+}
+
+fn holder_of_copy(copy: &ControllerRevision) -> Option<&str> {
+    copy.metadata.labels.as_ref()?.get(HOLDER_LABEL).map(String::as_str)
+}
+
+/// The token of the holder, from the mark or else from a version 1 record.
+pub(super) fn holder_token(meta: &ObjectMeta) -> Option<String> {
+    let from_record = || LoanState::of(meta).holder().map(|holder| token(holder.uid()));
+    Mark::of(meta).map(|mark| mark.holder.to_owned()).or_else(from_record)
+}
+
+fn loan_keys<K: Resource>(object: &K, emit: &mut dyn FnMut(&LoanKey)) {
+    match holder_token(object.meta()) {
+        Some(token) => emit(&LoanKey::Holder(token)),
+        None if matches!(LoanState::of(object.meta()), LoanState::Free) => return,
+        None => emit(&LoanKey::UnknownHolder),
+    }
+    emit(&LoanKey::AnyHolder);
+}

@@ -1,0 +1,156 @@
+//! The holder's own copy of each record, in a ControllerRevision beside the object.
+//!
+//! That kind is made for a controller's snapshots, and unlike a ConfigMap it cannot be forged by
+//! everyone who may edit a namespace.
+//!
+//! A DaemonSet or StatefulSet adopts any revision that its selector matches, unless it has a
+//! controller. That cannot be the holder, whose deletion would take the copy before the return that
+//! needs it. So it is of a kind that no server has, and the garbage collector leaves such objects be.
+
+use std::sync::Arc;
+
+use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
+use kube_client::Result;
+use kube_core::{Expression, ObjectMeta, params::ListParams};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::under_way::UnderWay;
+use crate::{
+    loan::{
+        mark::{Mark, token},
+        record::Record,
+    },
+    object::{MetaExt, ObjectName, meta::optional},
+    runtime::requests::{
+        endpoint::{Endpoint, Run},
+        reply::{Refusal, is_refused},
+    },
+};
+
+/// On each copy, with the holder's token as its value.
+pub(crate) const HOLDER_LABEL: &str = "podindex/holder";
+
+/// With the object's token. Copies from 0.2.0 lack it.
+const OBJECT_LABEL: &str = "podindex/object";
+
+/// A copy's `data`. This is a stored format, which `docs/loan-record.md` describes.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Contents {
+    pub object: Subject,
+    /// The text of the annotation.
+    pub record: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Subject {
+    pub group: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    pub uid: String,
+}
+
+/// The copies for the objects of one kind.
+#[derive(Clone)]
+pub(crate) struct Copies {
+    pub endpoint: Endpoint,
+    pub group: String,
+    pub kind: String,
+    /// Where the copies for cluster-scoped objects go.
+    pub home: String,
+    pub under_way: Arc<UnderWay>,
+}
+
+impl Copies {
+    pub fn name(&self, object: &ObjectMeta, mark: &str) -> ObjectName {
+        let uid = token(object.uid().unwrap_or_default());
+        let serial = Mark::parse(mark).serial.unwrap_or_default();
+        let namespace = object.namespace().unwrap_or(&self.home);
+        ObjectName::new(Some(namespace), &format!("podindex-loan-{uid}-{serial}"))
+    }
+
+    /// The contents of `copy`, if it is for an object of this kind.
+    pub fn open(&self, copy: &ControllerRevision) -> Option<Contents> {
+        let data = optional::<RawExtension>(&copy.data);
+        let contents = Contents::deserialize(&data?.0).ok()?;
+        let Subject { group, kind, namespace, .. } = &contents.object;
+        // Whoever may write a copy in one namespace has no say over objects in another.
+        let is_in_place =
+            copy.metadata.namespace() == Some(namespace.as_ref().unwrap_or(&self.home));
+        (is_in_place && (group, kind) == (&self.group, &self.kind)).then_some(contents)
+    }
+
+    pub async fn save(
+        &self,
+        name: &ObjectName,
+        object: &ObjectMeta,
+        record: &Record,
+    ) -> Result<()> {
+        let subject = Subject {
+            group: self.group.clone(),
+            kind: self.kind.clone(),
+            namespace: object.namespace().map(str::to_owned),
+            name: object.name().unwrap_or_default().to_owned(),
+            uid: object.uid().unwrap_or_default().to_owned(),
+        };
+        let controller = json!({
+            "apiVersion": "podindex.invalid/v1",
+            "kind": "Loan",
+            "name": name.name(),
+            "uid": name.name(),
+            "controller": true,
+        });
+        let copy = json!({
+            "apiVersion": "apps/v1",
+            "kind": "ControllerRevision",
+            "metadata": {
+                "name": name.name(),
+                "labels": {HOLDER_LABEL: token(record.holder().uid()), OBJECT_LABEL: token(&subject.uid)},
+                "ownerReferences": [controller],
+            },
+            "revision": 1,
+            "data": Contents { object: subject, record: record.text() },
+        });
+        match self.endpoint.create::<IgnoredAny>(name, &copy, Run::Real).await {
+            // The name comes from the contents, so what exists is this very copy.
+            Err(error) if !is_refused(&error, &[Refusal::Conflict]) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// From the server, since a cache may show a copy whose loan has ended.
+    pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Record>> {
+        let stored = self.endpoint.current(copy).await?.map(decode).transpose()?;
+        Ok(stored.and_then(|stored| self.record_in(&stored, object)))
+    }
+
+    /// All copies for `object`, whoever their holder.
+    pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, Record)>> {
+        let mut found = Vec::new();
+        let namespace = object.namespace().unwrap_or(&self.home);
+        let add = |copy| {
+            let copy = decode(copy)?;
+            if let Some(record) = self.record_in(&copy, object) {
+                found.push((ObjectName::of(&copy), record));
+            }
+            Ok(())
+        };
+        let its =
+            Expression::Equal(OBJECT_LABEL.to_owned(), token(object.uid().unwrap_or_default()));
+        self.endpoint
+            .list(Some(namespace), ListParams::default().labels_from(&its.into()), add)
+            .await?;
+        Ok(found)
+    }
+
+    fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<Record> {
+        let record = Record::parse(&self.open(copy)?.record).ok()?;
+        record.check_belongs_to(object).is_ok().then_some(record)
+    }
+}
+
+fn decode(copy: Value) -> Result<ControllerRevision> {
+    serde_json::from_value(copy).map_err(kube_client::Error::SerdeError)
+}

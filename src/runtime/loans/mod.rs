@@ -1,0 +1,16 @@
+//! The loans of one kind.
+
+mod accept;
+mod caches;
+mod copies;
+mod object_sync;
+mod orphaned;
+mod readings;
+mod recovery;
+mod shared;
+mod sweep;
+mod sync;
+mod under_way;
+mod writer;
+
+pub use self::{caches::Holdings, sync::Loans};

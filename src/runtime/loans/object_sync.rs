@@ -1,0 +1,276 @@
+//! Bringing one object to where an intent wants it, from the server's own document.
+//!
+//! The order of the writes makes a stop at any point safe:
+//!
+//! | To | First | Then | Last |
+//! |---|---|---|---|
+//! | borrow | save the copy | patch the fields, record and mark | delete older copies |
+//! | give back | patch the fields, and mark them returned | delete the copies | clear the record and mark |
+
+use std::collections::BTreeSet;
+
+use json_patch::Patch;
+use kube_core::{DynamicObject, ObjectMeta};
+
+use super::{copies::Copies, recovery::Inquiry};
+use crate::{
+    loan::{
+        self, ErrorKind,
+        draft::Draft,
+        intent::{Intent, Verdict},
+        mark::Mark,
+        patches::{clearing, have_same_preconditions},
+        reading::Glance,
+        record::Record,
+        state::LoanState,
+    },
+    object::{ObjectName, Owner},
+    runtime::requests::{
+        Failure,
+        endpoint::{Endpoint, Run},
+        reply::{Refusal, describe, is_refused, refusal},
+    },
+};
+
+/// How often an object is read again because it changed under a patch.
+const REREADS: usize = 10;
+
+/// With a glance at the object as the visit left it, if there are terms.
+pub(crate) enum Outcome {
+    Held(Option<Glance>),
+    Taken(Owner),
+    Free(Option<Glance>),
+}
+
+pub(crate) struct Visit<'a> {
+    objects: &'a Endpoint,
+    intent: &'a Intent,
+    name: ObjectName,
+    uid: String,
+    copies: &'a Copies,
+    /// The object's copies that may exist.
+    known: BTreeSet<ObjectName>,
+    /// The copy of the object's own record, if this attempt has seen it on the server.
+    confirmed: Option<ObjectName>,
+    /// The last patch that got a 422, which is either a failed precondition or a refusal.
+    refused: Option<Patch>,
+}
+
+enum Stop {
+    /// The object has changed or gone since it was read.
+    Outdated(Failure),
+    Failed(Failure),
+}
+
+impl<'a> Visit<'a> {
+    pub fn new(
+        objects: &'a Endpoint,
+        copies: &'a Copies,
+        intent: &'a Intent,
+        (name, uid): (ObjectName, String),
+        known: BTreeSet<ObjectName>,
+    ) -> Self {
+        Self { objects, intent, name, uid, copies, known, confirmed: None, refused: None }
+    }
+
+    pub async fn run(mut self) -> Result<Outcome, Failure> {
+        let mut rereads = 0;
+        loop {
+            match self.attempt().await {
+                Ok(outcome) => return Ok(outcome),
+                Err(Stop::Outdated(_)) if rereads < REREADS => rereads += 1,
+                Err(Stop::Outdated(failure) | Stop::Failed(failure)) => return Err(failure),
+            }
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Outcome, Stop> {
+        let current =
+            self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
+        let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
+        let current = current.map_err(|error| self.unfit(ErrorKind::malformed(error)))?;
+        let is_it = |object: &DynamicObject| object.metadata.uid.as_ref() == Some(&self.uid);
+        let Some(object) = current.filter(is_it) else {
+            self.delete_copies(None).await?;
+            return Ok(Outcome::Free(None));
+        };
+
+        let state = self.state(&object).await?;
+        let object = match self.decide(&object, state)? {
+            Verdict::GiveBack(record) => self.give_back(&object, record).await?,
+            Verdict::Clear(record) => self.clear(&object, record.as_ref()).await?,
+            verdict => return self.hold(&object, verdict).await,
+        };
+        // A holder that had to finish a return may want the object again.
+        let verdict = self.decide(&object, LoanState::Free)?;
+        self.hold(&object, verdict).await
+    }
+
+    fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, Stop> {
+        self.intent.decide(object, state).map_err(|kind| self.unfit(kind))
+    }
+
+    async fn state(&mut self, object: &DynamicObject) -> Result<LoanState, Stop> {
+        let stated = self.intent.state_of(&object.metadata);
+        let Some(holder) = self.intent.holder() else {
+            return Ok(stated);
+        };
+        self.confirmed = None;
+        let known = &self.known;
+        let confirmed = &mut self.confirmed;
+        Inquiry { copies: self.copies, holder, object, known, confirmed }
+            .state(stated)
+            .await
+            .map_err(Stop::Failed)
+    }
+
+    async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Outcome, Stop> {
+        let terms = self.intent.terms();
+        let glance = |object: &DynamicObject| terms.map(|terms| Glance::of(object, terms));
+        let (outcome, copy) = match verdict {
+            Verdict::Borrow(draft) => {
+                let (borrowed, copy) = self.borrow(object, *draft).await?;
+                (Outcome::Held(glance(&borrowed)), Some(copy))
+            }
+            Verdict::Keep(record) => {
+                (Outcome::Held(glance(object)), Some(self.save_copy(object, &record).await?))
+            }
+            Verdict::Taken(holder) => (Outcome::Taken(holder), None),
+            _ => (Outcome::Free(glance(object)), None),
+        };
+        let is_needed = |copy: &ObjectName| self.copies.under_way.needs(copy);
+        if copy.is_none() && self.known.iter().any(is_needed) {
+            let unknown = kube_client::Error::Service("an earlier patch may yet be stored".into());
+            return Err(self.failed("give back", unknown));
+        }
+        self.delete_copies(copy.as_ref()).await?;
+        Ok(outcome)
+    }
+
+    /// Returns the borrowed object, and the name of the copy.
+    async fn borrow(
+        &mut self,
+        object: &DynamicObject,
+        mut draft: Draft,
+    ) -> Result<(DynamicObject, ObjectName), Stop> {
+        let (trial, _) = draft.patch(object).map_err(|kind| self.unfit(kind))?;
+        let preview = self.send("borrow", trial, Run::Dry).await?;
+        let learned = draft.learn(object, &preview, self.objects.field_manager());
+        let (patch, record) =
+            learned.and_then(|()| draft.patch(object)).map_err(|it| self.unfit(it))?;
+
+        self.note_current_copy(&object.metadata);
+        let copy = self.save_copy(object, &record).await?;
+        let sent = self.copies.under_way.begin(&copy);
+        let borrowed = self.send("borrow", patch, Run::Real).await;
+        let is_unknown = matches!(
+            &borrowed, Err(Stop::Failed(Failure::Request { error, .. })) if refusal(error).is_none()
+        );
+        if !is_unknown {
+            self.copies.under_way.end(&sent);
+        }
+        let borrowed = borrowed?;
+        tracing::info!(action = "borrow", object = %self.name, "done");
+        Ok((borrowed, copy))
+    }
+
+    async fn give_back(
+        &mut self,
+        object: &DynamicObject,
+        record: Record,
+    ) -> Result<DynamicObject, Stop> {
+        let (patch, changed_by_others) = record.restoring(object).map_err(|it| self.unfit(it))?;
+        self.note_current_copy(&object.metadata);
+        let restored = match self.send("give back", patch, Run::Real).await {
+            Err(Stop::Failed(Failure::Request { error, .. }))
+                if is_refused(
+                    &error,
+                    &[Refusal::Denied, Refusal::Forbidden, Refusal::Invalid, Refusal::Other],
+                ) =>
+            {
+                let cause = describe(&error);
+                return Err(self.unfit(ErrorKind::ReturnRefused { cause, fields: record.paths() }));
+            }
+            reply => reply?,
+        };
+        for field in changed_by_others {
+            tracing::info!(object = %self.name, %field, "not restoring a field that someone else changed");
+        }
+        self.clear(&restored, Some(&record)).await
+    }
+
+    async fn clear(
+        &mut self,
+        object: &DynamicObject,
+        record: Option<&Record>,
+    ) -> Result<DynamicObject, Stop> {
+        if let Some(Record { mark: Some(mark), .. }) = record {
+            self.known.insert(self.copies.name(&object.metadata, mark));
+        }
+        self.delete_copies(None).await?;
+        let patch = clearing(object, record, self.objects.field_manager());
+        let cleared =
+            self.send("give back", patch.map_err(|it| self.unfit(it))?, Run::Real).await?;
+        tracing::info!(action = "give back", object = %self.name, "done");
+        Ok(cleared)
+    }
+
+    async fn send(
+        &mut self,
+        action: &'static str,
+        patch: Patch,
+        run: Run,
+    ) -> Result<DynamicObject, Stop> {
+        let error = match self.objects.patch(&self.name, &patch, run).await {
+            Ok(object) => return Ok(object),
+            Err(error) => error,
+        };
+        // If the preconditions come out the same after a fresh read, it was not they that failed.
+        let is_outdated = if is_refused(&error, &[Refusal::Invalid]) {
+            let earlier = self.refused.replace(patch.clone());
+            earlier.is_none_or(|earlier| !have_same_preconditions(&earlier, &patch))
+        } else {
+            is_refused(&error, &[Refusal::Conflict, Refusal::Precondition, Refusal::Gone])
+        };
+        let failure = Failure::request(action, &self.name, error);
+        Err(if is_outdated { Stop::Outdated(failure) } else { Stop::Failed(failure) })
+    }
+
+    /// Adds the copy that the object's mark names, since the cache of copies may not show it yet.
+    fn note_current_copy(&mut self, meta: &ObjectMeta) {
+        if let Some(mark) = Mark::of(meta) {
+            self.known.insert(self.copies.name(meta, &mark.to_string()));
+        }
+    }
+
+    async fn save_copy(
+        &mut self,
+        object: &DynamicObject,
+        record: &Record,
+    ) -> Result<ObjectName, Stop> {
+        let copy = self.copies.name(&object.metadata, record.mark.as_deref().unwrap_or_default());
+        if self.confirmed.as_ref() != Some(&copy) {
+            let saved = self.copies.save(&copy, &object.metadata, record).await;
+            saved.map_err(|error| self.failed("save a copy of the loan record of", error))?;
+        }
+        self.known.insert(copy.clone());
+        Ok(copy)
+    }
+
+    async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
+        for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
+            let deleted = self.copies.endpoint.delete(copy, Default::default()).await;
+            deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
+        }
+        self.known.clear();
+        Ok(())
+    }
+
+    fn failed(&self, action: &'static str, error: kube_client::Error) -> Stop {
+        Stop::Failed(Failure::request(action, &self.name, error))
+    }
+
+    fn unfit(&self, kind: ErrorKind) -> Stop {
+        Stop::Failed(loan::Error { object: self.name.clone(), kind }.into())
+    }
+}

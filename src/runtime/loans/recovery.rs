@@ -1,0 +1,137 @@
+//! The state of an object's loan, from what it says of itself and from the copies.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube_core::DynamicObject;
+
+use super::copies::Copies;
+use crate::{
+    loan::{
+        ErrorKind,
+        copy_status::{Backing, Finding},
+        mark::Mark,
+        record::Record,
+        state::{LoanState, mentions},
+    },
+    object::{ObjectName, Owner},
+    runtime::requests::Failure,
+};
+
+pub(super) struct Inquiry<'a> {
+    pub copies: &'a Copies,
+    pub holder: &'a Owner,
+    pub object: &'a DynamicObject,
+    /// The holder's copies for the object that may exist. The visit ends by deleting them.
+    pub known: &'a BTreeSet<ObjectName>,
+    /// Set to the copy of the object's record, if the server has been seen to have it.
+    pub confirmed: &'a mut Option<ObjectName>,
+}
+
+/// The records in some of an object's copies, by the name of the copy.
+type Records = BTreeMap<ObjectName, Record>;
+
+impl Inquiry<'_> {
+    /// `stated`, unless a copy knows better. It fails where going on could lose an original.
+    pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Failure> {
+        let meta = &self.object.metadata;
+        let is_ours = mentions(meta, self.holder);
+        let our_mark = Mark::of(meta).filter(|mark| is_ours && mark.serial.is_some());
+        let recovered = match (&stated, our_mark) {
+            (
+                LoanState::Unusable(ErrorKind::OriginalLost | ErrorKind::DamagedRecord(_)),
+                Some(mark),
+            ) => {
+                self.read([&self.copies.name(meta, &mark.to_string())]).await?.into_values().next()
+            }
+            (LoanState::Free, _) => self.running_copy().await?,
+            (LoanState::Held(record), _) if our_mark.is_some() || !self.known.is_empty() => {
+                self.check_held(record).await?;
+                None
+            }
+            // Another holder's mark hides whose overrides the object has.
+            (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
+                self.check_each(self.read(self.known).await?, |it| Ok(it.weigh(self.object)))?;
+                None
+            }
+            _ => None,
+        };
+        let Some(record) = recovered else { return Ok(stated) };
+        tracing::warn!(object = %ObjectName::of(self.object), "using the holder's copy of a lost loan record");
+        Ok(LoanState::Held(record))
+    }
+
+    /// The record of a loan that is running, though the object has lost its mark.
+    async fn running_copy(&self) -> Result<Option<Record>, Failure> {
+        let manager = self.copies.endpoint.field_manager();
+        let weigh = |record: &Record| record.weigh_on_free(self.object, manager);
+        let records = self.read(self.known).await?;
+        let running = records.values().find(|record| matches!(weigh(record), Finding::Running));
+        let Some(running) = running.cloned() else {
+            self.check_each(records, |record| Ok(weigh(record)))?;
+            return Ok(None);
+        };
+        self.check_beside(&running, Backing::Uncopied, records).await?;
+        Ok(Some(running))
+    }
+
+    async fn check_held(&mut self, current: &Record) -> Result<(), Failure> {
+        let mark = current.mark.as_deref().unwrap_or_default();
+        let own = self.copies.name(&self.object.metadata, mark);
+        let mut copies = self.known.clone();
+        copies.insert(own.clone());
+        let mut records = self.read(&copies).await?;
+        if records.remove(&own).is_none() {
+            return self.check_beside(current, Backing::Uncopied, records).await;
+        }
+        *self.confirmed = Some(own);
+        self.check_beside(current, Backing::Copied, records).await
+    }
+
+    /// Fails if another copy may have an original that `current` lacks.
+    async fn check_beside(
+        &self,
+        current: &Record,
+        backing: Backing,
+        mut others: Records,
+    ) -> Result<(), Failure> {
+        // Nothing vouches for `current`, so the real loan may even be another holder's.
+        if backing == Backing::Uncopied {
+            let all = self.copies.read_all(&self.object.metadata).await;
+            others.extend(all.map_err(|error| self.failed(error))?);
+        }
+        others.retain(|_, record| record != current);
+        self.check_each(others, |record| record.weigh_beside(current, backing, self.object))
+    }
+
+    fn check_each(
+        &self,
+        records: Records,
+        weigh: impl Fn(&Record) -> Result<Finding, ErrorKind>,
+    ) -> Result<(), Failure> {
+        for (copy, record) in records {
+            if let Finding::InDoubt(fields) = weigh(&record).map_err(|it| it.on(self.object))? {
+                return Err(ErrorKind::OriginalInDoubt { copy, fields }.on(self.object).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of `copies` that the server has.
+    async fn read(
+        &self,
+        copies: impl IntoIterator<Item = &ObjectName>,
+    ) -> Result<Records, Failure> {
+        let mut records = Records::new();
+        for copy in copies {
+            let record = self.copies.read(copy, &self.object.metadata).await;
+            if let Some(record) = record.map_err(|error| self.failed(error))? {
+                records.insert(copy.clone(), record);
+            }
+        }
+        Ok(records)
+    }
+
+    fn failed(&self, error: kube_client::Error) -> Failure {
+        Failure::request("read the copy for", &ObjectName::of(self.object), error)
+    }
+}

@@ -1,0 +1,49 @@
+//! What reconciles and sweeps share, and the closing of a holder, which either may do.
+
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use kube_core::Resource;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::{caches::LoanCaches, writer::Lender};
+use crate::{
+    loan::Terms,
+    object::Owner,
+    runtime::{
+        error::Error,
+        protocol::decode::Watchable,
+        requests::{finalizers::set_finalizers, writes::Writes},
+        wiring::{kind::Kind, role::Role},
+    },
+};
+
+type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
+
+pub(super) struct Shared<O: Resource, K> {
+    pub terms_of: TermsOf<O>,
+    pub finalizer: String,
+    pub dyntype: O::DynamicType,
+    pub holders: Arc<Kind<O>>,
+    pub role: Arc<Role<Terms, Writes>>,
+    pub caches: LoanCaches<K>,
+    /// The holders that have left the watch, by UID. They may only have lost a label.
+    pub departed: Arc<Mutex<AHashMap<String, Owner>>>,
+}
+
+impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
+    /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
+    pub async fn close(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
+        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
+        if self.holders.endpoint.is_leading()
+            && finalizers.contains(&self.finalizer)
+            && self.caches.is_ready_for(terms.holder())?
+        {
+            Lender::new(&self.caches, &Writes::new(|| {})).give_all_back(terms).await?;
+            finalizers.retain(|it| *it != self.finalizer);
+            set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
+        }
+        Ok(())
+    }
+}

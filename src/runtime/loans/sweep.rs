@@ -1,0 +1,141 @@
+//! Serving the holders that no reconciler is called for: those that are gone, as one is when its
+//! finalizer is removed by hand, and those that are deleted outside the watch or do not decode.
+
+use std::{sync::Arc, time::Duration};
+
+use ahash::AHashMap;
+use futures::{StreamExt, channel::mpsc};
+use kube_core::{ObjectMeta, PartialObjectMetaExt};
+use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{caches::DueVisits, orphaned::strays, shared::Shared, writer::Lender};
+use crate::{
+    loan::{Terms, intent::Intent},
+    object::{MetaExt, ObjectName, Owner, Scope},
+    runtime::{
+        error::Error,
+        protocol::decode::Watchable,
+        requests::{Failure, writes::Writes},
+    },
+};
+
+/// Nothing announces the deletion of a holder outside the watch, so sweeps are also timed.
+const SHORTEST_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// Other controllers' loans ask for sweeps too, and a sweep reads every loan.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// How long a terminating holder outside the watch is left to a replica that may serve it.
+const GRACE: Duration = Duration::from_secs(15);
+
+pub(super) struct Sweeper<O: Watchable, K> {
+    shared: Arc<Shared<O, K>>,
+    /// When each holder outside the watch was first seen terminating, by UID.
+    terminating: AHashMap<String, Instant>,
+    wait: Duration,
+}
+
+impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
+    pub fn new(shared: Arc<Shared<O, K>>) -> Self {
+        Self { shared, terminating: AHashMap::new(), wait: LONGEST_WAIT }
+    }
+
+    pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
+        loop {
+            self.wait = match timeout(self.wait, due.next()).await {
+                Ok(None) => return,
+                Ok(Some(())) => SHORTEST_WAIT,
+                Err(_) => LONGEST_WAIT.min(2 * self.wait),
+            };
+            if self.shared.holders.endpoint.is_leading() {
+                self.sweep().await;
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    async fn sweep(&mut self) {
+        let shared = Arc::clone(&self.shared);
+        for bad in shared.holders.cache.undecodable.list(Scope::All) {
+            if bad.metadata.is_terminating() {
+                let outcome = self.close(bad.metadata.clone()).await;
+                self.report(&ObjectName::of_metadata(&bad.metadata), outcome);
+            }
+        }
+
+        let is_known = |uid: &str| shared.role.state(uid).is_some();
+        let mut strays = strays(&shared.caches, is_known);
+        shared.departed.lock().retain(|uid, _| !is_known(uid));
+        strays.include(shared.departed.lock().values());
+        self.terminating.retain(|uid, _| strays.holders.contains_key(uid));
+        for (holder, due) in strays.holders.into_values() {
+            let outcome = self.serve(&holder, due).await;
+            self.report(&holder.object_name(), outcome);
+        }
+
+        if let Err(error) = self.visit(Intent::ClearReturned, strays.returned).await {
+            tracing::warn!("cannot remove the mark of a finished loan: {error}");
+            self.wait = SHORTEST_WAIT;
+        }
+    }
+
+    /// The holder may be newer than our watch, or outside it, as another replica's is.
+    async fn serve(&mut self, holder: &Owner, due: DueVisits) -> Result<(), Error> {
+        let Shared { dyntype, finalizer, departed, .. } = &*self.shared;
+        if holder.group() != O::group(dyntype) || holder.kind() != O::kind(dyntype) {
+            return Ok(());
+        }
+        let current = self.read(holder).await?;
+        let awaits_us = |it: &ObjectMeta| it.finalizers.iter().flatten().any(|it| it == finalizer);
+        if !current.as_ref().is_some_and(awaits_us) {
+            departed.lock().remove(holder.uid());
+        }
+        let Some(current) = current else {
+            return self.visit(Intent::GiveBack(holder.clone()), due).await;
+        };
+        if !current.is_terminating() || !awaits_us(&current) || !self.is_filtered_out(&current) {
+            return Ok(());
+        }
+        let since = self.terminating.entry(holder.uid().to_owned()).or_insert_with(Instant::now);
+        if since.elapsed() < GRACE {
+            self.wait = SHORTEST_WAIT;
+            return Ok(());
+        }
+        tracing::warn!("closing {holder}, which was deleted outside the watch");
+        self.close(current).await
+    }
+
+    /// `None` if it is gone.
+    async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Failure> {
+        let name = holder.object_name();
+        let current = self.shared.holders.endpoint.metadata(&name, Some(holder.uid())).await;
+        current.map_err(|error| Failure::request("read", &name, error))
+    }
+
+    /// Whether only the watch's selectors keep it out. One in another namespace is not ours.
+    fn is_filtered_out(&self, holder: &ObjectMeta) -> bool {
+        let source = &self.shared.holders.source;
+        let is_selected = source.would_see(&holder.clone().into_response_partial::<O>());
+        source.scopes().iter().any(|scope| scope.covers(holder.namespace()))
+            && (source.config.field_selector.is_some() || !is_selected)
+    }
+
+    async fn close(&self, holder: ObjectMeta) -> Result<(), Error> {
+        let holder = holder.into_response_partial::<O>();
+        self.shared.close(&holder, Terms::new(&holder, &self.shared.dyntype, None)?).await
+    }
+
+    async fn visit(&self, intent: Intent, due: DueVisits) -> Result<(), Error> {
+        let lender = Lender::new(&self.shared.caches, &Writes::new(|| {}));
+        lender.visit(&intent, due, &|| true).await.map(drop)
+    }
+
+    fn report(&mut self, holder: &ObjectName, outcome: Result<(), Error>) {
+        if let Err(error) = outcome {
+            tracing::warn!("cannot give back what {holder} held: {error}");
+            self.wait = SHORTEST_WAIT;
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Wiring loans, and a holder's reconcile.
+
+use std::{fmt, hash::Hash, sync::Arc};
+
+use ahash::AHashMap;
+use futures::channel::mpsc;
+use kube_core::Resource;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::{
+    caches::{Holdings, LoanCaches},
+    shared::Shared,
+    sweep::Sweeper,
+    writer::Lender,
+};
+use crate::{
+    index::Index,
+    loan::{Terms, intent::Intent},
+    object::MetaExt,
+    runtime::{
+        error::Error,
+        protocol::decode::Watchable,
+        requests::finalizers::set_finalizers,
+        watch::Watch,
+        wiring::{
+            Wiring,
+            owner_state::{OwnerKind, may_go_on},
+            owner_store::News,
+        },
+    },
+};
+
+/// A reconciler's way to the objects of kind `K` that holders of kind `O` borrow, from
+/// [`Wiring::loans`]. Clones are cheap.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap as Window};
+/// # use kube::runtime::controller::Action;
+/// # use podindex::runtime::{Error, Loans};
+/// async fn reconcile(window: Arc<Window>, loans: Arc<Loans<Window, Deployment>>) -> Result<Action, Error> {
+///     if let Some(holdings) = loans.sync(&window).await? {
+///         println!("holding {}, waiting for {}", holdings.held.len(), holdings.taken.len());
+///     }
+///     Ok(Action::await_change())
+/// }
+/// ```
+///
+/// Needs `list`, `watch` and `patch` on the holders and the objects, and `list`, `watch`, `create`
+/// and `delete` on `controllerrevisions`, where it keeps a copy of each record. Those go into the
+/// object's namespace, or for a cluster-scoped object into the client's default one.
+pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
+    /// holder. Call it once for each kind, each time with another `finalizer`.
+    ///
+    /// A holder is woken when an object that it selects or holds changes in its spec, its labels or
+    /// a field that the terms read, and when a record is damaged, mended or removed. A task of the
+    /// wiring's own gives back the objects of a holder that vanishes without its finalizer, or that
+    /// is deleted while it is outside the watch or does not decode.
+    pub fn loans<K: Watchable + Serialize>(
+        &mut self,
+        objects: Watch<K>,
+        finalizer: &str,
+        terms_of: impl Fn(&O) -> Result<Terms, Error> + Send + Sync + 'static,
+    ) -> Loans<O, K> {
+        let terms_of = Arc::new(terms_of);
+        let valid_terms = Arc::clone(&terms_of);
+        let role =
+            self.add_role::<K, _, _>(move |holder| valid_terms(holder).ok(), |writes| writes);
+
+        let (sweeps, sweeps_due) = mpsc::channel(0);
+        let sweeps = Arc::new(Mutex::new(sweeps));
+        // The channel is full only when a sweep is due already.
+        let sweep_soon = move || _ = sweeps.lock().try_send(());
+        let caches = LoanCaches::new(self, objects.unshared(), &role, sweep_soon.clone());
+        let departed = Arc::new(Mutex::new(AHashMap::new()));
+        let noted = Arc::clone(&departed);
+        let config = &self.owners.source.config;
+        let is_selective = config.label_selector.is_some() || config.field_selector.is_some();
+        self.roster.listen(move |news| {
+            if let News::Gone(holder) = news
+                && is_selective
+            {
+                noted.lock().insert(holder.uid().to_owned(), (*holder).clone());
+            }
+            if !matches!(news, News::Current(..)) {
+                sweep_soon();
+            }
+        });
+        let shared = Arc::new(Shared {
+            terms_of: Box::new(move |holder| terms_of(holder)),
+            finalizer: finalizer.to_owned(),
+            dyntype: self.roster.dyntype.clone(),
+            holders: Arc::clone(&self.owners),
+            role,
+            caches,
+            departed,
+        });
+        self.chores.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
+        Loans(shared)
+    }
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K> {
+    /// Borrows and gives back for `holder`, and returns what it then has.
+    ///
+    /// It puts the finalizer on a live holder before the first loan. For a terminating one, it gives
+    /// back all that a fresh list shows, whatever has become of the terms, and then removes the
+    /// finalizer. `None` means that the holder is terminating, or will be woken again shortly.
+    ///
+    /// # Errors
+    /// If the terms are invalid or have no selector, a watch is down before its first list, an
+    /// object can be neither borrowed nor given back, or a request fails. The other objects are
+    /// dealt with all the same, and the finalizer stays.
+    pub async fn sync(&self, holder: &O) -> Result<Option<Holdings>, Error> {
+        let Shared { terms_of, finalizer, dyntype, holders, role, caches, .. } = &*self.0;
+        if holder.meta().is_terminating() {
+            // A selector that has been edited into nonsense must not keep the holder from going.
+            let terms = terms_of(holder).or_else(|_| Terms::new(holder, dyntype, None))?;
+            self.0.close(holder, terms).await?;
+            return Ok(None);
+        }
+        let terms = terms_of(holder)?;
+        let owner = terms.holder().clone();
+        if terms.claimant.selector.is_none() {
+            return Err(Error::NoSelector(owner));
+        }
+        let writes = role.state(owner.uid()).ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
+        if !may_go_on(&**holders, &writes, &owner, holder.meta()).await? {
+            return Ok(None);
+        }
+        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
+        if !finalizers.contains(finalizer) {
+            finalizers.push(finalizer.clone());
+            writes.expect_newer_owner();
+            if !set_finalizers(&holders.writing_for(&writes), holder.meta(), &finalizers).await? {
+                return Ok(None);
+            }
+        }
+        if !caches.is_ready_for(&owner)? {
+            return Ok(None);
+        }
+        let (holdings, due) = caches.survey(&terms);
+        let is_live = || holders.is_live(&owner).unwrap_or(false);
+        let lender = Lender::new(caches, &writes);
+        let visited = lender.visit(&Intent::Follow(terms), due, &is_live).await?;
+        if !is_live() {
+            return Ok(None);
+        }
+        Ok(Some(holdings.merged_with(visited)))
+    }
+
+    /// Takes the loan record on `object` for its own, though it was written for another UID. Call it
+    /// after [`CopiedRecord`](crate::loan::ErrorKind::CopiedRecord), when you know that the object
+    /// was restored from a backup made during a loan.
+    ///
+    /// If a holder has the name that the record gives, the loan goes on under it, with the record's
+    /// originals. If none has, or its terms do not cover the object, those originals are put back.
+    /// An object without such a record is left as it is.
+    ///
+    /// # Errors
+    /// If that holder is of another kind or is not being watched, its terms are invalid, the object
+    /// can be neither borrowed nor given back, or a request fails.
+    pub async fn accept(&self, object: &impl Resource) -> Result<(), Error> {
+        self.0.accept(object.meta()).await
+    }
+
+    /// All watched objects of the kind.
+    pub fn index(&self) -> &Index<K> {
+        &self.0.caches.objects.cache.index
+    }
+}
+
+impl<O: Resource<DynamicType: Clone>, K> Clone for Loans<O, K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<O: Resource, K> fmt::Debug for Loans<O, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loans")
+            .field("finalizer", &self.0.finalizer)
+            .field("index", &self.0.caches.objects.cache.index)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,213 @@
+//! One request through the caller's client, and its reply as the protocol's input.
+
+use std::{
+    error::Error,
+    iter,
+    pin::{Pin, pin},
+};
+
+use futures::future::{BoxFuture, Either, MaybeDone, maybe_done, select};
+use http::{
+    HeaderValue, Response,
+    header::{ACCEPT, ACCEPT_ENCODING, RETRY_AFTER},
+};
+use http_body_util::{BodyExt, Limited};
+use kube_client::{Client, client::Body};
+use kube_core::{Status, response::StatusDetails};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Fault, Input, Request,
+    decode::{Decoded, Decoder, Watchable},
+    wire::{Format, Reader, Shape},
+};
+
+/// The most that is read of a refusal, in bytes, and that is quoted of one that is no status.
+const MAX_REFUSAL: usize = 64 << 10;
+const MAX_QUOTED: usize = 200;
+
+type Reply = Result<(Body, Reader), Fault>;
+
+/// The requests of one feed. The reply to at most one is being read.
+pub(crate) struct Connection {
+    client: Client,
+    path: String,
+    state: State,
+    ahead: Option<(Request, MaybeDone<BoxFuture<'static, Reply>>)>,
+}
+
+enum State {
+    Closed,
+    Sent(MaybeDone<BoxFuture<'static, Reply>>),
+    Reading(Body, Reader),
+}
+
+impl Connection {
+    pub fn new(client: Client, path: String) -> Self {
+        Self { client, path, state: State::Closed, ahead: None }
+    }
+
+    pub fn open<K: Watchable>(&mut self, request: &Request, decoder: &Decoder<K>) {
+        self.state = State::Sent(match self.ahead.take() {
+            Some((sent, reply)) if sent == *request => reply,
+            _ => maybe_done(self.send(request, decoder)),
+        });
+    }
+
+    pub fn send_ahead<K: Watchable>(&mut self, request: Request, decoder: &Decoder<K>) {
+        let reply = maybe_done(self.send(&request, decoder));
+        self.ahead = Some((request, reply));
+    }
+
+    pub fn close(&mut self) {
+        self.state = State::Closed;
+        self.ahead = None;
+    }
+
+    /// Waits for the next input, until `deadline` at the latest.
+    pub async fn next<K: Watchable>(
+        &mut self,
+        decoder: &Decoder<K>,
+        deadline: Instant,
+    ) -> Input<Decoded<K>> {
+        loop {
+            if let Some(input) = self.state.buffered(decoder) {
+                return input;
+            }
+            match timeout_at(deadline, self.receive()).await {
+                Ok(Some(input)) => return input,
+                Ok(None) => {}
+                Err(_) => break,
+            }
+        }
+        // A slow list is no stalled one.
+        if let State::Reading(_, reader) = &mut self.state {
+            reader.flush();
+        }
+        self.state.buffered(decoder).unwrap_or(Input::Deadline)
+    }
+
+    async fn receive<T>(&mut self) -> Option<Input<T>> {
+        let mut current = pin!(self.state.receive());
+        // A request makes headway only while it is polled.
+        if let Some((_, ahead)) = &mut self.ahead
+            && let Either::Right((input, _)) = select(ahead, &mut current).await
+        {
+            return input;
+        }
+        current.await
+    }
+
+    fn send<K: Watchable>(
+        &self,
+        request: &Request,
+        decoder: &Decoder<K>,
+    ) -> BoxFuture<'static, Reply> {
+        let collection = kube_core::Request::new(&self.path);
+        let (built, shape, verb, accept) = match request {
+            Request::List(params) => {
+                (collection.list(params), Shape::List, "list", decoder.accept().list)
+            }
+            Request::Watch(params, version) => {
+                (collection.watch(params, version), Shape::Watch, "watch", decoder.accept().watch)
+            }
+        };
+        let client = self.client.clone();
+        Box::pin(async move {
+            let mut request = built.map_err(|error| broken(&error))?.map(Body::from);
+            // kube's tracing layer names its spans from this.
+            request.extensions_mut().insert(verb);
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+            if let Shape::Watch = shape {
+                // kube's decompression stops after the first event of a compressed watch.
+                request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            }
+            let reply = client.send(request).await.map_err(|error| broken(&error))?;
+            if !reply.status().is_success() {
+                return Err(Fault::Refused(status_of(reply).await.boxed()));
+            }
+            let reader = Reader::new(Format::of(reply.headers()), shape);
+            Ok((reply.into_body(), reader))
+        })
+    }
+}
+
+impl State {
+    /// The next input, if it takes no waiting.
+    fn buffered<K: Watchable>(&mut self, decoder: &Decoder<K>) -> Option<Input<Decoded<K>>> {
+        let Self::Reading(_, reader) = self else { return None };
+        match reader.next(decoder) {
+            Ok(Some(frame)) => Some(Input::Frame(frame)),
+            Ok(None) if reader.has_ended() => Some(Input::Ended),
+            Ok(None) => None,
+            Err(fault) => Some(Input::Failed(fault)),
+        }
+    }
+
+    /// Waits for the start of the reply or for more bytes, which are no input yet. Nothing is lost
+    /// if this is cancelled.
+    async fn receive<T>(&mut self) -> Option<Input<T>> {
+        match self {
+            Self::Closed => std::future::pending().await,
+            Self::Sent(reply) => {
+                (&mut *reply).await;
+                Some(match Pin::new(reply).take_output()? {
+                    Ok((body, reader)) => {
+                        *self = Self::Reading(body, reader);
+                        Input::Accepted
+                    }
+                    Err(fault) => Input::Failed(fault),
+                })
+            }
+            Self::Reading(body, reader) => {
+                match body.frame().await {
+                    Some(Ok(frame)) => reader.push(&frame.into_data().unwrap_or_default()),
+                    Some(Err(_)) if reader.is_amid_event() => {
+                        return Some(Input::Failed(Fault::Truncated));
+                    }
+                    Some(Err(error)) => return Some(Input::Failed(broken(&error))),
+                    None => reader.end(),
+                }
+                None
+            }
+        }
+    }
+}
+
+/// A proxy's refusal may be any text, and a server that throttles says for how long in a header.
+pub(crate) async fn status_of(reply: Response<Body>) -> Status {
+    let (head, body) = reply.into_parts();
+    let mut status = match Limited::new(body, MAX_REFUSAL).collect().await {
+        Ok(body) => {
+            let body = body.to_bytes();
+            let quoted = String::from_utf8_lossy(&body[..body.len().min(MAX_QUOTED)]);
+            let status = Format::of(&head.headers).status(&body);
+            status.unwrap_or_else(|| Status::failure(quoted.trim(), ""))
+        }
+        Err(error) => Status::failure(&error.to_string(), ""),
+    };
+    status.code = head.status.as_u16();
+    let asked = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    if let Some(seconds) = asked {
+        let details = status.details.get_or_insert_with(|| StatusDetails {
+            name: String::new(),
+            group: String::new(),
+            kind: String::new(),
+            uid: String::new(),
+            causes: Vec::new(),
+            retry_after_seconds: 0,
+        });
+        details.retry_after_seconds = seconds;
+    }
+    status
+}
+
+/// With the root cause, which hyper's own messages leave out.
+fn broken(error: &(dyn Error + 'static)) -> Fault {
+    let text = error.to_string();
+    let root = iter::successors(error.source(), |&cause| cause.source()).last();
+    Fault::Connection(match root.map(ToString::to_string) {
+        Some(root) if !text.contains(&root) => format!("{text}: {root}"),
+        _ => text,
+    })
+}

@@ -1,0 +1,228 @@
+//! How each Rust type is asked for and read. That is chosen here and nowhere else.
+
+use std::{
+    any::{Any, type_name},
+    fmt::Debug,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use kube_core::{ObjectMeta, PartialObjectMeta, Resource};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{
+    json::{self, Identified, leading},
+    metadata::Decoded,
+    protobuf,
+};
+use crate::{
+    index::Index,
+    object::{MetaExt, meta::non_empty},
+    pod::{SlimPod, shapes::PodParts},
+    runtime::protocol::fault::Fault,
+};
+
+/// What kube's watcher asks of a type. Every derived or built-in resource has it.
+pub trait Watchable:
+    Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Watchable for K where
+    K: Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+/// The annotation of the bookmark that ends a streaming list.
+pub(crate) const END_OF_LIST: &str = "k8s.io/initial-events-end";
+
+/// The `Accept` headers. Each ends in plain JSON, which any server can give.
+#[derive(Clone, Copy)]
+pub(crate) struct Accept {
+    pub list: &'static str,
+    pub watch: &'static str,
+}
+
+const WHOLE_AS_JSON: Accept = Accept { list: "application/json", watch: "application/json" };
+
+const WHOLE_AS_PROTOBUF: Accept = Accept {
+    list: "application/vnd.kubernetes.protobuf,application/json",
+    watch: "application/vnd.kubernetes.protobuf,application/json",
+};
+
+const METADATA_AS_JSON: Accept = Accept {
+    list: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
+    watch: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+};
+
+const METADATA_AS_PROTOBUF: Accept = Accept {
+    list: "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,\
+           application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
+    watch: "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
+            application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+};
+
+type Trim<K> = Arc<dyn Fn(&mut K) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Decoder<K> {
+    accept: Accept,
+    protobuf: Option<FromProtobuf<K>>,
+    trims: Vec<Trim<K>>,
+    /// Where a relist finds the objects that it need not decode.
+    stored: Option<Index<K>>,
+    is_relisting: bool,
+}
+
+#[derive(Clone)]
+enum FromProtobuf<K> {
+    Whole(fn(Bytes) -> protobuf::Result<K>),
+    /// The metadata goes into a copy of an object that has nothing else.
+    Metadata(fn(Bytes) -> protobuf::Result<ObjectMeta>, K),
+}
+
+impl<K: Watchable> Decoder<K> {
+    pub fn new() -> Self {
+        let slim_pod: fn(Bytes) -> protobuf::Result<SlimPod> = protobuf::slim_pod;
+        let pod_parts: fn(Bytes) -> protobuf::Result<PodParts> = protobuf::pod_parts;
+        let readers: [&dyn Any; 2] = [&slim_pod, &pod_parts];
+        if let Some(&whole) = readers.into_iter().find_map(|reader| reader.downcast_ref()) {
+            Self::with(WHOLE_AS_PROTOBUF, Some(FromProtobuf::Whole(whole)))
+        } else if K::metadata_api() {
+            Self::of_metadata(protobuf::metadata)
+        } else {
+            Self::with(WHOLE_AS_JSON, None)
+        }
+    }
+
+    /// For a `PartialObjectMeta` of which only the identity and the owners are read.
+    pub fn of_lineage() -> Self {
+        Self::of_metadata(protobuf::lineage)
+    }
+
+    /// A type of the caller's own may do more with the metadata than store it, and so keeps to JSON.
+    fn of_metadata(read: fn(Bytes) -> protobuf::Result<ObjectMeta>) -> Self {
+        let generic = |name: &'static str| name.split('<').next();
+        let is_kubes = generic(type_name::<K>()) == generic(type_name::<PartialObjectMeta>());
+        let blank = json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"});
+        if is_kubes && let Ok(blank) = K::deserialize(blank) {
+            return Self::with(METADATA_AS_PROTOBUF, Some(FromProtobuf::Metadata(read, blank)));
+        }
+        Self::with(METADATA_AS_JSON, None)
+    }
+
+    fn with(accept: Accept, protobuf: Option<FromProtobuf<K>>) -> Self {
+        Self { accept, protobuf, trims: Vec::new(), stored: None, is_relisting: false }
+    }
+
+    pub fn accept(&self) -> Accept {
+        self.accept
+    }
+
+    pub fn storing_in(self, index: Index<K>) -> Self {
+        Self { stored: Some(index), ..self }
+    }
+
+    pub fn begin_relist(&mut self) {
+        self.is_relisting = self.stored.is_some();
+    }
+
+    pub fn end_relist(&mut self) {
+        self.is_relisting = false;
+    }
+
+    pub fn is_relisting(&self) -> bool {
+        self.is_relisting
+    }
+
+    /// The error is for bytes that do not even say which object they are.
+    pub fn protobuf(&self, bytes: Bytes) -> Result<Decoded<K>, Fault> {
+        if self.is_relisting {
+            let identity = protobuf::identity(bytes.clone()).map_err(Fault::malformed)?;
+            if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it)) {
+                return Ok(Decoded::Object(stored));
+            }
+        }
+        let decoded = match &self.protobuf {
+            None => return Err(Fault::malformed("it is protobuf, which was not asked for")),
+            Some(FromProtobuf::Whole(read)) => read(bytes.clone()),
+            Some(FromProtobuf::Metadata(read, blank)) => read(bytes.clone()).map(|metadata| {
+                let mut object = blank.clone();
+                *object.meta_mut() = metadata;
+                object
+            }),
+        };
+        match decoded {
+            Ok(object) => Ok(Decoded::Object(Arc::new(self.trimmed(object)))),
+            Err(error) => {
+                let metadata = protobuf::salvage(bytes).map_err(Fault::malformed)?;
+                Ok(Decoded::undecodable(metadata, error.to_string()))
+            }
+        }
+    }
+
+    /// Takes the object at the start of `text` off it. The error is as for protobuf.
+    pub fn listed_json(&self, text: &mut &[u8]) -> serde_json::Result<Decoded<K>> {
+        let mut rest = *text;
+        if self.is_relisting
+            && let Ok(Identified { metadata }) = leading(&mut rest)
+            && let Some(stored) = self.stored(&metadata)
+        {
+            *text = rest;
+            return Ok(Decoded::Object(stored));
+        }
+        match leading(text) {
+            Ok(object) => Ok(self.finish_json(object)),
+            Err(error) if error.is_eof() => Err(error),
+            Err(error) => json::undecodable(text, &error),
+        }
+    }
+
+    pub fn value(&self, object: &Value) -> serde_json::Result<Decoded<K>> {
+        match K::deserialize(object) {
+            Ok(object) => Ok(self.finish_json(object)),
+            Err(error) => json::undecodable(&mut object.to_string().as_bytes(), &error),
+        }
+    }
+
+    pub fn finish_json(&self, object: K) -> Decoded<K> {
+        let object = self.trimmed(object);
+        Decoded::Object(Arc::new(match self.protobuf {
+            // A slim pod has no spare room, and a pod's parts are not kept.
+            Some(FromProtobuf::Whole(_)) => object,
+            // serde leaves room for at least four items in each `Vec`. A clone has none to spare.
+            _ => K::clone(&object),
+        }))
+    }
+
+    fn trimmed(&self, mut object: K) -> K {
+        if self.trims.is_empty() {
+            return object;
+        }
+        let ObjectMeta { namespace, name, uid, resource_version, .. } = object.meta();
+        let identity = [namespace, name, uid, resource_version].map(Clone::clone);
+        for trim in &self.trims {
+            trim(&mut object);
+        }
+        let meta = object.meta_mut();
+        [meta.namespace, meta.name, meta.uid, meta.resource_version] = identity;
+        object
+    }
+
+    fn stored(&self, listed: &json::Identity<'_>) -> Option<Arc<K>> {
+        let stored = self.stored.as_ref()?.get(non_empty(Some(&listed.namespace)), &listed.name)?;
+        let meta = stored.meta();
+        let is_same = meta.uid() == Some(&listed.uid)
+            && meta.resource_version() == Some(&listed.resource_version);
+        is_same.then_some(stored)
+    }
+}
+
+impl<K> Decoder<K> {
+    pub fn add_trim(&mut self, trim: Trim<K>) {
+        self.trims.push(trim);
+    }
+}

@@ -1,0 +1,126 @@
+//! What can be known of an object without its Rust type.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+    jiff::Timestamp,
+};
+use kube_core::{DynamicResourceScope, ObjectMeta, Resource};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::object::MetaExt;
+
+/// An object from the server. One that does not fit its Rust type stops no other.
+#[derive(Clone)]
+pub(crate) enum Decoded<K> {
+    Object(Arc<K>),
+    Undecodable(Arc<Undecodable>),
+}
+
+impl<K: Resource> Decoded<K> {
+    pub fn meta(&self) -> &ObjectMeta {
+        match self {
+            Self::Object(object) => object.meta(),
+            Self::Undecodable(bad) => &bad.metadata,
+        }
+    }
+
+    pub fn version(&self) -> Option<String> {
+        self.meta().resource_version().map(str::to_owned)
+    }
+}
+
+impl<K> Decoded<K> {
+    pub fn into_result(self) -> Result<Arc<K>, Arc<Undecodable>> {
+        match self {
+            Self::Object(object) => Ok(object),
+            Self::Undecodable(bad) => Err(bad),
+        }
+    }
+
+    pub(super) fn undecodable(metadata: ObjectMeta, reason: String) -> Self {
+        Self::Undecodable(Arc::new(Undecodable { metadata, reason }))
+    }
+}
+
+/// The part of any object's metadata that the rules read. It has no field that could fail to parse.
+#[derive(Clone, Debug)]
+pub(crate) struct Metadata(pub ObjectMeta);
+
+impl Metadata {
+    pub fn of_reply(object: Value) -> kube_client::Result<Self> {
+        Self::deserialize(object).map_err(kube_client::Error::SerdeError)
+    }
+}
+
+impl<'de> Deserialize<'de> for Metadata {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Fields,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields {
+            name: Option<String>,
+            namespace: Option<String>,
+            uid: Option<String>,
+            resource_version: Option<String>,
+            labels: Option<BTreeMap<String, String>>,
+            annotations: Option<BTreeMap<String, String>>,
+            owner_references: Option<Vec<OwnerReference>>,
+            finalizers: Option<Vec<String>>,
+            deletion_timestamp: Option<IgnoredAny>,
+        }
+        let fields = Object::deserialize(deserializer)?.metadata;
+        Ok(Self(ObjectMeta {
+            name: fields.name,
+            namespace: fields.namespace,
+            uid: fields.uid,
+            resource_version: fields.resource_version,
+            labels: fields.labels,
+            annotations: fields.annotations,
+            owner_references: fields.owner_references,
+            finalizers: fields.finalizers,
+            deletion_timestamp: fields.deletion_timestamp.map(|_| Time(Timestamp::UNIX_EPOCH)),
+            ..ObjectMeta::default()
+        }))
+    }
+}
+
+/// An object that does not fit its Rust type.
+#[derive(Clone, Debug)]
+pub(crate) struct Undecodable {
+    pub metadata: ObjectMeta,
+    pub reason: String,
+}
+
+macro_rules! untyped_resource {
+    ($type:ty, $metadata:tt) => {
+        impl k8s_openapi::Resource for $type {
+            const API_VERSION: &'static str = "";
+            const GROUP: &'static str = "";
+            const KIND: &'static str = "";
+            const VERSION: &'static str = "";
+            const URL_PATH_SEGMENT: &'static str = "";
+            type Scope = DynamicResourceScope;
+        }
+
+        impl k8s_openapi::Metadata for $type {
+            type Ty = ObjectMeta;
+
+            fn metadata(&self) -> &ObjectMeta {
+                &self.$metadata
+            }
+
+            fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.$metadata
+            }
+        }
+    };
+}
+
+untyped_resource!(Metadata, 0);
+untyped_resource!(Undecodable, metadata);

@@ -1,0 +1,24 @@
+//! Lists and watches as the API server speaks them.
+//!
+//! | Part | Its job |
+//! |---|---|
+//! | `machine` | decides what to ask for and what each reply means, with no I/O and no clock |
+//! | `connection` | sends a request, and reads its reply |
+//! | `wire` | cuts a reply's bytes into frames |
+//! | `decode` | turns one object's bytes into a Rust value |
+
+mod backoff;
+pub(crate) mod connection;
+pub(crate) mod decode;
+mod fault;
+mod machine;
+mod messages;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub(crate) use self::{
+    fault::Fault,
+    machine::Protocol,
+    messages::{Command, Input, Request, Update},
+};

@@ -1,0 +1,123 @@
+use bytes::BytesMut;
+use http::{HeaderMap, header::CONTENT_TYPE};
+use kube_core::Status;
+
+use super::{json, protobuf};
+use crate::runtime::protocol::{
+    decode::{Decoded, Decoder, PROTOBUF, Watchable},
+    fault::Fault,
+    messages::Frame,
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Json,
+    Protobuf,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Shape {
+    List,
+    Watch,
+}
+
+/// The frames of one reply.
+pub(crate) struct Reader {
+    unread: BytesMut,
+    has_ended: bool,
+    framing: Framing,
+}
+
+enum Framing {
+    JsonList(json::List),
+    JsonWatch(json::Watch),
+    ProtobufList(protobuf::List),
+    ProtobufWatch,
+}
+
+impl Format {
+    /// A reply that does not name its type is JSON, as it is to kube.
+    pub fn of(headers: &HeaderMap) -> Self {
+        match headers.get(CONTENT_TYPE) {
+            Some(named) if named.as_bytes().starts_with(PROTOBUF.as_bytes()) => Self::Protobuf,
+            _ => Self::Json,
+        }
+    }
+
+    /// The status in the body of a refusal, if it holds one.
+    pub fn status(self, body: &[u8]) -> Option<Status> {
+        match self {
+            Self::Json => serde_json::from_slice(body).ok(),
+            Self::Protobuf => protobuf::status(body).ok(),
+        }
+    }
+}
+
+impl Reader {
+    pub fn new(format: Format, shape: Shape) -> Self {
+        let framing = match (format, shape) {
+            (Format::Json, Shape::List) => Framing::JsonList(json::List::default()),
+            (Format::Json, Shape::Watch) => Framing::JsonWatch(json::Watch::default()),
+            (Format::Protobuf, Shape::List) => Framing::ProtobufList(protobuf::List::default()),
+            (Format::Protobuf, Shape::Watch) => Framing::ProtobufWatch,
+        };
+        Self { unread: BytesMut::new(), has_ended: false, framing }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        self.unread.extend_from_slice(chunk);
+    }
+
+    /// Notes that no more bytes will come.
+    pub fn end(&mut self) {
+        self.has_ended = true;
+        match &mut self.framing {
+            Framing::JsonList(list) => list.flush(),
+            Framing::JsonWatch(watch) => watch.end(&mut self.unread),
+            Framing::ProtobufList(_) | Framing::ProtobufWatch => {}
+        }
+    }
+
+    /// Has the next frame read even if fewer bytes have come than are worth it.
+    pub fn flush(&mut self) {
+        if let Framing::JsonList(list) = &mut self.framing {
+            list.flush();
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// The next frame, if all of it has arrived.
+    pub fn next<K: Watchable>(
+        &mut self,
+        decoder: &Decoder<K>,
+    ) -> Result<Option<Frame<Decoded<K>>>, Fault> {
+        let unread = &mut self.unread;
+        let frame = match &mut self.framing {
+            Framing::JsonList(list) => list.next(unread, decoder)?,
+            Framing::JsonWatch(watch) => watch.next(unread, decoder)?,
+            Framing::ProtobufList(list) => list.next(unread, decoder)?,
+            Framing::ProtobufWatch => protobuf::next_event(unread, decoder)?,
+        };
+        if frame.is_none() && self.has_ended && !self.is_whole() {
+            return Err(Fault::Truncated);
+        }
+        Ok(frame)
+    }
+
+    /// Whether a watch has delivered a part of an event.
+    pub fn is_amid_event(&self) -> bool {
+        matches!(self.framing, Framing::JsonWatch(_) | Framing::ProtobufWatch) && !self.is_whole()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.unread.is_empty()
+            && match &self.framing {
+                Framing::JsonList(list) => list.is_complete(),
+                Framing::ProtobufList(list) => list.is_complete(),
+                Framing::JsonWatch(_) | Framing::ProtobufWatch => true,
+            }
+    }
+}

@@ -1,0 +1,360 @@
+//! Single requests, each sent to the namespace of its object.
+
+use std::{sync::Arc, time::Duration};
+
+use json_patch::Patch;
+use kube_client::{Client, Error, Result};
+use kube_core::{
+    ListMeta, ObjectMeta, Request, Resource,
+    params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
+    request,
+    subresource::EvictParams,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{
+    discovery::is_removed,
+    gate::{Gate, NotLeading},
+    reply::{Refusal, is_refused, refusal, unless_gone},
+    tracker::{Effect, Outcome},
+    writes::{Pending, Witness, Writes},
+};
+use crate::{
+    object::{
+        MetaExt, ObjectName,
+        patch::{metadata_path, test},
+    },
+    runtime::{
+        protocol::{connection::status_of, decode::Metadata},
+        watch::source::field_is,
+    },
+};
+
+/// A little longer than the 34 seconds after which the API server gives up on a write.
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
+
+/// Sends the requests for one kind, each to the namespace of its object.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    client: Client,
+    url: Arc<UrlWithin>,
+    field_manager: Arc<str>,
+    /// The owner's tracker, and the cache in which these writes will show.
+    tracking: Option<(Arc<Writes>, Arc<dyn Witness>)>,
+    gate: Arc<Gate>,
+    /// The gate's term when the reconcile began. Writes are refused in any later one.
+    term: Option<u64>,
+}
+
+type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
+
+/// Whether a write is stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Run {
+    Dry,
+    Real,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Whole,
+    Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    api_version: Option<String>,
+    kind: Option<String>,
+    #[serde(default)]
+    metadata: ListMeta,
+    items: Option<Vec<Value>>,
+}
+
+impl Endpoint {
+    /// Gives up on a reply after a while, since by default kube's client never does.
+    pub fn new<K: Resource + 'static>(
+        client: Client,
+        dyntype: K::DynamicType,
+        field_manager: &Arc<str>,
+    ) -> Self {
+        let url = Arc::new(move |namespace: Option<&str>| K::url_path(&dyntype, namespace));
+        Self {
+            client,
+            url,
+            field_manager: Arc::clone(field_manager),
+            tracking: None,
+            gate: Arc::default(),
+            term: None,
+        }
+    }
+
+    pub fn tracked(&self, writes: Arc<Writes>, witness: Arc<dyn Witness>) -> Self {
+        Self { tracking: Some((writes, witness)), term: Some(self.gate.term()), ..self.clone() }
+    }
+
+    pub fn behind(self, gate: Arc<Gate>) -> Self {
+        Self { gate, ..self }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        self.term.map_or_else(|| self.gate.is_open(), |term| self.gate.admits(term))
+    }
+
+    /// Tracks a write of ours that only a later read has shown to be stored.
+    pub fn note_stored(&self, effect: Effect, object: &ObjectMeta) {
+        if let Some(pending) = self.track(&ObjectName::of_metadata(object), None, effect) {
+            pending.stored_as(object);
+        }
+    }
+
+    pub fn field_manager(&self) -> &str {
+        &self.field_manager
+    }
+
+    /// Reads from the API server's storage, not from its cache. Needs `get`.
+    pub async fn get_metadata(&self, object: &ObjectName) -> Result<Value> {
+        self.send(self.of_object(object).get_metadata(object.name(), &GetParams::default())).await
+    }
+
+    /// The server's own document, unless it is gone.
+    ///
+    /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
+    /// need be allowed to `get`. An empty patch is the second choice, because webhooks see it.
+    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
+        let by_name = ListParams::default().fields(&field_is("metadata.name", object.name()));
+        let mut found = None;
+        let keep = |listed: Value| {
+            if listed["metadata"]["name"] == object.name() {
+                found = Some(listed);
+            }
+            Ok(())
+        };
+        match self.list(object.namespace(), by_name, keep).await {
+            Err(error) if is_refused(&error, &[Refusal::Forbidden]) => {
+                unless_gone(self.patch(object, &Patch::default(), Run::Dry).await)
+            }
+            listed => listed.map(|()| found),
+        }
+    }
+
+    /// The metadata of the object with this name and `uid`, unless that is gone.
+    pub async fn metadata(
+        &self,
+        object: &ObjectName,
+        uid: Option<&str>,
+    ) -> Result<Option<ObjectMeta>> {
+        let current = self.current(object).await?.map(Metadata::of_reply).transpose()?;
+        Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == uid))
+    }
+
+    /// Hands over each object of a consistent list, with only one page in memory at a time. A kind
+    /// that has been removed has none.
+    pub async fn list(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+        mut each: impl FnMut(Value) -> Result<()>,
+    ) -> Result<()> {
+        let mut params = params.limit(500);
+        loop {
+            let page: Page =
+                match self.send(Request::new((self.url)(namespace)).list(&params)).await {
+                    Err(error) if is_refused(&error, &[Refusal::Gone]) => {
+                        let removed =
+                            self.in_time(is_removed(&self.client, &(self.url)(None))).await?;
+                        return if removed { Ok(()) } else { Err(error) };
+                    }
+                    page => page?,
+                };
+            let mut objects = page.items.unwrap_or_default();
+            // The items of built-in kinds leave their type to the list.
+            if let Some(kind) = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List")) {
+                for members in objects.iter_mut().filter_map(Value::as_object_mut) {
+                    members.entry("kind").or_insert(kind.into());
+                    members.entry("apiVersion").or_insert(page.api_version.clone().into());
+                }
+            }
+            objects.into_iter().try_for_each(&mut each)?;
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        name: &ObjectName,
+        object: &Value,
+        run: Run,
+    ) -> Result<T> {
+        let request =
+            self.of_object(name).create(&self.post_params(run), object.to_string().into());
+        self.write(name, Effect::Appears, run, request).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        object: &ObjectName,
+        patch: &Patch,
+        run: Run,
+    ) -> Result<T> {
+        let patch = params::Patch::<()>::Json(patch.clone());
+        let request =
+            self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
+        self.write(object, Effect::Changes, run, request).await
+    }
+
+    /// Forced. With a UID in `wish`, it changes that object. Without one, it can only create.
+    pub async fn apply(&self, object: &ObjectName, wish: &Value, run: Run) -> Result<Value> {
+        let mut wish = wish.clone();
+        let mut effect = Effect::Changes;
+        if wish["metadata"]["uid"].is_null() {
+            // This makes the apply fail on an existing object, whose version is never 1. The server
+            // ignores it when it creates.
+            wish["metadata"]["resourceVersion"] = json!("1");
+            effect = Effect::Appears;
+        }
+        let patch = params::Patch::Apply(wish);
+        let request =
+            self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
+        self.write(object, effect, run, request).await
+    }
+
+    /// A caller's patch, made to fail on a successor of the same name.
+    pub async fn patch_this<T: DeserializeOwned>(
+        &self,
+        object: &ObjectMeta,
+        part: Part,
+        patch: &params::Patch<impl Serialize>,
+    ) -> Result<T> {
+        let with_uid = |body| {
+            let mut body = serde_json::to_value(body).map_err(Error::SerdeError)?;
+            json_patch::merge(&mut body, &json!({"metadata": {"uid": object.uid()}}));
+            Ok(body)
+        };
+        let patch = match patch {
+            params::Patch::Apply(body) => with_uid(body).map(params::Patch::Apply),
+            params::Patch::Merge(body) => with_uid(body).map(params::Patch::Merge),
+            params::Patch::Strategic(body) => with_uid(body).map(params::Patch::Strategic),
+            params::Patch::Json(Patch(operations)) => {
+                let is_it = test(metadata_path("uid"), json!(object.uid()));
+                Ok(params::Patch::Json(Patch([&[is_it], &operations[..]].concat())))
+            }
+            _ => {
+                Err(Error::BuildRequest(request::Error::Validation("unknown kind of patch".into())))
+            }
+        }?;
+        let name = ObjectName::of_metadata(object);
+        let collection = self.of_object(&name);
+        let params = self.patch_params(&patch, Run::Real);
+        let request = match part {
+            Part::Whole => collection.patch(name.name(), &params, &patch),
+            Part::Status => collection.patch_subresource("status", name.name(), &params, &patch),
+        };
+        self.write(&name, Effect::Changes, Run::Real, request).await
+    }
+
+    /// Returns `false` if the object exists and fails the preconditions. One that is gone is no failure.
+    pub async fn delete(&self, object: &ObjectName, wanted: Preconditions) -> Result<bool> {
+        self.check_leading()?;
+        let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);
+        // If only the UID is wanted, a failed precondition means that this one is gone.
+        let may_stay = wanted.resource_version.is_some();
+        let params = DeleteParams::background().preconditions(wanted);
+        let reply = match self.text(self.of_object(object).delete(object.name(), &params)).await {
+            Err(error) if is_refused(&error, &[Refusal::Precondition]) => Ok(!may_stay),
+            reply => unless_gone(reply).map(|_| true),
+        };
+        if let Some(pending) = pending {
+            match reply.as_ref().map_err(refusal) {
+                Ok(true) => pending.answer(Outcome::Stored(None), None),
+                Ok(false) | Err(Some(_)) => pending.answer(Outcome::Refused, None),
+                Err(None) => {}
+            }
+        }
+        reply
+    }
+
+    /// Any 2xx is a success, whatever its body.
+    pub async fn evict(&self, pod: &ObjectName, options: &DeleteParams) -> Result<()> {
+        let params = EvictParams {
+            delete_options: Some(options.clone()),
+            post_options: self.post_params(Run::Real),
+        };
+        let request =
+            self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
+        let reply = self.client.send(request.map(Into::into)).await?;
+        if reply.status().is_success() {
+            return Ok(());
+        }
+        Err(Error::Api(status_of(reply).await.boxed()))
+    }
+
+    fn post_params(&self, run: Run) -> PostParams {
+        PostParams { field_manager: Some(self.field_manager.to_string()), dry_run: run == Run::Dry }
+    }
+
+    fn of_object(&self, object: &ObjectName) -> Request {
+        Request::new((self.url)(object.namespace()))
+    }
+
+    fn check_leading(&self) -> Result<()> {
+        if self.is_leading() { Ok(()) } else { Err(Error::Service(NotLeading.into())) }
+    }
+
+    fn patch_params<P: Serialize>(&self, patch: &params::Patch<P>, run: Run) -> PatchParams {
+        PatchParams {
+            field_manager: Some(self.field_manager.to_string()),
+            dry_run: run == Run::Dry,
+            force: matches!(patch, params::Patch::Apply(_)),
+            field_validation: None,
+        }
+    }
+
+    fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
+        let (writes, witness) = self.tracking.as_ref()?;
+        Some(writes.send((Arc::clone(witness), object.clone()), uid, effect))
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        object: &ObjectName,
+        effect: Effect,
+        run: Run,
+        request: Built,
+    ) -> Result<T> {
+        self.check_leading()?;
+        let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
+        let reply = self.text(request).await;
+        if let Some(pending) = pending {
+            match reply.as_deref().map(serde_json::from_str).map_err(refusal) {
+                Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
+                // kube's client resends after a 504, and so can run into its own first attempt.
+                Err(Some(Refusal::Conflict)) if effect == Effect::Appears => {}
+                Err(Some(_)) => pending.answer(Outcome::Refused, None),
+                Ok(Err(_)) | Err(None) => {}
+            }
+        }
+        serde_json::from_str(&reply?).map_err(Error::SerdeError)
+    }
+
+    /// Not `Client::request`, which logs a body that does not decode, even a Secret's.
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
+        serde_json::from_str(&self.text(request).await?).map_err(Error::SerdeError)
+    }
+
+    async fn text(&self, request: Built) -> Result<String> {
+        self.in_time(self.client.request_text(request.map_err(Error::BuildRequest)?)).await
+    }
+
+    async fn in_time<T>(&self, reply: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(REPLY_TIMEOUT, reply)
+            .await
+            .map_err(|late| Error::Service(late.into()))?
+    }
+}
+
+type Built = Result<http::Request<Vec<u8>>, request::Error>;

@@ -1,0 +1,138 @@
+use std::{fmt, ops::Deref};
+
+use kube_core::Resource;
+
+use super::reply::{Refusal, describe, is_refused, is_transient};
+use crate::{
+    claim::StaleOwner,
+    loan,
+    object::{ObjectName, Owner},
+};
+
+/// One part of a plan that was not carried out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// A request for an object failed. A 409 means that it changed after the plan was made.
+    #[error("cannot {action} {object}: {}", describe(.error))]
+    #[non_exhaustive]
+    Request {
+        /// What the request was for, as a verb.
+        action: &'static str,
+        /// The object.
+        object: ObjectName,
+        /// What the client reported.
+        error: Box<kube_client::Error>,
+    },
+    /// The owner could not be read afresh, so nothing was adopted.
+    #[error("cannot read {owner} before adopting: {}", describe(.error))]
+    #[non_exhaustive]
+    OwnerRead {
+        /// The owner.
+        owner: Owner,
+        /// What the client reported.
+        error: Box<kube_client::Error>,
+    },
+    /// The fresh owner was not the cached one, so nothing was adopted.
+    #[error(transparent)]
+    StaleOwner(#[from] StaleOwner),
+    /// An object can be neither borrowed nor given back.
+    #[error(transparent)]
+    Loan(#[from] loan::Error),
+}
+
+impl Failure {
+    pub(crate) fn request(
+        action: &'static str,
+        object: &ObjectName,
+        error: kube_client::Error,
+    ) -> Self {
+        Self::Request { action, object: object.clone(), error: error.into() }
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        match self {
+            Self::Request { error, .. } | Self::OwnerRead { error, .. } => is_transient(error),
+            Self::StaleOwner(_) => true,
+            Self::Loan(_) => false,
+        }
+    }
+}
+
+/// The parts of a plan that failed, of which there is at least one. All other parts were carried
+/// out. Plan again and retry. Dereferences to a slice.
+#[derive(Debug)]
+pub struct Failures(Vec<Failure>);
+
+impl Failures {
+    pub(crate) fn of(failure: Failure) -> Self {
+        Self(vec![failure])
+    }
+}
+
+impl Deref for Failures {
+    type Target = [Failure];
+
+    fn deref(&self) -> &[Failure] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self[..] {
+            [] => Ok(()),
+            [only] => only.fmt(f),
+            [first, rest @ ..] => write!(f, "{first} (and {} more)", rest.len()),
+        }
+    }
+}
+
+impl std::error::Error for Failures {}
+
+/// Logs how each request went, and gathers the failures.
+#[derive(Default)]
+pub(crate) struct FailureLog(Vec<Failure>);
+
+impl FailureLog {
+    /// The reply if the request succeeded. An object that is gone is no failure.
+    pub fn settle<T>(
+        &mut self,
+        action: &'static str,
+        object: &impl Resource,
+        reply: Result<T, Failure>,
+    ) -> Option<T> {
+        let object = ObjectName::of(object);
+        match reply {
+            Err(Failure::Request { error, .. }) if is_refused(&error, &[Refusal::Gone]) => {
+                tracing::info!(action, %object, error = describe(&error), "skipped");
+                None
+            }
+            reply => {
+                let reply = self.check(reply)?;
+                tracing::info!(action, %object, "done");
+                Some(reply)
+            }
+        }
+    }
+
+    pub fn check<T>(&mut self, outcome: Result<T, Failure>) -> Option<T> {
+        match outcome {
+            Ok(value) => Some(value),
+            Err(failure) => {
+                self.fail(failure);
+                None
+            }
+        }
+    }
+
+    pub fn fail(&mut self, failure: impl Into<Failure>) {
+        let failure = failure.into();
+        tracing::warn!("{failure}");
+        self.0.push(failure);
+    }
+
+    pub fn close(self) -> Result<(), Failures> {
+        if self.0.is_empty() { Ok(()) } else { Err(Failures(self.0)) }
+    }
+}

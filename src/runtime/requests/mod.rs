@@ -1,0 +1,15 @@
+//! Single requests: sending each, reading its reply, and waiting until the caches show its write.
+
+pub(crate) mod concurrently;
+mod discovery;
+pub(crate) mod endpoint;
+pub(crate) mod failure;
+pub(crate) mod finalizers;
+pub(crate) mod gate;
+pub(crate) mod reply;
+#[cfg(test)]
+mod tests;
+pub(crate) mod tracker;
+pub(crate) mod writes;
+
+pub use self::failure::{Failure, Failures};

@@ -1,0 +1,204 @@
+//! The tracker of one owner in a wiring, with its lock, its clock and its alarm.
+
+use std::{mem, sync::Arc, time::Instant};
+
+use futures::future::BoxFuture;
+use kube_core::ObjectMeta;
+use parking_lot::Mutex;
+
+use super::{
+    failure::Failure,
+    tracker::{Effect, Outcome, PATIENCE, Sighting, Step, Ticket, Tracker, is_at_least},
+};
+use crate::{
+    object::{MetaExt, ObjectName},
+    runtime::error::Error,
+};
+
+/// Where the objects of one kind can be looked at.
+pub(crate) trait Witness: Send + Sync {
+    /// The version that the cache has reached in this namespace.
+    fn reached(&self, namespace: Option<&str>) -> Option<String>;
+    fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<Sighting>;
+    /// From the server. An object that the cache would leave out counts as absent.
+    fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored>;
+}
+
+pub(crate) type Stored = kube_client::Result<Option<Sighting>>;
+
+pub(crate) type Subject = (Arc<dyn Witness>, ObjectName);
+
+pub(crate) struct Writes {
+    state: Mutex<State>,
+    wake_owner: Box<dyn Fn() + Send + Sync>,
+}
+
+#[derive(Default)]
+struct State {
+    tracker: Tracker<Subject>,
+    is_alarm_set: bool,
+    /// Whether a reconcile has been told to wait, and so has no timer of its own.
+    is_waiting: bool,
+    oldest_owner: OldestOwner,
+    timer: Option<Instant>,
+}
+
+/// The oldest version of the owner that a reconcile may act on.
+#[derive(Default)]
+enum OldestOwner {
+    #[default]
+    Any,
+    /// The one that the cache has when it has next caught up.
+    Next,
+    Version(String),
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Progress {
+    CaughtUp,
+    Behind,
+}
+
+/// A write that is under way. If it is dropped, its outcome is unknown.
+pub(crate) struct Pending {
+    writes: Arc<Writes>,
+    ticket: Option<Ticket>,
+}
+
+impl Writes {
+    pub fn new(wake_owner: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), wake_owner: Box::new(wake_owner) })
+    }
+
+    pub fn send(self: &Arc<Self>, subject: Subject, uid: Option<&str>, effect: Effect) -> Pending {
+        let ticket = self.state.lock().tracker.send(subject, uid, effect, now());
+        Pending { writes: Arc::clone(self), ticket: Some(ticket) }
+    }
+
+    /// Whether the caches show every write. If they are behind, the owner is woken again.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<Progress, Error> {
+        self.state.lock().is_waiting = false;
+        while let Some((step, ticket, (witness, object))) = self.first_unshown() {
+            if step == Step::Ask {
+                let stored = witness.stored(&object).await;
+                let stored = stored.map_err(|error| Failure::request("read", &object, error))?;
+                self.state.lock().tracker.learn(&ticket, stored.as_ref(), now());
+            } else if self.state.lock().tracker.is_stalled(&ticket, now()) {
+                return Err(Error::Lagging(object));
+            } else {
+                self.state.lock().is_waiting = true;
+                self.set_alarm();
+                return Ok(Progress::Behind);
+            }
+        }
+        Ok(Progress::CaughtUp)
+    }
+
+    /// Call it before a write to the owner itself.
+    pub fn expect_newer_owner(&self) {
+        self.state.lock().oldest_owner = OldestOwner::Next;
+    }
+
+    /// Whether the `given` version of the owner has all our writes to it. Call it only after `catch_up`
+    /// has succeeded, when the `cached` version is known to have them.
+    pub fn is_new_enough(&self, given: Option<&str>, cached: Option<&str>) -> bool {
+        let oldest = &mut self.state.lock().oldest_owner;
+        if let OldestOwner::Next = oldest {
+            *oldest = OldestOwner::Version(cached.unwrap_or_default().to_owned());
+        }
+        let OldestOwner::Version(oldest) = oldest else { return true };
+        given == cached || given.and_then(|given| is_at_least(given, oldest)) == Some(true)
+    }
+
+    pub fn wake(&self) {
+        (self.wake_owner)();
+    }
+
+    pub fn wake_at(self: &Arc<Self>, time: Instant) {
+        if self.state.lock().timer.replace(time) != Some(time) {
+            let writes = Arc::downgrade(self);
+            tokio::spawn(async move {
+                tokio::time::sleep_until(time.into()).await;
+                if let Some(writes) = writes.upgrade() {
+                    writes.wake();
+                }
+            });
+        }
+    }
+
+    pub fn forget(&self) {
+        self.state.lock().tracker.clear();
+        self.wake();
+    }
+
+    /// Forgets the writes that the caches show, up to the first that they do not.
+    fn first_unshown(&self) -> Option<(Step, Ticket, Subject)> {
+        loop {
+            let first = self.state.lock().tracker.first().map(|(a, b)| (a.clone(), b.clone()));
+            let (ticket, (witness, object)) = first?;
+            // The version first, so that the object is at least as new.
+            let reached = witness.reached(object.namespace());
+            let cached = witness.cached(&object, ticket.uid.as_deref());
+            let tracker = &mut self.state.lock().tracker;
+            match tracker.check(&ticket, cached.as_ref(), reached.as_deref(), now()) {
+                Step::Settled => {}
+                step => return Some((step, ticket, (witness, object))),
+            }
+        }
+    }
+
+    /// Wakes the owner after a while, in case the awaited change never comes as an event: a child can be
+    /// created and deleted between two lists. A write that only failed wakes nobody, since the retry is
+    /// for the user's error policy to time.
+    fn set_alarm(self: &Arc<Self>) {
+        if mem::replace(&mut self.state.lock().is_alarm_set, true) {
+            return;
+        }
+        let writes = Arc::downgrade(self);
+        tokio::spawn(async move {
+            tokio::time::sleep(PATIENCE).await;
+            let Some(writes) = writes.upgrade() else { return };
+            writes.first_unshown();
+            let mut state = writes.state.lock();
+            state.is_alarm_set = false;
+            if mem::take(&mut state.is_waiting) || state.tracker.has_stored() {
+                writes.wake();
+            }
+        });
+    }
+}
+
+impl Pending {
+    pub fn answer(mut self, outcome: Outcome, uid: Option<&str>) {
+        let Some(ticket) = self.ticket.take() else { return };
+        let is_stored = matches!(outcome, Outcome::Stored(_));
+        self.writes.state.lock().tracker.answer(&ticket, outcome, uid, now());
+        if is_stored {
+            self.writes.set_alarm();
+        }
+    }
+
+    pub fn stored_as(self, object: &ObjectMeta) {
+        self.answer(Outcome::Stored(object.resource_version.clone()), object.uid());
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Some(ticket) = &self.ticket {
+            self.writes.state.lock().tracker.answer(ticket, Outcome::Unknown, None, now());
+        }
+    }
+}
+
+impl From<&ObjectMeta> for Sighting {
+    fn from(meta: &ObjectMeta) -> Self {
+        let version = meta.resource_version.clone().unwrap_or_default();
+        Self { uid: meta.uid.clone().unwrap_or_default(), version, is_going: meta.is_terminating() }
+    }
+}
+
+/// Tokio's, which a test can pause.
+pub(crate) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}

@@ -1,0 +1,233 @@
+use std::{any::Any, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, select, select_all},
+};
+use k8s_openapi::jiff::Timestamp;
+use kube_client::Client;
+use tokio::time::{Instant, sleep};
+
+use super::{fate::Weather, network::Network, transcript::Counterexample};
+use crate::runtime::fake::FakeCluster;
+
+/// Faults go on for this long after the scenario's end.
+const AFTERMATH: Duration = Duration::from_secs(20);
+
+/// A controller is quiet when it has sent no write for this long.
+const QUIET: Duration = Duration::from_secs(120);
+
+/// A controller has this long to settle once the faults stop, and this many requests in a run.
+const SETTLING: Duration = Duration::from_secs(30 * 60);
+const REQUESTS: usize = 10_000;
+
+/// 2020-01-01, so that the times in objects are the same in each run.
+const EPOCH: Timestamp = Timestamp::constant(1_577_836_800, 0);
+
+type Verdict = Result<(), Box<dyn Error + Send + Sync>>;
+type Check = Box<dyn Fn(&FakeCluster) -> Verdict>;
+type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>>;
+
+/// A controller, what happens around it, and what must hold.
+///
+/// ```
+/// # use std::{sync::Arc, time::Duration};
+/// # use futures::StreamExt;
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+/// # use kube::runtime::{applier, controller::Action};
+/// # use podindex::{claim::Rules, runtime::{Children, Error, Watch, Wiring}};
+/// use podindex::runtime::simulation::Simulation;
+///
+/// # async fn reconcile(owner: Arc<ConfigMap>, pods: Arc<Children<ConfigMap, Pod>>) -> Result<Action, Error> {
+/// #     if let Some(mine) = pods.sync(&owner).await? && mine.is_empty() {
+/// #         mine.create(&Pod::default()).await?;
+/// #     }
+/// #     Ok(Action::await_change())
+/// # }
+/// # async fn one_pod_for_each_config_map(client: kube::Client) {
+/// #     let mut wiring = Wiring::new("test", Watch::new(client.clone()));
+/// #     let pods = wiring.claims(Watch::new(client), |it| Ok(Rules::match_everything(it, &())?));
+/// #     let (store, triggers) = wiring.start();
+/// #     let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
+/// #     applier(|a, b| Box::pin(reconcile(a, b)), retry, Arc::new(pods), store, triggers, Default::default())
+/// #         .for_each(async |_| {}).await
+/// # }
+/// Simulation::new(one_pod_for_each_config_map)
+///     .scenario(async |cluster, _seed| {
+///         let owner = serde_json::json!({"metadata": {"namespace": "shop", "name": "web"}});
+///         cluster.add::<ConfigMap>(serde_json::from_value(owner)?)?;
+///         Ok(())
+///     })
+///     .always(|cluster| match cluster.list::<Pod>()?.len() {
+///         0 | 1 => Ok(()),
+///         pods => Err(format!("there are {pods} pods").into()),
+///     })
+///     .run(0..20)
+///     .unwrap();
+/// ```
+///
+/// For each seed, the controller runs on a new [strict](FakeCluster::strict) cluster while the
+/// scenario does. Its watches lag, break and expire. Its writes are lost, unanswered, late, doubled
+/// and refused, and it crashes before or after any of them. Soon after the scenario's end the faults
+/// stop. Within half an hour, it must then send no write for two minutes while all that you ask for
+/// [`eventually`](Self::eventually) holds. A run fails too on a panic, after 10,000 requests, and on a
+/// request that the fake cluster does not implement.
+///
+/// A seed gives the same run each time, unless your own code decides by the real clock, by random
+/// numbers that are not `fastrand`'s, or by the order of a hash map or of an index's results.
+#[must_use = "nothing happens until this is run"]
+pub struct Simulation {
+    controller: Box<dyn Fn(Client) -> LocalBoxFuture<'static, ()>>,
+    scenarios: Vec<Scenario>,
+    invariants: Vec<Check>,
+    goals: Vec<Check>,
+}
+
+impl Simulation {
+    /// `controller` makes the wiring and runs the reconciler, as your `main` does with its client. It
+    /// is dropped at a crash and called again, and must not end by itself.
+    pub fn new<F: Future + 'static>(controller: impl Fn(Client) -> F + 'static) -> Self {
+        let controller = Box::new(move |client| controller(client).map(drop).boxed_local());
+        Self { controller, scenarios: Vec::new(), invariants: Vec::new(), goals: Vec::new() }
+    }
+
+    /// Adds what users and other controllers do, given the cluster and the seed. Their requests meet no
+    /// faults, and time passes when they sleep. Several scenarios run side by side.
+    pub fn scenario<F>(mut self, scenario: impl Fn(FakeCluster, u64) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Box<dyn Error + Send + Sync>>> + 'static,
+    {
+        self.scenarios.push(Box::new(move |cluster, seed| scenario(cluster, seed).boxed_local()));
+        self
+    }
+
+    /// Adds an invariant, which must hold after each of the controller's writes.
+    pub fn always(
+        mut self,
+        invariant: impl Fn(&FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>> + 'static,
+    ) -> Self {
+        self.invariants.push(Box::new(invariant));
+        self
+    }
+
+    /// Adds what must hold once the controller has settled.
+    pub fn eventually(
+        mut self,
+        goal: impl Fn(&FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>> + 'static,
+    ) -> Self {
+        self.goals.push(Box::new(goal));
+        self
+    }
+
+    /// Runs once for each of `seeds`.
+    ///
+    /// # Errors
+    /// With the first seed that fails.
+    ///
+    /// # Panics
+    /// Inside a Tokio runtime, since it makes its own. Call it from a plain `#[test]`.
+    pub fn run(&self, seeds: impl IntoIterator<Item = u64>) -> Result<(), Counterexample> {
+        for seed in seeds {
+            let mut builder = tokio::runtime::Builder::new_current_thread();
+            let runtime = builder.enable_time().start_paused(true).build();
+            runtime
+                .expect("a runtime without I/O needs nothing of the system")
+                .block_on(self.run_once(seed))?;
+        }
+        Ok(())
+    }
+
+    async fn run_once(&self, seed: u64) -> Result<(), Counterexample> {
+        let mut random = Rng::with_seed(seed);
+        // For the jitter of watches and the names of children.
+        fastrand::seed(random.u64(..));
+        let cluster = FakeCluster::strict();
+        cluster.0.lock().epoch = Some((EPOCH, Instant::now()));
+        let network = Network::new(Arc::clone(&cluster.0), Weather::new(random));
+
+        // The scenarios first, so that they can reset what the checks keep from the last seed.
+        let parts = [
+            self.play(&cluster, &network, seed).boxed_local(),
+            self.guard(&cluster, &network).boxed_local(),
+            self.keep_running(&network).boxed_local(),
+        ];
+        let reason = match AssertUnwindSafe(select_all(parts)).catch_unwind().await {
+            Ok((Ok(()), ..)) => return Ok(()),
+            Ok((Err(reason), ..)) => reason,
+            Err(panic) => format!("there was a panic: {}", message(&*panic)),
+        };
+        network.note_changes();
+        let transcript = std::mem::take(&mut network.state.lock().transcript.lines);
+        Err(Counterexample { seed, reason, transcript })
+    }
+
+    async fn guard(&self, cluster: &FakeCluster, network: &Network) -> Result<(), String> {
+        loop {
+            let changed = cluster.0.lock().changed.listen();
+            network.note_changes();
+            check(&self.invariants, cluster).map_err(|it| format!("an invariant broke: {it}"))?;
+            changed.await;
+        }
+    }
+
+    async fn keep_running(&self, network: &Arc<Network>) -> Result<(), String> {
+        loop {
+            let (client, crash) = network.connect();
+            if let futures::future::Either::Right(_) =
+                select(crash, (self.controller)(client)).await
+            {
+                return Err("the controller ended".to_owned());
+            }
+            network.wait_for_restart().await;
+        }
+    }
+
+    async fn play(
+        &self,
+        cluster: &FakeCluster,
+        network: &Network,
+        seed: u64,
+    ) -> Result<(), String> {
+        let scenarios = self.scenarios.iter().map(|scenario| scenario(cluster.clone(), seed));
+        let played = futures::future::try_join_all(scenarios).await;
+        played.map_err(|error| format!("the scenario failed: {error}"))?;
+        sleep(AFTERMATH).await;
+        network.state.lock().has_faults = false;
+        network.note("the faults stop");
+
+        let calm = Instant::now();
+        loop {
+            sleep(Duration::from_secs(10)).await;
+            let state = network.state.lock();
+            if let Some(request) = &state.unsupported {
+                return Err(format!("the fake cluster does not implement {request}"));
+            }
+            let is_over = calm.elapsed() > SETTLING || state.requests > REQUESTS;
+            let outcome = if state.last_write.max(calm).elapsed() < QUIET {
+                Err("the controller never goes quiet".to_owned())
+            } else {
+                check(&self.goals, cluster)
+                    .map_err(|it| format!("the controller is quiet, but {it}"))
+            };
+            if outcome.is_ok() || is_over {
+                return outcome;
+            }
+        }
+    }
+}
+
+fn check(checks: &[Check], cluster: &FakeCluster) -> Verdict {
+    checks.iter().try_for_each(|check| check(cluster))
+}
+
+fn message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default()
+}
+
+impl fmt::Debug for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulation").finish_non_exhaustive()
+    }
+}

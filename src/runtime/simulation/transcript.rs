@@ -1,0 +1,77 @@
+//! What happened in one run.
+
+use std::fmt;
+
+use tokio::time::Instant;
+
+use crate::runtime::fake::store::Store;
+
+/// How many of the last lines are displayed.
+const SHOWN: usize = 80;
+
+/// A seed for which a [`Simulation`](super::Simulation) failed. It displays with the last of its
+/// requests, also through `unwrap`.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counterexample {
+    /// Run only this one to see the same again.
+    pub seed: u64,
+    /// Which check failed, and what it said.
+    pub reason: String,
+    /// Each of the controller's requests with its fate, and each change to the cluster, in order.
+    pub transcript: Vec<String>,
+}
+
+impl fmt::Display for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "with seed {}, {}", self.seed, self.reason)?;
+        let skipped = self.transcript.len().saturating_sub(SHOWN);
+        if skipped > 0 {
+            writeln!(f, "({skipped} earlier lines are in `transcript`)")?;
+        }
+        self.transcript[skipped..].iter().try_for_each(|line| writeln!(f, "{line}"))
+    }
+}
+
+impl fmt::Debug for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Counterexample {}
+
+pub(super) struct Transcript {
+    start: Instant,
+    /// The cluster's changes up to this one have been noted.
+    version: u64,
+    pub lines: Vec<String>,
+}
+
+impl Transcript {
+    pub fn new(store: &Store) -> Self {
+        Self { start: Instant::now(), version: store.version, lines: Vec::new() }
+    }
+
+    pub fn note(&mut self, line: impl fmt::Display) {
+        self.lines.push(format!("{:9.3} {line}", self.start.elapsed().as_secs_f64()));
+    }
+
+    pub fn note_changes(&mut self, store: &Store) {
+        for change in store.changes_after(self.version).into_iter().flatten() {
+            let verb = match (&change.before, &change.after) {
+                (None, _) => "added",
+                (_, None) => "removed",
+                _ => "changed",
+            };
+            let key = &change.key;
+            let version = change.version;
+            let place = key.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
+            self.note(format_args!(
+                "    {version}: {} {place}{} {verb}",
+                key.collection.plural, key.name
+            ));
+        }
+        self.version = store.version;
+    }
+}

@@ -1,0 +1,240 @@
+//! Starting the watches that keep an index up to date.
+
+use std::{
+    fmt::{self, Debug},
+    sync::Arc,
+};
+
+use kube_client::Client;
+use kube_core::{NamespaceScope, Resource};
+use kube_runtime::watcher;
+
+use super::{
+    cache::{Cache, CacheEvent},
+    follower::{FeedTask, Follower},
+    running::Running,
+    shared::{Feeds, Hub, Listeners, Subscription},
+    source::Source,
+};
+use crate::{
+    index::{Builder, Change, Index},
+    runtime::protocol::decode::{Decoder, Watchable},
+};
+
+type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
+
+/// Which objects of kind `K` to keep in an index. [`spawn`](Self::spawn) it to read them, or give
+/// it to a [`Wiring`](crate::runtime::Wiring) to reconcile them. Needs `list` and `watch`.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use podindex::{Scope, runtime::Watch};
+/// # async fn agent(client: kube::Client) -> Result<(), podindex::WriterDropped> {
+/// let pods = Watch::<Pod>::new(client).namespaces(["shop", "blog"]).spawn();
+///
+/// pods.wait_until_ready_in(Scope::Namespace("shop")).await?;
+/// println!("{:?}", pods.get(Some("shop"), "web-1"));
+/// # Ok(()) }
+/// ```
+///
+/// Each namespace has its own watch and backoff, so one that fails holds up no other. Errors are
+/// logged with their kind and namespace, and show in [`Index::health`], as does a request that gets
+/// no answer. A [`SlimPod`](crate::SlimPod) or a `PartialObjectMeta` is read as protobuf.
+///
+/// An object that does not fit `K` is logged by name and counted there, and the rest are served.
+/// The index keeps the last version of it that did fit, if any, until it is mended or deleted.
+#[must_use = "nothing is watched until this is spawned or wired"]
+pub struct Watch<K: Resource> {
+    pub(crate) source: Source,
+    pub(crate) dyntype: K::DynamicType,
+    pub(crate) indexes: Builder<K>,
+    decoder: Decoder<K>,
+    on_change: Vec<OnChange<K>>,
+    /// The feeds to subscribe to, in place of any of its own.
+    hub: Option<Arc<Hub<K>>>,
+}
+
+impl<K: Watchable> Watch<K> {
+    /// Every object, in all namespaces.
+    pub fn new(client: Client) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::new_with(client, K::DynamicType::default())
+    }
+
+    /// The same for a kind that is known only at run time, such as a `DynamicObject`'s.
+    pub fn new_with(client: Client, dyntype: K::DynamicType) -> Self {
+        Self::from_source(Source::new(client), dyntype)
+    }
+
+    pub(crate) fn from_source(source: Source, dyntype: K::DynamicType) -> Self {
+        Self {
+            source,
+            dyntype,
+            indexes: Index::builder(),
+            decoder: Decoder::new(),
+            on_change: Vec::new(),
+            hub: None,
+        }
+    }
+
+    /// Keeps to `namespaces`, so that a Role in each is enough. As with a flag that is left out,
+    /// naming none means all.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
+    where
+        K::Scope: NamespaceScope,
+    {
+        self.source.keep_to(namespaces);
+        self.unshared()
+    }
+
+    /// Sets the selectors, the page size, the timeout and the way of listing, as for kube's `watcher`.
+    pub fn config(mut self, config: watcher::Config) -> Self {
+        self.source.config = config;
+        self.unshared()
+    }
+
+    /// Runs `trim` on each object before it is stored, to drop what you never read.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::apps::v1::Deployment;
+    /// # use podindex::runtime::Watch;
+    /// # fn watch(client: kube::Client) -> Watch<Deployment> {
+    /// Watch::<Deployment>::new(client).without_managed_fields().trim(|it| it.status = None)
+    /// # }
+    /// ```
+    ///
+    /// The namespace, name, UID and resource version are kept whatever it does. For a
+    /// [`Wiring`](crate::runtime::Wiring), leave the rest of the metadata too, `managedFields` aside,
+    /// and whatever your rules or terms read. Never `replace` an object with a trimmed one.
+    pub fn trim(mut self, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.decoder.add_trim(Arc::new(trim));
+        self.unshared()
+    }
+
+    /// [Trims](Self::trim) `managedFields`, which takes over half of the memory of a typical pod.
+    pub fn without_managed_fields(self) -> Self {
+        self.trim(|object| object.meta_mut().managed_fields = None)
+    }
+
+    /// Builds the index from `builder`, whose custom indexes then find the watched objects.
+    pub fn indexes(mut self, builder: Builder<K>) -> Self {
+        self.indexes = builder;
+        self.unshared()
+    }
+
+    /// Calls `listener` with each change once it is readable, those of the first list included. It
+    /// runs on the watch's task with no lock held, and holds the watch up until it returns.
+    pub fn on_change(mut self, listener: impl Fn(&Change<K>) + Send + Sync + 'static) -> Self {
+        self.on_change.push(Arc::new(listener));
+        self
+    }
+
+    /// Starts watching, on tasks that last until the result and its clones are dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn spawn(self) -> Running<Index<K>> {
+        let (cache, feeds) = self.open(|_| {});
+        Running::spawn(cache.index, feeds.into_tasks())
+    }
+
+    /// Lets several roles, references and wirings use one list and watch, and one copy of each object.
+    pub fn shared(self) -> SharedWatch<K> {
+        let listeners = Listeners::<K>::default();
+        let subscribers = Arc::clone(&listeners);
+        let source = self.source.clone();
+        let dyntype = self.dyntype.clone();
+        let decoder = self.decoder.clone();
+        let (cache, feeds) = self.unshared().open(move |event| {
+            subscribers.lock().iter().for_each(|listener| listener(event));
+        });
+        let followers = feeds.into_followers().into();
+        let hub = Arc::new(Hub { cache, listeners, followers, running: None.into() });
+        SharedWatch { source, dyntype, decoder, hub }
+    }
+
+    pub(crate) fn unshared(self) -> Self {
+        Self { hub: None, ..self }
+    }
+
+    /// The empty cache, and the tasks that feed it.
+    pub(crate) fn open(
+        self,
+        on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
+    ) -> (Cache<K>, Box<dyn Feeds>) {
+        let listener = Arc::new(move |event: &CacheEvent<K>| {
+            on_event(event);
+            if let CacheEvent::Object(change) = event {
+                self.on_change.iter().for_each(|listener| listener(change));
+            }
+        });
+        if let Some(hub) = self.hub {
+            return (hub.cache.clone(), Box::new(Subscription { hub, listener }));
+        }
+        let mut cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
+        let decoder = self.decoder.storing_in(cache.index.clone());
+        let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
+        let mut refreshers = Vec::new();
+        for scope in self.source.scopes() {
+            let listener = Arc::clone(&listener);
+            let announce = move |event| listener(&event);
+            let source = self.source.clone();
+            let writer = cache.writer(scope);
+            let feed = Follower::new(source, &self.dyntype, decoder.clone(), writer, announce);
+            refreshers.push(feed.refresher.clone());
+            feeds.push(Box::new(feed));
+        }
+        cache.refreshers = refreshers;
+        (cache, Box::new(feeds))
+    }
+}
+
+/// One list and watch for several users, from [`Watch::shared`].
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Service};
+/// # use podindex::{Selector, claim::Rules, runtime::{Watch, Wiring}};
+/// # fn wire(wiring: &mut Wiring<ConfigMap>, client: kube::Client) {
+/// let services = Watch::<Service>::new(client).shared();
+/// let [writable, readable] = ["role=rw", "role=ro"].map(|selector| {
+///     wiring.claims(services.watch(), |it| Ok(Rules::new(it, &(), selector.parse::<Selector>()?)?))
+/// });
+/// # }
+/// ```
+///
+/// It starts with the first of its users, and ends for good when the last that has started is dropped.
+#[derive(Clone)]
+pub struct SharedWatch<K: Watchable> {
+    source: Source,
+    dyntype: K::DynamicType,
+    decoder: Decoder<K>,
+    hub: Arc<Hub<K>>,
+}
+
+impl<K: Watchable> SharedWatch<K> {
+    /// A watch to wire or spawn, which reads the shared objects. It may have listeners of its own. Any
+    /// other setting makes it a separate watch again, as does [`loans`](crate::runtime::Wiring::loans),
+    /// which needs indexes of its own.
+    pub fn watch(&self) -> Watch<K> {
+        let Self { source, dyntype, decoder, hub } = self.clone();
+        Watch { decoder, hub: Some(hub), ..Watch::from_source(source, dyntype) }
+    }
+}
+
+impl<K: Watchable> Debug for SharedWatch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedWatch").field(&self.watch()).finish()
+    }
+}
+
+impl<K: Resource> Debug for Watch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch")
+            .field("kind", &K::kind(&self.dyntype))
+            .field("namespaces", &self.source.namespaces)
+            .field("config", &self.source.config)
+            .finish_non_exhaustive()
+    }
+}

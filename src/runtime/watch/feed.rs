@@ -1,0 +1,106 @@
+//! From a watcher's events to writes.
+
+use std::{any::type_name, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
+use kube_core::Resource;
+use kube_runtime::watcher::{self, Event};
+
+use super::sink::Sink;
+use crate::{
+    health::{feeds::Feed, status::Recovery},
+    index::{self, Change, WriteError, table::Table},
+    object::MetaExt,
+    runtime::protocol::Update,
+};
+
+/// Longer than kube's default backoff and its connect timeout together, so a watch that is still
+/// down has failed again by then.
+const PRESUMED_RECOVERY: Recovery = Recovery::AfterSilence(Duration::from_secs(120));
+
+const EXPIRED: u16 = 410;
+
+/// An error in a feed. The feed goes on, and readers keep what they had.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FeedError {
+    /// The watcher reported this. It tries again when the stream is next polled.
+    #[error(transparent)]
+    Watch(#[from] watcher::Error),
+    /// The watcher delivered an object that the writer refused.
+    #[error(transparent)]
+    Write(#[from] WriteError),
+}
+
+/// Writes a watcher's events to an index, and yields each change once it is readable.
+/// [`Watch`](crate::runtime::Watch) has a loop of its own, which is faster, never waits for ever, and
+/// survives objects that do not decode.
+///
+/// Objects are moved, never cloned. A relist yields nothing until it is complete, and then only
+/// what differs, including the objects that were deleted or replaced while the watch was down.
+///
+/// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
+/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails.
+///
+/// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
+/// say when it has reconnected, so a feed counts as failing until its next event, or until two
+/// minutes pass without another error.
+pub fn feed_index<K: Resource>(
+    writer: index::Writer<K>,
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
+) -> impl Stream<Item = Result<Change<K>, FeedError>> {
+    // `unfold` drops its state when the events end, which is how readiness learns of it.
+    let state = (Box::pin(events), writer, Table::default());
+    stream::unfold(state, move |(mut events, mut writer, mut staged)| async move {
+        let event = events.next().await?;
+        report(writer.feed(), &event);
+        let (changes, error) = match write(&mut writer, &mut staged, event) {
+            Ok(changes) => (changes, None),
+            Err(error) => {
+                // Without the dynamic type, the Rust type is all that names the kind.
+                let kind = type_name::<K>();
+                tracing::warn!("watching {kind} in {}: {error}", writer.feed().scope());
+                (Vec::new(), Some(Err(error)))
+            }
+        };
+        let items = stream::iter(changes.into_iter().map(Ok).chain(error));
+        Some((items, (events, writer, staged)))
+    })
+    .flatten()
+}
+
+fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>) {
+    match event {
+        Ok(Event::Apply(_) | Event::Delete(_)) => feed.status().watching(),
+        Ok(Event::Init | Event::InitApply(_) | Event::InitDone) => {}
+        // The server has forgotten where the watch stood. That is routine, and a list follows.
+        Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
+            feed.status().listing()
+        }
+        Err(error) => feed.status().failed(error.to_string(), PRESUMED_RECOVERY),
+    }
+}
+
+/// The staged list outlives an error, because some errors resume the same list. It is always ready
+/// for use, because streaming lists have been known to start without `Init`.
+fn write<K: Resource>(
+    writer: &mut index::Writer<K>,
+    staged: &mut Table<Arc<K>>,
+    event: watcher::Result<Event<K>>,
+) -> Result<Vec<Change<K>>, FeedError> {
+    let event = event?;
+    // kube does not say which version a list has.
+    let version = match &event {
+        Event::Apply(object) | Event::Delete(object) => object.meta().resource_version(),
+        _ => None,
+    };
+    let version = version.map(str::to_owned);
+    let update = match event {
+        Event::Init => Update::BeginList,
+        Event::InitApply(object) => Update::Stage(object),
+        Event::InitDone => Update::Commit,
+        Event::Apply(object) => Update::Apply(object),
+        Event::Delete(object) => Update::Delete(object),
+    };
+    Ok(writer.update(staged, update, version)?)
+}

@@ -1,0 +1,180 @@
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};
+use kube_client::Client;
+use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, PartialObjectMetaExt, Resource};
+
+use super::{
+    follower::{FeedTask, Follower},
+    running::Running,
+    sink::Sink,
+    source::Source,
+};
+use crate::{
+    collections::Retention,
+    health::feeds::Feed,
+    index::WriteError,
+    object::{Owner, Scope},
+    owners::{OwnerGraph, Writer, relist::Listed},
+    runtime::protocol::decode::{Decoded, Decoder},
+};
+
+/// The graph expires deleted owners on writes, which a quiet cluster may not bring.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
+
+type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
+pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
+
+/// Which owners to keep in an [`OwnerGraph`]. Only their metadata is read. Needs `list` and `watch`
+/// on each kind, and handles errors as [`Watch`](super::Watch) does.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use podindex::runtime::GraphWatch;
+/// # async fn agent(client: kube::Client, pod: Pod) -> Result<(), podindex::WriterDropped> {
+/// let graph = GraphWatch::new(client).spawn();
+///
+/// graph.wait_until_ready().await?;
+/// println!("{:?}", graph.chain(&pod).workload());
+/// # Ok(()) }
+/// ```
+#[must_use = "nothing is watched until this is spawned"]
+pub struct GraphWatch {
+    source: Source,
+    /// By group and kind, so that naming one twice does no harm.
+    kinds: BTreeMap<(String, String), ApiResource>,
+    retention: Retention,
+    on_change: Vec<OnChange>,
+}
+
+impl GraphWatch {
+    /// ReplicaSets, ReplicationControllers and Jobs in all namespaces, which is all that
+    /// [`Chain::workload`](crate::owners::Chain::workload) needs.
+    pub fn new(client: Client) -> Self {
+        let mut watch = Self {
+            source: Source::new(client),
+            kinds: BTreeMap::new(),
+            retention: Retention::default(),
+            on_change: Vec::new(),
+        };
+        for kind in intermediate_kinds() {
+            watch = watch.kind::<DynamicObject>(&kind);
+        }
+        watch
+    }
+
+    /// Watches owners of kind `K` too, so that chains go on above them.
+    pub fn kind<K: Resource>(mut self, dyntype: &K::DynamicType) -> Self {
+        let resource = ApiResource::erase::<K>(dyntype);
+        self.kinds.insert((resource.group.clone(), resource.kind.clone()), resource);
+        self
+    }
+
+    /// Keeps to `namespaces`, for which every kind must be a namespaced one. Naming none means all.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.source.keep_to(namespaces);
+        self
+    }
+
+    /// Sets how long deleted owners are remembered.
+    pub fn retention(mut self, retention: Retention) -> Self {
+        self.retention = retention;
+        self
+    }
+
+    /// Calls `listener` with each owner whose place in the graph has changed. Its
+    /// [`descendants`](OwnerGraph::descendants) are the objects whose chain changed.
+    pub fn on_change(mut self, listener: impl Fn(&Owner) + Send + Sync + 'static) -> Self {
+        self.on_change.push(Arc::new(listener));
+        self
+    }
+
+    /// Starts watching, on tasks that last until the result and its clones are dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn spawn(self) -> Running<OwnerGraph> {
+        let graph = OwnerGraph::new(self.retention);
+        let listeners = self.on_change;
+        let announce = move |owner: Owner| listeners.iter().for_each(|listener| listener(&owner));
+        let mut tasks = Vec::new();
+        for resource in self.kinds.values() {
+            for scope in self.source.scopes() {
+                let writer = GraphWriter::new(&graph, scope, resource);
+                let source = self.source.clone();
+                let decoder = Decoder::of_lineage();
+                let feed = Follower::new(source, resource, decoder, writer, announce.clone());
+                tasks.push(Box::new(feed).run());
+            }
+        }
+        let expiring = graph.clone();
+        tasks.push(Box::pin(async move {
+            loop {
+                tokio::time::sleep(EXPIRY_INTERVAL).await;
+                for owner in expiring.forget_expired() {
+                    announce(owner);
+                }
+            }
+        }));
+        Running::spawn(graph, tasks)
+    }
+}
+
+/// The kinds that stand between pods and their workloads.
+pub(crate) fn intermediate_kinds() -> [ApiResource; 3] {
+    [
+        ApiResource::erase::<ReplicaSet>(&()),
+        ApiResource::erase::<ReplicationController>(&()),
+        ApiResource::erase::<Job>(&()),
+    ]
+}
+
+pub(crate) struct GraphWriter(Writer<Bare>);
+
+impl GraphWriter {
+    pub fn new(graph: &OwnerGraph, scope: Scope<'_>, kind: &ApiResource) -> Self {
+        Self(graph.writer(scope, kind.clone()).expect("the kinds and namespaces are distinct"))
+    }
+}
+
+impl Sink<Decoded<Bare>> for GraphWriter {
+    type Change = Owner;
+    type Staged = Listed;
+
+    fn feed(&self) -> &Feed {
+        &self.0.feed
+    }
+
+    fn apply(&mut self, owner: Decoded<Bare>) -> Result<Vec<Owner>, WriteError> {
+        self.0.apply(&bare(&owner))
+    }
+
+    fn delete(&mut self, owner: &Decoded<Bare>) -> Result<Vec<Owner>, WriteError> {
+        self.0.delete(&bare(owner))
+    }
+
+    fn stage(&self, listed: &mut Listed, owner: Decoded<Bare>) -> Result<(), WriteError> {
+        self.0.stage(listed, &bare(&owner))
+    }
+
+    fn commit(&mut self, listed: Listed) -> Vec<Owner> {
+        self.0.commit(listed)
+    }
+}
+
+/// Even an owner that does not decode has all that the graph reads.
+fn bare(owner: &Decoded<Bare>) -> Arc<Bare> {
+    match owner {
+        Decoded::Object(owner) => Arc::clone(owner),
+        Decoded::Undecodable(bad) => Arc::new(bad.metadata.clone().into_response_partial()),
+    }
+}
+
+impl fmt::Debug for GraphWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphWatch")
+            .field("kinds", &self.kinds.keys())
+            .field("namespaces", &self.source.namespaces)
+            .finish_non_exhaustive()
+    }
+}

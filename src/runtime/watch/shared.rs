@@ -1,0 +1,110 @@
+//! One set of feeds for several subscribers.
+
+use std::{mem, panic, sync::Arc};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, WeakShared},
+};
+use kube_core::Resource;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+
+use super::{
+    cache::{Cache, CacheEvent},
+    follower::FeedTask,
+};
+use crate::{index::Change, object::Scope};
+
+/// What keeps a cache up to date, and has not started.
+pub(crate) trait Feeds: Send {
+    fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>>;
+
+    /// For a fake cluster to feed, in place of tasks.
+    fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>>;
+}
+
+impl Feeds for Vec<Box<dyn FeedTask>> {
+    fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>> {
+        self.into_iter().map(FeedTask::run).collect()
+    }
+
+    fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>> {
+        *self
+    }
+}
+
+pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
+
+/// The lock is held during each call, so that a newcomer hears of no change before the contents.
+pub(super) type Listeners<K> = Arc<Mutex<Vec<Listener<K>>>>;
+
+pub(super) struct Hub<K> {
+    pub cache: Cache<K>,
+    pub listeners: Listeners<K>,
+    /// The first subscriber to start takes them.
+    pub followers: Mutex<Vec<Box<dyn FeedTask>>>,
+    /// The feeds last for as long as any subscriber holds this.
+    pub running: Mutex<Option<WeakShared<BoxFuture<'static, ()>>>>,
+}
+
+pub(super) struct Subscription<K> {
+    pub hub: Arc<Hub<K>>,
+    pub listener: Listener<K>,
+}
+
+impl<K: Resource> Subscription<K> {
+    /// Tells the listener of what has been listed so far, as its own first list would have.
+    fn join(&self) {
+        let mut listeners = self.hub.listeners.lock();
+        let index = &self.hub.cache.index;
+        for feed in index.health().feeds {
+            let scope = Scope::of(feed.namespace.as_deref());
+            if index.is_ready_in(scope) {
+                for object in index.list(scope) {
+                    (self.listener)(&CacheEvent::Object(Change::Added(object)));
+                }
+                (self.listener)(&CacheEvent::Ready(feed.namespace));
+            }
+        }
+        listeners.push(Arc::clone(&self.listener));
+    }
+}
+
+impl<K: Resource + Send + Sync + 'static> Feeds for Subscription<K> {
+    fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>> {
+        self.join();
+        let mut running = self.hub.running.lock();
+        let feeds = running
+            .as_ref()
+            .and_then(WeakShared::upgrade)
+            .unwrap_or_else(|| run(mem::take(&mut *self.hub.followers.lock())).boxed().shared());
+        *running = feeds.downgrade();
+        drop(running);
+        let leaving = Leaving(*self);
+        vec![feeds.map(move |()| drop(leaving)).boxed()]
+    }
+
+    fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>> {
+        self.join();
+        mem::take(&mut *self.hub.followers.lock())
+    }
+}
+
+/// A panic in one feed reaches every subscriber.
+async fn run(followers: Vec<Box<dyn FeedTask>>) {
+    let mut tasks: JoinSet<()> = followers.into_iter().map(FeedTask::run).collect();
+    while let Some(ended) = tasks.join_next().await {
+        if let Some(payload) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+            panic::resume_unwind(payload);
+        }
+    }
+}
+
+struct Leaving<K>(Subscription<K>);
+
+impl<K> Drop for Leaving<K> {
+    fn drop(&mut self) {
+        self.0.hub.listeners.lock().retain(|other| !Arc::ptr_eq(other, &self.0.listener));
+    }
+}

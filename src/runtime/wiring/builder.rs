@@ -1,0 +1,184 @@
+//! The entry point for controllers.
+
+use std::{collections::BTreeMap, fmt, hash::Hash, sync::Arc};
+
+use futures::future::BoxFuture;
+use kube_runtime::reflector::Store;
+use parking_lot::Mutex;
+
+use super::{
+    kind::Kind,
+    monitor::Monitor,
+    owner_store::{News, Roster},
+    role::{Interest, Role},
+    triggers::Triggers,
+};
+use crate::{
+    index::Index,
+    runtime::{
+        children::siblings::Siblings,
+        protocol::decode::Watchable,
+        requests::{gate::Gate, writes::Writes},
+        watch::{
+            Watch,
+            cache::CacheEvent,
+            follower::{FeedTask, Refresher},
+            shared::Feeds,
+        },
+    },
+};
+
+/// The watches of a controller that reconciles objects of kind `O`, in the right order: an owner is
+/// woken only by a change that its reconciler can already read.
+///
+/// ```no_run
+/// # use std::{sync::Arc, time::Duration};
+/// # use futures::StreamExt;
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// # use kube::runtime::{applier, controller::Action};
+/// use podindex::{claim::Rules, runtime::{Children, Error, Watch, Wiring}};
+///
+/// async fn reconcile(set: Arc<ReplicaSet>, pods: Arc<Children<ReplicaSet, Pod>>) -> Result<Action, Error> {
+///     let Some(mine) = pods.sync(&set).await? else { return Ok(Action::await_change()) };
+///     println!("{} pods", mine.len());
+///     Ok(Action::await_change())
+/// }
+///
+/// # async fn run(client: kube::Client) {
+/// let mut wiring = Wiring::new("my-controller", Watch::new(client.clone()));
+/// let pods = wiring.claims(Watch::new(client), |set| Ok(Rules::of_workload(set)?));
+///
+/// let (store, triggers) = wiring.start();
+/// let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
+/// applier(|set, pods| Box::pin(reconcile(set, pods)), retry, Arc::new(pods), store, triggers, Default::default())
+///     .for_each(async |result| println!("{result:?}"))
+///     .await;
+/// # }
+/// ```
+///
+/// With the `unstable-controller` feature, `into_controller` gives kube's `Controller` instead.
+///
+/// The owners' watch is ours too. So it can cover a set of namespaces, survives an owner that does
+/// not decode, and reconciles one that was created while the watch was down. The price is a second
+/// copy of each owner, in the [`Store`] that kube needs.
+#[must_use = "nothing is watched until this is started"]
+pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
+    pub(crate) roster: Arc<Roster<O>>,
+    pub(crate) owners: Arc<Kind<O>>,
+    field_manager: Arc<str>,
+    monitor: Monitor,
+    feeds: Vec<Box<dyn Feeds>>,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) refreshers: Arc<Mutex<Vec<Refresher>>>,
+    /// By the group and the name of a kind of children.
+    pub(crate) siblings: BTreeMap<(String, String), Arc<Siblings>>,
+    /// Tasks other than feeds.
+    pub(crate) chores: Vec<BoxFuture<'static, ()>>,
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Reconciles what `owners` watches. Every write is made as `field_manager`.
+    pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
+        let field_manager = Arc::from(field_manager);
+        let roster = Arc::new(Roster::new(owners.dyntype.clone()));
+        let follower = Arc::clone(&roster);
+        let gate = Arc::default();
+        let (owners, feeds) =
+            Kind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
+        let monitor = Monitor::default();
+        monitor.add(&owners.cache);
+        let refreshers = Arc::new(Mutex::new(owners.cache.refreshers.clone()));
+        Self {
+            roster,
+            owners,
+            field_manager,
+            monitor,
+            feeds: vec![feeds],
+            gate,
+            refreshers,
+            siblings: BTreeMap::new(),
+            chores: Vec::new(),
+        }
+    }
+
+    /// The owners. Like all indexes of a wiring, it fills once that is started.
+    pub fn index(&self) -> &Index<O> {
+        &self.owners.cache.index
+    }
+
+    /// The health of all of this wiring's watches, those added later included.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Starts the watches, and returns the store and the queue for kube's `applier`.
+    ///
+    /// The store counts as ready once any namespace has been listed.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn start(self) -> (Store<O>, Triggers<O>) {
+        let tasks = self.feeds.into_iter().flat_map(Feeds::into_tasks).chain(self.chores);
+        let Roster { queue, dyntype, .. } = &*self.roster;
+        (self.roster.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
+    }
+
+    /// Starts the watches, and returns kube's `Controller`, to which you can add your own
+    /// `watches`, configuration and shutdown. Needs the `unstable-controller` feature, which turns
+    /// on kube's `unstable-runtime-reconcile-on` and `unstable-runtime-stream-control`.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    #[cfg(feature = "unstable-controller")]
+    pub fn into_controller(self) -> kube_runtime::Controller<O> {
+        use futures::{StreamExt, stream};
+
+        let dyntype = self.roster.dyntype.clone();
+        let (store, triggers) = self.start();
+        kube_runtime::Controller::for_stream_with(stream::empty(), store, dyntype)
+            .reconcile_on(triggers.map(|Ok(owner)| owner))
+    }
+
+    pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {
+        self.feeds.into_iter().flat_map(Feeds::into_followers).collect()
+    }
+
+    pub(crate) fn add_watch<K: Watchable>(
+        &mut self,
+        watch: Watch<K>,
+        on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
+    ) -> Arc<Kind<K>> {
+        let (kind, feeds) = Kind::open(watch, &self.field_manager, &self.gate, on_event);
+        self.feeds.push(feeds);
+        self.refreshers.lock().extend(kind.cache.refreshers.iter().cloned());
+        self.monitor.add(&kind.cache);
+        kind
+    }
+
+    /// A role that keeps up with the owners.
+    pub(crate) fn add_role<K, R: Interest<K> + Send + Sync + 'static, S: Send + Sync + 'static>(
+        &self,
+        rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
+        new_state: fn(Arc<Writes>) -> Arc<S>,
+    ) -> Arc<Role<R, S>> {
+        let role = Arc::new(Role::new(Arc::clone(&self.roster.queue)));
+        let follower = Arc::clone(&role);
+        self.roster.listen(move |news| match news {
+            News::Current(owner, object, writes) => {
+                follower.enrol(owner, rules_of(object), || new_state(Arc::clone(writes)));
+            }
+            News::Gone(owner) => follower.remove(owner),
+            News::Unserved => {}
+        });
+        role
+    }
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> fmt::Debug for Wiring<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wiring")
+            .field("field_manager", &self.field_manager)
+            .field("watches", &self.monitor)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! What a reconcile needs to know of its owner, whatever kind that is.
+
+use std::sync::Arc;
+
+use kube_core::ObjectMeta;
+
+use super::kind::Kind;
+use crate::{
+    object::{MetaExt, Owner},
+    runtime::{
+        error::Error,
+        protocol::decode::Watchable,
+        requests::{
+            endpoint::Endpoint,
+            writes::{Progress, Writes},
+        },
+    },
+};
+
+/// An owner as its watch shows it now.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Standing {
+    pub is_terminating: bool,
+    pub generation: Option<i64>,
+    pub version: Option<String>,
+}
+
+pub(crate) trait OwnerKind: Send + Sync {
+    fn endpoint(&self) -> &Endpoint;
+
+    /// `None` if it is gone.
+    fn standing(&self, owner: &Owner) -> Result<Option<Standing>, Error>;
+
+    fn is_live(&self, owner: &Owner) -> Result<bool, Error> {
+        Ok(self.standing(owner)?.is_some_and(|it| !it.is_terminating))
+    }
+}
+
+impl<O: Watchable> OwnerKind for Kind<O> {
+    fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    fn standing(&self, owner: &Owner) -> Result<Option<Standing>, Error> {
+        // The index has only an outdated version of one that has stopped decoding.
+        if let Some(bad) = self.cache.undecodable.by_uid(owner.uid()) {
+            return Err(bad.into());
+        }
+        Ok(self.cache.index.by_uid(owner.uid()).map(|it| Standing::of(it.meta())))
+    }
+}
+
+impl Standing {
+    pub fn of(meta: &ObjectMeta) -> Self {
+        let version = meta.resource_version.clone();
+        Self { is_terminating: meta.is_terminating(), generation: meta.generation, version }
+    }
+
+    /// Whether the spec is the same. Without a generation, any change may be to that.
+    pub fn has_spec_of(&self, earlier: &Self) -> bool {
+        match self.generation {
+            Some(_) => self.generation == earlier.generation,
+            None => self == earlier,
+        }
+    }
+}
+
+/// Whether a reconcile of the `given` version of `owner` may go on. If not, another one follows.
+pub(crate) async fn may_go_on(
+    owners: &dyn OwnerKind,
+    writes: &Arc<Writes>,
+    owner: &Owner,
+    given: &ObjectMeta,
+) -> Result<bool, Error> {
+    if !owners.endpoint().is_leading() || writes.catch_up().await? == Progress::Behind {
+        return Ok(false);
+    }
+    let Some(cached) = owners.standing(owner)? else { return Ok(false) };
+    Ok((given.is_terminating() || !cached.is_terminating)
+        && writes.is_new_enough(given.resource_version(), cached.version.as_deref()))
+}

@@ -1,0 +1,145 @@
+//! The owners of a wiring: kube's store of them, and the writes of each.
+
+use std::{hash::Hash, mem, sync::Arc};
+
+use ahash::AHashMap;
+use kube_runtime::{
+    reflector::{Store, store::Writer},
+    watcher::Event,
+};
+use parking_lot::Mutex;
+
+use super::triggers::Queue;
+use crate::{
+    claim::OwnerError,
+    index::Change,
+    object::{MetaExt, ObjectName, Owner},
+    runtime::{
+        error::Error, protocol::decode::Watchable, requests::writes::Writes,
+        watch::cache::CacheEvent,
+    },
+};
+
+type Listener<O> = Arc<dyn Fn(News<'_, O>) + Send + Sync>;
+
+pub(crate) enum News<'a, O> {
+    Current(&'a Owner, &'a O, &'a Arc<Writes>),
+    Gone(&'a Owner),
+    /// An owner that no reconciler is called for, as one that does not decode, may have loans to end.
+    Unserved,
+}
+
+pub(crate) struct Roster<O: Watchable<DynamicType: Eq + Hash>> {
+    pub dyntype: O::DynamicType,
+    pub queue: Arc<Queue>,
+    writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
+    mirror: Mutex<Mirror<O>>,
+    listeners: Mutex<Vec<Listener<O>>>,
+}
+
+/// A store can follow only one watcher's lists, so it is told of single changes instead.
+struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
+    writer: Writer<O>,
+    is_ready: bool,
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
+    pub fn new(dyntype: O::DynamicType) -> Self {
+        let mirror = Mutex::new(Mirror { writer: Writer::new(dyntype.clone()), is_ready: false });
+        Self {
+            dyntype,
+            queue: Arc::default(),
+            writes_by_uid: Mutex::default(),
+            mirror,
+            listeners: Mutex::default(),
+        }
+    }
+
+    pub fn store(&self) -> Store<O> {
+        self.mirror.lock().writer.as_reader()
+    }
+
+    pub fn identify(&self, owner: &O) -> Result<Owner, Error> {
+        Ok(Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?)
+    }
+
+    pub fn writes(&self, uid: &str) -> Option<Arc<Writes>> {
+        self.writes_by_uid.lock().get(uid).cloned()
+    }
+
+    /// The last leader may have written to any owner.
+    pub fn take_over(&self) {
+        for writes in self.writes_by_uid.lock().values() {
+            writes.expect_newer_owner();
+            writes.wake();
+        }
+        self.tell(|| News::Unserved);
+    }
+
+    /// `listener` hears of each change before any reconciler can.
+    pub fn listen(&self, listener: impl Fn(News<'_, O>) + Send + Sync + 'static) {
+        self.listeners.lock().push(Arc::new(listener));
+    }
+
+    pub fn follow(&self, event: &CacheEvent<O>) {
+        match event {
+            CacheEvent::Object(change) => self.follow_change(change),
+            CacheEvent::Undecodable { after: None, .. } => self.tell(|| News::Unserved),
+            CacheEvent::Undecodable { after: Some(bad), .. } => {
+                self.tell(|| News::Unserved);
+                // If the store has an older version, its reconciler gets the error.
+                if self.writes_by_uid.lock().contains_key(bad.uid().unwrap_or_default()) {
+                    self.queue.push(ObjectName::of_metadata(bad));
+                }
+            }
+            CacheEvent::Ready(_) => {
+                let mut mirror = self.mirror.lock();
+                if !mem::replace(&mut mirror.is_ready, true) {
+                    mirror.writer.apply_watcher_event(&Event::InitDone);
+                }
+            }
+        }
+    }
+
+    fn follow_change(&self, change: &Change<O>) {
+        let (Change::Added(object) | Change::Updated { new: object, .. } | Change::Removed(object)) =
+            change;
+        let latest = change.after().map(Arc::as_ref);
+        // An owner without a UID can have no children, so no role needs to hear of it.
+        if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
+            if let Some(latest) = latest {
+                let writes = self.writes_of(&owner);
+                self.tell(|| News::Current(&owner, latest, &writes));
+            } else {
+                self.writes_by_uid.lock().remove(owner.uid());
+                self.tell(|| News::Gone(&owner));
+            }
+        }
+
+        let copy = O::clone(object);
+        let mut mirror = self.mirror.lock();
+        let event = match latest {
+            None => Event::Delete(copy),
+            Some(_) if mirror.is_ready => Event::Apply(copy),
+            Some(_) => Event::InitApply(copy),
+        };
+        mirror.writer.apply_watcher_event(&event);
+        if latest.is_some() {
+            self.queue.push(ObjectName::of(&**object));
+        }
+    }
+
+    fn tell<'a>(&self, news: impl Fn() -> News<'a, O>) {
+        let listeners = self.listeners.lock().clone();
+        for listener in listeners {
+            listener(news());
+        }
+    }
+
+    fn writes_of(&self, owner: &Owner) -> Arc<Writes> {
+        let queue = Arc::clone(&self.queue);
+        let name = owner.object_name();
+        let new = || Writes::new(move || queue.push(name.clone()));
+        Arc::clone(self.writes_by_uid.lock().entry(owner.uid().to_owned()).or_insert_with(new))
+    }
+}

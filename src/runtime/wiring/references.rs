@@ -1,0 +1,131 @@
+//! Objects that an owner only refers to.
+
+use std::{any::TypeId, fmt, hash::Hash, sync::Arc, time::Duration};
+
+use kube_core::{ClusterResourceScope, Resource};
+use kube_runtime::reflector::ObjectRef;
+
+use super::{affected::Bond, builder::Wiring, kind::Kind, role::Interest};
+use crate::{
+    claim::OwnerError,
+    index::Index,
+    object::{MetaExt, ObjectName, Owner, Scope},
+    runtime::{error::Error, protocol::decode::Watchable, watch::Watch},
+    selector::Selector,
+};
+
+type NamesOf<O> = Arc<dyn Fn(&O) -> Names + Send + Sync>;
+
+struct Names(Vec<ObjectName>);
+
+/// A reconciler's way to the objects of kind `K` that owners of kind `O` name and do not own, from
+/// [`Wiring::references`]. Clones are cheap.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
+/// # use kube::{ResourceExt, runtime::reflector::ObjectRef};
+/// # use podindex::runtime::{Error, Watch, Wiring};
+/// # async fn run(client: kube::Client, account: ServiceAccount) -> Result<(), Error> {
+/// # let mut wiring = Wiring::<ServiceAccount>::new("my-controller", Watch::new(client.clone()));
+/// let secrets = wiring.references(Watch::<Secret>::new(client), |it| [ObjectRef::new(&it.name_any())]);
+///
+/// // In the reconciler:
+/// let Some(secret) = secrets.read(&account).await?.pop() else { return Ok(()) };
+/// # Ok(()) }
+/// ```
+///
+/// Needs `list` and `watch` on the kind.
+pub struct References<O: Resource, K> {
+    names_of: NamesOf<O>,
+    dyntype: O::DynamicType,
+    objects: Arc<Kind<K>>,
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Wakes an owner when an object that `names_of` gives for it appears, changes or goes. A name
+    /// without a namespace is in the owner's, unless its kind is cluster-scoped.
+    pub fn references<K: Watchable, I: IntoIterator<Item = ObjectRef<K>>>(
+        &mut self,
+        objects: Watch<K>,
+        names_of: impl Fn(&O) -> I + Send + Sync + 'static,
+    ) -> References<O, K> {
+        let is_namespaced = TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>();
+        let names_of: NamesOf<O> = Arc::new(move |owner| {
+            let name = |named: ObjectRef<K>| {
+                let namespace = named.namespace.as_deref().or(owner.meta().namespace());
+                ObjectName::new(if is_namespaced { namespace } else { None }, &named.name)
+            };
+            Names(names_of(owner).into_iter().map(name).collect())
+        });
+        let enrolled = Arc::clone(&names_of);
+        let role = self.add_role::<K, _, _>(move |owner| Some(enrolled(owner)), |writes| writes);
+        let objects = self.add_watch(objects, move |event| _ = role.wake(event));
+        References { names_of, dyntype: self.roster.dyntype.clone(), objects }
+    }
+}
+
+impl<K> Interest<K> for Names {
+    const BOND: Bond = Bond::Reference;
+
+    fn selector(&self) -> Option<&Selector> {
+        None
+    }
+
+    fn names(&self) -> &[ObjectName] {
+        &self.0
+    }
+
+    fn minds(&self, _: &K, _: &K) -> bool {
+        true
+    }
+}
+
+impl<O: Watchable, K: Watchable> References<O, K> {
+    /// Those of the objects named by `owner` that exist, in the order named. It waits for the first
+    /// list, so an object that is missing from the result is not just late.
+    ///
+    /// # Errors
+    /// If the watch does not cover a name or is down before its first list, or an object does not
+    /// decode.
+    pub async fn read(&self, owner: &O) -> Result<Vec<Arc<K>>, Error> {
+        let identity = Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?;
+        let cache = &self.objects.cache;
+        let mut found = Vec::new();
+        for name in (self.names_of)(owner).0 {
+            let scope = Scope::of(name.namespace());
+            while !self.objects.is_ready_in(scope, &identity)? {
+                // Whatever ends this wait, the check above says what it means.
+                let listed = cache.index.wait_until_ready_in(scope);
+                _ = tokio::time::timeout(Duration::from_secs(1), listed).await;
+            }
+            if let Some(bad) = cache.undecodable.get(name.namespace(), name.name()) {
+                return Err(bad.into());
+            }
+            found.extend(cache.index.get(name.namespace(), name.name()));
+        }
+        Ok(found)
+    }
+
+    /// All watched objects of the kind. An owner is woken only by those that it names.
+    pub fn index(&self) -> &Index<K> {
+        &self.objects.cache.index
+    }
+}
+
+impl<O: Watchable, K> Clone for References<O, K> {
+    fn clone(&self) -> Self {
+        Self {
+            names_of: Arc::clone(&self.names_of),
+            dyntype: self.dyntype.clone(),
+            objects: Arc::clone(&self.objects),
+        }
+    }
+}
+
+impl<O: Resource, K> fmt::Debug for References<O, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("References")
+            .field("index", &self.objects.cache.index)
+            .finish_non_exhaustive()
+    }
+}

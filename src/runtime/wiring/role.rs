@@ -1,0 +1,137 @@
+//! The owners of a wiring, as one call of `claims`, `loans` or `references` sees them.
+
+use std::sync::Arc;
+
+use kube_core::Resource;
+use parking_lot::Mutex;
+
+use super::{
+    affected::{Bond, Party, Versions},
+    registry::Registry,
+    triggers::Queue,
+};
+use crate::{
+    object::{ObjectName, Owner},
+    runtime::watch::cache::CacheEvent,
+    selector::Selector,
+};
+
+/// An owner's rules or terms for objects of kind `K`.
+pub(crate) trait Interest<K> {
+    const BOND: Bond;
+
+    fn selector(&self) -> Option<&Selector>;
+
+    fn names(&self) -> &[ObjectName] {
+        &[]
+    }
+
+    /// Whether an update could alter a decision, though it is no [news](Versions::is_news).
+    fn minds(&self, old: &K, new: &K) -> bool;
+}
+
+/// Each owner has its rules `R`, unless they are invalid, and state `S` that lasts as long as it does.
+pub(crate) struct Role<R, S> {
+    members: Mutex<Registry<Arc<Member<R, S>>>>,
+    queue: Arc<Queue>,
+}
+
+struct Member<R, S> {
+    owner: Owner,
+    rules: Option<R>,
+    names: Vec<ObjectName>,
+    state: Arc<S>,
+}
+
+impl<R, S> Role<R, S> {
+    pub fn new(queue: Arc<Queue>) -> Self {
+        Self { members: Mutex::new(Registry::new()), queue }
+    }
+
+    pub fn enrol<K>(&self, owner: &Owner, rules: Option<R>, new_state: impl FnOnce() -> Arc<S>)
+    where
+        R: Interest<K>,
+    {
+        let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
+        let state = self.state(owner.uid()).unwrap_or_else(new_state);
+        let names = rules.as_ref().map(|rules| rules.names().to_vec()).unwrap_or_default();
+        let member = Arc::new(Member { owner: owner.clone(), rules, names, state });
+        let mut members = self.members.lock();
+        let old = members.insert(owner.uid(), owner.scope(), selector, Arc::clone(&member));
+        members.rename(owner.uid(), old.as_ref().map_or(&[], |old| &old.names), &member.names);
+        // The old rules hold the caller's closures, and are freed after the lock is released.
+        drop(members);
+    }
+
+    pub fn remove(&self, owner: &Owner) {
+        let mut members = self.members.lock();
+        let old = members.remove(owner.uid());
+        members.rename(owner.uid(), old.as_ref().map_or(&[], |old| &old.names), &[]);
+        drop(members);
+    }
+
+    /// `None` if the owner is unknown or its rules are invalid.
+    pub fn with_rules<T>(&self, uid: &str, read: impl FnOnce(&R) -> T) -> Option<T> {
+        let member = self.members.lock().by_uid.get(uid).cloned()?;
+        member.rules.as_ref().map(read)
+    }
+
+    pub fn state(&self, uid: &str) -> Option<Arc<S>> {
+        self.members.lock().by_uid.get(uid).map(|member| Arc::clone(&member.state))
+    }
+
+    /// Wakes the owners that `event` concerns. Says whether it may concern one that is not here.
+    pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) -> bool
+    where
+        R: Interest<K>,
+    {
+        let (versions, update) = match event {
+            CacheEvent::Ready(namespace) => {
+                self.wake_reaching(namespace.as_deref());
+                return true;
+            }
+            CacheEvent::Object(change) => {
+                (Versions::of(change), change.before().zip(change.after()))
+            }
+            CacheEvent::Undecodable { before, after } => {
+                (Versions { before: before.as_deref(), after: after.as_deref() }, None)
+            }
+        };
+        // Only an update that is no news to all is put to each owner's rules.
+        let update = if versions.is_news() { None } else { update };
+        let mut has_stranger = false;
+        for party in versions.parties(R::BOND) {
+            let members = self.find(&party);
+            has_stranger |= members.is_empty() && !matches!(party, Party::Selecting(_));
+            for member in members {
+                let minds = match (update, &member.rules) {
+                    (Some((old, new)), Some(rules)) => rules.minds(old, new),
+                    _ => true,
+                };
+                if minds {
+                    self.queue.push(member.owner.object_name());
+                }
+            }
+        }
+        has_stranger && update.is_none()
+    }
+
+    pub fn wake_party(&self, party: &Party<'_>) {
+        for member in self.find(party) {
+            self.queue.push(member.owner.object_name());
+        }
+    }
+
+    /// Wakes the owners whose reach overlaps `namespace`, which is `None` for all.
+    pub fn wake_reaching(&self, namespace: Option<&str>) {
+        for member in self.members.lock().by_uid.values() {
+            if namespace.is_none() || member.owner.scope().covers(namespace) {
+                self.queue.push(member.owner.object_name());
+            }
+        }
+    }
+
+    fn find(&self, party: &Party<'_>) -> Vec<Arc<Member<R, S>>> {
+        self.members.lock().find(party).into_iter().cloned().collect()
+    }
+}

@@ -1,4 +1,0 @@
-pub(crate) mod copies;
-mod inquiry;
-pub(crate) mod under_way;
-pub(crate) mod visit;

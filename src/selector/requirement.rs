@@ -1,0 +1,120 @@
+//! One term of a selector, and the validation that every source of terms goes through.
+
+use std::fmt;
+
+use compact_str::CompactString;
+use smallvec::SmallVec;
+
+use super::{Error, MAX_TERMS};
+use crate::object::syntax::{is_label_value, is_qualified_name};
+
+/// The usual term, a short key with one short value, is all inline. Matching it costs one cache
+/// miss and not four, and a selector of such terms is cloned in one allocation.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Requirement {
+    pub key: CompactString,
+    pub test: Test,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Test {
+    In(Values),
+    NotIn(Values),
+    Exists,
+    DoesNotExist,
+    GreaterThan(i64),
+    LessThan(i64),
+}
+
+pub(super) type Values = SmallVec<[CompactString; 1]>;
+
+pub(super) fn values(values: impl IntoIterator<Item = impl AsRef<str>>) -> Values {
+    values.into_iter().map(CompactString::new).collect()
+}
+
+impl Test {
+    #[inline]
+    pub fn passes(&self, label: Option<&String>) -> bool {
+        let is_among = |values: &Values| {
+            label.is_some_and(|label| match &values[..] {
+                [only] => only == label,
+                many => many.binary_search_by_key(&label.as_str(), CompactString::as_str).is_ok(),
+            })
+        };
+        let number = || label.and_then(|label| label.parse::<i64>().ok());
+        match self {
+            Self::In(values) => is_among(values),
+            Self::NotIn(values) => !is_among(values),
+            Self::Exists => label.is_some(),
+            Self::DoesNotExist => label.is_none(),
+            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+pub(super) fn integer_bound(value: &str) -> Result<i64, Error> {
+    match value.parse() {
+        // A bound must also be a label value, which rules out a sign.
+        Ok(_) if !is_label_value(value) => Err(Error::InvalidValue(value.to_owned())),
+        Ok(bound) => Ok(bound),
+        Err(_) => Err(Error::NotAnInteger(value.to_owned())),
+    }
+}
+
+/// The valid requirements gathered so far.
+#[derive(Default)]
+pub(super) struct Requirements {
+    list: Vec<Requirement>,
+    terms: usize,
+}
+
+impl Requirements {
+    pub fn add(&mut self, key: &str, mut test: Test) -> Result<(), Error> {
+        if !is_qualified_name(key) {
+            return Err(Error::InvalidKey(key.to_owned()));
+        }
+        self.count(1)?;
+        if let Test::In(values) | Test::NotIn(values) = &mut test {
+            self.count(values.len())?;
+            if values.is_empty() {
+                return Err(Error::MissingValues(key.to_owned()));
+            }
+            if let Some(invalid) = values.iter().find(|value| !is_label_value(value)) {
+                return Err(Error::InvalidValue(invalid.to_string()));
+            }
+            values.sort_unstable();
+            values.dedup();
+        }
+        self.list.push(Requirement { key: key.into(), test });
+        Ok(())
+    }
+
+    pub fn into_sorted(mut self) -> Vec<Requirement> {
+        self.list.sort_unstable();
+        self.list.dedup();
+        self.list.shrink_to_fit();
+        self.list
+    }
+
+    fn count(&mut self, terms: usize) -> Result<(), Error> {
+        self.terms += terms;
+        if self.terms > MAX_TERMS { Err(Error::TooLarge) } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match &self.test {
+            Test::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
+            Test::In(values) => write!(f, "{key} in ({})", values.join(",")),
+            Test::NotIn(values) if values.len() == 1 => write!(f, "{key}!={}", values[0]),
+            Test::NotIn(values) => write!(f, "{key} notin ({})", values.join(",")),
+            Test::Exists => f.write_str(key),
+            Test::DoesNotExist => write!(f, "!{key}"),
+            Test::GreaterThan(bound) => write!(f, "{key}>{bound}"),
+            Test::LessThan(bound) => write!(f, "{key}<{bound}"),
+        }
+    }
+}
