@@ -30,7 +30,7 @@ struct Cli {
     /// Print the CustomResourceDefinition and exit
     #[arg(long)]
     crd: bool,
-    /// Keep to this namespace; may be repeated
+    /// Watch only this namespace; may be repeated
     #[arg(long)]
     namespace: Vec<String>,
 }

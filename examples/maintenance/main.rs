@@ -25,7 +25,7 @@ struct Cli {
     /// Print the CustomResourceDefinition and exit
     #[arg(long)]
     crd: bool,
-    /// Keep to one namespace
+    /// Watch only this namespace
     #[arg(short, long)]
     namespace: Option<String>,
 }

@@ -25,7 +25,7 @@ use podindex::runtime::{GraphWatch, Watch};
 struct Cli {
     #[arg(long, default_value = "127.0.0.1:9464")]
     listen: SocketAddr,
-    /// Keep to these namespaces
+    /// Watch only these namespaces
     #[arg(short, long)]
     namespace: Vec<String>,
 }

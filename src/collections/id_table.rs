@@ -7,9 +7,9 @@ use super::{catalog::Id, fingerprint::Fingerprint};
 /// For keys that are all but unique. A lookup costs a step for each id under its key, but an entry
 /// takes a quarter of the memory of a catalog's list.
 #[derive(Clone, Default)]
-pub(crate) struct Directory(HashTable<(Fingerprint, Id)>);
+pub(crate) struct IdTable(HashTable<(Fingerprint, Id)>);
 
-impl Directory {
+impl IdTable {
     #[inline]
     pub fn get(&self, key: Fingerprint) -> impl Iterator<Item = Id> {
         self.0.iter_hash(key.table_hash()).filter(move |it| it.0 == key).map(|it| it.1)

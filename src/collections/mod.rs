@@ -10,6 +10,6 @@ pub use self::retention::Retention;
 pub(crate) use self::{
     catalog::{Catalog, Id, List},
     fingerprint::{Fingerprint, Fingerprints},
-    id_table::Directory,
+    id_table::IdTable,
     sequence::Sequence,
 };

@@ -29,7 +29,7 @@ struct Outage {
 
 /// How the end of an outage becomes known.
 #[derive(Clone, Copy)]
-pub(crate) enum Recovery {
+pub(crate) enum OutageEnd {
     /// The feed sees its watch reconnect.
     Reported,
     /// kube's watcher reconnects without an event, so only the lack of further errors tells.
@@ -79,11 +79,11 @@ impl FeedStatus {
         }
     }
 
-    pub fn failed(&self, reason: String, recovery: Recovery) {
+    pub fn failed(&self, reason: String, end: OutageEnd) {
         let mut status = self.0.lock();
         let since = status.outage().map_or_else(SystemTime::now, |outage| outage.since);
-        let presumed_over = match recovery {
-            Recovery::AfterSilence(silence) if status.is_current => Some(Instant::now() + silence),
+        let presumed_over = match end {
+            OutageEnd::AfterSilence(silence) if status.is_current => Some(Instant::now() + silence),
             _ => None,
         };
         status.outage = Some(Outage { since, reason, presumed_over });
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn silence_ends_an_outage_only_of_a_watch_that_has_listed() {
         let status = FeedStatus::default();
-        let at_once = Recovery::AfterSilence(Duration::ZERO);
+        let at_once = OutageEnd::AfterSilence(Duration::ZERO);
         status.failed("list".into(), at_once);
         assert!(status.0.lock().outage().is_some());
         status.listed();

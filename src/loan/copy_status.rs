@@ -11,13 +11,13 @@ use super::{
     draft::undo,
     field::{Field, at, is_same},
     managers,
-    record::Record,
+    record::LoanRecord,
 };
 use crate::object::MetaExt;
 
-pub(crate) enum Finding {
+pub(crate) enum CopyStatus {
     /// No field needs the copy's original.
-    Spent,
+    Obsolete,
     /// Its loan is running.
     Running,
     /// These fields may need it.
@@ -31,35 +31,35 @@ pub(crate) enum Backing {
     Uncopied,
 }
 
-impl Record {
+impl LoanRecord {
     /// By the object's values alone.
-    pub fn weigh(&self, object: &DynamicObject) -> Finding {
-        Finding::about(self.overridden_in(&json!(object)))
+    pub fn status(&self, object: &DynamicObject) -> CopyStatus {
+        CopyStatus::about(self.overridden_in(&json!(object)))
     }
 
     /// For an object that has no mark, and that `manager` would have patched.
-    pub fn weigh_on_free(&self, object: &DynamicObject, manager: &str) -> Finding {
+    pub fn status_on_free(&self, object: &DynamicObject, manager: &str) -> CopyStatus {
         if object.metadata.annotation(RECORD_KEY) == Some(&self.text()) {
-            return Finding::Running;
+            return CopyStatus::Running;
         }
         let entries = object.metadata.managed_fields.as_deref().unwrap_or_default();
         let mut overridden = self.overridden_in(&json!(object));
         let has_gained = managers::has_gained(entries, &self.managers, manager);
         // A removal owns no field, so its absence is all the trace that it leaves.
         if overridden.iter().any(|field| has_gained || field.r#override.is_null()) {
-            return Finding::Running;
+            return CopyStatus::Running;
         }
         overridden.retain(|field| !managers::is_set_by_another(entries, &field.path, manager));
-        Finding::about(overridden)
+        CopyStatus::about(overridden)
     }
 
     /// For an object that is on loan under `current`, which is another record.
-    pub fn weigh_beside(
+    pub fn status_beside(
         &self,
-        current: &Record,
+        current: &LoanRecord,
         backing: Backing,
         object: &DynamicObject,
-    ) -> Result<Finding, ErrorKind> {
+    ) -> Result<CopyStatus, ErrorKind> {
         let mut returned = Document::of(object)?;
         undo(&mut returned, current)?;
         let mut at_stake = self.overridden_in(&returned.json);
@@ -67,7 +67,7 @@ impl Record {
             at_stake = self.overridden_in(&json!(object));
             at_stake.retain(|it| !is_same(at(&returned.json, &it.path), it.original.value()));
         }
-        Ok(Finding::about(at_stake))
+        Ok(CopyStatus::about(at_stake))
     }
 
     /// The fields that have their override in place of their original, where they are now.
@@ -78,10 +78,10 @@ impl Record {
     }
 }
 
-impl Finding {
+impl CopyStatus {
     fn about(fields: Vec<Field>) -> Self {
         if fields.is_empty() {
-            return Self::Spent;
+            return Self::Obsolete;
         }
         Self::InDoubt(fields.into_iter().map(|field| field.path).collect())
     }

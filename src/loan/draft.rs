@@ -12,7 +12,7 @@ use super::{
     document::Document,
     field::{Field, Original},
     paths::{check_change, check_paths, mark_path, record_path},
-    record::Record,
+    record::LoanRecord,
 };
 use crate::annotations::MAX_BYTES;
 
@@ -22,7 +22,7 @@ pub(crate) struct Draft {
     pub(super) document: Document,
     /// The object as it would be with no loan.
     pub(super) restored: Value,
-    pub(super) record: Record,
+    pub(super) record: LoanRecord,
     /// The fields that someone else has changed, which keep their values and their entries.
     pub changed_by_others: Vec<PointerBuf>,
 }
@@ -34,7 +34,7 @@ impl Draft {
         mut document: Document,
         meta: &ObjectMeta,
         terms: &Terms,
-        held: Option<&Record>,
+        held: Option<&LoanRecord>,
     ) -> Result<Option<Self>, ErrorKind> {
         // Once a loan runs, a path in the terms stays with the list item that it first meant.
         let earlier = held.iter().flat_map(|record| &record.fields);
@@ -79,7 +79,7 @@ impl Draft {
             ours.into_iter().map(|(path, it)| it.named_after(&document.json).moved_to(path)),
         );
         fields.sort_by(|one, other| one.path.cmp(&other.path));
-        let mut record = Record::new(meta, terms.holder(), fields);
+        let mut record = LoanRecord::new(meta, terms.holder(), fields);
         if let Some(held) = held {
             record.side_effects = held.side_effects.clone();
             record.managers = held.managers.clone();
@@ -88,8 +88,8 @@ impl Draft {
     }
 
     /// Whether `held` says the same, and is of this object, holder and version of the format.
-    pub(super) fn repeats(&self, held: &Record) -> bool {
-        fn overrides(record: &Record) -> impl Iterator<Item = (&PointerBuf, &Value)> {
+    pub(super) fn repeats(&self, held: &LoanRecord) -> bool {
+        fn overrides(record: &LoanRecord) -> impl Iterator<Item = (&PointerBuf, &Value)> {
             record.fields.iter().map(|field| (&field.path, &field.r#override))
         }
         held.mark.is_some()
@@ -98,7 +98,7 @@ impl Draft {
     }
 
     /// The finished document, with its record and its mark.
-    pub(super) fn seal(mut self, meta: &ObjectMeta) -> Result<(Document, Record), ErrorKind> {
+    pub(super) fn seal(mut self, meta: &ObjectMeta) -> Result<(Document, LoanRecord), ErrorKind> {
         self.record.seal(meta);
         self.document.write(&record_path(), &self.record.text().into())?;
         self.document.write(&mark_path(), &self.record.mark.clone().into())?;
@@ -114,7 +114,10 @@ impl Draft {
 }
 
 /// Restores the fields of `record`. Returns, in order, those that someone else has changed.
-pub(super) fn undo(document: &mut Document, record: &Record) -> Result<Vec<PointerBuf>, ErrorKind> {
+pub(super) fn undo(
+    document: &mut Document,
+    record: &LoanRecord,
+) -> Result<Vec<PointerBuf>, ErrorKind> {
     // Side effects go with the overrides that caused them, and first, since they may lie beside
     // one in a parent that it created.
     let is_intact =

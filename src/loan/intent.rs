@@ -7,7 +7,7 @@ use super::{
     document::Document,
     draft::Draft,
     mark::Mark,
-    record::Record,
+    record::LoanRecord,
     state::{LoanState, mentions},
 };
 use crate::object::Owner;
@@ -30,11 +30,11 @@ pub(crate) enum Verdict {
     Leave,
     Taken(Owner),
     /// It stays under this record.
-    Keep(Record),
+    Keep(LoanRecord),
     Borrow(Box<Draft>),
-    GiveBack(Record),
+    GiveBack(LoanRecord),
     /// Its fields are restored already.
-    Clear(Option<Record>),
+    Clear(Option<LoanRecord>),
 }
 
 impl Intent {
@@ -98,19 +98,23 @@ impl Intent {
         }
     }
 
-    fn owns(&self, record: &Record, meta: &ObjectMeta) -> bool {
+    fn owns(&self, record: &LoanRecord, meta: &ObjectMeta) -> bool {
         // Only an intent that accepts copies sees one as held.
         let is_copy = record.check_belongs_to(meta).is_err();
         is_copy || self.holder().is_some_and(|holder| holder.key() == record.holder().key())
     }
 }
 
-fn hold(object: &DynamicObject, terms: &Terms, held: Option<Record>) -> Result<Verdict, ErrorKind> {
+fn hold(
+    object: &DynamicObject,
+    terms: &Terms,
+    held: Option<LoanRecord>,
+) -> Result<Verdict, ErrorKind> {
     let meta = &object.metadata;
     let document = Document::of(object)?;
     // A record that came from the holder's copy has to be put back on the object.
     let is_on_object =
-        |held: &Record| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);
+        |held: &LoanRecord| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);
     Ok(match (Draft::new(document, meta, terms, held.as_ref())?, held) {
         (Some(draft), Some(held)) if draft.repeats(&held) && is_on_object(&held) => {
             Verdict::Keep(held)

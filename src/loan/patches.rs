@@ -16,13 +16,13 @@ use super::{
     managers,
     mark::{Mark, token},
     paths::{mark_path, record_path},
-    record::Record,
+    record::LoanRecord,
 };
 use crate::object::patch::{are_unambiguous, guarded};
 
 impl Draft {
     /// The patch as far as it is known, and the record that it writes.
-    pub fn patch(&self, object: &DynamicObject) -> Result<(Patch, Record), ErrorKind> {
+    pub fn patch(&self, object: &DynamicObject) -> Result<(Patch, LoanRecord), ErrorKind> {
         let (document, record) = self.clone().seal(&object.metadata)?;
         Ok((tolerant_patch(&object.metadata, document), record))
     }
@@ -51,7 +51,7 @@ impl Draft {
     }
 }
 
-impl Record {
+impl LoanRecord {
     /// The first patch of a return, and the fields that it leaves to others. It restores the rest,
     /// and says so in the mark.
     pub fn restoring(&self, object: &DynamicObject) -> Result<(Patch, Vec<PointerBuf>), ErrorKind> {
@@ -86,7 +86,7 @@ impl Record {
 /// takes it again, whatever it says about managers.
 pub(crate) fn clearing(
     object: &DynamicObject,
-    record: Option<&Record>,
+    record: Option<&LoanRecord>,
     manager: &str,
 ) -> Result<Patch, ErrorKind> {
     let mut document = Document::of(object)?;

@@ -6,9 +6,9 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use kube_core::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
-use super::{Terms, field::at, mark::Mark, record::Record, state::LoanState};
+use super::{Terms, field::at, mark::Mark, record::LoanRecord, state::LoanState};
 
-pub(crate) struct Glance {
+pub(crate) struct ServerReading {
     version: Option<String>,
     /// `None` if the terms have a label or an annotation, whose changes it does not count.
     generation: Option<i64>,
@@ -19,23 +19,23 @@ pub(crate) struct Glance {
     pub changed_by_others: Vec<PointerBuf>,
 }
 
-impl Glance {
+impl ServerReading {
     pub fn of(object: &DynamicObject, terms: &Terms) -> Self {
-        let mut glance = Self::empty(&object.metadata, terms);
+        let mut reading = Self::empty(&object.metadata, terms);
         let json = json!(object);
         let conditional = terms.overrides.iter().filter(|(_, wanted)| wanted.is_conditional());
-        glance.values.extend(conditional.map(|(path, _)| (path.clone(), at(&json, path).clone())));
+        reading.values.extend(conditional.map(|(path, _)| (path.clone(), at(&json, path).clone())));
         if let LoanState::Held(record) = LoanState::of(&object.metadata) {
-            glance.changed_by_others = record.changed_in(&json);
+            reading.changed_by_others = record.changed_in(&json);
         }
-        glance
+        reading
     }
 
     /// `None` unless `cached` shows every override, which it cannot do for a removal.
     pub fn of_cached(
         meta: &ObjectMeta,
         cached: &Value,
-        record: &Record,
+        record: &LoanRecord,
         terms: &Terms,
     ) -> Option<Self> {
         let has_removal = record.fields.iter().any(|field| field.r#override.is_null());
@@ -79,7 +79,7 @@ impl Glance {
     }
 }
 
-impl Record {
+impl LoanRecord {
     fn changed_in(&self, object: &Value) -> Vec<PointerBuf> {
         let changed = self
             .fields

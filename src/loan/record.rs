@@ -20,7 +20,7 @@ const VERSION: u64 = 2;
 /// Version 1 lacks the mark, the side effects, the managers, and the fields' `filled` and `names`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(crate) struct Record {
+pub(crate) struct LoanRecord {
     version: u64,
     pub(super) object_uid: String,
     /// The value of the mark while this is the object's current record.
@@ -47,7 +47,7 @@ struct Holder {
     uid: String,
 }
 
-impl Record {
+impl LoanRecord {
     pub(super) fn new(object: &ObjectMeta, holder: &Owner, fields: Vec<Field>) -> Self {
         let holder = Holder {
             api_version: holder.api_version().to_owned(),

@@ -6,27 +6,27 @@ use super::{
     ErrorKind, RECORD_KEY,
     managers::is_revived_by_rollback,
     mark::{Mark, token},
-    record::Record,
+    record::LoanRecord,
 };
 use crate::object::{MetaExt, Owner};
 
 pub(crate) enum LoanState {
     /// Not on loan. It may carry the record of a loan that has ended, which means nothing.
     Free,
-    Held(Record),
+    Held(LoanRecord),
     /// Its fields are restored. The record, if it is still there, has the managers to restore.
-    Returned(Option<Record>),
+    Returned(Option<LoanRecord>),
     Unusable(ErrorKind),
 }
 
 impl LoanState {
     pub fn of(meta: &ObjectMeta) -> Self {
         let mark = Mark::of(meta);
-        let record = meta.annotation(RECORD_KEY).map(Record::parse).transpose();
-        let is_current = |record: &Record| record.mark.as_deref().map(Mark::parse) == mark;
+        let record = meta.annotation(RECORD_KEY).map(LoanRecord::parse).transpose();
+        let is_current = |record: &LoanRecord| record.mark.as_deref().map(Mark::parse) == mark;
         let record = match (mark, record) {
             (Some(Mark { holder, serial: None }), record) => {
-                let is_its = |record: &Record| token(record.holder().uid()) == holder;
+                let is_its = |record: &LoanRecord| token(record.holder().uid()) == holder;
                 return Self::Returned(record.ok().flatten().filter(is_its));
             }
             (_, Err(unreadable)) => return Self::Unusable(unreadable),
@@ -58,10 +58,10 @@ impl LoanState {
 }
 
 /// The object's current record, if that was written for another object.
-pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<Record> {
+pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<LoanRecord> {
     match LoanState::of(meta) {
         LoanState::Unusable(ErrorKind::CopiedRecord(_)) => {
-            Record::parse(meta.annotation(RECORD_KEY)?).ok()
+            LoanRecord::parse(meta.annotation(RECORD_KEY)?).ok()
         }
         _ => None,
     }

@@ -6,7 +6,7 @@ use ahash::AHashSet;
 use kube_core::Resource;
 
 use crate::{
-    collections::{Catalog, Directory, Fingerprint, Fingerprints, Id},
+    collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable},
     object::{IdentityError, Owner, Scope},
 };
 
@@ -48,7 +48,7 @@ impl Record {
 
 #[derive(Default)]
 pub(crate) struct Graph {
-    by_uid: Directory,
+    by_uid: IdTable,
     /// Listed under their controller's UID, and under their kind and namespace.
     entries: Catalog<Entry>,
     /// The deleted owners that are still remembered, oldest first.

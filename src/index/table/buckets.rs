@@ -4,12 +4,12 @@ use super::{
     RowId,
     filing::{BucketKey, Filing, Key, LabelDigest, OwnedBucketKey},
 };
-use crate::collections::{Catalog, Directory, Fingerprint, Fingerprints, Id, Sequence};
+use crate::collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable, Sequence};
 
 /// No bucket is empty.
 #[derive(Clone)]
 pub(super) struct Buckets<T> {
-    by_key: Directory,
+    by_key: IdTable,
     /// Listed under their namespace and their controller's UID.
     catalog: Catalog<Bucket<T>>,
 }
@@ -151,6 +151,6 @@ impl<T: Clone> Buckets<T> {
 
 impl<T> Default for Buckets<T> {
     fn default() -> Self {
-        Self { by_key: Directory::default(), catalog: Catalog::default() }
+        Self { by_key: IdTable::default(), catalog: Catalog::default() }
     }
 }

@@ -19,16 +19,16 @@ pub(crate) use self::{
     filing::{Filing, label_fingerprints, name_fingerprint, uid_fingerprint},
     query::Labels,
 };
-use crate::collections::{Catalog, Directory, Fingerprint, Id};
+use crate::collections::{Catalog, Fingerprint, Id, IdTable};
 
 #[derive(Clone)]
 pub(crate) struct Table<T> {
     /// Listed under their custom keys and the labels that are indexed.
     rows: Catalog<Row>,
-    by_name: Directory,
+    by_name: IdTable,
     /// One row for each UID fingerprint. Any others are listed under it in `rows`, since objects
     /// built by hand may all have the same UID, or none.
-    by_uid: Directory,
+    by_uid: IdTable,
     buckets: Buckets<T>,
 }
 

@@ -2,9 +2,9 @@
 //!
 //! The descheduler adds up a node's residents again for each pod that it tries there. Here that is
 //! done at most once a node, and only for the nodes that pass the cheaper tests. Pods with the same
-//! demands share one pass over the nodes.
+//! constraints share one pass over the nodes.
 
-mod demands;
+mod constraints;
 mod target;
 
 use std::{
@@ -17,7 +17,7 @@ use ahash::AHashMap;
 use k8s_openapi::api::core::v1::Pod;
 
 use self::{
-    demands::{Demands, Key},
+    constraints::{Constraints, Key},
     target::Target,
 };
 use crate::{
@@ -74,12 +74,12 @@ pub(super) struct Selected<'t, 'a, P> {
     /// By name.
     targets: Vec<&'t Target<'a, P>>,
     by_resident_name: OnceCell<AHashMap<&'a str, Vec<usize>>>,
-    surveys: RefCell<AHashMap<Key, Survey>>,
+    by_constraints: RefCell<AHashMap<Key, SiblingFit>>,
 }
 
 /// How the targets suit a set of siblings. Up to two that fit are noted, so that one is not a
 /// pod's own node.
-struct Survey {
+struct SiblingFit {
     fitting: Vec<usize>,
     totals: Option<Tally>,
 }
@@ -89,36 +89,36 @@ type Tally = [u32; 6];
 
 impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
     pub fn new(targets: Vec<&'t Target<'a, P>>) -> Self {
-        Self { targets, by_resident_name: OnceCell::new(), surveys: RefCell::default() }
+        Self { targets, by_resident_name: OnceCell::new(), by_constraints: RefCell::default() }
     }
 
     /// `None` if `pod` fits on a target other than its own node.
     pub fn misfits(&self, pod: &Pod) -> Option<Misfits> {
         let targets = &self.targets;
-        let mut demands = Demands::of(pod);
-        let name = demands.name.take();
+        let mut constraints = Constraints::of(pod);
+        let name = constraints.name.take();
         let own =
             pod.node_name().and_then(|node| targets.binary_search_by_key(&node, |it| it.name).ok());
-        let mut surveys = self.surveys.borrow_mut();
-        let survey = surveys.entry(demands.key(pod)).or_insert_with(|| {
-            let fitting = (0..targets.len()).filter(|&it| demands.fits(targets[it]));
-            Survey { fitting: fitting.take(2).collect(), totals: None }
+        let mut by_constraints = self.by_constraints.borrow_mut();
+        let fit = by_constraints.entry(constraints.key(pod)).or_insert_with(|| {
+            let fitting = (0..targets.len()).filter(|&it| constraints.fits(targets[it]));
+            SiblingFit { fitting: fitting.take(2).collect(), totals: None }
         });
-        if survey.fitting.iter().any(|&it| Some(it) != own) {
+        if fit.fitting.iter().any(|&it| Some(it) != own) {
             return None;
         }
         let mut totals =
-            *survey.totals.get_or_insert_with(|| tally(&demands, targets.iter().copied()));
+            *fit.totals.get_or_insert_with(|| tally(&constraints, targets.iter().copied()));
 
         // Siblings differ only in their own node, and in the nodes where they have a namesake.
-        let mut namesakes = self.hosting(name.filter(|_| demands.has_aversions()));
+        let mut namesakes = self.hosting(name.filter(|_| constraints.has_anti_affinity()));
         namesakes.retain(|&it| Some(it) != own);
-        let shared = tally(&demands, namesakes.iter().chain(&own).map(|&it| targets[it]));
-        demands.name = name;
-        if namesakes.iter().any(|&it| demands.fits(targets[it])) {
+        let shared = tally(&constraints, namesakes.iter().chain(&own).map(|&it| targets[it]));
+        constraints.name = name;
+        if namesakes.iter().any(|&it| constraints.fits(targets[it])) {
             return None;
         }
-        let particular = tally(&demands, namesakes.iter().map(|&it| targets[it]));
+        let particular = tally(&constraints, namesakes.iter().map(|&it| targets[it]));
         for (test, total) in totals.iter_mut().enumerate() {
             *total = *total - shared[test] + particular[test];
         }
@@ -144,7 +144,7 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
 }
 
 fn tally<'t, 'a: 't, P: PodView + 'a>(
-    demands: &Demands<'_>,
+    constraints: &Constraints<'_>,
     targets: impl Iterator<Item = &'t Target<'a, P>>,
 ) -> Tally {
     let mut counts = Tally::default();
@@ -152,10 +152,10 @@ fn tally<'t, 'a: 't, P: PodView + 'a>(
         let outcomes = [
             true,
             target.node.is_cordoned,
-            !demands.selects(target),
-            !demands.tolerates(target),
-            demands.avoids(target),
-            !demands.has_room_on(target),
+            !constraints.selects(target),
+            !constraints.tolerates(target),
+            constraints.avoids(target),
+            !constraints.has_room_on(target),
         ];
         for (count, outcome) in counts.iter_mut().zip(outcomes) {
             *count += u32::from(outcome);

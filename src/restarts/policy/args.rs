@@ -23,7 +23,7 @@ pub struct RestartArgs {
     /// If any are given, a pod must be in one of them.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub states: Vec<State>,
-    /// The namespaces to keep to, or to keep out of.
+    /// The namespaces to include or to exclude.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub namespaces: Namespaces,
     /// If given, a pod must match it.

@@ -72,7 +72,7 @@ impl Resolver {
         }
     }
 
-    /// Keeps to the pods of one node. Owners have no node, so all are still watched.
+    /// Watches only the pods of one node. Owners have no node, so all are still watched.
     pub fn on_node(mut self, name: impl Into<String>) -> Self {
         self.node = Some(name.into());
         self

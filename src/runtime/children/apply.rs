@@ -44,7 +44,7 @@ impl<K: Watchable> Claimed<'_, K> {
     ///
     /// **Call it on every reconcile.** After its first call in this process, it writes nothing until
     /// `desired` changes, or someone edits a field that it sets. If the cache has been trimmed of
-    /// `managedFields`, it may have to read a changed child to tell.
+    /// `managedFields`, it may have to read a changed child to notify.
     ///
     /// `None` means that the name is still held by a child of this owner that is terminating, or that
     /// [has finished](crate::claim::Rules::ignore_inactive) and has now been deleted. The owner is
@@ -63,13 +63,13 @@ impl<K: Watchable> Claimed<'_, K> {
             return Err(self.not_a_child(&name, ChildProblem::Nameless));
         }
         let body = self.body(desired, meta).map_err(|it| self.not_a_child(&name, it))?;
-        let wish = digest(&body);
+        let desired_digest = digest(&body);
 
-        let cached = self.family.children.cache.index.get(name.namespace(), name.name());
+        let cached = self.kinds.children.cache.index.get(name.namespace(), name.name());
         if let Some(cached) = &cached {
             match self.occupant(cached)? {
                 Occupant::Leaving => return Ok(None),
-                Occupant::Child if self.still_holds(wish, cached.meta()) => {
+                Occupant::Child if self.still_holds(desired_digest, cached.meta()) => {
                     return Ok(Some(Arc::clone(cached)));
                 }
                 Occupant::Child | Occupant::Finished => {}
@@ -78,7 +78,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let mut may_exist = cached.is_some();
         let mut rereads = 0;
         loop {
-            match self.attempt(&name, &body, wish, may_exist).await {
+            match self.attempt(&name, &body, desired_digest, may_exist).await {
                 Err(error) if error.is_refused(Refusal::Conflict) && rereads < REREADS => {
                     rereads += 1
                 }
@@ -92,7 +92,7 @@ impl<K: Watchable> Claimed<'_, K> {
         &self,
         name: &ObjectName,
         body: &Value,
-        wish: u64,
+        desired_digest: u64,
         may_exist: bool,
     ) -> Result<Option<K>, Error> {
         let fail = |error| Error::from(Failure::request("apply", name, error));
@@ -100,7 +100,7 @@ impl<K: Watchable> Claimed<'_, K> {
             if may_exist { self.endpoint.current(name).await.map_err(fail)? } else { None };
         let Some(current) = current else {
             let created = self.make(name, body, Method::Apply).await?;
-            return self.granted(wish, created).map(Some);
+            return self.note_applied(desired_digest, created).map(Some);
         };
         let child = decode(&current)?;
         match self.occupant(&child)? {
@@ -113,8 +113,8 @@ impl<K: Watchable> Claimed<'_, K> {
         }
         // The Rust type may lack `managedFields`.
         let mut meta = whole_metadata(&current).map_err(fail)?;
-        if self.still_holds(wish, &meta) {
-            return self.granted(wish, current).map(Some);
+        if self.still_holds(desired_digest, &meta) {
+            return self.note_applied(desired_digest, current).map(Some);
         }
 
         self.check_live()?;
@@ -128,7 +128,7 @@ impl<K: Watchable> Claimed<'_, K> {
         body["metadata"]["resourceVersion"] = json!(meta.resource_version);
         let applied = self.endpoint.apply(name, &body, Run::Real).await.map_err(fail)?;
         tracing::info!(action = "apply", object = %name, "done");
-        self.granted(wish, applied).map(Some)
+        self.note_applied(desired_digest, applied).map(Some)
     }
 
     /// The `managedFields` that the child would have if we had applied it and not created it. The server
@@ -144,13 +144,21 @@ impl<K: Watchable> Claimed<'_, K> {
         Some(entries)
     }
 
-    fn still_holds(&self, wish: u64, child: &ObjectMeta) -> bool {
-        self.parent.wishes.lock().still_holds(wish, child, self.endpoint.field_manager())
+    fn still_holds(&self, desired_digest: u64, child: &ObjectMeta) -> bool {
+        self.parent.last_applied.lock().still_holds(
+            desired_digest,
+            child,
+            self.endpoint.field_manager(),
+        )
     }
 
-    fn granted(&self, wish: u64, child: Value) -> Result<K, Error> {
+    fn note_applied(&self, desired_digest: u64, child: Value) -> Result<K, Error> {
         let meta = whole_metadata(&child)?;
-        self.parent.wishes.lock().note_granted(wish, &meta, self.endpoint.field_manager());
+        self.parent.last_applied.lock().note_applied(
+            desired_digest,
+            &meta,
+            self.endpoint.field_manager(),
+        );
         decode(&child)
     }
 }

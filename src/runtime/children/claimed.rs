@@ -21,15 +21,15 @@ use crate::{
             tracker::Effect,
         },
         wiring::{
-            kind::Kind,
-            owner_state::{OwnerKind, Standing},
+            kind::WatchedKind,
+            owner_state::{OwnerKind, OwnerState},
         },
     },
 };
 
-pub(super) struct Family<K> {
+pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
-    pub children: Arc<Kind<K>>,
+    pub children: Arc<WatchedKind<K>>,
 }
 
 /// An owner's children, oldest first, and the way to write to them. Dereferences to a slice.
@@ -43,12 +43,12 @@ pub(super) struct Family<K> {
 /// Only [`Children`](super::Children) makes one, so the count is one that it is safe to act on. The
 /// slice stays as it is when you write, and the next `sync` shows each write.
 pub struct Claimed<'a, K> {
-    pub(super) family: &'a Family<K>,
+    pub(super) kinds: &'a Kinds<K>,
     pub(super) rules: Rules<K>,
     pub(super) parent: Arc<Parent>,
     pub(super) endpoint: Endpoint,
     /// The owner, in the version that is being reconciled.
-    pub(super) standing: Standing,
+    pub(super) owner_state: OwnerState,
     pub(super) children: Vec<Arc<K>>,
 }
 
@@ -124,7 +124,7 @@ impl<K: Watchable> Claimed<'_, K> {
         if !self.rules.owner().controls(child) {
             return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::NotControlled));
         }
-        self.family.owners.standing(self.rules.owner()).map(drop)
+        self.kinds.owners.owner_state(self.rules.owner()).map(drop)
     }
 
     pub(super) fn not_a_child(&self, object: &ObjectName, problem: ChildProblem) -> Error {

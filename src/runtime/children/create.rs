@@ -144,7 +144,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     pub(super) fn check_live(&self) -> Result<(), Error> {
         let owner = self.rules.owner();
-        if self.family.owners.is_live(owner)? {
+        if self.kinds.owners.is_live(owner)? {
             Ok(())
         } else {
             Err(Error::UnknownOwner(owner.clone()))
@@ -181,8 +181,8 @@ impl<K: Watchable> Claimed<'_, K> {
         let mut members: serde_json::Map<_, _> =
             serde_json::to_value(template).and_then(serde_json::from_value).map_err(malformed)?;
         members.insert("metadata".to_owned(), json!(meta));
-        members.entry("apiVersion").or_insert(json!(self.family.children.api_version));
-        members.entry("kind").or_insert(json!(self.family.children.cache.kind));
+        members.entry("apiVersion").or_insert(json!(self.kinds.children.api_version));
+        members.entry("kind").or_insert(json!(self.kinds.children.cache.kind));
 
         let body = Value::Object(members);
         self.check(&K::deserialize(&body).map_err(malformed)?)?;
@@ -192,7 +192,7 @@ impl<K: Watchable> Claimed<'_, K> {
     fn check(&self, child: &K) -> Result<(), ChildProblem> {
         if self.rules.decide(child) != Decision::Keep {
             Err(ChildProblem::NotMatching)
-        } else if !self.family.children.source.would_see(child) {
+        } else if !self.kinds.children.source.would_see(child) {
             Err(ChildProblem::NotWatched)
         } else {
             Ok(())

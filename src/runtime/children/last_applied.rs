@@ -1,6 +1,6 @@
 //! Telling, without a request, that an apply would change nothing.
 //!
-//! Comparing a wish with its child cannot tell, since the server fills in defaults and normalises
+//! Comparing a desired object with its child cannot tell, since the server fills in defaults and normalises
 //! values. So each is compared with what it was at the last apply.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,37 +14,40 @@ use crate::object::{MetaExt, meta::LAST_APPLIED};
 
 /// By the child's UID.
 #[derive(Default)]
-pub(super) struct Wishes(AHashMap<String, Granted>);
+pub(super) struct LastApplied(AHashMap<String, Applied>);
 
-/// Digests from when a child was last known to be as wished.
-struct Granted {
-    wish: u64,
+/// Digests from when a child was last known to be as desired.
+struct Applied {
+    desired_digest: u64,
     version: Option<String>,
     ownership: Option<u64>,
     outline: Option<u64>,
 }
 
-impl Wishes {
-    pub fn note_granted(&mut self, wish: u64, child: &ObjectMeta, manager: &str) {
-        let granted = Granted {
-            wish,
+impl LastApplied {
+    pub fn note_applied(&mut self, desired_digest: u64, child: &ObjectMeta, manager: &str) {
+        let applied = Applied {
+            desired_digest,
             version: child.resource_version.clone(),
             ownership: ownership(child, manager),
             outline: outline(child),
         };
-        self.0.insert(child.uid().unwrap_or_default().to_owned(), granted);
+        self.0.insert(child.uid().unwrap_or_default().to_owned(), applied);
     }
 
     /// A no may only mean that `child` has been trimmed of what would tell.
-    pub fn still_holds(&self, wish: u64, child: &ObjectMeta, manager: &str) -> bool {
-        let granted = child.uid().and_then(|uid| self.0.get(uid));
-        let Some(granted) = granted.filter(|granted| granted.wish == wish) else { return false };
-        if granted.version == child.resource_version {
+    pub fn still_holds(&self, desired_digest: u64, child: &ObjectMeta, manager: &str) -> bool {
+        let applied = child.uid().and_then(|uid| self.0.get(uid));
+        let Some(applied) = applied.filter(|applied| applied.desired_digest == desired_digest)
+        else {
+            return false;
+        };
+        if applied.version == child.resource_version {
             return true;
         }
         match ownership(child, manager) {
-            Some(ownership) => granted.ownership == Some(ownership),
-            None => granted.outline.is_some() && granted.outline == outline(child),
+            Some(ownership) => applied.ownership == Some(ownership),
+            None => applied.outline.is_some() && applied.outline == outline(child),
         }
     }
 

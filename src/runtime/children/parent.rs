@@ -4,13 +4,13 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 
-use super::{backoff::EarlyFailures, last_applied::Wishes, names::Names};
+use super::{backoff::EarlyFailures, last_applied::LastApplied, names::Names};
 use crate::runtime::requests::writes::Writes;
 
 pub(super) struct Parent {
     pub writes: Arc<Writes>,
     pub names: Mutex<Names>,
-    pub wishes: Mutex<Wishes>,
+    pub last_applied: Mutex<LastApplied>,
     pub failures: Mutex<EarlyFailures>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
@@ -21,7 +21,7 @@ impl Parent {
         Arc::new(Self {
             writes,
             names: Mutex::default(),
-            wishes: Mutex::default(),
+            last_applied: Mutex::default(),
             failures: Mutex::default(),
             was_rewritten: AtomicBool::new(false),
         })

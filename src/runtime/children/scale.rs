@@ -108,15 +108,15 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     fn is_still_wanted(&self) -> Result<bool, Error> {
-        let now = self.family.owners.standing(self.rules.owner())?;
-        Ok(now.is_some_and(|now| now.has_spec_of(&self.standing)))
+        let now = self.kinds.owners.owner_state(self.rules.owner())?;
+        Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
     }
 
     fn must_wait(&self) -> bool {
-        let index = &self.family.children.cache.index;
+        let index = &self.kinds.children.cache.index;
         let has_ended =
             |uid: &str| index.by_uid(uid).is_some_and(|it| self.rules.has_finished(&it));
-        let end = self.parent.failures.lock().blocked_until(self.standing.generation, has_ended);
+        let end = self.parent.failures.lock().blocked_until(self.owner_state.generation, has_ended);
         if let Some(end) = end {
             tracing::warn!(
                 "new children of {} fail at once, so creating waits",

@@ -19,7 +19,7 @@ pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 
 /// How strong a claim a role has on a child.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stake {
+pub(super) enum RoleMatch {
     None,
     /// Its rules are for named children or are invalid, so the child could be one of its own.
     Possible,
@@ -28,7 +28,7 @@ pub(super) enum Stake {
 }
 
 trait Sibling: Send + Sync {
-    fn stake(&self, owner: &Owner, child: &ObjectMeta) -> Stake;
+    fn strength(&self, owner: &Owner, child: &ObjectMeta) -> RoleMatch;
 }
 
 impl Siblings {
@@ -48,31 +48,31 @@ impl Siblings {
     }
 
     /// The highest of any role but `asking`.
-    pub(super) fn stake(&self, asking: usize, owner: &Owner, child: &ObjectMeta) -> Stake {
+    pub(super) fn strength(&self, asking: usize, owner: &Owner, child: &ObjectMeta) -> RoleMatch {
         let mut others = self.0.lock().clone();
         others.remove(asking);
-        others.iter().map(|role| role.stake(owner, child)).max().unwrap_or(Stake::None)
+        others.iter().map(|role| role.strength(owner, child)).max().unwrap_or(RoleMatch::None)
     }
 }
 
 impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index<K>) {
-    fn stake(&self, owner: &Owner, child: &ObjectMeta) -> Stake {
+    fn strength(&self, owner: &Owner, child: &ObjectMeta) -> RoleMatch {
         let (role, index) = self;
-        let Some(role) = role.upgrade() else { return Stake::None };
-        let stake = role.with_rules(owner.uid(), |rules| {
+        let Some(role) = role.upgrade() else { return RoleMatch::None };
+        let strength = role.with_rules(owner.uid(), |rules| {
             // Filters need this role's own Rust type, so they read its cache. That may lag, so the
             // selector reads the labels that were passed in.
             let cached = child.uid().and_then(|uid| index.by_uid(uid));
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
-                Stake::None
+                RoleMatch::None
             } else if rules.is_for_named() {
-                Stake::Possible
+                RoleMatch::Possible
             } else if rules.selector().is_some_and(|it| it.passes(child.labels.as_ref())) {
-                Stake::Certain
+                RoleMatch::Certain
             } else {
-                Stake::None
+                RoleMatch::None
             }
         });
-        stake.unwrap_or(Stake::Possible)
+        strength.unwrap_or(RoleMatch::Possible)
     }
 }

@@ -5,10 +5,10 @@ use std::{fmt, hash::Hash, sync::Arc};
 use kube_core::{Resource, params::ListParams};
 
 use super::{
-    claimed::{Claimed, Family},
+    claimed::{Claimed, Kinds},
     claims::{send_claim, send_let_go},
     parent::Parent,
-    siblings::{Siblings, Stake},
+    siblings::{RoleMatch, Siblings},
 };
 use crate::{
     claim::{Decision, Plan, Rules},
@@ -21,8 +21,8 @@ use crate::{
         watch::{Watch, cache::same_object},
         wiring::{
             Wiring,
-            affected::Bond,
-            owner_state::{Standing, may_go_on},
+            affected::Relation,
+            owner_state::{OwnerState, may_go_on},
             role::{Interest, Role},
         },
     },
@@ -31,7 +31,7 @@ use crate::{
 
 type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 
-/// A reconciler's way to the children of kind `K` of owners of kind `O`, from
+/// Reads and writes the children of kind `K` that owners of kind `O` have. Get it from
 /// [`Wiring::claims`]. Clones are cheap.
 ///
 /// ```
@@ -48,7 +48,7 @@ type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 pub struct Children<O, K> {
     rules_of: RulesOf<O, K>,
     role: Arc<Role<Rules<K>, Parent>>,
-    family: Arc<Family<K>>,
+    kinds: Arc<Kinds<K>>,
     /// The roles in this kind, and the number of this one.
     siblings: (Arc<Siblings>, usize),
 }
@@ -74,19 +74,19 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let children = self.add_watch(children, move |event| _ = waker.wake(event));
         let siblings = Arc::clone(self.siblings.entry(kind).or_default());
         let number = siblings.add(&role, children.cache.index.clone());
-        let family = Arc::new(Family { owners: self.owners.clone(), children });
-        Children { rules_of, role, family, siblings: (siblings, number) }
+        let kinds = Arc::new(Kinds { owners: self.owners.clone(), children });
+        Children { rules_of, role, kinds, siblings: (siblings, number) }
     }
 }
 
 impl<K: Resource> Interest<K> for Rules<K> {
-    const BOND: Bond = Bond::Control;
+    const RELATION: Relation = Relation::Control;
 
     fn selector(&self) -> Option<&Selector> {
         self.selector()
     }
 
-    fn minds(&self, _: &K, new: &K) -> bool {
+    fn is_affected_by(&self, _: &K, new: &K) -> bool {
         new.meta().controller().is_some() || self.decide(new) == Decision::Adopt
     }
 }
@@ -112,12 +112,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
         let mut plan = self.plan(&mine.rules)?;
         mine.parent.names.lock().retire(&plan.keep);
-        mine.parent.wishes.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
+        mine.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
         if self.siblings.0.is_shared() {
             plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
-            plan.release.retain(|it| self.others_stake(&mine.rules, &it.object) == Stake::None);
+            plan.release.retain(|it| self.others_match(&mine.rules, &it.object) == RoleMatch::None);
         }
-        mine.children = send_claim(self.family.owners.endpoint(), &mine.endpoint, plan).await?;
+        mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
         Ok(Some(mine.oldest_first()))
     }
 
@@ -145,10 +145,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// # Errors
     /// If the rules are invalid, the owner or a child does not decode, or a request fails.
     pub async fn let_go(&self, owner: &O) -> Result<(), Error> {
-        let Family { owners, children } = &*self.family;
+        let Kinds { owners, children } = &*self.kinds;
         let rules = (self.rules_of)(owner)?;
         let owner = rules.owner();
-        owners.standing(owner)?;
+        owners.owner_state(owner)?;
         let decoder = Decoder::<K>::new();
         let mut found = Vec::new();
         for namespace in children.source.namespaces_within(owner.scope()) {
@@ -184,12 +184,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
     /// All watched objects of the kind. It may lag, so count children with [`sync`](Self::sync).
     pub fn index(&self) -> &Index<K> {
-        &self.family.children.cache.index
+        &self.kinds.children.cache.index
     }
 
     /// The checks that `sync` and `remaining` share. The result has no children yet.
     async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
-        let Family { owners, children } = &*self.family;
+        let Kinds { owners, children } = &*self.kinds;
         let rules = (self.rules_of)(given)?;
         let owner = rules.owner();
         if rules.selector().is_none() && !rules.is_for_named() {
@@ -203,13 +203,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         {
             return Ok(None);
         }
-        let standing = Standing::of(given.meta());
+        let owner_state = OwnerState::of(given.meta());
         Ok(Some(Claimed {
-            family: &self.family,
+            kinds: &self.kinds,
             rules,
             parent,
             endpoint,
-            standing,
+            owner_state,
             children: Vec::new(),
         }))
     }
@@ -218,22 +218,23 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// selector matches it, and failing that to one for named children.
     fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
         if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
-            return rules.passes_filters(child) || self.others_stake(rules, child) == Stake::None;
+            return rules.passes_filters(child)
+                || self.others_match(rules, child) == RoleMatch::None;
         }
-        match self.others_stake(rules, child) {
-            Stake::None => true,
-            Stake::Possible => rules.is_for_named() && rules.passes_filters(child),
-            Stake::Certain => false,
+        match self.others_match(rules, child) {
+            RoleMatch::None => true,
+            RoleMatch::Possible => rules.is_for_named() && rules.passes_filters(child),
+            RoleMatch::Certain => false,
         }
     }
 
-    fn others_stake(&self, rules: &Rules<K>, child: &K) -> Stake {
+    fn others_match(&self, rules: &Rules<K>, child: &K) -> RoleMatch {
         let (siblings, number) = &self.siblings;
-        siblings.stake(*number, rules.owner(), child.meta())
+        siblings.strength(*number, rules.owner(), child.meta())
     }
 
     fn check_decodable(&self, rules: &Rules<K>) -> Result<(), Error> {
-        let bad = self.family.children.cache.undecodable.owned_by(rules.owner());
+        let bad = self.kinds.children.cache.undecodable.owned_by(rules.owner());
         match bad.into_iter().next() {
             Some(child) => Err(child.into()),
             None => Ok(()),
@@ -241,7 +242,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     }
 
     fn plan(&self, rules: &Rules<K>) -> Result<Plan<K>, Error> {
-        let cache = &self.family.children.cache;
+        let cache = &self.kinds.children.cache;
         if cache.undecodable.is_empty() {
             return Ok(cache.index.claim(rules));
         }
@@ -270,7 +271,7 @@ impl<O, K> Clone for Children<O, K> {
         Self {
             rules_of: self.rules_of.clone(),
             role: self.role.clone(),
-            family: self.family.clone(),
+            kinds: self.kinds.clone(),
             siblings: self.siblings.clone(),
         }
     }
@@ -278,7 +279,7 @@ impl<O, K> Clone for Children<O, K> {
 
 impl<O, K> fmt::Debug for Children<O, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let index = &self.family.children.cache.index;
+        let index = &self.kinds.children.cache.index;
         f.debug_struct("Children").field("index", index).finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ use super::{
     update::update,
 };
 
-enum Chore {
+enum Action {
     /// With this propagation policy.
     Delete(&'static str),
     /// Leave only these items in this list of the metadata.
@@ -22,16 +22,16 @@ enum Chore {
 
 pub(super) fn collect(store: &mut Store) -> Answer<()> {
     loop {
-        let chores = chores(store);
-        if chores.is_empty() {
+        let actions = actions(store);
+        if actions.is_empty() {
             break;
         }
-        for (key, object, chore) in chores {
-            match chore {
-                Chore::Delete(policy) => {
+        for (key, object, action) in actions {
+            match action {
+                Action::Delete(policy) => {
                     delete(store, &key, &json!({"propagationPolicy": policy}))?;
                 }
-                Chore::Keep(field, items) => {
+                Action::Keep(field, items) => {
                     let mut object = Value::clone(&object);
                     object["metadata"][field] = json!(items);
                     update(store, &Target::of(key), object, &Writer::Update)?;
@@ -42,13 +42,13 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
     Ok(())
 }
 
-fn chores(store: &Store) -> Vec<(Key, Arc<Value>, Chore)> {
+fn actions(store: &Store) -> Vec<(Key, Arc<Value>, Action)> {
     let graph = Graph::of(store);
-    let with_chore = |(key, object): (&Key, &Arc<Value>)| {
-        let chore = graph.as_owner(object).or_else(|| graph.as_dependent(object))?;
-        Some((key.clone(), Arc::clone(object), chore))
+    let with_action = |(key, object): (&Key, &Arc<Value>)| {
+        let action = graph.as_owner(object).or_else(|| graph.as_dependent(object))?;
+        Some((key.clone(), Arc::clone(object), action))
     };
-    store.objects.iter().filter_map(with_chore).collect()
+    store.objects.iter().filter_map(with_action).collect()
 }
 
 struct Graph<'a> {
@@ -71,7 +71,7 @@ impl<'a> Graph<'a> {
 
     /// A finalizer of the collector's goes once the dependents are dealt with. Those that are being
     /// deleted hold a foreground deletion up only if they say so.
-    fn as_owner(&self, object: &Value) -> Option<Chore> {
+    fn as_owner(&self, object: &Value) -> Option<Action> {
         let references =
             self.references.get(uid(&object["metadata"])).map_or(&[][..], Vec::as_slice);
         let is_blocked = references.iter().any(|it| it["blockOwnerDeletion"] == true);
@@ -83,10 +83,10 @@ impl<'a> Graph<'a> {
             return None;
         };
         let others = listed(object, "finalizers").iter().filter(|it| *it != done);
-        Some(Chore::Keep("finalizers", others.cloned().collect()))
+        Some(Action::Keep("finalizers", others.cloned().collect()))
     }
 
-    fn as_dependent(&self, object: &Value) -> Option<Chore> {
+    fn as_dependent(&self, object: &Value) -> Option<Action> {
         let references = listed(object, "ownerReferences");
         // The collector gives up at an owner whose kind is not served. Here, all are but these.
         let is_unserved =
@@ -102,18 +102,18 @@ impl<'a> Graph<'a> {
             (kept.len() < references.len()).then_some(kept)
         };
         if let Some(kept) = without(&|it| owner_awaits(it, ORPHAN)) {
-            return Some(Chore::Keep("ownerReferences", kept));
+            return Some(Action::Keep("ownerReferences", kept));
         }
         if is_terminating(object) {
             return None;
         }
         let kept = without(&|it| owner(it).is_none() || owner_awaits(it, FOREGROUND))?;
         if !kept.is_empty() {
-            return Some(Chore::Keep("ownerReferences", kept));
+            return Some(Action::Keep("ownerReferences", kept));
         }
         let is_awaited = references.iter().any(|it| owner_awaits(it, FOREGROUND));
         let has_dependents = self.references.contains_key(uid(&object["metadata"]));
-        Some(Chore::Delete(if is_awaited && has_dependents { "Foreground" } else { "Background" }))
+        Some(Action::Delete(if is_awaited && has_dependents { "Foreground" } else { "Background" }))
     }
 }
 

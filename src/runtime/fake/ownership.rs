@@ -20,10 +20,10 @@ pub(super) enum Writer {
     Apply(Owned),
 }
 
-/// `old` with `wish` applied, less what only this manager's last apply has named.
-pub(super) fn apply(old: &Value, wish: &Value, target: &Target) -> (Value, Writer) {
+/// `old` with `desired` applied, less what only this manager's last apply has named.
+pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Writer) {
     let schema = Schema(&target.collection);
-    let parts = ownable(wish, target);
+    let parts = ownable(desired, target);
     let is_leaf = |path: &Path| {
         let next = parts.range(path.clone()..).nth(1);
         next.is_none_or(|(next, _)| !next.starts_with(path))
@@ -44,7 +44,7 @@ pub(super) fn apply(old: &Value, wish: &Value, target: &Target) -> (Value, Write
         let is_shared = next.is_some_and(|it| it == path || (!is_item && it.starts_with(path)));
         before.contains(path) && !parts.contains_key(path) && !is_shared
     };
-    (schema.pruned(&[], &schema.merged(&[], old, wish), &is_dropped), writer)
+    (schema.pruned(&[], &schema.merged(&[], old, desired), &is_dropped), writer)
 }
 
 /// Gives `writer` what differs between `old` and `new`, or refuses an apply that would take it.

@@ -154,25 +154,25 @@ fn patch(store: &mut Store, target: &Target, content_type: &str, patch: &Value) 
     update(store, target, object, &Writer::Update)
 }
 
-fn server_side_apply(store: &mut Store, target: &Target, wish: &Value) -> Answer {
+fn server_side_apply(store: &mut Store, target: &Target, desired: &Value) -> Answer {
     if target.parameter("fieldManager").is_none() {
         return Err(invalid("an apply without a field manager"));
     }
-    if !wish["apiVersion"].is_string() || !wish["kind"].is_string() {
+    if !desired["apiVersion"].is_string() || !desired["kind"].is_string() {
         return Err(bad_request("an apply without an apiVersion and a kind"));
     }
     match store.get(&target.key()) {
         Ok(old) => {
-            let (new, writer) = apply(&old, wish, target);
+            let (new, writer) = apply(&old, desired, target);
             update(store, target, new, &writer)
         }
         Err(absent) if target.is_status() => Err(absent),
-        Err(_) if wish["metadata"]["uid"].is_string() => {
+        Err(_) if desired["metadata"]["uid"].is_string() => {
             Err(conflict("a uid for an absent object"))
         }
         Err(_) => {
             let (mut new, writer) =
-                apply(&json!({"metadata": {"name": target.name}}), wish, target);
+                apply(&json!({"metadata": {"name": target.name}}), desired, target);
             new["metadata"]["resourceVersion"] = Value::Null;
             create(store, target, new, &writer)
         }

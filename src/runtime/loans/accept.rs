@@ -3,7 +3,7 @@
 use kube_core::ObjectMeta;
 use serde::Serialize;
 
-use super::{caches::DueVisits, shared::Shared, writer::Lender};
+use super::{caches::DueObjects, shared::Shared, writer::LoanWriter};
 use crate::{
     loan::{intent::Intent, state::copied_record},
     object::{MetaExt, ObjectName, Owner},
@@ -23,11 +23,11 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         };
         let Some(record) = copied_record(&current) else { return Ok(()) };
 
-        let mut due = DueVisits::default();
+        let mut due = DueObjects::default();
         due.add(&current);
         let Some(holder) = self.successor_of(record.holder(), current.namespace()).await? else {
-            let lender = Lender::new(&self.caches, &Writes::new(|| {}));
-            return lender.visit(&Intent::GiveBackCopy, due, &|| true).await.map(drop);
+            let writer = LoanWriter::new(&self.caches, &Writes::new(|| {}));
+            return writer.sync(&Intent::GiveBackCopy, due, &|| true).await.map(drop);
         };
 
         let terms = (self.terms_of)(&holder)?;
@@ -43,8 +43,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
                 return Err(unknown());
             }
         }
-        let lender = Lender::new(&self.caches, &writes);
-        lender.visit(&Intent::Accept(terms), due, &|| true).await.map(drop)
+        let writer = LoanWriter::new(&self.caches, &writes);
+        writer.sync(&Intent::Accept(terms), due, &|| true).await.map(drop)
     }
 
     /// The live holder that has the name of the `recorded` one. A restore gives it a new UID too,

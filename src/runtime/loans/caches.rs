@@ -1,4 +1,4 @@
-//! The cached objects and copies, which say only which objects are worth a visit.
+//! The cached objects and copies, which say only which objects are worth reading from the server.
 
 use std::{
     any::TypeId,
@@ -16,14 +16,14 @@ use serde::Serialize;
 
 use super::{
     copies::{Copies, HOLDER_LABEL, Subject},
-    readings::Glances,
+    readings::ServerReadings,
 };
 use crate::{
     index::CustomIndex,
     loan::{
         Terms,
         mark::{Mark, token},
-        reading::Glance,
+        reading::ServerReading,
         state::{LoanState, mentions},
     },
     object::{MetaExt, ObjectName, Owner},
@@ -34,8 +34,8 @@ use crate::{
         watch::{Watch, cache::CacheEvent},
         wiring::{
             Wiring,
-            affected::{Bond, Party},
-            kind::Kind,
+            affected::{Affected, Relation},
+            kind::WatchedKind,
             role::{Interest, Role},
         },
     },
@@ -56,8 +56,8 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    pub(super) fn hold(&mut self, object: ObjectName, glance: Option<&Glance>) {
-        let changed = glance.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
+    pub(super) fn hold(&mut self, object: ObjectName, reading: Option<&ServerReading>) {
+        let changed = reading.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
         if let Some(fields) = changed {
             self.changed_by_others.push((object.clone(), fields));
         }
@@ -76,12 +76,12 @@ impl Holdings {
 }
 
 pub(super) struct LoanCaches<K> {
-    pub objects: Arc<Kind<K>>,
+    pub objects: Arc<WatchedKind<K>>,
     pub by_loan: CustomIndex<K, LoanKey>,
-    pub copies: Arc<Kind<ControllerRevision>>,
+    pub copies: Arc<WatchedKind<ControllerRevision>>,
     copies_by_holder: CustomIndex<ControllerRevision, str>,
     pub store: Copies,
-    pub glances: Arc<Glances>,
+    pub readings: Arc<ServerReadings>,
 }
 
 #[derive(Hash, PartialEq, Eq)]
@@ -93,11 +93,11 @@ pub(super) enum LoanKey {
     AnyHolder,
 }
 
-/// The objects to visit, by name and UID, each with the copies that are known for it.
+/// The objects to sync, by name and UID, each with the copies that are known for it.
 #[derive(Default)]
-pub(super) struct DueVisits(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
+pub(super) struct DueObjects(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
 
-impl DueVisits {
+impl DueObjects {
     pub fn add(&mut self, object: &ObjectMeta) {
         self.0.entry(Self::key(object)).or_default();
     }
@@ -115,14 +115,14 @@ impl DueVisits {
 }
 
 impl<K: Resource + Serialize> Interest<K> for Terms {
-    const BOND: Bond = Bond::Loan;
+    const RELATION: Relation = Relation::Loan;
 
     fn selector(&self) -> Option<&Selector> {
         self.claimant.selector.as_ref()
     }
 
     /// The generation stands for the fields that the Rust type leaves out.
-    fn minds(&self, old: &K, new: &K) -> bool {
+    fn is_affected_by(&self, old: &K, new: &K) -> bool {
         let generation = new.meta().generation;
         generation.is_none() || generation != old.meta().generation || self.tell_apart(old, new)
     }
@@ -153,8 +153,8 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
 
         let holders = Arc::clone(role);
         let sweep = sweep_soon.clone();
-        let glances = Arc::<Glances>::default();
-        let remembered = Arc::clone(&glances);
+        let readings = Arc::<ServerReadings>::default();
+        let remembered = Arc::clone(&readings);
         let objects = wiring.add_watch(watch, move |event| {
             if let CacheEvent::Object(change) = event
                 && let Some(uid) = change.before().and_then(|it| it.meta().uid())
@@ -175,7 +175,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             CacheEvent::Object(change) => {
                 let copy = change.before().or(change.after());
                 let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
-                holders.wake_party(&Party::Mentioned(token));
+                holders.wake_affected(&Affected::Mentioned(token));
             }
             CacheEvent::Undecodable { .. } => {}
         });
@@ -186,18 +186,18 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             home,
             under_way: Arc::default(),
         };
-        Self { objects, by_loan, copies, copies_by_holder, store, glances }
+        Self { objects, by_loan, copies, copies_by_holder, store, readings }
     }
 
     pub fn is_ready_for(&self, holder: &Owner) -> Result<bool, Error> {
         Ok(self.objects.is_ready_for(holder)? && self.copies.is_ready_for(holder)?)
     }
 
-    /// What the caches show to be in order, and the objects that need a visit. It reads only those
+    /// What the caches show to be in order, and the objects that need a sync. It reads only those
     /// that match or are held, and those that do not decode.
-    pub fn survey(&self, terms: &Terms) -> (Holdings, DueVisits) {
+    pub fn find_due(&self, terms: &Terms) -> (Holdings, DueObjects) {
         let mut holdings = Holdings::default();
-        let mut due = DueVisits::default();
+        let mut due = DueObjects::default();
         let holder = terms.holder();
         let holder_token = token(terms.holder().uid());
         for copy in &self.copies_by_holder.get(&holder_token) {
@@ -211,20 +211,20 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let held =
             [LoanKey::Holder(holder_token), LoanKey::UnknownHolder].map(|it| self.by_loan.get(&it));
         for object in matching.chain(held).flatten().filter(|it| terms.claimant.reaches::<K>(it)) {
-            objects.insert(DueVisits::key(object.meta()), object);
+            objects.insert(DueObjects::key(object.meta()), object);
         }
         for (key, object) in objects {
             let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
-            let glance = self.glances.get(object.meta());
+            let reading = self.readings.get(object.meta());
             // The Rust type or a trim may hide a field, so its absence in the cache proves nothing.
             let known = |path: &Pointer| {
                 let cached = path.resolve(&*json).ok().filter(|value| !value.is_null());
-                cached.or_else(|| glance.as_ref()?.value(path)).cloned()
+                cached.or_else(|| reading.as_ref()?.value(path)).cloned()
             };
             let meta = object.meta();
             let selects = terms.claimant.selects(&*object);
             let is_wanted = selects && terms.claimant.may_take(&*object);
-            let needs_visit = match LoanState::of(meta) {
+            let is_due = match LoanState::of(meta) {
                 LoanState::Held(record) if record.holder().key() == holder.key() => {
                     let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
                     let is_in_order = selects
@@ -232,15 +232,15 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                         && record.meets(terms, known)
                         && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
                     let from_cache = || {
-                        let glance = Glance::of_cached(meta, &json, &record, terms)?;
-                        Some(self.glances.note(&self.objects.cache.index, &key.1, glance))
+                        let reading = ServerReading::of_cached(meta, &json, &record, terms)?;
+                        Some(self.readings.note(&self.objects.cache.index, &key.1, reading))
                     };
-                    let glance = if is_in_order { glance.or_else(from_cache) } else { None };
-                    if let Some(glance) = &glance {
+                    let reading = if is_in_order { reading.or_else(from_cache) } else { None };
+                    if let Some(reading) = &reading {
                         due.0.remove(&key);
-                        holdings.hold(key.0, Some(glance));
+                        holdings.hold(key.0, Some(reading));
                     }
-                    glance.is_none()
+                    reading.is_none()
                 }
                 LoanState::Held(record) => {
                     if is_wanted && !due.0.contains_key(&key) {
@@ -253,11 +253,11 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                     selects || mentions(meta, holder)
                 }
             };
-            if needs_visit {
+            if is_due {
                 due.add(meta);
             }
         }
-        // A visit reads plain JSON, so it can serve the objects that do not fit the Rust type.
+        // A sync reads plain JSON, so it can serve the objects that do not fit the Rust type.
         for bad in &self.objects.cache.undecodable.list(holder.scope()) {
             if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
                 let name = ObjectName::of(&**bad);

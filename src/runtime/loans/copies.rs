@@ -19,7 +19,7 @@ use super::under_way::UnderWay;
 use crate::{
     loan::{
         mark::{Mark, token},
-        record::Record,
+        record::LoanRecord,
     },
     object::{MetaExt, ObjectName, meta::optional},
     runtime::requests::{
@@ -86,7 +86,7 @@ impl Copies {
         &self,
         name: &ObjectName,
         object: &ObjectMeta,
-        record: &Record,
+        record: &LoanRecord,
     ) -> Result<()> {
         let subject = Subject {
             group: self.group.clone(),
@@ -121,13 +121,13 @@ impl Copies {
     }
 
     /// From the server, since a cache may show a copy whose loan has ended.
-    pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Record>> {
+    pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<LoanRecord>> {
         let stored = self.endpoint.current(copy).await?.map(decode).transpose()?;
         Ok(stored.and_then(|stored| self.record_in(&stored, object)))
     }
 
     /// All copies for `object`, whoever their holder.
-    pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, Record)>> {
+    pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, LoanRecord)>> {
         let mut found = Vec::new();
         let namespace = object.namespace().unwrap_or(&self.home);
         let add = |copy| {
@@ -145,8 +145,8 @@ impl Copies {
         Ok(found)
     }
 
-    fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<Record> {
-        let record = Record::parse(&self.open(copy)?.record).ok()?;
+    fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<LoanRecord> {
+        let record = LoanRecord::parse(&self.open(copy)?.record).ok()?;
         record.check_belongs_to(object).is_ok().then_some(record)
     }
 }

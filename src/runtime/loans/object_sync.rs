@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use json_patch::Patch;
 use kube_core::{DynamicObject, ObjectMeta};
 
-use super::{copies::Copies, recovery::Inquiry};
+use super::{copies::Copies, recovery::Recovery};
 use crate::{
     loan::{
         self, ErrorKind,
@@ -20,8 +20,8 @@ use crate::{
         intent::{Intent, Verdict},
         mark::Mark,
         patches::{clearing, have_same_preconditions},
-        reading::Glance,
-        record::Record,
+        reading::ServerReading,
+        record::LoanRecord,
         state::LoanState,
     },
     object::{ObjectName, Owner},
@@ -35,14 +35,14 @@ use crate::{
 /// How often an object is read again because it changed under a patch.
 const REREADS: usize = 10;
 
-/// With a glance at the object as the visit left it, if there are terms.
-pub(crate) enum Outcome {
-    Held(Option<Glance>),
+/// With a reading of the object as the sync left it, if there are terms.
+pub(crate) enum Holding {
+    Held(Option<ServerReading>),
     Taken(Owner),
-    Free(Option<Glance>),
+    Free(Option<ServerReading>),
 }
 
-pub(crate) struct Visit<'a> {
+pub(crate) struct ObjectSync<'a> {
     objects: &'a Endpoint,
     intent: &'a Intent,
     name: ObjectName,
@@ -62,7 +62,7 @@ enum Stop {
     Failed(Failure),
 }
 
-impl<'a> Visit<'a> {
+impl<'a> ObjectSync<'a> {
     pub fn new(
         objects: &'a Endpoint,
         copies: &'a Copies,
@@ -73,7 +73,7 @@ impl<'a> Visit<'a> {
         Self { objects, intent, name, uid, copies, known, confirmed: None, refused: None }
     }
 
-    pub async fn run(mut self) -> Result<Outcome, Failure> {
+    pub async fn run(mut self) -> Result<Holding, Failure> {
         let mut rereads = 0;
         loop {
             match self.attempt().await {
@@ -84,7 +84,7 @@ impl<'a> Visit<'a> {
         }
     }
 
-    async fn attempt(&mut self) -> Result<Outcome, Stop> {
+    async fn attempt(&mut self) -> Result<Holding, Stop> {
         let current =
             self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
         let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
@@ -92,7 +92,7 @@ impl<'a> Visit<'a> {
         let is_it = |object: &DynamicObject| object.metadata.uid.as_ref() == Some(&self.uid);
         let Some(object) = current.filter(is_it) else {
             self.delete_copies(None).await?;
-            return Ok(Outcome::Free(None));
+            return Ok(Holding::Free(None));
         };
 
         let state = self.state(&object).await?;
@@ -118,25 +118,25 @@ impl<'a> Visit<'a> {
         self.confirmed = None;
         let known = &self.known;
         let confirmed = &mut self.confirmed;
-        Inquiry { copies: self.copies, holder, object, known, confirmed }
+        Recovery { copies: self.copies, holder, object, known, confirmed }
             .state(stated)
             .await
             .map_err(Stop::Failed)
     }
 
-    async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Outcome, Stop> {
+    async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Holding, Stop> {
         let terms = self.intent.terms();
-        let glance = |object: &DynamicObject| terms.map(|terms| Glance::of(object, terms));
+        let reading = |object: &DynamicObject| terms.map(|terms| ServerReading::of(object, terms));
         let (outcome, copy) = match verdict {
             Verdict::Borrow(draft) => {
                 let (borrowed, copy) = self.borrow(object, *draft).await?;
-                (Outcome::Held(glance(&borrowed)), Some(copy))
+                (Holding::Held(reading(&borrowed)), Some(copy))
             }
             Verdict::Keep(record) => {
-                (Outcome::Held(glance(object)), Some(self.save_copy(object, &record).await?))
+                (Holding::Held(reading(object)), Some(self.save_copy(object, &record).await?))
             }
-            Verdict::Taken(holder) => (Outcome::Taken(holder), None),
-            _ => (Outcome::Free(glance(object)), None),
+            Verdict::Taken(holder) => (Holding::Taken(holder), None),
+            _ => (Holding::Free(reading(object)), None),
         };
         let is_needed = |copy: &ObjectName| self.copies.under_way.needs(copy);
         if copy.is_none() && self.known.iter().any(is_needed) {
@@ -177,7 +177,7 @@ impl<'a> Visit<'a> {
     async fn give_back(
         &mut self,
         object: &DynamicObject,
-        record: Record,
+        record: LoanRecord,
     ) -> Result<DynamicObject, Stop> {
         let (patch, changed_by_others) = record.restoring(object).map_err(|it| self.unfit(it))?;
         self.note_current_copy(&object.metadata);
@@ -202,9 +202,9 @@ impl<'a> Visit<'a> {
     async fn clear(
         &mut self,
         object: &DynamicObject,
-        record: Option<&Record>,
+        record: Option<&LoanRecord>,
     ) -> Result<DynamicObject, Stop> {
-        if let Some(Record { mark: Some(mark), .. }) = record {
+        if let Some(LoanRecord { mark: Some(mark), .. }) = record {
             self.known.insert(self.copies.name(&object.metadata, mark));
         }
         self.delete_copies(None).await?;
@@ -246,7 +246,7 @@ impl<'a> Visit<'a> {
     async fn save_copy(
         &mut self,
         object: &DynamicObject,
-        record: &Record,
+        record: &LoanRecord,
     ) -> Result<ObjectName, Stop> {
         let copy = self.copies.name(&object.metadata, record.mark.as_deref().unwrap_or_default());
         if self.confirmed.as_ref() != Some(&copy) {

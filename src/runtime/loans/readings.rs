@@ -1,4 +1,4 @@
-//! What visits have seen of cached objects, so that an unchanged object is not read again.
+//! What syncs have seen of cached objects, so that an unchanged object is not read again.
 
 use std::sync::Arc;
 
@@ -6,36 +6,36 @@ use ahash::AHashMap;
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 
-use crate::{index::Index, loan::reading::Glance, object::MetaExt};
+use crate::{index::Index, loan::reading::ServerReading, object::MetaExt};
 
 #[derive(Default)]
-pub(super) struct Glances(Mutex<AHashMap<String, Arc<Glance>>>);
+pub(super) struct ServerReadings(Mutex<AHashMap<String, Arc<ServerReading>>>);
 
-impl Glances {
-    pub fn get(&self, object: &ObjectMeta) -> Option<Arc<Glance>> {
-        let glance = self.0.lock().get(object.uid()?).cloned();
-        glance.filter(|glance| glance.still_holds(object))
+impl ServerReadings {
+    pub fn get(&self, object: &ObjectMeta) -> Option<Arc<ServerReading>> {
+        let reading = self.0.lock().get(object.uid()?).cloned();
+        reading.filter(|reading| reading.still_holds(object))
     }
 
     pub fn note<K: Resource>(
         &self,
         index: &Index<K>,
         uid: &str,
-        mut glance: Glance,
-    ) -> Arc<Glance> {
+        mut reading: ServerReading,
+    ) -> Arc<ServerReading> {
         if let Some(earlier) = self.forget(uid) {
-            glance.absorb(&earlier);
+            reading.absorb(&earlier);
         }
-        let glance = Arc::new(glance);
-        let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&glance));
+        let reading = Arc::new(reading);
+        let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&reading));
         // If the object's deletion has been announced already, nothing else would remove this entry.
         if index.by_uid(uid).is_none() {
             self.forget(uid);
         }
-        glance
+        reading
     }
 
-    pub fn forget(&self, uid: &str) -> Option<Arc<Glance>> {
+    pub fn forget(&self, uid: &str) -> Option<Arc<ServerReading>> {
         self.0.lock().remove(uid)
     }
 }

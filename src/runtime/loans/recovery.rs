@@ -8,29 +8,29 @@ use super::copies::Copies;
 use crate::{
     loan::{
         ErrorKind,
-        copy_status::{Backing, Finding},
+        copy_status::{Backing, CopyStatus},
         mark::Mark,
-        record::Record,
+        record::LoanRecord,
         state::{LoanState, mentions},
     },
     object::{ObjectName, Owner},
     runtime::requests::Failure,
 };
 
-pub(super) struct Inquiry<'a> {
+pub(super) struct Recovery<'a> {
     pub copies: &'a Copies,
     pub holder: &'a Owner,
     pub object: &'a DynamicObject,
-    /// The holder's copies for the object that may exist. The visit ends by deleting them.
+    /// The holder's copies for the object that may exist. The sync ends by deleting them.
     pub known: &'a BTreeSet<ObjectName>,
     /// Set to the copy of the object's record, if the server has been seen to have it.
     pub confirmed: &'a mut Option<ObjectName>,
 }
 
 /// The records in some of an object's copies, by the name of the copy.
-type Records = BTreeMap<ObjectName, Record>;
+type LoanRecords = BTreeMap<ObjectName, LoanRecord>;
 
-impl Inquiry<'_> {
+impl Recovery<'_> {
     /// `stated`, unless a copy knows better. It fails where going on could lose an original.
     pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Failure> {
         let meta = &self.object.metadata;
@@ -50,7 +50,7 @@ impl Inquiry<'_> {
             }
             // Another holder's mark hides whose overrides the object has.
             (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
-                self.check_each(self.read(self.known).await?, |it| Ok(it.weigh(self.object)))?;
+                self.check_each(self.read(self.known).await?, |it| Ok(it.status(self.object)))?;
                 None
             }
             _ => None,
@@ -61,20 +61,20 @@ impl Inquiry<'_> {
     }
 
     /// The record of a loan that is running, though the object has lost its mark.
-    async fn running_copy(&self) -> Result<Option<Record>, Failure> {
+    async fn running_copy(&self) -> Result<Option<LoanRecord>, Failure> {
         let manager = self.copies.endpoint.field_manager();
-        let weigh = |record: &Record| record.weigh_on_free(self.object, manager);
+        let status = |record: &LoanRecord| record.status_on_free(self.object, manager);
         let records = self.read(self.known).await?;
-        let running = records.values().find(|record| matches!(weigh(record), Finding::Running));
+        let running = records.values().find(|record| matches!(status(record), CopyStatus::Running));
         let Some(running) = running.cloned() else {
-            self.check_each(records, |record| Ok(weigh(record)))?;
+            self.check_each(records, |record| Ok(status(record)))?;
             return Ok(None);
         };
         self.check_beside(&running, Backing::Uncopied, records).await?;
         Ok(Some(running))
     }
 
-    async fn check_held(&mut self, current: &Record) -> Result<(), Failure> {
+    async fn check_held(&mut self, current: &LoanRecord) -> Result<(), Failure> {
         let mark = current.mark.as_deref().unwrap_or_default();
         let own = self.copies.name(&self.object.metadata, mark);
         let mut copies = self.known.clone();
@@ -90,9 +90,9 @@ impl Inquiry<'_> {
     /// Fails if another copy may have an original that `current` lacks.
     async fn check_beside(
         &self,
-        current: &Record,
+        current: &LoanRecord,
         backing: Backing,
-        mut others: Records,
+        mut others: LoanRecords,
     ) -> Result<(), Failure> {
         // Nothing vouches for `current`, so the real loan may even be another holder's.
         if backing == Backing::Uncopied {
@@ -100,16 +100,16 @@ impl Inquiry<'_> {
             others.extend(all.map_err(|error| self.failed(error))?);
         }
         others.retain(|_, record| record != current);
-        self.check_each(others, |record| record.weigh_beside(current, backing, self.object))
+        self.check_each(others, |record| record.status_beside(current, backing, self.object))
     }
 
     fn check_each(
         &self,
-        records: Records,
-        weigh: impl Fn(&Record) -> Result<Finding, ErrorKind>,
+        records: LoanRecords,
+        status: impl Fn(&LoanRecord) -> Result<CopyStatus, ErrorKind>,
     ) -> Result<(), Failure> {
         for (copy, record) in records {
-            if let Finding::InDoubt(fields) = weigh(&record).map_err(|it| it.on(self.object))? {
+            if let CopyStatus::InDoubt(fields) = status(&record).map_err(|it| it.on(self.object))? {
                 return Err(ErrorKind::OriginalInDoubt { copy, fields }.on(self.object).into());
             }
         }
@@ -120,8 +120,8 @@ impl Inquiry<'_> {
     async fn read(
         &self,
         copies: impl IntoIterator<Item = &ObjectName>,
-    ) -> Result<Records, Failure> {
-        let mut records = Records::new();
+    ) -> Result<LoanRecords, Failure> {
+        let mut records = LoanRecords::new();
         for copy in copies {
             let record = self.copies.read(copy, &self.object.metadata).await;
             if let Some(record) = record.map_err(|error| self.failed(error))? {

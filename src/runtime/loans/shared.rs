@@ -7,7 +7,7 @@ use kube_core::Resource;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{caches::LoanCaches, writer::Lender};
+use super::{caches::LoanCaches, writer::LoanWriter};
 use crate::{
     loan::Terms,
     object::Owner,
@@ -15,7 +15,7 @@ use crate::{
         error::Error,
         protocol::decode::Watchable,
         requests::{finalizers::set_finalizers, writes::Writes},
-        wiring::{kind::Kind, role::Role},
+        wiring::{kind::WatchedKind, role::Role},
     },
 };
 
@@ -25,7 +25,7 @@ pub(super) struct Shared<O: Resource, K> {
     pub terms_of: TermsOf<O>,
     pub finalizer: String,
     pub dyntype: O::DynamicType,
-    pub holders: Arc<Kind<O>>,
+    pub holders: Arc<WatchedKind<O>>,
     pub role: Arc<Role<Terms, Writes>>,
     pub caches: LoanCaches<K>,
     /// The holders that have left the watch, by UID. They may only have lost a label.
@@ -40,7 +40,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             && finalizers.contains(&self.finalizer)
             && self.caches.is_ready_for(terms.holder())?
         {
-            Lender::new(&self.caches, &Writes::new(|| {})).give_all_back(terms).await?;
+            LoanWriter::new(&self.caches, &Writes::new(|| {})).give_all_back(terms).await?;
             finalizers.retain(|it| *it != self.finalizer);
             set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
         }

@@ -9,7 +9,7 @@ use kube_core::{ObjectMeta, PartialObjectMetaExt};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{caches::DueVisits, orphaned::strays, shared::Shared, writer::Lender};
+use super::{caches::DueObjects, orphaned::find_orphaned, shared::Shared, writer::LoanWriter};
 use crate::{
     loan::{Terms, intent::Intent},
     object::{MetaExt, ObjectName, Owner, Scope},
@@ -66,23 +66,23 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
 
         let is_known = |uid: &str| shared.role.state(uid).is_some();
-        let mut strays = strays(&shared.caches, is_known);
+        let mut orphaned = find_orphaned(&shared.caches, is_known);
         shared.departed.lock().retain(|uid, _| !is_known(uid));
-        strays.include(shared.departed.lock().values());
-        self.terminating.retain(|uid, _| strays.holders.contains_key(uid));
-        for (holder, due) in strays.holders.into_values() {
+        orphaned.include(shared.departed.lock().values());
+        self.terminating.retain(|uid, _| orphaned.holders.contains_key(uid));
+        for (holder, due) in orphaned.holders.into_values() {
             let outcome = self.serve(&holder, due).await;
             self.report(&holder.object_name(), outcome);
         }
 
-        if let Err(error) = self.visit(Intent::ClearReturned, strays.returned).await {
+        if let Err(error) = self.sync(Intent::ClearReturned, orphaned.returned).await {
             tracing::warn!("cannot remove the mark of a finished loan: {error}");
             self.wait = SHORTEST_WAIT;
         }
     }
 
     /// The holder may be newer than our watch, or outside it, as another replica's is.
-    async fn serve(&mut self, holder: &Owner, due: DueVisits) -> Result<(), Error> {
+    async fn serve(&mut self, holder: &Owner, due: DueObjects) -> Result<(), Error> {
         let Shared { dyntype, finalizer, departed, .. } = &*self.shared;
         if holder.group() != O::group(dyntype) || holder.kind() != O::kind(dyntype) {
             return Ok(());
@@ -93,7 +93,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             departed.lock().remove(holder.uid());
         }
         let Some(current) = current else {
-            return self.visit(Intent::GiveBack(holder.clone()), due).await;
+            return self.sync(Intent::GiveBack(holder.clone()), due).await;
         };
         if !current.is_terminating() || !awaits_us(&current) || !self.is_filtered_out(&current) {
             return Ok(());
@@ -127,9 +127,9 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         self.shared.close(&holder, Terms::new(&holder, &self.shared.dyntype, None)?).await
     }
 
-    async fn visit(&self, intent: Intent, due: DueVisits) -> Result<(), Error> {
-        let lender = Lender::new(&self.shared.caches, &Writes::new(|| {}));
-        lender.visit(&intent, due, &|| true).await.map(drop)
+    async fn sync(&self, intent: Intent, due: DueObjects) -> Result<(), Error> {
+        let writer = LoanWriter::new(&self.shared.caches, &Writes::new(|| {}));
+        writer.sync(&intent, due, &|| true).await.map(drop)
     }
 
     fn report(&mut self, holder: &ObjectName, outcome: Result<(), Error>) {

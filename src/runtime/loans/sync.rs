@@ -12,7 +12,7 @@ use super::{
     caches::{Holdings, LoanCaches},
     shared::Shared,
     sweep::Sweeper,
-    writer::Lender,
+    writer::LoanWriter,
 };
 use crate::{
     index::Index,
@@ -26,12 +26,12 @@ use crate::{
         wiring::{
             Wiring,
             owner_state::{OwnerKind, may_go_on},
-            owner_store::News,
+            owner_store::OwnerEvent,
         },
     },
 };
 
-/// A reconciler's way to the objects of kind `K` that holders of kind `O` borrow, from
+/// Borrows and gives back objects of kind `K` for holders of kind `O`. Get it from
 /// [`Wiring::loans`]. Clones are cheap.
 ///
 /// ```
@@ -80,26 +80,26 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let noted = Arc::clone(&departed);
         let config = &self.owners.source.config;
         let is_selective = config.label_selector.is_some() || config.field_selector.is_some();
-        self.roster.listen(move |news| {
-            if let News::Gone(holder) = news
+        self.owner_store.listen(move |event| {
+            if let OwnerEvent::Gone(holder) = event
                 && is_selective
             {
                 noted.lock().insert(holder.uid().to_owned(), (*holder).clone());
             }
-            if !matches!(news, News::Current(..)) {
+            if !matches!(event, OwnerEvent::Current(..)) {
                 sweep_soon();
             }
         });
         let shared = Arc::new(Shared {
             terms_of: Box::new(move |holder| terms_of(holder)),
             finalizer: finalizer.to_owned(),
-            dyntype: self.roster.dyntype.clone(),
+            dyntype: self.owner_store.dyntype.clone(),
             holders: Arc::clone(&self.owners),
             role,
             caches,
             departed,
         });
-        self.chores.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
+        self.tasks.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
         Loans(shared)
     }
 }
@@ -143,14 +143,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         if !caches.is_ready_for(&owner)? {
             return Ok(None);
         }
-        let (holdings, due) = caches.survey(&terms);
+        let (holdings, due) = caches.find_due(&terms);
         let is_live = || holders.is_live(&owner).unwrap_or(false);
-        let lender = Lender::new(caches, &writes);
-        let visited = lender.visit(&Intent::Follow(terms), due, &is_live).await?;
+        let writer = LoanWriter::new(caches, &writes);
+        let synced = writer.sync(&Intent::Follow(terms), due, &is_live).await?;
         if !is_live() {
             return Ok(None);
         }
-        Ok(Some(holdings.merged_with(visited)))
+        Ok(Some(holdings.merged_with(synced)))
     }
 
     /// Takes the loan record on `object` for its own, though it was written for another UID. Call it

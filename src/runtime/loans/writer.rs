@@ -6,9 +6,9 @@ use kube_core::{Expression, params::ListParams};
 use serde::Serialize;
 
 use super::{
-    caches::{DueVisits, Holdings, LoanCaches},
+    caches::{DueObjects, Holdings, LoanCaches},
     copies::{Copies, HOLDER_LABEL},
-    object_sync::{Outcome, Visit},
+    object_sync::{Holding, ObjectSync},
 };
 use crate::{
     loan::{MARK_KEY, Terms, intent::Intent, mark::token, state::mentions},
@@ -23,45 +23,46 @@ use crate::{
     },
 };
 
-pub(super) struct Lender<'a, K> {
+pub(super) struct LoanWriter<'a, K> {
     caches: &'a LoanCaches<K>,
     objects: Endpoint,
     copies: Copies,
 }
 
-impl<'a, K: Watchable + Serialize> Lender<'a, K> {
+impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     pub fn new(caches: &'a LoanCaches<K>, writes: &Arc<Writes>) -> Self {
         let copies = Copies { endpoint: caches.copies.writing_for(writes), ..caches.store.clone() };
         Self { caches, objects: caches.objects.writing_for(writes), copies }
     }
 
-    /// Visits that have not begun when `goes_on` turns false are skipped.
-    pub async fn visit(
+    /// Syncs that have not begun when `goes_on` turns false are skipped.
+    pub async fn sync(
         &self,
         intent: &Intent,
-        due: DueVisits,
+        due: DueObjects,
         goes_on: &(dyn Fn() -> bool + Sync),
     ) -> Result<Holdings, Error> {
-        let mut visits = Vec::new();
+        let mut syncs = Vec::new();
         for ((name, uid), copies) in due.0 {
             let object = (name.clone(), uid.clone());
-            let visit = Visit::new(&self.objects, &self.copies, intent, object, copies);
-            visits.push(async move {
-                (name, uid, if goes_on() { visit.run().await } else { Ok(Outcome::Free(None)) })
+            let sync = ObjectSync::new(&self.objects, &self.copies, intent, object, copies);
+            syncs.push(async move {
+                (name, uid, if goes_on() { sync.run().await } else { Ok(Holding::Free(None)) })
             });
         }
         let mut holdings = Holdings::default();
         let mut log = FailureLog::default();
-        for (name, uid, outcome) in concurrently(visits).await {
-            let note =
-                |glance| self.caches.glances.note(&self.caches.objects.cache.index, &uid, glance);
+        for (name, uid, outcome) in concurrently(syncs).await {
+            let note = |reading| {
+                self.caches.readings.note(&self.caches.objects.cache.index, &uid, reading)
+            };
             match log.check(outcome) {
-                Some(Outcome::Held(glance)) => holdings.hold(name, glance.map(note).as_deref()),
-                Some(Outcome::Taken(holder)) => holdings.taken.push((name, holder)),
-                Some(Outcome::Free(Some(glance))) => {
-                    note(glance);
+                Some(Holding::Held(reading)) => holdings.hold(name, reading.map(note).as_deref()),
+                Some(Holding::Taken(holder)) => holdings.taken.push((name, holder)),
+                Some(Holding::Free(Some(reading))) => {
+                    note(reading);
                 }
-                Some(Outcome::Free(None)) | None => {}
+                Some(Holding::Free(None)) | None => {}
             }
         }
         log.close()?;
@@ -70,14 +71,14 @@ impl<'a, K: Watchable + Serialize> Lender<'a, K> {
 
     /// It lists from the server: the caches may lack the latest loan, and the finalizer goes after this.
     pub async fn give_all_back(&self, terms: Terms) -> Result<(), Error> {
-        let (_, mut due) = self.caches.survey(&terms);
+        let (_, mut due) = self.caches.find_due(&terms);
         let holder = terms.holder();
         let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
         self.add_listed(holder, &mut due).await.map_err(fail)?;
-        self.visit(&Intent::Follow(terms), due, &|| true).await.map(drop)
+        self.sync(&Intent::Follow(terms), due, &|| true).await.map(drop)
     }
 
-    async fn add_listed(&self, holder: &Owner, due: &mut DueVisits) -> kube_client::Result<()> {
+    async fn add_listed(&self, holder: &Owner, due: &mut DueObjects) -> kube_client::Result<()> {
         let labelled = |term: Expression| ListParams::default().labels_from(&term.into());
         for namespace in self.caches.objects.source.namespaces_within(holder.scope()) {
             let marked = labelled(Expression::Exists(MARK_KEY.to_owned()));

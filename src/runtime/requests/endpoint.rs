@@ -17,8 +17,8 @@ use super::{
     discovery::is_removed,
     gate::{Gate, NotLeading},
     reply::{Refusal, is_refused, refusal, unless_gone},
-    tracker::{Effect, Outcome},
-    writes::{Pending, Witness, Writes},
+    tracker::{Effect, WriteOutcome},
+    writes::{Observer, Pending, Writes},
 };
 use crate::{
     object::{
@@ -41,7 +41,7 @@ pub(crate) struct Endpoint {
     url: Arc<UrlWithin>,
     field_manager: Arc<str>,
     /// The owner's tracker, and the cache in which these writes will show.
-    tracking: Option<(Arc<Writes>, Arc<dyn Witness>)>,
+    tracking: Option<(Arc<Writes>, Arc<dyn Observer>)>,
     gate: Arc<Gate>,
     /// The gate's term when the reconcile began. Writes are refused in any later one.
     term: Option<u64>,
@@ -90,8 +90,8 @@ impl Endpoint {
         }
     }
 
-    pub fn tracked(&self, writes: Arc<Writes>, witness: Arc<dyn Witness>) -> Self {
-        Self { tracking: Some((writes, witness)), term: Some(self.gate.term()), ..self.clone() }
+    pub fn tracked(&self, writes: Arc<Writes>, observer: Arc<dyn Observer>) -> Self {
+        Self { tracking: Some((writes, observer)), term: Some(self.gate.term()), ..self.clone() }
     }
 
     pub fn behind(self, gate: Arc<Gate>) -> Self {
@@ -207,17 +207,17 @@ impl Endpoint {
         self.write(object, Effect::Changes, run, request).await
     }
 
-    /// Forced. With a UID in `wish`, it changes that object. Without one, it can only create.
-    pub async fn apply(&self, object: &ObjectName, wish: &Value, run: Run) -> Result<Value> {
-        let mut wish = wish.clone();
+    /// Forced. With a UID in `desired`, it changes that object. Without one, it can only create.
+    pub async fn apply(&self, object: &ObjectName, desired: &Value, run: Run) -> Result<Value> {
+        let mut desired = desired.clone();
         let mut effect = Effect::Changes;
-        if wish["metadata"]["uid"].is_null() {
+        if desired["metadata"]["uid"].is_null() {
             // This makes the apply fail on an existing object, whose version is never 1. The server
             // ignores it when it creates.
-            wish["metadata"]["resourceVersion"] = json!("1");
+            desired["metadata"]["resourceVersion"] = json!("1");
             effect = Effect::Appears;
         }
-        let patch = params::Patch::Apply(wish);
+        let patch = params::Patch::Apply(desired);
         let request =
             self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
         self.write(object, effect, run, request).await
@@ -270,8 +270,8 @@ impl Endpoint {
         };
         if let Some(pending) = pending {
             match reply.as_ref().map_err(refusal) {
-                Ok(true) => pending.answer(Outcome::Stored(None), None),
-                Ok(false) | Err(Some(_)) => pending.answer(Outcome::Refused, None),
+                Ok(true) => pending.answer(WriteOutcome::Stored(None), None),
+                Ok(false) | Err(Some(_)) => pending.answer(WriteOutcome::Refused, None),
                 Err(None) => {}
             }
         }
@@ -315,8 +315,8 @@ impl Endpoint {
     }
 
     fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
-        let (writes, witness) = self.tracking.as_ref()?;
-        Some(writes.send((Arc::clone(witness), object.clone()), uid, effect))
+        let (writes, observer) = self.tracking.as_ref()?;
+        Some(writes.send((Arc::clone(observer), object.clone()), uid, effect))
     }
 
     async fn write<T: DeserializeOwned>(
@@ -334,7 +334,7 @@ impl Endpoint {
                 Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
                 // kube's client resends after a 504, and so can run into its own first attempt.
                 Err(Some(Refusal::Conflict)) if effect == Effect::Appears => {}
-                Err(Some(_)) => pending.answer(Outcome::Refused, None),
+                Err(Some(_)) => pending.answer(WriteOutcome::Refused, None),
                 Ok(Err(_)) | Err(None) => {}
             }
         }

@@ -2,9 +2,9 @@ use std::time::{Duration, Instant};
 
 use super::tracker::{
     Effect::{self, Appears, Changes, Goes},
-    Outcome, Sighting,
+    ObjectVersion,
     Step::{self, Ask, Settled, Wait},
-    Ticket, Tracker, is_at_least,
+    Ticket, Tracker, WriteOutcome, is_at_least,
 };
 
 struct Script {
@@ -18,15 +18,15 @@ impl Script {
     }
 
     /// One write to the object `p`.
-    fn after(effect: Effect, outcome: Outcome) -> Self {
+    fn after(effect: Effect, outcome: WriteOutcome) -> Self {
         let mut script = Self::new();
         script.write(effect, outcome);
         script
     }
 
-    fn write(&mut self, effect: Effect, outcome: Outcome) {
+    fn write(&mut self, effect: Effect, outcome: WriteOutcome) {
         let ticket = self.send((effect == Goes).then_some("p"), effect);
-        let uid = matches!(outcome, Outcome::Stored(Some(_))).then_some("p");
+        let uid = matches!(outcome, WriteOutcome::Stored(Some(_))).then_some("p");
         self.tracker.answer(&ticket, outcome, uid, self.now);
     }
 
@@ -38,11 +38,11 @@ impl Script {
         self.tracker.first().unwrap().0.clone()
     }
 
-    fn check(&mut self, cached: Option<Sighting>, reached: &str) -> Step {
+    fn check(&mut self, cached: Option<ObjectVersion>, reached: &str) -> Step {
         self.tracker.check(&self.first(), cached.as_ref(), Some(reached), self.now)
     }
 
-    fn learn(&mut self, stored: Option<Sighting>) {
+    fn learn(&mut self, stored: Option<ObjectVersion>) {
         self.tracker.learn(&self.first(), stored.as_ref(), self.now);
     }
 
@@ -56,20 +56,20 @@ impl Script {
     }
 }
 
-fn stored(version: &str) -> Outcome {
-    Outcome::Stored(Some(version.to_owned()))
+fn stored(version: &str) -> WriteOutcome {
+    WriteOutcome::Stored(Some(version.to_owned()))
 }
 
-fn p(version: &str) -> Option<Sighting> {
-    Some(Sighting { uid: "p".to_owned(), version: version.to_owned(), is_going: false })
+fn p(version: &str) -> Option<ObjectVersion> {
+    Some(ObjectVersion { uid: "p".to_owned(), version: version.to_owned(), is_going: false })
 }
 
-fn going() -> Option<Sighting> {
-    p("9").map(|p| Sighting { is_going: true, ..p })
+fn going() -> Option<ObjectVersion> {
+    p("9").map(|p| ObjectVersion { is_going: true, ..p })
 }
 
-fn stranger() -> Option<Sighting> {
-    p("9").map(|p| Sighting { uid: "other".to_owned(), ..p })
+fn stranger() -> Option<ObjectVersion> {
+    p("9").map(|p| ObjectVersion { uid: "other".to_owned(), ..p })
 }
 
 #[test]
@@ -100,10 +100,10 @@ fn a_stored_write_is_settled_by_what_the_cache_shows() {
         (Changes, stored("b"), p("c"), "c", Wait),
         (Changes, stored("b"), p("b"), "b", Settled),
         (Changes, stored("b"), None, "c", Settled),
-        (Goes, Outcome::Stored(None), p("4"), "9", Wait),
-        (Goes, Outcome::Stored(None), going(), "9", Settled),
-        (Goes, Outcome::Stored(None), stranger(), "9", Settled),
-        (Goes, Outcome::Stored(None), None, "9", Settled),
+        (Goes, WriteOutcome::Stored(None), p("4"), "9", Wait),
+        (Goes, WriteOutcome::Stored(None), going(), "9", Settled),
+        (Goes, WriteOutcome::Stored(None), stranger(), "9", Settled),
+        (Goes, WriteOutcome::Stored(None), None, "9", Settled),
     ];
     for (row, (effect, outcome, cached, reached, step)) in cases.into_iter().enumerate() {
         let mut script = Script::after(effect, outcome);
@@ -115,8 +115,8 @@ fn a_stored_write_is_settled_by_what_the_cache_shows() {
 
 #[test]
 fn a_refused_write_is_forgotten_one_under_way_is_waited_for_and_an_unknown_one_asked_about() {
-    assert!(Script::after(Appears, Outcome::Refused).tracker.is_empty());
-    let mut script = Script::after(Appears, Outcome::Unknown);
+    assert!(Script::after(Appears, WriteOutcome::Refused).tracker.is_empty());
+    let mut script = Script::after(Appears, WriteOutcome::Unknown);
     assert_eq!((script.check(p("5"), "5"), script.tracker.has_stored()), (Ask, false));
 
     let mut script = Script::new();
@@ -128,21 +128,21 @@ fn a_refused_write_is_forgotten_one_under_way_is_waited_for_and_an_unknown_one_a
 #[test]
 fn what_the_server_has_is_what_is_then_waited_for() {
     for (effect, found) in [(Appears, None), (Goes, p("4"))] {
-        let mut script = Script::after(effect, Outcome::Unknown);
+        let mut script = Script::after(effect, WriteOutcome::Unknown);
         script.learn(found);
         assert!(script.tracker.is_empty());
     }
     let cases = [
-        (Appears, Outcome::Unknown, p("5"), stranger(), p("5")),
-        (Changes, Outcome::Unknown, p("5"), p("4"), p("5")),
-        (Changes, Outcome::Unknown, None, p("4"), None),
+        (Appears, WriteOutcome::Unknown, p("5"), stranger(), p("5")),
+        (Changes, WriteOutcome::Unknown, p("5"), p("4"), p("5")),
+        (Changes, WriteOutcome::Unknown, None, p("4"), None),
         (Changes, stored("5"), stranger(), p("4"), None),
         (Changes, stored("5"), p("7"), p("4"), p("5")),
         (Changes, stored("b"), p("c"), p("b"), p("c")),
         // As after etcd has been restored from a backup.
         (Changes, stored("50"), p("7"), p("6"), p("7")),
-        (Goes, Outcome::Unknown, going(), p("4"), going()),
-        (Goes, Outcome::Unknown, None, p("4"), None),
+        (Goes, WriteOutcome::Unknown, going(), p("4"), going()),
+        (Goes, WriteOutcome::Unknown, None, p("4"), None),
     ];
     for (row, (effect, outcome, found, before, after)) in cases.into_iter().enumerate() {
         let mut script = Script::after(effect, outcome);
@@ -182,7 +182,7 @@ fn a_write_is_stalled_a_minute_after_its_reply_however_often_the_server_confirms
 #[test]
 fn a_child_that_was_created_and_deleted_must_come_before_it_can_go() {
     let mut script = Script::after(Appears, stored("5"));
-    script.write(Goes, Outcome::Stored(None));
+    script.write(Goes, WriteOutcome::Stored(None));
     assert_eq!(script.check(None, "4"), Wait);
     assert_eq!([script.check(p("5"), "5"), script.check(p("5"), "5")], [Settled, Wait]);
     assert_eq!(script.check(None, "6"), Settled);

@@ -34,7 +34,7 @@ pub(crate) struct Ticket {
 struct Write<S> {
     subject: S,
     effect: Effect,
-    outcome: Outcome,
+    outcome: WriteOutcome,
     /// When it was sent, and later when it was answered.
     since: Instant,
     asked: Option<Instant>,
@@ -49,7 +49,7 @@ pub(crate) enum Effect {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum WriteOutcome {
     Sent,
     Refused,
     Unknown,
@@ -59,7 +59,7 @@ pub(crate) enum Outcome {
 
 /// An object, as a cache or the server has it.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Sighting {
+pub(crate) struct ObjectVersion {
     pub uid: String,
     pub version: String,
     pub is_going: bool,
@@ -86,7 +86,7 @@ impl<S> Tracker<S> {
     }
 
     pub fn has_stored(&self) -> bool {
-        self.writes.values().any(|write| matches!(write.outcome, Outcome::Stored(_)))
+        self.writes.values().any(|write| matches!(write.outcome, WriteOutcome::Stored(_)))
     }
 
     pub fn is_stalled(&self, ticket: &Ticket, now: Instant) -> bool {
@@ -97,15 +97,21 @@ impl<S> Tracker<S> {
     pub fn send(&mut self, subject: S, uid: Option<&str>, effect: Effect, now: Instant) -> Ticket {
         self.issued += 1;
         let ticket = Ticket { uid: uid.map(str::to_owned), number: self.issued };
-        let write = Write { subject, effect, outcome: Outcome::Sent, since: now, asked: None };
+        let write = Write { subject, effect, outcome: WriteOutcome::Sent, since: now, asked: None };
         self.writes.insert(ticket.clone(), write);
         ticket
     }
 
     /// Notes a reply, and the UID that it names. One to a forgotten write changes nothing.
-    pub fn answer(&mut self, ticket: &Ticket, outcome: Outcome, uid: Option<&str>, now: Instant) {
+    pub fn answer(
+        &mut self,
+        ticket: &Ticket,
+        outcome: WriteOutcome,
+        uid: Option<&str>,
+        now: Instant,
+    ) {
         let Some(write) = self.writes.remove(ticket) else { return };
-        if outcome != Outcome::Refused {
+        if outcome != WriteOutcome::Refused {
             self.refile(ticket, uid, Write { outcome, since: now, ..write });
         }
     }
@@ -114,15 +120,15 @@ impl<S> Tracker<S> {
     pub fn check(
         &mut self,
         ticket: &Ticket,
-        cached: Option<&Sighting>,
+        cached: Option<&ObjectVersion>,
         reached: Option<&str>,
         now: Instant,
     ) -> Step {
         let Some(write) = self.writes.get(ticket) else { return Step::Settled };
         let version = match &write.outcome {
-            Outcome::Stored(version) => version.as_deref(),
-            Outcome::Unknown => return Step::Ask,
-            Outcome::Sent | Outcome::Refused => return Step::Wait,
+            WriteOutcome::Stored(version) => version.as_deref(),
+            WriteOutcome::Unknown => return Step::Ask,
+            WriteOutcome::Sent | WriteOutcome::Refused => return Step::Wait,
         };
         let has_passed = reached.zip(version).and_then(|(reached, it)| is_at_least(reached, it));
         if write.shows(cached.filter(|it| ticket.names(it)), has_passed) {
@@ -139,21 +145,22 @@ impl<S> Tracker<S> {
     }
 
     /// Notes what the server has under a write's name. From then on, that is what is waited for.
-    pub fn learn(&mut self, ticket: &Ticket, stored: Option<&Sighting>, now: Instant) {
+    pub fn learn(&mut self, ticket: &Ticket, stored: Option<&ObjectVersion>, now: Instant) {
         let Some(mut write) = self.writes.remove(ticket) else { return };
         let stored = stored.filter(|it| ticket.names(it));
         match (write.effect, stored) {
             // It has not been stored, or not yet. Whoever sends it again must make that harmless.
-            (Effect::Appears, None) | (Effect::Goes, Some(Sighting { is_going: false, .. })) => {
+            (Effect::Appears, None)
+            | (Effect::Goes, Some(ObjectVersion { is_going: false, .. })) => {
                 return;
             }
             (_, None) => {
                 write.effect = Effect::Goes;
-                write.outcome = Outcome::Stored(None);
+                write.outcome = WriteOutcome::Stored(None);
             }
             // Waiting for a later version would mean never catching up with a busy object.
             (_, Some(stored)) if write.is_included_in(&stored.version) => {}
-            (_, Some(stored)) => write.outcome = Outcome::Stored(Some(stored.version.clone())),
+            (_, Some(stored)) => write.outcome = WriteOutcome::Stored(Some(stored.version.clone())),
         }
         write.asked = Some(now);
         self.refile(ticket, stored.map(|it| &*it.uid), write);
@@ -170,27 +177,27 @@ impl<S> Tracker<S> {
 }
 
 impl Ticket {
-    fn names(&self, object: &Sighting) -> bool {
+    fn names(&self, object: &ObjectVersion) -> bool {
         self.uid.as_ref().is_none_or(|uid| *uid == object.uid)
     }
 }
 
 impl<S> Write<S> {
     /// `has_passed` says whether the whole cache is past this write, if that can be told.
-    fn shows(&self, cached: Option<&Sighting>, has_passed: Option<bool>) -> bool {
+    fn shows(&self, cached: Option<&ObjectVersion>, has_passed: Option<bool>) -> bool {
         match (self.effect, cached) {
             (Effect::Appears, _) => cached.is_some(),
             (Effect::Goes, _) => cached.is_none_or(|it| it.is_going),
             (Effect::Changes, None) => has_passed != Some(false),
             (Effect::Changes, Some(cached)) => {
-                self.outcome == Outcome::Stored(Some(cached.version.clone()))
+                self.outcome == WriteOutcome::Stored(Some(cached.version.clone()))
                     || self.is_included_in(&cached.version)
             }
         }
     }
 
     fn is_included_in(&self, version: &str) -> bool {
-        let Outcome::Stored(Some(written)) = &self.outcome else { return false };
+        let WriteOutcome::Stored(Some(written)) = &self.outcome else { return false };
         is_at_least(version, written) == Some(true)
     }
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{
     failure::Failure,
-    tracker::{Effect, Outcome, PATIENCE, Sighting, Step, Ticket, Tracker, is_at_least},
+    tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome, is_at_least},
 };
 use crate::{
     object::{MetaExt, ObjectName},
@@ -16,17 +16,17 @@ use crate::{
 };
 
 /// Where the objects of one kind can be looked at.
-pub(crate) trait Witness: Send + Sync {
+pub(crate) trait Observer: Send + Sync {
     /// The version that the cache has reached in this namespace.
     fn reached(&self, namespace: Option<&str>) -> Option<String>;
-    fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<Sighting>;
+    fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion>;
     /// From the server. An object that the cache would leave out counts as absent.
     fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored>;
 }
 
-pub(crate) type Stored = kube_client::Result<Option<Sighting>>;
+pub(crate) type Stored = kube_client::Result<Option<ObjectVersion>>;
 
-pub(crate) type Subject = (Arc<dyn Witness>, ObjectName);
+pub(crate) type Subject = (Arc<dyn Observer>, ObjectName);
 
 pub(crate) struct Writes {
     state: Mutex<State>,
@@ -78,9 +78,9 @@ impl Writes {
     /// Whether the caches show every write. If they are behind, the owner is woken again.
     pub async fn catch_up(self: &Arc<Self>) -> Result<Progress, Error> {
         self.state.lock().is_waiting = false;
-        while let Some((step, ticket, (witness, object))) = self.first_unshown() {
+        while let Some((step, ticket, (observer, object))) = self.first_unshown() {
             if step == Step::Ask {
-                let stored = witness.stored(&object).await;
+                let stored = observer.stored(&object).await;
                 let stored = stored.map_err(|error| Failure::request("read", &object, error))?;
                 self.state.lock().tracker.learn(&ticket, stored.as_ref(), now());
             } else if self.state.lock().tracker.is_stalled(&ticket, now()) {
@@ -135,14 +135,14 @@ impl Writes {
     fn first_unshown(&self) -> Option<(Step, Ticket, Subject)> {
         loop {
             let first = self.state.lock().tracker.first().map(|(a, b)| (a.clone(), b.clone()));
-            let (ticket, (witness, object)) = first?;
+            let (ticket, (observer, object)) = first?;
             // The version first, so that the object is at least as new.
-            let reached = witness.reached(object.namespace());
-            let cached = witness.cached(&object, ticket.uid.as_deref());
+            let reached = observer.reached(object.namespace());
+            let cached = observer.cached(&object, ticket.uid.as_deref());
             let tracker = &mut self.state.lock().tracker;
             match tracker.check(&ticket, cached.as_ref(), reached.as_deref(), now()) {
                 Step::Settled => {}
-                step => return Some((step, ticket, (witness, object))),
+                step => return Some((step, ticket, (observer, object))),
             }
         }
     }
@@ -169,9 +169,9 @@ impl Writes {
 }
 
 impl Pending {
-    pub fn answer(mut self, outcome: Outcome, uid: Option<&str>) {
+    pub fn answer(mut self, outcome: WriteOutcome, uid: Option<&str>) {
         let Some(ticket) = self.ticket.take() else { return };
-        let is_stored = matches!(outcome, Outcome::Stored(_));
+        let is_stored = matches!(outcome, WriteOutcome::Stored(_));
         self.writes.state.lock().tracker.answer(&ticket, outcome, uid, now());
         if is_stored {
             self.writes.set_alarm();
@@ -179,19 +179,19 @@ impl Pending {
     }
 
     pub fn stored_as(self, object: &ObjectMeta) {
-        self.answer(Outcome::Stored(object.resource_version.clone()), object.uid());
+        self.answer(WriteOutcome::Stored(object.resource_version.clone()), object.uid());
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
         if let Some(ticket) = &self.ticket {
-            self.writes.state.lock().tracker.answer(ticket, Outcome::Unknown, None, now());
+            self.writes.state.lock().tracker.answer(ticket, WriteOutcome::Unknown, None, now());
         }
     }
 }
 
-impl From<&ObjectMeta> for Sighting {
+impl From<&ObjectMeta> for ObjectVersion {
     fn from(meta: &ObjectMeta) -> Self {
         let version = meta.resource_version.clone().unwrap_or_default();
         Self { uid: meta.uid.clone().unwrap_or_default(), version, is_going: meta.is_terminating() }

@@ -13,7 +13,7 @@ use super::{
     cache::{Cache, CacheEvent},
     follower::{FeedTask, Follower},
     running::Running,
-    shared::{Feeds, Hub, Listeners, Subscription},
+    shared::{Feeds, Listeners, SharedFeeds, Subscription},
     source::Source,
 };
 use crate::{
@@ -51,7 +51,7 @@ pub struct Watch<K: Resource> {
     decoder: Decoder<K>,
     on_change: Vec<OnChange<K>>,
     /// The feeds to subscribe to, in place of any of its own.
-    hub: Option<Arc<Hub<K>>>,
+    shared: Option<Arc<SharedFeeds<K>>>,
 }
 
 impl<K: Watchable> Watch<K> {
@@ -75,7 +75,7 @@ impl<K: Watchable> Watch<K> {
             indexes: Index::builder(),
             decoder: Decoder::new(),
             on_change: Vec::new(),
-            hub: None,
+            shared: None,
         }
     }
 
@@ -151,12 +151,12 @@ impl<K: Watchable> Watch<K> {
             subscribers.lock().iter().for_each(|listener| listener(event));
         });
         let followers = feeds.into_followers().into();
-        let hub = Arc::new(Hub { cache, listeners, followers, running: None.into() });
-        SharedWatch { source, dyntype, decoder, hub }
+        let shared = Arc::new(SharedFeeds { cache, listeners, followers, running: None.into() });
+        SharedWatch { source, dyntype, decoder, shared }
     }
 
     pub(crate) fn unshared(self) -> Self {
-        Self { hub: None, ..self }
+        Self { shared: None, ..self }
     }
 
     /// The empty cache, and the tasks that feed it.
@@ -170,23 +170,23 @@ impl<K: Watchable> Watch<K> {
                 self.on_change.iter().for_each(|listener| listener(change));
             }
         });
-        if let Some(hub) = self.hub {
-            return (hub.cache.clone(), Box::new(Subscription { hub, listener }));
+        if let Some(shared) = self.shared {
+            return (shared.cache.clone(), Box::new(Subscription { shared, listener }));
         }
         let mut cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
         let decoder = self.decoder.storing_in(cache.index.clone());
         let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
-        let mut refreshers = Vec::new();
+        let mut relisters = Vec::new();
         for scope in self.source.scopes() {
             let listener = Arc::clone(&listener);
             let announce = move |event| listener(&event);
             let source = self.source.clone();
             let writer = cache.writer(scope);
             let feed = Follower::new(source, &self.dyntype, decoder.clone(), writer, announce);
-            refreshers.push(feed.refresher.clone());
+            relisters.push(feed.relister.clone());
             feeds.push(Box::new(feed));
         }
-        cache.refreshers = refreshers;
+        cache.relisters = relisters;
         (cache, Box::new(feeds))
     }
 }
@@ -210,7 +210,7 @@ pub struct SharedWatch<K: Watchable> {
     source: Source,
     dyntype: K::DynamicType,
     decoder: Decoder<K>,
-    hub: Arc<Hub<K>>,
+    shared: Arc<SharedFeeds<K>>,
 }
 
 impl<K: Watchable> SharedWatch<K> {
@@ -218,8 +218,8 @@ impl<K: Watchable> SharedWatch<K> {
     /// other setting makes it a separate watch again, as does [`loans`](crate::runtime::Wiring::loans),
     /// which needs indexes of its own.
     pub fn watch(&self) -> Watch<K> {
-        let Self { source, dyntype, decoder, hub } = self.clone();
-        Watch { decoder, hub: Some(hub), ..Watch::from_source(source, dyntype) }
+        let Self { source, dyntype, decoder, shared } = self.clone();
+        Watch { decoder, shared: Some(shared), ..Watch::from_source(source, dyntype) }
     }
 }
 

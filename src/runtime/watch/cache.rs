@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use kube_core::{ObjectMeta, Resource};
 
-use super::{follower::Refresher, sink::Sink};
+use super::{follower::Relister, sink::Sink};
 use crate::{
     health::feeds::Feed,
     index::{Change, Index, WriteError, Writer, table::Table},
@@ -19,7 +19,7 @@ pub(crate) struct Cache<K> {
     pub index: Index<K>,
     pub undecodable: Index<Undecodable>,
     /// One for each feed.
-    pub refreshers: Vec<Refresher>,
+    pub relisters: Vec<Relister>,
 }
 
 pub(crate) enum CacheEvent<K> {
@@ -36,7 +36,7 @@ pub(crate) enum CacheEvent<K> {
 
 impl<K: Resource> Cache<K> {
     pub fn new(kind: &str, index: Index<K>) -> Self {
-        Self { kind: kind.to_owned(), index, undecodable: Index::new(), refreshers: Vec::new() }
+        Self { kind: kind.to_owned(), index, undecodable: Index::new(), relisters: Vec::new() }
     }
 
     pub fn writer(&self, scope: Scope<'_>) -> CacheWriter<K> {
@@ -57,7 +57,7 @@ impl<K> Clone for Cache<K> {
             kind: self.kind.clone(),
             index: self.index.clone(),
             undecodable: self.undecodable.clone(),
-            refreshers: self.refreshers.clone(),
+            relisters: self.relisters.clone(),
         }
     }
 }

@@ -8,7 +8,7 @@ use kube_runtime::watcher::{self, Event};
 
 use super::sink::Sink;
 use crate::{
-    health::{feeds::Feed, status::Recovery},
+    health::{feeds::Feed, status::OutageEnd},
     index::{self, Change, WriteError, table::Table},
     object::MetaExt,
     runtime::protocol::Update,
@@ -16,7 +16,7 @@ use crate::{
 
 /// Longer than kube's default backoff and its connect timeout together, so a watch that is still
 /// down has failed again by then.
-const PRESUMED_RECOVERY: Recovery = Recovery::AfterSilence(Duration::from_secs(120));
+const PRESUMED_END: OutageEnd = OutageEnd::AfterSilence(Duration::from_secs(120));
 
 const EXPIRED: u16 = 410;
 
@@ -77,7 +77,7 @@ fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>) {
         Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
             feed.status().listing()
         }
-        Err(error) => feed.status().failed(error.to_string(), PRESUMED_RECOVERY),
+        Err(error) => feed.status().failed(error.to_string(), PRESUMED_END),
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::{task::coop::consume_budget, time::Instant};
 
 use super::{sink::Sink, source::Source};
 use crate::{
-    health::status::Recovery,
+    health::status::OutageEnd,
     runtime::protocol::{
         Command, Fault, Input, Protocol, Update,
         connection::Connection,
@@ -35,9 +35,9 @@ pub(crate) trait FeedTask: Send {
 
 /// Asks one feed for a new list.
 #[derive(Clone)]
-pub(crate) struct Refresher(mpsc::UnboundedSender<oneshot::Sender<()>>);
+pub(crate) struct Relister(mpsc::UnboundedSender<oneshot::Sender<()>>);
 
-impl Refresher {
+impl Relister {
     /// Ends once a list that began after this call has been announced. A feed that has ended, or that
     /// a fake cluster keeps up to date, has nothing to wait for.
     pub fn relist(&self) -> impl Future<Output = ()> + use<> {
@@ -56,8 +56,8 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     sink: S,
     staged: S::Staged,
     announce: Box<dyn FnMut(S::Change) + Send>,
-    pub refresher: Refresher,
-    refreshes: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    pub relister: Relister,
+    relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 }
 
 impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
@@ -70,7 +70,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         announce: impl FnMut(S::Change) + Send + 'static,
     ) -> Self {
         let scope = sink.feed().scope();
-        let (refresher, refreshes) = mpsc::unbounded();
+        let (relister, relist_requests) = mpsc::unbounded();
         Self {
             source,
             path: K::url_path(dyntype, scope.namespace()),
@@ -79,8 +79,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             sink,
             staged: S::Staged::default(),
             announce: Box::new(announce),
-            refresher: Refresher(refresher),
-            refreshes,
+            relister: Relister(relister),
+            relist_requests,
         }
     }
 
@@ -104,7 +104,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                 }
             }
             let input = pin!(connection.next(&self.decoder, start + protocol.deadline()));
-            match select(input, self.refreshes.select_next_some()).await {
+            match select(input, self.relist_requests.select_next_some()).await {
                 Either::Left((input, _)) => protocol.step(input, start.elapsed()),
                 Either::Right((waiting, _)) => {
                     awaiting_list.push(waiting);
@@ -146,7 +146,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
 
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
-        self.sink.feed().status().failed(fault.to_string(), Recovery::Reported);
+        self.sink.feed().status().failed(fault.to_string(), OutageEnd::Reported);
         if fault.denies_the_kind() {
             self.sink.refused();
         }
@@ -167,7 +167,7 @@ where
     }
 
     fn take(&mut self, update: Update<&Value>, version: Option<String>) {
-        self.refreshes.close();
+        self.relist_requests.close();
         match update.try_map(|object| self.decoder.value(object)) {
             Ok(update) => {
                 for change in self.update(update, version) {

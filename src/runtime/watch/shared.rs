@@ -39,7 +39,7 @@ pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 /// The lock is held during each call, so that a newcomer hears of no change before the contents.
 pub(super) type Listeners<K> = Arc<Mutex<Vec<Listener<K>>>>;
 
-pub(super) struct Hub<K> {
+pub(super) struct SharedFeeds<K> {
     pub cache: Cache<K>,
     pub listeners: Listeners<K>,
     /// The first subscriber to start takes them.
@@ -49,15 +49,15 @@ pub(super) struct Hub<K> {
 }
 
 pub(super) struct Subscription<K> {
-    pub hub: Arc<Hub<K>>,
+    pub shared: Arc<SharedFeeds<K>>,
     pub listener: Listener<K>,
 }
 
 impl<K: Resource> Subscription<K> {
     /// Tells the listener of what has been listed so far, as its own first list would have.
     fn join(&self) {
-        let mut listeners = self.hub.listeners.lock();
-        let index = &self.hub.cache.index;
+        let mut listeners = self.shared.listeners.lock();
+        let index = &self.shared.cache.index;
         for feed in index.health().feeds {
             let scope = Scope::of(feed.namespace.as_deref());
             if index.is_ready_in(scope) {
@@ -74,11 +74,11 @@ impl<K: Resource> Subscription<K> {
 impl<K: Resource + Send + Sync + 'static> Feeds for Subscription<K> {
     fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>> {
         self.join();
-        let mut running = self.hub.running.lock();
+        let mut running = self.shared.running.lock();
         let feeds = running
             .as_ref()
             .and_then(WeakShared::upgrade)
-            .unwrap_or_else(|| run(mem::take(&mut *self.hub.followers.lock())).boxed().shared());
+            .unwrap_or_else(|| run(mem::take(&mut *self.shared.followers.lock())).boxed().shared());
         *running = feeds.downgrade();
         drop(running);
         let leaving = Leaving(*self);
@@ -87,7 +87,7 @@ impl<K: Resource + Send + Sync + 'static> Feeds for Subscription<K> {
 
     fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>> {
         self.join();
-        mem::take(&mut *self.hub.followers.lock())
+        mem::take(&mut *self.shared.followers.lock())
     }
 }
 
@@ -105,6 +105,6 @@ struct Leaving<K>(Subscription<K>);
 
 impl<K> Drop for Leaving<K> {
     fn drop(&mut self) {
-        self.0.hub.listeners.lock().retain(|other| !Arc::ptr_eq(other, &self.0.listener));
+        self.0.shared.listeners.lock().retain(|other| !Arc::ptr_eq(other, &self.0.listener));
     }
 }

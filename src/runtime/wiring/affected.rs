@@ -10,14 +10,14 @@ use crate::{
 
 /// How an object belongs to an owner.
 #[derive(Clone, Copy)]
-pub(crate) enum Bond {
+pub(crate) enum Relation {
     Control,
     Loan,
     /// It does not belong to the owner, which only reads it.
     Reference,
 }
 
-pub(crate) enum Party<'a> {
+pub(crate) enum Affected<'a> {
     /// The object's controller, or its holder.
     Holder(Owner),
     /// A word of a loan's mark or unusable record, which may be a holder's UID.
@@ -43,30 +43,32 @@ impl<'a> Versions<'a> {
         }
     }
 
-    pub fn parties(self, bond: Bond) -> Vec<Party<'a>> {
-        let mut parties = Vec::new();
+    pub fn affected(self, relation: Relation) -> Vec<Affected<'a>> {
+        let mut affected = Vec::new();
         for meta in self.before.into_iter().chain(self.after) {
-            match bond {
-                Bond::Control => {
+            match relation {
+                Relation::Control => {
                     if let Some(controller) = Owner::controller_in(meta) {
-                        parties.push(Party::Holder(controller));
+                        affected.push(Affected::Holder(controller));
                     }
                 }
-                Bond::Reference => parties.push(Party::Naming(ObjectName::of_metadata(meta))),
+                Relation::Reference => {
+                    affected.push(Affected::Naming(ObjectName::of_metadata(meta)))
+                }
                 // The holders that are waiting for a borrowed object report on it too.
-                Bond::Loan => parties.extend(holders(meta).chain([Party::Selecting(meta)])),
+                Relation::Loan => affected.extend(holders(meta).chain([Affected::Selecting(meta)])),
             }
         }
-        if let (Bond::Control, Some(after)) = (bond, self.after)
+        if let (Relation::Control, Some(after)) = (relation, self.after)
             && after.controller().is_none()
         {
-            parties.push(Party::Selecting(after));
+            affected.push(Affected::Selecting(after));
         }
-        parties
+        affected
     }
 
-    /// Whether it concerns every party, whatever their rules read beyond a selector.
-    pub fn is_news(self) -> bool {
+    /// Whether it concerns every owner that it may, whatever their rules read beyond a selector.
+    pub fn affects_all(self) -> bool {
         let Some((before, after)) = self.before.zip(self.after) else { return true };
         before.labels != after.labels
             || before.owner_references != after.owner_references
@@ -75,7 +77,7 @@ impl<'a> Versions<'a> {
     }
 }
 
-fn holders(meta: &ObjectMeta) -> impl Iterator<Item = Party<'_>> {
+fn holders(meta: &ObjectMeta) -> impl Iterator<Item = Affected<'_>> {
     let state = LoanState::of(meta);
     let holder = state.holder();
     let mut words = Vec::new();
@@ -83,5 +85,5 @@ fn holders(meta: &ObjectMeta) -> impl Iterator<Item = Party<'_>> {
         words.extend(Mark::of(meta).map(|mark| mark.holder));
         words.extend(meta.annotation(RECORD_KEY).unwrap_or_default().split('"'));
     }
-    holder.map(Party::Holder).into_iter().chain(words.into_iter().map(Party::Mentioned))
+    holder.map(Affected::Holder).into_iter().chain(words.into_iter().map(Affected::Mentioned))
 }

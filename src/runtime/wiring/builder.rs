@@ -7,9 +7,9 @@ use kube_runtime::reflector::Store;
 use parking_lot::Mutex;
 
 use super::{
-    kind::Kind,
+    kind::WatchedKind,
     monitor::Monitor,
-    owner_store::{News, Roster},
+    owner_store::{OwnerEvent, OwnerStore},
     role::{Interest, Role},
     triggers::Triggers,
 };
@@ -22,7 +22,7 @@ use crate::{
         watch::{
             Watch,
             cache::CacheEvent,
-            follower::{FeedTask, Refresher},
+            follower::{FeedTask, Relister},
             shared::Feeds,
         },
     },
@@ -63,41 +63,41 @@ use crate::{
 /// copy of each owner, in the [`Store`] that kube needs.
 #[must_use = "nothing is watched until this is started"]
 pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
-    pub(crate) roster: Arc<Roster<O>>,
-    pub(crate) owners: Arc<Kind<O>>,
+    pub(crate) owner_store: Arc<OwnerStore<O>>,
+    pub(crate) owners: Arc<WatchedKind<O>>,
     field_manager: Arc<str>,
     monitor: Monitor,
     feeds: Vec<Box<dyn Feeds>>,
     pub(crate) gate: Arc<Gate>,
-    pub(crate) refreshers: Arc<Mutex<Vec<Refresher>>>,
+    pub(crate) relisters: Arc<Mutex<Vec<Relister>>>,
     /// By the group and the name of a kind of children.
     pub(crate) siblings: BTreeMap<(String, String), Arc<Siblings>>,
     /// Tasks other than feeds.
-    pub(crate) chores: Vec<BoxFuture<'static, ()>>,
+    pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Reconciles what `owners` watches. Every write is made as `field_manager`.
     pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
         let field_manager = Arc::from(field_manager);
-        let roster = Arc::new(Roster::new(owners.dyntype.clone()));
-        let follower = Arc::clone(&roster);
+        let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));
+        let follower = Arc::clone(&owner_store);
         let gate = Arc::default();
         let (owners, feeds) =
-            Kind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
+            WatchedKind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
         let monitor = Monitor::default();
         monitor.add(&owners.cache);
-        let refreshers = Arc::new(Mutex::new(owners.cache.refreshers.clone()));
+        let relisters = Arc::new(Mutex::new(owners.cache.relisters.clone()));
         Self {
-            roster,
+            owner_store,
             owners,
             field_manager,
             monitor,
             feeds: vec![feeds],
             gate,
-            refreshers,
+            relisters,
             siblings: BTreeMap::new(),
-            chores: Vec::new(),
+            tasks: Vec::new(),
         }
     }
 
@@ -118,9 +118,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn start(self) -> (Store<O>, Triggers<O>) {
-        let tasks = self.feeds.into_iter().flat_map(Feeds::into_tasks).chain(self.chores);
-        let Roster { queue, dyntype, .. } = &*self.roster;
-        (self.roster.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
+        let tasks = self.feeds.into_iter().flat_map(Feeds::into_tasks).chain(self.tasks);
+        let OwnerStore { queue, dyntype, .. } = &*self.owner_store;
+        (self.owner_store.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
     }
 
     /// Starts the watches, and returns kube's `Controller`, to which you can add your own
@@ -133,7 +133,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     pub fn into_controller(self) -> kube_runtime::Controller<O> {
         use futures::{StreamExt, stream};
 
-        let dyntype = self.roster.dyntype.clone();
+        let dyntype = self.owner_store.dyntype.clone();
         let (store, triggers) = self.start();
         kube_runtime::Controller::for_stream_with(stream::empty(), store, dyntype)
             .reconcile_on(triggers.map(|Ok(owner)| owner))
@@ -147,10 +147,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         &mut self,
         watch: Watch<K>,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
-    ) -> Arc<Kind<K>> {
-        let (kind, feeds) = Kind::open(watch, &self.field_manager, &self.gate, on_event);
+    ) -> Arc<WatchedKind<K>> {
+        let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, &self.gate, on_event);
         self.feeds.push(feeds);
-        self.refreshers.lock().extend(kind.cache.refreshers.iter().cloned());
+        self.relisters.lock().extend(kind.cache.relisters.iter().cloned());
         self.monitor.add(&kind.cache);
         kind
     }
@@ -161,14 +161,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
         new_state: fn(Arc<Writes>) -> Arc<S>,
     ) -> Arc<Role<R, S>> {
-        let role = Arc::new(Role::new(Arc::clone(&self.roster.queue)));
+        let role = Arc::new(Role::new(Arc::clone(&self.owner_store.queue)));
         let follower = Arc::clone(&role);
-        self.roster.listen(move |news| match news {
-            News::Current(owner, object, writes) => {
-                follower.enrol(owner, rules_of(object), || new_state(Arc::clone(writes)));
+        self.owner_store.listen(move |event| match event {
+            OwnerEvent::Current(owner, object, writes) => {
+                follower.upsert(owner, rules_of(object), || new_state(Arc::clone(writes)));
             }
-            News::Gone(owner) => follower.remove(owner),
-            News::Unserved => {}
+            OwnerEvent::Gone(owner) => follower.remove(owner),
+            OwnerEvent::Unserved => {}
         });
         role
     }

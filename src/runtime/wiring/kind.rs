@@ -14,8 +14,8 @@ use crate::{
         requests::{
             endpoint::Endpoint,
             gate::Gate,
-            tracker::Sighting,
-            writes::{Stored, Witness, Writes},
+            tracker::ObjectVersion,
+            writes::{Observer, Stored, Writes},
         },
         watch::{
             Watch,
@@ -26,14 +26,14 @@ use crate::{
     },
 };
 
-pub(crate) struct Kind<K> {
+pub(crate) struct WatchedKind<K> {
     pub cache: Cache<K>,
     pub source: Source,
     pub endpoint: Endpoint,
     pub api_version: String,
 }
 
-impl<K: Watchable> Kind<K> {
+impl<K: Watchable> WatchedKind<K> {
     /// With the tasks that feed it.
     pub fn open(
         watch: Watch<K>,
@@ -84,17 +84,17 @@ impl<K: Watchable> Kind<K> {
     }
 }
 
-impl<K: Watchable> Witness for Kind<K> {
+impl<K: Watchable> Observer for WatchedKind<K> {
     fn reached(&self, namespace: Option<&str>) -> Option<String> {
         self.cache.index.feeds.covering(Scope::of(namespace)).pop()?.resource_version
     }
 
-    fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<Sighting> {
+    fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion> {
         fn find<T: Resource>(
             index: &crate::Index<T>,
             object: &ObjectName,
             uid: Option<&str>,
-        ) -> Option<Sighting> {
+        ) -> Option<ObjectVersion> {
             // A webhook may have given it another name.
             let found =
                 index.get(object.namespace(), object.name()).or_else(|| index.by_uid(uid?))?;
@@ -107,7 +107,7 @@ impl<K: Watchable> Witness for Kind<K> {
         Box::pin(async move {
             let stored =
                 self.endpoint.current(object).await?.map(Metadata::of_reply).transpose()?;
-            Ok(stored.filter(|it| self.source.would_see(it)).map(|it| Sighting::from(&it.0)))
+            Ok(stored.filter(|it| self.source.would_see(it)).map(|it| ObjectVersion::from(&it.0)))
         })
     }
 }

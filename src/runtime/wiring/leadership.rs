@@ -1,4 +1,4 @@
-//! Standing by with warm caches, and taking over.
+//! OwnerState by with warm caches, and taking over.
 
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::builder::Wiring;
 use crate::runtime::{
-    protocol::decode::Watchable, requests::gate::Gate, watch::follower::Refresher,
+    protocol::decode::Watchable, requests::gate::Gate, watch::follower::Relister,
 };
 
 /// Says whether a [`Wiring`] may write, from [`Wiring::stand_by`]. Clones are cheap.
@@ -29,7 +29,7 @@ use crate::runtime::{
 #[derive(Clone)]
 pub struct Leadership {
     gate: Arc<Gate>,
-    refreshers: Arc<Mutex<Vec<Refresher>>>,
+    relisters: Arc<Mutex<Vec<Relister>>>,
     wake_all: Arc<dyn Fn() + Send + Sync>,
 }
 
@@ -37,11 +37,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes no write until the result is told to [lead](Leadership::lead).
     pub fn stand_by(&mut self) -> Leadership {
         self.gate.close();
-        let roster = Arc::clone(&self.roster);
+        let owner_store = Arc::clone(&self.owner_store);
         Leadership {
             gate: Arc::clone(&self.gate),
-            refreshers: Arc::clone(&self.refreshers),
-            wake_all: Arc::new(move || roster.take_over()),
+            relisters: Arc::clone(&self.relisters),
+            wake_all: Arc::new(move || owner_store.take_over()),
         }
     }
 }
@@ -57,7 +57,7 @@ impl Leadership {
             return;
         }
         let term = self.gate.term();
-        let lists: Vec<_> = self.refreshers.lock().iter().map(Refresher::relist).collect();
+        let lists: Vec<_> = self.relisters.lock().iter().map(Relister::relist).collect();
         let Self { gate, wake_all, .. } = self.clone();
         tokio::spawn(async move {
             join_all(lists).await;

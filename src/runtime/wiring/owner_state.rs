@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube_core::ObjectMeta;
 
-use super::kind::Kind;
+use super::kind::WatchedKind;
 use crate::{
     object::{MetaExt, Owner},
     runtime::{
@@ -19,7 +19,7 @@ use crate::{
 
 /// An owner as its watch shows it now.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Standing {
+pub(crate) struct OwnerState {
     pub is_terminating: bool,
     pub generation: Option<i64>,
     pub version: Option<String>,
@@ -29,28 +29,28 @@ pub(crate) trait OwnerKind: Send + Sync {
     fn endpoint(&self) -> &Endpoint;
 
     /// `None` if it is gone.
-    fn standing(&self, owner: &Owner) -> Result<Option<Standing>, Error>;
+    fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error>;
 
     fn is_live(&self, owner: &Owner) -> Result<bool, Error> {
-        Ok(self.standing(owner)?.is_some_and(|it| !it.is_terminating))
+        Ok(self.owner_state(owner)?.is_some_and(|it| !it.is_terminating))
     }
 }
 
-impl<O: Watchable> OwnerKind for Kind<O> {
+impl<O: Watchable> OwnerKind for WatchedKind<O> {
     fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
 
-    fn standing(&self, owner: &Owner) -> Result<Option<Standing>, Error> {
+    fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error> {
         // The index has only an outdated version of one that has stopped decoding.
         if let Some(bad) = self.cache.undecodable.by_uid(owner.uid()) {
             return Err(bad.into());
         }
-        Ok(self.cache.index.by_uid(owner.uid()).map(|it| Standing::of(it.meta())))
+        Ok(self.cache.index.by_uid(owner.uid()).map(|it| OwnerState::of(it.meta())))
     }
 }
 
-impl Standing {
+impl OwnerState {
     pub fn of(meta: &ObjectMeta) -> Self {
         let version = meta.resource_version.clone();
         Self { is_terminating: meta.is_terminating(), generation: meta.generation, version }
@@ -75,7 +75,7 @@ pub(crate) async fn may_go_on(
     if !owners.endpoint().is_leading() || writes.catch_up().await? == Progress::Behind {
         return Ok(false);
     }
-    let Some(cached) = owners.standing(owner)? else { return Ok(false) };
+    let Some(cached) = owners.owner_state(owner)? else { return Ok(false) };
     Ok((given.is_terminating() || !cached.is_terminating)
         && writes.is_new_enough(given.resource_version(), cached.version.as_deref()))
 }

@@ -20,16 +20,16 @@ use crate::{
     },
 };
 
-type Listener<O> = Arc<dyn Fn(News<'_, O>) + Send + Sync>;
+type Listener<O> = Arc<dyn Fn(OwnerEvent<'_, O>) + Send + Sync>;
 
-pub(crate) enum News<'a, O> {
+pub(crate) enum OwnerEvent<'a, O> {
     Current(&'a Owner, &'a O, &'a Arc<Writes>),
     Gone(&'a Owner),
     /// An owner that no reconciler is called for, as one that does not decode, may have loans to end.
     Unserved,
 }
 
-pub(crate) struct Roster<O: Watchable<DynamicType: Eq + Hash>> {
+pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     pub dyntype: O::DynamicType,
     pub queue: Arc<Queue>,
     writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
@@ -43,7 +43,7 @@ struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
     is_ready: bool,
 }
 
-impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
+impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     pub fn new(dyntype: O::DynamicType) -> Self {
         let mirror = Mutex::new(Mirror { writer: Writer::new(dyntype.clone()), is_ready: false });
         Self {
@@ -73,20 +73,20 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
             writes.expect_newer_owner();
             writes.wake();
         }
-        self.tell(|| News::Unserved);
+        self.notify(|| OwnerEvent::Unserved);
     }
 
     /// `listener` hears of each change before any reconciler can.
-    pub fn listen(&self, listener: impl Fn(News<'_, O>) + Send + Sync + 'static) {
+    pub fn listen(&self, listener: impl Fn(OwnerEvent<'_, O>) + Send + Sync + 'static) {
         self.listeners.lock().push(Arc::new(listener));
     }
 
     pub fn follow(&self, event: &CacheEvent<O>) {
         match event {
             CacheEvent::Object(change) => self.follow_change(change),
-            CacheEvent::Undecodable { after: None, .. } => self.tell(|| News::Unserved),
+            CacheEvent::Undecodable { after: None, .. } => self.notify(|| OwnerEvent::Unserved),
             CacheEvent::Undecodable { after: Some(bad), .. } => {
-                self.tell(|| News::Unserved);
+                self.notify(|| OwnerEvent::Unserved);
                 // If the store has an older version, its reconciler gets the error.
                 if self.writes_by_uid.lock().contains_key(bad.uid().unwrap_or_default()) {
                     self.queue.push(ObjectName::of_metadata(bad));
@@ -109,10 +109,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
         if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
             if let Some(latest) = latest {
                 let writes = self.writes_of(&owner);
-                self.tell(|| News::Current(&owner, latest, &writes));
+                self.notify(|| OwnerEvent::Current(&owner, latest, &writes));
             } else {
                 self.writes_by_uid.lock().remove(owner.uid());
-                self.tell(|| News::Gone(&owner));
+                self.notify(|| OwnerEvent::Gone(&owner));
             }
         }
 
@@ -129,10 +129,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Roster<O> {
         }
     }
 
-    fn tell<'a>(&self, news: impl Fn() -> News<'a, O>) {
+    fn notify<'a>(&self, event: impl Fn() -> OwnerEvent<'a, O>) {
         let listeners = self.listeners.lock().clone();
         for listener in listeners {
-            listener(news());
+            listener(event());
         }
     }
 

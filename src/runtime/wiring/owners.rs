@@ -5,7 +5,7 @@ use std::{fmt, hash::Hash, sync::Arc};
 use kube_core::params::Patch;
 use serde::Serialize;
 
-use super::{builder::Wiring, kind::Kind, owner_store::Roster};
+use super::{builder::Wiring, kind::WatchedKind, owner_store::OwnerStore};
 use crate::{
     object::{MetaExt, ObjectName},
     runtime::{
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// A reconciler's way to write to its owner, from [`Wiring::owners`]. After such a write, no `sync`
+/// Writes an owner's status and finalizers. Get it from [`Wiring::owners`]. After such a write, no `sync`
 /// succeeds for an older version of that owner. Clones are cheap.
 ///
 /// ```
@@ -39,14 +39,14 @@ use crate::{
 ///
 /// No write reaches a successor of the same name. Needs `patch` on the owners, or on their `status`.
 pub struct Owners<O: Watchable<DynamicType: Eq + Hash>> {
-    roster: Arc<Roster<O>>,
-    kind: Arc<Kind<O>>,
+    owner_store: Arc<OwnerStore<O>>,
+    kind: Arc<WatchedKind<O>>,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// The way to write to the owners.
+    /// The handle that writes to the owners.
     pub fn owners(&self) -> Owners<O> {
-        Owners { roster: Arc::clone(&self.roster), kind: Arc::clone(&self.owners) }
+        Owners { owner_store: Arc::clone(&self.owner_store), kind: Arc::clone(&self.owners) }
     }
 }
 
@@ -110,7 +110,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     }
 
     fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
-        let identity = self.roster.identify(owner)?;
+        let identity = self.owner_store.identify(owner)?;
         if let Some(bad) = self.kind.cache.undecodable.by_uid(identity.uid()) {
             return Err(bad.into());
         }
@@ -118,7 +118,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     }
 
     fn writes(&self, owner: &O) -> Option<Arc<Writes>> {
-        let writes = self.roster.writes(owner.meta().uid()?)?;
+        let writes = self.owner_store.writes(owner.meta().uid()?)?;
         writes.expect_newer_owner();
         Some(writes)
     }
@@ -126,7 +126,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Clone for Owners<O> {
     fn clone(&self) -> Self {
-        Self { roster: Arc::clone(&self.roster), kind: Arc::clone(&self.kind) }
+        Self { owner_store: Arc::clone(&self.owner_store), kind: Arc::clone(&self.kind) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{any::TypeId, fmt, hash::Hash, sync::Arc, time::Duration};
 use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::reflector::ObjectRef;
 
-use super::{affected::Bond, builder::Wiring, kind::Kind, role::Interest};
+use super::{affected::Relation, builder::Wiring, kind::WatchedKind, role::Interest};
 use crate::{
     claim::OwnerError,
     index::Index,
@@ -18,7 +18,7 @@ type NamesOf<O> = Arc<dyn Fn(&O) -> Names + Send + Sync>;
 
 struct Names(Vec<ObjectName>);
 
-/// A reconciler's way to the objects of kind `K` that owners of kind `O` name and do not own, from
+/// Reads the objects of kind `K` that owners of kind `O` name and do not own. Get it from
 /// [`Wiring::references`]. Clones are cheap.
 ///
 /// ```
@@ -38,7 +38,7 @@ struct Names(Vec<ObjectName>);
 pub struct References<O: Resource, K> {
     names_of: NamesOf<O>,
     dyntype: O::DynamicType,
-    objects: Arc<Kind<K>>,
+    objects: Arc<WatchedKind<K>>,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
@@ -57,15 +57,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             };
             Names(names_of(owner).into_iter().map(name).collect())
         });
-        let enrolled = Arc::clone(&names_of);
-        let role = self.add_role::<K, _, _>(move |owner| Some(enrolled(owner)), |writes| writes);
+        let names_of_owner = Arc::clone(&names_of);
+        let role =
+            self.add_role::<K, _, _>(move |owner| Some(names_of_owner(owner)), |writes| writes);
         let objects = self.add_watch(objects, move |event| _ = role.wake(event));
-        References { names_of, dyntype: self.roster.dyntype.clone(), objects }
+        References { names_of, dyntype: self.owner_store.dyntype.clone(), objects }
     }
 }
 
 impl<K> Interest<K> for Names {
-    const BOND: Bond = Bond::Reference;
+    const RELATION: Relation = Relation::Reference;
 
     fn selector(&self) -> Option<&Selector> {
         None
@@ -75,7 +76,7 @@ impl<K> Interest<K> for Names {
         &self.0
     }
 
-    fn minds(&self, _: &K, _: &K) -> bool {
+    fn is_affected_by(&self, _: &K, _: &K) -> bool {
         true
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use ahash::AHashMap;
 
-use super::affected::Party;
+use super::affected::Affected;
 use crate::{
     object::{ObjectName, Scope},
     selector::{Selector, SelectorIndex},
@@ -50,16 +50,16 @@ impl<T> Registry<T> {
         self.by_uid.remove(uid)
     }
 
-    pub fn find(&self, party: &Party<'_>) -> Vec<&T> {
-        match party {
-            Party::Holder(holder) => Vec::from_iter(self.by_uid.get(holder.uid())),
-            Party::Mentioned(word) => Vec::from_iter(self.by_uid.get(*word)),
-            Party::Naming(object) => {
+    pub fn find(&self, affected: &Affected<'_>) -> Vec<&T> {
+        match affected {
+            Affected::Holder(holder) => Vec::from_iter(self.by_uid.get(holder.uid())),
+            Affected::Mentioned(word) => Vec::from_iter(self.by_uid.get(*word)),
+            Affected::Naming(object) => {
                 let named = self.named.range((object.clone(), String::new())..);
                 let named = named.take_while(|(name, _)| name == object);
                 named.filter_map(|(_, uid)| self.by_uid.get(uid.as_str())).collect()
             }
-            Party::Selecting(meta) => {
+            Affected::Selecting(meta) => {
                 self.selectors.matching_metadata(meta).map(|uid| &self.by_uid[uid]).collect()
             }
         }

@@ -6,7 +6,7 @@ use kube_core::Resource;
 use parking_lot::Mutex;
 
 use super::{
-    affected::{Bond, Party, Versions},
+    affected::{Affected, Relation, Versions},
     registry::Registry,
     triggers::Queue,
 };
@@ -18,7 +18,7 @@ use crate::{
 
 /// An owner's rules or terms for objects of kind `K`.
 pub(crate) trait Interest<K> {
-    const BOND: Bond;
+    const RELATION: Relation;
 
     fn selector(&self) -> Option<&Selector>;
 
@@ -26,8 +26,8 @@ pub(crate) trait Interest<K> {
         &[]
     }
 
-    /// Whether an update could alter a decision, though it is no [news](Versions::is_news).
-    fn minds(&self, old: &K, new: &K) -> bool;
+    /// Whether an update could alter a decision, though it does not [affect all](Versions::affects_all).
+    fn is_affected_by(&self, old: &K, new: &K) -> bool;
 }
 
 /// Each owner has its rules `R`, unless they are invalid, and state `S` that lasts as long as it does.
@@ -48,7 +48,7 @@ impl<R, S> Role<R, S> {
         Self { members: Mutex::new(Registry::new()), queue }
     }
 
-    pub fn enrol<K>(&self, owner: &Owner, rules: Option<R>, new_state: impl FnOnce() -> Arc<S>)
+    pub fn upsert<K>(&self, owner: &Owner, rules: Option<R>, new_state: impl FnOnce() -> Arc<S>)
     where
         R: Interest<K>,
     {
@@ -97,27 +97,27 @@ impl<R, S> Role<R, S> {
                 (Versions { before: before.as_deref(), after: after.as_deref() }, None)
             }
         };
-        // Only an update that is no news to all is put to each owner's rules.
-        let update = if versions.is_news() { None } else { update };
-        let mut has_stranger = false;
-        for party in versions.parties(R::BOND) {
-            let members = self.find(&party);
-            has_stranger |= members.is_empty() && !matches!(party, Party::Selecting(_));
+        // Only an update that does not affect all is put to each owner's rules.
+        let update = if versions.affects_all() { None } else { update };
+        let mut has_unknown_owner = false;
+        for affected in versions.affected(R::RELATION) {
+            let members = self.find(&affected);
+            has_unknown_owner |= members.is_empty() && !matches!(affected, Affected::Selecting(_));
             for member in members {
-                let minds = match (update, &member.rules) {
-                    (Some((old, new)), Some(rules)) => rules.minds(old, new),
+                let is_affected = match (update, &member.rules) {
+                    (Some((old, new)), Some(rules)) => rules.is_affected_by(old, new),
                     _ => true,
                 };
-                if minds {
+                if is_affected {
                     self.queue.push(member.owner.object_name());
                 }
             }
         }
-        has_stranger && update.is_none()
+        has_unknown_owner && update.is_none()
     }
 
-    pub fn wake_party(&self, party: &Party<'_>) {
-        for member in self.find(party) {
+    pub fn wake_affected(&self, affected: &Affected<'_>) {
+        for member in self.find(affected) {
             self.queue.push(member.owner.object_name());
         }
     }
@@ -131,7 +131,7 @@ impl<R, S> Role<R, S> {
         }
     }
 
-    fn find(&self, party: &Party<'_>) -> Vec<Arc<Member<R, S>>> {
-        self.members.lock().find(party).into_iter().cloned().collect()
+    fn find(&self, affected: &Affected<'_>) -> Vec<Arc<Member<R, S>>> {
+        self.members.lock().find(affected).into_iter().cloned().collect()
     }
 }

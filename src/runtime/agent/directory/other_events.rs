@@ -10,8 +10,8 @@ use crate::{
     collections::Id,
     object::{ObjectName, Owner, Scope},
     runtime::agent::info::{
-        Attribution, KeyValues,
-        shared::{Family, Node},
+        KeyValues, OwnedWorkload,
+        shared::{Node, SharedFields},
     },
     selector::Selector,
 };
@@ -24,15 +24,15 @@ impl Writer {
         let children = Vec::from_iter(children.map(|(id, pod)| (id, pod.clone())));
         drop(table);
         for (id, pod) in children {
-            let attribution = self.attribution(&pod.0.family);
-            let is_news = match (&pod.0.attribution, &attribution) {
+            let workload = self.workload(&pod.0.shared);
+            let has_changed = match (&pod.0.workload, &workload) {
                 // The graph forgets a deleted owner, but a pod that outlives it was still its pod.
-                (_, Attribution::Pending(_)) => false,
-                (Attribution::Pending(_), _) => true,
+                (_, OwnedWorkload::Pending(_)) => false,
+                (OwnedWorkload::Pending(_), _) => true,
                 (old, new) => pod.is_live() && old != new,
             };
-            if is_news {
-                self.revise(id, pod.with(|record| record.attribution = attribution));
+            if has_changed {
+                self.revise(id, pod.with(|record| record.workload = workload));
             }
         }
     }
@@ -56,8 +56,8 @@ impl Writer {
         let table = self.directory.table.read();
         let mut affected = table.live_in(scope);
         affected.retain(|&id| {
-            let family = &table.get(id).0.family;
-            earlier.iter().chain(&selector).any(|selector| family.may_match(selector))
+            let shared = &table.get(id).0.shared;
+            earlier.iter().chain(&selector).any(|selector| shared.may_match(selector))
         });
         drop(table);
         self.revise_surroundings(affected);
@@ -107,20 +107,21 @@ impl Writer {
         KeyValues::of(meta.labels.as_ref(), &*self.settings.kept.labels)
     }
 
-    /// Describes each family among `pods` once, so that they go on sharing it.
+    /// Describes each set of shared fields among `pods` once, so that they go on sharing it.
     fn revise_surroundings(&mut self, pods: Vec<Id>) {
-        // Holding the old family keeps its address from being used again.
-        let mut revised = AHashMap::<*const Family, (Arc<Family>, Option<Arc<Family>>)>::new();
+        // Holding the old fields keeps their address from being used again.
+        let mut revised =
+            AHashMap::<*const SharedFields, (Arc<SharedFields>, Option<Arc<SharedFields>>)>::new();
         for id in pods {
             let pod = self.directory.table.read().get(id).clone();
-            let old = &pod.0.family;
+            let old = &pod.0.shared;
             let (_, new) = revised.entry(Arc::as_ptr(old)).or_insert_with(|| {
-                let mut new = Family::clone(old);
+                let mut new = SharedFields::clone(old);
                 self.surroundings.describe(&mut new);
                 (Arc::clone(old), (new != **old).then(|| Arc::new(new)))
             });
             if let Some(new) = new {
-                self.revise(id, pod.with(|record| record.family = Arc::clone(new)));
+                self.revise(id, pod.with(|record| record.shared = Arc::clone(new)));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What the server's word on a pod does to the directory.
+//! What an event of a pod does to the directory.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use crate::{
     object::{MetaExt, Scope},
     pod::shapes::PodParts,
     runtime::agent::info::{
-        Draft, KeyValues, PodInfo, Presence, Record,
-        shared::{Family, Node},
+        Draft, KeyValues, PodInfo, PodRecord, Presence,
+        shared::{Node, SharedFields},
     },
 };
 
@@ -22,7 +22,7 @@ use crate::{
 const SIBLINGS_TRIED: usize = 4;
 
 impl Writer {
-    /// Files the server's word on a pod, which is live or has just been deleted.
+    /// Files an event of a pod, which is live or has just been deleted.
     pub fn put(&mut self, pod: &PodParts, presence: Presence, now: Now) {
         let earlier = self.find(&pod.metadata, |it| Some(it.uid()) == pod.metadata.uid());
         if earlier.is_none()
@@ -83,40 +83,45 @@ impl Writer {
     }
 
     /// Adds what other kinds say of a pod, and shares its memory with the pods that are like it.
-    fn complete(&self, mut record: Record, meta: &ObjectMeta, earlier: Option<&Record>) -> Record {
-        let family = Arc::make_mut(&mut record.family);
+    fn complete(
+        &self,
+        mut record: PodRecord,
+        meta: &ObjectMeta,
+        earlier: Option<&PodRecord>,
+    ) -> PodRecord {
+        let shared = Arc::make_mut(&mut record.shared);
         if self.settings.watches_services {
-            family.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
+            shared.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
         }
-        self.surroundings.describe(family);
+        self.surroundings.describe(shared);
         record.node = record.node.map(|node| self.node(&node.name));
 
-        let models = self.models_for(&record.family);
+        let models = self.models_for(&record.shared);
         let models = || earlier.into_iter().chain(models.iter().map(|pod| &*pod.0));
-        let twin = models().find(|model| model.family == record.family);
+        let twin = models().find(|model| model.shared == record.shared);
         if let Some(model) = twin.or(models().next()) {
             record.share_with(model);
         }
 
         // That of a live pod is up to date, and may name an owner that the graph has forgotten.
         let current = earlier.filter(|it| it.presence == Presence::Live);
-        record.attribution = match current {
-            Some(it) if it.family.controller == record.family.controller => it.attribution.clone(),
-            _ => self.attribution(&record.family),
+        record.workload = match current {
+            Some(it) if it.shared.controller == record.shared.controller => it.workload.clone(),
+            _ => self.workload(&record.shared),
         };
         record
     }
 
     /// The latest siblings, or for the first of its kind any pod of its namespace.
-    fn models_for(&self, family: &Family) -> Vec<PodInfo> {
+    fn models_for(&self, shared: &SharedFields) -> Vec<PodInfo> {
         let table = self.directory.table.read();
         let latest = |group| table.members(group).rev().map(|(_, pod)| pod.clone());
         let mut models = Vec::new();
-        if let Some(controller) = &family.controller {
+        if let Some(controller) = &shared.controller {
             models.extend(latest(Group::Controller { uid: controller.uid() }).take(SIBLINGS_TRIED));
         }
         if models.is_empty() {
-            models.extend(latest(Group::Namespace(&family.namespace)).next());
+            models.extend(latest(Group::Namespace(&shared.namespace)).next());
         }
         models
     }

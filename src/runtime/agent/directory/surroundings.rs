@@ -10,7 +10,7 @@ use crate::{
     object::{ObjectName, Scope},
     runtime::agent::info::{
         KeyValues,
-        shared::{Family, Node},
+        shared::{Node, SharedFields},
     },
     selector::SelectorIndex,
 };
@@ -30,17 +30,17 @@ impl Surroundings {
         self.services.entry(watched.namespace().map(Into::into)).or_default()
     }
 
-    pub fn describe(&self, family: &mut Family) {
-        family.namespace_labels = self.namespaces.get(&*family.namespace).cloned();
-        family.services = self.services_of(family);
+    pub fn describe(&self, shared: &mut SharedFields) {
+        shared.namespace_labels = self.namespaces.get(&*shared.namespace).cloned();
+        shared.services = self.services_of(shared);
     }
 
-    fn services_of(&self, family: &Family) -> Option<Box<[CompactString]>> {
-        let of_namespace = || self.services.get(&Some(family.namespace.clone()));
+    fn services_of(&self, shared: &SharedFields) -> Option<Box<[CompactString]>> {
+        let of_namespace = || self.services.get(&Some(shared.namespace.clone()));
         let services = self.services.get(&None).or_else(of_namespace)?;
-        let labels = family.all_labels.as_ref()?.iter();
+        let labels = shared.all_labels.as_ref()?.iter();
         let pod = ObjectMeta {
-            namespace: Some(family.namespace.to_string()),
+            namespace: Some(shared.namespace.to_string()),
             labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
             ..ObjectMeta::default()
         };

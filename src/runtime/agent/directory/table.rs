@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 pub(crate) use crate::collections::catalog::Id;
 use crate::{
-    collections::{Catalog, Directory, Fingerprint, Fingerprints},
+    collections::{Catalog, Fingerprint, Fingerprints, IdTable},
     object::Scope,
     runtime::agent::info::{PodInfo, Presence},
 };
@@ -16,7 +16,7 @@ use crate::{
 pub(crate) struct PodTable {
     /// Listed under each [`Group`] that they are in.
     entries: Catalog<Entry>,
-    by_key: Directory,
+    by_key: IdTable,
     /// The answer for each address. It is chosen on writes, since it is read for every packet.
     holders: AHashMap<IpAddr, PodInfo>,
     /// The entries that are not live, by their stamps, and so oldest first.
@@ -26,11 +26,11 @@ pub(crate) struct PodTable {
 
 struct Entry {
     pod: PodInfo,
-    /// When the server last spoke of it.
+    /// When it was last listed or had an event.
     stamp: Stamp,
 }
 
-/// Grows with each pod that the server speaks of.
+/// Grows with each pod that is listed or has an event.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp(u64);
 
@@ -66,8 +66,8 @@ impl PodTable {
     }
 
     pub fn by_ip_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
-        let covering = self.claimants(address).filter(|pod| pod.0.tenure.covers(second));
-        covering.max_by_key(|pod| (pod.0.tenure.likelihood(), standing(pod)))
+        let covering = self.claimants(address).filter(|pod| pod.0.period.covers(second));
+        covering.max_by_key(|pod| (pod.0.period.likelihood(), precedence(pod)))
     }
 
     pub fn by_uid(&self, uid: &str) -> Option<&PodInfo> {
@@ -173,10 +173,10 @@ impl PodTable {
     pub fn insert(&mut self, pod: PodInfo, now: Instant) -> Written {
         let id = self.file(Entry { pod: pod.clone(), stamp: Stamp::default() });
         self.stamp(id, now);
-        self.elect(Some(&pod), None)
+        self.choose_holders(Some(&pod), None)
     }
 
-    /// If `pod` is the server's word, [`stamp`](Self::stamp) it too.
+    /// If `pod` comes from the server, [`stamp`](Self::stamp) it too.
     pub fn replace(&mut self, id: Id, pod: PodInfo) -> Written {
         let old = std::mem::replace(&mut self.entries[id].pod, pod.clone());
         let old_keys = keys(&old);
@@ -190,10 +190,10 @@ impl PodTable {
             }
         }
         self.entries.refile(id, &mut groups(&pod).map(Fingerprint::of).collect());
-        self.elect(Some(&pod), Some(old))
+        self.choose_holders(Some(&pod), Some(old))
     }
 
-    /// Notes that the server has just spoken of this pod.
+    /// Notes that this pod has just been listed or had an event.
     pub fn stamp(&mut self, id: Id, now: Instant) {
         self.latest.0 += 1;
         let entry = &mut self.entries[id];
@@ -210,7 +210,7 @@ impl PodTable {
         for key in keys(&pod) {
             self.by_key.remove(key, id);
         }
-        self.elect(None, Some(pod))
+        self.choose_holders(None, Some(pod))
     }
 
     fn file(&mut self, entry: Entry) -> Id {
@@ -224,16 +224,16 @@ impl PodTable {
     }
 
     /// Chooses the answer again for each address that a write has touched.
-    fn elect(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
+    fn choose_holders(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
         let mut addresses = SmallVec::new();
         for &address in displaced.iter().chain(added).flat_map(PodInfo::own_ips) {
             let holder = match self.by_ip(address) {
                 // It has beaten the others already, and a busy node's finished Jobs can be many.
                 Some(holder) if Some(holder) != displaced.as_ref() => {
                     let rival = added.filter(|pod| pod.own_ips().contains(&address));
-                    rival.into_iter().chain([holder]).max_by_key(|pod| standing(pod)).cloned()
+                    rival.into_iter().chain([holder]).max_by_key(|pod| precedence(pod)).cloned()
                 }
-                _ => self.claimants(address).max_by_key(|pod| standing(pod)).cloned(),
+                _ => self.claimants(address).max_by_key(|pod| precedence(pod)).cloned(),
             };
             let former = match &holder {
                 Some(holder) => self.holders.insert(address, holder.clone()),
@@ -249,9 +249,9 @@ impl PodTable {
 
 /// The greatest among the pods with one address answers for it. Nothing here depends on the order
 /// in which they arrived.
-fn standing(pod: &PodInfo) -> impl Ord {
+fn precedence(pod: &PodInfo) -> impl Ord {
     let record = &pod.0;
-    (record.tenure.is_open(), record.tenure.since, pod.is_live(), !record.is_terminating, pod.uid())
+    (record.period.is_open(), record.period.since, pod.is_live(), !record.is_terminating, pod.uid())
 }
 
 fn is_named(pod: &PodInfo, namespace: &str, name: &str) -> bool {

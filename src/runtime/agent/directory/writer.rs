@@ -9,7 +9,7 @@ use super::{change::Change, reader::PodDirectory, surroundings::Surroundings, ta
 use crate::{
     collections::{Id, Retention},
     owners::OwnerGraph,
-    runtime::agent::info::{Attribution, KeptKeys, PodInfo, Presence, shared::Family},
+    runtime::agent::info::{KeptKeys, OwnedWorkload, PodInfo, Presence, shared::SharedFields},
 };
 
 type Listener = Box<dyn FnMut(&Change) + Send>;
@@ -63,13 +63,13 @@ impl Writer {
         self.settings.retention.is_exceeded_by(table.departed(), age).then_some(id)
     }
 
-    pub(super) fn attribution(&self, family: &Family) -> Attribution {
-        self.graph.chain_from(family.controller.clone()).workload().into()
+    pub(super) fn workload(&self, shared: &SharedFields) -> OwnedWorkload {
+        self.graph.chain_from(shared.controller.clone()).workload().into()
     }
 
     pub(super) fn insert(&mut self, pod: PodInfo, now: Now) {
         let written = self.directory.table.write().insert(pod.clone(), now.instant);
-        self.announce(news_of(pod), written);
+        self.announce(change_of(pod), written);
     }
 
     /// Stores the server's new version of a pod.
@@ -78,25 +78,25 @@ impl Writer {
         let written = table.replace(id, pod.clone());
         table.stamp(id, now.instant);
         drop(table);
-        self.announce(news_of(pod), written);
+        self.announce(change_of(pod), written);
     }
 
     /// Stores a version of our own making, which is no sign that the server still has the pod.
     pub(super) fn revise(&mut self, id: Id, pod: PodInfo) {
         let written = self.directory.table.write().replace(id, pod.clone());
-        self.announce(news_of(pod), written);
+        self.announce(change_of(pod), written);
     }
 
     pub(super) fn stamp(&mut self, id: Id, now: Now) {
         self.directory.table.write().stamp(id, now.instant);
     }
 
-    /// For a pod that is gone with no last word from the server.
+    /// For a pod that is gone with no delete event.
     pub(super) fn retire(&mut self, id: Id, now: Now) {
         let pod = self.directory.table.read().get(id).clone();
         let deleted = pod.with(|record| {
             record.presence = Presence::Deleted;
-            record.tenure = record.tenure.closed(now.unix_second);
+            record.period = record.period.closed(now.unix_second);
         });
         self.update(id, deleted, now);
     }
@@ -113,7 +113,7 @@ impl Writer {
     }
 }
 
-/// A version that is kept only for its addresses is no news of the pod.
-fn news_of(pod: PodInfo) -> Option<Change> {
+/// A version that is kept only for its addresses is no change to the pod.
+fn change_of(pod: PodInfo) -> Option<Change> {
     (pod.0.presence != Presence::Moved).then_some(Change::Pod(pod))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Tenure {
+pub(crate) struct AddressPeriod {
     pub since: i64,
     pub end: End,
 }
@@ -17,7 +17,7 @@ pub(crate) enum End {
     Noticed(i64),
 }
 
-impl Tenure {
+impl AddressPeriod {
     pub fn is_open(&self) -> bool {
         self.end == End::Open
     }
@@ -43,7 +43,7 @@ impl Tenure {
         }
     }
 
-    /// Of several tenures that cover one moment, the greatest is the true one.
+    /// Of several periods that cover one moment, the greatest is the true one.
     ///
     /// A start may be too early, since a pod can wait long for its address. A reported end is exact, so
     /// the pod with the first of those had the address before the others. Among the rest, an end may

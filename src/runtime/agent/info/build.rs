@@ -3,13 +3,13 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
-    address_period::{End, Tenure},
-    attribution::Attribution,
+    address_period::{AddressPeriod, End},
     container::{ContainerKind, ContainerRecord, Profile, bare_id},
     key_values::KeyValues,
-    pod::{NOT_STARTED, PodInfo, Presence, Record},
-    shared::{Family, Node},
+    pod::{NOT_STARTED, PodInfo, PodRecord, Presence},
+    shared::{Node, SharedFields},
     text::TextBuilder,
+    workload::OwnedWorkload,
 };
 use crate::{
     object::{MetaExt, Owner, meta::non_empty},
@@ -30,7 +30,7 @@ pub(crate) struct KeptKeys {
 
 /// A record that has only what the pod itself says, and shares no memory yet.
 pub(crate) struct Draft {
-    pub record: Record,
+    pub record: PodRecord,
     /// When the oldest of its running containers started.
     running_since: Option<i64>,
 }
@@ -65,7 +65,7 @@ impl Draft {
             }
         }
 
-        let family = Family {
+        let shared = SharedFields {
             namespace: metadata.namespace().unwrap_or_default().into(),
             controller: Owner::controller_in(metadata),
             labels: KeyValues::of(metadata.labels.as_ref(), &*kept.labels),
@@ -78,16 +78,16 @@ impl Draft {
         let is_finished = matches!(&*status.phase, "Succeeded" | "Failed");
         let start_time = status.start_time.map_or(NOT_STARTED, |time| time.0.as_second());
         // The creation time is no stand-in: a static pod starts before its mirror is created.
-        let mut tenure = Tenure { since: start_time, end: End::Open };
+        let mut period = AddressPeriod { since: start_time, end: End::Open };
         if is_finished || presence == Presence::Deleted {
-            let exit = last_exit(status).filter(|&exit| is_finished && exit >= tenure.since);
-            tenure.end = exit.map_or(End::Noticed(now), End::Reported);
+            let exit = last_exit(status).filter(|&exit| is_finished && exit >= period.since);
+            period.end = exit.map_or(End::Noticed(now), End::Reported);
         }
-        let record = Record {
-            attribution: Attribution::None,
-            family: Arc::new(family),
+        let record = PodRecord {
+            workload: OwnedWorkload::None,
+            shared: Arc::new(shared),
             node: node.map(Arc::new),
-            tenure,
+            period,
             presence,
             is_terminating: metadata.is_terminating(),
             text: text.finish(),
@@ -108,29 +108,29 @@ impl Draft {
     /// Carries on the history of `earlier`, which is a version of the same pod. If the pod has left its
     /// addresses, as after its node's restart, this returns what is to answer for them.
     pub fn succeed(&mut self, earlier: &PodInfo, now: i64) -> Option<PodInfo> {
-        let tenure = &mut self.record.tenure;
-        *tenure = tenure.following(earlier.0.tenure);
+        let period = &mut self.record.period;
+        *period = period.following(earlier.0.period);
         if earlier.own_ips().iter().all(|ip| self.record.ips.contains(ip)) {
             return None;
         }
-        let past = Tenure { end: tenure.end, ..earlier.0.tenure }.closed(now);
+        let past = AddressPeriod { end: period.end, ..earlier.0.period }.closed(now);
         // A new address comes with a new sandbox, in which every container starts again.
-        let restart = self.running_since.filter(|&restart| restart > tenure.since);
-        tenure.since = restart.unwrap_or(now);
+        let restart = self.running_since.filter(|&restart| restart > period.since);
+        period.since = restart.unwrap_or(now);
         Some(earlier.with(|record| {
             record.presence = Presence::Moved;
-            record.tenure = past;
+            record.period = past;
         }))
     }
 }
 
-impl Record {
+impl PodRecord {
     /// Points to the memory of `model` for all that both have in common, the node aside.
     pub fn share_with(&mut self, model: &Self) {
-        if self.family == model.family {
-            self.family = Arc::clone(&model.family);
+        if self.shared == model.shared {
+            self.shared = Arc::clone(&model.shared);
         } else {
-            Arc::make_mut(&mut self.family).share_with(&model.family);
+            Arc::make_mut(&mut self.shared).share_with(&model.shared);
         }
         self.annotations.share_with(&model.annotations);
         for (container, alike) in self.containers.iter_mut().zip(&model.containers) {

@@ -4,21 +4,21 @@ use k8s_openapi::jiff::Timestamp;
 use smallvec::SmallVec;
 
 use super::{
-    address_period::Tenure,
-    attribution::Attribution,
+    address_period::AddressPeriod,
     container::{ContainerInfo, ContainerRecord},
     key_values::KeyValues,
-    shared::{Family, Node},
+    shared::{Node, SharedFields},
     text::{Span, Text},
+    workload::OwnedWorkload,
 };
 use crate::object::{Owner, meta::non_empty, owner::Workload};
 
-/// What is known of one pod at one moment. It never changes, so look the pod up again for news.
+/// What is known of one pod at one moment. It never changes, so look the pod up again for a later state.
 /// Clones are cheap, and no method locks or allocates.
 ///
 /// Displays as `namespace/name`.
 #[derive(Clone, PartialEq, Eq)]
-pub struct PodInfo(pub(crate) Arc<Record>);
+pub struct PodInfo(pub(crate) Arc<PodRecord>);
 
 /// Earlier than any time that a `Timestamp` holds.
 pub(super) const NOT_STARTED: i64 = i64::MIN;
@@ -26,15 +26,15 @@ pub(super) const NOT_STARTED: i64 = i64::MIN;
 /// The names that nearly every caller reads come first, so that they are in few cache lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub(crate) struct Record {
+pub(crate) struct PodRecord {
     pub(super) text: Text,
     pub(super) name: Span,
-    pub attribution: Attribution,
+    pub workload: OwnedWorkload,
 
     pub(super) ips: SmallVec<[IpAddr; 1]>,
-    pub family: Arc<Family>,
+    pub shared: Arc<SharedFields>,
     pub node: Option<Arc<Node>>,
-    pub tenure: Tenure,
+    pub period: AddressPeriod,
     pub(super) uid: Span,
     /// Empty unless it is a mirror pod.
     pub(super) static_uid: Span,
@@ -60,7 +60,7 @@ impl PodInfo {
     /// Its namespace.
     #[inline]
     pub fn namespace(&self) -> &str {
-        &self.0.family.namespace
+        &self.0.shared.namespace
     }
 
     /// Its name.
@@ -84,12 +84,12 @@ impl PodInfo {
     /// finds it. [`Workload::Pending`] means that it is not known yet.
     #[inline]
     pub fn workload(&self) -> Workload<'_> {
-        self.0.attribution.as_workload()
+        self.0.workload.as_workload()
     }
 
     /// Its direct controller, such as its ReplicaSet.
     pub fn controller(&self) -> Option<&Owner> {
-        self.0.family.controller.as_ref()
+        self.0.shared.controller.as_ref()
     }
 
     /// Its node, once it is scheduled.
@@ -111,7 +111,7 @@ impl PodInfo {
     /// Whether [`ips`](Self::ips) are still its own. They are not once it has finished, has been
     /// deleted or has moved to other addresses, and never on the host's network.
     pub fn holds_ips(&self) -> bool {
-        self.0.tenure.is_open() && !self.own_ips().is_empty()
+        self.0.period.is_open() && !self.own_ips().is_empty()
     }
 
     /// `spec.hostNetwork`. No lookup by address finds such a pod.
@@ -131,7 +131,7 @@ impl PodInfo {
 
     /// Those of its labels that are kept.
     pub fn labels(&self) -> &KeyValues {
-        &self.0.family.labels
+        &self.0.shared.labels
     }
 
     /// Those of its annotations that are kept. kubectl's last-applied annotation never is.
@@ -147,12 +147,12 @@ impl PodInfo {
     /// The sorted names of the Services that select it, whether or not it is ready. `None` unless
     /// Services are watched and have been listed.
     pub fn services(&self) -> Option<impl ExactSizeIterator<Item = &str>> {
-        Some(self.0.family.services.as_ref()?.iter().map(|name| &**name))
+        Some(self.0.shared.services.as_ref()?.iter().map(|name| &**name))
     }
 
     /// The labels of its namespace. `None` unless namespaces are watched and that one has been seen.
     pub fn namespace_labels(&self) -> Option<&KeyValues> {
-        self.0.family.namespace_labels.as_ref()
+        self.0.shared.namespace_labels.as_ref()
     }
 
     /// The labels of its node. `None` unless nodes are watched and that one has been seen.
@@ -175,8 +175,8 @@ impl PodInfo {
     }
 
     /// A copy with `change` made to it.
-    pub(crate) fn with(&self, change: impl FnOnce(&mut Record)) -> Self {
-        let mut record = Record::clone(&self.0);
+    pub(crate) fn with(&self, change: impl FnOnce(&mut PodRecord)) -> Self {
+        let mut record = PodRecord::clone(&self.0);
         change(&mut record);
         Self(Arc::new(record))
     }

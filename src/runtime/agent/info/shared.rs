@@ -6,7 +6,7 @@ use super::key_values::KeyValues;
 use crate::{object::Owner, selector::Selector};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Family {
+pub(crate) struct SharedFields {
     pub namespace: CompactString,
     pub controller: Option<Owner>,
     /// Those that the caller keeps.
@@ -24,7 +24,7 @@ pub(crate) struct Node {
     pub labels: Option<KeyValues>,
 }
 
-impl Family {
+impl SharedFields {
     /// By the selector's `=` and `in` terms, which are all that a Service's has.
     pub fn may_match(&self, selector: &Selector) -> bool {
         let Some(labels) = &self.all_labels else { return false };

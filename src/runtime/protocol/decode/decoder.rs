@@ -103,7 +103,7 @@ impl<K: Watchable> Decoder<K> {
         Self::of_metadata(protobuf::lineage)
     }
 
-    /// A type of the caller's own may do more with the metadata than store it, and so keeps to JSON.
+    /// A type of the caller's own may do more with the metadata than store it, and so is read as JSON.
     fn of_metadata(read: fn(Bytes) -> protobuf::Result<ObjectMeta>) -> Self {
         let generic = |name: &'static str| name.split('<').next();
         let is_kubes = generic(type_name::<K>()) == generic(type_name::<PartialObjectMeta>());

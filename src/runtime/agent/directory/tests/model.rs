@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::*;
 use crate::{
     object::{ObjectName, Scope},
-    owners::{Record, chain},
+    owners::{PodRecord, chain},
     runtime::agent::{directory::change::Change, info::KeyValues},
     selector::Selector,
     support::{Build, object, reference, selector},
@@ -315,7 +315,7 @@ impl World {
 
     fn check_answer(&self, pod: &Pod, found: &PodInfo) {
         let chain =
-            chain(pod, |it| self.sets.get(it.uid()).map(|set| Record::of(set, &()).unwrap()));
+            chain(pod, |it| self.sets.get(it.uid()).map(|set| PodRecord::of(set, &()).unwrap()));
         assert_eq!(found.workload(), chain.workload());
 
         let own =

@@ -2,13 +2,13 @@ use crate::object::{Owner, owner::Workload};
 
 /// A [`Workload`] that owns its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Attribution {
+pub(crate) enum OwnedWorkload {
     Found(Owner),
     Pending(Owner),
     None,
 }
 
-impl Attribution {
+impl OwnedWorkload {
     #[inline]
     pub fn as_workload(&self) -> Workload<'_> {
         match self {
@@ -19,7 +19,7 @@ impl Attribution {
     }
 }
 
-impl From<Workload<'_>> for Attribution {
+impl From<Workload<'_>> for OwnedWorkload {
     fn from(workload: Workload<'_>) -> Self {
         match workload {
             Workload::Found(owner) => Self::Found(owner.clone()),

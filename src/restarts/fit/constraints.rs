@@ -15,15 +15,15 @@ use crate::{
     selector::Selector,
 };
 
-pub(super) struct Demands<'a> {
-    /// `None` for demands that stand for all of a pod's siblings.
+pub(super) struct Constraints<'a> {
+    /// `None` for constraints that stand for all of a pod's siblings.
     pub name: Option<&'a str>,
     node_labels: Option<&'a BTreeMap<String, String>>,
     /// The valid terms of its required node affinity, if it has one.
     node_terms: Option<Vec<NodeTerm<'a>>>,
     tolerations: &'a [Toleration],
     /// `None` if a term is invalid, which no node can satisfy.
-    aversions: Option<Vec<Aversion<'a>>>,
+    anti_affinity: Option<Vec<AntiAffinityTerm<'a>>>,
     /// `None` if a quantity does not parse.
     requests: Option<Vec<(String, Amount)>>,
 }
@@ -37,14 +37,14 @@ struct NodeTerm<'a> {
 }
 
 /// A term of a required pod anti-affinity.
-struct Aversion<'a> {
+struct AntiAffinityTerm<'a> {
     topology_key: &'a str,
     namespaces: Vec<&'a str>,
     /// `None` matches no pod.
     selector: Option<Selector>,
 }
 
-impl<'a> Demands<'a> {
+impl<'a> Constraints<'a> {
     pub fn of(pod: &'a Pod) -> Self {
         let spec = pod.spec.as_ref();
         let affinity = spec.and_then(|spec| spec.affinity.as_ref());
@@ -66,23 +66,23 @@ impl<'a> Demands<'a> {
             node_terms: nodes
                 .map(|it| it.node_selector_terms.iter().filter_map(NodeTerm::valid).collect()),
             tolerations: spec.and_then(|spec| spec.tolerations.as_deref()).unwrap_or_default(),
-            aversions: pods
+            anti_affinity: pods
                 .into_iter()
                 .flatten()
-                .map(|term| Aversion::valid(term, namespace))
+                .map(|term| AntiAffinityTerm::valid(term, namespace))
                 .collect(),
             requests: pod.requests().map(|requests| requests.iter().map(in_thousandths).collect()),
         }
     }
 
-    /// Equal for pods whose demands differ only in the name.
+    /// Equal for pods whose constraints differ only in the name.
     pub fn key(&self, pod: &Pod) -> Key {
         let spec = pod.spec.as_ref().map(|it| (&it.node_selector, &it.affinity, &it.tolerations));
         Key(json!([pod.metadata.namespace, spec]), self.requests.clone())
     }
 
-    pub fn has_aversions(&self) -> bool {
-        self.aversions.as_ref().is_some_and(|aversions| !aversions.is_empty())
+    pub fn has_anti_affinity(&self) -> bool {
+        self.anti_affinity.as_ref().is_some_and(|anti_affinity| !anti_affinity.is_empty())
     }
 
     pub fn fits<P: PodView>(&self, target: &Target<'_, P>) -> bool {
@@ -110,8 +110,8 @@ impl<'a> Demands<'a> {
     /// Only the node's own residents count, whatever the topology key says, and a namesake in any
     /// namespace is taken for the pod itself. Both are as in the descheduler.
     pub fn avoids<P: PodView>(&self, target: &Target<'_, P>) -> bool {
-        let Some(aversions) = &self.aversions else { return true };
-        aversions.iter().any(|Aversion { topology_key, namespaces, selector }| {
+        let Some(anti_affinity) = &self.anti_affinity else { return true };
+        anti_affinity.iter().any(|AntiAffinityTerm { topology_key, namespaces, selector }| {
             let Some(selector) = selector else { return false };
             let mut residents = namespaces.iter().flat_map(|it| target.residents_in(it));
             target.node.labels.contains_key(*topology_key)
@@ -136,7 +136,7 @@ impl<'a> NodeTerm<'a> {
     }
 }
 
-impl<'a> Aversion<'a> {
+impl<'a> AntiAffinityTerm<'a> {
     fn valid(term: &'a PodAffinityTerm, own_namespace: &'a str) -> Option<Self> {
         let selector = term.label_selector.as_ref().map(Selector::try_from).transpose().ok()?;
         let mut namespaces: Vec<&str> = term.namespaces.iter().flatten().map(|it| &**it).collect();
