@@ -11,7 +11,7 @@ use crate::{
         patch::{are_unambiguous, guarded, metadata_path, set_metadata, test, test_absent},
         syntax::is_qualified_name,
     },
-    pod::SlimPod,
+    pod::{SlimPod, volumes::SAFE_TO_EVICT_LOCAL_VOLUMES},
 };
 
 /// A validated change to annotations, to make [in place](Self::apply) or
@@ -78,6 +78,16 @@ impl Edit {
             key: valid_key(key.to_owned())?,
             items: valid_items(items)?,
         }))
+    }
+
+    /// Adds `volumes` to [`SAFE_TO_EVICT_LOCAL_VOLUMES`]. The pod need not have them yet.
+    ///
+    /// # Errors
+    /// If a name is empty, has a comma or has space at an end.
+    pub fn mark_volumes_safe(
+        volumes: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self, Error> {
+        Self::add_items(SAFE_TO_EVICT_LOCAL_VOLUMES, volumes)
     }
 
     /// Sets each of `entries`, and leaves all other annotations alone.

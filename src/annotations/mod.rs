@@ -15,14 +15,10 @@
 
 mod edit;
 mod list;
-mod volumes;
 
-pub(crate) use self::volumes::unmarked_volumes;
-pub use self::{
-    edit::{Edit, OnConflict},
-    volumes::SAFE_TO_EVICT_LOCAL_VOLUMES,
-};
+pub use self::edit::{Edit, OnConflict};
 use crate::object::ObjectName;
+pub use crate::pod::volumes::SAFE_TO_EVICT_LOCAL_VOLUMES;
 
 /// The most bytes that the API server accepts for an object's annotation keys and values together.
 pub const MAX_BYTES: usize = 256 * 1024;

@@ -9,7 +9,6 @@ use super::{
     patch,
 };
 use crate::{
-    index::Objects,
     object::{MetaExt, Owner, patch::guarded},
     selector::Selector,
 };
@@ -199,20 +198,23 @@ impl<K: Resource> Rules<K> {
 
     /// As [`plan`](Self::plan), given children that all have the same labels. Reading each one's
     /// labels and owners would be nearly all of the cost.
-    pub(crate) fn plan_with_alike_children(
+    pub(crate) fn plan_with_alike_children<'a>(
         &self,
-        children: &Objects<K>,
-        others: &Objects<K>,
-    ) -> Plan<K> {
+        children: impl ExactSizeIterator<Item = &'a Arc<K>> + Clone,
+        others: impl Iterator<Item = &'a Arc<K>>,
+    ) -> Plan<K>
+    where
+        K: 'a,
+    {
         let Settings { claimant, required, ignored, .. } = &*self.0;
         if !required.is_empty()
-            || !children.iter().next().is_some_and(|it| claimant.selects::<K>(it))
+            || !children.clone().next().is_some_and(|it| claimant.selects::<K>(it))
         {
-            return self.plan(children.iter().chain(others));
+            return self.plan(children.chain(others));
         }
         let mut plan = self.plan(others);
         plan.keep.reserve(children.len());
-        let kept = children.iter().filter(|child| !ignored.iter().any(|it| it.accepts(child)));
+        let kept = children.filter(|child| !ignored.iter().any(|it| it.accepts(child)));
         kept.for_each(|child| plan.keep.push(Arc::clone(child)));
         plan
     }

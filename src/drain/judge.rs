@@ -7,8 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
 use crate::{
-    object::{MetaExt, ObjectName, Owner, owner::Workload},
-    owners::chain,
+    object::{MetaExt, ObjectName, Owner},
+    owners::{Workload, chain},
     pod::{PodView, view::is_finished},
     related::{Kind, Related},
     selector,

@@ -4,8 +4,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::rules::SAFE_TO_EVICT;
 use crate::{
-    annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES},
+    annotations::{Edit, OnConflict},
     object::{ObjectName, Owner},
+    pod::volumes::SAFE_TO_EVICT_LOCAL_VOLUMES,
 };
 
 /// What the autoscaler would do with one pod to remove its node.

@@ -8,9 +8,8 @@ use smallvec::SmallVec;
 
 use super::{Judge, Obstacle, Verdict};
 use crate::{
-    annotations::unmarked_volumes,
     object::{MetaExt, Owner},
-    pod::PodView,
+    pod::{PodView, volumes::unmarked_volumes},
     related::Kind,
 };
 

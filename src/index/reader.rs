@@ -195,7 +195,7 @@ impl<K: Resource> Index<K> {
         };
         match self.maybe_candidates(rules.owner(), selector) {
             (found, Labels::Uniform) => {
-                rules.plan_with_alike_children(&found.owned, &found.orphans)
+                rules.plan_with_alike_children(found.owned.iter(), found.orphans.iter())
             }
             (found, Labels::Mixed) => rules.plan(found.iter()),
         }

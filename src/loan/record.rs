@@ -70,9 +70,10 @@ impl LoanRecord {
 
     /// Gives the record a mark that no other record of `object` has had or will have.
     pub(super) fn seal(&mut self, object: &ObjectMeta) {
-        self.mark = object.resource_version.clone();
+        // With the version in it, a later loan on the same terms has another digest.
+        let versioned = Self { mark: object.resource_version.clone(), ..self.clone() };
         let holder = token(&self.holder.uid);
-        let serial = digest(&self.text());
+        let serial = digest(&versioned.text());
         self.mark = Some(Mark { holder: &holder, serial: Some(&serial) }.to_string());
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod managed_fields;
 pub(crate) mod meta;
+mod name;
 pub(crate) mod owner;
 pub(crate) mod patch;
 mod scope;
@@ -10,7 +11,7 @@ pub(crate) mod time;
 
 pub(crate) use self::meta::MetaExt;
 pub use self::{
-    meta::ObjectName,
+    name::ObjectName,
     owner::{IdentityError, IdentityField, Owner},
     scope::Scope,
 };

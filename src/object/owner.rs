@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{NamespaceResourceScope, Resource};
 
 use super::{
-    meta::{MetaExt, ObjectName, non_empty},
+    meta::{MetaExt, non_empty},
+    name::ObjectName,
     scope::Scope,
 };
 
@@ -31,18 +32,6 @@ pub struct Owner {
     text: Arc<str>,
     /// Where each field but the last ends in `text`.
     ends: [u32; 4],
-}
-
-/// The workload that a telemetry agent would report for a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Workload<'a> {
-    /// This owner.
-    Found(&'a Owner),
-    /// This ReplicaSet, ReplicationController or Job has not been seen yet. The workload is either
-    /// it or its controller.
-    Pending(&'a Owner),
-    /// There is none: the pod has no controller, or is a mirror pod, whose controller is its Node.
-    None,
 }
 
 /// An object lacks part of the identity that an owner needs.

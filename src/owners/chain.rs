@@ -3,8 +3,8 @@ use std::borrow::Borrow;
 use kube_core::Resource;
 use smallvec::SmallVec;
 
-use super::table::Record;
-use crate::object::{Owner, owner::Workload};
+use super::record::Record;
+use crate::object::Owner;
 
 /// The most owners that a chain lists. Real chains have two to five.
 pub const MAX_DEPTH: usize = 1024;
@@ -29,6 +29,18 @@ pub enum End {
     Loop,
     /// The chain goes on past [`MAX_DEPTH`] owners.
     TooDeep,
+}
+
+/// The workload that a telemetry agent would report for a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workload<'a> {
+    /// This owner.
+    Found(&'a Owner),
+    /// This ReplicaSet, ReplicationController or Job has not been seen yet. The workload is either
+    /// it or its controller.
+    Pending(&'a Owner),
+    /// There is none: the pod has no controller, or is a mirror pod, whose controller is its Node.
+    None,
 }
 
 /// Walks up from `object`.

@@ -6,15 +6,15 @@
 
 pub(crate) mod chain;
 mod graph;
+mod record;
 pub(crate) mod relist;
 mod table;
 mod writer;
 
 pub use self::{
-    chain::{Chain, End, MAX_DEPTH, chain},
+    chain::{Chain, End, MAX_DEPTH, Workload, chain},
     graph::OwnerGraph,
+    record::Record,
     relist::Relist,
-    table::Record,
     writer::Writer,
 };
-pub use crate::object::owner::Workload;

@@ -3,7 +3,7 @@ use std::fmt;
 use ahash::AHashMap;
 use kube_core::Resource;
 
-use super::{Writer, table::Record};
+use super::{Writer, record::Record};
 use crate::{index::WriteError, object::Owner};
 
 /// A fresh list of a writer's owners. Nothing changes if it is dropped.

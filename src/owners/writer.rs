@@ -2,7 +2,7 @@ use std::{fmt, time::Instant};
 
 use kube_core::Resource;
 
-use super::{OwnerGraph, Relist, table::Record};
+use super::{OwnerGraph, Relist, record::Record};
 use crate::{health::feeds::Feed, index::WriteError, object::Owner};
 
 /// The only way to change the owners of one kind in one scope of an [`OwnerGraph`].

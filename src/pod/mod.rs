@@ -2,8 +2,7 @@
 //!
 //! | For | Use |
 //! |---|---|
-//! | fields | [`PodView`] |
-//! | restart counts and volumes | [`PodRules`] |
+//! | fields, restart counts and volumes | [`PodView`] |
 //! | claims | [`Rules::of_workload`](crate::claim::Rules::of_workload) |
 //! | pods by node | [`pod_node`](crate::index::pod_node) |
 //! | restart plans | [`Planner::with_policy`](crate::restarts::Planner::with_policy) |
@@ -13,18 +12,17 @@ mod assemble;
 mod container;
 pub(crate) mod quantity;
 pub(crate) mod requests;
-pub(crate) mod restarts;
-mod rules;
+mod restarts;
 pub(crate) mod shapes;
 mod slim;
 mod stored;
 pub(crate) mod view;
+pub(crate) mod volumes;
 mod whole;
 
 pub use self::{
     container::{Container, ContainerState, Termination},
     restarts::Containers,
-    rules::PodRules,
     slim::SlimPod,
     view::PodView,
 };

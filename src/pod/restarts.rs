@@ -18,12 +18,7 @@ impl Containers {
     }
 }
 
-#[inline]
-pub(crate) fn sum(pod: &impl PodView, containers: Containers) -> u64 {
-    containers.statuses(pod).map(|container| container.restarts()).sum()
-}
-
-pub(crate) fn as_kubectl(pod: &impl PodView) -> u64 {
+pub(super) fn as_kubectl(pod: &impl PodView) -> u64 {
     let (mut init, mut sidecars) = (0, 0);
     for container in pod.init_statuses() {
         let is_sidecar = pod.is_sidecar(container.name());
@@ -38,5 +33,5 @@ pub(crate) fn as_kubectl(pod: &impl PodView) -> u64 {
             return init;
         }
     }
-    sidecars + sum(pod, Containers::App)
+    sidecars + pod.restarts(Containers::App)
 }

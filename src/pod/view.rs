@@ -5,7 +5,12 @@ use std::borrow::Cow;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube_core::{NamespaceResourceScope, Resource};
 
-use super::{container::Container, requests::Requests};
+use super::{
+    container::Container,
+    requests::Requests,
+    restarts::{self, Containers},
+    volumes::unmarked_volumes,
+};
 
 /// What a `Pod` and a [`SlimPod`] both know. Every pod rule is written against this, and so gives
 /// the same answer for both. No other type can implement it.
@@ -20,7 +25,7 @@ use super::{container::Container, requests::Requests};
 /// # assert_eq!(describe(&k8s_openapi::api::core::v1::Pod::default()), "None on None, 0 restarts");
 /// ```
 pub trait PodView:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + sealed::Details + 'static
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + sealed::Details + Sized + 'static
 {
     /// `spec.nodeName`, once the pod is scheduled.
     fn node_name(&self) -> Option<&str>;
@@ -51,6 +56,31 @@ pub trait PodView:
 
     /// Its init containers, sidecars included, in the same way.
     fn init_containers(&self) -> impl Iterator<Item = Container<'_>>;
+
+    /// The restarts of the pod's `containers`, summed as the descheduler sums them.
+    #[inline]
+    fn restarts(&self, containers: Containers) -> u64 {
+        containers.statuses(self).map(|container| container.restarts()).sum()
+    }
+
+    /// The number in the RESTARTS column of `kubectl get pods`.
+    ///
+    /// While the pod initializes, that is the restarts of its init containers up to the one that it
+    /// is waiting for. Afterwards it is those of its sidecars and app containers.
+    fn kubectl_restarts(&self) -> u64 {
+        restarts::as_kubectl(self)
+    }
+
+    /// The pod's local volumes that
+    /// [`SAFE_TO_EVICT_LOCAL_VOLUMES`](crate::annotations::SAFE_TO_EVICT_LOCAL_VOLUMES) does not
+    /// cover, in the pod's order.
+    ///
+    /// As in the autoscaler, a local volume is a `hostPath`, or an `emptyDir` that is not in memory,
+    /// and names are compared without trimming: `a, b` does not cover `b`. For the autoscaler's
+    /// rules about the pod as a whole, see [`drain`](crate::drain).
+    fn blocking_volumes(&self) -> Vec<&str> {
+        unmarked_volumes(self).collect()
+    }
 }
 
 #[expect(unnameable_types, reason = "only the crate's own rules read these")]

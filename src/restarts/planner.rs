@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     object::{MetaExt, ObjectName},
-    pod::{PodView, restarts},
+    pod::PodView,
     related::{Kind, Related},
 };
 
@@ -185,8 +185,7 @@ fn lacks_a_place<P: PodView>(
 
 #[inline]
 fn restarts_over_threshold(profile: &Profile, pod: &impl PodView) -> Option<u64> {
-    Some(restarts::sum(pod, profile.plugin.containers))
-        .filter(|&total| total >= profile.plugin.threshold)
+    Some(pod.restarts(profile.plugin.containers)).filter(|&total| total >= profile.plugin.threshold)
 }
 
 /// How many of `all` refer to each owner of the `candidates`, as controller or not.

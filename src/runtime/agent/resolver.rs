@@ -19,12 +19,15 @@ use crate::{
     object::Scope,
     owners::OwnerGraph,
     runtime::{
-        protocol::decode::{Decoder, Watchable},
+        protocol::{
+            decode::{Decoder, Watchable},
+            field_is,
+        },
         watch::{
             Running,
             follower::{FeedTask, Follower},
             graph::{GraphWriter, intermediate_kinds},
-            source::{Source, field_is},
+            source::Source,
         },
     },
 };

@@ -44,7 +44,7 @@ impl<K: Watchable> Claimed<'_, K> {
     ///
     /// **Call it on every reconcile.** After its first call in this process, it writes nothing until
     /// `desired` changes, or someone edits a field that it sets. If the cache has been trimmed of
-    /// `managedFields`, it may have to read a changed child to notify.
+    /// `managedFields`, it may have to read a changed child to tell.
     ///
     /// `None` means that the name is still held by a child of this owner that is terminating, or that
     /// [has finished](crate::claim::Rules::ignore_inactive) and has now been deleted. The owner is

@@ -9,7 +9,7 @@ mod last_applied;
 mod names;
 mod parent;
 mod scale;
-pub(crate) mod siblings;
+mod siblings;
 mod sync;
 
 pub use self::{claimed::Claimed, sync::Children};

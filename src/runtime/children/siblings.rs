@@ -1,6 +1,9 @@
 //! Several roles in one kind, each of which leaves the others' children alone.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
@@ -13,9 +16,12 @@ use crate::{
     runtime::wiring::role::Role,
 };
 
+/// By the group and the name of a kind of children.
+pub(super) type SiblingsByKind = BTreeMap<(String, String), Arc<Siblings>>;
+
 /// The roles of one wiring in one kind, whatever their Rust types.
 #[derive(Default)]
-pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
+pub(super) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 
 /// How strong a claim a role has on a child.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

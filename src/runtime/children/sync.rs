@@ -8,7 +8,7 @@ use super::{
     claimed::{Claimed, Kinds},
     claims::{send_claim, send_let_go},
     parent::Parent,
-    siblings::{RoleMatch, Siblings},
+    siblings::{RoleMatch, Siblings, SiblingsByKind},
 };
 use crate::{
     claim::{Decision, Plan, Rules},
@@ -72,7 +72,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let waker = Arc::clone(&role);
         let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
         let children = self.add_watch(children, move |event| _ = waker.wake(event));
-        let siblings = Arc::clone(self.siblings.entry(kind).or_default());
+        let by_kind = self.extensions.get_or_insert_default::<SiblingsByKind>();
+        let siblings = Arc::clone(by_kind.entry(kind).or_default());
         let number = siblings.add(&role, children.cache.index.clone());
         let kinds = Arc::new(Kinds { owners: self.owners.clone(), children });
         Children { rules_of, role, kinds, siblings: (siblings, number) }

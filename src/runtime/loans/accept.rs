@@ -3,7 +3,7 @@
 use kube_core::ObjectMeta;
 use serde::Serialize;
 
-use super::{caches::DueObjects, shared::Shared, writer::LoanWriter};
+use super::{due::DueObjects, shared::Shared, writer::LoanWriter};
 use crate::{
     loan::{intent::Intent, state::copied_record},
     object::{MetaExt, ObjectName, Owner},

@@ -1,21 +1,17 @@
 //! The cached objects and copies, which say only which objects are worth reading from the server.
 
-use std::{
-    any::TypeId,
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
-    hash::Hash,
-    sync::Arc,
-};
+use std::{any::TypeId, cell::LazyCell, collections::BTreeMap, hash::Hash, sync::Arc};
 
-use json_patch::jsonptr::{Pointer, PointerBuf};
+use json_patch::jsonptr::Pointer;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
 use kube_runtime::watcher;
 use serde::Serialize;
 
 use super::{
-    copies::{Copies, HOLDER_LABEL, Subject},
+    copies::{Copies, HOLDER_LABEL},
+    due::DueObjects,
+    holdings::Holdings,
     readings::ServerReadings,
 };
 use crate::{
@@ -42,39 +38,6 @@ use crate::{
     selector::Selector,
 };
 
-/// What a holder has, after [`Loans::sync`](super::Loans::sync).
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Holdings {
-    /// The objects that it holds, in order.
-    pub held: Vec<ObjectName>,
-    /// The objects that it wants and another holder has, in order. It is woken when one is free.
-    pub taken: Vec<(ObjectName, Owner)>,
-    /// The held objects on which someone else has replaced an override, in order, each with those
-    /// fields. Their values stay, also when the loan ends.
-    pub changed_by_others: Vec<(ObjectName, Vec<PointerBuf>)>,
-}
-
-impl Holdings {
-    pub(super) fn hold(&mut self, object: ObjectName, reading: Option<&ServerReading>) {
-        let changed = reading.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
-        if let Some(fields) = changed {
-            self.changed_by_others.push((object.clone(), fields));
-        }
-        self.held.push(object);
-    }
-
-    pub(super) fn merged_with(mut self, other: Self) -> Self {
-        self.held.extend(other.held);
-        self.taken.extend(other.taken);
-        self.changed_by_others.extend(other.changed_by_others);
-        self.held.sort_unstable();
-        self.taken.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        self.changed_by_others.sort_unstable();
-        self
-    }
-}
-
 pub(super) struct LoanCaches<K> {
     pub objects: Arc<WatchedKind<K>>,
     pub by_loan: CustomIndex<K, LoanKey>,
@@ -91,27 +54,6 @@ pub(super) enum LoanKey {
     /// It has no mark, and a record that cannot be used, so the holder could be any.
     UnknownHolder,
     AnyHolder,
-}
-
-/// The objects to sync, by name and UID, each with the copies that are known for it.
-#[derive(Default)]
-pub(super) struct DueObjects(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
-
-impl DueObjects {
-    pub fn add(&mut self, object: &ObjectMeta) {
-        self.0.entry(Self::key(object)).or_default();
-    }
-
-    pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
-        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
-            let key = (ObjectName::new(namespace.as_deref(), &name), uid);
-            self.0.entry(key).or_default().insert(ObjectName::of(copy));
-        }
-    }
-
-    fn key(object: &ObjectMeta) -> (ObjectName, String) {
-        (ObjectName::of_metadata(object), object.uid().unwrap_or_default().to_owned())
-    }
 }
 
 impl<K: Resource + Serialize> Interest<K> for Terms {
@@ -175,7 +117,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             CacheEvent::Object(change) => {
                 let copy = change.before().or(change.after());
                 let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
-                holders.wake_affected(&Affected::Mentioned(token));
+                holders.wake_affected(&Affected::Marked(token));
             }
             CacheEvent::Undecodable { .. } => {}
         });
@@ -193,7 +135,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         Ok(self.objects.is_ready_for(holder)? && self.copies.is_ready_for(holder)?)
     }
 
-    /// What the caches show to be in order, and the objects that need a sync. It reads only those
+    /// What the caches show to be in order, and the objects that are due. It reads only those
     /// that match or are held, and those that do not decode.
     pub fn find_due(&self, terms: &Terms) -> (Holdings, DueObjects) {
         let mut holdings = Holdings::default();
@@ -257,7 +199,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                 due.add(meta);
             }
         }
-        // A sync reads plain JSON, so it can serve the objects that do not fit the Rust type.
+        // An `ObjectSync` reads plain JSON, so it can serve the objects that do not fit the Rust type.
         for bad in &self.objects.cache.undecodable.list(holder.scope()) {
             if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
                 let name = ObjectName::of(&**bad);

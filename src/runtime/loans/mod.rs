@@ -3,6 +3,8 @@
 mod accept;
 mod caches;
 mod copies;
+mod due;
+mod holdings;
 mod object_sync;
 mod orphaned;
 mod readings;
@@ -13,4 +15,4 @@ mod sync;
 mod under_way;
 mod writer;
 
-pub use self::{caches::Holdings, sync::Loans};
+pub use self::{holdings::Holdings, sync::Loans};

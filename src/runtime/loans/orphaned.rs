@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use ahash::AHashMap;
 use serde::Serialize;
 
-use super::caches::{DueObjects, LoanCaches, LoanKey, holder_token};
+use super::{
+    caches::{LoanCaches, LoanKey, holder_token},
+    due::DueObjects,
+};
 use crate::{
     loan::{ErrorKind, mark::token, record::LoanRecord, state::LoanState},
     object::{ObjectName, Owner, Scope},

@@ -1,4 +1,4 @@
-//! What syncs have seen of cached objects, so that an unchanged object is not read again.
+//! What the server has shown of cached objects, so that an unchanged object is not read again.
 
 use std::sync::Arc;
 

@@ -9,7 +9,7 @@ use kube_core::{ObjectMeta, PartialObjectMetaExt};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{caches::DueObjects, orphaned::find_orphaned, shared::Shared, writer::LoanWriter};
+use super::{due::DueObjects, orphaned::find_orphaned, shared::Shared, writer::LoanWriter};
 use crate::{
     loan::{Terms, intent::Intent},
     object::{MetaExt, ObjectName, Owner, Scope},

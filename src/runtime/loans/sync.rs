@@ -9,10 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
-    caches::{Holdings, LoanCaches},
-    shared::Shared,
-    sweep::Sweeper,
-    writer::LoanWriter,
+    caches::LoanCaches, holdings::Holdings, shared::Shared, sweep::Sweeper, writer::LoanWriter,
 };
 use crate::{
     index::Index,

@@ -6,8 +6,10 @@ use kube_core::{Expression, params::ListParams};
 use serde::Serialize;
 
 use super::{
-    caches::{DueObjects, Holdings, LoanCaches},
+    caches::LoanCaches,
     copies::{Copies, HOLDER_LABEL},
+    due::DueObjects,
+    holdings::Holdings,
     object_sync::{Holding, ObjectSync},
 };
 use crate::{

@@ -92,3 +92,9 @@ impl<T> Update<T> {
         })
     }
 }
+
+/// The field selector that wants exactly `value`, whatever characters it has.
+pub(crate) fn field_is(field: &'static str, value: &str) -> String {
+    let escaped = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    format!("{field}={escaped}")
+}

@@ -20,5 +20,5 @@ mod wire;
 pub(crate) use self::{
     fault::Fault,
     machine::Protocol,
-    messages::{Command, Input, Request, Update},
+    messages::{Command, Input, Request, Update, field_is},
 };

@@ -25,10 +25,7 @@ use crate::{
         MetaExt, ObjectName,
         patch::{metadata_path, test},
     },
-    runtime::{
-        protocol::{connection::status_of, decode::Metadata},
-        watch::source::field_is,
-    },
+    runtime::protocol::{connection::status_of, decode::Metadata, field_is},
 };
 
 /// A little longer than the 34 seconds after which the API server gives up on a write.

@@ -10,10 +10,7 @@ use super::{
     failure::Failure,
     tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome, is_at_least},
 };
-use crate::{
-    object::{MetaExt, ObjectName},
-    runtime::error::Error,
-};
+use crate::object::{MetaExt, ObjectName};
 
 /// Where the objects of one kind can be looked at.
 pub(crate) trait Observer: Send + Sync {
@@ -53,10 +50,11 @@ enum OldestOwner {
     Version(String),
 }
 
-#[derive(PartialEq)]
 pub(crate) enum Progress {
     CaughtUp,
     Behind,
+    /// The write to this object is long overdue.
+    Stalled(ObjectName),
 }
 
 /// A write that is under way. If it is dropped, its outcome is unknown.
@@ -76,7 +74,7 @@ impl Writes {
     }
 
     /// Whether the caches show every write. If they are behind, the owner is woken again.
-    pub async fn catch_up(self: &Arc<Self>) -> Result<Progress, Error> {
+    pub async fn catch_up(self: &Arc<Self>) -> Result<Progress, Failure> {
         self.state.lock().is_waiting = false;
         while let Some((step, ticket, (observer, object))) = self.first_unshown() {
             if step == Step::Ask {
@@ -84,7 +82,7 @@ impl Writes {
                 let stored = stored.map_err(|error| Failure::request("read", &object, error))?;
                 self.state.lock().tracker.learn(&ticket, stored.as_ref(), now());
             } else if self.state.lock().tracker.is_stalled(&ticket, now()) {
-                return Err(Error::Lagging(object));
+                return Ok(Progress::Stalled(object));
             } else {
                 self.state.lock().is_waiting = true;
                 self.set_alarm();

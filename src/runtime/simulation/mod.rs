@@ -1,7 +1,7 @@
 //! Running a whole controller under faults, on a paused clock. Needs the `simulation` feature, which
 //! belongs in your `dev-dependencies`.
 
-mod fate;
+mod delivery;
 mod network;
 mod run;
 mod transcript;

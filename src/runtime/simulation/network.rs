@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    fate::{Fate, Verb, Weather},
+    delivery::{Delivery, FaultInjector, Verb},
     transcript::Transcript,
 };
 use crate::runtime::fake::{
@@ -37,7 +37,7 @@ pub(super) struct Network {
 }
 
 pub(super) struct State {
-    weather: Weather,
+    faults: FaultInjector,
     pub has_faults: bool,
     pub transcript: Transcript,
     /// The requests of an earlier life of the controller go nowhere.
@@ -55,13 +55,13 @@ pub(super) struct State {
 struct Plan {
     request: Request<Bytes>,
     at: Instant,
-    fate: Fate,
+    delivery: Delivery,
 }
 
 impl Network {
-    pub fn new(store: Arc<Mutex<Store>>, weather: Weather) -> Arc<Self> {
+    pub fn new(store: Arc<Mutex<Store>>, faults: FaultInjector) -> Arc<Self> {
         let state = State {
-            weather,
+            faults,
             has_faults: true,
             transcript: Transcript::new(&store.lock()),
             life: 0,
@@ -86,9 +86,7 @@ impl Network {
     pub async fn wait_for_restart(&self) {
         let restart = {
             let state = &mut *self.state.lock();
-            state.late_until.max(Instant::now())
-                + TICK
-                + state.weather.up_to(Duration::from_secs(3))
+            state.late_until.max(Instant::now()) + TICK + state.faults.up_to(Duration::from_secs(3))
         };
         sleep_until(restart).await;
         self.note("the controller restarts");
@@ -106,22 +104,22 @@ impl Network {
     async fn carry(self: Arc<Self>, request: Request<Bytes>, life: u64) -> io::Result<Reply> {
         let (sender, plan) = oneshot::channel();
         self.arrive(request, sender);
-        let Plan { request, at, fate } = plan.await.map_err(io::Error::other)?;
+        let Plan { request, at, delivery } = plan.await.map_err(io::Error::other)?;
         sleep_until(at).await;
         if self.state.lock().life != life {
             return std::future::pending().await;
         }
-        match fate {
-            Fate::Served => Ok(self.serve(&request, "")),
-            Fate::Lost => {
+        match delivery {
+            Delivery::Served => Ok(self.serve(&request, "")),
+            Delivery::Lost => {
                 self.note(format_args!("{}: lost", describe(&request)));
                 Err(io::ErrorKind::ConnectionReset.into())
             }
-            Fate::ReplyLost => {
+            Delivery::ReplyLost => {
                 drop(self.serve(&request, ", and the reply is lost"));
                 Err(io::ErrorKind::ConnectionReset.into())
             }
-            Fate::Late(delay) => {
+            Delivery::Late(delay) => {
                 self.note(format_args!("{}: 504, and it is still under way", describe(&request)));
                 let mut state = self.state.lock();
                 state.late_until = state.late_until.max(Instant::now() + delay);
@@ -132,12 +130,12 @@ impl Network {
                 });
                 Ok(refused(&refusal(504, "Timeout", "to answer in time")))
             }
-            Fate::Doubled => {
+            Delivery::Doubled => {
                 drop(self.serve(&request, ", and the client resends it"));
                 sleep(LONGEST_LATENCY).await;
                 Ok(self.serve(&request, ""))
             }
-            Fate::Refused(status) => {
+            Delivery::Refused(status) => {
                 self.note(format_args!(
                     "{}: {} {}",
                     describe(&request),
@@ -146,16 +144,16 @@ impl Network {
                 ));
                 Ok(refused(&status))
             }
-            Fate::CrashBefore => self.crash(format!(" before {}", describe(&request))).await,
-            Fate::CrashAfter => {
+            Delivery::CrashBefore => self.crash(format!(" before {}", describe(&request))).await,
+            Delivery::CrashAfter => {
                 drop(self.serve(&request, ""));
                 self.crash(String::new()).await
             }
-            Fate::Unsteady { lag, lifetime } => {
+            Delivery::Unsteady { lag, lifetime } => {
                 let reply = self.serve(&request, &format!(", {lag:.3?} behind for {lifetime:.3?}"));
                 Ok(unsteady(reply, lag, lifetime))
             }
-            Fate::Expired => {
+            Delivery::Expired => {
                 self.note(format_args!("{}: expired", describe(&request)));
                 let event =
                     serde_json::json!({"type": "ERROR", "object": refusal(410, "Expired", "it")});
@@ -212,16 +210,17 @@ impl State {
                 (request.uri().to_string(), request.method().to_string(), request.body().clone());
             alike.entry(key).or_default().push((request, sender));
         }
-        // Equal requests have no order, and so share their fate.
+        // Equal requests have no order, and so share their delivery.
         for arrivals in alike.into_values() {
             self.requests += arrivals.len();
             let verb = verb(&arrivals[0].0);
-            let fate = if self.has_faults { self.weather.fate(verb) } else { Fate::Served };
-            let due = Instant::now() + self.weather.up_to(LONGEST_LATENCY);
+            let delivery =
+                if self.has_faults { self.faults.delivery(verb) } else { Delivery::Served };
+            let due = Instant::now() + self.faults.up_to(LONGEST_LATENCY);
             self.busy_until = due.max(self.busy_until) + TICK;
             for (request, sender) in arrivals {
                 // Nobody waits for a request that has been dropped.
-                _ = sender.send(Plan { request, at: self.busy_until, fate: fate.clone() });
+                _ = sender.send(Plan { request, at: self.busy_until, delivery: delivery.clone() });
             }
         }
     }

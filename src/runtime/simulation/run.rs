@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube_client::Client;
 use tokio::time::{Instant, sleep};
 
-use super::{fate::Weather, network::Network, transcript::Counterexample};
+use super::{delivery::FaultInjector, network::Network, transcript::Counterexample};
 use crate::runtime::fake::FakeCluster;
 
 /// Faults go on for this long after the scenario's end.
@@ -144,7 +144,7 @@ impl Simulation {
         fastrand::seed(random.u64(..));
         let cluster = FakeCluster::strict();
         cluster.0.lock().epoch = Some((EPOCH, Instant::now()));
-        let network = Network::new(Arc::clone(&cluster.0), Weather::new(random));
+        let network = Network::new(Arc::clone(&cluster.0), FaultInjector::new(random));
 
         // The scenarios first, so that they can reset what the checks keep from the last seed.
         let parts = [

@@ -18,7 +18,7 @@ pub struct Counterexample {
     pub seed: u64,
     /// Which check failed, and what it said.
     pub reason: String,
-    /// Each of the controller's requests with its fate, and each change to the cluster, in order.
+    /// Each of the controller's requests with its delivery, and each change to the cluster, in order.
     pub transcript: Vec<String>,
 }
 

@@ -51,9 +51,3 @@ impl Source {
             && labels.parse::<Selector>().is_ok_and(|selector| selector.matches(object))
     }
 }
-
-/// The field selector that wants exactly `value`, whatever characters it has.
-pub(crate) fn field_is(field: &'static str, value: &str) -> String {
-    let escaped = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-    format!("{field}={escaped}")
-}

@@ -20,8 +20,10 @@ pub(crate) enum Relation {
 pub(crate) enum Affected<'a> {
     /// The object's controller, or its holder.
     Holder(Owner),
-    /// A word of a loan's mark or unusable record, which may be a holder's UID.
-    Mentioned(&'a str),
+    /// The holder with this UID, as a loan's mark gives it.
+    Marked(&'a str),
+    /// Each owner that reaches this namespace.
+    Reaching(Option<&'a str>),
     /// Each owner whose selector matches.
     Selecting(&'a ObjectMeta),
     /// Each owner that refers to it.
@@ -56,7 +58,9 @@ impl<'a> Versions<'a> {
                     affected.push(Affected::Naming(ObjectName::of_metadata(meta)))
                 }
                 // The holders that are waiting for a borrowed object report on it too.
-                Relation::Loan => affected.extend(holders(meta).chain([Affected::Selecting(meta)])),
+                Relation::Loan => {
+                    affected.extend(holder(meta).into_iter().chain([Affected::Selecting(meta)]))
+                }
             }
         }
         if let (Relation::Control, Some(after)) = (relation, self.after)
@@ -77,13 +81,15 @@ impl<'a> Versions<'a> {
     }
 }
 
-fn holders(meta: &ObjectMeta) -> impl Iterator<Item = Affected<'_>> {
+/// Who may have borrowed the object.
+fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
     let state = LoanState::of(meta);
-    let holder = state.holder();
-    let mut words = Vec::new();
-    if holder.is_none() && !matches!(state, LoanState::Free) {
-        words.extend(Mark::of(meta).map(|mark| mark.holder));
-        words.extend(meta.annotation(RECORD_KEY).unwrap_or_default().split('"'));
+    if let Some(holder) = state.holder() {
+        return Some(Affected::Holder(holder));
     }
-    holder.map(Affected::Holder).into_iter().chain(words.into_iter().map(Affected::Mentioned))
+    match (state, Mark::of(meta)) {
+        (LoanState::Free, _) => None,
+        (_, Some(mark)) => Some(Affected::Marked(mark.holder)),
+        (_, None) => Some(Affected::Reaching(meta.namespace())),
+    }
 }

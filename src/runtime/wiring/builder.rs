@@ -1,8 +1,9 @@
 //! The entry point for controllers.
 
-use std::{collections::BTreeMap, fmt, hash::Hash, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
 use futures::future::BoxFuture;
+use http::Extensions;
 use kube_runtime::reflector::Store;
 use parking_lot::Mutex;
 
@@ -16,7 +17,6 @@ use super::{
 use crate::{
     index::Index,
     runtime::{
-        children::siblings::Siblings,
         protocol::decode::Watchable,
         requests::{gate::Gate, writes::Writes},
         watch::{
@@ -70,8 +70,8 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     feeds: Vec<Box<dyn Feeds>>,
     pub(crate) gate: Arc<Gate>,
     pub(crate) relisters: Arc<Mutex<Vec<Relister>>>,
-    /// By the group and the name of a kind of children.
-    pub(crate) siblings: BTreeMap<(String, String), Arc<Siblings>>,
+    /// What the handles of one sort need to know of each other.
+    pub(crate) extensions: Extensions,
     /// Tasks other than feeds.
     pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
@@ -96,7 +96,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             feeds: vec![feeds],
             gate,
             relisters,
-            siblings: BTreeMap::new(),
+            extensions: Extensions::new(),
             tasks: Vec::new(),
         }
     }

@@ -72,8 +72,13 @@ pub(crate) async fn may_go_on(
     owner: &Owner,
     given: &ObjectMeta,
 ) -> Result<bool, Error> {
-    if !owners.endpoint().is_leading() || writes.catch_up().await? == Progress::Behind {
+    if !owners.endpoint().is_leading() {
         return Ok(false);
+    }
+    match writes.catch_up().await? {
+        Progress::CaughtUp => {}
+        Progress::Behind => return Ok(false),
+        Progress::Stalled(object) => return Err(Error::Lagging(object)),
     }
     let Some(cached) = owners.owner_state(owner)? else { return Ok(false) };
     Ok((given.is_terminating() || !cached.is_terminating)

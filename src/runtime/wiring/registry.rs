@@ -6,18 +6,25 @@ use ahash::AHashMap;
 
 use super::affected::Affected;
 use crate::{
-    object::{ObjectName, Scope},
+    object::{ObjectName, Owner},
     selector::{Selector, SelectorIndex},
 };
 
-pub(crate) struct Registry<T> {
-    pub by_uid: AHashMap<Arc<str>, T>,
+pub(super) struct Member<R, S> {
+    pub owner: Owner,
+    pub rules: Option<R>,
+    pub names: Vec<ObjectName>,
+    pub state: Arc<S>,
+}
+
+pub(super) struct Registry<R, S> {
+    pub by_uid: AHashMap<Arc<str>, Arc<Member<R, S>>>,
     selectors: SelectorIndex<Arc<str>>,
     /// Each object that an owner refers to, with that owner's UID.
     named: BTreeSet<(ObjectName, String)>,
 }
 
-impl<T> Registry<T> {
+impl<R, S> Registry<R, S> {
     pub fn new() -> Self {
         Self { by_uid: AHashMap::new(), selectors: SelectorIndex::new(), named: BTreeSet::new() }
     }
@@ -25,35 +32,36 @@ impl<T> Registry<T> {
     /// Returns what it replaces.
     pub fn insert(
         &mut self,
-        uid: &str,
-        scope: Scope<'_>,
+        member: Member<R, S>,
         selector: Option<Selector>,
-        owner: T,
-    ) -> Option<T> {
-        let uid = Arc::<str>::from(uid);
-        match selector {
-            Some(selector) => self.selectors.insert(Arc::clone(&uid), scope, selector),
-            None => self.selectors.remove(&uid),
-        };
-        self.by_uid.insert(uid, owner)
+    ) -> Option<Arc<Member<R, S>>> {
+        let replaced = self.remove(member.owner.uid());
+        let uid = Arc::<str>::from(member.owner.uid());
+        if let Some(selector) = selector {
+            self.selectors.insert(Arc::clone(&uid), member.owner.scope(), selector);
+        }
+        self.named.extend(member.names.iter().map(|name| (name.clone(), uid.to_string())));
+        self.by_uid.insert(uid, Arc::new(member));
+        replaced
     }
 
-    pub fn rename(&mut self, uid: &str, old: &[ObjectName], new: &[ObjectName]) {
-        for name in old {
+    pub fn remove(&mut self, uid: &str) -> Option<Arc<Member<R, S>>> {
+        let removed = self.by_uid.remove(uid)?;
+        self.selectors.remove(uid);
+        for name in &removed.names {
             self.named.remove(&(name.clone(), uid.to_owned()));
         }
-        self.named.extend(new.iter().map(|name| (name.clone(), uid.to_owned())));
+        Some(removed)
     }
 
-    pub fn remove(&mut self, uid: &str) -> Option<T> {
-        self.selectors.remove(uid);
-        self.by_uid.remove(uid)
-    }
-
-    pub fn find(&self, affected: &Affected<'_>) -> Vec<&T> {
+    pub fn find(&self, affected: &Affected<'_>) -> Vec<&Arc<Member<R, S>>> {
         match affected {
             Affected::Holder(holder) => Vec::from_iter(self.by_uid.get(holder.uid())),
-            Affected::Mentioned(word) => Vec::from_iter(self.by_uid.get(*word)),
+            Affected::Marked(uid) => Vec::from_iter(self.by_uid.get(*uid)),
+            Affected::Reaching(namespace) => {
+                let members = self.by_uid.values();
+                members.filter(|it| it.owner.scope().covers(*namespace)).collect()
+            }
             Affected::Naming(object) => {
                 let named = self.named.range((object.clone(), String::new())..);
                 let named = named.take_while(|(name, _)| name == object);

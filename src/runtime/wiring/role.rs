@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{
     affected::{Affected, Relation, Versions},
-    registry::Registry,
+    registry::{Member, Registry},
     triggers::Queue,
 };
 use crate::{
@@ -32,15 +32,8 @@ pub(crate) trait Interest<K> {
 
 /// Each owner has its rules `R`, unless they are invalid, and state `S` that lasts as long as it does.
 pub(crate) struct Role<R, S> {
-    members: Mutex<Registry<Arc<Member<R, S>>>>,
+    members: Mutex<Registry<R, S>>,
     queue: Arc<Queue>,
-}
-
-struct Member<R, S> {
-    owner: Owner,
-    rules: Option<R>,
-    names: Vec<ObjectName>,
-    state: Arc<S>,
 }
 
 impl<R, S> Role<R, S> {
@@ -55,19 +48,13 @@ impl<R, S> Role<R, S> {
         let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
         let state = self.state(owner.uid()).unwrap_or_else(new_state);
         let names = rules.as_ref().map(|rules| rules.names().to_vec()).unwrap_or_default();
-        let member = Arc::new(Member { owner: owner.clone(), rules, names, state });
-        let mut members = self.members.lock();
-        let old = members.insert(owner.uid(), owner.scope(), selector, Arc::clone(&member));
-        members.rename(owner.uid(), old.as_ref().map_or(&[], |old| &old.names), &member.names);
-        // The old rules hold the caller's closures, and are freed after the lock is released.
-        drop(members);
+        let member = Member { owner: owner.clone(), rules, names, state };
+        // The old rules hold the caller's closures, so they are freed after the lock is released.
+        let _replaced = self.members.lock().insert(member, selector);
     }
 
     pub fn remove(&self, owner: &Owner) {
-        let mut members = self.members.lock();
-        let old = members.remove(owner.uid());
-        members.rename(owner.uid(), old.as_ref().map_or(&[], |old| &old.names), &[]);
-        drop(members);
+        let _removed = self.members.lock().remove(owner.uid());
     }
 
     /// `None` if the owner is unknown or its rules are invalid.
@@ -102,7 +89,11 @@ impl<R, S> Role<R, S> {
         let mut has_unknown_owner = false;
         for affected in versions.affected(R::RELATION) {
             let members = self.find(&affected);
-            has_unknown_owner |= members.is_empty() && !matches!(affected, Affected::Selecting(_));
+            has_unknown_owner |= match affected {
+                Affected::Selecting(_) => false,
+                Affected::Reaching(_) => true,
+                _ => members.is_empty(),
+            };
             for member in members {
                 let is_affected = match (update, &member.rules) {
                     (Some((old, new)), Some(rules)) => rules.is_affected_by(old, new),

@@ -11,7 +11,10 @@ use super::{
     text::{Span, Text},
     workload::OwnedWorkload,
 };
-use crate::object::{Owner, meta::non_empty, owner::Workload};
+use crate::{
+    object::{Owner, meta::non_empty},
+    owners::Workload,
+};
 
 /// What is known of one pod at one moment. It never changes, so look the pod up again for a later state.
 /// Clones are cheap, and no method locks or allocates.

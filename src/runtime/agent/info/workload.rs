@@ -1,4 +1,4 @@
-use crate::object::{Owner, owner::Workload};
+use crate::{object::Owner, owners::Workload};
 
 /// A [`Workload`] that owns its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,8 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 
 use super::*;
 use crate::{
-    object::{Owner, Scope, owner::Workload},
+    object::{Owner, Scope},
+    owners::Workload,
     support::{Build, object, reference},
 };
 

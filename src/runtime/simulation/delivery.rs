@@ -6,7 +6,7 @@ use fastrand::Rng;
 use kube_core::Status;
 
 #[derive(Clone)]
-pub(super) enum Fate {
+pub(super) enum Delivery {
     Served,
     /// It is not carried out, and the connection breaks.
     Lost,
@@ -35,14 +35,14 @@ pub(super) enum Verb {
     Write,
 }
 
-/// How bad things are for one seed. Some faults hide others, so seeds differ in that too.
-pub(super) struct Weather {
+/// Draws the faults of one seed. Some faults hide others, so seeds differ in their rate too.
+pub(super) struct FaultInjector {
     random: Rng,
     fault_rate: f64,
     longest_lag: Duration,
 }
 
-impl Weather {
+impl FaultInjector {
     pub fn new(mut random: Rng) -> Self {
         let fault_rate = [0.05, 0.15, 0.4][random.usize(..3)];
         let longest_lag = Duration::from_millis([50, 1000, 15_000][random.usize(..3)]);
@@ -53,28 +53,28 @@ impl Weather {
         longest.mul_f64(self.random.f64())
     }
 
-    pub fn fate(&mut self, verb: Verb) -> Fate {
+    pub fn delivery(&mut self, verb: Verb) -> Delivery {
         let is_unlucky = self.random.f64() < self.fault_rate;
         match (verb, self.random.u8(..8)) {
-            (Verb::Watch, 0..4) if is_unlucky => Fate::Expired,
-            (Verb::Watch, 4..) | (Verb::Read, 0..4) if is_unlucky => Fate::Lost,
-            (Verb::Watch, _) => Fate::Unsteady {
+            (Verb::Watch, 0..4) if is_unlucky => Delivery::Expired,
+            (Verb::Watch, 4..) | (Verb::Read, 0..4) if is_unlucky => Delivery::Lost,
+            (Verb::Watch, _) => Delivery::Unsteady {
                 lag: self.up_to(self.longest_lag),
                 lifetime: self.up_to(Duration::from_secs(40)),
             },
-            _ if !is_unlucky => Fate::Served,
+            _ if !is_unlucky => Delivery::Served,
             (Verb::Read, _) => refusal(429, "too many requests"),
-            (Verb::Write, 0) => Fate::Lost,
-            (Verb::Write, 1) => Fate::ReplyLost,
-            (Verb::Write, 2) => Fate::Late(self.up_to(Duration::from_secs(20))),
-            (Verb::Write, 3) => Fate::Doubled,
-            (Verb::Write, 4) => Fate::CrashBefore,
-            (Verb::Write, 5) => Fate::CrashAfter,
+            (Verb::Write, 0) => Delivery::Lost,
+            (Verb::Write, 1) => Delivery::ReplyLost,
+            (Verb::Write, 2) => Delivery::Late(self.up_to(Duration::from_secs(20))),
+            (Verb::Write, 3) => Delivery::Doubled,
+            (Verb::Write, 4) => Delivery::CrashBefore,
+            (Verb::Write, 5) => Delivery::CrashAfter,
             (Verb::Write, _) => self.refusal_of_write(),
         }
     }
 
-    fn refusal_of_write(&mut self) -> Fate {
+    fn refusal_of_write(&mut self) -> Delivery {
         match self.random.u8(..6) {
             0 => refusal(403, "exceeded quota"),
             1 => refusal(429, "too many requests"),
@@ -87,6 +87,6 @@ impl Weather {
     }
 }
 
-fn refusal(code: u16, message: &str) -> Fate {
-    Fate::Refused(Status::failure(message, "").with_code(code).boxed())
+fn refusal(code: u16, message: &str) -> Delivery {
+    Delivery::Refused(Status::failure(message, "").with_code(code).boxed())
 }

@@ -1,26 +1,11 @@
 //! The cluster autoscaler's list of local volumes that are safe to lose.
 
-use super::{Edit, Error};
-use crate::{
-    object::MetaExt,
-    pod::{PodView, view::sealed::LocalStorage},
-};
+use super::view::{PodView, sealed::LocalStorage};
+use crate::object::MetaExt;
 
 /// The annotation that lists the local volumes that need not keep a node from being scaled down.
 pub const SAFE_TO_EVICT_LOCAL_VOLUMES: &str =
     "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
-
-impl Edit {
-    /// Adds `volumes` to [`SAFE_TO_EVICT_LOCAL_VOLUMES`]. The pod need not have them yet.
-    ///
-    /// # Errors
-    /// If a name is empty, has a comma or has space at an end.
-    pub fn mark_volumes_safe(
-        volumes: impl IntoIterator<Item = impl Into<String>>,
-    ) -> Result<Self, Error> {
-        Self::add_items(SAFE_TO_EVICT_LOCAL_VOLUMES, volumes)
-    }
-}
 
 #[inline]
 pub(crate) fn unmarked_volumes(pod: &impl PodView) -> impl Iterator<Item = &str> {

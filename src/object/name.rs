@@ -1,0 +1,49 @@
+use std::fmt;
+
+use kube_core::{ObjectMeta, Resource};
+
+use super::meta::MetaExt;
+
+/// An object's namespace and name, as errors and reports give them. Displays as `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectName {
+    namespace: Option<String>,
+    name: String,
+}
+
+impl ObjectName {
+    /// The name of `object`. One that has none yet goes by its `generateName`.
+    pub fn of(object: &impl Resource) -> Self {
+        Self::of_metadata(object.meta())
+    }
+
+    pub(crate) fn of_metadata(meta: &ObjectMeta) -> Self {
+        Self {
+            namespace: meta.namespace().map(str::to_owned),
+            name: meta.name().or(meta.generate_name.as_deref()).unwrap_or_default().to_owned(),
+        }
+    }
+
+    pub(crate) fn new(namespace: Option<&str>, name: &str) -> Self {
+        Self { namespace: namespace.map(str::to_owned), name: name.to_owned() }
+    }
+
+    /// The namespace, or `None` for a cluster-scoped object.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The name within the namespace.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{namespace}/{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
