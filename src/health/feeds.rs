@@ -40,7 +40,13 @@ pub(crate) struct Feeds {
 impl Feeds {
     pub fn open(self: &Arc<Self>, key: FeedKey) -> Result<Feed, ScopeTaken> {
         let status = self.registry.lock().open(&key).map_err(ScopeTaken)?;
-        Ok(Feed { feeds: Arc::clone(self), key, stage: Stage::AwaitingList, status })
+        Ok(Feed {
+            feeds: Arc::clone(self),
+            key,
+            stage: Mutex::new(Stage::AwaitingList),
+            is_optional: false,
+            status,
+        })
     }
 
     pub fn is_ready(&self, scope: Scope<'_>) -> bool {
@@ -86,7 +92,8 @@ impl Feeds {
 pub(crate) struct Feed {
     feeds: Arc<Feeds>,
     key: FeedKey,
-    stage: Stage,
+    stage: Mutex<Stage>,
+    is_optional: bool,
     status: Arc<FeedStatus>,
 }
 
@@ -101,7 +108,7 @@ impl Feed {
     }
 
     pub fn has_listed(&self) -> bool {
-        self.stage == Stage::Listed
+        self.stage() == Stage::Listed
     }
 
     #[inline]
@@ -109,23 +116,33 @@ impl Feed {
         self.feeds.count_changes(changes);
     }
 
-    pub fn mark_listed(&mut self) {
+    pub fn mark_listed(&self) {
         self.feeds.relists.fetch_add(1, Ordering::Relaxed);
         self.status.listed();
-        if self.stage != Stage::Listed {
+        if self.stage() != Stage::Listed {
             self.enter(Stage::Listed);
         }
     }
 
-    /// Lets the others be ready without this feed's first list.
-    pub fn excuse(&mut self) {
-        if self.stage == Stage::AwaitingList {
+    /// Lets the others be ready without this feed, if the server refuses it.
+    pub fn optional(mut self) -> Self {
+        self.is_optional = true;
+        self
+    }
+
+    /// The server has said that this kind is forbidden, or is not served.
+    pub fn mark_refused(&self) {
+        if self.is_optional && self.stage() == Stage::AwaitingList {
             self.enter(Stage::Excused);
         }
     }
 
-    fn enter(&mut self, stage: Stage) {
-        self.stage = stage;
+    fn stage(&self) -> Stage {
+        *self.stage.lock()
+    }
+
+    fn enter(&self, stage: Stage) {
+        *self.stage.lock() = stage;
         self.feeds.registry.lock().advance(&self.key, stage);
         self.feeds.stage_changed.notify(usize::MAX);
     }
@@ -133,7 +150,7 @@ impl Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.enter(match self.stage {
+        self.enter(match self.stage() {
             Stage::Listed | Stage::Excused => Stage::DroppedAfterList,
             _ => Stage::DroppedBeforeList,
         });

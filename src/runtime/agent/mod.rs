@@ -3,9 +3,8 @@
 
 mod directory;
 mod info;
-mod parts;
 mod resolver;
-mod sink;
+mod sinks;
 
 pub use self::{
     directory::{Change, PodDirectory},

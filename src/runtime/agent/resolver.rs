@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
 use kube_client::Client;
 use kube_core::{ApiResource, Resource};
 use kube_runtime::watcher;
@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use super::{
     Change, PodDirectory,
     directory::{Settings, Writer},
-    parts::{Labelled, Owners, Pods, Services, now},
-    sink::{Part, PartSink, SharedWriter},
+    sinks::{Labelled, Owners, Pods, PutLabels, Services, SharedWriter, Target, now},
 };
 use crate::{
     collections::Retention,
@@ -20,13 +19,14 @@ use crate::{
     owners::OwnerGraph,
     runtime::{
         protocol::{
-            decode::{Decoder, Watchable},
+            decode::{Decoded, Decoder, Watchable},
             field_is,
         },
         watch::{
             Running,
             follower::{FeedTask, Follower},
-            graph::{GraphWriter, intermediate_kinds},
+            graph::{Bare, GraphWriter, intermediate_kinds},
+            sink::Sink,
             source::Source,
         },
     },
@@ -160,35 +160,23 @@ impl Resolver {
         };
 
         for scope in all.scopes() {
-            watches.add(Pods, &on_node("spec.nodeName"), scope, &(), Decoder::new());
+            let pods = Pods(watches.target::<Pod>(scope, &()));
+            watches.add(pods, &on_node("spec.nodeName"), &(), Decoder::new());
             for kind in intermediate_kinds() {
-                let owners = Owners(GraphWriter::new(&graph, scope, &kind));
-                watches.add(owners, all, scope, &kind, Decoder::of_lineage());
+                let target = watches.target::<Bare>(scope, &kind).optional();
+                let owners = Owners { target, graph: GraphWriter::new(&graph, scope, &kind) };
+                watches.add(owners, all, &kind, Decoder::of_lineage());
             }
             if watches_services {
-                watches.add(Services, all, scope, &(), Decoder::new());
+                let services = Services(watches.target::<Service>(scope, &()).optional());
+                watches.add(services, all, &(), Decoder::new());
             }
         }
         if self.watches_namespaces {
-            let kind = ApiResource::erase::<Namespace>(&());
-            watches.add(
-                Labelled::new(Writer::put_namespace),
-                all,
-                Scope::All,
-                &kind,
-                Decoder::new(),
-            );
+            watches.add_labelled::<Namespace>(all, Writer::put_namespace);
         }
         if self.watches_nodes {
-            let kind = ApiResource::erase::<Node>(&());
-            let source = on_node("metadata.name");
-            watches.add(
-                Labelled::new(Writer::put_node),
-                &source,
-                Scope::All,
-                &kind,
-                Decoder::new(),
-            );
+            watches.add_labelled::<Node>(&on_node("metadata.name"), Writer::put_node);
         }
         watches.tasks.push(Box::pin(expire(watches.writer, graph)));
         Running::spawn(directory, watches.tasks)
@@ -202,18 +190,26 @@ struct Watches {
 }
 
 impl Watches {
-    fn add<K: Watchable>(
-        &mut self,
-        part: impl Part<Object = K>,
-        source: &Source,
-        scope: Scope<'_>,
-        kind: &<K as Resource>::DynamicType,
-        decoder: Decoder<K>,
-    ) {
+    fn target<K: Resource>(&self, scope: Scope<'_>, kind: &K::DynamicType) -> Target {
         let key = FeedKey::new(scope).of_kind(&K::group(kind), &K::kind(kind));
         let feed = self.directory.feeds.open(key).expect("the kinds and namespaces are distinct");
-        let sink = PartSink::new(part, Arc::clone(&self.writer), feed);
+        Target { writer: Arc::clone(&self.writer), feed }
+    }
+
+    fn add<K: Watchable>(
+        &mut self,
+        sink: impl Sink<Decoded<K>, Change = (), Staged: Send> + Send + 'static,
+        source: &Source,
+        kind: &K::DynamicType,
+        decoder: Decoder<K>,
+    ) {
         self.tasks.push(Box::new(Follower::new(source.clone(), kind, decoder, sink, drop)).run());
+    }
+
+    fn add_labelled<K: Resource<DynamicType = ()>>(&mut self, source: &Source, put: PutLabels) {
+        let kind = ApiResource::erase::<K>(&());
+        let target = self.target::<Bare>(Scope::All, &kind).optional();
+        self.add(Labelled::new(target, put), source, &kind, Decoder::new());
     }
 }
 

@@ -7,13 +7,12 @@ use kube_core::{ObjectMeta, Resource};
 use super::{follower::Relister, sink::Sink};
 use crate::{
     health::feeds::Feed,
-    index::{Change, Index, WriteError, Writer, table::Table},
-    object::{MetaExt, ObjectName, Scope},
+    index::{Change, Changes, Index, WriteError, Writer, table::Table},
+    object::{MetaExt, Scope},
     runtime::protocol::decode::{Decoded, Undecodable},
 };
 
-/// An object is noted as undecodable before the index could lack it, and until the index has it.
-/// So whoever reads `undecodable` first and `index` second misses no object.
+/// Whoever reads `undecodable` first and `index` second misses no object.
 pub(crate) struct Cache<K> {
     pub kind: String,
     pub index: Index<K>,
@@ -40,14 +39,8 @@ impl<K: Resource> Cache<K> {
     }
 
     pub fn writer(&self, scope: Scope<'_>) -> CacheWriter<K> {
-        const DISJOINT: &str = "a watch's namespaces are distinct, and its index is new";
-        CacheWriter {
-            cache: self.clone(),
-            objects: self.index.writer(scope).expect(DISJOINT),
-            undecodable: self.undecodable.writer(scope).expect(DISJOINT),
-            undecodable_count: 0,
-            has_listed: false,
-        }
+        let objects = self.index.writer(scope).expect("a watch's namespaces are distinct");
+        CacheWriter { cache: self.clone(), objects, has_listed: false }
     }
 }
 
@@ -66,19 +59,12 @@ impl<K> Clone for Cache<K> {
 pub(crate) struct CacheWriter<K> {
     cache: Cache<K>,
     objects: Writer<K>,
-    undecodable: Writer<Undecodable>,
-    undecodable_count: usize,
     has_listed: bool,
-}
-
-pub(crate) struct Staged<K> {
-    objects: Table<Arc<K>>,
-    undecodable: Vec<Arc<Undecodable>>,
 }
 
 impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
     type Change = CacheEvent<K>;
-    type Staged = Staged<K>;
+    type Staged = Table<Arc<K>>;
 
     fn feed(&self) -> &Feed {
         &self.objects.feed
@@ -86,96 +72,56 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
 
     fn apply(&mut self, object: Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
         match object {
-            Decoded::Object(object) => {
-                let mended = stored(&self.cache.undecodable, object.meta());
-                let changes = self.objects.apply(object)?;
-                let mended = mended.map(|old| self.undecodable.delete(&old)).transpose()?;
-                Ok(self.events(changes, mended.unwrap_or_default()))
-            }
-            Decoded::Undecodable(bad) => {
-                let predecessor = stored(&self.cache.index, &bad.metadata)
-                    .filter(|old| old.meta().uid() != bad.metadata.uid());
-                let noted = self.undecodable.apply(bad)?;
-                let removed = predecessor.map(|old| self.objects.delete(&old)).transpose()?;
-                Ok(self.events(removed.unwrap_or_default(), noted))
-            }
+            Decoded::Object(object) => Ok(events(self.objects.apply(object)?)),
+            Decoded::Undecodable(bad) => match stored(&self.cache.index, &bad.metadata) {
+                Some(old) if old.meta().uid() != bad.metadata.uid() => {
+                    Ok(events(self.objects.delete(&old)?))
+                }
+                _ => Ok(Vec::new()),
+            },
         }
     }
 
     fn delete(&mut self, object: &Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
-        let changes = remove(&self.cache.index, &mut self.objects, object.meta())?;
-        let noted = remove(&self.cache.undecodable, &mut self.undecodable, object.meta())?;
-        Ok(self.events(changes, noted))
+        match same_object(&self.cache.index, object.meta()) {
+            Some(stored) => Ok(events(self.objects.delete(&stored)?)),
+            None => Ok(Vec::new()),
+        }
     }
 
-    fn stage(&self, staged: &mut Staged<K>, object: Decoded<K>) -> Result<(), WriteError> {
-        let object = match object {
+    fn stage(&self, staged: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
+        let last_good = match object {
             Decoded::Object(object) => Some(object),
-            Decoded::Undecodable(bad) => {
-                WriteError::check(&*bad, self.feed().scope())?;
-                let last_good = same_object(&self.cache.index, &bad.metadata);
-                staged.undecodable.push(bad);
-                last_good
-            }
+            Decoded::Undecodable(bad) => same_object(&self.cache.index, &bad.metadata),
         };
-        object.map_or(Ok(()), |object| self.objects.stage(&mut staged.objects, object))
+        last_good.map_or(Ok(()), |object| self.objects.stage(staged, object))
     }
 
-    fn commit(&mut self, staged: Staged<K>) -> Vec<CacheEvent<K>> {
-        const CHECKED: &str = "staging checked the name and scope";
-        let mut noted = Vec::new();
-        for bad in &staged.undecodable {
-            noted.extend(self.undecodable.apply(Arc::clone(bad)).expect(CHECKED));
-        }
-        let changes = self.objects.commit(staged.objects);
-        let mut remaining = self.undecodable.relist();
-        for bad in staged.undecodable {
-            remaining.apply(bad).expect(CHECKED);
-        }
-        noted.extend(remaining.commit());
-
-        let mut events = self.events(changes, noted);
+    fn commit(&mut self, staged: Self::Staged) -> Vec<CacheEvent<K>> {
+        let mut events = events(self.objects.commit(staged));
         if !mem::replace(&mut self.has_listed, true) {
             events.push(CacheEvent::Ready(self.feed().scope().namespace().map(str::to_owned)));
         }
         events
     }
-}
 
-impl<K: Resource> CacheWriter<K> {
-    fn events(
-        &mut self,
-        objects: impl IntoIterator<Item = Change<K>>,
-        undecodable: impl IntoIterator<Item = Change<Undecodable>>,
-    ) -> Vec<CacheEvent<K>> {
-        let mut events: Vec<_> = objects.into_iter().map(CacheEvent::Object).collect();
-        for change in undecodable {
-            let before = change.before();
-            let after = change.after();
-            // Once for each fault, not for each status update of an object that has it.
-            if let (None, Some(bad)) = (before, after) {
-                let kind = &self.cache.kind;
-                let object = ObjectName::of(&**bad);
-                tracing::warn!("cannot decode {kind} {object}: {}", bad.reason);
-            }
-            self.undecodable_count += usize::from(after.is_some());
-            self.undecodable_count -= usize::from(before.is_some());
-            self.feed().status().set_undecodable(self.undecodable_count);
-            let last_good = after.and_then(|bad| same_object(&self.cache.index, &bad.metadata));
-            let before = before.map(|bad| &bad.metadata).or(last_good.as_deref().map(K::meta));
-            events.push(CacheEvent::Undecodable {
-                before: before.cloned().map(Box::new),
-                after: after.map(|bad| Box::new(bad.metadata.clone())),
-            });
-        }
-        events
+    fn undecodable(&self) -> Index<Undecodable> {
+        self.cache.undecodable.clone()
+    }
+
+    fn undecodable_changed(&self, change: &Change<Undecodable>) -> Option<CacheEvent<K>> {
+        let after = change.after().map(|bad| &bad.metadata);
+        let last_good = after.and_then(|bad| same_object(&self.cache.index, bad));
+        let before = change.before().map(|bad| &bad.metadata).or(last_good.as_deref().map(K::meta));
+        Some(CacheEvent::Undecodable {
+            before: before.cloned().map(Box::new),
+            after: after.cloned().map(Box::new),
+        })
     }
 }
 
-impl<K> Default for Staged<K> {
-    fn default() -> Self {
-        Self { objects: Table::default(), undecodable: Vec::new() }
-    }
+fn events<K>(changes: Changes<K>) -> Vec<CacheEvent<K>> {
+    changes.into_iter().map(CacheEvent::Object).collect()
 }
 
 fn stored<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
@@ -184,12 +130,4 @@ fn stored<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
 
 pub(crate) fn same_object<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
     stored(index, meta).filter(|stored| stored.meta().uid() == meta.uid())
-}
-
-fn remove<K: Resource>(
-    index: &Index<K>,
-    writer: &mut Writer<K>,
-    meta: &ObjectMeta,
-) -> Result<Vec<Change<K>>, WriteError> {
-    same_object(index, meta).map_or(Ok(Vec::new()), |stored| Sink::delete(writer, &stored))
 }

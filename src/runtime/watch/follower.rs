@@ -11,7 +11,7 @@ use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{task::coop::consume_budget, time::Instant};
 
-use super::{sink::Sink, source::Source};
+use super::{sink::Sink, source::Source, undecodable::Recorder};
 use crate::{
     health::status::OutageEnd,
     runtime::protocol::{
@@ -53,8 +53,8 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     /// The kind and the scope, for the log.
     subject: String,
     decoder: Decoder<K>,
-    sink: S,
-    staged: S::Staged,
+    sink: Recorder<S>,
+    staged: <Recorder<S> as Sink<Decoded<K>>>::Staged,
     announce: Box<dyn FnMut(S::Change) + Send>,
     pub relister: Relister,
     relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
@@ -76,8 +76,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             path: K::url_path(dyntype, scope.namespace()),
             subject: format!("{} in {scope}", K::kind(dyntype)),
             decoder,
-            sink,
-            staged: S::Staged::default(),
+            sink: Recorder::new(sink, &K::kind(dyntype)),
+            staged: Default::default(),
             announce: Box::new(announce),
             relister: Relister(relister),
             relist_requests,
@@ -148,7 +148,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         tracing::warn!("watching {}: {fault}", self.subject);
         self.sink.feed().status().failed(fault.to_string(), OutageEnd::Reported);
         if fault.denies_the_kind() {
-            self.sink.refused();
+            self.sink.feed().mark_refused();
         }
     }
 }

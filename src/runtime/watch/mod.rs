@@ -9,6 +9,7 @@ mod running;
 pub(crate) mod shared;
 pub(crate) mod sink;
 pub(crate) mod source;
+mod undecodable;
 
 pub use self::{
     builder::{SharedWatch, Watch},

@@ -1,4 +1,4 @@
-//! Where updates go: an index's writer, a graph's, or a cache's.
+//! Where updates go: an index, a cache, a graph or an agent's directory.
 
 use std::{mem, sync::Arc};
 
@@ -6,8 +6,8 @@ use kube_core::Resource;
 
 use crate::{
     health::feeds::Feed,
-    index::{self, Change, WriteError, table::Table},
-    runtime::protocol::Update,
+    index::{self, Change, Index, WriteError, table::Table},
+    runtime::protocol::{Update, decode::Undecodable},
 };
 
 pub(crate) trait Sink<T> {
@@ -20,8 +20,15 @@ pub(crate) trait Sink<T> {
     fn stage(&self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
     fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
 
-    /// The server has said that this kind is forbidden, or is not served.
-    fn refused(&mut self) {}
+    /// Where to record the objects that do not decode. It matters only if someone reads that.
+    fn undecodable(&self) -> Index<Undecodable> {
+        Index::new()
+    }
+
+    /// What to announce once that record has changed.
+    fn undecodable_changed(&self, _: &Change<Undecodable>) -> Option<Self::Change> {
+        None
+    }
 
     /// Makes `update`. The feed shows `version` only once readers can see what it stands for.
     fn update(
