@@ -121,13 +121,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             }
             CacheEvent::Undecodable { .. } => {}
         });
-        let store = Copies {
-            endpoint: copies.endpoint.clone(),
-            group,
-            kind,
-            home,
-            under_way: Arc::default(),
-        };
+        let store = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
         Self { objects, by_loan, copies, copies_by_holder, store, readings }
     }
 

@@ -7,15 +7,12 @@
 //! controller. That cannot be the holder, whose deletion would take the copy before the return that
 //! needs it. So it is of a kind that no server has, and the garbage collector leaves such objects be.
 
-use std::sync::Arc;
-
 use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
 use kube_client::Result;
 use kube_core::{Expression, ObjectMeta, params::ListParams};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::under_way::UnderWay;
 use crate::{
     loan::{
         mark::{Mark, token},
@@ -60,7 +57,6 @@ pub(crate) struct Copies {
     pub kind: String,
     /// Where the copies for cluster-scoped objects go.
     pub home: String,
-    pub under_way: Arc<UnderWay>,
 }
 
 impl Copies {

@@ -12,7 +12,6 @@ mod recovery;
 mod shared;
 mod sweep;
 mod sync;
-mod under_way;
 mod writer;
 
 pub use self::{holdings::Holdings, sync::Loans};

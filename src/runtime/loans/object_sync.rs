@@ -28,7 +28,7 @@ use crate::{
     runtime::requests::{
         Failure,
         endpoint::{Endpoint, Run},
-        reply::{Refusal, describe, is_refused, refusal},
+        reply::{Refusal, describe, is_refused},
     },
 };
 
@@ -138,8 +138,8 @@ impl<'a> ObjectSync<'a> {
             Verdict::Taken(holder) => (Holding::Taken(holder), None),
             _ => (Holding::Free(reading(object)), None),
         };
-        let is_needed = |copy: &ObjectName| self.copies.under_way.needs(copy);
-        if copy.is_none() && self.known.iter().any(is_needed) {
+        // A borrowing patch that lands later needs its copy, even if the holder is gone by then.
+        if copy.is_none() && !self.known.is_empty() && self.objects.may_yet_store(&self.name) {
             let unknown = kube_client::Error::Service("an earlier patch may yet be stored".into());
             return Err(self.failed("give back", unknown));
         }
@@ -161,15 +161,7 @@ impl<'a> ObjectSync<'a> {
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
-        let sent = self.copies.under_way.begin(&copy);
-        let borrowed = self.send("borrow", patch, Run::Real).await;
-        let is_unknown = matches!(
-            &borrowed, Err(Stop::Failed(Failure::Request { error, .. })) if refusal(error).is_none()
-        );
-        if !is_unknown {
-            self.copies.under_way.end(&sent);
-        }
-        let borrowed = borrowed?;
+        let borrowed = self.send("borrow", patch, Run::Real).await?;
         tracing::info!(action = "borrow", object = %self.name, "done");
         Ok((borrowed, copy))
     }

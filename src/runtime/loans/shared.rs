@@ -19,12 +19,14 @@ use crate::{
     },
 };
 
+type WritesOf = Box<dyn Fn(&Owner) -> Arc<Writes> + Send + Sync>;
 type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 
 pub(super) struct Shared<O: Resource, K> {
     pub terms_of: TermsOf<O>,
     pub finalizer: String,
     pub dyntype: O::DynamicType,
+    pub writes_of: WritesOf,
     pub holders: Arc<WatchedKind<O>>,
     pub role: Arc<Role<Terms, Writes>>,
     pub caches: LoanCaches<K>,
@@ -40,7 +42,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             && finalizers.contains(&self.finalizer)
             && self.caches.is_ready_for(terms.holder())?
         {
-            LoanWriter::new(&self.caches, &Writes::new(|| {})).give_all_back(terms).await?;
+            let writes = (self.writes_of)(terms.holder());
+            LoanWriter::new(&self.caches, &writes).give_all_back(terms).await?;
             finalizers.retain(|it| *it != self.finalizer);
             set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
         }

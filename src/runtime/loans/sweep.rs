@@ -128,7 +128,8 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     }
 
     async fn sync(&self, intent: Intent, due: DueObjects) -> Result<(), Error> {
-        let writer = LoanWriter::new(&self.shared.caches, &Writes::new(|| {}));
+        let writes = intent.holder().map_or_else(|| Writes::new(|| {}), &self.shared.writes_of);
+        let writer = LoanWriter::new(&self.shared.caches, &writes);
         writer.sync(&intent, due, &|| true).await.map(drop)
     }
 

@@ -87,7 +87,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
                 sweep_soon();
             }
         });
+        let owner_store = Arc::clone(&self.owner_store);
         let shared = Arc::new(Shared {
+            writes_of: Box::new(move |holder| owner_store.writes_even_if_gone(holder)),
             terms_of: Box::new(move |holder| terms_of(holder)),
             finalizer: finalizer.to_owned(),
             dyntype: self.owner_store.dyntype.clone(),

@@ -1,6 +1,6 @@
 //! Single requests, each sent to the namespace of its object.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use json_patch::Patch;
 use kube_client::{Client, Error, Result};
@@ -17,7 +17,7 @@ use super::{
     discovery::is_removed,
     gate::{Gate, NotLeading},
     reply::{Refusal, is_refused, refusal, unless_gone},
-    tracker::{Effect, WriteOutcome},
+    tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
 use crate::{
@@ -27,9 +27,6 @@ use crate::{
     },
     runtime::protocol::{connection::status_of, decode::Metadata, field_is},
 };
-
-/// A little longer than the 34 seconds after which the API server gives up on a write.
-pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Sends the requests for one kind, each to the namespace of its object.
 #[derive(Clone)]
@@ -104,6 +101,13 @@ impl Endpoint {
         if let Some(pending) = self.track(&ObjectName::of_metadata(object), None, effect) {
             pending.stored_as(object);
         }
+    }
+
+    /// Whether an earlier write of this owner's to `object` may still be stored.
+    pub fn may_yet_store(&self, object: &ObjectName) -> bool {
+        self.tracking.as_ref().is_some_and(|(writes, ours)| {
+            writes.has_unsettled(|(observer, name)| Arc::ptr_eq(observer, ours) && name == object)
+        })
     }
 
     pub fn field_manager(&self) -> &str {

@@ -17,10 +17,16 @@ const PATIENCE_WHEN_BEHIND: Duration = Duration::from_secs(10);
 /// From then on, waiting is reported as an error.
 const STALL: Duration = Duration::from_secs(60);
 
+/// A little longer than the 34 seconds after which the API server gives up on a write.
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
+
 /// `S` says where to look for a write's object.
 pub(crate) struct Tracker<S> {
     writes: BTreeMap<Ticket, Write<S>>,
     issued: u64,
+    /// The writes whose outcome was unknown, each with the time until which it could be stored. A read
+    /// that lacks such a write is enough to count children, but does not rule that out.
+    in_doubt: Vec<(S, Instant)>,
 }
 
 /// Sorts the writes to one object together, and in the order sent. If a child was created and then
@@ -74,7 +80,7 @@ pub(crate) enum Step {
     Ask,
 }
 
-impl<S> Tracker<S> {
+impl<S: Clone> Tracker<S> {
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.writes.is_empty()
@@ -91,6 +97,13 @@ impl<S> Tracker<S> {
 
     pub fn is_stalled(&self, ticket: &Ticket, now: Instant) -> bool {
         self.writes.get(ticket).is_some_and(|write| now >= write.since + STALL)
+    }
+
+    /// The subjects of the writes that the server may yet store.
+    pub fn unsettled(&self, now: Instant) -> impl Iterator<Item = &S> {
+        let sent = self.writes.values().filter(|write| write.outcome == WriteOutcome::Sent);
+        let in_doubt = self.in_doubt.iter().filter(move |(_, until)| now < *until);
+        sent.map(|write| &write.subject).chain(in_doubt.map(|(subject, _)| subject))
     }
 
     /// Notes a write before it is sent.
@@ -111,6 +124,10 @@ impl<S> Tracker<S> {
         now: Instant,
     ) {
         let Some(write) = self.writes.remove(ticket) else { return };
+        self.in_doubt.retain(|(_, until)| now < *until);
+        if outcome == WriteOutcome::Unknown {
+            self.in_doubt.push((write.subject.clone(), now + REPLY_TIMEOUT));
+        }
         if outcome != WriteOutcome::Refused {
             self.refile(ticket, uid, Write { outcome, since: now, ..write });
         }
@@ -213,6 +230,6 @@ pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
 
 impl<S> Default for Tracker<S> {
     fn default() -> Self {
-        Self { writes: BTreeMap::new(), issued: 0 }
+        Self { writes: BTreeMap::new(), issued: 0, in_doubt: Vec::new() }
     }
 }

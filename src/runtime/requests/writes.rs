@@ -92,6 +92,11 @@ impl Writes {
         Ok(Progress::CaughtUp)
     }
 
+    /// Whether the server may yet store a write whose subject `is_wanted`.
+    pub fn has_unsettled(&self, is_wanted: impl Fn(&Subject) -> bool) -> bool {
+        self.state.lock().tracker.unsettled(now()).any(is_wanted)
+    }
+
     /// Call it before a write to the owner itself.
     pub fn expect_newer_owner(&self) {
         self.state.lock().oldest_owner = OldestOwner::Next;

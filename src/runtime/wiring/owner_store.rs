@@ -33,6 +33,8 @@ pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     pub dyntype: O::DynamicType,
     pub queue: Arc<Queue>,
     writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
+    /// The same for owners that have left the watch while a write of theirs could still be stored.
+    departed: Mutex<AHashMap<String, Arc<Writes>>>,
     mirror: Mutex<Mirror<O>>,
     listeners: Mutex<Vec<Listener<O>>>,
 }
@@ -50,6 +52,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             dyntype,
             queue: Arc::default(),
             writes_by_uid: Mutex::default(),
+            departed: Mutex::default(),
             mirror,
             listeners: Mutex::default(),
         }
@@ -65,6 +68,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
 
     pub fn writes(&self, uid: &str) -> Option<Arc<Writes>> {
         self.writes_by_uid.lock().get(uid).cloned()
+    }
+
+    /// For writing on behalf of an owner that may be gone, or outside the watch.
+    pub fn writes_even_if_gone(&self, owner: &Owner) -> Arc<Writes> {
+        self.writes(owner.uid()).unwrap_or_else(|| {
+            let mut departed = self.departed.lock();
+            departed.retain(|_, writes| is_in_use(writes));
+            Arc::clone(
+                departed.entry(owner.uid().to_owned()).or_insert_with(|| self.new_writes(owner)),
+            )
+        })
     }
 
     /// The last leader may have written to any owner.
@@ -111,8 +125,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                 let writes = self.writes_of(&owner);
                 self.notify(|| OwnerEvent::Current(&owner, latest, &writes));
             } else {
-                self.writes_by_uid.lock().remove(owner.uid());
-                self.notify(|| OwnerEvent::Gone(&owner));
+                self.depart(&owner);
             }
         }
 
@@ -129,6 +142,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         }
     }
 
+    fn depart(&self, owner: &Owner) {
+        let mut present = self.writes_by_uid.lock();
+        self.departed.lock().extend(present.remove_entry(owner.uid()));
+        drop(present);
+        self.notify(|| OwnerEvent::Gone(owner));
+        self.departed.lock().retain(|_, writes| is_in_use(writes));
+    }
+
     fn notify<'a>(&self, event: impl Fn() -> OwnerEvent<'a, O>) {
         let listeners = self.listeners.lock().clone();
         for listener in listeners {
@@ -137,9 +158,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     }
 
     fn writes_of(&self, owner: &Owner) -> Arc<Writes> {
+        let mut present = self.writes_by_uid.lock();
+        let writes = present.entry(owner.uid().to_owned()).or_insert_with(|| {
+            self.departed.lock().remove(owner.uid()).unwrap_or_else(|| self.new_writes(owner))
+        });
+        Arc::clone(writes)
+    }
+
+    fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        let new = || Writes::new(move || queue.push(name.clone()));
-        Arc::clone(self.writes_by_uid.lock().entry(owner.uid().to_owned()).or_insert_with(new))
+        Writes::new(move || queue.push(name.clone()))
     }
+}
+
+/// Whether a reconcile still holds `writes`, or one of them could still be stored.
+fn is_in_use(writes: &Arc<Writes>) -> bool {
+    Arc::strong_count(writes) > 1 || writes.has_unsettled(|_| true)
 }
