@@ -92,7 +92,7 @@ pub use json_patch;
 pub use self::{
     claim::OwnerError,
     collections::Retention,
-    health::feeds::{ScopeTaken, WriterDropped},
+    health::feeds::{NotReady, ScopeTaken},
     index::Index,
     object::{IdentityError, IdentityField, ObjectName, Owner, Scope},
     owners::OwnerGraph,

@@ -12,6 +12,7 @@ use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::{
+    FeedState,
     key::FeedKey,
     registry::{Registry, Stage},
     snapshot::{FeedHealth, Health},
@@ -24,10 +25,28 @@ use crate::object::Scope;
 #[error("there is already a writer for {0}")]
 pub struct ScopeTaken(FeedKey);
 
-/// A writer was dropped before it committed its first list, so the contents are incomplete.
+/// The contents are incomplete or have stopped for good, and waiting would not help soon.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the writer for {0} was dropped before its first list")]
-pub struct WriterDropped(FeedKey);
+#[error("{}", describe(.key, .state))]
+pub struct NotReady {
+    key: FeedKey,
+    state: FeedState,
+}
+
+impl NotReady {
+    /// The state of the feed that is in the way. One that is failing is still being retried, so a
+    /// later wait can succeed.
+    pub fn state(&self) -> &FeedState {
+        &self.state
+    }
+}
+
+fn describe(key: &FeedKey, state: &FeedState) -> String {
+    match state {
+        FeedState::Ended => format!("the writer for {key} was dropped before its first list"),
+        _ => format!("the watch of {key} is {state}"),
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Feeds {
@@ -53,16 +72,21 @@ impl Feeds {
         self.registry.lock().readiness(scope) == Some(Ok(()))
     }
 
-    pub async fn wait_until_ready(&self, scope: Scope<'_>) -> Result<(), WriterDropped> {
+    pub async fn wait_until_ready(&self, scope: Scope<'_>) -> Result<(), NotReady> {
         loop {
             // Listen first, or a change between the check and the wait would be missed.
             let changed = self.stage_changed.listen();
-            let readiness = self.registry.lock().readiness(scope);
-            match readiness {
-                Some(outcome) => return outcome.map_err(WriterDropped),
+            match self.readiness(scope) {
+                Some(outcome) => return outcome,
                 None => changed.await,
             }
         }
+    }
+
+    fn readiness(&self, scope: Scope<'_>) -> Option<Result<(), NotReady>> {
+        let registry = self.registry.lock();
+        let outcome = registry.readiness(scope)?;
+        Some(outcome.map_err(|key| NotReady { state: registry.feed(&key).state, key }))
     }
 
     pub fn health(&self, objects: usize, deleted: usize) -> Health {
@@ -132,9 +156,26 @@ impl Feed {
 
     /// The server has said that this kind is forbidden, or is not served.
     pub fn mark_refused(&self) {
-        if self.is_optional && self.stage() == Stage::AwaitingList {
+        if self.is_optional && matches!(self.stage(), Stage::AwaitingList | Stage::Overdue) {
             self.enter(Stage::Excused);
         }
+    }
+
+    /// Ends the waits for its first list, with its latest error.
+    pub fn mark_overdue(&self) {
+        if self.stage() == Stage::AwaitingList {
+            self.enter(Stage::Overdue);
+        }
+    }
+
+    /// It will deliver nothing more.
+    pub fn abort(&self, reason: String) {
+        self.status.abort(reason);
+        self.enter(Stage::Abandoned);
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.stage() == Stage::Abandoned
     }
 
     fn stage(&self) -> Stage {
@@ -150,10 +191,11 @@ impl Feed {
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.enter(match self.stage() {
-            Stage::Listed | Stage::Excused => Stage::DroppedAfterList,
-            _ => Stage::DroppedBeforeList,
-        });
+        match self.stage() {
+            Stage::Listed | Stage::Excused => self.enter(Stage::DroppedAfterList),
+            Stage::AwaitingList | Stage::Overdue => self.enter(Stage::Abandoned),
+            Stage::DroppedAfterList | Stage::Abandoned => {}
+        }
     }
 }
 

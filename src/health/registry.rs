@@ -18,11 +18,14 @@ const ENDED_KEPT: usize = 128;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
     AwaitingList,
+    /// It has not listed, and has failed for so long that waiting for it is an error.
+    Overdue,
     /// It has not listed, and is not waited for.
     Excused,
     Listed,
     DroppedAfterList,
-    DroppedBeforeList,
+    /// It was dropped before its first list, or was aborted.
+    Abandoned,
 }
 
 #[derive(Default)]
@@ -30,25 +33,25 @@ pub(super) struct Registry {
     /// The writers that exist, and the latest that ended after a list.
     writers: BTreeMap<FeedKey, (Stage, Arc<FeedStatus>)>,
     awaiting_list: usize,
+    overdue: BTreeSet<FeedKey>,
     /// The namespace writers among those that ended, oldest first.
     ended: VecDeque<FeedKey>,
-    /// What a writer left without ever listing it. Only a writer for all of that makes up for it.
-    unlisted: BTreeSet<FeedKey>,
+    /// What a writer has abandoned. Only a writer for all of that makes up for it.
+    abandoned: BTreeMap<FeedKey, Arc<FeedStatus>>,
 }
 
 impl Registry {
     /// The error is the key of the writer that is in the way.
     pub fn open(&mut self, key: &FeedKey) -> Result<Arc<FeedStatus>, FeedKey> {
-        let is_open =
-            |stage: &Stage| !matches!(stage, Stage::DroppedAfterList | Stage::DroppedBeforeList);
+        let is_open = |stage: &Stage| !matches!(stage, Stage::DroppedAfterList | Stage::Abandoned);
         if let Some((rival, _)) = self.overlapping(key).find(|(_, (stage, _))| is_open(stage)) {
             return Err(rival.clone());
         }
         if key.namespace.is_none() {
             self.writers.retain(|other, _| other.kind != key.kind);
-            self.unlisted.retain(|other| other.kind != key.kind);
+            self.abandoned.retain(|other, _| other.kind != key.kind);
         }
-        self.unlisted.remove(key);
+        self.abandoned.remove(key);
         self.ended.retain(|other| other != key && self.writers.contains_key(other));
 
         let status = Arc::<FeedStatus>::default();
@@ -62,9 +65,12 @@ impl Registry {
             self.awaiting_list -= usize::from(*current == Stage::AwaitingList);
             *current = stage;
         }
-        if stage == Stage::DroppedBeforeList {
-            self.writers.remove(key);
-            self.unlisted.insert(key.clone());
+        self.overdue.remove(key);
+        if stage == Stage::Overdue {
+            self.overdue.insert(key.clone());
+        } else if stage == Stage::Abandoned {
+            self.abandoned
+                .extend(self.writers.remove(key).map(|(_, status)| (key.clone(), status)));
         } else if stage == Stage::DroppedAfterList && key.namespace.is_some() {
             self.ended.push_back(key.clone());
             if self.ended.len() > ENDED_KEPT
@@ -75,11 +81,11 @@ impl Registry {
         }
     }
 
-    /// `None` while there is still something to wait for. The error is what was left unlisted.
+    /// `None` while there is still something to wait for. The error is the feed that is in the way.
     pub fn readiness(&self, scope: Scope<'_>) -> Option<Result<(), FeedKey>> {
         if scope == Scope::All {
-            if let Some(unlisted) = self.unlisted.first() {
-                return Some(Err(unlisted.clone()));
+            if let Some(key) = self.abandoned.keys().chain(&self.overdue).next() {
+                return Some(Err(key.clone()));
             }
             let is_ready = self.awaiting_list == 0 && !self.writers.is_empty();
             return is_ready.then_some(Ok(()));
@@ -87,20 +93,20 @@ impl Registry {
         let key = self.responsible_for(scope)?;
         match self.writers.get(&key) {
             Some((Stage::AwaitingList, _)) => None,
+            None | Some((Stage::Overdue, _)) => Some(Err(key)),
             Some(_) => Some(Ok(())),
-            None => Some(Err(key)),
         }
     }
 
     pub fn feeds(&self, scope: Scope<'_>) -> Vec<FeedHealth> {
         if scope == Scope::All {
-            self.writers.keys().chain(&self.unlisted).map(|key| self.feed(key)).collect()
+            self.writers.keys().chain(self.abandoned.keys()).map(|key| self.feed(key)).collect()
         } else {
             self.responsible_for(scope).iter().map(|key| self.feed(key)).collect()
         }
     }
 
-    fn feed(&self, key: &FeedKey) -> FeedHealth {
+    pub fn feed(&self, key: &FeedKey) -> FeedHealth {
         let mut feed = FeedHealth {
             kind: key.kind.as_ref().map(|(_, kind)| kind.clone()),
             namespace: key.namespace.clone(),
@@ -114,6 +120,11 @@ impl Registry {
             if *stage == Stage::DroppedAfterList {
                 feed.state = FeedState::Ended;
             }
+        } else if let Some(status) = self.abandoned.get(key) {
+            status.describe(&mut feed);
+            if !matches!(feed.state, FeedState::Aborted { .. }) {
+                feed.state = FeedState::Ended;
+            }
         }
         feed
     }
@@ -121,7 +132,8 @@ impl Registry {
     /// A namespace's own writer is always newer than one for all namespaces, which would replace it.
     fn responsible_for(&self, scope: Scope<'_>) -> Option<FeedKey> {
         let keys = [scope, Scope::All].map(FeedKey::new);
-        keys.into_iter().find(|key| self.writers.contains_key(key) || self.unlisted.contains(key))
+        keys.into_iter()
+            .find(|key| self.writers.contains_key(key) || self.abandoned.contains_key(key))
     }
 
     fn overlapping<'a>(

@@ -67,16 +67,24 @@ pub enum FeedState {
     },
     /// Its writer was dropped.
     Ended,
+    /// Its watch has stopped for good, because a closure of yours panicked or a setting leaves it
+    /// nothing to watch.
+    #[non_exhaustive]
+    Aborted {
+        /// The panic's message, or what is wrong with the setting.
+        reason: String,
+    },
 }
 
 impl FeedState {
-    /// `listing`, `live`, `failing` or `ended`, for a metric's label.
+    /// `listing`, `live`, `failing`, `ended` or `aborted`, for a metric's label.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Listing => "listing",
             Self::Live => "live",
             Self::Failing { .. } => "failing",
             Self::Ended => "ended",
+            Self::Aborted { .. } => "aborted",
         }
     }
 }
@@ -84,7 +92,9 @@ impl FeedState {
 impl fmt::Display for FeedState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failing { reason, .. } => write!(f, "failing: {reason}"),
+            Self::Failing { reason, .. } | Self::Aborted { reason } => {
+                write!(f, "{}: {reason}", self.name())
+            }
             _ => f.write_str(self.name()),
         }
     }

@@ -14,6 +14,8 @@ struct Status {
     /// Whether a list is complete and no other has begun.
     is_current: bool,
     outage: Option<Outage>,
+    /// Why the watch has stopped for good.
+    abort: Option<String>,
     errors: u64,
     undecodable: usize,
     version: Option<String>,
@@ -56,6 +58,13 @@ impl FeedStatus {
             None if status.is_current => FeedState::Live,
             None => FeedState::Listing,
         };
+        if let Some(reason) = status.abort.clone() {
+            feed.state = FeedState::Aborted { reason };
+        }
+    }
+
+    pub(super) fn abort(&self, reason: String) {
+        self.0.lock().abort = Some(reason);
     }
 
     pub fn listing(&self) {

@@ -13,7 +13,7 @@ use crate::{
     claim::{Plan, Rules},
     health::{
         Health,
-        feeds::{Feeds, ScopeTaken, WriterDropped},
+        feeds::{Feeds, NotReady, ScopeTaken},
         key::FeedKey,
     },
     object::{MetaExt, Owner, Scope, meta::non_empty},
@@ -93,8 +93,10 @@ impl<K: Resource> Index<K> {
     /// objects and creates duplicates. Works on any async runtime.
     ///
     /// # Errors
-    /// If a writer is dropped before its first relist and no other has taken over all of its scope.
-    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+    /// With the cause, if a watch has failed for 30 seconds without a first list, or has been
+    /// [aborted](crate::health::FeedState::Aborted). Also if a writer is dropped before its first
+    /// relist, and no other has taken over all of its scope.
+    pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(Scope::All).await
     }
 
@@ -102,7 +104,7 @@ impl<K: Resource> Index<K> {
     ///
     /// # Errors
     /// As for [`wait_until_ready`](Self::wait_until_ready).
-    pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), WriterDropped> {
+    pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(scope).await
     }
 

@@ -16,7 +16,13 @@ fn is_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, u8::is_ascii_alphanumeric, b"-_.")
 }
 
-fn is_subdomain(prefix: &str) -> bool {
+/// As a namespace's name has to be.
+#[cfg(feature = "runtime")]
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    name.len() <= 63 && !name.contains('.') && is_subdomain(name)
+}
+
+pub(crate) fn is_subdomain(prefix: &str) -> bool {
     let is_letter = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     prefix.len() <= 253 && prefix.split('.').all(|part| is_word(part, is_letter, b"-"))
 }

@@ -8,7 +8,7 @@ use crate::{
     collections::Retention,
     health::{
         Health,
-        feeds::{Feeds, ScopeTaken, WriterDropped},
+        feeds::{Feeds, NotReady, ScopeTaken},
         key::FeedKey,
     },
     index::{Index, Objects},
@@ -70,8 +70,8 @@ impl OwnerGraph {
     /// Waits until [`is_ready`](Self::is_ready). Works on any async runtime.
     ///
     /// # Errors
-    /// If a writer is dropped before its first relist and no other has taken its place.
-    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+    /// As for [`Index::wait_until_ready`].
+    pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(Scope::All).await
     }
 

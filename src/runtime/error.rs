@@ -52,7 +52,7 @@ pub enum Error {
         /// The owner.
         owner: Owner,
     },
-    /// A watch has ended, or has failed before its first list.
+    /// A watch has ended or been aborted, or has failed before its first list.
     #[error("the watch of kind {kind} in {} is {state}", .namespace.as_deref().unwrap_or("all namespaces"))]
     #[non_exhaustive]
     WatchDown {

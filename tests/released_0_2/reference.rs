@@ -447,7 +447,7 @@ fn read_related() {
 fn watch_graph() {
     use k8s_openapi::api::core::v1::Pod;
     use podindex::runtime::GraphWatch;
-    async fn agent(client: kube::Client, pod: Pod) -> Result<(), podindex::WriterDropped> {
+    async fn agent(client: kube::Client, pod: Pod) -> Result<(), podindex::NotReady> {
         let graph = GraphWatch::new(client).spawn();
 
         graph.wait_until_ready().await?;
@@ -459,7 +459,7 @@ fn watch_graph() {
 fn watch() {
     use k8s_openapi::api::core::v1::Pod;
     use podindex::{Scope, runtime::Watch};
-    async fn agent(client: kube::Client) -> Result<(), podindex::WriterDropped> {
+    async fn agent(client: kube::Client) -> Result<(), podindex::NotReady> {
         let pods = Watch::<Pod>::new(client).namespaces(["shop", "blog"]).spawn();
 
         pods.wait_until_ready_in(Scope::Namespace("shop")).await?;

@@ -1,10 +1,8 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
 use kube_client::Client;
 use kube_core::{ApiResource, Resource};
-use kube_runtime::watcher;
 use parking_lot::Mutex;
 
 use super::{
@@ -18,13 +16,10 @@ use crate::{
     object::Scope,
     owners::OwnerGraph,
     runtime::{
-        protocol::{
-            decode::{Decoded, Decoder, Watchable},
-            field_is,
-        },
+        protocol::decode::{Decoded, Decoder, Watchable},
         watch::{
             Running,
-            follower::{FeedTask, Follower},
+            follower::{FeedTask, Follower, with_upkeep},
             graph::{Bare, GraphWriter, intermediate_kinds},
             sink::Sink,
             source::Source,
@@ -76,14 +71,20 @@ impl Resolver {
     }
 
     /// Watches only the pods of one node. Owners have no node, so all are still watched.
+    ///
+    /// A name that no node can have, as from an unset variable, shows as
+    /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn on_node(mut self, name: impl Into<String>) -> Self {
         self.node = Some(name.into());
         self
     }
 
-    /// Keeps to `namespaces`, so that a Role in each is enough. Naming none means all.
+    /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all.
+    ///
+    /// An empty list watches nothing. That, or an invalid name, shows as
+    /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.source.keep_to(namespaces);
+        self.source.add_namespaces(namespaces);
         self
     }
 
@@ -138,9 +139,6 @@ impl Resolver {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<PodDirectory> {
-        if self.node.as_deref() == Some("") {
-            tracing::warn!("the node's name is empty, so only unscheduled pods will be found");
-        }
         let graph = OwnerGraph::default();
         let watches_services = self.settings.watches_services;
         let writer = Writer::new(graph.clone(), self.settings);
@@ -148,20 +146,18 @@ impl Resolver {
         let mut watches = Watches {
             directory: directory.clone(),
             writer: Arc::new(Mutex::new(writer)),
-            tasks: Vec::new(),
+            feeds: Vec::new(),
         };
         let all = &self.source;
-        let on_node = |field| match &self.node {
-            Some(node) => {
-                let config = watcher::Config::default().fields(&field_is(field, node));
-                Source { config, ..all.clone() }
-            }
-            None => all.clone(),
+        let cluster = Source::new(all.client.clone());
+        let on_node = |source: &Source, field| match &self.node {
+            Some(node) => source.clone().on_node(field, node),
+            None => source.clone(),
         };
 
-        for scope in all.scopes() {
+        for scope in all.feed_scopes() {
             let pods = Pods(watches.target::<Pod>(scope, &()));
-            watches.add(pods, &on_node("spec.nodeName"), &(), Decoder::new());
+            watches.add(pods, &on_node(all, "spec.nodeName"), &(), Decoder::new());
             for kind in intermediate_kinds() {
                 let target = watches.target::<Bare>(scope, &kind).optional();
                 let owners = Owners { target, graph: GraphWriter::new(&graph, scope, &kind) };
@@ -173,20 +169,20 @@ impl Resolver {
             }
         }
         if self.watches_namespaces {
-            watches.add_labelled::<Namespace>(all, Writer::put_namespace);
+            watches.add_labelled::<Namespace>(&cluster, Writer::put_namespace);
         }
         if self.watches_nodes {
-            watches.add_labelled::<Node>(&on_node("metadata.name"), Writer::put_node);
+            watches.add_labelled::<Node>(&on_node(&cluster, "metadata.name"), Writer::put_node);
         }
-        watches.tasks.push(Box::pin(expire(watches.writer, graph)));
-        Running::spawn(directory, watches.tasks)
+        let expire = Box::pin(expire(watches.writer, graph));
+        Running::spawn(directory, with_upkeep(watches.feeds, expire))
     }
 }
 
 struct Watches {
     directory: PodDirectory,
     writer: SharedWriter,
-    tasks: Vec<BoxFuture<'static, ()>>,
+    feeds: Vec<Box<dyn FeedTask>>,
 }
 
 impl Watches {
@@ -203,7 +199,7 @@ impl Watches {
         kind: &K::DynamicType,
         decoder: Decoder<K>,
     ) {
-        self.tasks.push(Box::new(Follower::new(source.clone(), kind, decoder, sink, drop)).run());
+        self.feeds.push(Box::new(Follower::new(source.clone(), kind, decoder, sink, drop)));
     }
 
     fn add_labelled<K: Resource<DynamicType = ()>>(&mut self, source: &Source, put: PutLabels) {

@@ -81,7 +81,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let mut source = watch.source.clone();
         source.config = watcher::Config::default().labels(HOLDER_LABEL);
         if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
-            source.keep_to([&home]);
+            source.add_namespaces([&home]);
         }
         let mut copies = Watch::<ControllerRevision>::from_source(source, ());
         let copies_by_holder = copies.indexes.add_index::<str>(|copy, emit| {

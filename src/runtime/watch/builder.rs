@@ -29,7 +29,7 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// ```no_run
 /// # use k8s_openapi::api::core::v1::Pod;
 /// # use podindex::{Scope, runtime::Watch};
-/// # async fn agent(client: kube::Client) -> Result<(), podindex::WriterDropped> {
+/// # async fn agent(client: kube::Client) -> Result<(), podindex::NotReady> {
 /// let pods = Watch::<Pod>::new(client).namespaces(["shop", "blog"]).spawn();
 ///
 /// pods.wait_until_ready_in(Scope::Namespace("shop")).await?;
@@ -79,13 +79,15 @@ impl<K: Watchable> Watch<K> {
         }
     }
 
-    /// Keeps to `namespaces`, so that a Role in each is enough. As with a flag that is left out,
-    /// naming none means all.
+    /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all.
+    ///
+    /// An empty list watches nothing. That, or an invalid name, shows as
+    /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
     where
         K::Scope: NamespaceScope,
     {
-        self.source.keep_to(namespaces);
+        self.source.add_namespaces(namespaces);
         self.unshared()
     }
 
@@ -177,7 +179,7 @@ impl<K: Watchable> Watch<K> {
         let decoder = self.decoder.storing_in(cache.index.clone());
         let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
         let mut relisters = Vec::new();
-        for scope in self.source.scopes() {
+        for scope in self.source.feed_scopes() {
             let listener = Arc::clone(&listener);
             let announce = move |event| listener(&event);
             let source = self.source.clone();

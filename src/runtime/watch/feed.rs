@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
-use super::sink::Sink;
+use super::{patience::Patience, sink::Sink};
 use crate::{
     health::{feeds::Feed, status::OutageEnd},
     index::{self, Change, WriteError, table::Table},
@@ -40,7 +40,8 @@ pub enum FeedError {
 /// what differs, including the objects that were deleted or replaced while the watch was down.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
-/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails.
+/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. So it does with any error
+/// that comes 30 seconds or more after the first, while there is still no list.
 ///
 /// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
 /// say when it has reconnected, so a feed counts as failing until its next event, or until two
@@ -50,10 +51,10 @@ pub fn feed_index<K: Resource>(
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
     // `unfold` drops its state when the events end, which is how readiness learns of it.
-    let state = (Box::pin(events), writer, Table::default());
-    stream::unfold(state, move |(mut events, mut writer, mut staged)| async move {
+    let state = (Box::pin(events), writer, Table::default(), Patience::default());
+    stream::unfold(state, move |(mut events, mut writer, mut staged, mut patience)| async move {
         let event = events.next().await?;
-        report(writer.feed(), &event);
+        report(writer.feed(), &mut patience, &event);
         let (changes, error) = match write(&mut writer, &mut staged, event) {
             Ok(changes) => (changes, None),
             Err(error) => {
@@ -64,12 +65,12 @@ pub fn feed_index<K: Resource>(
             }
         };
         let items = stream::iter(changes.into_iter().map(Ok).chain(error));
-        Some((items, (events, writer, staged)))
+        Some((items, (events, writer, staged, patience)))
     })
     .flatten()
 }
 
-fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>) {
+fn report<K>(feed: &Feed, patience: &mut Patience, event: &watcher::Result<Event<K>>) {
     match event {
         Ok(Event::Apply(_) | Event::Delete(_)) => feed.status().watching(),
         Ok(Event::Init | Event::InitApply(_) | Event::InitDone) => {}
@@ -77,7 +78,13 @@ fn report<K>(feed: &Feed, event: &watcher::Result<Event<K>>) {
         Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
             feed.status().listing()
         }
-        Err(error) => feed.status().failed(error.to_string(), PRESUMED_END),
+        Err(error) => {
+            feed.status().failed(error.to_string(), PRESUMED_END);
+            patience.note_failure();
+            if patience.has_ended() {
+                feed.mark_overdue();
+            }
+        }
     }
 }
 

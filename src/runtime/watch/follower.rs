@@ -1,17 +1,21 @@
 //! The loop that keeps one writer up to date.
 
-use std::pin::pin;
+use std::{
+    any::Any,
+    panic::{self, AssertUnwindSafe},
+    pin::pin,
+};
 
 use futures::{
     FutureExt, StreamExt,
     channel::{mpsc, oneshot},
-    future::{BoxFuture, Either, select},
+    future::{self, BoxFuture, Either, select},
 };
 use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{task::coop::consume_budget, time::Instant};
 
-use super::{sink::Sink, source::Source, undecodable::Recorder};
+use super::{patience::Patience, sink::Sink, source::Source, undecodable::Recorder};
 use crate::{
     health::status::OutageEnd,
     runtime::protocol::{
@@ -24,13 +28,29 @@ use crate::{
 /// A [`Follower`] of any kind, which has its writer and has not started.
 pub(crate) trait FeedTask: Send {
     /// Follows the server for ever. Errors are logged on the way, and show in the feed's health.
-    fn run(self: Box<Self>) -> BoxFuture<'static, ()>;
+    fn run(self: Box<Self>) -> BoxFuture<'static, ()> {
+        self.run_beside(Box::pin(future::pending()))
+    }
+
+    /// The same together with `upkeep`, which calls the same listeners. A panic in either aborts the
+    /// feed, and is then passed on.
+    fn run_beside(self: Box<Self>, upkeep: BoxFuture<'static, ()>) -> BoxFuture<'static, ()>;
 
     /// The URL path that it would watch, and how.
     fn target(&self) -> (&str, &watcher::Config);
 
     /// Takes an update from a fake cluster, in place of running.
     fn take(&mut self, update: Update<&Value>, version: Option<String>);
+}
+
+/// The tasks of `feeds`, of which the first also runs `upkeep`.
+pub(crate) fn with_upkeep(
+    feeds: Vec<Box<dyn FeedTask>>,
+    upkeep: BoxFuture<'static, ()>,
+) -> Vec<BoxFuture<'static, ()>> {
+    let mut feeds = feeds.into_iter();
+    let first = feeds.next().map(|feed| feed.run_beside(upkeep));
+    first.into_iter().chain(feeds.map(FeedTask::run)).collect()
 }
 
 /// Asks one feed for a new list.
@@ -56,6 +76,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     sink: Recorder<S>,
     staged: <Recorder<S> as Sink<Decoded<K>>>::Staged,
     announce: Box<dyn FnMut(S::Change) + Send>,
+    patience: Patience,
     pub relister: Relister,
     relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 }
@@ -71,8 +92,10 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     ) -> Self {
         let scope = sink.feed().scope();
         let (relister, relist_requests) = mpsc::unbounded();
-        Self {
+        let unwatchable = source.check(scope).err();
+        let follower = Self {
             source,
+            patience: Patience::default(),
             path: K::url_path(dyntype, scope.namespace()),
             subject: format!("{} in {scope}", K::kind(dyntype)),
             decoder,
@@ -81,10 +104,19 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             announce: Box::new(announce),
             relister: Relister(relister),
             relist_requests,
+        };
+        if let Some(reason) = unwatchable {
+            follower.abort(reason);
         }
+        follower
     }
 
-    async fn follow(mut self) {
+    fn abort(&self, reason: String) {
+        tracing::error!("not watching {}: {reason}", self.subject);
+        self.sink.feed().abort(reason);
+    }
+
+    async fn follow(&mut self) {
         let start = Instant::now();
         let mut protocol = Protocol::new(self.source.config.clone(), fastrand::Rng::new());
         let mut connection = Connection::new(self.source.client.clone(), self.path.clone());
@@ -103,8 +135,16 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                     awaiting_list.clear();
                 }
             }
-            let input = pin!(connection.next(&self.decoder, start + protocol.deadline()));
+            if self.patience.has_ended() {
+                self.patience.suspend();
+                self.sink.feed().mark_overdue();
+            }
+
+            let due = start + protocol.deadline();
+            let wake = self.patience.end().map_or(due, |end| end.min(due));
+            let input = pin!(connection.next(&self.decoder, wake));
             match select(input, self.relist_requests.select_next_some()).await {
+                Either::Left((Input::Deadline, _)) if wake < due => {}
                 Either::Left((input, _)) => protocol.step(input, start.elapsed()),
                 Either::Right((waiting, _)) => {
                     awaiting_list.push(waiting);
@@ -136,6 +176,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         match update {
             Update::BeginList if self.sink.feed().has_listed() => self.decoder.begin_relist(),
             Update::Commit => self.decoder.end_relist(),
+            Update::Stage(_) => self.patience.suspend(),
             _ => {}
         }
         self.sink.update(&mut self.staged, update, version).unwrap_or_else(|error| {
@@ -147,6 +188,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
         self.sink.feed().status().failed(fault.to_string(), OutageEnd::Reported);
+        if !self.sink.feed().has_listed() {
+            self.patience.note_failure();
+        }
         if fault.denies_the_kind() {
             self.sink.feed().mark_refused();
         }
@@ -158,8 +202,20 @@ where
     K: Watchable,
     S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,
 {
-    fn run(self: Box<Self>) -> BoxFuture<'static, ()> {
-        Box::pin(self.follow())
+    fn run_beside(mut self: Box<Self>, upkeep: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            if self.sink.feed().is_aborted() {
+                self.relist_requests.close();
+                while self.relist_requests.next().await.is_some() {}
+                // Its listeners hold what kube's `applier` reads, and that fails once they are dropped.
+                return future::pending().await;
+            }
+            let work = AssertUnwindSafe(future::join(self.follow(), upkeep));
+            if let Err(payload) = work.catch_unwind().await {
+                self.abort(format!("a closure panicked: {}", message_of(&*payload)));
+                panic::resume_unwind(payload);
+            }
+        })
     }
 
     fn target(&self) -> (&str, &watcher::Config) {
@@ -168,6 +224,9 @@ where
 
     fn take(&mut self, update: Update<&Value>, version: Option<String>) {
         self.relist_requests.close();
+        if self.sink.feed().is_aborted() {
+            return;
+        }
         match update.try_map(|object| self.decoder.value(object)) {
             Ok(update) => {
                 for change in self.update(update, version) {
@@ -177,4 +236,9 @@ where
             Err(error) => self.report(&Fault::malformed(error)),
         }
     }
+}
+
+fn message_of(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it gave no message")
 }

@@ -5,7 +5,7 @@ use kube_client::Client;
 use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, PartialObjectMetaExt, Resource};
 
 use super::{
-    follower::{FeedTask, Follower},
+    follower::{FeedTask, Follower, with_upkeep},
     running::Running,
     sink::Sink,
     source::Source,
@@ -31,7 +31,7 @@ pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
 /// ```no_run
 /// # use k8s_openapi::api::core::v1::Pod;
 /// # use podindex::runtime::GraphWatch;
-/// # async fn agent(client: kube::Client, pod: Pod) -> Result<(), podindex::WriterDropped> {
+/// # async fn agent(client: kube::Client, pod: Pod) -> Result<(), podindex::NotReady> {
 /// let graph = GraphWatch::new(client).spawn();
 ///
 /// graph.wait_until_ready().await?;
@@ -70,9 +70,12 @@ impl GraphWatch {
         self
     }
 
-    /// Keeps to `namespaces`, for which every kind must be a namespaced one. Naming none means all.
+    /// Watches only these namespaces, so every kind must be a namespaced one. Without this call it watches all.
+    ///
+    /// An empty list watches nothing. That, or an invalid name, shows as
+    /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.source.keep_to(namespaces);
+        self.source.add_namespaces(namespaces);
         self
     }
 
@@ -97,26 +100,26 @@ impl GraphWatch {
         let graph = OwnerGraph::new(self.retention);
         let listeners = self.on_change;
         let announce = move |owner: Owner| listeners.iter().for_each(|listener| listener(&owner));
-        let mut tasks = Vec::new();
+        let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
         for resource in self.kinds.values() {
-            for scope in self.source.scopes() {
+            for scope in self.source.feed_scopes() {
                 let writer = GraphWriter::new(&graph, scope, resource);
                 let source = self.source.clone();
                 let decoder = Decoder::of_lineage();
                 let feed = Follower::new(source, resource, decoder, writer, announce.clone());
-                tasks.push(Box::new(feed).run());
+                feeds.push(Box::new(feed));
             }
         }
         let expiring = graph.clone();
-        tasks.push(Box::pin(async move {
+        let expire = async move {
             loop {
                 tokio::time::sleep(EXPIRY_INTERVAL).await;
                 for owner in expiring.forget_expired() {
                     announce(owner);
                 }
             }
-        }));
-        Running::spawn(graph, tasks)
+        };
+        Running::spawn(graph, with_upkeep(feeds, Box::pin(expire)))
     }
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod cache;
 mod feed;
 pub(crate) mod follower;
 pub(crate) mod graph;
+mod patience;
 mod running;
 pub(crate) mod shared;
 pub(crate) mod sink;

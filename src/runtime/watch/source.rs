@@ -7,32 +7,70 @@ use kube_core::Resource;
 use kube_runtime::watcher;
 
 use crate::{
-    object::{MetaExt, Scope},
+    object::{
+        MetaExt, Scope,
+        syntax::{is_dns_label, is_subdomain},
+    },
+    runtime::protocol::field_is,
     selector::Selector,
 };
 
 #[derive(Clone)]
 pub(crate) struct Source {
     pub client: Client,
-    /// Empty for all.
-    pub namespaces: BTreeSet<String>,
+    /// `None` for all.
+    pub namespaces: Option<BTreeSet<String>>,
+    /// The node that the field selector names, if this crate has set that.
+    node: Option<String>,
     pub config: watcher::Config,
 }
 
 impl Source {
     pub fn new(client: Client) -> Self {
-        Self { client, namespaces: BTreeSet::new(), config: watcher::Config::default() }
+        Self { client, namespaces: None, node: None, config: watcher::Config::default() }
     }
 
-    pub fn keep_to(&mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) {
-        self.namespaces.extend(namespaces.into_iter().map(Into::into));
+    pub fn add_namespaces(&mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) {
+        self.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into));
     }
 
+    /// Only the objects whose `field` is the name of `node`.
+    pub fn on_node(self, field: &'static str, node: &str) -> Self {
+        let config = watcher::Config::default().fields(&field_is(field, node));
+        Self { node: Some(node.to_owned()), config, ..self }
+    }
+
+    /// What it covers, which may be nothing.
     pub fn scopes(&self) -> Vec<Scope<'_>> {
-        if self.namespaces.is_empty() {
-            return vec![Scope::All];
+        match &self.namespaces {
+            None => vec![Scope::All],
+            Some(namespaces) => {
+                namespaces.iter().map(|namespace| Scope::Namespace(namespace)).collect()
+            }
         }
-        self.namespaces.iter().map(|namespace| Scope::Namespace(namespace)).collect()
+    }
+
+    /// One for each feed. A watch of nothing still has one, which fails its [`check`](Self::check) and
+    /// so says why the cache is empty.
+    pub fn feed_scopes(&self) -> Vec<Scope<'_>> {
+        let scopes = self.scopes();
+        if scopes.is_empty() { vec![Scope::All] } else { scopes }
+    }
+
+    /// The error says why no request is to be sent for `scope`.
+    pub fn check(&self, scope: Scope<'_>) -> Result<(), String> {
+        match (scope, &self.node) {
+            (Scope::All, _) if self.namespaces.is_some() => {
+                Err("its list of namespaces is empty".to_owned())
+            }
+            (Scope::Namespace(name), _) if !is_dns_label(name) => {
+                Err(format!("{name:?} is not the name of a namespace"))
+            }
+            (_, Some(name)) if !is_subdomain(name) => {
+                Err(format!("{name:?} is not the name of a node"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The namespaces to list for all that is watched within `scope`. `None` stands for all.
@@ -47,7 +85,7 @@ impl Source {
     pub fn would_see(&self, object: &impl Resource) -> bool {
         let labels = self.config.label_selector.as_deref().unwrap_or_default();
         let namespace = object.meta().namespace().unwrap_or_default();
-        (self.namespaces.is_empty() || self.namespaces.contains(namespace))
+        self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(namespace))
             && labels.parse::<Selector>().is_ok_and(|selector| selector.matches(object))
     }
 }

@@ -72,7 +72,7 @@ impl<K: Watchable> WatchedKind<K> {
                 FeedState::Failing { .. } => {
                     !index.is_ready_in(Scope::of(feed.namespace.as_deref()))
                 }
-                _ => feed.state == FeedState::Ended,
+                _ => matches!(feed.state, FeedState::Ended | FeedState::Aborted { .. }),
             };
             if is_down {
                 let namespace = feed.namespace;

@@ -7,7 +7,7 @@ use super::table::PodTable;
 use crate::{
     health::{
         Health,
-        feeds::{Feeds, WriterDropped},
+        feeds::{Feeds, NotReady},
     },
     object::Scope,
     runtime::agent::info::{ContainerInfo, PodInfo, bare_id},
@@ -66,12 +66,11 @@ impl PodDirectory {
         self.feeds.is_ready(Scope::All)
     }
 
-    /// Waits until [`is_ready`](Self::is_ready). That is for ever if the pods cannot be listed, so
-    /// give it a timeout, and find the cause in [`health`](Self::health).
+    /// Waits until [`is_ready`](Self::is_ready).
     ///
     /// # Errors
-    /// If the watches are dropped first.
-    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+    /// As for [`Index::wait_until_ready`](crate::Index::wait_until_ready).
+    pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(Scope::All).await
     }
 
