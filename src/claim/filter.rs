@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use educe::Educe;
 use serde_json::Value;
 
 /// The fields outside the metadata that a filter reads, as JSON Pointers with their values.
@@ -8,6 +9,8 @@ type Inputs<K> = fn(&K) -> Vec<(&'static str, Value)>;
 type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
 
 /// A test of an object beyond its labels.
+#[derive(Educe)]
+#[educe(Clone)]
 pub(super) struct Filter<K> {
     predicate: Arc<Predicate<K>>,
     /// `None` for a caller's closure, which may read anything.
@@ -30,11 +33,5 @@ impl<K> Filter<K> {
     #[inline]
     pub fn accepts(&self, object: &K) -> bool {
         (self.predicate)(object)
-    }
-}
-
-impl<K> Clone for Filter<K> {
-    fn clone(&self) -> Self {
-        Self { predicate: Arc::clone(&self.predicate), inputs: self.inputs }
     }
 }

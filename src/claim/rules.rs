@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc};
 
+use educe::Educe;
 use kube_core::Resource;
 
 use super::{
@@ -39,6 +40,8 @@ use crate::{
 pub struct Rules<K>(pub(super) Arc<Settings<K>>);
 
 /// Shared with the plans made from them, which judge an object again if it changes meanwhile.
+#[derive(Educe)]
+#[educe(Clone)]
 pub(super) struct Settings<K> {
     claimant: Claimant,
     /// The UIDs of the owner's own owners.
@@ -281,20 +284,6 @@ impl<K: Resource> Rules<K> {
     fn release(&self, object: &Arc<K>, reason: ReleaseReason) -> Release<K> {
         let patch = guarded(object.meta(), patch::release(object.meta(), self));
         Release { object: Arc::clone(object), patch, reason, rules: self.share() }
-    }
-}
-
-impl<K> Clone for Settings<K> {
-    fn clone(&self) -> Self {
-        Self {
-            claimant: self.claimant.clone(),
-            above: self.above.clone(),
-            required: self.required.clone(),
-            ignored: self.ignored.clone(),
-            finalizers: self.finalizers.clone(),
-            is_for_named: self.is_for_named,
-            finished: self.finished,
-        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Values with stable ids, each listed under any number of fingerprints.
 
+use educe::Educe;
 use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -12,7 +13,8 @@ pub(crate) struct Id(u32);
 
 /// Adding, refiling and removing cost one step a key, however long the lists are, because each
 /// entry knows its place in every list that holds it.
-#[derive(Clone)]
+#[derive(Clone, Educe)]
+#[educe(Default)]
 pub(crate) struct Catalog<T> {
     entries: Slab<Entry<T>>,
     lists: HashTable<List>,
@@ -182,12 +184,6 @@ impl<T> Catalog<T> {
     #[cfg(test)]
     pub fn is_bare(&self) -> bool {
         self.entries.is_empty() && self.lists.is_empty()
-    }
-}
-
-impl<T> Default for Catalog<T> {
-    fn default() -> Self {
-        Self { entries: Slab::new(), lists: HashTable::new() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::Deref, slice, sync::Arc};
 
+use educe::Educe;
 use kube_core::Resource;
 use smallvec::SmallVec;
 
@@ -9,6 +10,8 @@ use crate::object::{MetaExt, ObjectName};
 
 /// What happened to one object. The same name with a new UID is another object, so it shows as a
 /// removal and then an addition.
+#[derive(Educe)]
+#[educe(Clone)]
 pub enum Change<K> {
     /// The object is new to the index.
     Added(Arc<K>),
@@ -41,18 +44,6 @@ impl<K> Change<K> {
     }
 }
 
-impl<K> Clone for Change<K> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Added(new) => Self::Added(Arc::clone(new)),
-            Self::Updated { old, new } => {
-                Self::Updated { old: Arc::clone(old), new: Arc::clone(new) }
-            }
-            Self::Removed(old) => Self::Removed(Arc::clone(old)),
-        }
-    }
-}
-
 impl<K: Resource> fmt::Debug for Change<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (what, object) = match self {
@@ -67,6 +58,8 @@ impl<K: Resource> fmt::Debug for Change<K> {
 /// The changes that one write made, in order. Dereferences to a slice.
 ///
 /// Displaced objects are freed when this is dropped, which is after the lock has been released.
+#[derive(Educe)]
+#[educe(Clone, Default)]
 pub struct Changes<K>(SmallVec<[Change<K>; 2]>);
 
 impl<K: Resource> Changes<K> {
@@ -82,18 +75,6 @@ impl<K: Resource> Changes<K> {
                 self.0.extend(new.map(Change::Added));
             }
         }
-    }
-}
-
-impl<K> Default for Changes<K> {
-    fn default() -> Self {
-        Self(SmallVec::new())
-    }
-}
-
-impl<K> Clone for Changes<K> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

@@ -3,6 +3,7 @@
 //! The table stores only the fingerprints of their keys. A lookup runs the key function again on
 //! what it finds, so a key's `Hash`, `Eq` and `Drop` never run under the lock.
 
+use educe::Educe;
 use std::{collections::HashSet, fmt, hash::Hash, sync::Arc};
 
 use super::{locked::LockedTable, objects::Objects};
@@ -12,6 +13,8 @@ type KeysOf<K, Q> = dyn Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync;
 
 /// Looks objects up by keys of type `Q`, in the index whose [`Builder`](super::Builder) made it.
 /// Cheap to clone.
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct CustomIndex<K, Q: ?Sized> {
     pub(super) table: Arc<LockedTable<K>>,
     pub(super) number: usize,
@@ -47,12 +50,6 @@ impl<K, Q: Hash + Eq + ?Sized> CustomIndex<K, Q> {
         let mut has_key = false;
         (self.keys_of)(object, &mut |emitted| has_key |= emitted == key);
         has_key
-    }
-}
-
-impl<K, Q: ?Sized> Clone for CustomIndex<K, Q> {
-    fn clone(&self) -> Self {
-        Self { table: Arc::clone(&self.table), keys_of: Arc::clone(&self.keys_of), ..*self }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, iter::FusedIterator, slice, sync::Arc, vec};
 
+use educe::Educe;
 use smallvec::SmallVec;
 
 use crate::collections::Sequence;
@@ -10,6 +11,8 @@ use crate::collections::Sequence;
 ///
 /// It holds no lock, and later writes do not show in it. Keep it for as long as you like, also
 /// across an `await`; the cost is the memory of the object versions that it keeps alive.
+#[derive(Educe)]
+#[educe(Clone, Default)]
 pub struct Objects<K> {
     /// Whole buckets, shared with the index.
     buckets: SmallVec<[Sequence<Arc<K>>; 1]>,
@@ -49,18 +52,6 @@ impl<K> Objects<K> {
     }
 }
 
-impl<K> Default for Objects<K> {
-    fn default() -> Self {
-        Self { buckets: SmallVec::new(), picked: Vec::new() }
-    }
-}
-
-impl<K> Clone for Objects<K> {
-    fn clone(&self) -> Self {
-        Self { buckets: self.buckets.clone(), picked: self.picked.clone() }
-    }
-}
-
 impl<K> fmt::Debug for Objects<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Objects").field("len", &self.len()).finish_non_exhaustive()
@@ -87,6 +78,8 @@ impl<K> IntoIterator for Objects<K> {
 }
 
 /// The iterator of [`Objects::iter`].
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Iter<'a, K> {
     chunk: slice::Iter<'a, Option<Arc<K>>>,
     buckets: &'a [Sequence<Arc<K>>],
@@ -144,12 +137,6 @@ impl<K> ExactSizeIterator for Iter<'_, K> {}
 
 impl<K> FusedIterator for Iter<'_, K> {}
 
-impl<K> Clone for Iter<'_, K> {
-    fn clone(&self) -> Self {
-        Self { chunk: self.chunk.clone(), picked: self.picked.clone(), ..*self }
-    }
-}
-
 impl<K> fmt::Debug for Iter<'_, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Iter").field("remaining", &self.len()).finish_non_exhaustive()
@@ -158,6 +145,8 @@ impl<K> fmt::Debug for Iter<'_, K> {
 
 /// An owner's objects and the orphans that it could adopt, both read from one state.
 #[non_exhaustive]
+#[derive(Educe)]
+#[educe(Clone, Debug)]
 pub struct Candidates<K> {
     /// Everything the owner controls. A selector does not narrow these, because the ones that
     /// stopped matching are the ones to release.
@@ -170,20 +159,5 @@ impl<K> Candidates<K> {
     /// Visits the owned objects, then the orphans.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<K>> + Clone {
         self.owned.iter().chain(&self.orphans)
-    }
-}
-
-impl<K> Clone for Candidates<K> {
-    fn clone(&self) -> Self {
-        Self { owned: self.owned.clone(), orphans: self.orphans.clone() }
-    }
-}
-
-impl<K> fmt::Debug for Candidates<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Candidates")
-            .field("owned", &self.owned)
-            .field("orphans", &self.orphans)
-            .finish()
     }
 }

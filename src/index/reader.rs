@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc};
 
+use educe::Educe;
 use kube_core::Resource;
 
 use super::{
@@ -38,6 +39,8 @@ use crate::{
 ///
 /// An object's *controller* is its first owner reference with `controller: true`. An *orphan* has
 /// none, though it may have other owners.
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Index<K> {
     pub(super) table: Arc<LockedTable<K>>,
     pub(super) key_functions: Arc<KeyFunctions<K>>,
@@ -224,16 +227,6 @@ impl<K> Index<K> {
 impl<K: Resource> Default for Index<K> {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl<K> Clone for Index<K> {
-    fn clone(&self) -> Self {
-        Self {
-            table: Arc::clone(&self.table),
-            key_functions: Arc::clone(&self.key_functions),
-            feeds: Arc::clone(&self.feeds),
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 use std::{collections::VecDeque, fmt, sync::Arc};
 
 use ahash::AHashMap;
+use educe::Educe;
 
 use super::{Candidate, Limits, Outcome, Policy, Reason, Report, Spared};
 use crate::{
@@ -13,6 +14,8 @@ use crate::{
 /// An eviction that was certainly refused uses up no limit, so which pod comes next depends on how
 /// the earlier ones went.
 #[must_use]
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Plan<P> {
     limits: Limits,
     grace_period_seconds: Option<u32>,
@@ -138,13 +141,6 @@ impl<P: PodView> Eviction<'_, P> {
             let Report { evicted, failed, .. } = &mut self.plan.report;
             failed.extend(evicted.pop().map(|it| Candidate { failure: Some(outcome), ..it }));
         }
-    }
-}
-
-impl<P> Clone for Plan<P> {
-    fn clone(&self) -> Self {
-        let (queue, used, report) = (self.queue.clone(), self.used.clone(), self.report.clone());
-        Self { queue, used, report, ..*self }
     }
 }
 

@@ -1,3 +1,4 @@
+use educe::Educe;
 use std::{cmp::Ordering, collections::BTreeSet, fmt, sync::Arc};
 
 use super::Reason;
@@ -26,6 +27,8 @@ pub enum Outcome {
 
 /// What became of the pods that reached the threshold.
 #[non_exhaustive]
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Report<P> {
     /// Evicted, in order.
     pub evicted: Vec<Candidate<P>>,
@@ -37,8 +40,9 @@ pub struct Report<P> {
 }
 
 /// A pod that has reached the threshold.
-#[derive(PartialEq)]
+#[derive(PartialEq, Educe)]
 #[non_exhaustive]
+#[educe(Clone)]
 pub struct Candidate<P> {
     /// The pod.
     pub pod: Arc<P>,
@@ -49,8 +53,9 @@ pub struct Candidate<P> {
 }
 
 /// A pod that has reached the threshold and stays.
-#[derive(PartialEq)]
+#[derive(PartialEq, Educe)]
 #[non_exhaustive]
+#[educe(Clone)]
 pub struct Spared<P> {
     /// The pod.
     pub pod: Arc<P>,
@@ -84,28 +89,6 @@ impl<P: PodView> Candidate<P> {
         let (ours, theirs) = (self.pod.meta(), other.pod.meta());
         (other.restarts.cmp(&self.restarts))
             .then_with(|| (&ours.namespace, &ours.name).cmp(&(&theirs.namespace, &theirs.name)))
-    }
-}
-
-impl<P> Clone for Report<P> {
-    fn clone(&self) -> Self {
-        Self {
-            evicted: self.evicted.clone(),
-            failed: self.failed.clone(),
-            spared: self.spared.clone(),
-        }
-    }
-}
-
-impl<P> Clone for Candidate<P> {
-    fn clone(&self) -> Self {
-        Self { pod: Arc::clone(&self.pod), ..*self }
-    }
-}
-
-impl<P> Clone for Spared<P> {
-    fn clone(&self) -> Self {
-        Self { pod: Arc::clone(&self.pod), ..*self }
     }
 }
 

@@ -4,6 +4,7 @@ use std::{borrow::Borrow, fmt, hash::Hash};
 
 use ahash::AHashMap;
 use compact_str::CompactString;
+use educe::Educe;
 use kube_core::{ObjectMeta, Resource};
 use smallvec::SmallVec;
 
@@ -32,7 +33,8 @@ use crate::{
 /// Each selector is filed under one of its terms, so a lookup checks only those that share a label
 /// with the object, and those of its scope that have only negative terms. It is a plain collection:
 /// to share it between threads, put it in a lock.
-#[derive(Clone)]
+#[derive(Clone, Educe)]
+#[educe(Default)]
 pub struct SelectorIndex<T> {
     ids: AHashMap<T, Id>,
     entries: Catalog<Entry<T>>,
@@ -185,12 +187,6 @@ impl<T> SelectorIndex<T> {
     /// Whether there are no selectors.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-}
-
-impl<T> Default for SelectorIndex<T> {
-    fn default() -> Self {
-        Self { ids: AHashMap::new(), entries: Catalog::default(), in_use: Default::default() }
     }
 }
 

@@ -5,9 +5,11 @@ use super::{
     filing::{BucketKey, Filing, Key, LabelDigest, OwnedBucketKey},
 };
 use crate::collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable, Sequence};
+use educe::Educe;
 
 /// No bucket is empty.
-#[derive(Clone)]
+#[derive(Clone, Educe)]
+#[educe(Default)]
 pub(super) struct Buckets<T> {
     by_key: IdTable,
     /// Listed under their namespace and their controller's UID.
@@ -146,11 +148,5 @@ impl<T: Clone> Buckets<T> {
         let id = self.catalog.insert(bucket, &mut Fingerprints::from_iter(lists.map(Into::into)));
         self.by_key.insert(fingerprint, id);
         id
-    }
-}
-
-impl<T> Default for Buckets<T> {
-    fn default() -> Self {
-        Self { by_key: IdTable::default(), catalog: Catalog::default() }
     }
 }

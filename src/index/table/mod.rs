@@ -20,8 +20,10 @@ pub(crate) use self::{
     query::Labels,
 };
 use crate::collections::{Catalog, Fingerprint, Id, IdTable};
+use educe::Educe;
 
-#[derive(Clone)]
+#[derive(Clone, Educe)]
+#[educe(Default)]
 pub(crate) struct Table<T> {
     /// Listed under their custom keys and the labels that are indexed.
     rows: Catalog<Row>,
@@ -156,12 +158,5 @@ impl<T> Table<T> {
     pub fn filing(&self, row: RowId) -> Filing<'_> {
         let Row { identity, place } = self.rows[row];
         Filing { identity, bucket: self.buckets.at(place).key(), keys: self.rows.keys(row) }
-    }
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        let (rows, by_name, by_uid, buckets) = Default::default();
-        Self { rows, by_name, by_uid, buckets }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt, hash::Hash, sync::Arc};
 
+use educe::Educe;
 use kube_core::{Resource, params::ListParams};
 
 use super::{
@@ -45,6 +46,8 @@ type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 ///
 /// Needs `list`, `watch` and `patch` on the children, `create` and `delete` if you call those,
 /// `get` on the owners and, where the cluster enforces it, `update` on their `finalizers`.
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Children<O, K> {
     rules_of: RulesOf<O, K>,
     role: Arc<Role<Rules<K>, Parent>>,
@@ -264,17 +267,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             }
         }
         Ok(rules.plan(current))
-    }
-}
-
-impl<O, K> Clone for Children<O, K> {
-    fn clone(&self) -> Self {
-        Self {
-            rules_of: self.rules_of.clone(),
-            role: self.role.clone(),
-            kinds: self.kinds.clone(),
-            siblings: self.siblings.clone(),
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{fmt, hash::Hash, sync::Arc};
 
 use ahash::AHashMap;
+use educe::Educe;
 use futures::channel::mpsc;
 use kube_core::Resource;
 use parking_lot::Mutex;
@@ -47,6 +48,8 @@ use crate::{
 /// Needs `list`, `watch` and `patch` on the holders and the objects, and `list`, `watch`, `create`
 /// and `delete` on `controllerrevisions`, where it keeps a copy of each record. Those go into the
 /// object's namespace, or for a cluster-scoped object into the client's default one.
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
@@ -170,12 +173,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// All watched objects of the kind.
     pub fn index(&self) -> &Index<K> {
         &self.0.caches.objects.cache.index
-    }
-}
-
-impl<O: Resource<DynamicType: Clone>, K> Clone for Loans<O, K> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
     }
 }
 

@@ -3,6 +3,7 @@
 //! No write is given up on after a timeout. It is forgotten when it is refused, when the cache shows
 //! it, or when the server says that there is nothing to wait for.
 
+use educe::Educe;
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
@@ -21,6 +22,8 @@ const STALL: Duration = Duration::from_secs(60);
 pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// `S` says where to look for a write's object.
+#[derive(Educe)]
+#[educe(Default)]
 pub(crate) struct Tracker<S> {
     writes: BTreeMap<Ticket, Write<S>>,
     issued: u64,
@@ -226,10 +229,4 @@ pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
         !text.is_empty() && !text.starts_with('0') && text.bytes().all(|it| it.is_ascii_digit())
     };
     (is_number(one) && is_number(other)).then(|| (one.len(), one) >= (other.len(), other))
-}
-
-impl<S> Default for Tracker<S> {
-    fn default() -> Self {
-        Self { writes: BTreeMap::new(), issued: 0, in_doubt: Vec::new() }
-    }
 }

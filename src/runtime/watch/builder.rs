@@ -13,7 +13,7 @@ use super::{
     cache::{Cache, CacheEvent},
     follower::{FeedTask, Follower},
     running::Running,
-    shared::{Feeds, Listeners, SharedFeeds, Subscription},
+    shared::{Feeds, SharedFeeds, Subscribers, Subscription},
     source::Source,
 };
 use crate::{
@@ -107,17 +107,18 @@ impl<K: Watchable> Watch<K> {
     /// # }
     /// ```
     ///
-    /// The namespace, name, UID and resource version are kept whatever it does. For a
-    /// [`Wiring`](crate::runtime::Wiring), leave the rest of the metadata too, `managedFields` aside,
-    /// and whatever your rules or terms read. Never `replace` an object with a trimmed one.
+    /// Of the metadata, it can drop only `managedFields` and annotations, and not those annotations that
+    /// this crate's rules read. The rest is kept whatever it does. Outside the metadata, leave what
+    /// your rules read, such as a pod's phase, and never `replace` an object with a trimmed one.
     pub fn trim(mut self, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
-        self.decoder.add_trim(Arc::new(trim));
+        self.decoder.trim.closures.push(Arc::new(trim));
         self.unshared()
     }
 
     /// [Trims](Self::trim) `managedFields`, which takes over half of the memory of a typical pod.
-    pub fn without_managed_fields(self) -> Self {
-        self.trim(|object| object.meta_mut().managed_fields = None)
+    pub fn without_managed_fields(mut self) -> Self {
+        self.decoder.trim.drops_managed_fields = true;
+        self.unshared()
     }
 
     /// Builds the index from `builder`, whose custom indexes then find the watched objects.
@@ -144,16 +145,14 @@ impl<K: Watchable> Watch<K> {
 
     /// Lets several roles, references and wirings use one list and watch, and one copy of each object.
     pub fn shared(self) -> SharedWatch<K> {
-        let listeners = Listeners::<K>::default();
-        let subscribers = Arc::clone(&listeners);
+        let subscribers = Arc::new(Subscribers::new());
+        let audience = Arc::clone(&subscribers);
         let source = self.source.clone();
         let dyntype = self.dyntype.clone();
         let decoder = self.decoder.clone();
-        let (cache, feeds) = self.unshared().open(move |event| {
-            subscribers.lock().iter().for_each(|listener| listener(event));
-        });
+        let (cache, feeds) = self.unshared().open(move |event| audience.announce(event));
         let followers = feeds.into_followers().into();
-        let shared = Arc::new(SharedFeeds { cache, listeners, followers, running: None.into() });
+        let shared = Arc::new(SharedFeeds { cache, subscribers, followers, running: None.into() });
         SharedWatch { source, dyntype, decoder, shared }
     }
 

@@ -2,6 +2,7 @@
 
 use std::{mem, sync::Arc};
 
+use educe::Educe;
 use kube_core::{ObjectMeta, Resource};
 
 use super::{follower::Relister, sink::Sink};
@@ -13,6 +14,8 @@ use crate::{
 };
 
 /// Whoever reads `undecodable` first and `index` second misses no object.
+#[derive(Educe)]
+#[educe(Clone)]
 pub(crate) struct Cache<K> {
     pub kind: String,
     pub index: Index<K>,
@@ -21,6 +24,8 @@ pub(crate) struct Cache<K> {
     pub relisters: Vec<Relister>,
 }
 
+#[derive(Educe)]
+#[educe(Clone)]
 pub(crate) enum CacheEvent<K> {
     Object(Change<K>),
     /// An object has stopped decoding, has changed and still does not, or is mended or gone. At
@@ -41,17 +46,6 @@ impl<K: Resource> Cache<K> {
     pub fn writer(&self, scope: Scope<'_>) -> CacheWriter<K> {
         let objects = self.index.writer(scope).expect("a watch's namespaces are distinct");
         CacheWriter { cache: self.clone(), objects, has_listed: false }
-    }
-}
-
-impl<K> Clone for Cache<K> {
-    fn clone(&self) -> Self {
-        Self {
-            kind: self.kind.clone(),
-            index: self.index.clone(),
-            undecodable: self.undecodable.clone(),
-            relisters: self.relisters.clone(),
-        }
     }
 }
 

@@ -36,12 +36,47 @@ impl Feeds for Vec<Box<dyn FeedTask>> {
 
 pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 
-/// The lock is held during each call, so that a newcomer hears of no change before the contents.
-pub(super) type Listeners<K> = Arc<Mutex<Vec<Listener<K>>>>;
+/// Those who hear of a shared cache's events. No lock is held while one is called.
+pub(super) struct Subscribers<K>(Mutex<Vec<Arc<Subscriber<K>>>>);
+
+struct Subscriber<K> {
+    listener: Listener<K>,
+    /// While it is told of the contents, the events that it is to hear of afterwards.
+    backlog: Mutex<Option<Vec<CacheEvent<K>>>>,
+}
+
+impl<K> Subscribers<K> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn announce(&self, event: &CacheEvent<K>) {
+        let subscribers = self.0.lock().clone();
+        for subscriber in subscribers {
+            if let Some(backlog) = &mut *subscriber.backlog.lock() {
+                backlog.push(event.clone());
+                continue;
+            }
+            (subscriber.listener)(event);
+        }
+    }
+}
+
+impl<K> Subscriber<K> {
+    fn work_off_backlog(&self) {
+        loop {
+            let mut backlog = self.backlog.lock();
+            let Some(events) = backlog.take().filter(|events| !events.is_empty()) else { return };
+            *backlog = Some(Vec::new());
+            drop(backlog);
+            events.iter().for_each(|event| (self.listener)(event));
+        }
+    }
+}
 
 pub(super) struct SharedFeeds<K> {
     pub cache: Cache<K>,
-    pub listeners: Listeners<K>,
+    pub subscribers: Arc<Subscribers<K>>,
     /// The first subscriber to start takes them.
     pub followers: Mutex<Vec<Box<dyn FeedTask>>>,
     /// The feeds last for as long as any subscriber holds this.
@@ -56,7 +91,10 @@ pub(super) struct Subscription<K> {
 impl<K: Resource> Subscription<K> {
     /// Tells the listener of what has been listed so far, as its own first list would have.
     fn join(&self) {
-        let mut listeners = self.shared.listeners.lock();
+        let backlog = Mutex::new(Some(Vec::new()));
+        let subscriber = Arc::new(Subscriber { listener: Arc::clone(&self.listener), backlog });
+        self.shared.subscribers.0.lock().push(Arc::clone(&subscriber));
+
         let index = &self.shared.cache.index;
         for feed in index.health().feeds {
             let scope = Scope::of(feed.namespace.as_deref());
@@ -67,7 +105,7 @@ impl<K: Resource> Subscription<K> {
                 (self.listener)(&CacheEvent::Ready(feed.namespace));
             }
         }
-        listeners.push(Arc::clone(&self.listener));
+        subscriber.work_off_backlog();
     }
 }
 
@@ -105,6 +143,7 @@ struct Leaving<K>(Subscription<K>);
 
 impl<K> Drop for Leaving<K> {
     fn drop(&mut self) {
-        self.0.shared.listeners.lock().retain(|other| !Arc::ptr_eq(other, &self.0.listener));
+        let Subscription { shared, listener } = &self.0;
+        shared.subscribers.0.lock().retain(|other| !Arc::ptr_eq(&other.listener, listener));
     }
 }

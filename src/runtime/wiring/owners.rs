@@ -2,6 +2,7 @@
 
 use std::{fmt, hash::Hash, sync::Arc};
 
+use educe::Educe;
 use kube_core::params::Patch;
 use serde::Serialize;
 
@@ -38,6 +39,8 @@ use crate::{
 /// ```
 ///
 /// No write reaches a successor of the same name. Needs `patch` on the owners, or on their `status`.
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct Owners<O: Watchable<DynamicType: Eq + Hash>> {
     owner_store: Arc<OwnerStore<O>>,
     kind: Arc<WatchedKind<O>>,
@@ -121,12 +124,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         let writes = self.owner_store.writes(owner.meta().uid()?)?;
         writes.expect_newer_owner();
         Some(writes)
-    }
-}
-
-impl<O: Watchable<DynamicType: Eq + Hash>> Clone for Owners<O> {
-    fn clone(&self) -> Self {
-        Self { owner_store: Arc::clone(&self.owner_store), kind: Arc::clone(&self.kind) }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{any::TypeId, fmt, hash::Hash, sync::Arc, time::Duration};
 
+use educe::Educe;
 use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::reflector::ObjectRef;
 
@@ -35,6 +36,8 @@ struct Names(Vec<ObjectName>);
 /// ```
 ///
 /// Needs `list` and `watch` on the kind.
+#[derive(Educe)]
+#[educe(Clone)]
 pub struct References<O: Resource, K> {
     names_of: NamesOf<O>,
     dyntype: O::DynamicType,
@@ -110,16 +113,6 @@ impl<O: Watchable, K: Watchable> References<O, K> {
     /// All watched objects of the kind. An owner is woken only by those that it names.
     pub fn index(&self) -> &Index<K> {
         &self.objects.cache.index
-    }
-}
-
-impl<O: Watchable, K> Clone for References<O, K> {
-    fn clone(&self) -> Self {
-        Self {
-            names_of: Arc::clone(&self.names_of),
-            dyntype: self.dyntype.clone(),
-            objects: Arc::clone(&self.objects),
-        }
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
     json::{self, Identified, leading},
     metadata::Decoded,
     protobuf,
+    trim::Trim,
 };
 use crate::{
     index::Index,
@@ -65,13 +66,11 @@ const METADATA_AS_PROTOBUF: Accept = Accept {
             application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
 };
 
-type Trim<K> = Arc<dyn Fn(&mut K) + Send + Sync>;
-
 #[derive(Clone)]
 pub(crate) struct Decoder<K> {
     accept: Accept,
     protobuf: Option<FromProtobuf<K>>,
-    trims: Vec<Trim<K>>,
+    pub trim: Trim<K>,
     /// Where a relist finds the objects that it need not decode.
     stored: Option<Index<K>>,
     is_relisting: bool,
@@ -115,7 +114,7 @@ impl<K: Watchable> Decoder<K> {
     }
 
     fn with(accept: Accept, protobuf: Option<FromProtobuf<K>>) -> Self {
-        Self { accept, protobuf, trims: Vec::new(), stored: None, is_relisting: false }
+        Self { accept, protobuf, trim: Trim::default(), stored: None, is_relisting: false }
     }
 
     pub fn accept(&self) -> Accept {
@@ -156,7 +155,7 @@ impl<K: Watchable> Decoder<K> {
             }),
         };
         match decoded {
-            Ok(object) => Ok(Decoded::Object(Arc::new(self.trimmed(object)))),
+            Ok(object) => Ok(Decoded::Object(Arc::new(self.trim.apply(object)))),
             Err(error) => {
                 let metadata = protobuf::salvage(bytes).map_err(Fault::malformed)?;
                 Ok(Decoded::undecodable(metadata, error.to_string()))
@@ -189,7 +188,7 @@ impl<K: Watchable> Decoder<K> {
     }
 
     pub fn finish_json(&self, object: K) -> Decoded<K> {
-        let object = self.trimmed(object);
+        let object = self.trim.apply(object);
         Decoded::Object(Arc::new(match self.protobuf {
             // A slim pod has no spare room, and a pod's parts are not kept.
             Some(FromProtobuf::Whole(_)) => object,
@@ -198,31 +197,11 @@ impl<K: Watchable> Decoder<K> {
         }))
     }
 
-    fn trimmed(&self, mut object: K) -> K {
-        if self.trims.is_empty() {
-            return object;
-        }
-        let ObjectMeta { namespace, name, uid, resource_version, .. } = object.meta();
-        let identity = [namespace, name, uid, resource_version].map(Clone::clone);
-        for trim in &self.trims {
-            trim(&mut object);
-        }
-        let meta = object.meta_mut();
-        [meta.namespace, meta.name, meta.uid, meta.resource_version] = identity;
-        object
-    }
-
     fn stored(&self, listed: &json::Identity<'_>) -> Option<Arc<K>> {
         let stored = self.stored.as_ref()?.get(non_empty(Some(&listed.namespace)), &listed.name)?;
         let meta = stored.meta();
         let is_same = meta.uid() == Some(&listed.uid)
             && meta.resource_version() == Some(&listed.resource_version);
         is_same.then_some(stored)
-    }
-}
-
-impl<K> Decoder<K> {
-    pub fn add_trim(&mut self, trim: Trim<K>) {
-        self.trims.push(trim);
     }
 }

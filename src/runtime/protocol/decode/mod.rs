@@ -5,6 +5,7 @@ mod json;
 mod messages;
 mod metadata;
 mod protobuf;
+mod trim;
 
 pub use self::decoder::Watchable;
 pub(crate) use self::{

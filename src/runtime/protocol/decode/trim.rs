@@ -1,0 +1,63 @@
+//! Dropping the parts of an object that its user never reads.
+
+use std::sync::Arc;
+
+use educe::Educe;
+use kube_core::{ObjectMeta, Resource};
+
+/// The starts of the annotations that loans, scaling, evictions and drain verdicts read.
+const READ_BY_RULES: [&str; 5] = [
+    "podindex/",
+    "controller.kubernetes.io/pod-deletion-cost",
+    "descheduler.alpha.kubernetes.io/",
+    "cluster-autoscaler.kubernetes.io/",
+    "kubernetes.io/config.",
+];
+
+type Closure<K> = Arc<dyn Fn(&mut K) + Send + Sync>;
+
+#[derive(Educe)]
+#[educe(Clone, Default)]
+pub(crate) struct Trim<K> {
+    pub drops_managed_fields: bool,
+    pub closures: Vec<Closure<K>>,
+}
+
+impl<K: Resource> Trim<K> {
+    pub fn apply(&self, mut object: K) -> K {
+        if self.drops_managed_fields {
+            object.meta_mut().managed_fields = None;
+        }
+        if self.closures.is_empty() {
+            return object;
+        }
+
+        let mut kept = protected(object.meta_mut());
+        for closure in &self.closures {
+            closure(&mut object);
+        }
+        let trimmed = object.meta_mut();
+        let mut annotations = trimmed.annotations.take();
+        for (key, value) in kept.annotations.take().into_iter().flatten() {
+            annotations.get_or_insert_default().insert(key, value);
+        }
+        *trimmed =
+            ObjectMeta { annotations, managed_fields: trimmed.managed_fields.take(), ..kept };
+        object
+    }
+}
+
+/// A copy of what no closure may drop. The large parts are set aside, so as not to be copied too.
+fn protected(meta: &mut ObjectMeta) -> ObjectMeta {
+    let managed_fields = meta.managed_fields.take();
+    let annotations = meta.annotations.take();
+    let mut copy = meta.clone();
+    for (key, value) in annotations.iter().flatten() {
+        if READ_BY_RULES.iter().any(|start| key.starts_with(start)) {
+            copy.annotations.get_or_insert_default().insert(key.clone(), value.clone());
+        }
+    }
+    meta.managed_fields = managed_fields;
+    meta.annotations = annotations;
+    copy
+}
