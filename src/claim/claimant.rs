@@ -17,6 +17,9 @@ pub enum OwnerError {
     /// Its selector is empty, and so would take everything within reach.
     #[error("{0} has an empty selector, which would match every object")]
     EmptySelector(Owner),
+    /// It is a workload that has no selector yet, as a Job has none until the server stores it.
+    #[error("{0} has no selector")]
+    NoSelector(Owner),
     /// Its selector is invalid.
     #[error("{0} has an invalid selector")]
     InvalidSelector(Owner, #[source] selector::Error),
@@ -34,20 +37,28 @@ impl Claimant {
     pub fn new<O: Resource + 'static>(
         object: &O,
         dyntype: &O::DynamicType,
-        selector: Option<Selector>,
+        selector: Selector,
+    ) -> Result<Self, OwnerError> {
+        let claimant = Self::of_nothing(object, dyntype)?;
+        if selector.is_everything() {
+            return Err(OwnerError::EmptySelector(claimant.owner));
+        }
+        Ok(Self { selector: Some(selector), ..claimant })
+    }
+
+    pub fn of_nothing<O: Resource + 'static>(
+        object: &O,
+        dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
         let owner = Owner::of(object, dyntype)?;
-        if selector.as_ref().is_some_and(Selector::is_everything) {
-            return Err(OwnerError::EmptySelector(owner));
-        }
-        Ok(Self { owner, terminating: object.meta().is_terminating(), selector })
+        Ok(Self { owner, terminating: object.meta().is_terminating(), selector: None })
     }
 
     pub fn of_everything<O: Resource + 'static>(
         object: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Ok(Self { selector: Some(Selector::everything()), ..Self::new(object, dyntype, None)? })
+        Ok(Self { selector: Some(Selector::everything()), ..Self::of_nothing(object, dyntype)? })
     }
 
     pub fn reaches<K: Resource>(&self, object: &K) -> bool {

@@ -65,9 +65,7 @@ pub(crate) enum Decision {
 }
 
 impl<K: Resource> Rules<K> {
-    /// Claims for `owner` the objects that match `selector`. With no selector nothing matches, so
-    /// the owner adopts nothing and releases what it has. So pass a parse error on, and never
-    /// turn it into `None` with `.ok()`.
+    /// Claims for `owner` the objects that match `selector`.
     ///
     /// # Errors
     /// If the owner's identity is incomplete, or the selector is empty. To mean every object, use
@@ -75,9 +73,9 @@ impl<K: Resource> Rules<K> {
     pub fn new<O: Resource + 'static>(
         owner: &O,
         dyntype: &O::DynamicType,
-        selector: impl Into<Option<Selector>>,
+        selector: Selector,
     ) -> Result<Self, OwnerError> {
-        Claimant::new(owner, dyntype, selector.into()).map(|claimant| Self::of(owner, claimant))
+        Claimant::new(owner, dyntype, selector).map(|claimant| Self::of(owner, claimant))
     }
 
     /// Claims for `owner` every orphan within its reach, whatever its labels.
@@ -104,7 +102,8 @@ impl<K: Resource> Rules<K> {
         owner: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Ok(Self::new(owner, dyntype, None)?.with(|settings| settings.is_for_named = true))
+        let claimant = Claimant::of_nothing(owner, dyntype)?;
+        Ok(Self::of(owner, claimant).with(|settings| settings.is_for_named = true))
     }
 
     /// Has [`named`](Self::named) rules adopt the orphans that match `selector`, such as the volumes

@@ -43,7 +43,7 @@ impl<P: PodView> Rules<P> {
     /// | Job | Adoption adds its tracking finalizer, and release removes it. Its plans are empty once it is complete or has failed, or if `spec.managedBy` names another controller. |
     ///
     /// # Errors
-    /// If the workload's identity is incomplete, or its selector is invalid or empty.
+    /// If the workload's identity is incomplete, or its selector is absent, invalid or empty.
     pub fn of_workload(workload: &impl Workload) -> Result<Self, OwnerError> {
         workload.rules()
     }
@@ -65,9 +65,10 @@ impl<P: PodView> Rules<P> {
         owner: &O,
         selector: Option<&LabelSelector>,
     ) -> Result<Self, OwnerError> {
-        match selector.map(Selector::try_from).transpose() {
-            Ok(selector) => Self::new(owner, &(), selector),
-            Err(invalid) => Err(OwnerError::InvalidSelector(Owner::of(owner, &())?, invalid)),
+        match selector.map(Selector::try_from) {
+            Some(Ok(selector)) => Self::new(owner, &(), selector),
+            Some(Err(invalid)) => Err(OwnerError::InvalidSelector(Owner::of(owner, &())?, invalid)),
+            None => Err(OwnerError::NoSelector(Owner::of(owner, &())?)),
         }
     }
 }

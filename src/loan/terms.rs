@@ -38,9 +38,7 @@ pub(super) struct Override {
 }
 
 impl Terms {
-    /// Borrows for `holder` the objects that match `selector`. With no selector nothing matches,
-    /// so the holder gives back what it has. So pass a parse error on, and never turn it into
-    /// `None` with `.ok()`.
+    /// Borrows for `holder` the objects that match `selector`.
     ///
     /// # Errors
     /// If the holder's identity is incomplete, or the selector is empty. To mean every object, use
@@ -48,9 +46,9 @@ impl Terms {
     pub fn new<O: Resource + 'static>(
         holder: &O,
         dyntype: &O::DynamicType,
-        selector: impl Into<Option<Selector>>,
+        selector: Selector,
     ) -> Result<Self, OwnerError> {
-        Claimant::new(holder, dyntype, selector.into()).map(Self::of)
+        Claimant::new(holder, dyntype, selector).map(Self::of)
     }
 
     /// Borrows for `holder` every object within its reach, whatever its labels.
@@ -62,6 +60,14 @@ impl Terms {
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
         Claimant::of_everything(holder, dyntype).map(Self::of)
+    }
+
+    /// Terms under which `holder` gives back all that it has.
+    pub(crate) fn of_nothing<O: Resource + 'static>(
+        holder: &O,
+        dyntype: &O::DynamicType,
+    ) -> Result<Self, OwnerError> {
+        Claimant::of_nothing(holder, dyntype).map(Self::of)
     }
 
     fn of(claimant: Claimant) -> Self {

@@ -37,9 +37,18 @@ pub enum Error {
     /// The terms of a loan name a field that cannot be overridden.
     #[error(transparent)]
     Field(#[from] FieldError),
-    /// The rules or terms were made with `None` for a selector, which would give up every object.
-    #[error("{0} has no selector; if it has one that does not parse, pass that error on")]
-    NoSelector(Owner),
+    /// An earlier call of [`loans`](super::Wiring::loans) has the same kind or the same finalizer. The
+    /// two would give back each other's objects, or let a holder go that still has some.
+    #[error(
+        "loans of kind {kind} with the finalizer {finalizer:?} repeat the kind or finalizer of other loans"
+    )]
+    #[non_exhaustive]
+    DuplicateLoans {
+        /// The kind of the objects.
+        kind: String,
+        /// The finalizer.
+        finalizer: String,
+    },
     /// The owner has just been deleted, or did not come from this wiring's watch.
     #[error("{0} is being deleted, or is not among the owners being watched")]
     UnknownOwner(Owner),

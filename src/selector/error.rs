@@ -39,6 +39,9 @@ pub enum Error {
     /// `Exists` or `DoesNotExist` on this key has values.
     #[error("Exists and DoesNotExist take no values, but key {0:?} has some")]
     UnexpectedValues(String),
+    /// [`Selector::from_labels`](super::Selector::from_labels) was given none.
+    #[error("a selector needs at least one label")]
+    NoLabels,
     /// The selector is larger than [`MAX_TERMS`].
     #[error("the selector has more than {MAX_TERMS} keys and values")]
     TooLarge,

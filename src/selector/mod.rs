@@ -24,8 +24,6 @@ pub const MAX_TERMS: usize = 65_536;
 /// kube's own `Selector`. It displays and serializes in kubectl's syntax, and deserializes from
 /// that or from the form of a `LabelSelector`.
 ///
-/// Kubernetes lets an *absent* selector match nothing. Here that is an `Option<Selector>`.
-///
 /// ```
 /// use podindex::Selector;
 ///
@@ -46,11 +44,11 @@ impl Selector {
         Self { requirements: Vec::new() }
     }
 
-    /// The selector that wants each of `labels`, as a Service's `spec.selector` does. **With no
-    /// labels it matches everything**, whereas such a Service selects nothing.
+    /// The selector that wants each of `labels`, as a Service's `spec.selector` does.
     ///
     /// # Errors
-    /// If a key or a value is not a valid label's.
+    /// If a key or a value is not a valid label's, or there are no labels. A Service without
+    /// any selects nothing, whereas an empty selector would match everything.
     pub fn from_labels(
         labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, Error> {
@@ -58,7 +56,8 @@ impl Selector {
         for (key, value) in labels {
             requirements.add(key.as_ref(), Test::In(values([value])))?;
         }
-        Ok(requirements.into())
+        let selector = Self::from(requirements);
+        if selector.is_everything() { Err(Error::NoLabels) } else { Ok(selector) }
     }
 
     /// Whether the selector has no terms.

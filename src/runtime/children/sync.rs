@@ -107,7 +107,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// - this replica stands by.
     ///
     /// # Errors
-    /// If the rules are invalid or have no selector, the watch is down before its first list, the
+    /// If the rules are invalid , the watch is down before its first list, the
     /// owner or a child does not decode, or a request fails. The number of children is then not known.
     pub async fn sync(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         if owner.meta().is_terminating() {
@@ -196,9 +196,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let Kinds { owners, children } = &*self.kinds;
         let rules = (self.rules_of)(given)?;
         let owner = rules.owner();
-        if rules.selector().is_none() && !rules.is_for_named() {
-            return Err(Error::NoSelector(owner.clone()));
-        }
         let parent = self.role.state(owner.uid());
         let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
         let endpoint = children.writing_for(&parent.writes);

@@ -10,7 +10,7 @@ use crate::{
     runtime::{
         error::{Error, decode},
         protocol::decode::Watchable,
-        requests::{Failure, finalizers::set_finalizers, writes::Writes},
+        requests::{Failure, writes::Writes},
     },
 };
 
@@ -33,15 +33,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         let terms = (self.terms_of)(&holder)?;
         let unknown = || Error::UnknownOwner(terms.holder().clone());
         let writes = self.role.state(terms.holder().uid()).ok_or_else(unknown)?;
-        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
-        if !finalizers.contains(&self.finalizer) {
-            finalizers.push(self.finalizer.clone());
-            writes.expect_newer_owner();
-            if !set_finalizers(&self.holders.writing_for(&writes), holder.meta(), &finalizers)
-                .await?
-            {
-                return Err(unknown());
-            }
+        if !self.hold(&holder, &writes).await? {
+            return Err(unknown());
         }
         let writer = LoanWriter::new(&self.caches, &writes);
         writer.sync(&Intent::Accept(terms), due, &|| true).await.map(drop)

@@ -25,6 +25,8 @@ type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 pub(super) struct Shared<O: Resource, K> {
     pub terms_of: TermsOf<O>,
     pub finalizer: String,
+    /// Whether earlier loans of the wiring have this kind or this finalizer.
+    pub is_duplicate: bool,
     pub dyntype: O::DynamicType,
     pub writes_of: WritesOf,
     pub holders: Arc<WatchedKind<O>>,
@@ -35,6 +37,25 @@ pub(super) struct Shared<O: Resource, K> {
 }
 
 impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
+    pub fn check_unique(&self) -> Result<(), Error> {
+        if self.is_duplicate {
+            let kind = self.caches.objects.cache.kind.clone();
+            return Err(Error::DuplicateLoans { kind, finalizer: self.finalizer.clone() });
+        }
+        Ok(())
+    }
+
+    /// Puts the finalizer on `holder`. Returns `false` if that has changed meanwhile.
+    pub async fn hold(&self, holder: &O, writes: &Arc<Writes>) -> Result<bool, Error> {
+        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
+        if finalizers.contains(&self.finalizer) {
+            return Ok(true);
+        }
+        finalizers.push(self.finalizer.clone());
+        writes.expect_newer_owner();
+        Ok(set_finalizers(&self.holders.writing_for(writes), holder.meta(), &finalizers).await?)
+    }
+
     /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
     pub async fn close(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();

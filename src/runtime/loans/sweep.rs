@@ -124,7 +124,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
 
     async fn close(&self, holder: ObjectMeta) -> Result<(), Error> {
         let holder = holder.into_response_partial::<O>();
-        self.shared.close(&holder, Terms::new(&holder, &self.shared.dyntype, None)?).await
+        self.shared.close(&holder, Terms::of_nothing(&holder, &self.shared.dyntype)?).await
     }
 
     async fn sync(&self, intent: Intent, due: DueObjects) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Wiring loans, and a holder's reconcile.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{collections::BTreeSet, fmt, hash::Hash, sync::Arc};
 
 use ahash::AHashMap;
 use educe::Educe;
@@ -19,7 +19,6 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::Watchable,
-        requests::finalizers::set_finalizers,
         watch::Watch,
         wiring::{
             Wiring,
@@ -52,9 +51,17 @@ use crate::{
 #[educe(Clone)]
 pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
 
+/// What the loans of one wiring have taken so far.
+#[derive(Clone, Default)]
+struct InUse {
+    kinds: BTreeSet<(String, String)>,
+    finalizers: BTreeSet<String>,
+}
+
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
-    /// holder. Call it once for each kind, each time with another `finalizer`.
+    /// holder. Call it once for each kind, each time with another `finalizer`. Loans that repeat
+    /// either do nothing, and fail with [`Error::DuplicateLoans`].
     ///
     /// A holder is woken when an object that it selects or holds changes in its spec, its labels or
     /// a field that the terms read, and when a record is damaged, mended or removed. A task of the
@@ -66,6 +73,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         finalizer: &str,
         terms_of: impl Fn(&O) -> Result<Terms, Error> + Send + Sync + 'static,
     ) -> Loans<O, K> {
+        let in_use = self.extensions.get_or_insert_default::<InUse>();
+        let kind = (K::group(&objects.dyntype).into(), K::kind(&objects.dyntype).into());
+        let is_duplicate =
+            !in_use.kinds.insert(kind) || !in_use.finalizers.insert(finalizer.to_owned());
+
         let terms_of = Arc::new(terms_of);
         let valid_terms = Arc::clone(&terms_of);
         let role =
@@ -95,13 +107,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             writes_of: Box::new(move |holder| owner_store.writes_even_if_gone(holder)),
             terms_of: Box::new(move |holder| terms_of(holder)),
             finalizer: finalizer.to_owned(),
+            is_duplicate,
             dyntype: self.owner_store.dyntype.clone(),
             holders: Arc::clone(&self.owners),
             role,
             caches,
             departed,
         });
-        self.tasks.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
+        if !is_duplicate {
+            self.tasks.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
+        }
         Loans(shared)
     }
 }
@@ -114,35 +129,25 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// finalizer. `None` means that the holder is terminating, or will be woken again shortly.
     ///
     /// # Errors
-    /// If the terms are invalid or have no selector, a watch is down before its first list, an
+    /// If the terms are invalid , a watch is down before its first list, an
     /// object can be neither borrowed nor given back, or a request fails. The other objects are
     /// dealt with all the same, and the finalizer stays.
     pub async fn sync(&self, holder: &O) -> Result<Option<Holdings>, Error> {
-        let Shared { terms_of, finalizer, dyntype, holders, role, caches, .. } = &*self.0;
+        self.0.check_unique()?;
+        let Shared { terms_of, dyntype, holders, role, caches, .. } = &*self.0;
         if holder.meta().is_terminating() {
             // A selector that has been edited into nonsense must not keep the holder from going.
-            let terms = terms_of(holder).or_else(|_| Terms::new(holder, dyntype, None))?;
+            let terms = terms_of(holder).or_else(|_| Terms::of_nothing(holder, dyntype))?;
             self.0.close(holder, terms).await?;
             return Ok(None);
         }
         let terms = terms_of(holder)?;
         let owner = terms.holder().clone();
-        if terms.claimant.selector.is_none() {
-            return Err(Error::NoSelector(owner));
-        }
         let writes = role.state(owner.uid()).ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
         if !may_go_on(&**holders, &writes, &owner, holder.meta()).await? {
             return Ok(None);
         }
-        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
-        if !finalizers.contains(finalizer) {
-            finalizers.push(finalizer.clone());
-            writes.expect_newer_owner();
-            if !set_finalizers(&holders.writing_for(&writes), holder.meta(), &finalizers).await? {
-                return Ok(None);
-            }
-        }
-        if !caches.is_ready_for(&owner)? {
+        if !self.0.hold(holder, &writes).await? || !caches.is_ready_for(&owner)? {
             return Ok(None);
         }
         let (holdings, due) = caches.find_due(&terms);
@@ -167,6 +172,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// If that holder is of another kind or is not being watched, its terms are invalid, the object
     /// can be neither borrowed nor given back, or a request fails.
     pub async fn accept(&self, object: &impl Resource) -> Result<(), Error> {
+        self.0.check_unique()?;
         self.0.accept(object.meta()).await
     }
 
