@@ -1,9 +1,9 @@
 //! Bringing an owner to its number of children.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube_core::Resource;
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ use super::claimed::Claimed;
 use crate::{
     claim::sort_for_deletion,
     object::{MetaExt, ObjectName},
-    pod::PodView,
+    pod::{PodView, SlimPod, view::is_finished},
     runtime::{
         error::{ChildProblem, Error},
         protocol::decode::Watchable,
@@ -27,14 +27,15 @@ const LARGEST_BATCH: usize = 64;
 
 impl<K: Watchable> Claimed<'_, K> {
     /// Creates pods from `template` or deletes some, as a ReplicaSet does, until there are `count`.
+    /// Those that have finished or are terminating do not count, whatever the rules.
     ///
     /// Creates go in batches of 1, 2, 4 and so on up to 64, so a full quota costs one request. Deletes
     /// follow [`sort_for_deletion`]. One call makes at most 500 of either, and stops early when the
     /// owner's spec changes. Its own writes wake the owner for the rest.
     ///
-    /// Under [`ignore_inactive`](crate::claim::Rules::ignore_inactive), each time that a new pod
-    /// finishes within a minute, creating waits: a second at first, doubling up to five minutes, or
-    /// until the owner's spec changes. This returns meanwhile, and the owner is woken afterwards.
+    /// Each time that a new pod finishes within a minute, creating waits: a second at first, doubling
+    /// up to five minutes, or until the owner's spec changes. This returns meanwhile, and the
+    /// owner is woken afterwards.
     ///
     /// # Errors
     /// With the first error of [`create`](Self::create) or [`delete`](Self::delete), once its batch is
@@ -64,9 +65,9 @@ impl<K: Watchable> Claimed<'_, K> {
         if template.meta().name().is_some() {
             return Err(self.not_a_child(&ObjectName::of(template), ChildProblem::Named));
         }
-        // Rules that count terminating children would otherwise have them deleted in place of others.
-        let mut staying =
-            Vec::from_iter(self.iter().filter(|it| !it.meta().is_terminating()).cloned());
+        let is_active =
+            |child: &&Arc<K>| !child.meta().is_terminating() && !is_finished_pod::<K>(child);
+        let mut staying = Vec::from_iter(self.iter().filter(is_active).cloned());
         if staying.len() <= count {
             return self.grow(PASS.min(count - staying.len()), template).await;
         }
@@ -114,8 +115,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     fn must_wait(&self) -> bool {
         let index = &self.kinds.children.cache.index;
-        let has_ended =
-            |uid: &str| index.by_uid(uid).is_some_and(|it| self.rules.has_finished(&it));
+        let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| is_finished_pod::<K>(&it));
         let end = self.parent.failures.lock().blocked_until(self.owner_state.generation, has_ended);
         if let Some(end) = end {
             tracing::warn!(
@@ -126,6 +126,12 @@ impl<K: Watchable> Claimed<'_, K> {
         }
         end.is_some()
     }
+}
+
+fn is_finished_pod<K: Any>(child: &K) -> bool {
+    let child: &dyn Any = child;
+    child.downcast_ref::<Pod>().is_some_and(is_finished)
+        || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
 }
 
 /// Each runs to its end, since a dropped write has an unknown outcome.
