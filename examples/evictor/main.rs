@@ -23,7 +23,7 @@ mod cycle;
 use std::path::PathBuf;
 
 use clap::Parser;
-use kube::{Client, Config};
+use kube::Client;
 use podindex::ObjectName;
 
 use self::cycle::Mode;
@@ -44,12 +44,9 @@ async fn main() -> anyhow::Result<()> {
     let policy = common::policy::read(&cli.policy)?;
     common::policy::notes(&policy).iter().for_each(|note| tracing::warn!("{note}"));
 
-    // With retries on, kube would ask again for minutes each time a disruption budget says no.
-    let mut config = Config::infer().await?;
-    config.default_retry = false;
     let (mode, verb) =
         if cli.evict { (Mode::Evict, "evicted") } else { (Mode::Print, "would evict") };
-    let (report, result) = cycle::run(Client::try_from(config)?, &policy, mode).await?;
+    let (report, result) = cycle::run(Client::try_default().await?, &policy, mode).await?;
 
     for it in report.evicted.iter().chain(&report.failed) {
         let pod = ObjectName::of(&*it.pod);

@@ -7,7 +7,7 @@ use crate::{
         Failure, Failures,
         endpoint::Endpoint,
         failure::FailureLog,
-        reply::{Refusal, refusal},
+        reply::{Refusal, is_timeout, refusal},
     },
 };
 use std::time::Duration;
@@ -36,11 +36,9 @@ const LONGEST_WAIT: u32 = 60;
 /// passes the slot to the next pod. An [unknown](Outcome::Unknown) outcome uses it up, so the limits
 /// hold even when replies are lost.
 ///
-/// A throttled request is sent up to four times, with growing waits. If the server is still too
-/// busy, this stops, and the remaining pods stay in the plan for another call.
-///
-/// **Build the client with `Config::default_retry` off.** Otherwise kube takes a disruption
-/// budget's 429 for throttling, and retries each refused pod for minutes.
+/// It ends with any client, whose own retries it passes by. A request gets 40 seconds, and a
+/// throttled one is sent up to four times, with waits of at most a minute. If the server does not
+/// answer or is still too busy, this stops, and the remaining pods stay in the plan for another call.
 ///
 /// # Errors
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
@@ -59,13 +57,14 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
         let reply = send_patiently(&endpoint, &pod, &options).await;
         let outcome = outcome(&reply);
         eviction.report(outcome);
+        let is_overloaded = outcome == Outcome::Throttled || reply.as_ref().is_err_and(is_timeout);
         match (reply, outcome) {
             (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
                 log.fail(Failure::request("evict", &pod, error));
             }
             _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
         }
-        if outcome == Outcome::Throttled {
+        if is_overloaded {
             break;
         }
     }

@@ -17,6 +17,7 @@ use super::{
     discovery::is_removed,
     gate::{Gate, NotLeading},
     reply::{Refusal, is_refused, refusal, unless_gone},
+    retries::without_retries,
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
@@ -279,7 +280,8 @@ impl Endpoint {
         reply
     }
 
-    /// Any 2xx is a success, whatever its body.
+    /// Any 2xx is a success, whatever its body. It is sent once, since kube's retry layer would take
+    /// a disruption budget's 429 for throttling, and repeat it for minutes.
     pub async fn evict(&self, pod: &ObjectName, options: &DeleteParams) -> Result<()> {
         let params = EvictParams {
             delete_options: Some(options.clone()),
@@ -287,11 +289,14 @@ impl Endpoint {
         };
         let request =
             self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
-        let reply = self.client.send(request.map(Into::into)).await?;
-        if reply.status().is_success() {
-            return Ok(());
-        }
-        Err(Error::Api(status_of(reply).await.boxed()))
+        self.in_time(async {
+            let reply = self.client.send(without_retries(request).await?).await?;
+            if reply.status().is_success() {
+                return Ok(());
+            }
+            Err(Error::Api(status_of(reply).await.boxed()))
+        })
+        .await
     }
 
     fn post_params(&self, run: Run) -> PostParams {

@@ -7,6 +7,7 @@ pub(crate) mod failure;
 pub(crate) mod finalizers;
 pub(crate) mod gate;
 pub(crate) mod reply;
+mod retries;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tracker;

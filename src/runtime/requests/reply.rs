@@ -60,6 +60,11 @@ pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {
     refusal(error).is_some_and(|refusal| reasons.contains(&refusal))
 }
 
+/// Whether we have stopped waiting for the reply.
+pub(crate) fn is_timeout(error: &Error) -> bool {
+    matches!(error, Error::Service(cause) if cause.is::<tokio::time::error::Elapsed>())
+}
+
 /// `None` in place of the error that says that the object does not exist.
 pub(crate) fn unless_gone<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
     match reply {
