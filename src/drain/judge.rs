@@ -5,24 +5,22 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use ahash::AHashMap;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
+use super::{Error, Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
 use crate::{
     object::{MetaExt, ObjectName, Owner},
     owners::{Workload, chain},
     pod::{PodView, view::is_finished},
     related::{Kind, Related},
-    selector,
 };
 
 /// Gives the autoscaler's verdicts, on whole or slim pods, as of one moment.
 ///
 /// ```
 /// # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-/// # use podindex::{Related, drain::{Judge, Options}};
-/// let (options, related) = (Options::default(), Related::new());
-/// let judge = Judge::new(&options, &related, Timestamp::now())?;
-/// assert_eq!(judge.pod(&Pod::default()).name(), "NotReplicated");
-/// # Ok::<(), podindex::drain::InvalidBudget>(())
+/// # use podindex::{Related, drain::{Error, Judge, Options}};
+/// fn verdict(related: &Related, pod: &Pod) -> Result<&'static str, Error> {
+///     Ok(Judge::new(&Options::default(), related, Timestamp::now())?.pod(pod).name())
+/// }
 /// ```
 #[derive(Clone, Debug)]
 pub struct Judge<'a> {
@@ -31,17 +29,6 @@ pub struct Judge<'a> {
     pub(super) now: Timestamp,
     /// What each budget allows before any node is removed.
     allowed: Vec<i32>,
-}
-
-/// A budget whose selector is invalid. The autoscaler removes no node while there is one.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("PodDisruptionBudget {budget} has an invalid selector: {error}")]
-#[non_exhaustive]
-pub struct InvalidBudget {
-    /// The budget.
-    pub budget: ObjectName,
-    /// What is wrong with its selector.
-    pub error: selector::Error,
 }
 
 /// What removing one node would take. Pods that the autoscaler disregards are in no list.
@@ -58,8 +45,7 @@ pub struct NodeVerdict<'p, P> {
     /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
     /// but after the others.
     pub is_risky: bool,
-    /// What else will keep the node. None of it changes the autoscaler's verdict on the pods. The
-    /// node's own annotation is seen only if the nodes are related.
+    /// What else will keep the node. None of it changes the autoscaler's verdict on the pods.
     pub warnings: Vec<Warning>,
     /// A budget's position for each time that one of the pods to move spends it.
     spending: Vec<usize>,
@@ -88,19 +74,16 @@ impl<P> Blocker<'_, P> {
 }
 
 impl<'a> Judge<'a> {
-    /// `related` should have the kinds that [`Options::needs`].
+    /// A judge of the cluster that `related` describes.
     ///
     /// # Errors
-    /// If a budget's selector is invalid.
-    pub fn new(
-        options: &'a Options,
-        related: &'a Related,
-        now: Timestamp,
-    ) -> Result<Self, InvalidBudget> {
+    /// If `related` lacks a kind that [`Options::needs`], or a budget's selector is invalid.
+    pub fn new(options: &'a Options, related: &'a Related, now: Timestamp) -> Result<Self, Error> {
+        related.require(options.needs())?;
         let mut allowed = Vec::new();
         for budget in &related.budgets.all {
             if let Some(error) = budget.fault.clone() {
-                return Err(InvalidBudget { budget: budget.name.clone(), error });
+                return Err(Error::InvalidBudget { budget: budget.name.clone(), error });
             }
             allowed.push(budget.disruptions_allowed);
         }

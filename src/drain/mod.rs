@@ -4,7 +4,7 @@
 //! # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 //! use podindex::{Index, Related, Scope, drain::{Judge, Options}};
 //!
-//! # let (pods, related, now) = (Index::<Pod>::new(), Related::new(), Timestamp::UNIX_EPOCH);
+//! # fn explain(pods: &Index<Pod>, related: Related, now: Timestamp) -> Result<(), podindex::drain::Error> {
 //! let (options, pods) = (Options::default(), pods.list(Scope::All));
 //! for (node, verdict) in Judge::new(&options, &related, now)?.nodes(&pods) {
 //!     for blocker in &verdict.blockers {
@@ -16,12 +16,13 @@
 //!         println!("{node}: {warning}; {}", warning.remedy());
 //!     }
 //! }
-//! # Ok::<(), podindex::drain::InvalidBudget>(())
+//! # Ok(()) }
 //! ```
 //!
 //! These are the rules of cluster autoscaler 1.36 about pods. A node that passes them must still be
 //! underused, in a group that may shrink, and have its pods fit elsewhere.
 
+mod error;
 mod judge;
 mod obstacle;
 mod rules;
@@ -30,7 +31,8 @@ mod warning;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use self::{
-    judge::{Blocker, InvalidBudget, Judge, NodeVerdict},
+    error::Error,
+    judge::{Blocker, Judge, NodeVerdict},
     obstacle::{Obstacle, Verdict},
     warning::Warning,
 };
@@ -58,9 +60,6 @@ pub struct Options {
 
 impl Options {
     /// The kinds that the rules read under these options.
-    ///
-    /// As in the autoscaler, a rule says nothing about a kind that is missing: with no budgets none
-    /// blocks, and with no ReplicaSets none is taken to be gone.
     pub fn needs(&self) -> BTreeSet<Kind> {
         let controllers = [
             Kind::ReplicaSet,
@@ -71,7 +70,7 @@ impl Options {
         ];
         let controllers =
             controllers.into_iter().filter(|_| self.skip_nodes_with_custom_controller_pods);
-        controllers.chain([Kind::PodDisruptionBudget]).collect()
+        controllers.chain([Kind::PodDisruptionBudget, Kind::Node]).collect()
     }
 }
 

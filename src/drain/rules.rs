@@ -88,9 +88,9 @@ impl Judge<'_> {
             _ => return None,
         };
         let Some(found) = self.related.controllers.get(kind, namespace, &controller.name) else {
-            let gone =
-                || Obstacle::ControllerNotFound(Owner::from_reference(namespace, controller));
-            return self.related.has(kind).then(gone);
+            return Some(Obstacle::ControllerNotFound(Owner::from_reference(
+                namespace, controller,
+            )));
         };
         let minimum = self.options.min_replica_count;
         let replicas = found.replicas.filter(|&replicas| replicas < minimum)?;
@@ -112,7 +112,9 @@ impl Judge<'_> {
                     "ReplicaSet" | "ReplicationController" | "Job" | "StatefulSet"
                 )
         });
-        obstacles.extend((!is_replicated).then_some(Obstacle::NotReplicated));
+        if !is_replicated {
+            obstacles.push(Obstacle::NotReplicated);
+        }
 
         if options.skip_nodes_with_system_pods
             && budgets.is_empty()
@@ -132,13 +134,16 @@ impl Judge<'_> {
         }
         if options.skip_nodes_with_local_storage {
             let volumes: Vec<_> = unmarked_volumes(pod).map(str::to_owned).collect();
-            obstacles
-                .extend((!volumes.is_empty()).then_some(Obstacle::LocalStorageRequested(volumes)));
+            if !volumes.is_empty() {
+                obstacles.push(Obstacle::LocalStorageRequested(volumes));
+            }
         }
         let exhausted = budgets.iter().filter(|&&budget| remaining[budget] < 1);
         let mut exhausted: Vec<_> =
             exhausted.map(|&it| self.related.budgets.all[it].name.clone()).collect();
         exhausted.sort_unstable();
-        obstacles.extend((!exhausted.is_empty()).then_some(Obstacle::NotEnoughPdb(exhausted)));
+        if !exhausted.is_empty() {
+            obstacles.push(Obstacle::NotEnoughPdb(exhausted));
+        }
     }
 }

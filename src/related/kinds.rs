@@ -85,7 +85,7 @@ kinds! {
     /// For the same.
     Job: |job, related| related.controllers.insert(Kind::Job, job, None),
     /// For `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations. Only
-    /// the pods that a plan spared for this are needed.
+/// those that [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) lists are needed.
     Pod: |pod, related| related.whole_pods.insert(ObjectName::of(pod), pod.clone()),
 }
 

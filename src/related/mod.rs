@@ -28,7 +28,7 @@ use crate::object::ObjectName;
 /// ```
 ///
 /// A kind that was given with no objects is known to have none. One that was never given is
-/// missing, and a restart plan spares the pods that it would have had a say on.
+/// missing, and whatever needs it fails with [`MissingKind`].
 #[derive(Clone, Default)]
 pub struct Related {
     given: BTreeSet<Kind>,
@@ -43,6 +43,11 @@ pub struct Related {
     pub(crate) whole_pods: AHashMap<ObjectName, Pod>,
 }
 
+/// A rule reads objects of this kind, and was not given them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the objects of kind {0} are needed; add them to the `Related`, even if there are none")]
+pub struct MissingKind(pub Kind);
+
 impl Related {
     /// No objects, and every kind missing.
     pub fn new() -> Self {
@@ -55,6 +60,13 @@ impl Related {
         self.given.insert(T::KIND);
         objects.into_iter().for_each(|object| object.add_to(&mut self));
         self
+    }
+
+    pub(crate) fn require(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<(), MissingKind> {
+        match kinds.into_iter().find(|&kind| !self.has(kind)) {
+            Some(kind) => Err(MissingKind(kind)),
+            None => Ok(()),
+        }
     }
 
     /// Whether `kind` has been given.

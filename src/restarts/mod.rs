@@ -18,8 +18,8 @@
 //!       - {name: RemovePodsHavingTooManyRestarts, args: {podRestartThreshold: 100}}
 //! ")?;
 //!
-//! let related = Related::new().with(&nodes); // and whatever else `policy.needs()`
-//! let mut plan = Planner::with_policy(&policy).plan_with(&related, &pods.list(Scope::All), now);
+//! let related = Related::new().with(&nodes); // each kind that `policy.needs()`
+//! let mut plan = Planner::with_policy(&policy).plan_with(&related, &pods.list(Scope::All), now)?;
 //! while let Some(eviction) = plan.next_eviction() {
 //!     // Ask the API server to evict `eviction.pod()`, then:
 //!     eviction.report(Outcome::Evicted);
@@ -36,6 +36,7 @@
 //! Under a total or namespace limit the worst pods of the whole cluster go first, and not those of
 //! whichever node the descheduler visits first. `docs/differences.md` lists all that differs from it.
 
+mod error;
 mod fit;
 mod plan;
 mod planner;
@@ -45,6 +46,7 @@ mod reason;
 mod report;
 
 pub use self::{
+    error::PlanError,
     fit::Misfits,
     plan::{Eviction, Plan},
     planner::Planner,

@@ -2,11 +2,12 @@ use std::{cell::LazyCell, cmp::Reverse, fmt, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
 use k8s_openapi::jiff::Timestamp;
+use smallvec::SmallVec;
 
 use super::{
-    Candidate, Plan, Policy, Reason,
+    Candidate, Plan, PlanError, Policy, Reason,
     fit::{Selected, Targets},
-    profile::{Profile, SYSTEM_CRITICAL_PRIORITY},
+    profile::{Profile, SYSTEM_CRITICAL_PRIORITY, spare_if},
 };
 use crate::{
     object::{MetaExt, ObjectName},
@@ -21,11 +22,11 @@ type Filter<'a, P> = Box<dyn Fn(&P) -> bool + Send + Sync + 'a>;
 /// ```
 /// # use k8s_openapi::jiff::Timestamp;
 /// # use podindex::{Index, Related, Scope, SlimPod, restarts::{Planner, Policy}};
-/// # fn preview(policy: &Policy, related: &Related, pods: &Index<SlimPod>) {
+/// # fn preview(policy: &Policy, related: &Related, pods: &Index<SlimPod>) -> anyhow::Result<()> {
 /// let planner = Planner::with_policy(policy).on_nodes(["worker-1"]);
-/// let report = planner.plan_with(related, &pods.list(Scope::All), Timestamp::now()).preview();
+/// let report = planner.plan_with(related, &pods.list(Scope::All), Timestamp::now())?.preview();
 /// println!("would evict {:?}", report.evicted);
-/// # }
+/// # Ok(()) }
 /// ```
 pub struct Planner<'a, P> {
     policy: &'a Policy,
@@ -57,26 +58,24 @@ impl<'a, P: PodView> Planner<'a, P> {
         self.policy
     }
 
-    /// [`plan_with`](Self::plan_with) no other objects.
-    pub fn plan<'p>(&self, pods: impl IntoIterator<Item = &'p Arc<P>>, now: Timestamp) -> Plan<P> {
-        self.plan_with(&Related::new(), pods, now)
-    }
-
     /// Plans over `pods`. `minPodAge` is measured up to `now`. `minReplicas` and `nodeFit` count
     /// among `pods`, so pass them all even when planning for some nodes.
     ///
-    /// `related` should have the kinds that [`Policy::needs`]. A pod that depends on a kind that it
-    /// lacks is [spared](Reason::Missing). If it has nodes, the descheduler's rules for them apply:
-    /// only pods on ready nodes are evicted, and none unless there are two such nodes.
+    /// As in the descheduler, only pods on ready nodes are evicted, and none unless there are two
+    /// such nodes.
     ///
     /// The order is most restarts first, then namespace, then name. With several profiles, a pod
     /// is evicted if any of them would evict it.
+    ///
+    /// # Errors
+    /// If `related` lacks a kind that [`Policy::needs`].
     pub fn plan_with<'p>(
         &self,
         related: &Related,
         pods: impl IntoIterator<Item = &'p Arc<P>>,
         now: Timestamp,
-    ) -> Plan<P> {
+    ) -> Result<Plan<P>, PlanError> {
+        related.require(self.policy.needs().into_iter().filter(|&kind| kind != Kind::Pod))?;
         let profiles = self.policy.profiles();
         let reads_others =
             profiles.iter().any(|it| it.evictor.min_replicas > 1 || it.evictor.targets.is_some());
@@ -95,39 +94,51 @@ impl<'a, P: PodView> Planner<'a, P> {
         let replicas = LazyCell::new(|| count_replicas(&restarting, &all));
         let targets = LazyCell::new(|| Targets::new(related, &all));
         let select =
-            |profile: &Profile| profile.evictor.targets.as_ref().map(|it| it.among(&targets));
+            |profile: &Profile| profile.evictor.targets.as_ref().map(|it| targets.selected_by(it));
         let selected: Vec<_> =
             profiles.iter().map(|it| LazyCell::new(move || select(it))).collect();
-        let standstill = self.standstill(related);
-        let spares = |number: usize, pod: &P| {
+        let may_run = self.check_cluster(related);
+        let check = |number: usize, pod: &P| {
             let Profile { plugin, evictor } = &profiles[number];
-            (pod.node_name().is_none().then_some(Reason::Unscheduled))
-                .or(standstill)
-                .or_else(|| self.leaves_node_out(related, pod))
-                .or_else(|| plugin.passes_over(pod))
-                .or_else(|| {
-                    evictor
-                        .protects(pod, related, now, |uid| replicas.get(uid).copied().unwrap_or(0))
-                })
-                .or_else(|| evictor.leaves_namespace_out(pod, related))
-                .or_else(|| {
-                    self.filters.iter().any(|allows| !allows(pod)).then_some(Reason::Filtered)
-                })
-                .or_else(|| pod.meta().uid().is_none().then_some(Reason::NoUid))
-                .or_else(|| lacks_a_place(pod, related, selected[number].as_ref()?))
+            let node = pod.node_name().ok_or(Reason::Unscheduled)?;
+            may_run?;
+            self.check_node(related, node)?;
+            plugin.check(pod)?;
+            evictor.check_protections(pod, related, now, |uid| {
+                replicas.get(uid).copied().unwrap_or(0)
+            })?;
+            evictor.check_namespace(pod, related)?;
+            spare_if(self.filters.iter().any(|allows| !allows(pod)), Reason::Filtered)?;
+            spare_if(pod.meta().uid().is_none(), Reason::NoUid)?;
+            match &*selected[number] {
+                Some(targets) => check_fit(pod, related, targets),
+                None => Ok(()),
+            }
         };
 
         let mut judged = Vec::new();
+        let mut lacking = Vec::new();
         for &pod in &restarting {
-            let verdicts = profiles.iter().enumerate().filter_map(|(number, profile)| {
-                Some((restarts_over_threshold(profile, &**pod)?, spares(number, pod)))
-            });
-            let best =
-                verdicts.min_by_key(|&(restarts, reason)| (reason.is_some(), Reverse(restarts)));
+            let mut verdicts = SmallVec::<[(u64, Option<Reason>); 1]>::new();
+            for (number, profile) in profiles.iter().enumerate() {
+                if let Some(restarts) = restarts_over_threshold(profile, &**pod) {
+                    verdicts.push((restarts, check(number, pod).err()));
+                }
+            }
+            if verdicts.iter().any(|(_, reason)| *reason == Some(Reason::NoWholePod)) {
+                lacking.push(ObjectName::of(&**pod));
+            }
+            let best = verdicts
+                .into_iter()
+                .min_by_key(|&(restarts, reason)| (reason.is_some(), Reverse(restarts)));
             judged.extend(best.map(|(restarts, reason)| (Candidate::new(pod, restarts), reason)));
         }
+        if !lacking.is_empty() && !related.has(Kind::Pod) {
+            lacking.sort_unstable();
+            return Err(PlanError::WholePods(lacking));
+        }
         judged.sort_unstable_by(|(one, _), (other, _)| one.order(other));
-        Plan::new(self.policy, judged)
+        Ok(Plan::new(self.policy, judged))
     }
 
     fn covers(&self, pod: &P) -> bool {
@@ -135,51 +146,39 @@ impl<'a, P: PodView> Planner<'a, P> {
     }
 
     /// What would keep the descheduler from evicting anything at all.
-    fn standstill(&self, related: &Related) -> Option<Reason> {
-        let is_usable = |name: &String| {
-            related
-                .priority_classes
-                .get(name)
-                .is_some_and(|&value| value <= SYSTEM_CRITICAL_PRIORITY)
-        };
+    fn check_cluster(&self, related: &Related) -> Result<(), Reason> {
+        spare_if(!self.policy.problems().is_empty(), Reason::PolicyProblem)?;
+        for class in self.policy.priority_classes() {
+            let value = related.priority_classes.get(class);
+            spare_if(
+                value.is_none_or(|&it| it > SYSTEM_CRITICAL_PRIORITY),
+                Reason::UnusablePriorityClass,
+            )?;
+        }
         let selector = self.policy.node_selector();
         let mut chosen =
             related.nodes.values().filter(|it| it.is_ready && selector.matches_labels(&it.labels));
-        if related.has(Kind::PriorityClass) && !self.policy.priority_classes().iter().all(is_usable)
-        {
-            Some(Reason::UnusablePriorityClass)
-        } else if related.has(Kind::Node) {
-            chosen.nth(1).is_none().then_some(Reason::TooFewNodes)
-        } else {
-            (!selector.is_everything()).then_some(Reason::Missing(Kind::Node))
-        }
+        spare_if(chosen.nth(1).is_none(), Reason::TooFewNodes)
     }
 
-    fn leaves_node_out(&self, related: &Related, pod: &P) -> Option<Reason> {
-        match related.nodes.get(pod.node_name()?) {
-            Some(node) if node.is_ready => {
-                (!self.policy.node_selector().matches_labels(&node.labels))
-                    .then_some(Reason::NodeLabels)
-            }
-            _ => related.has(Kind::Node).then_some(Reason::NodeNotReady),
-        }
+    fn check_node(&self, related: &Related, name: &str) -> Result<(), Reason> {
+        let node = related.nodes.get(name).filter(|it| it.is_ready).ok_or(Reason::NodeNotReady)?;
+        spare_if(!self.policy.node_selector().matches_labels(&node.labels), Reason::NodeLabels)
     }
 }
 
-fn lacks_a_place<P: PodView>(
+fn check_fit<P: PodView>(
     pod: &P,
     related: &Related,
     targets: &Selected<'_, '_, P>,
-) -> Option<Reason> {
-    if !related.has(Kind::Node) {
-        return Some(Reason::Missing(Kind::Node));
-    }
+) -> Result<(), Reason> {
     let given = || {
         related.whole_pods.get(&ObjectName::of(pod)).filter(|it| it.metadata.uid == pod.meta().uid)
     };
-    match pod.as_whole().or_else(given) {
-        Some(whole) => targets.misfits(whole).map(Reason::FitsNowhere),
-        None => Some(Reason::Missing(Kind::Pod)),
+    let whole = pod.as_whole().or_else(given).ok_or(Reason::NoWholePod)?;
+    match targets.misfits(whole) {
+        Some(misfits) => Err(Reason::FitsNowhere(misfits)),
+        None => Ok(()),
     }
 }
 

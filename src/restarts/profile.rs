@@ -4,10 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{
-    NoEvictionPolicy, Protection, Reason, State,
-    fit::{Selected, Targets},
-};
+use super::{NoEvictionPolicy, Protection, Reason, State};
 use crate::{
     object::{MetaExt, ObjectName},
     pod::{Containers, PodView},
@@ -41,18 +38,14 @@ pub(super) struct Plugin {
 }
 
 impl Plugin {
-    pub fn passes_over(&self, pod: &impl PodView) -> Option<Reason> {
+    pub fn check(&self, pod: &impl PodView) -> Result<(), Reason> {
         let lists =
             |names: &BTreeSet<String>| pod.meta().namespace().is_some_and(|it| names.contains(it));
-        if lists(&self.excluded) || !(self.included.is_empty() || lists(&self.included)) {
-            Some(Reason::Namespace)
-        } else if !self.selector.matches(pod) {
-            Some(Reason::Labels)
-        } else if !(self.states.is_empty() || self.states.iter().any(|it| self.is_in(pod, *it))) {
-            Some(Reason::State)
-        } else {
-            None
-        }
+        spare_if(lists(&self.excluded), Reason::Namespace)?;
+        spare_if(!self.included.is_empty() && !lists(&self.included), Reason::Namespace)?;
+        spare_if(!self.selector.matches(pod), Reason::Labels)?;
+        let is_in_a_state = self.states.iter().any(|&state| self.is_in(pod, state));
+        spare_if(!self.states.is_empty() && !is_in_a_state, Reason::State)
     }
 
     fn is_in(&self, pod: &impl PodView, state: State) -> bool {
@@ -73,8 +66,8 @@ pub(super) struct Evictor {
     pub min_replicas: u64,
     pub min_age: Option<Duration>,
     pub namespace_selector: Selector,
-    /// `None` with `nodeFit` off.
-    pub targets: Option<TargetNodes>,
+    /// The nodes that a pod may move to. `None` with `nodeFit` off.
+    pub targets: Option<Selector>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,103 +76,71 @@ pub(super) enum Threshold {
     Class(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum TargetNodes {
-    Matching(Selector),
-    /// The selector does not parse. The descheduler runs all the same, and spares every pod.
-    None,
-}
-
-impl TargetNodes {
-    pub fn among<'t, 'a, P: PodView>(&self, targets: &'t Targets<'a, P>) -> Selected<'t, 'a, P> {
-        match self {
-            Self::Matching(selector) => targets.selected_by(selector),
-            Self::None => Selected::new(Vec::new()),
-        }
-    }
-}
-
 impl Evictor {
     pub fn needs(&self) -> impl Iterator<Item = Kind> {
         let is_on = |protection| self.protections.contains(&protection);
         let kinds = [
-            (Kind::Node, self.targets.is_some()),
+            (Kind::Pod, self.targets.is_some()),
             (Kind::Namespace, !self.namespace_selector.is_everything()),
             (Kind::PodDisruptionBudget, is_on(Protection::PodsWithoutPdb)),
             (
                 Kind::PersistentVolumeClaim,
                 is_on(Protection::PodsWithPvc) && !self.storage_classes.is_empty(),
             ),
-            (Kind::PriorityClass, matches!(self.priority_threshold, Some(Threshold::Class(_)))),
         ];
         kinds.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind))
     }
 
     /// `replicas` counts the pods that refer to an owner's UID.
-    pub fn protects(
+    pub fn check_protections(
         &self,
         pod: &impl PodView,
         related: &Related,
         now: Timestamp,
         replicas: impl Fn(&str) -> u64,
-    ) -> Option<Reason> {
+    ) -> Result<(), Reason> {
         let meta = pod.meta();
         if meta.annotation(EVICT).is_some() {
-            return None;
+            return Ok(());
         }
-        let is_mandatory = self.no_eviction_policy == NoEvictionPolicy::Mandatory;
-        let lacks_replicas = || match meta.owners() {
-            [only] => self.min_replicas > 1 && replicas(&only.uid) < self.min_replicas,
-            _ => false,
-        };
-        Some(if is_mandatory && meta.annotation(PREFER_NO_EVICTION).is_some() {
-            Reason::PrefersNoEviction
-        } else if meta.annotation(MIRROR).is_some() {
-            Reason::Mirror
-        } else if meta.annotation(SOURCE).is_some_and(|source| source != "api") {
-            Reason::Static
-        } else if meta.is_terminating() {
-            Reason::Terminating
-        } else if meta.owners().is_empty() && pod.phase() != Some("Failed") {
-            Reason::Bare
-        } else if let Some(reason) =
-            self.protections.iter().find_map(|it| self.check(*it, pod, related))
+        if self.no_eviction_policy == NoEvictionPolicy::Mandatory {
+            spare_if(meta.annotation(PREFER_NO_EVICTION).is_some(), Reason::PrefersNoEviction)?;
+        }
+        spare_if(meta.annotation(MIRROR).is_some(), Reason::Mirror)?;
+        spare_if(meta.annotation(SOURCE).is_some_and(|source| source != "api"), Reason::Static)?;
+        spare_if(meta.is_terminating(), Reason::Terminating)?;
+        spare_if(meta.owners().is_empty() && pod.phase() != Some("Failed"), Reason::Bare)?;
+        for &protection in &self.protections {
+            spare_if(self.covers(protection, pod, related), Reason::Protected(protection))?;
+        }
+        spare_if(self.reaches_threshold(pod, related), Reason::Priority)?;
+        spare_if(!self.selector.matches(pod), Reason::Labels)?;
+        if let [only] = meta.owners()
+            && self.min_replicas > 1
         {
-            reason
-        } else if let Some(reason) = self.check_priority(pod, related) {
-            reason
-        } else if !self.selector.matches(pod) {
-            Reason::Labels
-        } else if lacks_replicas() {
-            Reason::TooFewReplicas
-        } else if self.min_age.is_some_and(|min_age| is_younger(pod, min_age, now)) {
-            Reason::TooYoung
-        } else {
-            return None;
-        })
+            spare_if(replicas(&only.uid) < self.min_replicas, Reason::TooFewReplicas)?;
+        }
+        spare_if(
+            self.min_age.is_some_and(|min_age| is_younger(pod, min_age, now)),
+            Reason::TooYoung,
+        )
     }
 
     /// Unlike the protections, this holds for a pod that is annotated for eviction too.
-    pub fn leaves_namespace_out(&self, pod: &impl PodView, related: &Related) -> Option<Reason> {
+    pub fn check_namespace(&self, pod: &impl PodView, related: &Related) -> Result<(), Reason> {
         if self.namespace_selector.is_everything() {
-            return None;
+            return Ok(());
         }
         let labels = pod.meta().namespace().and_then(|name| related.namespaces.get(name));
         let is_selected =
             labels.is_some_and(|labels| self.namespace_selector.matches_labels(labels));
-        (!is_selected).then(|| unless_missing(related, Kind::Namespace, Reason::NamespaceLabels))
+        spare_if(!is_selected, Reason::NamespaceLabels)
     }
 
-    fn check(
-        &self,
-        protection: Protection,
-        pod: &impl PodView,
-        related: &Related,
-    ) -> Option<Reason> {
+    fn covers(&self, protection: Protection, pod: &impl PodView, related: &Related) -> bool {
         let meta = pod.meta();
-        let reason = Reason::Protected(protection);
         let mut claims = pod.volumes().filter_map(|volume| volume.claim);
-        let covers = match protection {
+        match protection {
             Protection::FailedBarePods => meta.owners().is_empty(),
             Protection::SystemCriticalPods => pod.priority() >= Some(SYSTEM_CRITICAL_PRIORITY),
             // Unlike the autoscaler, the descheduler counts an `emptyDir` in memory.
@@ -198,33 +159,24 @@ impl Evictor {
                         class.is_empty() || self.storage_classes.contains(class)
                     })
                 };
-                return claims
-                    .any(is_protected)
-                    .then(|| unless_missing(related, Kind::PersistentVolumeClaim, reason));
+                claims.any(is_protected)
             }
-            Protection::PodsWithoutPdb => {
-                let is_covered = related.budgets.selecting(meta).next().is_some();
-                return (!is_covered)
-                    .then(|| unless_missing(related, Kind::PodDisruptionBudget, reason));
-            }
-        };
-        covers.then_some(reason)
+            Protection::PodsWithoutPdb => related.budgets.selecting(meta).next().is_none(),
+        }
     }
 
-    fn check_priority(&self, pod: &impl PodView, related: &Related) -> Option<Reason> {
-        let (priority, threshold) = pod.priority().zip(self.priority_threshold.as_ref())?;
-        let threshold = match threshold {
-            Threshold::Value(value) => Some(value),
-            Threshold::Class(name) => related.priority_classes.get(name),
+    fn reaches_threshold(&self, pod: &impl PodView, related: &Related) -> bool {
+        let threshold = match &self.priority_threshold {
+            Some(Threshold::Value(value)) => Some(value),
+            Some(Threshold::Class(name)) => related.priority_classes.get(name),
+            None => None,
         };
-        threshold.map_or(Some(Reason::Missing(Kind::PriorityClass)), |&it| {
-            (priority >= it).then_some(Reason::Priority)
-        })
+        pod.priority().zip(threshold).is_some_and(|(priority, &threshold)| priority >= threshold)
     }
 }
 
-fn unless_missing(related: &Related, kind: Kind, reason: Reason) -> Reason {
-    if related.has(kind) { reason } else { Reason::Missing(kind) }
+pub(super) fn spare_if(applies: bool, reason: Reason) -> Result<(), Reason> {
+    if applies { Err(reason) } else { Ok(()) }
 }
 
 fn is_younger(pod: &impl PodView, min_age: Duration, now: Timestamp) -> bool {

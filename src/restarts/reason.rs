@@ -1,7 +1,6 @@
 use std::fmt;
 
 use super::{Misfits, Protection};
-use crate::related::Kind;
 
 /// Why a pod that has reached the threshold is not evicted. Where several apply, this is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,8 +42,10 @@ pub enum Reason {
     NodeLimit,
     /// `maxNoOfPodsToEvictPerNamespace` was reached.
     NamespaceLimit,
-    /// Deciding would take objects of this kind, which the plan was not given.
-    Missing(Kind),
+    /// The policy has [problems](super::Policy::problems), so nothing is evicted under it.
+    PolicyProblem,
+    /// `nodeFit` is on, and the whole pods that were given lack this slim one, as if it had just gone.
+    NoWholePod,
     /// A `priorityThreshold` names a class that does not exist or is above the system-critical
     /// priority. The descheduler would not start.
     UnusablePriorityClass,
@@ -81,7 +82,8 @@ impl fmt::Display for Reason {
             Self::TotalLimit => "maxNoOfPodsToEvictTotal reached",
             Self::NodeLimit => "maxNoOfPodsToEvictPerNode reached",
             Self::NamespaceLimit => "maxNoOfPodsToEvictPerNamespace reached",
-            Self::Missing(kind) => return write!(f, "no {kind} objects were given"),
+            Self::PolicyProblem => "the policy has a problem",
+            Self::NoWholePod => "its whole Pod is gone, or was not given",
             Self::UnusablePriorityClass => "priorityThreshold names a missing or too high class",
             Self::TooFewNodes => "fewer than two nodes are ready and selected",
             Self::NodeNotReady => "its node is not ready",

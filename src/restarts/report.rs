@@ -1,8 +1,8 @@
 use educe::Educe;
-use std::{cmp::Ordering, collections::BTreeSet, fmt, sync::Arc};
+use std::{cmp::Ordering, fmt, sync::Arc};
 
 use super::Reason;
-use crate::{object::ObjectName, pod::PodView, related::Kind};
+use crate::{object::ObjectName, pod::PodView};
 
 /// How an eviction went. All but `Evicted` and `Unknown` pass its slot on to the next pod. Displays
 /// as one word.
@@ -68,15 +68,6 @@ pub struct Spared<P> {
 impl<P> Report<P> {
     pub(super) fn empty() -> Self {
         Self { evicted: Vec::new(), failed: Vec::new(), spared: Vec::new() }
-    }
-
-    /// The kinds for lack of which pods were spared.
-    pub fn missing(&self) -> BTreeSet<Kind> {
-        let kind = |spared: &Spared<P>| match spared.reason {
-            Reason::Missing(kind) => Some(kind),
-            _ => None,
-        };
-        self.spared.iter().filter_map(kind).collect()
     }
 }
 

@@ -88,7 +88,7 @@ struct SiblingFit {
 type Tally = [u32; 6];
 
 impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
-    pub fn new(targets: Vec<&'t Target<'a, P>>) -> Self {
+    fn new(targets: Vec<&'t Target<'a, P>>) -> Self {
         Self { targets, by_resident_name: OnceCell::new(), by_constraints: RefCell::default() }
     }
 

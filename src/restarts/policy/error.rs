@@ -1,4 +1,4 @@
-/// Why a policy was refused, or why the descheduler [would refuse](super::Policy::problems) it.
+/// Why a policy was refused, or what [keeps it from evicting](super::Policy::problems).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PolicyError {
@@ -38,6 +38,9 @@ pub enum PolicyError {
         /// What is wrong with its value.
         problem: String,
     },
+    /// A policy has no such field outside `args`. It may be a limit that is misspelt or wrongly indented.
+    #[error("unknown field {0:?}")]
+    UnknownField(String),
     /// The policy's own `nodeSelector` does not parse.
     #[error("nodeSelector: {0}")]
     InvalidNodeSelector(crate::selector::Error),

@@ -1,4 +1,4 @@
-//! The shape of a policy file. As in the descheduler, unknown fields outside `args` are ignored.
+//! The shape of a policy file. Unknown fields outside `args` are kept, so that they can be reported.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,10 @@ pub(super) const API_VERSION: &str = "descheduler/v1alpha2";
 pub(super) const KIND: &str = "DeschedulerPolicy";
 pub(super) const RESTARTS: &str = "RemovePodsHavingTooManyRestarts";
 pub(super) const EVICTOR: &str = "DefaultEvictor";
+
+/// The descheduler's top-level fields that bear on no eviction of this plugin.
+const IGNORED: [&str; 3] =
+    ["evictionFailureEventNotification", "metricsCollector", "metricsProviders"];
 
 /// A `DeschedulerPolicy`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -137,12 +141,17 @@ impl File {
     }
 
     pub fn ignored_fields(&self) -> Vec<&str> {
+        IGNORED.into_iter().filter(|&field| self.other.contains_key(field)).collect()
+    }
+
+    pub fn unknown_fields(&self) -> impl Iterator<Item = &String> {
         let nested = self.profiles.iter().flat_map(|profile| {
             let configs = profile.plugin_config.iter().map(|config| &config.other);
             let sets = profile.plugins.sets().map(|set| &set.other);
             [&profile.other, &profile.plugins.other].into_iter().chain(configs).chain(sets)
         });
-        [&self.other].into_iter().chain(nested).flat_map(Map::keys).map(String::as_str).collect()
+        let top_level = self.other.keys().filter(|field| !IGNORED.contains(&field.as_str()));
+        top_level.chain(nested.flat_map(Map::keys))
     }
 }
 

@@ -65,21 +65,24 @@ impl Policy {
         self.file.other_plugins()
     }
 
-    /// The fields outside `args` that have no effect here. The descheduler ignores unknown ones in
-    /// silence; show them, because one may be a limit that was misspelt or indented wrongly.
+    /// The descheduler's own fields that have no effect here, such as `metricsProviders`.
     pub fn ignored_fields(&self) -> Vec<&str> {
         self.file.ignored_fields()
     }
 
-    /// The kinds that its settings read, to give a plan as [`Related`](crate::Related) objects.
+    /// The kinds that a plan reads, to give it as [`Related`](crate::Related) objects. Nodes are always
+    /// among them. [`Kind::Pod`] is under `nodeFit`, though a plan over whole pods has those already.
     pub fn needs(&self) -> BTreeSet<Kind> {
-        let nodes =
-            (self.is_enabled() && !self.node_selector().is_everything()).then_some(Kind::Node);
-        self.profiles().iter().flat_map(|profile| profile.evictor.needs()).chain(nodes).collect()
+        let mut kinds = BTreeSet::from([Kind::Node]);
+        kinds.extend(self.profiles().iter().flat_map(|profile| profile.evictor.needs()));
+        if self.is_enabled() && !self.priority_classes().is_empty() {
+            kinds.insert(Kind::PriorityClass);
+        }
+        kinds
     }
 
-    /// Why the descheduler would refuse this policy, or evict nothing under it, although it loads
-    /// here. Show them: one may be the restart plugin listed under `balance`, where it does not run.
+    /// What is wrong with this policy, although it loads: an unknown field, which may be a misspelt
+    /// limit, or something that the descheduler would refuse. **Nothing is evicted while there is any.**
     pub fn problems(&self) -> &[PolicyError] {
         &self.checked.problems
     }

@@ -13,9 +13,7 @@ use super::{
 };
 use crate::{
     pod::Containers,
-    restarts::profile::{
-        Evictor, Plugin, Profile, SYSTEM_CRITICAL_PRIORITY, TargetNodes, Threshold,
-    },
+    restarts::profile::{Evictor, Plugin, Profile, SYSTEM_CRITICAL_PRIORITY, Threshold},
     selector::Selector,
 };
 
@@ -39,8 +37,12 @@ pub(super) fn check(file: &File) -> Result<Checked, PolicyError> {
         return Err(PolicyError::WrongType { api_version, kind });
     }
     let node_selector = file.node_selector.parse().map_err(PolicyError::InvalidNodeSelector)?;
-    let (profiles, priority_classes, problems) = Default::default();
-    let mut checked = Checked { profiles, node_selector, priority_classes, problems };
+    let mut checked = Checked {
+        profiles: Vec::new(),
+        node_selector,
+        priority_classes: BTreeSet::new(),
+        problems: file.unknown_fields().cloned().map(PolicyError::UnknownField).collect(),
+    };
     file.profiles.iter().try_for_each(|profile| checked.add(profile))?;
     Ok(checked)
 }
@@ -162,9 +164,10 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
             .filter(|_| guards_priority),
         storage_classes: BTreeSet::new(),
         namespace_selector: Selector::everything(),
+        // One that does not parse is a problem, under which no pod gets as far as this test.
         targets: args
             .node_fit
-            .then(|| args.node_selector.parse().map_or(TargetNodes::None, TargetNodes::Matching)),
+            .then(|| args.node_selector.parse().unwrap_or(Selector::everything())),
         selector: selector("labelSelector", args.label_selector.as_ref())?,
         min_replicas: args.min_replicas,
         min_age: args

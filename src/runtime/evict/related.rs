@@ -18,10 +18,9 @@ use kube_core::params::ListParams;
 use super::FIELD_MANAGER;
 use crate::{
     index::Objects,
-    object::ObjectName,
     pod::PodView,
     related::{Kind, Related, RelatedObject},
-    restarts::{Plan, Planner, Reason},
+    restarts::{Plan, PlanError, Planner},
     runtime::{
         error::{Error, decode},
         protocol::decode::Watchable,
@@ -64,7 +63,7 @@ pub async fn read_related(
     Ok(related)
 }
 
-/// Reads the nodes and whatever else the planner's policy [needs](crate::restarts::Policy::needs),
+/// Reads what the planner's policy [needs](crate::restarts::Policy::needs),
 /// and plans over `pods` as the descheduler would. Needs `list` on those kinds.
 ///
 /// For `nodeFit` over slim pods it also reads, whole, the few that pass every other test. One of
@@ -79,15 +78,12 @@ pub async fn plan_restarts<P: PodView>(
     now: Timestamp,
 ) -> Result<Plan<P>, Error> {
     let mut kinds = planner.policy().needs();
-    kinds.insert(Kind::Node);
+    kinds.remove(&Kind::Pod);
     let related = read_related(client, kinds).await?;
-    let plan = planner.plan_with(&related, pods, now);
-
-    let lacking = plan.report().spared.iter().filter(|it| it.reason == Reason::Missing(Kind::Pod));
-    let lacking: Vec<_> = lacking.map(|spared| ObjectName::of(&*spared.pod)).collect();
-    if lacking.is_empty() {
-        return Ok(plan);
-    }
+    let lacking = match planner.plan_with(&related, pods, now) {
+        Err(PlanError::WholePods(lacking)) => lacking,
+        planned => return planned.map_err(Error::other),
+    };
     let server = reader::<Pod>(client);
     let mut reads = Vec::new();
     let mut whole = Vec::new();
@@ -105,7 +101,7 @@ pub async fn plan_restarts<P: PodView>(
             None => {}
         }
     }
-    Ok(planner.plan_with(&related.with(whole), pods, now))
+    planner.plan_with(&related.with(whole), pods, now).map_err(Error::other)
 }
 
 async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
