@@ -25,6 +25,18 @@ profiles:
   plugins: {balance: {enabled: [RemoveDuplicates]}}
 ";
 
+/// As the manual has shown it since 0.1.0. Never edit this either.
+const FROM_THE_MANUAL: &str = "
+    apiVersion: descheduler/v1alpha2
+    kind: DeschedulerPolicy
+    maxNoOfPodsToEvictPerNode: 1
+    profiles:
+    - name: default
+      plugins: {deschedule: {enabled: [RemovePodsHavingTooManyRestarts]}}
+      pluginConfig:
+      - {name: RemovePodsHavingTooManyRestarts, args: {podRestartThreshold: 100}}
+";
+
 fn load(text: &str) -> Result<Policy, String> {
     serde_saphyr::from_str(text).map_err(|error| error.without_snippet().to_string())
 }
@@ -37,6 +49,13 @@ fn a_policy_with_other_plugins_loads_and_survives_saving() {
     assert_eq!(policy.ignored_fields(), ["metricsProviders"]);
     assert_eq!((policy.limits().per_node, policy.limits().total), (Some(0), None));
     assert_eq!(serde_json::from_value::<Policy>(json!(policy)).unwrap(), policy);
+}
+
+#[test]
+fn the_policy_from_the_manual_loads() {
+    let policy = load(FROM_THE_MANUAL).unwrap();
+    assert!(policy.is_enabled() && policy.problems().is_empty());
+    assert_eq!((policy.limits().per_node, policy.limits().total), (Some(1), None));
 }
 
 #[test]

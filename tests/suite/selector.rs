@@ -26,6 +26,7 @@ fn each_spelling_has_its_meaning() {
         ("k>007", "k>7"),
         ("in in (in)", "in=in"),
         ("notin", "notin"),
+        ("tier notin (cache), app = web", "app=web,tier!=cache"),
     ];
     for (text, meaning) in meanings {
         assert_eq!(selector(text).to_string(), meaning, "{text:?}");
@@ -37,6 +38,7 @@ fn what_the_api_server_refuses_is_refused() {
     let (long_name, long_prefix) = ("k".repeat(64), format!("{}/k", "p".repeat(254)));
     let refused = [
         "k=1,",
+        "app=web,",
         ",k",
         "k,,k",
         "!k=1",
