@@ -1,12 +1,14 @@
 use std::time::Duration;
 
-use futures::future;
+use futures::{StreamExt, future};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{Api, Client, CustomResource, Resource, ResourceExt, api::Patch};
+use kube::{
+    Client, CustomResource, Resource, ResourceExt, api::Patch, core::NamespaceResourceScope,
+};
 use podindex::{
     Scope,
     claim::{Rules, StaleOwner},
-    runtime::{self, Executor, Failure},
+    runtime::{Children, Error, Failure, Failures, Watchable, Wiring},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,8 +24,31 @@ async fn parent(cluster: &Cluster, name: &str) -> ConfigMap {
     cluster.create(json!({"metadata": {"name": name, "finalizers": ["example.com/hold"]}})).await
 }
 
-fn rules<K: Resource>(parent: &ConfigMap) -> Rules<K> {
-    Rules::new(parent, &(), selector("app")).unwrap()
+/// The children labelled `app`, from caches that never learn of a later change.
+pub async fn as_of_now<K: Watchable<DynamicType = (), Scope = NamespaceResourceScope>>(
+    cluster: &Cluster,
+    client: &Client,
+    refine: fn(Rules<K>) -> Rules<K>,
+) -> Children<ConfigMap, K> {
+    let client = intercepted(client.clone(), |request| (!is_watch(&request)).then_some(request));
+    let mut wiring = Wiring::new("tester", cluster.watch::<ConfigMap>(&client));
+    let children = wiring.claims(cluster.watch(&client), move |parent| {
+        Ok(refine(Rules::new(parent, &(), selector("app"))?))
+    });
+    let (parents, triggers) = wiring.start();
+    tokio::spawn(triggers.count());
+    parents.wait_until_ready().await.unwrap();
+    children.index().wait_until_ready().await.unwrap();
+    children
+}
+
+#[track_caller]
+fn failures<T>(result: Result<T, Error>) -> Failures {
+    match result {
+        Err(Error::Failed(failures)) => failures,
+        Err(other) => panic!("{other}"),
+        Ok(_) => panic!("nothing failed"),
+    }
 }
 
 async fn orphan(cluster: &Cluster, name: &str) -> Pod {
@@ -38,34 +63,32 @@ async fn racing_owners_leave_each_orphan_with_one_controller() {
     for n in 0..20 {
         orphan(&cluster, &format!("p{n}")).await;
     }
-    let (stale, owners, pods) =
-        (cluster.snapshot::<Pod>().await, cluster.api::<ConfigMap>(), cluster.api());
-    let claim = |parent| runtime::claim(&owners, &pods, stale.claim(&rules(parent)));
+    let pods = as_of_now::<Pod>(&cluster, &cluster.client, |rules| rules).await;
 
-    let results: [_; 2] = tokio::join!(claim(&one), claim(&other)).into();
+    let results: [_; 2] = tokio::join!(pods.sync(&one), pods.sync(&other)).into();
 
     let settled = cluster.snapshot::<Pod>().await;
     assert!(settled.list(Scope::All).iter().all(|pod| pod.owner_references().len() == 1));
     for (parent, result) in [one, other].iter().zip(results) {
-        let lost = result.map_or_else(|failures| failures.len(), |_| 0);
+        let lost = if result.is_ok() { 0 } else { failures(result).len() };
         assert_eq!(settled.owned_by(&owner(parent)).len() + lost, 20);
     }
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn an_old_plan_does_not_touch_a_recreated_pod() {
+async fn an_old_cache_does_not_touch_a_recreated_pod() {
     let cluster = Cluster::new("recreated").await;
     let (parent, pods) = (parent(&cluster, "parent").await, cluster.api::<Pod>());
     let owned = json!({"name": "release", "ownerReferences": [parent.controller_owner_ref(&())]});
     let create =
         async || [orphan(&cluster, "adopt").await, cluster.create_pod(owned.clone()).await];
     create().await;
-    let plan = cluster.snapshot().await.claim(&rules(&parent));
+    let stale = as_of_now::<Pod>(&cluster, &cluster.client, |rules| rules).await;
     pods.delete_collection(&Default::default(), &Default::default()).await.unwrap();
     let successors = create().await;
 
-    let failures = runtime::claim(&cluster.api::<ConfigMap>(), &pods, plan).await.unwrap_err();
+    let failures = failures(stale.sync(&parent).await);
 
     assert!(matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "adopt"));
     assert_eq!(cluster.list::<Pod>().await, successors);
@@ -85,18 +108,18 @@ async fn custom_resources_are_adopted_and_released_with_finalizers() {
         "ownerReferences": [bystander.owner_ref(&())],
     });
     let before: Widget = cluster.create(json!({"metadata": metadata, "spec": {}})).await;
-    let (rules, widgets) = (rules(&parent).finalizer("example.com/ours"), cluster.api::<Widget>());
-    let owners = cluster.api::<ConfigMap>();
+    let (client, widgets) = (&cluster.client, cluster.api::<Widget>());
+    let finalized = |rules: Rules<Widget>| rules.finalizer("example.com/ours");
 
-    let adopted =
-        runtime::claim(&owners, &widgets, cluster.snapshot().await.claim(&rules)).await.unwrap();
+    let children = as_of_now(&cluster, client, finalized).await;
+    let adopted = children.sync(&parent).await.unwrap().unwrap();
     assert!(owner(&parent).controls(&*adopted[0]));
     assert_eq!(adopted[0].finalizers(), ["example.com/other", "example.com/ours"]);
 
     merge(&widgets, "w", json!({"metadata": {"labels": null}})).await;
-    let stale = cluster.snapshot().await.claim(&rules);
+    let stale = as_of_now(&cluster, client, finalized).await;
     merge(&widgets, "w", json!({"metadata": {"annotations": {"k": "v"}}})).await;
-    runtime::claim(&owners, &widgets, stale).await.unwrap();
+    assert!(stale.sync(&parent).await.unwrap().unwrap().is_empty());
     let after = widgets.get("w").await.unwrap();
     assert_eq!(after.owner_references(), before.owner_references());
     assert_eq!(after.finalizers(), before.finalizers());
@@ -107,23 +130,22 @@ async fn custom_resources_are_adopted_and_released_with_finalizers() {
 async fn children_that_are_let_go_outlive_their_owner() {
     let cluster = Cluster::new("let-go").await;
     let (owners, pods) = (cluster.api::<ConfigMap>(), cluster.api::<Pod>());
-    let rules = rules::<Pod>(&parent(&cluster, "parent").await);
+    let parent = parent(&cluster, "parent").await;
     orphan(&cluster, "freed").await;
-    orphan(&cluster, "doomed").await;
-    runtime::claim(&owners, &pods, cluster.snapshot().await.claim(&rules)).await.unwrap();
+    let lagging = as_of_now::<Pod>(&cluster, &cluster.client, |rules| rules).await;
+    let children = as_of_now::<Pod>(&cluster, &cluster.client, |rules| rules).await;
+    assert_eq!(children.sync(&parent).await.unwrap().unwrap().len(), 1);
     owners.delete("parent", &Default::default()).await.unwrap();
 
-    let plan = async || {
-        let children = cluster.snapshot::<Pod>().await.owned_by(rules.owner());
-        rules.let_go(children.iter().filter(|pod| pod.name_any() == "freed"))
-    };
-    runtime::let_go(&pods, plan().await).await.unwrap();
-    assert!(plan().await.may_remove_finalizer());
+    children.let_go(&parent).await.unwrap();
 
-    // These rules still come from the live owner, as a lagging cache's would.
-    let retaken = runtime::claim(&owners, &pods, cluster.snapshot().await.claim(&rules)).await;
-    assert!(matches!(retaken.unwrap_err()[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
+    // This cache still has an orphan, and an owner that is live.
+    let retaken = failures(lagging.sync(&parent).await);
+    assert!(matches!(retaken[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
 
+    // When this one is gone, the garbage collector has dealt with the owner.
+    let doomed = json!({"name": "doomed", "ownerReferences": [parent.controller_owner_ref(&())]});
+    cluster.create_pod(doomed).await;
     merge(&owners, "parent", json!({"metadata": {"finalizers": null}})).await;
     eventually(async || pods.get_opt("doomed").await.unwrap().is_none()).await;
     assert_eq!(pods.get("freed").await.unwrap().owner_references(), []);
@@ -134,12 +156,11 @@ async fn set_status(cluster: &Cluster, pod: &str, status: serde_json::Value) {
     cluster.api::<Pod>().patch_status(pod, &Default::default(), &patch).await.unwrap();
 }
 
-/// Only what the documentation of `runtime::claim` asks for, and then also `more` on pods.
-async fn least_privileged(cluster: &Cluster, more: &[&str]) -> Client {
-    let verbs = [&["patch"], more].concat();
+/// Only what the documentation of `Children` asks for.
+async fn least_privileged(cluster: &Cluster) -> Client {
     let rules = json!([
-        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": verbs},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]},
     ]);
     Client::try_from(cluster.config_with(rules).await).unwrap()
 }
@@ -147,40 +168,35 @@ async fn least_privileged(cluster: &Cluster, more: &[&str]) -> Client {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn one_pass_adopts_pods_whose_status_changes_during_every_patch() {
-    for more in [&[][..], &["list"]] {
-        let cluster = Cluster::new("starved").await;
-        let rules = rules::<Pod>(&parent(&cluster, "parent").await).ignore_inactive();
-        for n in 0..24 {
-            orphan(&cluster, &format!("p{n}")).await;
-        }
-        let (admin, load) = (cluster.api::<Pod>(), Gauge::default());
-        let client = through(least_privileged(&cluster, more).await, {
-            let load = load.clone();
-            move |request, client| {
-                let (admin, load) = (admin.clone(), load.clone());
-                async move {
-                    let _under_way = load.enter();
-                    if request.method() == "PATCH" {
-                        let name = request.uri().path().rsplit('/').next().unwrap();
-                        let status = json!({"status": {"message": fastrand::u64(..).to_string()}});
-                        admin
-                            .patch_status(name, &Default::default(), &Patch::Merge(status))
-                            .await?;
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
-                    client.send(request).await
-                }
-            }
-        });
-
-        let plan = cluster.snapshot().await.claim(&rules);
-        let (owners, pods) = (Api::<ConfigMap>::all(client.clone()), Api::all(client));
-        let claimed = Executor::new("tester").claim(&owners, &pods, plan).await.unwrap();
-
-        assert_eq!((claimed.len(), load.peak()), (24, 16));
-        assert!(claimed.iter().all(|pod| managers(&**pod).contains(&"tester")));
-        assert_eq!(cluster.snapshot::<Pod>().await.owned_by(rules.owner()).len(), 24);
+    let cluster = Cluster::new("starved").await;
+    let parent = parent(&cluster, "parent").await;
+    for n in 0..24 {
+        orphan(&cluster, &format!("p{n}")).await;
     }
+    let (admin, load) = (cluster.api::<Pod>(), Gauge::default());
+    let client = through(least_privileged(&cluster).await, {
+        let load = load.clone();
+        move |request, client| {
+            let (admin, load) = (admin.clone(), load.clone());
+            async move {
+                let _under_way = load.enter();
+                if request.method() == "PATCH" {
+                    let name = request.uri().path().rsplit('/').next().unwrap();
+                    let status = json!({"status": {"message": fastrand::u64(..).to_string()}});
+                    admin.patch_status(name, &Default::default(), &Patch::Merge(status)).await?;
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                client.send(request).await
+            }
+        }
+    });
+
+    let pods = as_of_now::<Pod>(&cluster, &client, Rules::ignore_inactive).await;
+    let claimed = pods.sync(&parent).await.unwrap().unwrap();
+
+    assert_eq!((claimed.len(), load.peak()), (24, 16));
+    assert!(claimed.iter().all(|pod| managers(&**pod).contains(&"tester")));
+    assert_eq!(cluster.snapshot::<Pod>().await.owned_by(&owner(&parent)).len(), 24);
 }
 
 #[tokio::test]
@@ -189,21 +205,19 @@ async fn a_change_that_bears_on_the_decision_stops_an_adoption_at_any_moment() {
     // Before the planned patch arrives, or before the one that is sent in its place.
     for patch_number in [1, 2] {
         let cluster = Cluster::new("overtaken").await;
-        let (owner, rival) = (parent(&cluster, "parent").await, parent(&cluster, "rival").await);
+        let (rival, parent) = (parent(&cluster, "rival").await, parent(&cluster, "parent").await);
         let names = ["failed", "relabelled", "taken", "terminating"];
         for name in names {
             let metadata =
                 json!({"name": name, "labels": {"app": ""}, "finalizers": ["example.com/x"]});
             cluster.create_pod(metadata).await;
         }
-        let rules = rules::<Pod>(&owner).ignore_inactive();
-        let plan = cluster.snapshot().await.claim(&rules);
+        let (gate, client) =
+            Gate::before(cluster.client.clone(), |request| request.method() == "PATCH");
+        let pods = as_of_now::<Pod>(&cluster, &client, Rules::ignore_inactive).await;
         future::join_all(names.map(|name| set_status(&cluster, name, json!({"message": "m"}))))
             .await;
 
-        let (gate, client) =
-            Gate::before(cluster.client.clone(), |request| request.method() == "PATCH");
-        let (owners, pods) = (cluster.api::<ConfigMap>(), Api::all(client));
         let meddle = async {
             if patch_number == 2 {
                 gate.holding(4).await;
@@ -218,10 +232,10 @@ async fn a_change_that_bears_on_the_decision_stops_an_adoption_at_any_moment() {
             admin.delete("terminating", &Default::default()).await.unwrap();
             gate.open();
         };
-        let (result, ()) = tokio::join!(runtime::claim(&owners, &pods, plan), meddle);
+        let (result, ()) = tokio::join!(pods.sync(&parent), meddle);
 
-        assert_eq!(result.unwrap_err().len(), 4);
-        assert!(cluster.snapshot::<Pod>().await.owned_by(rules.owner()).is_empty());
+        assert_eq!(failures(result).len(), 4);
+        assert!(cluster.snapshot::<Pod>().await.owned_by(&owner(&parent)).is_empty());
     }
 }
 
@@ -229,20 +243,19 @@ async fn a_change_that_bears_on_the_decision_stops_an_adoption_at_any_moment() {
 #[ignore = "needs a control plane"]
 async fn an_adoption_is_not_sent_again_for_an_owner_that_has_been_deleted_meanwhile() {
     let cluster = Cluster::new("deleted").await;
-    let rules = rules::<Pod>(&parent(&cluster, "parent").await);
+    let (parent, owners) = (parent(&cluster, "parent").await, cluster.api::<ConfigMap>());
     orphan(&cluster, "p").await;
-    let plan = cluster.snapshot().await.claim(&rules);
-    set_status(&cluster, "p", json!({"message": "m"})).await;
-
     let (gate, client) =
         Gate::before(cluster.client.clone(), |request| request.method() == "PATCH");
-    let (owners, pods) = (cluster.api::<ConfigMap>(), Api::all(client));
-    let (result, ()) = tokio::join!(runtime::claim(&owners, &pods, plan), async {
+    let pods = as_of_now::<Pod>(&cluster, &client, |rules| rules).await;
+    set_status(&cluster, "p", json!({"message": "m"})).await;
+
+    let (result, ()) = tokio::join!(pods.sync(&parent), async {
         gate.holding(1).await;
         owners.delete("parent", &Default::default()).await.unwrap();
         gate.open();
     });
 
-    assert!(matches!(result.unwrap_err()[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
+    assert!(matches!(failures(result)[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
     assert_eq!(cluster.list::<Pod>().await[0].owner_references(), []);
 }

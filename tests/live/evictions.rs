@@ -103,8 +103,8 @@ async fn gone_replaced_and_doubly_budgeted_pods_do_not_stop_the_rest() {
     }
     protect(&cluster, "twice").await;
     protect(&cluster, "twice").await;
-    let snapshot = cluster.snapshot().await.list(Scope::All);
-    let mut plan = Planner::new(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
+    let snapshot = cluster.snapshot::<Pod>().await.list(Scope::All);
+    let mut plan = Planner::with_policy(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
     for name in ["gone", "replaced"] {
         pods.delete(name, &DeleteParams::default().grace_period(0)).await.unwrap();
     }
@@ -185,8 +185,8 @@ async fn the_limit_holds_when_replies_are_lost() {
 async fn a_terminating_namespace_does_not_fail_the_run() {
     let cluster = Cluster::new("ending").await;
     restarting(&cluster, &two_nodes(&cluster).await, "p", 9).await;
-    let snapshot = cluster.snapshot().await.list(Scope::All);
-    let mut plan = Planner::new(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
+    let snapshot = cluster.snapshot::<Pod>().await.list(Scope::All);
+    let mut plan = Planner::with_policy(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
     cluster.all::<Namespace>().delete(&cluster.namespace, &Default::default()).await.unwrap();
     let probe = parse(json!({"metadata": {"generateName": "probe-"}}));
     eventually(async || {

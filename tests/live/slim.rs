@@ -5,10 +5,10 @@ use kube::{
     api::Patch,
     runtime::{Controller, controller::Action},
 };
-use podindex::{SlimPod, annotations::Edit, claim::Rules, runtime};
+use podindex::{SlimPod, annotations::Edit};
 use serde_json::json;
 
-use crate::{cluster::*, support::*};
+use crate::{claims::as_of_now, cluster::*};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -41,11 +41,9 @@ async fn slim_pods_are_adopted_like_whole_ones() {
     let cluster = Cluster::new("slim-claim").await;
     cluster.create_pod(json!({"name": "p", "labels": {"app": "x"}})).await;
     let parent: ConfigMap = cluster.create(json!({"metadata": {"name": "parent"}})).await;
-    let api = Api::<SlimPod>::namespaced(cluster.client.clone(), &cluster.namespace);
-    let pods = index_of(api.list(&Default::default()).await.unwrap()).0;
-    let plan = pods.claim(&Rules::new(&parent, &(), selector("app=x")).unwrap());
+    let pods = as_of_now::<SlimPod>(&cluster, &cluster.client, |rules| rules).await;
 
-    let owned = runtime::claim(&cluster.api::<ConfigMap>(), &api, plan).await.unwrap();
+    let owned = pods.sync(&parent).await.unwrap().unwrap();
 
     assert_eq!(owned[0].owner_references()[0].name, "parent");
     assert_eq!(SlimPod::from(&cluster.list::<Pod>().await[0]), *owned[0]);

@@ -1,10 +1,10 @@
 use std::collections::BTreeSet;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, Resource, ResourceExt,
-    runtime::{WatchStreamExt, reflector, watcher},
+    Api, ResourceExt,
+    runtime::{WatchStreamExt, watcher},
 };
 use parking_lot::Mutex;
 use podindex::{Index, Scope, runtime};
@@ -16,25 +16,19 @@ use crate::{cluster::*, faults::*};
 #[ignore = "needs a control plane"]
 async fn the_index_survives_churn_a_cut_connection_and_a_relist() {
     let cluster = Cluster::new("watch").await;
-    let (store, mut store_writer) = reflector::store();
-    let mut references = Vec::new();
-    for name in ["deleted", "replaced", "untouched"] {
-        let owner: ConfigMap = cluster.create(json!({"metadata": {"name": name}})).await;
-        references
-            .push(json!({"name": name, "ownerReferences": [owner.controller_owner_ref(&())]}));
-        store_writer.apply_watcher_event(&watcher::Event::Apply(owner));
-    }
-
     let (line, client) = Line::to(&cluster.config).await;
-    let (index, woken, errors) = (Index::<Pod>::new(), Mutex::new(BTreeSet::new()), Mutex::new(0));
+    let (index, changed, errors) =
+        (Index::<Pod>::new(), Mutex::new(BTreeSet::new()), Mutex::new(0));
     let api = Api::namespaced(client, &cluster.namespace);
     let events = watcher(api, watcher::Config::default().page_size(4));
     let changes = runtime::feed_index(index.writer(Scope::All).unwrap(), events.default_backoff());
-    let feeding =
-        runtime::wake_owners(changes, store, (), |_| None).for_each(async |item| match item {
-            Ok(owner) => drop(woken.lock().insert(owner.name)),
-            Err(_) => *errors.lock() += 1,
-        });
+    let feeding = changes.for_each(async |item| match item {
+        Ok(change) => {
+            let versions = change.before().into_iter().chain(change.after());
+            changed.lock().extend(versions.map(|pod| pod.name_any()));
+        }
+        Err(_) => *errors.lock() += 1,
+    });
 
     let pods = cluster.api::<Pod>();
     let equals_a_fresh_list = async || {
@@ -46,8 +40,8 @@ async fn the_index_survives_churn_a_cut_connection_and_a_relist() {
     };
     let test = async {
         index.wait_until_ready().await.unwrap();
-        for metadata in &references {
-            cluster.create_pod(metadata.clone()).await;
+        for name in ["deleted", "replaced", "untouched"] {
+            cluster.create_pod(json!({"name": name})).await;
         }
         for n in 0..30 {
             let name = cluster.create_pod(json!({"generateName": "churn-"})).await.name_any();
@@ -61,7 +55,7 @@ async fn the_index_survives_churn_a_cut_connection_and_a_relist() {
         line.cut();
         line.forget_history();
         eventually(async || *errors.lock() > 0).await;
-        woken.lock().clear();
+        changed.lock().clear();
         for name in ["deleted", "replaced"] {
             pods.delete(name, &Default::default()).await.unwrap();
         }
@@ -71,7 +65,7 @@ async fn the_index_survives_churn_a_cut_connection_and_a_relist() {
         line.mend();
         eventually(equals_a_fresh_list).await;
         assert_eq!(index.health().relists, 2);
-        assert_eq!(Vec::from_iter(woken.lock().clone()), ["deleted", "replaced"]);
+        assert_eq!(Vec::from_iter(changed.lock().clone()), ["deleted", "replaced"]);
     };
     beside(feeding, test).await;
 }

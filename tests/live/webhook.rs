@@ -12,8 +12,9 @@ use kube::{
 };
 use podindex::{
     Scope,
-    annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes},
+    annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES},
     drain::{Judge, Options},
+    pod::PodRules,
     runtime::read_related,
 };
 use serde_json::{Value, json};
@@ -68,7 +69,7 @@ async fn the_api_server_accepts_the_webhooks_patches() {
         let pod: Pod = cluster.create(json!({"metadata": metadata, "spec": spec})).await;
 
         assert_eq!(pod.annotations()[SAFE_TO_EVICT_LOCAL_VOLUMES], safe);
-        assert_eq!(blocking_volumes(&pod), NONE);
+        assert_eq!(pod.blocking_volumes(), NONE);
         assert_eq!(pod.spec.unwrap().volumes.unwrap().len(), safe.split(',').count());
         assert_eq!(calls.load(Ordering::Relaxed), invocations);
     }

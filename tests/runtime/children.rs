@@ -13,14 +13,14 @@ use podindex::{
 use serde_json::{Value, json};
 
 use crate::{
-    execute::Server,
     replicas_example::{self, PodPool},
+    scripted::Server,
     support::*,
 };
 
 #[tokio::test]
 async fn a_reconciler_is_tested_without_a_cluster() {
-    let cluster = FakeCluster::new();
+    let cluster = FakeCluster::strict();
     let template = json!({"metadata": {"labels": {"app": "web"}}});
     let spec = json!({"replicas": 3, "selector": "app=web", "template": template});
     let pool = json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec});
@@ -45,14 +45,14 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// The parent's selector is in an annotation, and is parsed as no program should parse one.
+    /// The parent's selector is in an annotation.
     fn new(configure: impl FnOnce(Watch<Pod>) -> Watch<Pod>) -> Self {
-        let cluster = FakeCluster::new();
+        let cluster = FakeCluster::strict();
         let parent = object::<ConfigMap>("a/parent").with_annotation("selector", "app");
         let parent = cluster.add(parent).unwrap();
         let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
         let pods = wiring.claims(configure(Watch::new(cluster.client())), |parent| {
-            let selector = parent.annotations()["selector"].parse::<Selector>().ok();
+            let selector = parent.annotations()["selector"].parse::<Selector>()?;
             Ok(Rules::new(parent, &(), selector)?.finalizer("example.com/tracked"))
         });
         cluster.start(wiring);
@@ -84,7 +84,7 @@ async fn a_selector_with_a_typo_is_an_error_and_releases_nothing() {
     fixture.child("a/p");
     let typo = fixture.parent.clone().with_annotation("selector", "app=web,");
     let error = fixture.pods.sync(&typo).await.unwrap_err();
-    assert!(matches!(error, Error::NoSelector(_)) && !error.is_transient(), "{error}");
+    assert!(matches!(error, Error::Selector(_)) && !error.is_transient(), "{error}");
     assert_eq!(fixture.count().await.unwrap(), 1);
 }
 
@@ -192,4 +192,22 @@ async fn a_panic_on_a_watchs_task_reaches_the_controller() {
         Wiring::new("test", Watch::<Pod>::new(Server::replying([(200, list)]).client()));
     wiring.claims(Watch::<Pod>::new(Server::default().client()), |_| panic!("in the rules"));
     wiring.start().1.next().await;
+}
+
+#[tokio::test]
+async fn a_reconciler_can_run_on_another_task() {
+    let fixture = Fixture::new(|watch| watch);
+    let (pods, parent) = (fixture.pods.clone(), fixture.parent.clone());
+    let reconciler = async move {
+        let mine = pods.sync(&parent).await?.unwrap();
+        let doomed = mine.create(&template()).await?;
+        mine.create(&template()).await?;
+        mine.delete(&doomed).await?;
+        pods.let_go(&parent).await
+    };
+    tokio::spawn(reconciler).await.unwrap().unwrap();
+    assert_eq!(
+        (fixture.pods.index().len(), fixture.pods.index().orphans(Scope::All).len()),
+        (1, 1)
+    );
 }

@@ -224,6 +224,40 @@ async fn a_sync_waits_for_the_owners_writes_of_every_kind_and_asks_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sync_waits_until_a_deleted_child_is_seen_to_go_or_to_terminate() {
+    for (finalizers, left) in [(json!(null), 0), (json!(["example.com/held"]), 1)] {
+        let server = Server::new();
+        let (parent, pods, _running) = server.children(Watch::<Pod>::new(server.client())).await;
+        let child: Pod = parse(json!({"metadata": {"finalizers": finalizers}}));
+        let child = pods.sync(&parent).await.unwrap().unwrap().create(&child).await.unwrap();
+        pass(1).await;
+
+        *server.lag.lock() = Duration::from_secs(4);
+        pods.sync(&parent).await.unwrap().unwrap().delete(&child).await.unwrap();
+        assert!(pods.sync(&parent).await.unwrap().is_none());
+        pass(5).await;
+        assert_eq!(pods.sync(&parent).await.unwrap().unwrap().len(), left);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_create_that_was_certainly_not_stored_nothing_is_awaited_or_asked() {
+    let refusals: [Admission; 2] = [
+        |_, _| Some((403, "exceeded quota")),
+        |_, _| Some((500, "Internal error occurred: failed calling webhook \"w\": refused")),
+    ];
+    for refusal in refusals {
+        let server = Server::new();
+        let (parent, pods, _running) = server.children(Watch::<Pod>::new(server.client())).await;
+        *server.admission.lock() = refusal;
+        pods.sync(&parent).await.unwrap().unwrap().create(&Pod::default()).await.unwrap_err();
+        server.requests.lock().clear();
+        assert!(pods.sync(&parent).await.unwrap().is_some());
+        assert_eq!(server.methods(), NONE);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_child_that_a_field_selector_hides_is_an_error_after_a_minute_and_is_not_made_again() {
     let server = Server::new();
     let watch =

@@ -20,30 +20,28 @@ use crate::support::*;
 #[tokio::test(start_paused = true)]
 async fn our_watch_and_kubes_run_on_it_in_every_way_of_listing() {
     let paged = watcher::Config::default().page_size(1).fields("spec.nodeName=n");
-    for cluster in [FakeCluster::new, FakeCluster::strict] {
-        for config in [paged.clone(), paged.clone().streaming_lists()] {
-            let cluster = cluster();
-            for (path, node) in [("a/p", "n"), ("a/elsewhere", "m"), ("b/q", "n")] {
-                cluster.add(on_node(pod(path), node)).unwrap();
-            }
-            let ours = Watch::<SlimPod>::new(cluster.client()).config(config.clone()).spawn();
-            let kubes = watcher(Api::<Pod>::all(cluster.client()), config).applied_objects();
-            let kubes =
-                tokio::spawn(kubes.map_ok(|pod| pod.name_any()).take(3).try_collect::<Vec<_>>());
-            tokio::time::sleep(Duration::from_secs(3600)).await;
-            cluster.add(on_node(pod("a/r"), "n")).unwrap();
-
-            assert_eq!(kubes.await.unwrap().unwrap(), ["p", "q", "r"]);
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            assert_eq!(names(ours.list(Scope::All)), ["a/p", "a/r", "b/q"]);
-            assert_eq!((ours.health().relists, ours.health().feeds[0].errors), (1, 0));
+    for config in [paged.clone(), paged.clone().streaming_lists()] {
+        let cluster = FakeCluster::strict();
+        for (path, node) in [("a/p", "n"), ("a/elsewhere", "m"), ("b/q", "n")] {
+            cluster.add(on_node(pod(path), node)).unwrap();
         }
+        let ours = Watch::<SlimPod>::new(cluster.client()).config(config.clone()).spawn();
+        let kubes = watcher(Api::<Pod>::all(cluster.client()), config).applied_objects();
+        let kubes =
+            tokio::spawn(kubes.map_ok(|pod| pod.name_any()).take(3).try_collect::<Vec<_>>());
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        cluster.add(on_node(pod("a/r"), "n")).unwrap();
+
+        assert_eq!(kubes.await.unwrap().unwrap(), ["p", "q", "r"]);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert_eq!(names(ours.list(Scope::All)), ["a/p", "a/r", "b/q"]);
+        assert_eq!((ours.health().relists, ours.health().feeds[0].errors), (1, 0));
     }
 }
 
 #[tokio::test]
 async fn a_watch_from_beyond_its_history_has_expired() {
-    let cluster = FakeCluster::new();
+    let cluster = FakeCluster::strict();
     for number in 0..10_002 {
         cluster.add(object::<ConfigMap>(&format!("a/{number}"))).unwrap();
     }
@@ -58,8 +56,8 @@ async fn a_watch_from_beyond_its_history_has_expired() {
             .unwrap()
             .unwrap()
     };
-    assert!(matches!(first("1").await, WatchEvent::Error(status) if status.code == 410));
-    assert!(matches!(first("2").await, WatchEvent::Added(added) if added.name_any() == "2"));
+    assert!(matches!(first("2").await, WatchEvent::Error(status) if status.code == 410));
+    assert!(matches!(first("3").await, WatchEvent::Added(added) if added.name_any() == "2"));
 }
 
 #[tokio::test]

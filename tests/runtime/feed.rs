@@ -1,13 +1,13 @@
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use futures::{FutureExt, StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{
     self,
     Event::{self, Apply, Delete, Init, InitApply, InitDone},
 };
 use podindex::{
-    Index, OwnerGraph, Scope,
+    Index, Scope,
     health::FeedState,
-    runtime::{FeedError, feed_graph, feed_index},
+    runtime::{FeedError, feed_index},
 };
 
 use crate::support::*;
@@ -105,24 +105,6 @@ async fn readiness_fails_when_the_events_end_first() {
     assert!(index.wait_until_ready().now_or_never().is_none());
     assert!(feed.next().await.is_none());
     assert!(index.wait_until_ready().await.is_err());
-}
-
-#[tokio::test]
-async fn a_graph_feed_yields_the_owners_that_changed() {
-    let (graph, set) = (OwnerGraph::default(), object::<ReplicaSet>("a/s"));
-    let adopted = set.clone().controlled_by(&pod("a/above"));
-    let events = [
-        InitApply(set.clone()),
-        InitDone,
-        Apply(set.clone()),
-        Apply(adopted.clone()),
-        Delete(adopted),
-    ];
-    let feed = feed_graph(graph.writer(Scope::All, ()).unwrap(), stream::iter(events.map(Ok)));
-
-    assert_eq!(feed.try_collect::<Vec<_>>().await.unwrap(), [owner(&set), owner(&set)]);
-    assert!(graph.is_ready());
-    assert_eq!(graph.chain(&pod("a/p").controlled_by(&set)).owners().len(), 2);
 }
 
 #[tokio::test]

@@ -12,18 +12,19 @@ mod database_support;
 #[expect(dead_code, reason = "the tests call the reconciler themselves")]
 mod replicas_example;
 
+mod adoption;
 mod agent;
 mod children;
 mod claims;
 mod database;
-mod execute;
-mod expectations;
+mod evictions;
 mod fake;
 mod feed;
-mod lending;
+mod graph;
 mod loans;
 mod operators;
 mod scaling;
+mod scripted;
 mod server;
 mod wake;
 mod watch;

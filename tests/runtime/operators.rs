@@ -1,6 +1,6 @@
 //! Children with names, the owner's own writes, references, shared watches and standing by.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -348,15 +348,31 @@ async fn an_owner_is_woken_by_just_the_objects_that_it_names_now() {
     assert_eq!(woken(&mut triggers).await, ["web"]);
 }
 
+/// Leaves them scaled to zero, on loan to a pool that no longer exists.
+async fn strand_deployments(server: &Server) {
+    let mut holder = server.cluster.list::<PodPool>().unwrap().remove(0);
+    holder.metadata = object::<ConfigMap>("a/gone").metadata;
+    let holder = server.cluster.add(holder).unwrap();
+    let mut wiring = Wiring::new("test", Watch::<PodPool>::new(server.client()));
+    let loans = wiring.loans(Watch::<Deployment>::new(server.client()), "example.com/loan", |it| {
+        Ok(Terms::match_everything(it, &())?.set(["spec", "replicas"], 0)?)
+    });
+    let running = wiring.start();
+    pass(1).await;
+    assert_eq!(loans.sync(&holder).await.unwrap().unwrap().held.len(), 1);
+    drop(running);
+
+    server.edit::<PodPool>("gone", json!({"metadata": {"finalizers": null}})).await;
+    let pools = Api::<PodPool>::namespaced(server.cluster.client(), "a");
+    pools.delete("gone", &DeleteParams::background()).await.unwrap();
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_standby_writes_nothing_and_catches_up_before_it_leads() {
     let mut fixture = Fixture::new();
     let deployment = json!({"metadata": {"namespace": "a", "name": "d"}, "spec": {"replicas": 3}});
-    let deployment = fixture.server.cluster.add::<Deployment>(parse(deployment)).unwrap();
-    let gone = fixture.pool.clone().with_uid("gone");
-    let terms = Terms::match_everything(&gone, &()).unwrap().set(["spec", "replicas"], 0).unwrap();
-    let stranded = terms.plan([&Arc::new(deployment)]);
-    podindex::runtime::loan(&Api::all(fixture.server.cluster.client()), stranded).await.unwrap();
+    fixture.server.cluster.add::<Deployment>(parse(deployment)).unwrap();
+    strand_deployments(&fixture.server).await;
     let replicas = |server: &Server| {
         json!(server.cluster.list::<Deployment>().unwrap())[0]["spec"]["replicas"].take()
     };

@@ -1,0 +1,94 @@
+//! What a run of evictions makes of each reply.
+
+use k8s_openapi::{
+    api::{apps::v1::ReplicaSet, core::v1::Pod},
+    jiff::Timestamp,
+};
+use kube::Api;
+use podindex::{
+    Scope,
+    restarts::{EvictorArgs, Limits, Plan, Planner, Policy, RestartArgs},
+    runtime::{self, Failure},
+};
+use serde_json::{Value, json};
+
+use crate::{scripted::Server, support::*};
+
+fn status(code: u16) -> (u16, Value) {
+    (code, json!({"code": code, "message": format!("status {code}")}))
+}
+
+/// Six pods, of which one may be evicted.
+fn one_of_six() -> Plan<Pod> {
+    let set = object::<ReplicaSet>("a/web");
+    let restarting = |n: i32| Pod {
+        status: Some(parse(json!({"containerStatuses": [{"restartCount": 100 - n}]}))),
+        ..on_node(pod(&format!("a/{n}")).controlled_by(&set), "n")
+    };
+    let mut limits = Limits::default();
+    limits.total = Some(1);
+    let mut policy =
+        json!(Policy::new(&RestartArgs::new(1), &EvictorArgs::default(), limits).unwrap());
+    policy["gracePeriodSeconds"] = json!(7);
+    let pods = index_of((0..6).map(restarting)).0.list(Scope::All);
+    Planner::with_policy(&parse(policy)).plan(&pods, Timestamp::UNIX_EPOCH)
+}
+
+fn caused(code: u16, cause: &str) -> (u16, Value) {
+    (code, json!({"code": code, "details": {"causes": [{"reason": cause}]}}))
+}
+
+fn failures_of(plan: &Plan<Pod>) -> Vec<String> {
+    plan.report().failed.iter().map(|it| it.failure.unwrap().to_string()).collect()
+}
+
+#[tokio::test]
+async fn each_refused_eviction_passes_its_slot_on() {
+    let (budget, going) = (caused(429, "DisruptionBudget"), caused(403, "NamespaceTerminating"));
+    let server =
+        Server::replying([status(404), status(409), budget, status(403), going, status(200)]);
+    let mut plan = one_of_six();
+    let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+
+    assert!(matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "3"));
+    assert_eq!(failures_of(&plan), ["gone", "replaced", "budget", "error", "gone"]);
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/5"]);
+    let (line, body) = server.requests.lock().pop().unwrap();
+    assert_eq!(line, "POST /api/v1/namespaces/a/pods/5/eviction");
+    assert_eq!(
+        body["deleteOptions"],
+        json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a/5"}})
+    );
+}
+
+#[tokio::test]
+async fn an_unknown_outcome_uses_up_its_slot() {
+    for code in [500, 502, 503, 504] {
+        let (server, mut plan) = (Server::replying(vec![status(code); 6]), one_of_six());
+        runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+        assert_eq!((server.lines().len(), failures_of(&plan)), (1, vec!["unknown".to_owned()]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn throttling_is_waited_out_and_fails_the_run_if_it_lasts() {
+    let (server, mut plan) = (Server::replying([429, 429, 200].map(status)), one_of_six());
+    let start = tokio::time::Instant::now();
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap();
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/0"]);
+    assert_eq!(start.elapsed().as_secs(), 1 + 2);
+
+    let (server, mut plan) = (Server::replying(vec![status(429); 24]), one_of_six());
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+    assert_eq!((server.lines().len(), failures_of(&plan)), (4, vec!["throttled".to_owned()]));
+}
+
+#[tokio::test]
+async fn a_webhooks_429_refuses_one_pod_and_the_next_goes() {
+    let message = r#"admission webhook "guard.example.com" denied the request: not now"#;
+    let replies = [(429, json!({"code": 429, "message": message})), status(201)];
+    let (server, mut plan) = (Server::replying(replies), one_of_six());
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+    assert_eq!(failures_of(&plan), ["error"]);
+    assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/1"]);
+}
