@@ -37,7 +37,7 @@ use kube::{
     api::{Patch, PostParams},
     core::PartialObjectMeta,
 };
-use podindex::{Scope, claim::Rules, loan::MARK_KEY, runtime};
+use podindex::{Scope, claim::Rules, loan::MARK_KEY, runtime::Wiring};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -79,7 +79,7 @@ async fn run() {
 async fn adoption(second: Duration) {
     let mut seconds = Vec::new();
     for side in
-        ["plain patches, one at a time", "runtime::claim", "the same, with a closure as a filter"]
+        ["plain patches, one at a time", "Children::sync", "the same, with a closure as a filter"]
     {
         let cluster = Cluster::new("adoption").await;
         let parent: ConfigMap = cluster.create(json!({"metadata": {"name": "parent"}})).await;
@@ -101,9 +101,16 @@ async fn adoption(second: Duration) {
                 sent.unwrap();
             }
         };
+        let mut wiring = Wiring::new("bench", cluster.watch::<ConfigMap>(&cluster.client));
+        let children = wiring.claims(cluster.watch::<Pod>(&slow), move |parent| {
+            let rules = Rules::new(parent, &(), selector("app"))?.ignore_inactive();
+            Ok(if side.ends_with("filter") { rules.require(|_| true) } else { rules })
+        });
+        let (parents, _running) = wiring.start();
+        parents.wait_until_ready().await.unwrap();
+        children.index().wait_until_ready().await.unwrap();
+
         let (pods, start) = (Api::<Pod>::namespaced(slow, &cluster.namespace), Instant::now());
-        let rules = Rules::new(&parent, &(), selector("app")).unwrap().ignore_inactive();
-        let rules = if side.ends_with("filter") { rules.require(|_| true) } else { rules };
         let adopt = async {
             if side.starts_with("plain") {
                 let patch = Patch::Strategic(
@@ -113,16 +120,14 @@ async fn adoption(second: Duration) {
                     pods.patch(name, &Default::default(), &patch).await.unwrap();
                 }
             } else {
-                let owners = cluster.api::<ConfigMap>();
-                while runtime::claim(&owners, &pods, cluster.snapshot().await.claim(&rules))
-                    .await
-                    .is_err()
-                {}
+                while !matches!(children.sync(&parent).await, Ok(Some(_))) {
+                    sleep(Duration::from_millis(1)).await;
+                }
             }
         };
         beside(status_updates, adopt).await;
         seconds.push(start.elapsed().as_secs_f64());
-        assert_eq!(cluster.snapshot::<Pod>().await.owned_by(rules.owner()).len(), 24);
+        assert_eq!(cluster.snapshot::<Pod>().await.owned_by(&owner(&parent)).len(), 24);
         let taken = seconds[seconds.len() - 1];
         println!(
             "Adopting 24 orphans, {side}: {taken:.1} s ({:.2}× the first)",

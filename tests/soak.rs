@@ -70,13 +70,6 @@ fn churn(writer: &mut Writer<Object>, namespace: &str, writes: usize) -> Model {
             let mut relist = writer.relist();
             model.values().for_each(|object| relist.apply(Object::clone(object)).unwrap());
             relist.commit();
-        } else if step % 100 == 0 {
-            let mut batch = writer.batch();
-            for new in (0..20).map(|_| any_object(namespace, &mut random)) {
-                batch.apply(Arc::clone(&new)).unwrap();
-                model.insert(new.name_any(), new);
-            }
-            batch.commit();
         } else if random.bool() {
             writer.delete(&object).unwrap();
             if model.get(&object.name_any()).is_some_and(|stored| stored.uid() == object.uid()) {

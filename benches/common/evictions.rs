@@ -48,7 +48,7 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
         Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, Limits::default()).unwrap();
     let plan = |index: &Index<Pod>| {
         let (related, pods) = (Related::new().with(&nodes), index.list(Scope::All));
-        Planner::new(&policy).plan_with(&related, &pods, now).preview().evicted.len()
+        Planner::with_policy(&policy).plan_with(&related, &pods, now).preview().evicted.len()
     };
     let expected = shape.len() / 50 - shape.len() / 500;
     let plain = on_random(index, |index| assert_eq!(plain_node_fit(index, &nodes), expected));
@@ -102,8 +102,9 @@ pub fn repelling_siblings() {
             (Related::new().with(&nodes), Vec::from_iter(nodes.iter().map(sibling)));
         let plan = |_| {
             let start = Instant::now();
-            let report =
-                Planner::new(&policy).plan_with(&related, &pods, Timestamp::UNIX_EPOCH).preview();
+            let report = Planner::with_policy(&policy)
+                .plan_with(&related, &pods, Timestamp::UNIX_EPOCH)
+                .preview();
             let fit_nowhere =
                 report.spared.iter().filter(|it| matches!(it.reason, Reason::FitsNowhere(_)));
             assert_eq!(fit_nowhere.count(), pods.len());

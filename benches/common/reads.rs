@@ -7,7 +7,8 @@ use kube::runtime::reflector::{self, Store};
 use podindex::{
     Index, Scope,
     claim::Rules,
-    restarts::{self, Containers, EvictorArgs, Limits, Planner, Policy, RestartArgs},
+    pod::PodRules,
+    restarts::{Containers, EvictorArgs, Limits, Planner, Policy, RestartArgs},
 };
 
 use super::{
@@ -39,7 +40,7 @@ pub fn read_names<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> usize {
 
 /// The least that any plan over all pods has to do.
 pub fn bare_pass(index: &Index<Pod>) -> u64 {
-    index.list(Scope::All).iter().map(|pod| restarts::total(pod, Containers::App)).sum()
+    index.list(Scope::All).iter().map(|pod| pod.restarts(Containers::App)).sum()
 }
 
 pub fn scan(store: &Store<Pod>, Client { owner, selector, .. }: &Client) -> Vec<Arc<Pod>> {
@@ -148,7 +149,9 @@ impl Reads {
         (evictor.min_replicas, limits.per_node) = (min_replicas, Some(2));
         let policy = Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, limits).unwrap();
         let plan = move |index: &Index<Pod>| {
-            Planner::new(&policy).plan(&index.list(Scope::All), Timestamp::UNIX_EPOCH).preview()
+            Planner::with_policy(&policy)
+                .plan(&index.list(Scope::All), Timestamp::UNIX_EPOCH)
+                .preview()
         };
         let report = plan(&self.index);
         assert_eq!(report.evicted.len() + report.spared.len(), self.pods.len().div_ceil(50));

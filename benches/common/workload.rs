@@ -10,7 +10,7 @@ use kube::{
 };
 use podindex::{
     Index, Owner, Scope, Selector,
-    index::{Writer, node_name},
+    index::{Writer, pod_node},
 };
 use serde_json::{Value, from_value, json};
 
@@ -187,7 +187,7 @@ impl Workload {
 /// An empty index that keeps pods by node too, as the port does.
 pub fn empty_index() -> Index<Pod> {
     let mut builder = Index::builder();
-    builder.add_index(node_name);
+    builder.add_index(pod_node);
     builder.build()
 }
 

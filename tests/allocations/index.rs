@@ -1,17 +1,14 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
-use podindex::{
-    Index, Scope,
-    index::{Retention, node_name},
-};
+use podindex::{Index, Scope, index::pod_node};
 
 use crate::support::*;
 
 #[test]
 fn a_status_update_does_not_allocate() {
-    let mut builder = Index::builder();
-    builder.add_index(node_name);
+    let mut builder = Index::<Pod>::builder();
+    builder.add_index(pod_node);
     let mut writer = builder.build().writer(Scope::All).unwrap();
     let orphan = (0..12).fold(pod("a/orphan"), |pod, n| pod.with_label(&format!("k{n}"), "v"));
     let owned = pod("a/owned").controlled_by(&object::<ReplicaSet>("a/web"));
@@ -49,24 +46,4 @@ fn a_burst_leaves_at_most_three_times_a_fresh_table() {
     };
     let (fresh, after_burst) = (bytes_after(1), bytes_after(300));
     assert!(after_burst <= 3 * fresh, "{after_burst} against {fresh}");
-}
-
-#[test]
-fn a_mass_deletion_leaves_room_only_for_what_is_remembered() {
-    let bytes_after = |vanished: usize| {
-        let mut builder = Index::<Pod>::builder();
-        builder.remember_deleted(Retention::new(100, Duration::from_secs(300)));
-        let index = builder.build();
-        let mut writer = index.writer(Scope::All).unwrap();
-        let pods: Vec<_> = (0..vanished).map(|n| Arc::new(pod(&format!("a/{n}")))).collect();
-        let kept = allocation_counter::measure(|| {
-            pods.iter().for_each(|pod| drop(writer.apply(Arc::clone(pod)).unwrap()));
-            writer.relist().commit();
-        });
-        let is_remembered = |n: &usize| index.get_with_deleted(Some("a"), &n.to_string()).is_some();
-        assert_eq!((0..vanished).filter(is_remembered).count(), 100);
-        kept.bytes_current
-    };
-    let (few, many) = (bytes_after(100), bytes_after(20_000));
-    assert!(many <= 3 * few, "{many} against {few}");
 }

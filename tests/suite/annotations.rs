@@ -1,7 +1,8 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use podindex::annotations::{
-    Edit, Error, MAX_BYTES, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES, blocking_volumes,
+use podindex::{
+    annotations::{Edit, Error, MAX_BYTES, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES},
+    pod::PodRules,
 };
 use proptest::{
     collection::{btree_map, vec},
@@ -121,12 +122,12 @@ fn volumes_block_as_the_autoscaler_reads_them() {
         {"name": "memory", "emptyDir": {"medium": "Memory"}},
         {"name": "config", "configMap": {}},
     ]}}));
-    assert_eq!(blocking_volumes(&pod), ["a", "b", "c"]);
+    assert_eq!(pod.blocking_volumes(), ["a", "b", "c"]);
 
     let mut pod = pod.with_annotation(SAFE_TO_EVICT_LOCAL_VOLUMES, "a, b, c,*");
-    assert_eq!(blocking_volumes(&pod), ["b", "c"]);
+    assert_eq!(pod.blocking_volumes(), ["b", "c"]);
     assert_eq!(Edit::mark_volumes_safe(["b"]).unwrap().apply(&mut pod), Ok(true));
-    assert_eq!(blocking_volumes(&pod), ["c"]);
+    assert_eq!(pod.blocking_volumes(), ["c"]);
 }
 
 fn any_edit() -> impl Strategy<Value = Edit> {

@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use k8s_openapi::{
     api::{
-        apps::v1::{DaemonSet, ReplicaSet},
+        apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
+        batch::v1::Job,
         core::v1::{ConfigMap, Node, Pod},
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
@@ -63,8 +64,8 @@ fn adoption(rules: &Rules<Pod>, pod: &Pod) -> Patch {
 #[test]
 fn every_row_of_the_claim_table() {
     let set: DaemonSet = web();
-    let live = Rules::daemon_set(&set).unwrap();
-    let dying = Rules::daemon_set(&set.clone().terminating()).unwrap();
+    let live = Rules::of_workload(&set).unwrap();
+    let dying = Rules::of_workload(&set.clone().terminating()).unwrap();
     let rival = set.clone().with_uid("rival");
     let rows = [
         (matching("a/p").controlled_by(&rival), ["ignore", "ignore", "ignore"]),
@@ -84,7 +85,7 @@ fn every_row_of_the_claim_table() {
 #[test]
 fn a_replica_set_sees_only_active_pods() {
     let set: ReplicaSet = web();
-    let rules = Rules::replica_set(&set).unwrap();
+    let rules = Rules::of_workload(&set).unwrap();
     for pod in
         [matching("a/p"), matching("a/p").controlled_by(&set), pod("a/p").controlled_by(&set)]
     {
@@ -97,8 +98,8 @@ fn a_replica_set_sees_only_active_pods() {
 
 #[test]
 fn a_stateful_set_takes_only_its_members_and_says_why_it_releases() {
-    let set = web();
-    let rules = Rules::stateful_set(&set).unwrap();
+    let set: StatefulSet = web();
+    let rules = Rules::of_workload(&set).unwrap();
     for name in ["ss-0", "ss-007", "ss-99999999999"] {
         assert_eq!(outcome(&rules, matching(&format!("a/{name}"))), "adopt");
     }
@@ -112,7 +113,7 @@ fn a_stateful_set_takes_only_its_members_and_says_why_it_releases() {
 
 #[test]
 fn a_job_adds_and_removes_its_finalizer_and_leaves_the_rest() {
-    let rules = Rules::job(&web()).unwrap();
+    let rules = Rules::of_workload(&web::<Job>()).unwrap();
     let bystander = OwnerReference { controller: None, ..reference("v1", "K", "y", "y") };
     let mut orphan = in_phase(matching("a/p"), "Succeeded").with_reference(bystander);
     orphan.finalizers_mut().push("example.com/other".into());
@@ -136,13 +137,13 @@ fn an_existing_plain_reference_becomes_the_controller() {
     let plain =
         OwnerReference { controller: None, ..reference("apps/v1", "DaemonSet", "ss", "owner") };
     let orphan = matching("a/p").with_reference(plain);
-    let adopted = patched(&orphan, &adoption(&Rules::daemon_set(&set).unwrap(), &orphan)).unwrap();
+    let adopted = patched(&orphan, &adoption(&Rules::of_workload(&set).unwrap(), &orphan)).unwrap();
     assert!(owner(&set).controls(&adopted) && adopted.owner_references().len() == 1);
 }
 
 #[test]
 fn a_patch_fails_on_a_successor_or_after_a_rivals_claim() {
-    let rules = Rules::daemon_set(&web()).unwrap();
+    let rules = Rules::of_workload(&web::<DaemonSet>()).unwrap();
     let claimed = |pod: Pod| pod.controlled_by(&object::<ReplicaSet>("a/rival"));
     let patch = adoption(&rules, &matching("a/p"));
     assert_eq!(patched(&matching("a/p").with_uid("2").with_version(2), &patch), Err(422));
@@ -159,7 +160,7 @@ fn a_patch_fails_on_a_successor_or_after_a_rivals_claim() {
 #[test]
 fn adoption_needs_the_fresh_owner_to_be_the_same_and_live() {
     let set: DaemonSet = web();
-    let plan = plan_one(&Rules::daemon_set(&set).unwrap(), matching("a/p"));
+    let plan = plan_one(&Rules::of_workload(&set).unwrap(), matching("a/p"));
     let confirm = |fresh: DaemonSet| plan.adopt.confirm(&fresh).map(|adoptions| adoptions.len());
     assert_eq!(confirm(set.clone()), Ok(1));
     assert_eq!(confirm(set.clone().terminating()), Err(StaleOwner::Terminating(owner(&set))));
@@ -167,24 +168,22 @@ fn adoption_needs_the_fresh_owner_to_be_the_same_and_live() {
 }
 
 #[test]
-fn an_empty_selector_needs_opting_in_and_an_absent_one_claims_nothing() {
+fn an_empty_selector_needs_opting_in() {
     let parent = object::<ConfigMap>("a/parent");
     let refusal = Rules::<Pod>::new(&parent, &(), Selector::everything()).unwrap_err();
     assert_eq!(refusal, OwnerError::EmptySelector(owner(&parent)));
-    assert!(matches!(Rules::replica_set(&workload(json!({}))), Err(OwnerError::EmptySelector(_))));
-    let invalid = workload(json!({"matchLabels": {"a b": ""}}));
-    assert!(matches!(Rules::replica_set(&invalid), Err(OwnerError::InvalidSelector(..))));
+    let rules = |selector| Rules::<Pod>::of_workload(&workload::<ReplicaSet>(selector));
+    assert!(matches!(rules(json!({})), Err(OwnerError::EmptySelector(_))));
+    let invalid = json!({"matchLabels": {"a b": ""}});
+    assert!(matches!(rules(invalid), Err(OwnerError::InvalidSelector(..))));
 
     assert_eq!(outcome(&Rules::match_everything(&parent, &()).unwrap(), pod("a/p")), "adopt");
-    let absent = Rules::new(&parent, &(), None).unwrap();
-    assert_eq!(outcome(&absent, matching("a/p")), "ignore");
-    assert_eq!(outcome(&absent, matching("a/p").controlled_by(&parent)), "release");
 }
 
 #[test]
 fn letting_go_releases_the_picked_children_and_then_frees_the_finalizer() {
     let set = web::<ReplicaSet>().terminating();
-    let rules = Rules::replica_set(&set).unwrap();
+    let rules = Rules::of_workload(&set).unwrap();
     let children = [matching("a/p"), in_phase(matching("a/failed"), "Failed"), matching("a/left")];
     let (index, mut writer) = index_of(children.map(|pod| pod.controlled_by(&set)));
     let plan = || rules.let_go(index.list(Scope::All).iter().filter(|it| it.name_any() != "left"));
@@ -224,10 +223,10 @@ fn any_pods() -> impl Strategy<Value = Vec<Pod>> {
 
 fn all_rules() -> [Rules<Pod>; 5] {
     [
-        Rules::replica_set(&web()),
-        Rules::replica_set(&web::<ReplicaSet>().terminating()),
-        Rules::stateful_set(&web()),
-        Rules::job(&web()),
+        Rules::of_workload(&web::<ReplicaSet>()),
+        Rules::of_workload(&web::<ReplicaSet>().terminating()),
+        Rules::of_workload(&web::<StatefulSet>()),
+        Rules::of_workload(&web::<Job>()),
         Rules::new(&object::<Node>("n"), &(), selector("app!=db")),
     ]
     .map(Result::unwrap)
@@ -277,9 +276,9 @@ fn a_job_that_is_finished_or_managed_elsewhere_claims_nothing() {
     for (change, claims) in cases {
         let mut job: Value = web();
         podindex::json_patch::merge(&mut job, &change);
-        let job = parse(job);
+        let job: Job = parse(job);
         let outcomes = [matching("a/p"), pod("a/p").controlled_by(&job)]
-            .map(|pod| outcome(&Rules::job(&job).unwrap(), pod));
+            .map(|pod| outcome(&Rules::of_workload(&job).unwrap(), pod));
         assert_eq!(outcomes, if claims { ["adopt", "release"] } else { ["ignore"; 2] }, "{change}");
     }
 }

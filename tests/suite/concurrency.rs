@@ -49,7 +49,7 @@ fn a_pod_being_adopted_is_a_candidate_exactly_once() {
 }
 
 #[test]
-fn readers_see_batches_and_relists_whole() {
+fn readers_see_relists_whole() {
     // The sizes lie on both sides of the switch from editing in place to editing a copy.
     for (scope, size) in
         [(Scope::All, 50), (Scope::Namespace("a"), 50), (Scope::Namespace("a"), 1100)]
@@ -59,12 +59,9 @@ fn readers_see_batches_and_relists_whole() {
         let mut writer = index.writer(scope).unwrap();
 
         let write = || {
-            for version in (1..20_000 / size).step_by(2) {
-                let mut batch = writer.batch();
-                pods(version).for_each(|pod| batch.apply(pod).unwrap());
-                batch.commit();
+            for version in 1..20_000 / size {
                 let mut relist = writer.relist();
-                pods(version + 1).for_each(|pod| relist.apply(pod).unwrap());
+                pods(version).for_each(|pod| relist.apply(pod).unwrap());
                 relist.commit();
             }
         };
@@ -142,13 +139,10 @@ fn readers_never_wait_for_a_callers_code_or_a_destructor() {
         let mut writer = index.writer(scope).unwrap();
         writer.apply(probe(1)).unwrap();
         writer.apply(probe(2)).unwrap();
-        let mut batch = writer.batch();
-        batch.apply(probe(3)).unwrap();
-        batch.commit();
         let mut relist = writer.relist();
-        relist.apply(probe(4)).unwrap();
+        relist.apply(probe(3)).unwrap();
         relist.commit();
-        writer.delete(&probe(5)).unwrap();
+        writer.delete(&probe(4)).unwrap();
     }
-    assert_eq!(PROBES_FREED.load(Ordering::Relaxed), 10);
+    assert_eq!(PROBES_FREED.load(Ordering::Relaxed), 8);
 }

@@ -232,7 +232,6 @@ fn a_panicking_key_function_changes_nothing() {
 
     let poisoned = || pod("a/p").with_version(2).with_label("boom", "");
     assert!(catch_unwind(AssertUnwindSafe(|| writer.apply(poisoned()))).is_err());
-    assert!(catch_unwind(AssertUnwindSafe(|| writer.batch().apply(poisoned()))).is_err());
     assert!(catch_unwind(AssertUnwindSafe(|| relist(&mut writer, [poisoned()]))).is_err());
 
     writer.apply(pod("a/q")).unwrap();

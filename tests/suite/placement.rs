@@ -94,7 +94,8 @@ impl Case {
         let whole: Vec<Arc<Pod>> = pods().map(parse).map(Arc::new).collect();
         let slim: Vec<Arc<SlimPod>> = pods().map(parse).map(Arc::new).collect();
         let related = self.related.clone().with(self.nodes.clone().map(parse::<Node>));
-        let report = Planner::new(&policy).plan_with(&related, &whole, Timestamp::MAX).preview();
+        let report =
+            Planner::with_policy(&policy).plan_with(&related, &whole, Timestamp::MAX).preview();
         let related = related.with(whole.last());
         let same =
             Planner::with_policy(&policy).plan_with(&related, &slim, Timestamp::MAX).preview();
@@ -254,9 +255,11 @@ fn a_plan_without_the_objects_spares_the_pod_and_names_the_kind() {
         ),
     ];
     for (case, kind) in cases {
-        let pods = [Arc::new(parse(case.pod))];
-        let report = Planner::new(&parse(case.policy)).plan(&pods, Timestamp::MAX).preview();
-        assert_eq!((report.evicted.len(), report.missing()), (0, [kind].into()));
+        let pods = [Arc::new(parse::<Pod>(case.pod))];
+        let report =
+            Planner::with_policy(&parse(case.policy)).plan(&pods, Timestamp::MAX).preview();
+        let reasons = Vec::from_iter(report.spared.iter().map(|it| it.reason));
+        assert_eq!((report.evicted.len(), reasons), (0, vec![Reason::Missing(kind)]));
     }
 }
 
@@ -284,8 +287,10 @@ fn siblings_that_share_a_pass_each_get_the_answer_that_they_would_get_alone() {
         let (policy, related) =
             (parse::<Policy>(case.policy), Related::new().with(case.nodes.map(parse::<Node>)));
         let reason = |pods: &[Arc<Pod>], uid: &Option<String>| {
-            let spared =
-                Planner::new(&policy).plan_with(&related, pods, Timestamp::MAX).preview().spared;
+            let spared = Planner::with_policy(&policy)
+                .plan_with(&related, pods, Timestamp::MAX)
+                .preview()
+                .spared;
             spared.iter().find(|it| it.pod.metadata.uid == *uid).map(|it| it.reason)
         };
         for pod in &pods {

@@ -4,7 +4,7 @@ use podindex::{
     Index, OwnerGraph,
     Scope::{self, All, Namespace},
     health::FeedState,
-    index::node_name,
+    index::pod_node,
 };
 
 use crate::support::*;
@@ -46,7 +46,7 @@ fn an_index_made_from_objects_is_ready() {
     assert!(Index::from_objects([pod("a/")]).is_err());
 
     let mut builder = Index::builder();
-    let by_node = builder.add_index(node_name);
+    let by_node = builder.add_index(pod_node);
     assert!(builder.build_from([on_node(pod("a/p"), "n")]).unwrap().is_ready());
     assert_eq!(names(by_node.get("n")), ["a/p"]);
 }

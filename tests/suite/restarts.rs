@@ -2,9 +2,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::ResourceExt;
-use podindex::restarts::{
-    self, Containers, EvictorArgs, Limits, Outcome, Planner, Policy, Protection, Reason, Report,
-    RestartArgs,
+use podindex::{
+    pod::PodRules,
+    restarts::{
+        Containers, EvictorArgs, Limits, Outcome, Planner, Policy, Protection, Reason, Report,
+        RestartArgs,
+    },
 };
 use proptest::{collection::vec, option, prelude::*};
 use serde_json::{Value, json};
@@ -40,18 +43,18 @@ fn policy(plugin: Value, evictor: Value) -> Policy {
     Policy::new(&parse(plugin), &parse(evictor), Limits::default()).unwrap()
 }
 
-fn preview(planner: Planner<'_>, pods: impl IntoIterator<Item = Pod>) -> Report {
+fn preview(planner: Planner<'_, Pod>, pods: impl IntoIterator<Item = Pod>) -> Report<Pod> {
     planner.plan(&pods.into_iter().map(Arc::new).collect::<Vec<_>>(), NOW).preview()
 }
 
 /// `None` if the pod is under the threshold, or else why it is spared, if it is.
 fn verdict(policy: &Policy, overlay: Value) -> Option<Option<Reason>> {
-    let report = preview(Planner::new(policy), [with(restarting("a/p", "n", 5), overlay)]);
+    let report = preview(Planner::with_policy(policy), [with(restarting("a/p", "n", 5), overlay)]);
     let evicted = report.evicted.first().map(|_| None);
     evicted.or(report.spared.first().map(|spared| Some(spared.reason)))
 }
 
-fn evicted(report: &Report) -> Vec<String> {
+fn evicted(report: &Report<Pod>) -> Vec<String> {
     report.evicted.iter().map(|it| it.pod.name_any()).collect()
 }
 
@@ -70,19 +73,19 @@ fn totals_follow_the_descheduler_or_kubectl() {
         }))
     };
     let running = pod(true, "True");
-    assert_eq!(restarts::total(&running, Containers::App), 3);
-    assert_eq!(restarts::total(&running, Containers::AppAndInit), 9);
-    assert_eq!(restarts::kubectl_total(&running), 5);
-    assert_eq!(restarts::kubectl_total(&pod(false, "False")), 6);
-    assert_eq!(restarts::kubectl_total(&pod(false, "True")), 5);
-    assert_eq!(restarts::kubectl_total(&Pod::default()), 0);
+    assert_eq!(running.restarts(Containers::App), 3);
+    assert_eq!(running.restarts(Containers::AppAndInit), 9);
+    assert_eq!(running.kubectl_restarts(), 5);
+    assert_eq!(pod(false, "False").kubectl_restarts(), 6);
+    assert_eq!(pod(false, "True").kubectl_restarts(), 5);
+    assert_eq!(Pod::default().kubectl_restarts(), 0);
 }
 
 #[test]
 fn totals_do_not_overflow() {
     let statuses = [i32::MAX, i32::MAX, i32::MAX, -1].map(|restarts| status("c", restarts));
-    let pod = parse(json!({"status": {"containerStatuses": statuses}}));
-    assert_eq!(restarts::total(&pod, Containers::App), 3 * u64::from(i32::MAX.unsigned_abs()));
+    let pod: Pod = parse(json!({"status": {"containerStatuses": statuses}}));
+    assert_eq!(pod.restarts(Containers::App), 3 * u64::from(i32::MAX.unsigned_abs()));
 }
 
 #[test]
@@ -193,7 +196,7 @@ fn replicas_are_counted_on_every_node_and_over_any_reference() {
     let policy = policy(json!({"podRestartThreshold": 5}), json!({"minReplicas": 2}));
     let plain = json!({"metadata": {"ownerReferences": [{"uid": "u"}]}});
     let pods = [restarting("a/p", "n1", 5), with(restarting("b/q", "n2", 9), plain)];
-    let report = preview(Planner::new(&policy).on_nodes(["n1"]), pods);
+    let report = preview(Planner::with_policy(&policy).on_nodes(["n1"]), pods);
     assert_eq!((evicted(&report), report.spared.len()), (vec!["p".to_owned()], 0));
 }
 
@@ -203,7 +206,7 @@ fn the_callers_filter_has_the_last_word() {
     let pod =
         restarting("a/p", "n", 5).with_annotation("descheduler.alpha.kubernetes.io/evict", "");
     assert_eq!(
-        preview(Planner::new(&policy).filter(|_| false), [pod]).spared[0].reason,
+        preview(Planner::with_policy(&policy).filter(|_| false), [pod]).spared[0].reason,
         Reason::Filtered
     );
 }
@@ -224,7 +227,7 @@ fn any_profile_may_evict_a_pod_but_only_once() {
     );
     let pods = [("a/p", 6), ("b/q", 7), ("b/r", 2)]
         .map(|(path, restarts)| restarting(path, "n", restarts));
-    let report = preview(Planner::new(&policy), pods);
+    let report = preview(Planner::with_policy(&policy), pods);
     assert_eq!(evicted(&report), ["q", "p"]);
     assert_eq!(report.spared[0].reason, Reason::Namespace);
 }
@@ -239,7 +242,7 @@ fn limited(total: Option<u64>, per_node: Option<u64>, per_namespace: Option<u64>
 fn the_worst_of_the_whole_cluster_go_first_and_a_failure_frees_its_slot() {
     let pods = [("b/x", "n1", 5), ("a/z", "n2", 5), ("a/y", "n1", 5), ("c/worst", "n3", 9)];
     let pods = pods.map(|(path, node, restarts)| Arc::new(restarting(path, node, restarts)));
-    let mut plan = Planner::new(&limited(Some(2), None, None)).plan(&pods, NOW);
+    let mut plan = Planner::with_policy(&limited(Some(2), None, None)).plan(&pods, NOW);
     assert_eq!(evicted(&plan.preview()), ["worst", "y"]);
 
     plan.next_eviction().unwrap().report(Outcome::Failed);
@@ -266,7 +269,7 @@ proptest! {
             Arc::new(restarting(&format!("ns{namespace}/p{n}"), &format!("n{node}"), restarts))
         }).collect();
         let keys = |pod: &Pod| [None, pod.spec.clone().unwrap().node_name, pod.namespace()];
-        let mut plan = Planner::new(&limited(limits[0], limits[1], limits[2])).plan(&pods, NOW);
+        let mut plan = Planner::with_policy(&limited(limits[0], limits[1], limits[2])).plan(&pods, NOW);
 
         let (mut used, mut succeeds) = (BTreeMap::<_, u64>::new(), succeeds.into_iter());
         while let Some(eviction) = plan.next_eviction() {

@@ -121,8 +121,7 @@ pub fn on_node(mut pod: Pod, node: &str) -> Pod {
     pod
 }
 
-/// Applies a patch as the API server does, or strictly by RFC 6902 to an object that has no
-/// creation timestamp. The error is the status code that the server would answer.
+/// Applies a patch as the API server does. The error is the status code that it would answer.
 pub fn patched<K>(stored: &K, patch: &Patch) -> Result<K, u16>
 where
     K: Resource + Serialize + DeserializeOwned,
@@ -133,7 +132,6 @@ where
         if let PatchOperation::Test(TestOperation { path, value: Value::Null }) = operation
             && path.resolve(&json).is_err()
             && path.parent().is_some_and(|parent| parent.resolve(&json).is_ok_and(Value::is_object))
-            && stored.creation_timestamp().is_some()
         {
             continue;
         }

@@ -9,7 +9,7 @@ use std::{
 
 use ahash::AHashMap;
 use podindex::{
-    Index, Retention, SlimPod,
+    Index, SlimPod,
     owners::Workload,
     pod::PodView,
     runtime::{GraphWatch, Resolver, Watch, agent::PodDirectory},
@@ -62,7 +62,7 @@ pub async fn rows() -> Vec<Row> {
     let stall = reader.join().unwrap();
 
     let mut indexes = Index::<SlimPod>::builder();
-    let by_ip = indexes.remember_deleted(Retention::default()).add_index::<str>(|pod, emit| {
+    let by_ip = indexes.add_index::<str>(|pod, emit| {
         pod.ips().filter(|_| !pod.uses_host_network()).for_each(emit);
     });
     let (pods, graph) =
@@ -75,9 +75,9 @@ pub async fn rows() -> Vec<Row> {
         write(line, pod.name(), name_of(pod.workload()))
     };
     let assembled = |line: &mut String, address: &String| {
-        let pod = by_ip.get_with_deleted(address).into_iter().next().unwrap();
-        let name = kube::Resource::meta(&**pod).name.as_deref().unwrap();
-        write(line, name, name_of(graph.chain(&**pod).workload()))
+        let pod = by_ip.get(address).into_iter().next().unwrap();
+        let name = kube::Resource::meta(&*pod).name.as_deref().unwrap();
+        write(line, name, name_of(graph.chain(&*pod).workload()))
     };
     // The index is keyed by text, and is spared the making of it.
     let addresses = Vec::from_iter((0..size.pods).map(|pod| IpAddr::from(address(pod))));

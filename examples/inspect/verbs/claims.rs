@@ -1,7 +1,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
+    batch::v1::Job,
+    core::v1::Pod,
+};
 use podindex::{OwnerError, claim::Rules};
 use serde_json::json;
 
@@ -13,11 +17,11 @@ type Workloads = BTreeMap<String, Rules<Pod>>;
 
 /// The rules of each workload, and why any has none.
 pub(super) fn workloads(dump: &Dump) -> Result<(Workloads, Vec<OwnerError>)> {
-    let (sets, daemons, stateful, jobs) = (dump.all()?, dump.all()?, dump.all()?, dump.all()?);
-    let all = (sets.iter().map(Rules::replica_set))
-        .chain(daemons.iter().map(Rules::daemon_set))
-        .chain(stateful.iter().map(Rules::stateful_set))
-        .chain(jobs.iter().map(Rules::job));
+    let all = (dump.all::<ReplicaSet>()?.iter().map(Rules::of_workload))
+        .chain(dump.all::<DaemonSet>()?.iter().map(Rules::of_workload))
+        .chain(dump.all::<StatefulSet>()?.iter().map(Rules::of_workload))
+        .chain(dump.all::<Job>()?.iter().map(Rules::of_workload))
+        .collect::<Vec<_>>();
     let (mut valid, mut refused) = (BTreeMap::new(), Vec::new());
     for rules in all {
         match rules {

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
@@ -16,7 +16,7 @@ pub fn restarts(dump: &Dump, policy: &Policy, now: Timestamp) -> Result<Answer> 
     let kinds = policy.needs().into_iter().chain([Kind::Node]);
     let related = dump.related(kinds.filter(|&kind| dump.has(kind)))?;
     let pods = dump.pods()?.list(Scope::All);
-    let report = Planner::new(policy).plan_with(&related, &pods, now).preview();
+    let report = Planner::with_policy(policy).plan_with(&related, &pods, now).preview();
     let refusal = Reason::UnusablePriorityClass;
     ensure!(report.spared.iter().all(|it| it.reason != refusal), "{refusal}");
 
@@ -34,7 +34,11 @@ pub fn restarts(dump: &Dump, policy: &Policy, now: Timestamp) -> Result<Answer> 
 
     let mut answer = Answer::new(json!(by_node), [table]);
     answer.notes = notes(policy);
-    for kind in report.missing() {
+    let missing = report.spared.iter().filter_map(|spared| match spared.reason {
+        Reason::Missing(kind) => Some(kind),
+        _ => None,
+    });
+    for kind in BTreeSet::from_iter(missing) {
         answer.notes.push(format!("the policy reads {kind} objects, and the dump has none"));
     }
     Ok(answer)

@@ -1,8 +1,5 @@
 use anyhow::Result;
-use podindex::{
-    Scope,
-    annotations::{Edit, blocking_volumes},
-};
+use podindex::{Scope, annotations::Edit, pod::PodRules};
 use serde_json::json;
 
 use super::{Answer, by_name, cell, table};
@@ -13,7 +10,7 @@ pub fn volumes(dump: &Dump, mark: &[String]) -> Result<Answer> {
     let (mut json, mut failures) = (json!({}), Vec::new());
     let mut table = table(["POD", "BLOCKING", "PATCH"]);
     for (name, pod) in by_name(&dump.pods()?.list(Scope::All)) {
-        let blocking = blocking_volumes(pod);
+        let blocking = pod.blocking_volumes();
         match edit.patch(pod) {
             Ok(patch) => {
                 let operations: Vec<_> = patch.iter().map(ToString::to_string).collect();

@@ -4,7 +4,7 @@ use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerRe
 use kube::ResourceExt;
 use podindex::{
     Index, Owner, Scope,
-    index::{Change, Changes, CustomIndex, Objects, Writer, node_name},
+    index::{Change, Changes, CustomIndex, Objects, Writer, pod_node},
     pod::PodView,
 };
 use proptest::{collection::vec, option, prelude::*, sample::select};
@@ -62,8 +62,7 @@ enum Write {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Single(Write),
-    Batch(Vec<Write>),
+    Write(Write),
     /// These, and again the stored pods whose position in the model is a bit of the mask.
     Relist(Vec<Pod>, u64),
     AbandonedRelist(Vec<Pod>),
@@ -71,11 +70,9 @@ enum Step {
 
 fn any_step() -> impl Strategy<Value = Step> {
     let pod = || any_pod().prop_map(Arc::new);
-    let write =
-        || prop_oneof![2 => pod().prop_map(Write::Apply), 1 => pod().prop_map(Write::Delete)];
+    let write = prop_oneof![2 => pod().prop_map(Write::Apply), 1 => pod().prop_map(Write::Delete)];
     prop_oneof![
-        12 => write().prop_map(Step::Single),
-        3 => vec(write(), 0..30).prop_map(Step::Batch),
+        30 => write.prop_map(Step::Write),
         2 => (vec(any_pod(), 0..40), any::<u64>()).prop_map(|(new, kept)| Step::Relist(new, kept)),
         1 => vec(any_pod(), 0..5).prop_map(Step::AbandonedRelist),
     ]
@@ -185,26 +182,16 @@ impl Model {
 
 /// Runs the part of `step` that lies in `scope` on both sides.
 fn run(step: &Step, scope: Scope<'_>, writer: &mut Writer<Pod>, model: &mut Model) -> Changes<Pod> {
-    let is_mine = |(Write::Apply(pod) | Write::Delete(pod)): &&Write| within(scope, pod);
     match step {
-        Step::Single(write) if !is_mine(&write) => Changes::default(),
-        Step::Single(write) => {
+        Step::Write(Write::Apply(pod) | Write::Delete(pod)) if !within(scope, pod) => {
+            Changes::default()
+        }
+        Step::Write(write) => {
             model.write(write);
             match write {
                 Write::Apply(pod) => writer.apply(Arc::clone(pod)).unwrap(),
                 Write::Delete(pod) => writer.delete(pod).unwrap(),
             }
-        }
-        Step::Batch(writes) => {
-            let mut batch = writer.batch();
-            for write in writes.iter().filter(is_mine) {
-                model.write(write);
-                match write {
-                    Write::Apply(pod) => batch.apply(Arc::clone(pod)).unwrap(),
-                    Write::Delete(pod) => batch.delete(pod).unwrap(),
-                }
-            }
-            batch.commit()
         }
         Step::Relist(new, kept) => {
             let (mut relist, before) = (writer.relist(), model.0.clone());
@@ -235,11 +222,11 @@ proptest! {
     #[test]
     fn every_lookup_and_change_agrees_with_a_scanned_list(
         scopes in select(vec![vec![Scope::All], NAMESPACES.map(Scope::Namespace).to_vec()]),
-        steps in vec(any_step(), 1..50),
+        steps in vec(any_step(), 1..100),
         indexes_labels: bool,
     ) {
         let mut builder = Index::builder();
-        let by_node = builder.add_index(node_name);
+        let by_node = builder.add_index(pod_node);
         if indexes_labels {
             builder.index_labels();
         }
