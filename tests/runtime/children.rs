@@ -128,9 +128,11 @@ async fn a_name_that_is_taken_is_an_error_that_stalls_nothing() {
     let fixture = Fixture::new(|watch| watch);
     fixture.cluster.add(pod("a/foreign")).unwrap();
     fixture.child("a/ours");
-    for path in ["a/foreign", "a/ours"] {
+    for name in ["foreign", "ours"] {
         let mine = fixture.pods.sync(&fixture.parent).await.unwrap().unwrap();
-        let error = mine.create(&pod(path).with_label("app", "")).await.unwrap_err();
+        let mut namesake = template();
+        namesake.metadata.name = Some(name.to_owned());
+        let error = mine.create(&namesake).await.unwrap_err();
         assert!(error.to_string().contains("AlreadyExists"), "{error}");
         assert_eq!(fixture.count().await.unwrap(), 1);
     }

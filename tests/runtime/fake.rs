@@ -42,10 +42,12 @@ async fn our_watch_and_kubes_run_on_it_in_every_way_of_listing() {
 #[tokio::test]
 async fn a_watch_from_beyond_its_history_has_expired() {
     let cluster = FakeCluster::strict();
-    for number in 0..10_002 {
-        cluster.add(object::<ConfigMap>(&format!("a/{number}"))).unwrap();
+    cluster.add(object::<ConfigMap>("a/c")).unwrap();
+    let api = Api::<ConfigMap>::namespaced(cluster.client(), "a");
+    for version in 3..=10_003 {
+        let patch = Patch::Merge(json!({"data": {"version": version.to_string()}}));
+        api.patch("c", &Default::default(), &patch).await.unwrap();
     }
-    let api = Api::<ConfigMap>::all(cluster.client());
     let first = async |version| {
         api.watch(&Default::default(), version)
             .await
@@ -57,7 +59,8 @@ async fn a_watch_from_beyond_its_history_has_expired() {
             .unwrap()
     };
     assert!(matches!(first("2").await, WatchEvent::Error(status) if status.code == 410));
-    assert!(matches!(first("3").await, WatchEvent::Added(added) if added.name_any() == "2"));
+    let oldest = first("3").await;
+    assert!(matches!(oldest, WatchEvent::Modified(it) if json!(it.data)["version"] == "4"));
 }
 
 #[tokio::test]
