@@ -9,7 +9,6 @@ mod claim;
 mod concurrency;
 mod drain;
 mod index;
-mod loan;
 mod lookups;
 mod model;
 mod owners;

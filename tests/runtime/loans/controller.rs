@@ -98,6 +98,19 @@ async fn a_mark_that_says_returned_goes_though_its_record_and_holder_went_first(
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_loans_of_a_holder_that_vanishes_without_its_finalizer_are_given_back() {
+    let server = Server::lending(to_zero);
+    server.open().await;
+    assert_eq!(server.web()["spec"]["replicas"], 0);
+    // Without its label, the controller cannot put the finalizer back.
+    let vanishing = json!({"metadata": {"finalizers": null, "labels": null}});
+    server.edit::<ConfigMap>("w", vanishing).await;
+    server.close().await;
+    pass(10).await;
+    assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(2), true));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_webhook_that_strips_the_mark_stops_the_loan_at_its_dry_run() {
     let server = Server::lending(to_zero);
     *server.admission.lock() = |_, body| {

@@ -1,0 +1,14 @@
+//! `Loans` on a fake cluster.
+
+mod controller;
+mod copies;
+mod fields;
+mod holders;
+mod identity;
+mod lender;
+mod partial;
+mod races;
+mod refusals;
+mod rollback;
+mod stored;
+mod waking;

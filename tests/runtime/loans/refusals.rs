@@ -1,0 +1,123 @@
+//! Overrides that are refused, before anything is written.
+
+use kube::{
+    api::{ApiResource, DynamicObject},
+    core::GroupVersionKind,
+};
+use podindex::loan::{ErrorKind, FieldError, MARK_KEY, RECORD_KEY, Terms};
+use serde_json::{Value, json};
+
+use super::lender::*;
+use crate::support::*;
+
+fn dynamic(kind: &str, mut fields: Value) -> DynamicObject {
+    let version = if kind == "ServiceCIDR" { "networking.k8s.io/v1" } else { "v1" };
+    (fields["apiVersion"], fields["kind"]) = (json!(version), json!(kind));
+    web(fields)
+}
+
+/// Why `object` cannot be borrowed with this override, or `None` if it can.
+async fn refusal_of(object: &DynamicObject, path: &[&str], value: Value) -> Option<ErrorKind> {
+    let kind = GroupVersionKind::try_from(object.types.as_ref().unwrap()).unwrap();
+    let lender = Lender::empty(ApiResource::from_gvk(&kind), |_| {});
+    lender.create(object).await;
+    let before = lender.get().await;
+
+    let path = Vec::from_iter(path.iter().map(ToString::to_string));
+    let outcome = lender.borrow(move |terms: Terms| terms.set(&path, value.clone())).await;
+    if let Ok(holdings) = outcome {
+        assert_eq!(holdings.held.len(), 1);
+        return None;
+    }
+    assert_eq!((lender.get().await, lender.copies()), (before, vec![]));
+    Some(refusal(outcome))
+}
+
+#[test]
+fn identity_status_and_overlapping_fields_are_refused() {
+    let terms = Terms::match_everything(&window(), &()).unwrap();
+    let reserved: [&[&str]; 7] = [
+        &[],
+        &["kind"],
+        &["status", "replicas"],
+        &["metadata", "ownerReferences"],
+        &["metadata", "labels"],
+        &["metadata", "labels", MARK_KEY],
+        &["metadata", "annotations", RECORD_KEY],
+    ];
+    for path in reserved {
+        assert!(matches!(terms.clone().set(path.to_vec(), 1), Err(FieldError::Reserved(_))));
+    }
+    let terms = terms.set(["spec", "replicas"], 0).unwrap().set(["spec", "replicas-x"], 1).unwrap();
+    for path in [vec!["spec"], vec!["spec", "replicas"], vec!["spec", "replicas", "x"]] {
+        assert!(matches!(terms.clone().set(path, 1), Err(FieldError::Overlap(..))));
+    }
+}
+
+#[tokio::test]
+async fn an_override_that_cannot_hold_is_refused() {
+    let object = parse(json!(deployment(3)));
+    let within_a_number = refusal_of(&object, &["spec", "replicas", "x"], json!(0)).await;
+    assert!(matches!(within_a_number, Some(ErrorKind::NoSuchPlace(_))));
+
+    let selected_label = refusal_of(&object, &["metadata", "labels", "app"], json!("db")).await;
+    assert_eq!(selected_label, Some(ErrorKind::StopsMatching));
+
+    let huge = json!("x".repeat(200_000));
+    let huge = refusal_of(&object, &["metadata", "annotations", "x"], huge).await;
+    assert!(matches!(huge, Some(ErrorKind::TooLarge(_))));
+}
+
+#[tokio::test]
+async fn what_would_leak_a_secret_is_refused() {
+    let secret = dynamic("Secret", json!({"type": "Opaque", "data": {"k": "aHVzaA=="}}));
+    let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
+    let cases: [(&[&str], _); 5] = [
+        (&["data", "k"], json!("")),
+        (&["data"], Value::Null),
+        (&["stringData", "k"], json!("x")),
+        (&["metadata", "annotations", last_applied], Value::Null),
+        (&["metadata", "labels", "x"], json!(1)),
+    ];
+    for (path, value) in cases {
+        let refusal = refusal_of(&secret, path, value).await;
+        assert!(matches!(refusal, Some(ErrorKind::SecretData(_))), "{path:?}: {refusal:?}");
+    }
+    assert_eq!(refusal_of(&secret, &["metadata", "labels", "x"], json!("y")).await, None);
+}
+
+#[tokio::test]
+async fn making_an_object_immutable_is_refused() {
+    for kind in ["ConfigMap", "Secret"] {
+        let refusal = refusal_of(&dynamic(kind, json!({})), &["immutable"], json!(true)).await;
+        assert_eq!(refusal.unwrap().to_string(), "a change to /immutable could not be undone");
+    }
+}
+
+#[tokio::test]
+async fn only_the_changes_that_the_server_would_not_take_back_are_refused() {
+    let storage = |size| json!({"requests": {"storage": size}});
+    let tolerating = |key, seconds| json!([{"key": key, "tolerationSeconds": seconds}]);
+    let (v4, v6, class) = ("10.9.0.0/24", "fd00::/112", "volumeAttributesClassName");
+    let cases = [
+        ("PersistentVolume", "nodeAffinity", Value::Null, json!({"required": {}}), true),
+        ("PersistentVolume", class, Value::Null, json!("fast"), true),
+        ("PersistentVolume", class, json!("slow"), json!("fast"), false),
+        ("PersistentVolumeClaim", class, Value::Null, json!("fast"), true),
+        ("PersistentVolumeClaim", class, json!("slow"), json!("fast"), false),
+        ("PersistentVolumeClaim", "resources", storage("1Gi"), storage("2Gi"), true),
+        ("Pod", "tolerations", tolerating("a", 5), tolerating("b", 5), true),
+        ("Pod", "tolerations", tolerating("a", 5), tolerating("a", 900), false),
+        ("ServiceCIDR", "cidrs", json!([v4]), json!([v4, v6]), true),
+    ];
+    for (kind, field, original, lent, is_for_good) in cases {
+        let object = dynamic(kind, json!({"spec": {field: original}}));
+        let refusal = refusal_of(&object, &["spec", field], lent).await;
+        let is_expected = match refusal {
+            Some(ErrorKind::Irreversible(_)) => is_for_good,
+            Some(_) => false,
+            None => !is_for_good,
+        };
+        assert!(is_expected, "{kind} {field}: {refusal:?}");
+    }
+}
