@@ -12,7 +12,7 @@ use kube::{
     runtime::{applier, controller::Action, watcher::Config},
 };
 use podindex::{
-    loan::{MARK_KEY, Terms},
+    loan::{MARK_KEY, RECORD_KEY, Terms},
     runtime::{Error, Loans, Watch, Watchable, Wiring},
 };
 use serde_json::{Value, json};
@@ -108,6 +108,32 @@ async fn the_loans_of_a_holder_that_vanishes_without_its_finalizer_are_given_bac
     server.close().await;
     pass(10).await;
     assert_eq!((&server.web()["spec"]["replicas"], server.is_closed()), (&json!(2), true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_vanished_holders_record_that_is_lost_damaged_or_ended_restores_nothing() {
+    let earlier = Server::lending(to_zero);
+    earlier.open().await;
+    let mut borrowed = earlier.web();
+    borrowed["metadata"]["managedFields"].take();
+    let (record, mark) = ("/metadata/annotations", "/metadata/labels");
+    let cases = [
+        (mark, borrowed["metadata"]["labels"].clone(), 2),
+        (record, Value::Null, 0),
+        (record, json!({RECORD_KEY: "{"}), 0),
+        (mark, json!({"app": ""}), 0),
+    ];
+    for (row, (path, value, replicas)) in cases.into_iter().enumerate() {
+        let mut object = borrowed.clone();
+        *object.pointer_mut(path).unwrap() = value;
+        let server = Server::new();
+        let before = json!(server.cluster.add::<Deployment>(parse(object)).unwrap());
+        run::<Deployment>(&server, to_zero);
+        pass(120).await;
+        assert_eq!(server.web()["spec"]["replicas"], replicas, "row {row}");
+        // Only the first record is intact.
+        assert_eq!(server.web() == before, row > 0, "row {row}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -199,7 +199,10 @@ async fn any_record_is_given_back_cleanly_or_left_as_it_is() {
         let lender = left_with(&object);
         let is_closed = lender.give_back().await.is_ok();
         let after = lender.content().await;
-        if is_closed && loan::holder(&object) == Ok(Some(owner(&window()))) {
+        // As in an owner reference, the API version is no part of the identity.
+        let holder = loan::holder(&object).ok().flatten();
+        let identity = holder.as_ref().map(|it| [it.kind(), it.name(), it.uid()]);
+        if is_closed && identity == Some(["ConfigMap", "window", "uid-a/window"]) {
             assert_eq!(after["metadata"], content(original())["metadata"], "{record}");
             returns += 1;
         } else {

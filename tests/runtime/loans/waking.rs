@@ -17,7 +17,9 @@ async fn start(server: &Server) -> (Loans<ConfigMap, Deployment>, Triggers<Confi
     for name in ["db", "other", "web"] {
         server.cluster.add(object::<ConfigMap>(&format!("a/{name}"))).unwrap();
     }
-    server.cluster.add(deployment(3).controlled_by(&object::<ConfigMap>("a/other"))).unwrap();
+    // With the usual UID, the holder `web` would take it for itself.
+    let web = deployment(3).with_uid("deployment");
+    server.cluster.add(web.controlled_by(&object::<ConfigMap>("a/other"))).unwrap();
     let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(server.client()));
     let loans = wiring.loans(Watch::new(server.client()), FINALIZER, |holder| {
         let selector = selector(&format!("app={}", holder.name_any()));
@@ -40,11 +42,12 @@ async fn a_return_wakes_the_holder_and_the_next_borrower() {
     let server = Server::new();
     let (loans, mut triggers) = start(&server).await;
     let holders = Api::<ConfigMap>::namespaced(server.cluster.client(), "a");
-    loans.sync(&holders.get("web").await.unwrap()).await.unwrap();
+    let held = async || loans.sync(&holders.get("web").await.unwrap()).await.unwrap().unwrap().held;
+    assert_eq!(held().await.len(), 1);
     server.edit::<Deployment>("web", json!({"metadata": {"labels": {"app": "db"}}})).await;
     woken(&mut triggers).await;
 
-    loans.sync(&holders.get("web").await.unwrap()).await.unwrap();
+    assert_eq!(held().await, []);
     assert_eq!(each_woken(&mut triggers).await, ["db", "web"]);
 }
 
