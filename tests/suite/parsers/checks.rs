@@ -1,19 +1,16 @@
 //! What must hold for any text that the crate's own parsers are given. The fuzzers and the ordinary
 //! tests share these.
 
-use std::sync::Arc;
-
 use kube_core::{DynamicObject, ResourceExt};
-use podindex::{Selector, annotations::Edit, json_patch, loan};
-use serde_json::{Value, json};
+use podindex::{Selector, annotations::Edit};
+use serde_json::json;
 
 fn object(annotation: &str, text: &str) -> DynamicObject {
     let metadata = json!({
         "namespace": "a", "name": "o", "uid": "o", "resourceVersion": "1",
         "annotations": {annotation: text},
     });
-    let spec = json!({"list": [1, {"x": 1}], "new": {"a/b": 1}, "was": {"x": 1}, "null": null});
-    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    serde_json::from_value(json!({"metadata": metadata})).unwrap()
 }
 
 /// A selector that is accepted reads back from its own text.
@@ -23,16 +20,24 @@ pub fn selector(text: &str) {
     }
 }
 
-/// A record is either an error, or yields a patch that ends the loan and spares the identity.
+/// A record is an error, has ended, or was written for this object by a holder that can reach it.
+#[cfg(feature = "runtime")]
 pub fn loan_record(text: &str) {
-    let borrowed = Arc::new(object(loan::RECORD_KEY, text));
-    let plan = loan::stranded([&borrowed], |_| true);
-    assert_eq!(plan.give_back.len() + plan.errors.len(), 1);
-    for step in plan.give_back {
-        let mut json = json!(*borrowed);
-        json_patch::patch(&mut json, &step.patch).unwrap();
-        assert_eq!(json["metadata"]["annotations"][loan::RECORD_KEY], Value::Null);
-        assert_eq!([&json["metadata"]["name"], &json["metadata"]["uid"]], ["o", "o"]);
+    use podindex::loan::{self, ErrorKind};
+
+    let record: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    match loan::holder(&object(loan::RECORD_KEY, text)) {
+        Ok(Some(holder)) => {
+            assert_eq!([&record["version"], &record["objectUid"]], [&json!(1), &json!("o")]);
+            assert!(matches!(holder.namespace(), None | Some("a")));
+            assert!(![holder.kind(), holder.name(), holder.uid()].contains(&""));
+        }
+        // The object has no mark, without which a record of version 2 has ended.
+        Ok(None) => assert_eq!(record["version"], 2),
+        Err(error) => assert!(matches!(
+            error.kind,
+            ErrorKind::DamagedRecord(_) | ErrorKind::UnknownVersion(_) | ErrorKind::CopiedRecord(_)
+        )),
     }
 }
 

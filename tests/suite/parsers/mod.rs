@@ -1,22 +1,9 @@
 //! The fuzzers' checks, on seeded mutations of the fuzzers' seeds.
 
 mod checks;
+mod mutations;
 
-/// The seed, then copies of it in which a few stretches have been replaced by other stretches.
-fn mutations(seed: &'static str) -> impl Iterator<Item = String> {
-    let mut random = fastrand::Rng::with_seed(7);
-    (0..3000).map(move |round| {
-        let mut text = seed.to_owned();
-        for _ in 0..round % 4 {
-            let [to, from] = [text.len(), seed.len()].map(|len| {
-                let start = random.usize(..=len);
-                start..len.min(start + random.usize(..6))
-            });
-            text.replace_range(to, &seed[from]);
-        }
-        text
-    })
-}
+use self::mutations::mutations;
 
 #[test]
 fn selectors_read_back_from_their_own_text() {
@@ -24,7 +11,8 @@ fn selectors_read_back_from_their_own_text() {
 }
 
 #[test]
-fn any_loan_record_is_an_error_or_a_clean_return() {
+#[cfg(feature = "runtime")]
+fn any_loan_record_is_an_error_or_names_its_holder() {
     let seed = include_str!("seeds/loan_record/all-originals");
     mutations(seed).for_each(|text| checks::loan_record(&text));
 }
