@@ -1,4 +1,5 @@
 mod chaos;
+mod lender;
 mod removal;
 mod server;
 mod values;

@@ -1,91 +1,26 @@
-//! What the API server and the Rust type do to a loan, through `runtime::loan` and its RBAC.
-
-use std::sync::Arc;
+//! What the API server and the Rust type do to a loan.
 
 use axum::{Json, Router, routing::post};
 use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret, Service},
 };
-use kube::{Api, CustomResource, core::NamespaceResourceScope};
+use kube::CustomResource;
 use podindex::{
     loan::{ErrorKind, Terms},
-    runtime::{self, Failure, Failures},
+    runtime::{Error, Failure},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::*;
-use crate::{admission::Webhooks, support::*};
+use super::{lender::*, *};
+use crate::admission::Webhooks;
 
-/// Lends the object named `it`.
-pub(super) struct Lender {
-    pub cluster: Cluster,
-    client: Client,
-    holder: ConfigMap,
-}
-
-impl Lender {
-    pub async fn new(test: &str) -> Self {
-        let cluster = Cluster::new(test).await;
-        let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "patch"]}]);
-        let client = Client::try_from(cluster.config_with(rules).await).unwrap();
-        let holder = cluster.create(json!({"metadata": {"name": "holder"}})).await;
-        Self { cluster, client, holder }
-    }
-
-    pub async fn create<K: Namespaced>(&self, mut object: Value) -> Value {
-        object["metadata"] = json!({"name": "it", "labels": {"app": ""}});
-        json!(self.cluster.create::<K>(object).await)
-    }
-
-    pub fn terms(&self) -> Terms {
-        Terms::new(&self.holder, &(), selector("app")).unwrap()
-    }
-
-    pub async fn send<K: Namespaced>(
-        &self,
-        terms: &Terms,
-        trim: fn(&mut K),
-    ) -> Result<(), Failures> {
-        let mut cached = self.cluster.api::<K>().get("it").await.unwrap();
-        trim(&mut cached);
-        runtime::loan(&Api::all(self.client.clone()), terms.plan([&Arc::new(cached)])).await
-    }
-
-    async fn borrow<K: Namespaced>(&self, path: &str, value: Value) -> Result<(), Failures> {
-        self.send::<K>(&self.terms().set(path.split('.'), value).unwrap(), |_| {}).await
-    }
-
-    pub fn closing(&self) -> Terms {
-        Terms::new(&self.holder.clone().terminating(), &(), None).unwrap()
-    }
-
-    async fn give_back<K: Namespaced>(&self) -> Value {
-        self.send::<K>(&self.closing(), |_| {}).await.unwrap();
-        let object = self.get::<K>().await;
-        assert_eq!(object["metadata"]["labels"], json!({"app": ""}));
-        object
-    }
-
-    pub async fn get<K: Namespaced>(&self) -> Value {
-        json!(self.cluster.api::<K>().get("it").await.unwrap())
-    }
-
-    pub async fn edit<K: Namespaced>(&self, operation: Value) {
-        let patch = Patch::<()>::Json(parse(json!([operation])));
-        self.cluster.api::<K>().patch("it", &Default::default(), &patch).await.unwrap();
-    }
-}
-
-pub(super) trait Namespaced: Object<Scope = NamespaceResourceScope> {}
-impl<K: Object<Scope = NamespaceResourceScope>> Namespaced for K {}
-
-fn refusal(result: Result<(), Failures>) -> ErrorKind {
-    match &result.unwrap_err()[..] {
-        [Failure::Loan(error)] => error.kind.clone(),
-        other => panic!("{other:?}"),
-    }
+fn refusal(result: Result<(), Error>) -> ErrorKind {
+    let error = result.unwrap_err();
+    let Error::Failed(failures) = &error else { panic!("{error:?}") };
+    let [Failure::Loan(refusal)] = &failures[..] else { panic!("{error:?}") };
+    refusal.kind.clone()
 }
 
 fn deployment_with(change: Value) -> Value {
@@ -100,8 +35,9 @@ async fn scaling_down_to_one_starts_nothing_that_was_switched_off() {
     for (replicas, during) in [(3, 1), (0, 0)] {
         let lender = Lender::new("condition").await;
         lender.create::<Deployment>(deployment("it", "", replicas)).await;
-        let terms = lender.terms().set_if(["spec", "replicas"], 1, |it| it.as_i64() > Some(1));
-        lender.send::<Deployment>(&terms.unwrap(), |_| {}).await.unwrap();
+        let at_most_one =
+            |terms: Terms| Ok(terms.set_if(["spec", "replicas"], 1, |it| it.as_i64() > Some(1))?);
+        lender.open(lender.watch::<Deployment>(), at_most_one).await.unwrap();
         assert_eq!(lender.get::<Deployment>().await["spec"]["replicas"], during);
         assert_eq!(lender.give_back::<Deployment>().await["spec"]["replicas"], replicas);
     }
@@ -134,12 +70,6 @@ async fn what_the_rust_type_does_not_know_is_kept() {
     let spec = json!({"backup": {"schedule": "daily", "bucket": "b"}});
     lender.create::<Database>(json!({"spec": spec})).await;
 
-    // Sent by the program itself, the pure plan's patch fails.
-    let (api, terms) =
-        (lender.cluster.api::<Narrow>(), lender.terms().set(["spec", "backup"], Value::Null));
-    let step = terms.unwrap().plan([&Arc::new(api.get("it").await.unwrap())]).borrow.remove(0);
-    assert!(api.patch("it", &Default::default(), &Patch::<()>::Json(step.patch)).await.is_err());
-
     lender.borrow::<Narrow>("spec.backup", Value::Null).await.unwrap();
     assert_eq!(lender.get::<Database>().await["spec"], json!({}));
     lender.give_back::<Narrow>().await;
@@ -156,28 +86,44 @@ async fn what_the_rust_type_does_not_know_is_kept() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn a_cache_without_annotations_loses_none_and_a_pure_patch_works_on_a_whole_object() {
+async fn a_cache_without_annotations_loses_none() {
     let lender = Lender::new("trimmed").await;
     lender.create::<ConfigMap>(json!({})).await;
-    let (api, terms) =
-        (lender.cluster.api::<ConfigMap>(), lender.terms().set(["data", "k"], "v").unwrap());
-    for terms in [&terms, &lender.closing()] {
-        let mut plan = terms.plan([&Arc::new(api.get("it").await.unwrap())]);
-        let patch = Patch::<()>::Json(plan.borrow.pop().or(plan.give_back.pop()).unwrap().patch);
-        api.patch("it", &Default::default(), &patch).await.unwrap();
-    }
-
     lender
         .edit::<ConfigMap>(
             json!({"op": "add", "path": "/metadata/annotations", "value": {"a": "b"}}),
         )
         .await;
-    let trim = |map: &mut ConfigMap| map.metadata.annotations = None;
-    for (terms, data) in [(&terms, json!({"k": "v"})), (&lender.closing(), Value::Null)] {
-        lender.send(terms, trim).await.unwrap();
-        let map = lender.get::<ConfigMap>().await;
-        assert_eq!([&map["metadata"]["annotations"]["a"], &map["data"]], [&json!("b"), &data]);
-    }
+    let trimmed = || lender.watch::<ConfigMap>().trim(|map| map.metadata.annotations = None);
+
+    lender.open(trimmed(), setting("data.k", json!("v"))).await.unwrap();
+    let map = lender.get::<ConfigMap>().await;
+    assert_eq!([&map["metadata"]["annotations"]["a"], &map["data"]["k"]], ["b", "v"]);
+
+    lender.close(trimmed()).await.unwrap();
+    let map = lender.get::<ConfigMap>().await;
+    assert_eq!([&map["metadata"]["annotations"], &map["data"]], [&json!({"a": "b"}), &Value::Null]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_misspelt_field_or_a_value_of_the_wrong_type_is_refused() {
+    let lender = Lender::new("misspelt").await;
+    let before = lender.create::<Deployment>(deployment("it", "", 3)).await;
+    let misspelt = refusal(lender.borrow::<Deployment>("spec.replica", json!(0)).await);
+    assert!(matches!(misspelt, ErrorKind::NotStoredAsWritten { .. }), "{misspelt}");
+    let mistyped = lender.borrow::<Deployment>("spec.replicas", json!("0")).await.unwrap_err();
+    assert!(
+        mistyped.to_string().starts_with("cannot borrow") && !mistyped.is_transient(),
+        "{mistyped}"
+    );
+
+    let after = lender.get::<Deployment>().await;
+    assert_eq!(
+        [&after["spec"], &after["metadata"]["labels"]],
+        [&before["spec"], &json!({"app": ""})]
+    );
+    assert_eq!(lender.cluster.list::<ControllerRevision>().await, []);
 }
 
 #[tokio::test]
@@ -227,7 +173,7 @@ async fn a_node_port_and_its_traffic_policy_come_back() {
     let squatter =
         json!({"metadata": {"name": "other"}, "spec": {"type": "NodePort", "ports": ports}});
     lender.cluster.create::<Service>(squatter).await;
-    let message = lender.send::<Service>(&lender.closing(), |_| {}).await.unwrap_err().to_string();
+    let message = lender.close(lender.watch::<Service>()).await.unwrap_err().to_string();
     for part in
         ["/it: the API server refuses its return", "already allocated", "set /spec/type by hand"]
     {
@@ -256,14 +202,11 @@ async fn fields_are_found_after_others_empty_their_map_or_reorder_their_list() {
     let lender = Lender::new("moved").await;
     let template = json!({"spec": {"nodeSelector": {"a": "1", "b": "2"}}});
     lender.create::<Deployment>(deployment_with(json!({"template": template}))).await;
-    let pod = |path: &str| {
-        format!("spec.template.spec.{path}").split('.').map(str::to_owned).collect::<Vec<_>>()
+    let overrides = |terms: Terms| {
+        let terms = terms.set("spec.template.spec.nodeSelector.a".split('.'), Value::Null)?;
+        Ok(terms.set("spec.template.spec.containers.0.image".split('.'), "paused")?)
     };
-    let terms = lender.terms().set(pod("nodeSelector.a"), Value::Null).unwrap();
-    lender
-        .send::<Deployment>(&terms.set(pod("containers.0.image"), "paused").unwrap(), |_| {})
-        .await
-        .unwrap();
+    lender.open(lender.watch::<Deployment>(), overrides).await.unwrap();
 
     let proxy = json!({"name": "proxy", "image": "paused"});
     lender

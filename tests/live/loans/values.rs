@@ -5,12 +5,12 @@ use std::sync::Arc;
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::CustomResource;
-use podindex::{annotations::Edit, claim::Rules, loan::Terms};
+use podindex::{annotations::Edit, claim::Rules};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    server::{Lender, Namespaced},
+    lender::{Lender, Namespaced},
     *,
 };
 use crate::support::selector;
@@ -48,36 +48,15 @@ fn value(random: &mut Rng, depth: u8) -> Value {
     }
 }
 
-/// Through `runtime::loan`, and then with the plan's own patches.
 async fn round_trip<K: Namespaced>(lender: &Lender, path: &str, original: Value, lent: Value) {
     lender.edit::<K>(json!({"op": "add", "path": path, "value": original})).await;
     let stored = async || lender.get::<K>().await.pointer(path).unwrap().clone();
     let original = stored().await;
-    let terms = lender.terms().set(path.split('/').skip(1), lent.clone()).unwrap();
-    let api = lender.cluster.api::<K>();
-    let by_hand = async |terms: &Terms| {
-        // The Deployment controller writes too.
-        eventually(async || {
-            let mut plan = terms.plan([&Arc::new(api.get("it").await.unwrap())]);
-            let patch =
-                Patch::<()>::Json(plan.borrow.pop().or(plan.give_back.pop()).unwrap().patch);
-            match api.patch("it", &Default::default(), &patch).await {
-                Err(kube::Error::Api(status)) if status.code == 409 => false,
-                reply => reply.map(|_| true).unwrap_or_else(|it| panic!("{original} {lent}: {it}")),
-            }
-        })
-        .await;
-    };
 
-    lender.send::<K>(&terms, |_| {}).await.unwrap_or_else(|it| panic!("{original} {lent}: {it}"));
-    let during = stored().await;
-    assert!(during == lent || !lent.is_string());
-    lender.send::<K>(&lender.closing(), |_| {}).await.unwrap();
-    assert_eq!(stored().await, original, "{lent}");
-
-    by_hand(&terms).await;
-    assert_eq!(stored().await, during);
-    by_hand(&lender.closing()).await;
+    let borrowed = lender.borrow::<K>(&path[1..].replace('/', "."), lent.clone()).await;
+    borrowed.unwrap_or_else(|it| panic!("{original} {lent}: {it}"));
+    assert!(stored().await == lent || !lent.is_string());
+    lender.give_back::<K>().await;
     assert_eq!(stored().await, original, "{lent}");
 }
 
@@ -132,7 +111,8 @@ async fn an_object_is_adopted_whatever_text_its_other_owners_have() {
     let other =
         json!({"apiVersion": "other.invalid/v1", "kind": "Other", "name": "a&b", "uid": "<1>"});
     let orphan = merge(&api, "it", json!({"metadata": {"ownerReferences": [other]}})).await;
-    let rules = Rules::new(&api.get("holder").await.unwrap(), &(), selector("app")).unwrap();
+    let holder: ConfigMap = lender.cluster.create(json!({"metadata": {"name": "holder"}})).await;
+    let rules = Rules::new(&holder, &(), selector("app")).unwrap();
     let patch = rules.plan([&Arc::new(orphan)]).adopt.skip_owner_check().remove(0).patch;
     let adopted = api.patch("it", &Default::default(), &Patch::<()>::Json(patch)).await.unwrap();
     let names = Vec::from_iter(adopted.owner_references().iter().map(|it| &it.name));

@@ -1,7 +1,5 @@
 //! What people do to Deployments during and after a maintenance window.
 
-use std::sync::Arc;
-
 use podindex::{loan, runtime};
 
 use super::*;
@@ -118,7 +116,7 @@ async fn a_loan_survives_the_whole_metadata_being_replaced() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn a_backup_from_during_the_window_is_restored_by_one_call_and_never_guessed() {
+async fn a_backup_from_during_the_window_is_never_guessed_at() {
     let fixture = Fixture::new("backup").await;
     fixture.deploy("web", 3).await;
     fixture.open().await;
@@ -127,16 +125,15 @@ async fn a_backup_from_during_the_window_is_restored_by_one_call_and_never_guess
     api.delete("web", &Default::default()).await.unwrap();
     let metadata =
         json!({"name": "web", "labels": saved.labels(), "annotations": saved.annotations()});
-    let restored = fixture.cluster.create(json!({"metadata": metadata, "spec": saved.spec})).await;
+    fixture.cluster.create::<Deployment>(json!({"metadata": metadata, "spec": saved.spec})).await;
 
     fixture.close(DeleteParams::default()).await;
     fixture
         .running(eventually(async || fixture.cluster.list::<MaintenanceWindow>().await.is_empty()))
         .await;
     assert_eq!(fixture.replicas().await, [0]);
-
-    runtime::loan(&api, loan::give_back_copy(&Arc::new(restored))).await.unwrap();
-    fixture.assert_restored(&[3]).await;
+    let error = loan::holder(&fixture.get("web").await).unwrap_err();
+    assert_eq!(error.kind, loan::ErrorKind::CopiedRecord(saved.uid().unwrap()));
 }
 
 #[tokio::test]
