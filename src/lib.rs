@@ -37,8 +37,6 @@
 //! Kubernetes version features.
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types)]
-// The lower layers have parts that only `runtime` calls. A build with it still finds what is unused.
-#![cfg_attr(not(feature = "runtime"), allow(dead_code, unused_imports))]
 
 pub mod annotations;
 pub mod claim;

@@ -3,6 +3,11 @@
 use std::{slice, sync::Arc, time::Instant};
 
 use ahash::AHashMap;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, StatefulSet},
+    batch::v1::Job,
+    core::v1::ReplicationController,
+};
 use k8s_openapi::{
     api::{
         core::v1::{Node, Pod},
@@ -15,8 +20,8 @@ use kube::ResourceExt;
 use podindex::{
     Index, Related, Scope, SlimPod,
     drain::{Judge, Options},
-    pod::{PodRules, PodView},
-    restarts::{Containers, EvictorArgs, Limits, Planner, Policy, Reason, RestartArgs},
+    pod::{Containers, PodView},
+    restarts::{EvictorArgs, Limits, Planner, Policy, Reason, RestartArgs},
 };
 use serde_json::{from_value, json};
 
@@ -48,7 +53,12 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
         Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, Limits::default()).unwrap();
     let plan = |index: &Index<Pod>| {
         let (related, pods) = (Related::new().with(&nodes), index.list(Scope::All));
-        Planner::with_policy(&policy).plan_with(&related, &pods, now).preview().evicted.len()
+        Planner::with_policy(&policy)
+            .plan_with(&related, &pods, now)
+            .unwrap()
+            .preview()
+            .evicted
+            .len()
     };
     let expected = shape.len() / 50 - shape.len() / 500;
     let plain = on_random(index, |index| assert_eq!(plain_node_fit(index, &nodes), expected));
@@ -58,7 +68,11 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
     let related = Related::new()
         .with(&nodes)
         .with((0..=shape.app_of(shape.owned - 1)).map(|app| shape.replica_set(app)))
-        .with((0..scaled(3000)).map(|app| budget(&shape, app)));
+        .with((0..scaled(3000)).map(|app| budget(&shape, app)))
+        .with::<DaemonSet>([])
+        .with::<Job>([])
+        .with::<ReplicationController>([])
+        .with::<StatefulSet>([]);
     let options = Options::default();
     let slim =
         Index::from_objects(index[0].list(Scope::All).iter().map(|pod| SlimPod::from(&**pod)))
@@ -104,6 +118,7 @@ pub fn repelling_siblings() {
             let start = Instant::now();
             let report = Planner::with_policy(&policy)
                 .plan_with(&related, &pods, Timestamp::UNIX_EPOCH)
+                .unwrap()
                 .preview();
             let fit_nowhere =
                 report.spared.iter().filter(|it| matches!(it.reason, Reason::FitsNowhere(_)));

@@ -2,13 +2,17 @@
 
 use std::{slice, sync::Arc};
 
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    jiff::Timestamp,
+};
+use kube::core::ObjectMeta;
 use kube::runtime::reflector::{self, Store};
 use podindex::{
-    Index, Scope,
+    Index, Related, Scope,
     claim::Rules,
-    pod::PodRules,
-    restarts::{Containers, EvictorArgs, Limits, Planner, Policy, RestartArgs},
+    pod::{Containers, PodView},
+    restarts::{EvictorArgs, Limits, Planner, Policy, RestartArgs},
 };
 
 use super::{
@@ -148,9 +152,15 @@ impl Reads {
         let (mut evictor, mut limits) = (EvictorArgs::default(), Limits::default());
         (evictor.min_replicas, limits.per_node) = (min_replicas, Some(2));
         let policy = Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, limits).unwrap();
+        let nodes = self.pods.iter().filter_map(|pod| pod.node_name()).map(|name| Node {
+            metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
+            ..Node::default()
+        });
+        let related = Related::new().with(nodes);
         let plan = move |index: &Index<Pod>| {
             Planner::with_policy(&policy)
-                .plan(&index.list(Scope::All), Timestamp::UNIX_EPOCH)
+                .plan_with(&related, &index.list(Scope::All), Timestamp::UNIX_EPOCH)
+                .unwrap()
                 .preview()
         };
         let report = plan(&self.index);

@@ -60,7 +60,8 @@ fn watch<K>(client: &Client, namespaces: &[String]) -> Watch<K>
 where
     K: Watchable<DynamicType = (), Scope = NamespaceResourceScope>,
 {
-    Watch::new(client.clone()).namespaces(namespaces)
+    let all = Watch::new(client.clone());
+    if namespaces.is_empty() { all } else { all.namespaces(namespaces) }
 }
 
 /// It adopts what an earlier database of its name has left behind.

@@ -1,4 +1,4 @@
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, api::ListParams};
 use podindex::{
@@ -19,6 +19,9 @@ pub async fn run(
     policy: &Policy,
     mode: Mode,
 ) -> Result<(Report<SlimPod>, Result<(), Failures>)> {
+    if let Some(problem) = policy.problems().first() {
+        bail!("nothing is evicted until this is mended: {problem}");
+    }
     let pods = Index::from_objects(list_pods(&client).await?)?.list(Scope::All);
     let planner = Planner::with_policy(policy);
     let mut plan = runtime::plan_restarts(&client, &planner, &pods, Timestamp::now()).await?;

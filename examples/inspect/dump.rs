@@ -20,6 +20,21 @@ use serde_json::{Value, json};
 
 use crate::common::input;
 
+/// The group and the name of each kind that a verb reads.
+const READ: [(&str, &str); 11] = [
+    ("", "Pod"),
+    ("", "Node"),
+    ("", "Namespace"),
+    ("", "PersistentVolumeClaim"),
+    ("", "ReplicationController"),
+    ("apps", "DaemonSet"),
+    ("apps", "ReplicaSet"),
+    ("apps", "StatefulSet"),
+    ("batch", "Job"),
+    ("policy", "PodDisruptionBudget"),
+    ("scheduling.k8s.io", "PriorityClass"),
+];
+
 pub struct Dump {
     pub items: Vec<Item>,
 }
@@ -105,11 +120,27 @@ impl Dump {
         self.items.iter().filter(is_wanted).map(parse).collect()
     }
 
+    /// A note for each item that looks like one of the kinds that are read, but is not.
+    pub fn left_out(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for Item { place, kind, .. } in &self.items {
+            let meant = READ.iter().find(|(_, name)| name.eq_ignore_ascii_case(kind.kind.trim()));
+            // A group with a dot in it is a custom one, which may have any kind.
+            if let Some(&(group, name)) = meant
+                && (group, name) != (&*kind.group, &*kind.kind)
+                && (group == kind.group || !kind.group.contains('.'))
+            {
+                let (found, its_group) = (&kind.kind, &kind.group);
+                notes.push(format!("{place} is left out: kind {found:?} of group {its_group:?} is not {name:?} of {group:?}"));
+            }
+        }
+        notes
+    }
+
     /// Whether the dump has any object of `kind`, and not only of a custom kind of that name.
     pub fn has(&self, kind: Kind) -> bool {
-        let (name, groups) =
-            (kind.to_string(), ["", "apps", "batch", "policy", "scheduling.k8s.io"]);
-        self.items.iter().any(|it| it.kind.kind == name && groups.contains(&&*it.kind.group))
+        let name = kind.to_string();
+        self.items.iter().any(|it| it.kind.kind == name && READ.contains(&(&it.kind.group, &name)))
     }
 
     pub fn related(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<Related> {

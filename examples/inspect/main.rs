@@ -6,6 +6,7 @@
 //! kubectl get all -A -o json | cargo run --example inspect -- owners -
 //! ```
 
+mod assume;
 #[path = "../common/mod.rs"]
 mod common;
 mod dump;
@@ -93,10 +94,12 @@ struct Common {
 /// The text for standard output, and the answer that it came from.
 fn run(cli: &Cli) -> Result<(String, Answer)> {
     let Some(verb) = &cli.verb else {
-        let answer = verbs::overview(&match &cli.file {
+        let dump = match &cli.file {
             Some(file) => Dump::read(file)?,
             None => Dump::parse("the bundled dump", include_str!("cluster.yaml"))?,
-        })?;
+        };
+        let mut answer = verbs::overview(&dump)?;
+        answer.notes.extend(dump.left_out());
         return Ok((answer.tables(), answer));
     };
     let (Verb::Select { common, .. }
@@ -106,7 +109,7 @@ fn run(cli: &Cli) -> Result<(String, Answer)> {
     | Verb::Drain { common, .. }
     | Verb::Volumes { common, .. }) = verb;
     let dump = Dump::read(&common.file)?;
-    let answer = match verb {
+    let mut answer = match verb {
         Verb::Select { selector, .. } => verbs::select(&dump, selector),
         Verb::Claims(_) => verbs::claims(&dump),
         Verb::Owners(_) => verbs::owners(&dump),
@@ -118,6 +121,7 @@ fn run(cli: &Cli) -> Result<(String, Answer)> {
         }
         Verb::Volumes { mark, .. } => verbs::volumes(&dump, mark),
     }?;
+    answer.notes.extend(dump.left_out());
     Ok((if common.json { format!("{:#}", answer.json) } else { answer.tables() }, answer))
 }
 

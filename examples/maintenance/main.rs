@@ -39,7 +39,12 @@ async fn main() -> anyhow::Result<()> {
     }
     tracing_subscriber::fmt::init();
     let client = Client::try_default().await?;
-    let windows = Watch::new(client.clone()).namespaces(&cli.namespace);
-    controller::run(windows, Watch::new(client).namespaces(&cli.namespace)).await;
+    let mut windows = Watch::new(client.clone());
+    let mut deployments = Watch::new(client);
+    if let Some(namespace) = &cli.namespace {
+        windows = windows.namespaces([namespace]);
+        deployments = deployments.namespaces([namespace]);
+    }
+    controller::run(windows, deployments).await;
     Ok(())
 }

@@ -35,8 +35,13 @@ async fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     tracing_subscriber::fmt::init();
     let client = kube::Client::try_default().await?;
-    let pods = Watch::<Pod>::new(client.clone()).namespaces(&cli.namespace).spawn();
-    let graph = GraphWatch::new(client).namespaces(&cli.namespace).spawn();
+    let mut pods = Watch::<Pod>::new(client.clone());
+    let mut graph = GraphWatch::new(client);
+    if !cli.namespace.is_empty() {
+        pods = pods.namespaces(&cli.namespace);
+        graph = graph.namespaces(&cli.namespace);
+    }
+    let (pods, graph) = (pods.spawn(), graph.spawn());
 
     // A controller would pass `move || monitor.snapshots()`, with the monitor of its `Wiring`.
     let router = routes::router(move || {

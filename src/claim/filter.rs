@@ -14,6 +14,10 @@ type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
 pub(super) struct Filter<K> {
     predicate: Arc<Predicate<K>>,
     /// `None` for a caller's closure, which may read anything.
+    #[cfg_attr(
+        not(feature = "runtime"),
+        expect(dead_code, reason = "only a resent patch tests them")
+    )]
     pub inputs: Option<Inputs<K>>,
 }
 

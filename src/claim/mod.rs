@@ -24,6 +24,7 @@ mod filter;
 mod order;
 mod patch;
 mod plan;
+#[cfg(feature = "runtime")]
 mod revise;
 mod rules;
 mod workloads;
@@ -35,6 +36,7 @@ pub use self::{
     rules::Rules,
     workloads::Workload,
 };
+#[cfg(feature = "runtime")]
 pub(crate) use self::{
     revise::{Goal, Revision},
     rules::Decision,

@@ -108,6 +108,7 @@ pub struct Release<K> {
     pub patch: Patch,
     /// Why it is released.
     pub reason: ReleaseReason,
+    #[cfg(feature = "runtime")]
     pub(crate) rules: Rules<K>,
 }
 

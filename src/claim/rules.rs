@@ -173,6 +173,7 @@ impl<K: Resource> Rules<K> {
         self.0.required.iter().all(|filter| filter.accepts(object))
     }
 
+    #[cfg(feature = "runtime")]
     pub(crate) fn has_finished(&self, object: &K) -> bool {
         self.0.finished.is_some_and(|finished| finished(object))
     }
@@ -246,6 +247,7 @@ impl<K: Resource> Rules<K> {
     }
 
     /// Makes the metadata of an object that is yet to be created as an adoption would leave it.
+    #[cfg(feature = "runtime")]
     pub(crate) fn take_control(&self, meta: &mut kube_core::ObjectMeta) {
         let (owners, finalizers) = patch::once_adopted(meta, self);
         meta.owner_references = Some(owners);
@@ -282,7 +284,13 @@ impl<K: Resource> Rules<K> {
 
     fn release(&self, object: &Arc<K>, reason: ReleaseReason) -> Release<K> {
         let patch = guarded(object.meta(), patch::release(object.meta(), self));
-        Release { object: Arc::clone(object), patch, reason, rules: self.share() }
+        Release {
+            object: Arc::clone(object),
+            patch,
+            reason,
+            #[cfg(feature = "runtime")]
+            rules: self.share(),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     FeedState,
     key::FeedKey,
     registry::{Registry, Stage},
-    snapshot::{FeedHealth, Health},
+    snapshot::Health,
     status::FeedStatus,
 };
 use crate::object::Scope;
@@ -63,6 +63,7 @@ impl Feeds {
             feeds: Arc::clone(self),
             key,
             stage: Mutex::new(Stage::AwaitingList),
+            #[cfg(feature = "runtime")]
             is_optional: false,
             status,
         })
@@ -107,7 +108,8 @@ impl Feeds {
     }
 
     /// The feeds that maintain any part of `scope`.
-    pub fn covering(&self, scope: Scope<'_>) -> Vec<FeedHealth> {
+    #[cfg(feature = "runtime")]
+    pub fn covering(&self, scope: Scope<'_>) -> Vec<super::FeedHealth> {
         self.registry.lock().feeds(scope)
     }
 }
@@ -117,6 +119,7 @@ pub(crate) struct Feed {
     feeds: Arc<Feeds>,
     key: FeedKey,
     stage: Mutex<Stage>,
+    #[cfg(feature = "runtime")]
     is_optional: bool,
     status: Arc<FeedStatus>,
 }
@@ -125,14 +128,6 @@ impl Feed {
     #[inline]
     pub fn scope(&self) -> Scope<'_> {
         self.key.scope()
-    }
-
-    pub fn status(&self) -> &Arc<FeedStatus> {
-        &self.status
-    }
-
-    pub fn has_listed(&self) -> bool {
-        self.stage() == Stage::Listed
     }
 
     #[inline]
@@ -146,6 +141,28 @@ impl Feed {
         if self.stage() != Stage::Listed {
             self.enter(Stage::Listed);
         }
+    }
+
+    fn stage(&self) -> Stage {
+        *self.stage.lock()
+    }
+
+    fn enter(&self, stage: Stage) {
+        *self.stage.lock() = stage;
+        self.feeds.registry.lock().advance(&self.key, stage);
+        self.feeds.stage_changed.notify(usize::MAX);
+    }
+}
+
+/// What the watch behind the writer reports.
+#[cfg(feature = "runtime")]
+impl Feed {
+    pub fn status(&self) -> &Arc<FeedStatus> {
+        &self.status
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.stage() == Stage::Listed
     }
 
     /// Lets the others be ready without this feed, if the server refuses it.
@@ -176,16 +193,6 @@ impl Feed {
 
     pub fn is_aborted(&self) -> bool {
         self.stage() == Stage::Abandoned
-    }
-
-    fn stage(&self) -> Stage {
-        *self.stage.lock()
-    }
-
-    fn enter(&self, stage: Stage) {
-        *self.stage.lock() = stage;
-        self.feeds.registry.lock().advance(&self.key, stage);
-        self.feeds.stage_changed.notify(usize::MAX);
     }
 }
 

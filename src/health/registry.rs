@@ -21,6 +21,7 @@ pub(super) enum Stage {
     /// It has not listed, and has failed for so long that waiting for it is an error.
     Overdue,
     /// It has not listed, and is not waited for.
+    #[cfg_attr(not(feature = "runtime"), expect(dead_code, reason = "only a watch is optional"))]
     Excused,
     Listed,
     DroppedAfterList,

@@ -31,6 +31,7 @@ struct Outage {
 
 /// How the end of an outage becomes known.
 #[derive(Clone, Copy)]
+#[cfg(feature = "runtime")]
 pub(crate) enum OutageEnd {
     /// The feed sees its watch reconnect.
     Reported,
@@ -62,7 +63,11 @@ impl FeedStatus {
             feed.state = FeedState::Aborted { reason };
         }
     }
+}
 
+/// What the watch reports.
+#[cfg(feature = "runtime")]
+impl FeedStatus {
     pub(super) fn abort(&self, reason: String) {
         self.0.lock().abort = Some(reason);
     }
@@ -110,7 +115,7 @@ impl Status {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "runtime"))]
 mod tests {
     use std::time::Duration;
 

@@ -165,6 +165,7 @@ impl Owner {
         meta.controller().is_some_and(|reference| self.fits(meta.namespace(), reference.into()))
     }
 
+    #[cfg(feature = "runtime")]
     pub(crate) fn object_name(&self) -> ObjectName {
         ObjectName::new(self.namespace(), self.name())
     }

@@ -32,7 +32,7 @@ use crate::object::ObjectName;
 #[derive(Clone, Default)]
 pub struct Related {
     given: BTreeSet<Kind>,
-    pub(crate) nodes: BTreeMap<String, NodeFacts>,
+    pub(crate) nodes: AHashMap<String, NodeFacts>,
     /// The labels of each.
     pub(crate) namespaces: AHashMap<String, BTreeMap<String, String>>,
     pub(crate) budgets: Budgets,

@@ -5,7 +5,7 @@ use axum::http::{Request, Response};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, client::Body};
 use podindex::{
-    graph::Retention,
+    Retention,
     runtime::{Resolver, Running, agent::PodDirectory},
 };
 use serde_json::{Value, json};

@@ -96,15 +96,18 @@ async fn a_budgets_refusal_passes_the_slot_to_the_next_pod() {
 #[ignore = "needs a control plane"]
 async fn gone_replaced_and_doubly_budgeted_pods_do_not_stop_the_rest() {
     let cluster = Cluster::new("evict").await;
-    let (parent, pods) =
-        (cluster.create(json!({"metadata": {"name": "parent"}})).await, cluster.api::<Pod>());
+    let (parent, pods) = (two_nodes(&cluster).await, cluster.api::<Pod>());
     for (name, restarts) in [("gone", 9), ("replaced", 8), ("twice", 7), ("last", 6)] {
         restarting(&cluster, &parent, name, restarts).await;
     }
     protect(&cluster, "twice").await;
     protect(&cluster, "twice").await;
     let snapshot = cluster.snapshot::<Pod>().await.list(Scope::All);
-    let mut plan = Planner::with_policy(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
+    let policy = one_eviction(&cluster);
+    let planner = Planner::with_policy(&policy);
+    let mut plan = runtime::plan_restarts(&cluster.client, &planner, &snapshot, Timestamp::now())
+        .await
+        .unwrap();
     for name in ["gone", "replaced"] {
         pods.delete(name, &DeleteParams::default().grace_period(0)).await.unwrap();
     }
@@ -186,7 +189,11 @@ async fn a_terminating_namespace_does_not_fail_the_run() {
     let cluster = Cluster::new("ending").await;
     restarting(&cluster, &two_nodes(&cluster).await, "p", 9).await;
     let snapshot = cluster.snapshot::<Pod>().await.list(Scope::All);
-    let mut plan = Planner::with_policy(&one_eviction(&cluster)).plan(&snapshot, Timestamp::now());
+    let policy = one_eviction(&cluster);
+    let planner = Planner::with_policy(&policy);
+    let mut plan = runtime::plan_restarts(&cluster.client, &planner, &snapshot, Timestamp::now())
+        .await
+        .unwrap();
     cluster.all::<Namespace>().delete(&cluster.namespace, &Default::default()).await.unwrap();
     let probe = parse(json!({"metadata": {"generateName": "probe-"}}));
     eventually(async || {
@@ -223,7 +230,8 @@ async fn each_remedy_for_a_budget_gets_the_pod_evicted() {
     let mut options = Options::default();
     options.skip_nodes_with_custom_controller_pods = false;
     let advice = async || {
-        let related = podindex::Related::new().with(cluster.list::<PodDisruptionBudget>().await);
+        let related =
+            crate::support::ready_nodes().with(cluster.list::<PodDisruptionBudget>().await);
         let pods = cluster.snapshot::<Pod>().await.list(Scope::All);
         let verdict = Judge::new(&options, &related, Timestamp::now())
             .unwrap()

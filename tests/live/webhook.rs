@@ -14,7 +14,7 @@ use podindex::{
     Scope,
     annotations::{Edit, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES},
     drain::{Judge, Options},
-    pod::PodRules,
+    pod::PodView,
     runtime::read_related,
 };
 use serde_json::{Value, json};

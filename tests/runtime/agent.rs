@@ -15,7 +15,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use podindex::{
-    graph::Retention,
+    Retention,
     health::FeedState,
     owners::Workload,
     runtime::{

@@ -4,13 +4,14 @@ use k8s_openapi::{
     api::{apps::v1::ReplicaSet, core::v1::Pod},
     jiff::Timestamp,
 };
-use kube::Api;
+use kube::{Api, Client, client::retry::RetryPolicy};
 use podindex::{
     Scope,
     restarts::{EvictorArgs, Limits, Plan, Planner, Policy, RestartArgs},
     runtime::{self, Failure},
 };
 use serde_json::{Value, json};
+use tower::{Layer, retry::RetryLayer};
 
 use crate::{scripted::Server, support::*};
 
@@ -20,18 +21,24 @@ fn status(code: u16) -> (u16, Value) {
 
 /// Six pods, of which one may be evicted.
 fn one_of_six() -> Plan<Pod> {
+    let mut limits = Limits::default();
+    limits.total = Some(1);
+    six(limits)
+}
+
+fn six(limits: Limits) -> Plan<Pod> {
     let set = object::<ReplicaSet>("a/web");
     let restarting = |n: i32| Pod {
         status: Some(parse(json!({"containerStatuses": [{"restartCount": 100 - n}]}))),
         ..on_node(pod(&format!("a/{n}")).controlled_by(&set), "n")
     };
-    let mut limits = Limits::default();
-    limits.total = Some(1);
     let mut policy =
         json!(Policy::new(&RestartArgs::new(1), &EvictorArgs::default(), limits).unwrap());
     policy["gracePeriodSeconds"] = json!(7);
     let pods = index_of((0..6).map(restarting)).0.list(Scope::All);
-    Planner::with_policy(&parse(policy)).plan(&pods, Timestamp::UNIX_EPOCH)
+    Planner::with_policy(&parse(policy))
+        .plan_with(&ready_nodes(), &pods, Timestamp::UNIX_EPOCH)
+        .unwrap()
 }
 
 fn caused(code: u16, cause: &str) -> (u16, Value) {
@@ -91,4 +98,28 @@ async fn a_webhooks_429_refuses_one_pod_and_the_next_goes() {
     runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
     assert_eq!(failures_of(&plan), ["error"]);
     assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_retries_sends_each_eviction_once() {
+    let server = Server::replying([caused(429, "DisruptionBudget"), status(504)]);
+    let client = server.client();
+    let sending = tower::service_fn(move |request| {
+        let client = client.clone();
+        async move { client.send(request).await.map_err(tower::BoxError::from) }
+    });
+    let retrying = Client::new(RetryLayer::new(RetryPolicy::server_retry()).layer(sending), "a");
+    let mut plan = one_of_six();
+    runtime::evict(&Api::all(retrying), &mut plan).await.unwrap_err();
+    assert_eq!(failures_of(&plan), ["budget", "unknown"]);
+    assert_eq!(server.lines().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_never_answers_ends_the_run_in_forty_seconds() {
+    let (server, start) = (Server::replying([]), tokio::time::Instant::now());
+    let mut plan = six(Limits::default());
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+    assert_eq!((start.elapsed().as_secs(), failures_of(&plan)), (40, vec!["unknown".to_owned()]));
+    assert_eq!(plan.preview().evicted.len(), 5, "the rest stay in the plan");
 }

@@ -165,3 +165,21 @@ fn each_line_of_the_order_decides_when_those_above_it_do_not() {
         assert_eq!(sorted(pods.iter().cloned().map(parse::<SlimPod>)), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_pod_is_no_replica_whatever_the_rules() {
+    let server = Server::new();
+    let (parent, pods, _running) = server.children(Watch::<SlimPod>::new(server.client())).await;
+    for phase in ["Failed", "Succeeded", "Running"] {
+        let child = pod(&format!("a/{}", phase.to_lowercase())).controlled_by(&parent);
+        server.cluster.add(Pod { status: parse(json!({"phase": phase})), ..child }).unwrap();
+    }
+    for (count, pods_left) in [(2, 4), (1, 3), (0, 2)] {
+        pass(1).await;
+        let mine = pods.sync(&parent).await.unwrap().unwrap();
+        mine.scale_to(count, &Pod::default()).await.unwrap();
+        assert_eq!(server.pods(), pods_left);
+    }
+    pass(1).await;
+    assert_eq!(names(pods.index().list(Scope::All)), ["a/failed", "a/succeeded"]);
+}

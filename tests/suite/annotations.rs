@@ -2,7 +2,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use podindex::{
     annotations::{Edit, Error, MAX_BYTES, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES},
-    pod::PodRules,
+    pod::PodView,
 };
 use proptest::{
     collection::{btree_map, vec},

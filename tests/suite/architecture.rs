@@ -21,13 +21,7 @@ fn mentions(folder: &Path, words: &[&str]) -> Vec<String> {
     let mut found = Vec::new();
     for path in files(folder) {
         for line in fs::read_to_string(&path).unwrap().lines() {
-            // The standard library's `Arc` and `LazyLock` live in a module of the same name as ours.
-            let code = line
-                .split("//")
-                .next()
-                .unwrap()
-                .replace("sync::Arc", "")
-                .replace("sync::LazyLock", "");
+            let code = line.split("//").next().unwrap();
             if words.iter().any(|word| code.contains(word)) {
                 found.push(format!("{}: {line}", path.display()));
             }
@@ -36,27 +30,39 @@ fn mentions(folder: &Path, words: &[&str]) -> Vec<String> {
     found
 }
 
+fn source() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
 #[test]
-fn no_layer_reaches_upwards_and_the_pure_ones_know_no_locks_io_or_clock() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+fn only_the_runtime_knows_a_client_and_the_pure_parts_know_no_locks_io_or_clock() {
+    let source = source();
     let effects =
         ["Mutex", "RwLock", "::now()", ".elapsed()", "async ", "fs::", "io::", "thread::"];
-    let client = ["runtime::", "kube_client", "tokio", "tracing", "feature ="];
-    let layers = [
-        ("data", [&["rules::", "sync::"][..], &client, &effects].concat()),
-        ("data/values", vec!["containers::", "table::", "catalog::", "objects::"]),
-        ("rules", [&["sync::"][..], &client, &effects].concat()),
-        ("sync", client.to_vec()),
-        ("runtime/watch/protocol/machine.rs", [&["tokio", "Client"][..], &effects].concat()),
-        ("runtime/track/tracker.rs", [&client[..], &effects].concat()),
-    ];
-    for (layer, forbidden) in layers {
-        assert_eq!(mentions(&source.join(layer), &forbidden), [""; 0]);
+    let client = ["runtime::", "kube_client", "tokio", "tracing"];
+    let locked = [
+        "health/feeds.rs",
+        "health/status.rs",
+        "index/locked.rs",
+        "index/reader.rs",
+        "owners/graph.rs",
+        "owners/writer.rs",
+    ]
+    .map(|file| source.join(file));
+    for file in files(&source) {
+        if file.starts_with(source.join("runtime")) || file == source.join("lib.rs") {
+            continue;
+        }
+        assert_eq!(mentions(&file, &client), [""; 0]);
+        let found = mentions(&file, &effects);
+        assert_eq!(!found.is_empty(), locked.contains(&file), "{file:?}: {found:?}");
     }
-    assert!(
-        !mentions(&source.join("sync"), &effects).is_empty(),
-        "the search finds nothing at all"
-    );
+    for pure in
+        ["agent/info", "agent/directory/table.rs", "protocol/machine.rs", "requests/tracker.rs"]
+    {
+        let forbidden = [&["tokio", "Client"][..], &effects].concat();
+        assert_eq!(mentions(&source.join("runtime").join(pure), &forbidden), [""; 0]);
+    }
 }
 
 /// The paths that a file imports, each from the crate's root.
@@ -112,26 +118,43 @@ fn home(source: &Path, path: &[String]) -> PathBuf {
     folder.join("mod.rs")
 }
 
+/// Takes away each part that uses none of the rest, until only circles and their users are left.
+fn in_circles(mut uses: BTreeMap<PathBuf, Vec<PathBuf>>) -> Vec<PathBuf> {
+    while let Some((part, _)) =
+        uses.iter().find(|(_, used)| used.iter().all(|it| !uses.contains_key(it)))
+    {
+        uses.remove(&part.clone());
+    }
+    uses.into_keys().collect()
+}
+
+#[test]
+fn no_folders_import_each_other_in_a_circle() {
+    let source = source();
+    let feature = |file: &Path| -> PathBuf {
+        let path = file.strip_prefix(&source).unwrap();
+        path.iter().take(if path.starts_with("runtime") { 2 } else { 1 }).collect()
+    };
+    let mut uses = BTreeMap::<_, Vec<_>>::new();
+    for file in files(&source) {
+        let used = imports(&source, &file).into_iter().map(|path| feature(&home(&source, &path)));
+        uses.entry(feature(&file)).or_default().extend(used.filter(|it| *it != feature(&file)));
+    }
+    assert!(uses[Path::new("index")].contains(&"claim".into()), "the search finds nothing");
+    assert_eq!(in_circles(uses), [""; 0].map(PathBuf::from));
+}
+
 #[test]
 fn no_files_of_the_runtime_import_each_other_in_a_circle() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let source = source();
     let mut uses = BTreeMap::new();
     for file in files(&source.join("runtime")) {
         let paths = imports(&source, &file).into_iter().filter(|path| path[0] == "runtime");
         uses.insert(file, Vec::from_iter(paths.map(|path| home(&source, &path))));
     }
-    assert!(
-        uses[&source.join("runtime/error.rs")]
-            .contains(&source.join("runtime/watch/decode/metadata.rs"))
-    );
-
-    // Take away each file that uses none of the rest, until only circles and their users are left.
-    while let Some((file, _)) =
-        uses.iter().find(|(_, used)| used.iter().all(|it| !uses.contains_key(it)))
-    {
-        uses.remove(&file.clone());
-    }
-    assert_eq!(Vec::from_iter(uses.into_keys()), [""; 0].map(PathBuf::from));
+    let metadata = source.join("runtime/protocol/decode/metadata.rs");
+    assert!(uses[&source.join("runtime/error.rs")].contains(&metadata), "the search finds nothing");
+    assert_eq!(in_circles(uses), [""; 0].map(PathBuf::from));
 }
 
 #[test]

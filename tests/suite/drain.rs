@@ -4,14 +4,15 @@ use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
         batch::v1::Job,
-        core::v1::{Pod, ReplicationController},
+        core::v1::{Node, Pod, ReplicationController},
         policy::v1::PodDisruptionBudget,
     },
     jiff::Timestamp,
 };
 use podindex::{
     Related, SlimPod,
-    drain::{Judge, Obstacle, Options},
+    drain::{Error, Judge, Obstacle, Options},
+    related::{Kind, MissingKind},
 };
 use serde_json::json;
 
@@ -39,7 +40,11 @@ fn related(allowed: i32) -> Related {
             .with([budget])
     };
     let related = ["a", "kube-system"].into_iter().fold(Related::new(), add);
-    related.with::<Job>([]).with::<StatefulSet>([]).with::<ReplicationController>([])
+    related
+        .with::<Node>([])
+        .with::<Job>([])
+        .with::<StatefulSet>([])
+        .with::<ReplicationController>([])
 }
 
 /// Two hours old.
@@ -191,9 +196,25 @@ fn warnings_stand_beside_the_verdict() {
     assert_eq!(warnings(&twice, in_phase("Pending")), (false, String::new()));
 
     for (value, is_kept) in [("true", true), ("false", false)] {
-        let node = object::<k8s_openapi::api::core::v1::Node>("n")
+        let node = object::<Node>("n")
             .with_annotation("cluster-autoscaler.kubernetes.io/scale-down-disabled", value);
         let (is_blocked, text) = warnings(&related(1).with([node]), web("a/p"));
         assert_eq!((is_blocked, text.contains("scale-down is disabled")), (false, is_kept));
     }
+}
+
+#[test]
+fn there_is_no_verdict_until_each_kind_has_been_given() {
+    let missing = |related: &Related| match Judge::new(&Options::default(), related, now()) {
+        Err(Error::Missing(MissingKind(kind))) => Some(kind),
+        other => other.map(|_| None).unwrap(),
+    };
+    let mut related = Related::new().with::<Node>([]);
+    assert_eq!(missing(&related), Some(Kind::PodDisruptionBudget));
+    related = related.with::<PodDisruptionBudget>([]);
+    assert_eq!(missing(&related), Some(Kind::ReplicaSet));
+    related = related.with::<ReplicaSet>([]).with::<ReplicationController>([]);
+    related = related.with::<StatefulSet>([]).with::<DaemonSet>([]);
+    assert_eq!(missing(&related), Some(Kind::Job));
+    assert_eq!(missing(&related.with::<Job>([])), None);
 }

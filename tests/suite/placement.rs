@@ -13,8 +13,8 @@ use k8s_openapi::{
 use podindex::{
     Related, SlimPod,
     json_patch::merge,
-    related::Kind,
-    restarts::{Misfits, Planner, Policy, Protection, Reason},
+    related::{Kind, MissingKind},
+    restarts::{Misfits, PlanError, Planner, Policy, Protection, Reason},
 };
 use serde_json::{Value, json};
 
@@ -94,11 +94,15 @@ impl Case {
         let whole: Vec<Arc<Pod>> = pods().map(parse).map(Arc::new).collect();
         let slim: Vec<Arc<SlimPod>> = pods().map(parse).map(Arc::new).collect();
         let related = self.related.clone().with(self.nodes.clone().map(parse::<Node>));
-        let report =
-            Planner::with_policy(&policy).plan_with(&related, &whole, Timestamp::MAX).preview();
+        let report = Planner::with_policy(&policy)
+            .plan_with(&related, &whole, Timestamp::MAX)
+            .unwrap()
+            .preview();
         let related = related.with(whole.last());
-        let same =
-            Planner::with_policy(&policy).plan_with(&related, &slim, Timestamp::MAX).preview();
+        let same = Planner::with_policy(&policy)
+            .plan_with(&related, &slim, Timestamp::MAX)
+            .unwrap()
+            .preview();
         assert_eq!(report.spared.len() + report.evicted.len(), 1);
         let reason = report.spared.first().map(|it| it.reason);
         assert_eq!(same.spared.first().map(|it| it.reason), reason);
@@ -239,9 +243,9 @@ fn an_unknown_namespace_matches_no_selector() {
 }
 
 #[test]
-fn a_plan_without_the_objects_spares_the_pod_and_names_the_kind() {
+fn there_is_no_plan_without_a_kind_that_the_policy_reads() {
     let cases = [
-        (Case::moving_to(json!({})), Kind::Node),
+        (Case::under(json!({})), Kind::Node),
         (budgeted(json!({})), Kind::PodDisruptionBudget),
         (claiming(&[json!("b")]), Kind::PersistentVolumeClaim),
         (
@@ -256,10 +260,11 @@ fn a_plan_without_the_objects_spares_the_pod_and_names_the_kind() {
     ];
     for (case, kind) in cases {
         let pods = [Arc::new(parse::<Pod>(case.pod))];
-        let report =
-            Planner::with_policy(&parse(case.policy)).plan(&pods, Timestamp::MAX).preview();
-        let reasons = Vec::from_iter(report.spared.iter().map(|it| it.reason));
-        assert_eq!((report.evicted.len(), reasons), (0, vec![Reason::Missing(kind)]));
+        let related = if kind == Kind::Node { Related::new() } else { ready_nodes() };
+        let policy = parse::<Policy>(case.policy);
+        let planned = Planner::with_policy(&policy).plan_with(&related, &pods, Timestamp::MAX);
+        assert_eq!(planned.unwrap_err(), PlanError::Missing(MissingKind(kind)));
+        assert!(policy.needs().contains(&kind));
     }
 }
 
@@ -289,6 +294,7 @@ fn siblings_that_share_a_pass_each_get_the_answer_that_they_would_get_alone() {
         let reason = |pods: &[Arc<Pod>], uid: &Option<String>| {
             let spared = Planner::with_policy(&policy)
                 .plan_with(&related, pods, Timestamp::MAX)
+                .unwrap()
                 .preview()
                 .spared;
             spared.iter().find(|it| it.pod.metadata.uid == *uid).map(|it| it.reason)
@@ -321,4 +327,44 @@ fn siblings_that_share_a_pass_each_get_the_answer_that_they_would_get_alone() {
         }
     }
     assert!(seen.iter().all(|&count| count > 100), "{seen:?}");
+}
+
+#[test]
+fn node_fit_over_slim_pods_names_the_whole_ones_that_it_needs() {
+    let case = Case::moving_to(json!({}));
+    let policy = parse::<Policy>(case.policy);
+    assert!(policy.needs().contains(&Kind::Pod));
+    let slim = [Arc::new(parse::<SlimPod>(case.pod.clone()))];
+    let plan =
+        |related: &Related| Planner::with_policy(&policy).plan_with(related, &slim, Timestamp::MAX);
+
+    let nodes = Related::new().with(case.nodes.map(parse::<Node>));
+    let error = plan(&nodes).unwrap_err();
+    assert_eq!(error, PlanError::WholePods(vec![podindex::ObjectName::of(&*slim[0])]));
+    assert!(error.to_string().contains("n/p"), "{error}");
+
+    let report = plan(&nodes.clone().with([parse::<Pod>(case.pod)])).unwrap().preview();
+    assert_eq!(report.evicted.len(), 1);
+    let report = plan(&nodes.with([pod("n/p").with_uid("successor")])).unwrap().preview();
+    assert_eq!(report.spared[0].reason, Reason::NoWholePod);
+}
+
+#[test]
+fn nothing_is_evicted_under_a_policy_with_a_problem() {
+    let with = |pointer: &str, field: &str, value: Value| {
+        let mut case = Case::under(json!({}));
+        case.policy.pointer_mut(pointer).unwrap()[field] = value;
+        case.spared()
+    };
+    assert_eq!(with("", "maxNoOfPodsToEvictPerNode", json!(1)), None);
+    assert_eq!(with("", "evictionFailureEventNotification", json!(true)), None);
+    for (pointer, field, value) in [
+        ("", "maxNoOfPodsToEvictPerNod", json!(1)),
+        ("", "maxnoofpodstoevictpernode", json!(1)),
+        ("/profiles/0", "maxNoOfPodsToEvictPerNode", json!(1)),
+        ("/profiles/0/pluginConfig/1", "arg", json!({"minReplicas": 2})),
+        ("/profiles/0/plugins", "balance", json!({"enabled": ["PodLifeTime"]})),
+    ] {
+        assert_eq!(with(pointer, field, value), Some(Reason::PolicyProblem), "{field}");
+    }
 }

@@ -65,12 +65,12 @@ fn a_plugin_that_is_configured_but_not_enabled_does_not_run() {
 }
 
 #[test]
-fn a_misplaced_limit_is_listed() {
+fn a_misplaced_limit_is_a_problem_that_survives_saving() {
     let text = STORED.replace("- name: spread", "  maxNoOfPodsToEvictTotal: 1\n- name: spread");
-    assert_eq!(
-        load(&text).unwrap().ignored_fields(),
-        ["metricsProviders", "maxNoOfPodsToEvictTotal"]
-    );
+    let policy = load(&text).unwrap();
+    let misplaced = podindex::restarts::PolicyError::UnknownField("maxNoOfPodsToEvictTotal".into());
+    assert_eq!(policy.problems()[0], misplaced);
+    assert_eq!(serde_json::from_value::<Policy>(json!(policy)).unwrap(), policy);
 }
 
 #[track_caller]

@@ -3,10 +3,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::ResourceExt;
 use podindex::{
-    pod::PodRules,
+    pod::{Containers, PodView},
     restarts::{
-        Containers, EvictorArgs, Limits, Outcome, Planner, Policy, Protection, Reason, Report,
-        RestartArgs,
+        EvictorArgs, Limits, Outcome, Planner, Policy, Protection, Reason, Report, RestartArgs,
     },
 };
 use proptest::{collection::vec, option, prelude::*};
@@ -44,7 +43,10 @@ fn policy(plugin: Value, evictor: Value) -> Policy {
 }
 
 fn preview(planner: Planner<'_, Pod>, pods: impl IntoIterator<Item = Pod>) -> Report<Pod> {
-    planner.plan(&pods.into_iter().map(Arc::new).collect::<Vec<_>>(), NOW).preview()
+    planner
+        .plan_with(&ready_nodes(), &pods.into_iter().map(Arc::new).collect::<Vec<_>>(), NOW)
+        .unwrap()
+        .preview()
 }
 
 /// `None` if the pod is under the threshold, or else why it is spared, if it is.
@@ -242,7 +244,9 @@ fn limited(total: Option<u64>, per_node: Option<u64>, per_namespace: Option<u64>
 fn the_worst_of_the_whole_cluster_go_first_and_a_failure_frees_its_slot() {
     let pods = [("b/x", "n1", 5), ("a/z", "n2", 5), ("a/y", "n1", 5), ("c/worst", "n3", 9)];
     let pods = pods.map(|(path, node, restarts)| Arc::new(restarting(path, node, restarts)));
-    let mut plan = Planner::with_policy(&limited(Some(2), None, None)).plan(&pods, NOW);
+    let mut plan = Planner::with_policy(&limited(Some(2), None, None))
+        .plan_with(&ready_nodes(), &pods, NOW)
+        .unwrap();
     assert_eq!(evicted(&plan.preview()), ["worst", "y"]);
 
     plan.next_eviction().unwrap().report(Outcome::Failed);
@@ -269,7 +273,7 @@ proptest! {
             Arc::new(restarting(&format!("ns{namespace}/p{n}"), &format!("n{node}"), restarts))
         }).collect();
         let keys = |pod: &Pod| [None, pod.spec.clone().unwrap().node_name, pod.namespace()];
-        let mut plan = Planner::with_policy(&limited(limits[0], limits[1], limits[2])).plan(&pods, NOW);
+        let mut plan = Planner::with_policy(&limited(limits[0], limits[1], limits[2])).plan_with(&ready_nodes(), &pods, NOW).unwrap();
 
         let (mut used, mut succeeds) = (BTreeMap::<_, u64>::new(), succeeds.into_iter());
         while let Some(eviction) = plan.next_eviction() {

@@ -127,3 +127,9 @@ fn the_size_limit_is_exact() {
     assert_eq!(with_values(MAX_TERMS), Err(Error::TooLarge));
     assert_eq!(vec!["k"; MAX_TERMS + 1].join(",").parse::<Selector>(), Err(Error::TooLarge));
 }
+
+#[test]
+fn no_labels_make_no_selector() {
+    let none: [(&str, &str); 0] = [];
+    assert_eq!(Selector::from_labels(none), Err(podindex::selector::Error::NoLabels));
+}

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
         batch::v1::Job,
-        core::v1::{Namespace, Node, PersistentVolumeClaim, Pod},
+        core::v1::{Namespace, Node, PersistentVolumeClaim, Pod, ReplicationController},
         policy::v1::PodDisruptionBudget,
         scheduling::v1::PriorityClass,
     },
@@ -19,8 +19,8 @@ use podindex::{
     claim::{Rules, Workload},
     drain::{Judge, Options},
     index::pod_node,
-    pod::{PodRules, PodView},
-    restarts::{Containers, Planner, Policy},
+    pod::{Containers, PodView},
+    restarts::{Planner, Policy},
 };
 use proptest::{collection::vec, prelude::*, sample::select};
 use serde::de::DeserializeOwned;
@@ -58,6 +58,10 @@ impl Recorded {
             .with(self.all::<PriorityClass>())
             .with(self.all::<ReplicaSet>())
             .with(self.all::<DaemonSet>())
+            .with(self.all::<StatefulSet>())
+            .with(self.all::<Job>())
+            .with(self.all::<ReplicationController>())
+            .with(self.all::<Node>())
             .with(self.all::<Pod>())
     }
 
@@ -69,10 +73,7 @@ impl Recorded {
         let pods: Vec<Arc<P>> = self.all().into_iter().map(Arc::new).collect();
         let (now, options): (Timestamp, _) =
             ("2026-01-05T12:00:00Z".parse().unwrap(), Options::default());
-        let (mut related, nodes) = (self.related(), self.all::<Node>());
-        if !nodes.is_empty() {
-            related = related.with(nodes);
-        }
+        let related = self.related();
         let judge = Judge::new(&options, &related, now).unwrap();
 
         let mut answers: Vec<_> = pods.iter().map(|pod| fields(&**pod)).collect();
@@ -85,7 +86,8 @@ impl Recorded {
         answers.extend(claims(&index, self.all::<StatefulSet>()));
         answers.extend(claims(&index, self.all::<Job>()));
         for policy in policies {
-            let it = Planner::with_policy(policy).plan_with(&related, &pods, now).preview();
+            let it =
+                Planner::with_policy(policy).plan_with(&related, &pods, now).unwrap().preview();
             answers.push(format!("{:?} {:?}", it.evicted, it.spared));
         }
         answers

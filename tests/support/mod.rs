@@ -4,13 +4,13 @@
 use std::{borrow::Borrow, sync::Arc};
 
 use k8s_openapi::{
-    api::core::v1::Pod,
+    api::core::v1::{Node, Pod},
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
     jiff::Timestamp,
 };
 use kube::{Resource, ResourceExt};
 use podindex::{
-    Index, ObjectName, Owner, Scope, Selector,
+    Index, ObjectName, Owner, Related, Scope, Selector,
     index::Writer,
     json_patch::{Patch, PatchOperation, TestOperation},
 };
@@ -119,6 +119,11 @@ impl<K: Resource> Build for K {}
 pub fn on_node(mut pod: Pod, node: &str) -> Pod {
     pod.spec.get_or_insert_default().node_name = Some(node.to_owned());
     pod
+}
+
+/// The ready nodes that tests put pods on.
+pub fn ready_nodes() -> Related {
+    Related::new().with(["n", "n0", "n1", "n2", "n3"].map(object::<Node>))
 }
 
 /// Applies a patch as the API server does. The error is the status code that it would answer.

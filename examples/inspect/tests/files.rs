@@ -178,3 +178,48 @@ fn helm_values_get_the_same_advice_wherever_they_are_nested() {
     }
     std::fs::remove_file(path).unwrap();
 }
+
+fn notes(verb: &str, dump: &Value, flags: &[&str]) -> (Value, String) {
+    let file = NamedTempFile::new().unwrap();
+    serde_json::to_writer(&file, dump).unwrap();
+    let args = [&["inspect", verb, file.path().to_str().unwrap()], flags].concat();
+    let (_, answer) = crate::run(&clap::Parser::parse_from(args)).unwrap();
+    (answer.json, answer.notes.join("\n"))
+}
+
+#[test]
+fn an_item_whose_type_is_nearly_right_is_named() {
+    let noted = |api_version: &str, kind: &str| {
+        let item = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "p"}});
+        notes("select", &item, &["--selector="]).1.contains(" p) is left out")
+    };
+    assert!(noted("v1", "POD") && noted("v1", " Pod ") && noted("v1", "ReplicaSet"));
+    assert!(!noted("v1", "Pod") && !noted("v1", "Service") && !noted("example.com/v1", "Pod"));
+}
+
+#[test]
+fn a_dump_of_only_pods_is_read_and_the_assumptions_are_stated() {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "r", "controller": true});
+    let pod = json!({
+        "metadata": {"namespace": "a", "name": "p", "uid": "p", "ownerReferences": [owner]},
+        "spec": {"nodeName": "n", "containers": []},
+        "status": {"containerStatuses": [{"restartCount": 1000}]},
+    });
+    let (verdicts, said) = notes("drain", &pod, &[]);
+    assert_eq!(verdicts, json!({"a/p": "Move"}));
+    assert!(said.contains("no PodDisruptionBudget") && said.contains("no workloads"), "{said}");
+
+    let (evicted, said) =
+        notes("restarts", &pod, &["--policy", &path("restarts", "threshold.yaml")]);
+    assert_eq!(evicted, json!({"n": ["a/p"]}));
+    assert!(said.contains("no nodes"), "{said}");
+    let (evicted, said) =
+        notes("restarts", &pod, &["--policy", &path("placement", "node-fit.yaml")]);
+    assert!(evicted == json!({}) && said.contains("reads Node objects"), "{said}");
+}
+
+#[test]
+fn a_misspelt_limit_evicts_nothing() {
+    let policy = std::fs::read_to_string(path("restarts", "node-limit.yaml")).unwrap();
+    assert_eq!(plan(policy.replace("PerNode", "PerNod")).unwrap(), json!({}));
+}

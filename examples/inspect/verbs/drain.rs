@@ -11,7 +11,7 @@ use podindex::{
 use serde_json::json;
 
 use super::{Answer, name, table};
-use crate::dump::Dump;
+use crate::{assume, dump::Dump};
 
 /// The cluster autoscaler's flags, spelt as it spells them and with its defaults.
 #[derive(Args)]
@@ -65,12 +65,20 @@ impl Flags {
 pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
     let options = flags.options();
     let pods = dump.pods()?.list(Scope::All);
+    let mut related = dump.related(options.needs())?;
+    let mut notes = Vec::new();
+    if !dump.has(Kind::PodDisruptionBudget) {
+        notes.push("the dump has no PodDisruptionBudget, so none is assumed to exist".to_owned());
+    }
     // A dump of the workloads lacks the kinds of which the cluster has none.
-    let is_controller = |kind: Kind| kind != Kind::PodDisruptionBudget;
-    let has_workloads = options.needs().into_iter().any(|it| is_controller(it) && dump.has(it));
-    let (given, missing): (Vec<_>, Vec<_>) = (options.needs().into_iter())
-        .partition(|&kind| if is_controller(kind) { has_workloads } else { dump.has(kind) });
-    let related = dump.related(given.into_iter().chain([Kind::Node]))?;
+    let mut workloads = options.needs();
+    workloads.retain(|kind| !matches!(kind, Kind::PodDisruptionBudget | Kind::Node));
+    if !workloads.is_empty() && !workloads.iter().any(|&kind| dump.has(kind)) {
+        related = assume::controllers_exist(related, &pods);
+        notes.push(
+            "the dump has no workloads, so each pod's controller is assumed to exist".to_owned(),
+        );
+    }
     let judge = Judge::new(&options, &related, now).context("no node would be removed")?;
 
     let mut table = table(["NODE", "VERDICT", "POD", "WORKLOAD", "WHY", "TO UNBLOCK"]);
@@ -100,12 +108,7 @@ pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
 
     let by_pod: BTreeMap<_, _> =
         pods.iter().map(|it| (name(it), judge.pod(&**it).name())).collect();
-    let mut answer = Answer::new(json!(by_pod), [table]);
-    if !missing.is_empty() {
-        let kinds = missing.iter().map(Kind::to_string).collect::<Vec<_>>().join(", ");
-        answer.notes.push(format!("the dump has none of these, so none blocks a node: {kinds}"));
-    }
-    Ok(answer)
+    Ok(Answer { notes, ..Answer::new(json!(by_pod), [table]) })
 }
 
 fn summary(verdict: &NodeVerdict<'_, Pod>) -> String {

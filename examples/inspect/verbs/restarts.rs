@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
@@ -10,13 +10,23 @@ use podindex::{
 use serde_json::json;
 
 use super::{Answer, name, table};
-use crate::{common::policy::notes, dump::Dump};
+use crate::{assume, common::policy::notes, dump::Dump};
 
 pub fn restarts(dump: &Dump, policy: &Policy, now: Timestamp) -> Result<Answer> {
-    let kinds = policy.needs().into_iter().chain([Kind::Node]);
-    let related = dump.related(kinds.filter(|&kind| dump.has(kind)))?;
     let pods = dump.pods()?.list(Scope::All);
-    let report = Planner::with_policy(policy).plan_with(&related, &pods, now).preview();
+    let mut related = dump.related(policy.needs())?;
+    let mut notes = notes(policy);
+    for kind in policy.needs().into_iter().filter(|&kind| !dump.has(kind)) {
+        if kind == Kind::Node && !reads_more_than_readiness(policy) {
+            related = assume::nodes_are_ready(related, &pods);
+            notes.push(
+                "the dump has no nodes, so two or more are assumed, all of them ready".to_owned(),
+            );
+        } else {
+            notes.push(format!("the policy reads {kind} objects, and the dump has none"));
+        }
+    }
+    let report = Planner::with_policy(policy).plan_with(&related, &pods, now)?.preview();
     let refusal = Reason::UnusablePriorityClass;
     ensure!(report.spared.iter().all(|it| it.reason != refusal), "{refusal}");
 
@@ -32,18 +42,14 @@ pub fn restarts(dump: &Dump, policy: &Policy, now: Timestamp) -> Result<Answer> 
         table.add_row([&name(pod), node(pod), &spared.restarts.to_string(), &verdict]);
     }
 
-    let mut answer = Answer::new(json!(by_node), [table]);
-    answer.notes = notes(policy);
-    let missing = report.spared.iter().filter_map(|spared| match spared.reason {
-        Reason::Missing(kind) => Some(kind),
-        _ => None,
-    });
-    for kind in BTreeSet::from_iter(missing) {
-        answer.notes.push(format!("the policy reads {kind} objects, and the dump has none"));
-    }
-    Ok(answer)
+    Ok(Answer { notes, ..Answer::new(json!(by_node), [table]) })
 }
 
 fn node(pod: &Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("-")
+}
+
+/// Of nodes. Only `nodeFit` needs whole pods.
+fn reads_more_than_readiness(policy: &Policy) -> bool {
+    policy.needs().contains(&Kind::Pod) || json!(policy)["nodeSelector"].is_string()
 }

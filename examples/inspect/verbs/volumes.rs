@@ -1,5 +1,5 @@
 use anyhow::Result;
-use podindex::{Scope, annotations::Edit, pod::PodRules};
+use podindex::{Scope, annotations::Edit, pod::PodView};
 use serde_json::json;
 
 use super::{Answer, by_name, cell, table};

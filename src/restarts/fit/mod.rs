@@ -46,7 +46,7 @@ pub struct Misfits {
     pub too_full: u32,
 }
 
-/// The ready nodes, with their residents.
+/// The ready nodes by name, with their residents.
 pub(super) struct Targets<'a, P>(Vec<Target<'a, P>>);
 
 impl<'a, P: PodView> Targets<'a, P> {
@@ -61,7 +61,9 @@ impl<'a, P: PodView> Targets<'a, P> {
         let targets = ready.map(|(name, node)| {
             Target::new(name, node, residents.remove(&**name).unwrap_or_default())
         });
-        Self(targets.collect())
+        let mut targets = Vec::from_iter(targets);
+        targets.sort_unstable_by_key(|target| target.name);
+        Self(targets)
     }
 
     pub fn selected_by(&self, selector: &Selector) -> Selected<'_, 'a, P> {

@@ -134,6 +134,15 @@ async fn a_backup_from_during_the_window_is_never_guessed_at() {
     assert_eq!(fixture.replicas().await, [0]);
     let error = loan::holder(&fixture.get("web").await).unwrap_err();
     assert_eq!(error.kind, loan::ErrorKind::CopiedRecord(saved.uid().unwrap()));
+
+    let client = &fixture.cluster.client;
+    let mut wiring =
+        podindex::runtime::Wiring::<MaintenanceWindow>::new("test", fixture.cluster.watch(client));
+    let loans = wiring.loans(fixture.cluster.watch::<Deployment>(client), "example.com/f", |it| {
+        Ok(loan::Terms::match_everything(it, &())?)
+    });
+    loans.accept(&fixture.get("web").await).await.unwrap();
+    fixture.assert_restored(&[3]).await;
 }
 
 #[tokio::test]

@@ -84,7 +84,7 @@ pub fn refusal<T: std::fmt::Debug>(result: Result<T, Error>) -> ErrorKind {
 /// Holders are ConfigMaps. They select `app=web`, or what their annotation `selector` says.
 pub struct Lender {
     pub cluster: FakeCluster,
-    loans: Loans<ConfigMap, DynamicObject>,
+    pub loans: Loans<ConfigMap, DynamicObject>,
     objects: Api<DynamicObject>,
     overrides: Arc<Mutex<Box<dyn Overrides>>>,
 }

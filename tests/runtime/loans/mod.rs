@@ -1,5 +1,6 @@
 //! `Loans` on a fake cluster.
 
+mod backups;
 mod controller;
 mod copies;
 mod fields;

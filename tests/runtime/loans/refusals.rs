@@ -121,3 +121,30 @@ async fn only_the_changes_that_the_server_would_not_take_back_are_refused() {
         assert!(is_expected, "{kind} {field}: {refusal:?}");
     }
 }
+
+#[tokio::test]
+async fn loans_that_repeat_a_kind_or_a_finalizer_do_nothing() {
+    use k8s_openapi::api::{
+        apps::v1::Deployment,
+        core::v1::{ConfigMap, Service},
+    };
+    use podindex::{
+        loan::Terms,
+        runtime::{Error, FakeCluster, Watch, Wiring},
+    };
+
+    let cluster = FakeCluster::strict();
+    let holder = cluster.add(window()).unwrap();
+    let terms = |it: &ConfigMap| Ok(Terms::match_everything(it, &())?);
+    let mut wiring = Wiring::new("test", Watch::new(cluster.client()));
+    let first = wiring.loans(Watch::<Deployment>::new(cluster.client()), FINALIZER, terms);
+    let same_finalizer = wiring.loans(Watch::<Service>::new(cluster.client()), FINALIZER, terms);
+    let same_kind =
+        wiring.loans(Watch::<Deployment>::new(cluster.client()), "example.com/b", terms);
+    cluster.start(wiring);
+
+    assert!(matches!(same_finalizer.sync(&holder).await, Err(Error::DuplicateLoans { .. })));
+    assert!(matches!(same_kind.sync(&holder).await, Err(Error::DuplicateLoans { .. })));
+    assert_eq!(cluster.list::<ConfigMap>().unwrap(), std::slice::from_ref(&holder));
+    assert!(first.sync(&holder).await.unwrap().is_some());
+}

@@ -1,8 +1,10 @@
 //! The watch loop against a server that misbehaves, on a paused clock.
 
+mod closures;
 mod formats;
 mod outages;
 mod protobuf;
+mod readiness;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 

@@ -10,7 +10,10 @@ use kube_core::params::{ListParams, WatchParams};
 use kube_runtime::watcher::Config;
 
 use super::{cut, status};
-use crate::runtime::protocol::*;
+use crate::runtime::protocol::{
+    messages::{EventKind, Frame, PageMeta},
+    *,
+};
 
 /// A name, and the version that last changed it.
 type Object = (u8, usize);

@@ -6,7 +6,10 @@ use kube_runtime::watcher::Config;
 use serde_json::json;
 
 use super::{cut, status};
-use crate::runtime::protocol::*;
+use crate::runtime::protocol::{
+    messages::{EventKind, Frame, PageMeta},
+    *,
+};
 
 struct Script {
     protocol: Protocol<&'static str>,

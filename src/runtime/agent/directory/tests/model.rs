@@ -15,11 +15,10 @@ use parking_lot::Mutex;
 use super::*;
 use crate::{
     object::{ObjectName, Scope},
-    owners::{PodRecord, chain},
+    owners::{self, Record, chain},
     runtime::agent::{directory::change::Change, info::KeyValues},
     selector::Selector,
     support::{Build, object, reference, selector},
-    sync::graph,
 };
 
 const ADDRESSES: u8 = 6;
@@ -39,7 +38,7 @@ struct World {
     /// The last version that arrived of each pod that is not forgotten, and when it was deleted.
     known: Vec<(Pod, Option<i64>)>,
     writer: Writer,
-    owners: graph::Writer<ReplicaSet>,
+    owners: owners::Writer<ReplicaSet>,
     mirror: Arc<Mutex<Mirror>>,
 }
 
@@ -315,7 +314,7 @@ impl World {
 
     fn check_answer(&self, pod: &Pod, found: &PodInfo) {
         let chain =
-            chain(pod, |it| self.sets.get(it.uid()).map(|set| PodRecord::of(set, &()).unwrap()));
+            chain(pod, |it| self.sets.get(it.uid()).map(|set| Record::of(set, &()).unwrap()));
         assert_eq!(found.workload(), chain.workload());
 
         let own =
