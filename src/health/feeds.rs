@@ -70,30 +70,32 @@ impl Feeds {
     }
 
     pub fn is_ready(&self, scope: Scope<'_>) -> bool {
-        self.registry.lock().readiness(scope) == Some(Ok(()))
+        self.registry.lock().is_ready(scope)
     }
 
     pub async fn wait_until_ready(&self, scope: Scope<'_>) -> Result<(), NotReady> {
+        // Only a new failure ends this wait, so that waiting again does not spin on an old one.
+        let failures = self.registry.lock().failures;
         loop {
             // Listen first, or a change between the check and the wait would be missed.
             let changed = self.stage_changed.listen();
-            match self.readiness(scope) {
+            match self.readiness(scope, failures) {
                 Some(outcome) => return outcome,
                 None => changed.await,
             }
         }
     }
 
-    fn readiness(&self, scope: Scope<'_>) -> Option<Result<(), NotReady>> {
+    fn readiness(&self, scope: Scope<'_>, failures: u64) -> Option<Result<(), NotReady>> {
         let registry = self.registry.lock();
-        let outcome = registry.readiness(scope)?;
+        let outcome = registry.readiness(scope, failures)?;
         Some(outcome.map_err(|key| NotReady { state: registry.feed(&key).state, key }))
     }
 
     pub fn health(&self, objects: usize, deleted: usize) -> Health {
         let registry = self.registry.lock();
         Health {
-            ready: registry.readiness(Scope::All) == Some(Ok(())),
+            ready: registry.is_ready(Scope::All),
             objects,
             deleted,
             changes: self.changes.load(Ordering::Relaxed),
@@ -180,7 +182,7 @@ impl Feed {
 
     /// Ends the waits for its first list, with its latest error.
     pub fn mark_overdue(&self) {
-        if self.stage() == Stage::AwaitingList {
+        if matches!(self.stage(), Stage::AwaitingList | Stage::Overdue) {
             self.enter(Stage::Overdue);
         }
     }

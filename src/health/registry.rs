@@ -1,7 +1,7 @@
 //! The bookkeeping of writers, with no lock of its own.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
@@ -34,7 +34,10 @@ pub(super) struct Registry {
     /// The writers that exist, and the latest that ended after a list.
     writers: BTreeMap<FeedKey, (Stage, Arc<FeedStatus>)>,
     awaiting_list: usize,
-    overdue: BTreeSet<FeedKey>,
+    /// Each with the number of its latest failure.
+    overdue: BTreeMap<FeedKey, u64>,
+    /// Counts the failures of overdue feeds.
+    pub failures: u64,
     /// The namespace writers among those that ended, oldest first.
     ended: VecDeque<FeedKey>,
     /// What a writer has abandoned. Only a writer for all of that makes up for it.
@@ -68,7 +71,8 @@ impl Registry {
         }
         self.overdue.remove(key);
         if stage == Stage::Overdue {
-            self.overdue.insert(key.clone());
+            self.failures += 1;
+            self.overdue.insert(key.clone(), self.failures);
         } else if stage == Stage::Abandoned {
             self.abandoned
                 .extend(self.writers.remove(key).map(|(_, status)| (key.clone(), status)));
@@ -82,21 +86,30 @@ impl Registry {
         }
     }
 
-    /// `None` while there is still something to wait for. The error is the feed that is in the way.
-    pub fn readiness(&self, scope: Scope<'_>) -> Option<Result<(), FeedKey>> {
+    /// `None` while there is still something to wait for. The error is a feed that has been
+    /// abandoned, or is overdue and has failed since there were so many `failures`.
+    pub fn readiness(&self, scope: Scope<'_>, failures: u64) -> Option<Result<(), FeedKey>> {
+        let has_failed = |key: &FeedKey| self.overdue.get(key) > Some(&failures);
         if scope == Scope::All {
-            if let Some(key) = self.abandoned.keys().chain(&self.overdue).next() {
+            let failed = self.overdue.keys().filter(|key| has_failed(key));
+            if let Some(key) = self.abandoned.keys().chain(failed).next() {
                 return Some(Err(key.clone()));
             }
-            let is_ready = self.awaiting_list == 0 && !self.writers.is_empty();
+            let is_ready =
+                self.awaiting_list == 0 && self.overdue.is_empty() && !self.writers.is_empty();
             return is_ready.then_some(Ok(()));
         }
         let key = self.responsible_for(scope)?;
         match self.writers.get(&key) {
-            Some((Stage::AwaitingList, _)) => None,
-            None | Some((Stage::Overdue, _)) => Some(Err(key)),
+            Some((Stage::Overdue, _)) if has_failed(&key) => Some(Err(key)),
+            Some((Stage::AwaitingList | Stage::Overdue, _)) => None,
             Some(_) => Some(Ok(())),
+            None => Some(Err(key)),
         }
+    }
+
+    pub fn is_ready(&self, scope: Scope<'_>) -> bool {
+        self.readiness(scope, 0) == Some(Ok(()))
     }
 
     pub fn feeds(&self, scope: Scope<'_>) -> Vec<FeedHealth> {

@@ -96,9 +96,11 @@ impl<K: Resource> Index<K> {
     /// objects and creates duplicates. Works on any async runtime.
     ///
     /// # Errors
-    /// With the cause, if a watch has failed for 30 seconds without a first list, or has been
-    /// [aborted](crate::health::FeedState::Aborted). Also if a writer is dropped before its first
-    /// relist, and no other has taken over all of its scope.
+    /// With the cause, once a watch has failed for 30 seconds without a first list. A request that
+    /// gets no answer fails after 70. The watch keeps trying, and another wait ends with its next try.
+    ///
+    /// At once if a watch has been [aborted](crate::health::FeedState::Aborted), or a writer was
+    /// dropped before its first relist and no other has taken over all of its scope.
     pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(Scope::All).await
     }

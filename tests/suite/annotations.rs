@@ -102,7 +102,7 @@ fn a_patch_creates_the_map_only_when_it_is_absent() {
     assert_eq!(
         patch(pod("a/p")),
         json!([
-            {"op": "test", "path": "/metadata", "value": pod("a/p").metadata},
+            {"op": "test", "path": "/metadata/annotations", "value": null},
             {"op": "add", "path": "/metadata/annotations", "value": {"example.io/k": "v"}},
         ])
     );
@@ -150,7 +150,8 @@ proptest! {
         edit in any_edit(),
     ) {
         let mut before = pod("a/p");
-        before.metadata.annotations = annotations;
+        // The server keeps no empty map.
+        before.metadata.annotations = annotations.filter(|it| !it.is_empty());
         let mut after = before.clone();
 
         prop_assert_eq!(edit.apply(&mut after).unwrap(), after != before);

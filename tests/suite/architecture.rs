@@ -137,7 +137,8 @@ fn no_folders_import_each_other_in_a_circle() {
     };
     let mut uses = BTreeMap::<_, Vec<_>>::new();
     for file in files(&source) {
-        let used = imports(&source, &file).into_iter().map(|path| feature(&home(&source, &path)));
+        let paths = imports(&source, &file).into_iter().filter(|path| path[0] != "support");
+        let used = paths.map(|path| feature(&home(&source, &path)));
         uses.entry(feature(&file)).or_default().extend(used.filter(|it| *it != feature(&file)));
     }
     assert!(uses[Path::new("index")].contains(&"claim".into()), "the search finds nothing");

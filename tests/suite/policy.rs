@@ -85,7 +85,7 @@ fn a_policy_names_the_kinds_that_it_reads() {
     let classes = "podProtections: {extraEnabled: [PodsWithPVC], \
                    config: {PodsWithPVC: {protectedStorageClasses: [{name: x}]}}}";
     let settings = [
-        ("nodeFit: false", "nodeFit: true", Kind::Node),
+        ("nodeFit: false", "nodeFit: true", Kind::Pod),
         ("gracePeriodSeconds: 60", "nodeSelector: a=b", Kind::Node),
         ("nodeFit: false", "ignorePodsWithoutPDB: true", Kind::PodDisruptionBudget),
         (
@@ -97,10 +97,10 @@ fn a_policy_names_the_kinds_that_it_reads() {
         ("nodeFit: false", classes, Kind::PersistentVolumeClaim),
         ("Selector: {}", "Selector: {matchLabels: {a: b}}", Kind::Namespace),
     ];
-    assert_eq!(load(STORED).unwrap().needs(), [].into());
+    assert_eq!(load(STORED).unwrap().needs(), [Kind::Node].into());
     for (from, to, kind) in settings {
         let policy = load(&STORED.replace(from, to)).unwrap();
-        assert_eq!(policy.needs(), [kind].into(), "{to}");
+        assert_eq!(policy.needs(), [Kind::Node, kind].into(), "{to}");
         assert_eq!(serde_json::from_value::<Policy>(json!(policy)).unwrap(), policy);
     }
 }

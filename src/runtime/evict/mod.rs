@@ -7,5 +7,3 @@ pub use self::{
     related::{plan_restarts, read_related},
     send::evict,
 };
-
-const FIELD_MANAGER: &str = "podindex";

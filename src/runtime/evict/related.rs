@@ -15,7 +15,7 @@ use k8s_openapi::{
 use kube_client::Client;
 use kube_core::params::ListParams;
 
-use super::FIELD_MANAGER;
+use super::send::FIELD_MANAGER;
 use crate::{
     index::Objects,
     pod::PodView,

@@ -1,4 +1,3 @@
-use super::FIELD_MANAGER;
 use crate::{
     object::ObjectName,
     pod::PodView,
@@ -19,6 +18,8 @@ use kube_core::params::{DeleteParams, Preconditions};
 /// The least waits of a throttled eviction, in seconds. The server may ask for longer ones.
 const BACKOFF: [u32; 3] = [1, 2, 4];
 const LONGEST_WAIT: u32 = 60;
+
+pub(super) const FIELD_MANAGER: &str = "podindex";
 
 /// Evicts the plan's pods, worst first, and tells the plan how each went. Read
 /// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`.

@@ -110,6 +110,11 @@ impl<T> Protocol<T> {
         self.deadline
     }
 
+    /// Whether a request has failed, and the next is yet to be sent.
+    pub fn is_backing_off(&self) -> bool {
+        self.stage == Stage::Resting
+    }
+
     /// What to do after a step, in order.
     pub fn next_command(&mut self) -> Option<Command<T>> {
         self.commands.pop_front()

@@ -135,6 +135,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                     awaiting_list.clear();
                 }
             }
+            if protocol.is_backing_off() && !self.sink.feed().has_listed() {
+                self.patience.note_failure();
+            }
             if self.patience.has_ended() {
                 self.patience.suspend();
                 self.sink.feed().mark_overdue();
@@ -188,9 +191,6 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
         self.sink.feed().status().failed(fault.to_string(), OutageEnd::Reported);
-        if !self.sink.feed().has_listed() {
-            self.patience.note_failure();
-        }
         if fault.denies_the_kind() {
             self.sink.feed().mark_refused();
         }

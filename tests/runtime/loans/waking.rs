@@ -58,9 +58,9 @@ async fn damaging_or_removing_a_record_wakes_whoever_it_could_belong_to() {
     let record = |text| json!({"metadata": {"annotations": {RECORD_KEY: text}}});
 
     server.edit::<Deployment>("web", record(Some(r#"{"uid":"uid-a/db"#))).await;
-    assert_eq!(each_woken(&mut triggers).await, ["db", "web"]);
+    assert_eq!(each_woken(&mut triggers).await, ["db", "other", "web"]);
     server.edit::<Deployment>("web", json!({"status": {"replicas": 1}})).await;
     assert_eq!(each_woken(&mut triggers).await, NONE);
     server.edit::<Deployment>("web", record(None)).await;
-    assert_eq!(each_woken(&mut triggers).await, ["db", "web"]);
+    assert_eq!(each_woken(&mut triggers).await, ["db", "other", "web"]);
 }

@@ -60,7 +60,8 @@ fn serve(
     let log = requests.clone();
     let service = tower::service_fn(move |request: Request<kube::client::Body>| {
         let query = request.uri().query().unwrap().to_owned();
-        let accept = request.headers()["accept"].to_str().unwrap().to_owned();
+        let accept =
+            request.headers().get("accept").map_or("", |it| it.to_str().unwrap()).to_owned();
         let mut asked = Asked { query, accept, number: 0 };
         asked.number = if asked.is_watch() { log.watches().len() } else { log.lists().len() };
         let reply = if asked.is_watch() { watch(&asked) } else { list(&asked) };

@@ -16,13 +16,14 @@ use crate::support::*;
 async fn a_missing_role_ends_the_wait_after_thirty_seconds_and_a_later_grant_counts() {
     let start = Instant::now();
     let lists = move |_: &Asked| {
-        if start.elapsed().as_secs() < 100 { refusal(403) } else { list(1, [named("p", 1)]) }
+        if start.elapsed().as_secs() < 120 { refusal(403) } else { list(1, [named("p", 1)]) }
     };
     let pods = Watch::<Pod>::new(serve(lists, |_| quiet()).0).spawn();
     let error = pods.wait_until_ready().await.unwrap_err();
     assert_eq!((start.elapsed().as_secs(), error.state().name()), (30, "failing"));
     assert!(error.to_string().contains("403: refused"), "{error}");
     assert!(pods.wait_until_ready_in(Scope::Namespace("a")).await.is_err() && !pods.is_ready());
+    assert!(start.elapsed().as_secs() > 30, "a second wait lasts until the next try");
 
     pass(140).await;
     pods.wait_until_ready().await.unwrap();
@@ -34,11 +35,9 @@ async fn a_silent_server_ends_the_wait_of_a_graph_and_of_a_resolver() {
     let (client, start) = (serve(|_| None, |_| None).0, Instant::now());
     let graph = GraphWatch::new(client.clone()).spawn();
     let pods = Resolver::new(client).spawn();
-    assert!(
-        graph.wait_until_ready().await.unwrap_err().to_string().contains("nothing has arrived")
-    );
-    assert!(pods.wait_until_ready().await.is_err());
-    assert_eq!(start.elapsed().as_secs(), 60);
+    let (graph, pods) = tokio::join!(graph.wait_until_ready(), pods.wait_until_ready());
+    assert!(graph.unwrap_err().to_string().contains("nothing has arrived") && pods.is_err());
+    assert_eq!(start.elapsed().as_secs(), 70 + 30);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,17 +3,17 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
+    OwnedWorkload,
     address_period::{AddressPeriod, End},
-    container::{ContainerKind, ContainerRecord, Profile, bare_id},
-    key_values::KeyValues,
-    pod::{NOT_STARTED, PodInfo, PodRecord, Presence},
+    container::bare_id,
+    record::{ContainerRecord, NOT_STARTED, PodRecord, Presence, Profile},
     shared::{Node, SharedFields},
     text::TextBuilder,
-    workload::OwnedWorkload,
 };
 use crate::{
     object::{MetaExt, Owner, meta::non_empty},
     pod::shapes::{ContainerSpec, ContainerStatus, PodParts, Status},
+    runtime::agent::{ContainerKind, KeyValues, PodInfo},
 };
 
 /// On a mirror pod, with the UID that the kubelet gives the static pod.

@@ -1,6 +1,9 @@
-use std::{fmt, sync::Arc};
+use std::fmt;
 
-use super::{pod::PodInfo, text::Span};
+use super::{
+    pod::PodInfo,
+    record::{ContainerKind, ContainerRecord},
+};
 use crate::object::meta::non_empty;
 
 /// One container of a [`PodInfo`]. Clones are cheap.
@@ -10,33 +13,11 @@ pub struct ContainerInfo {
     pub(super) position: usize,
 }
 
-/// Which of a pod's lists a container is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ContainerKind {
-    /// `initContainers`, which has the sidecars too.
-    Init,
-    /// `containers`.
-    App,
-    /// `ephemeralContainers`, as `kubectl debug` adds them.
-    Ephemeral,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct ContainerRecord {
-    pub profile: Arc<Profile>,
-    pub id: Span,
-    pub previous_id: Span,
-    pub restarts: u32,
-}
-
-/// What siblings' containers have in common.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Profile {
-    pub kind: ContainerKind,
-    pub name: Box<str>,
-    pub image: Box<str>,
-    pub image_id: Box<str>,
+impl PodInfo {
+    /// Its init, app and debug containers, in that order.
+    pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
+        (0..self.0.containers.len()).map(|position| ContainerInfo { pod: self.clone(), position })
+    }
 }
 
 impl ContainerInfo {

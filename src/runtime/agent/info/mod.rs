@@ -5,6 +5,7 @@ mod build;
 mod container;
 mod key_values;
 mod pod;
+mod record;
 pub(crate) mod shared;
 mod text;
 mod workload;
@@ -12,11 +13,9 @@ mod workload;
 pub(crate) use self::{
     build::{Draft, KeptKeys},
     container::bare_id,
-    pod::{PodRecord, Presence},
+    record::{PodRecord, Presence},
     workload::OwnedWorkload,
 };
 pub use self::{
-    container::{ContainerInfo, ContainerKind},
-    key_values::KeyValues,
-    pod::PodInfo,
+    container::ContainerInfo, key_values::KeyValues, pod::PodInfo, record::ContainerKind,
 };

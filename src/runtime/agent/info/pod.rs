@@ -1,19 +1,12 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
-use smallvec::SmallVec;
 
-use super::{
-    address_period::AddressPeriod,
-    container::{ContainerInfo, ContainerRecord},
-    key_values::KeyValues,
-    shared::{Node, SharedFields},
-    text::{Span, Text},
-    workload::OwnedWorkload,
-};
+use super::record::{PodRecord, Presence};
 use crate::{
     object::{Owner, meta::non_empty},
     owners::Workload,
+    runtime::agent::KeyValues,
 };
 
 /// What is known of one pod at one moment. It never changes, so look the pod up again for a later state.
@@ -22,42 +15,6 @@ use crate::{
 /// Displays as `namespace/name`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct PodInfo(pub(crate) Arc<PodRecord>);
-
-/// Earlier than any time that a `Timestamp` holds.
-pub(super) const NOT_STARTED: i64 = i64::MIN;
-
-/// The names that nearly every caller reads come first, so that they are in few cache lines.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub(crate) struct PodRecord {
-    pub(super) text: Text,
-    pub(super) name: Span,
-    pub workload: OwnedWorkload,
-
-    pub(super) ips: SmallVec<[IpAddr; 1]>,
-    pub shared: Arc<SharedFields>,
-    pub node: Option<Arc<Node>>,
-    pub period: AddressPeriod,
-    pub(super) uid: Span,
-    /// Empty unless it is a mirror pod.
-    pub(super) static_uid: Span,
-    pub(super) annotations: KeyValues,
-    pub(super) containers: Box<[ContainerRecord]>,
-    /// In Unix seconds, or [`NOT_STARTED`].
-    pub(super) start_time: i64,
-    pub presence: Presence,
-    pub is_terminating: bool,
-    pub(super) uses_host_network: bool,
-    pub(super) is_finished: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Presence {
-    Live,
-    Deleted,
-    /// An earlier version of a pod, kept only for the addresses that it had.
-    Moved,
-}
 
 impl PodInfo {
     /// Its namespace.
@@ -140,11 +97,6 @@ impl PodInfo {
     /// Those of its annotations that are kept. kubectl's last-applied annotation never is.
     pub fn annotations(&self) -> &KeyValues {
         &self.0.annotations
-    }
-
-    /// Its init, app and debug containers, in that order.
-    pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
-        (0..self.0.containers.len()).map(|position| ContainerInfo { pod: self.clone(), position })
     }
 
     /// The sorted names of the Services that select it, whether or not it is ready. `None` unless
