@@ -24,7 +24,7 @@
 //! | find the selectors that match an object | [`SelectorIndex`] |
 //! | read a whole or a slim pod alike | [`pod`] |
 //! | plan adoptions and releases yourself | [`claim`] |
-//! | change objects for a while and put them back | [`loan`] |
+//! | change objects for a while and put them back | `loan`, with `runtime::Loans` |
 //! | find a pod's workload, or a workload's pods | [`owners`], [`OwnerGraph`] |
 //! | evict pods that restart too often | [`restarts`] |
 //! | say why a node will not drain | [`drain`] |

@@ -70,6 +70,11 @@ pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
     if !dump.has(Kind::PodDisruptionBudget) {
         notes.push("the dump has no PodDisruptionBudget, so none is assumed to exist".to_owned());
     }
+    if !dump.has(Kind::Node) {
+        notes.push(
+            "the dump has no nodes, so scale-down is assumed to be enabled for all".to_owned(),
+        );
+    }
     // A dump of the workloads lacks the kinds of which the cluster has none.
     let mut workloads = options.needs();
     workloads.retain(|kind| !matches!(kind, Kind::PodDisruptionBudget | Kind::Node));
