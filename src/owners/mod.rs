@@ -1,7 +1,7 @@
 //! Which workload an object belongs to, found by following controller references and never by
 //! guessing from names.
 //!
-//! [`chain`] walks through a lookup of your own. [`OwnerGraph`](crate::OwnerGraph) is a ready-made
+//! [`chain`] walks through a lookup of your own. [`OwnerGraph`] is a ready-made
 //! one.
 
 pub(crate) mod chain;

@@ -12,7 +12,7 @@ use super::{
     volumes::unmarked_volumes,
 };
 
-/// What a `Pod` and a [`SlimPod`] both know. Every pod rule is written against this, and so gives
+/// What a `Pod` and a [`SlimPod`](super::SlimPod) both know. Every pod rule is written against this, and so gives
 /// the same answer for both. No other type can implement it.
 ///
 /// ```
