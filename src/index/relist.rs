@@ -31,7 +31,7 @@ impl<'a, K: Resource> Relist<'a, K> {
     /// # Errors
     /// If the object has no name or is outside the writer's scope. The relist stays usable.
     pub fn apply(&mut self, object: impl Into<Arc<K>>) -> Result<(), WriteError> {
-        self.writer.stage(&mut self.staged, object.into())
+        self.writer.stage(&mut self.staged, object.into(), |_, _| true)
     }
 
     /// Makes the list the scope's contents, at once, and counts the writer as ready.
@@ -44,15 +44,17 @@ impl<'a, K: Resource> Relist<'a, K> {
 
 // Apart from `Relist`, so that a stream can own both the writer and the list that it is staging.
 impl<K: Resource> Writer<K> {
+    /// A stored object of the same version is kept if `is_equal` agrees.
     pub(crate) fn stage(
         &self,
         staged: &mut Table<Arc<K>>,
         listed: Arc<K>,
+        is_equal: fn(&K, &K) -> bool,
     ) -> Result<(), WriteError> {
         let meta = listed.meta();
         let name = self.checked_name(&listed)?;
         let stored = self.index.table.find(name, |stored| is_same_version(stored, meta));
-        let object = stored.as_ref().unwrap_or(&listed);
+        let object = stored.as_ref().filter(|stored| is_equal(stored, &listed)).unwrap_or(&listed);
         let filing = self.file(object)?;
         let value = Arc::clone(object);
         let row = find_row(staged, filing.name(), object);

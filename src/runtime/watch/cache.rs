@@ -1,11 +1,14 @@
 //! An index, and beside it the objects that could not go in.
 
-use std::{mem, sync::Arc};
+use std::{fmt::Debug, mem, sync::Arc};
 
 use educe::Educe;
 use kube_core::{ObjectMeta, Resource};
 
-use super::{follower::Relister, sink::Sink};
+use super::{
+    follower::Relister,
+    sink::{Sink, is_equal},
+};
 use crate::{
     health::feeds::Feed,
     index::{Change, Changes, Index, WriteError, Writer, table::Table},
@@ -56,7 +59,7 @@ pub(crate) struct CacheWriter<K> {
     has_listed: bool,
 }
 
-impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
+impl<K: Resource + Debug> Sink<Decoded<K>> for CacheWriter<K> {
     type Change = CacheEvent<K>;
     type Staged = Table<Arc<K>>;
 
@@ -88,7 +91,7 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
             Decoded::Object(object) => Some(object),
             Decoded::Undecodable(bad) => same_object(&self.cache.index, &bad.metadata),
         };
-        last_good.map_or(Ok(()), |object| self.objects.stage(staged, object))
+        last_good.map_or(Ok(()), |object| self.objects.stage(staged, object, is_equal))
     }
 
     fn commit(&mut self, staged: Self::Staged) -> Vec<CacheEvent<K>> {

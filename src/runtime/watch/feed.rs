@@ -1,6 +1,6 @@
 //! From a watcher's events to writes.
 
-use std::{any::type_name, sync::Arc, time::Duration};
+use std::{any::type_name, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
@@ -46,7 +46,7 @@ pub enum FeedError {
 /// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
 /// say when it has reconnected, so a feed counts as failing until its next event, or until two
 /// minutes pass without another error.
-pub fn feed_index<K: Resource>(
+pub fn feed_index<K: Resource + Debug>(
     writer: index::Writer<K>,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
@@ -90,7 +90,7 @@ fn report<K>(feed: &Feed, patience: &mut Patience, event: &watcher::Result<Event
 
 /// The staged list outlives an error, because some errors resume the same list. It is always ready
 /// for use, because streaming lists have been known to start without `Init`.
-fn write<K: Resource>(
+fn write<K: Resource + Debug>(
     writer: &mut index::Writer<K>,
     staged: &mut Table<Arc<K>>,
     event: watcher::Result<Event<K>>,

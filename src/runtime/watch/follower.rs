@@ -177,8 +177,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
 
     fn update(&mut self, update: Update<Decoded<K>>, version: Option<String>) -> Vec<S::Change> {
         match update {
-            Update::BeginList if self.sink.feed().has_listed() => self.decoder.begin_relist(),
-            Update::Commit => self.decoder.end_relist(),
+            Update::BeginList => self.decoder.begin_list(),
+            Update::Commit => self.decoder.end_list(),
             Update::Stage(_) => self.patience.suspend(),
             _ => {}
         }

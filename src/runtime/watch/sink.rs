@@ -1,6 +1,6 @@
 //! Where updates go: an index, a cache, a graph or an agent's directory.
 
-use std::{mem, sync::Arc};
+use std::{fmt::Debug, mem, ptr, sync::Arc};
 
 use kube_core::Resource;
 
@@ -60,7 +60,7 @@ pub(crate) trait Sink<T> {
     }
 }
 
-impl<K: Resource> Sink<K> for index::Writer<K> {
+impl<K: Resource + Debug> Sink<K> for index::Writer<K> {
     type Change = Change<K>;
     type Staged = Table<Arc<K>>;
 
@@ -77,10 +77,16 @@ impl<K: Resource> Sink<K> for index::Writer<K> {
     }
 
     fn stage(&self, staged: &mut Self::Staged, object: K) -> Result<(), WriteError> {
-        self.stage(staged, Arc::new(object))
+        self.stage(staged, Arc::new(object), is_equal)
     }
 
     fn commit(&mut self, staged: Self::Staged) -> Vec<Change<K>> {
         Vec::from_iter(self.commit(staged))
     }
+}
+
+/// Whether a listed object is the stored one of the same version. The server adds new defaults on
+/// reading, so the version does not tell, and `Debug` is all that kube's types have to compare by.
+pub(super) fn is_equal<K: Debug>(stored: &K, listed: &K) -> bool {
+    ptr::eq(stored, listed) || format!("{stored:?}") == format!("{listed:?}")
 }

@@ -6,14 +6,15 @@ use super::{
     OwnedWorkload,
     address_period::{AddressPeriod, End},
     container::bare_id,
-    record::{ContainerRecord, NOT_STARTED, PodRecord, Presence, Profile},
+    key_values::KeyValues,
+    pod::PodInfo,
+    record::{ContainerKind, ContainerRecord, NOT_STARTED, PodRecord, Presence, Profile},
     shared::{Node, SharedFields},
     text::TextBuilder,
 };
 use crate::{
     object::{MetaExt, Owner, meta::non_empty},
     pod::shapes::{ContainerSpec, ContainerStatus, PodParts, Status},
-    runtime::agent::{ContainerKind, KeyValues, PodInfo},
 };
 
 /// On a mirror pod, with the UID that the kubelet gives the static pod.

@@ -2,11 +2,13 @@ use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::record::{PodRecord, Presence};
+use super::{
+    key_values::KeyValues,
+    record::{PodRecord, Presence},
+};
 use crate::{
     object::{Owner, meta::non_empty},
     owners::Workload,
-    runtime::agent::KeyValues,
 };
 
 /// What is known of one pod at one moment. It never changes, so look the pod up again for a later state.

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 use super::{
     OwnedWorkload,
     address_period::AddressPeriod,
+    key_values::KeyValues,
     shared::{Node, SharedFields},
     text::{Span, Text},
 };
-use crate::runtime::agent::KeyValues;
 
 /// Earlier than any time that a `Timestamp` holds.
 pub(super) const NOT_STARTED: i64 = i64::MIN;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     json::{self, Identified, leading},
+    listed::ListedBytes,
     metadata::Decoded,
     protobuf,
     trim::Trim,
@@ -73,7 +74,7 @@ pub(crate) struct Decoder<K> {
     pub trim: Trim<K>,
     /// Where a relist finds the objects that it need not decode.
     stored: Option<Index<K>>,
-    is_relisting: bool,
+    listed: ListedBytes,
 }
 
 #[derive(Clone)]
@@ -114,7 +115,13 @@ impl<K: Watchable> Decoder<K> {
     }
 
     fn with(accept: Accept, protobuf: Option<FromProtobuf<K>>) -> Self {
-        Self { accept, protobuf, trim: Trim::default(), stored: None, is_relisting: false }
+        Self {
+            accept,
+            protobuf,
+            trim: Trim::default(),
+            stored: None,
+            listed: ListedBytes::default(),
+        }
     }
 
     pub fn accept(&self) -> Accept {
@@ -125,21 +132,23 @@ impl<K: Watchable> Decoder<K> {
         Self { stored: Some(index), ..self }
     }
 
-    pub fn begin_relist(&mut self) {
-        self.is_relisting = self.stored.is_some();
+    pub fn begin_list(&mut self) {
+        if self.stored.is_some() {
+            self.listed.begin_list();
+        }
     }
 
-    pub fn end_relist(&mut self) {
-        self.is_relisting = false;
+    pub fn end_list(&mut self) {
+        self.listed.end_list();
     }
 
     pub fn is_relisting(&self) -> bool {
-        self.is_relisting
+        self.listed.is_relisting()
     }
 
     /// The error is for bytes that do not even say which object they are.
     pub fn protobuf(&self, bytes: Bytes) -> Result<Decoded<K>, Fault> {
-        if self.is_relisting {
+        if self.listed.note(&bytes) {
             let identity = protobuf::identity(bytes.clone()).map_err(Fault::malformed)?;
             if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it)) {
                 return Ok(Decoded::Object(stored));
@@ -165,16 +174,25 @@ impl<K: Watchable> Decoder<K> {
 
     /// Takes the object at the start of `text` off it. The error is as for protobuf.
     pub fn listed_json(&self, text: &mut &[u8]) -> serde_json::Result<Decoded<K>> {
-        let mut rest = *text;
-        if self.is_relisting
+        let start = *text;
+        let up_to = |rest: &[u8]| &start[..start.len() - rest.len()];
+        let mut rest = start;
+        let is_relisting = self.is_relisting();
+        if is_relisting
             && let Ok(Identified { metadata }) = leading(&mut rest)
+            && self.listed.note(up_to(rest))
             && let Some(stored) = self.stored(&metadata)
         {
             *text = rest;
             return Ok(Decoded::Object(stored));
         }
         match leading(text) {
-            Ok(object) => Ok(self.finish_json(object)),
+            Ok(object) => {
+                if !is_relisting {
+                    self.listed.note(up_to(text));
+                }
+                Ok(self.finish_json(object))
+            }
             Err(error) if error.is_eof() => Err(error),
             Err(error) => json::undecodable(text, &error),
         }

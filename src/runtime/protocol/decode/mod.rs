@@ -2,6 +2,7 @@
 
 mod decoder;
 mod json;
+mod listed;
 mod messages;
 mod metadata;
 mod protobuf;
