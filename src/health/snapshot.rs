@@ -64,6 +64,8 @@ pub enum FeedState {
         since: SystemTime,
         /// The latest error.
         reason: String,
+        /// Whether that may pass by itself, as a server error may and a missing role will not.
+        is_transient: bool,
     },
     /// Its writer was dropped.
     Ended,

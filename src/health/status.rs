@@ -26,6 +26,7 @@ struct Status {
 struct Outage {
     since: SystemTime,
     reason: String,
+    is_transient: bool,
     presumed_over: Option<Instant>,
 }
 
@@ -53,9 +54,11 @@ impl FeedStatus {
         feed.undecodable = status.undecodable;
         feed.resource_version.clone_from(&status.version);
         feed.state = match status.outage() {
-            Some(Outage { since, reason, .. }) => {
-                FeedState::Failing { since: *since, reason: reason.clone() }
-            }
+            Some(Outage { since, reason, is_transient, .. }) => FeedState::Failing {
+                since: *since,
+                reason: reason.clone(),
+                is_transient: *is_transient,
+            },
             None if status.is_current => FeedState::Live,
             None => FeedState::Listing,
         };
@@ -93,14 +96,14 @@ impl FeedStatus {
         }
     }
 
-    pub fn failed(&self, reason: String, end: OutageEnd) {
+    pub fn failed(&self, reason: String, is_transient: bool, end: OutageEnd) {
         let mut status = self.0.lock();
         let since = status.outage().map_or_else(SystemTime::now, |outage| outage.since);
         let presumed_over = match end {
             OutageEnd::AfterSilence(silence) if status.is_current => Some(Instant::now() + silence),
             _ => None,
         };
-        status.outage = Some(Outage { since, reason, presumed_over });
+        status.outage = Some(Outage { since, reason, is_transient, presumed_over });
         status.errors += 1;
     }
 
@@ -125,10 +128,10 @@ mod tests {
     fn silence_ends_an_outage_only_of_a_watch_that_has_listed() {
         let status = FeedStatus::default();
         let at_once = OutageEnd::AfterSilence(Duration::ZERO);
-        status.failed("list".into(), at_once);
+        status.failed("list".into(), true, at_once);
         assert!(status.0.lock().outage().is_some());
         status.listed();
-        status.failed("watch".into(), at_once);
+        status.failed("watch".into(), true, at_once);
         assert!(status.0.lock().outage().is_none());
     }
 }

@@ -166,6 +166,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::UnknownOwner(_) => true,
+            Self::WatchDown { state: FeedState::Failing { is_transient, .. }, .. } => *is_transient,
             Self::Failed(failures) => failures.iter().any(Failure::is_transient),
             Self::Kube(error) | Self::List { error, .. } => is_transient(error),
             // The watch itself wakes the owner when it recovers or delivers.

@@ -26,6 +26,10 @@ pub(crate) enum Fault {
     Malformed(String),
     #[error("an object or event is larger than {} MiB", MAX_FRAME >> 20)]
     TooLarge,
+    #[error("the pages of the list do not end")]
+    EndlessList,
+    #[error("the server's version has gone back, as when etcd is restored")]
+    Rewound,
 }
 
 impl Fault {
@@ -46,12 +50,20 @@ impl Fault {
     }
 
     /// Whether the very same request may well succeed later.
-    pub(super) fn is_passing(&self) -> bool {
+    pub fn is_passing(&self) -> bool {
         match self {
             Self::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
             Self::Reported(status) => status.code == 429,
-            Self::Connection(_) | Self::Silent(_) | Self::EndedAtOnce => true,
-            Self::Truncated | Self::Malformed(_) | Self::TooLarge => false,
+            Self::Connection(_) | Self::Silent(_) | Self::EndedAtOnce | Self::Rewound => true,
+            Self::Truncated | Self::Malformed(_) | Self::TooLarge | Self::EndlessList => false,
+        }
+    }
+
+    /// Whether no API server may have been there to answer. A load balancer says so with a 5xx.
+    pub(super) fn is_outage(&self) -> bool {
+        match self {
+            Self::Refused(status) => status.code >= 500,
+            _ => matches!(self, Self::Connection(_) | Self::Silent(_)),
         }
     }
 

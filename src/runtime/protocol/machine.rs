@@ -9,7 +9,12 @@
 //! | a streaming list | any | a new list, in pages |
 //! | a watch | an expired version | a new list |
 //! | a watch | the third bad frame at one version | a new list, which steps over that frame |
+//! | a watch | the second in a row that no server answered | a new list |
 //! | a watch | any other | a watch from the version reached |
+//!
+//! When etcd is restored from a backup, its versions go back. A watch from the future is accepted
+//! and stays silent, so after a long silence the server is asked for its version. And once the
+//! versions have caught up, nothing shows what was missed, so an outage ends in a list.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -21,6 +26,8 @@ use super::{
     backoff::Backoff,
     fault::Fault,
     messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update},
+    pages::PageCount,
+    versions::is_at_least,
 };
 
 /// After this long without progress, a list counts as failing. kube's client may be resending the
@@ -41,6 +48,12 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 const BAD_FRAMES_BEFORE_RELIST: u32 = 3;
 
+/// A restore stops every API server for longer than the wait between two tries.
+const OUTAGES_BEFORE_RELIST: u32 = 2;
+
+/// A server sends a bookmark every minute.
+const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
+
 /// Times are counted from its creation.
 pub(crate) struct Protocol<T> {
     config: Config,
@@ -51,6 +64,9 @@ pub(crate) struct Protocol<T> {
     reached: Option<String>,
     /// Whether the next list must show all that the server has, whatever the settings allow.
     wants_latest: bool,
+    /// When the server last showed that it has that version.
+    confirmed: Duration,
+    pages: PageCount,
     backoff: Backoff,
     troubles: Troubles,
     commands: VecDeque<Command<T>>,
@@ -58,9 +74,16 @@ pub(crate) struct Protocol<T> {
 
 /// What the current request, or else the next, is for.
 enum Task {
-    Page { token: Option<String>, meta: PageMeta },
+    Page {
+        token: Option<String>,
+        meta: PageMeta,
+    },
     StreamingList,
     Watch,
+    /// A list of one object, for the server's latest version.
+    VersionCheck {
+        latest: Option<String>,
+    },
 }
 
 /// What the deadline is for.
@@ -85,6 +108,7 @@ struct Troubles {
     expired_watches: u32,
     bad_frames: u32,
     silent_watches: u32,
+    unanswered_watches: u32,
 }
 
 impl<T> Protocol<T> {
@@ -97,6 +121,8 @@ impl<T> Protocol<T> {
             deadline: Duration::ZERO,
             reached: None,
             wants_latest: false,
+            confirmed: Duration::ZERO,
+            pages: PageCount::default(),
             backoff: Backoff::new(random),
             troubles: Troubles::default(),
             commands: VecDeque::new(),
@@ -125,12 +151,21 @@ impl<T> Protocol<T> {
             Input::Deadline => self.on_deadline(now),
             Input::Accepted => {
                 match self.task {
-                    Task::Watch => self.enter(Stage::OnTrial, now + TRIAL),
+                    Task::Watch => {
+                        self.troubles.unanswered_watches = 0;
+                        self.enter(Stage::OnTrial, now + TRIAL);
+                    }
                     _ => self.wait(now),
                 }
                 Ok(())
             }
-            Input::Frame(frame) => match self.task {
+            Input::Frame(frame) => match &mut self.task {
+                Task::VersionCheck { latest } => {
+                    if let Frame::Page(page) = frame {
+                        *latest = page.version;
+                    }
+                    Ok(())
+                }
                 Task::Page { .. } => self.on_page_frame(frame, now),
                 Task::StreamingList => self.on_streamed_frame(frame, now),
                 Task::Watch => self.on_watch_frame(frame, now),
@@ -181,7 +216,10 @@ impl<T> Protocol<T> {
 
     fn on_page_frame(&mut self, frame: Frame<T>, now: Duration) -> Result<(), Fault> {
         match (frame, &mut self.task) {
-            (Frame::Item(object), _) => self.update(Update::Stage(object)),
+            (Frame::Item(object), _) => {
+                self.pages.note_item();
+                self.update(Update::Stage(object));
+            }
             (Frame::Page(page), Task::Page { token, meta }) => {
                 if page.next.is_some() && page.next == *token {
                     return Err(Fault::malformed("a page continues with itself"));
@@ -210,7 +248,7 @@ impl<T> Protocol<T> {
             }
             Frame::Bookmark { ends_list: false, .. } => {}
             Frame::Bookmark { ends_list: true, version } => {
-                self.commit(version)?;
+                self.commit(version, now)?;
                 self.keep_watching(now);
             }
             _ => return Err(Fault::malformed("no bookmark marks the end of the list")),
@@ -229,6 +267,9 @@ impl<T> Protocol<T> {
         };
         let has_advanced = version != self.reached;
         self.advance(update, version)?;
+        if has_advanced {
+            self.confirmed = now;
+        }
         // A server that repeats itself and hangs up must not be asked again without a pause.
         if has_advanced || self.stage == Stage::Watching {
             self.prove_watch();
@@ -243,10 +284,26 @@ impl<T> Protocol<T> {
     fn on_end(&mut self, now: Duration) -> Result<(), Fault> {
         match &mut self.task {
             Task::Page { token, meta } => match std::mem::take(meta) {
-                PageMeta { next: Some(next), .. } => *token = Some(next),
-                PageMeta { next: None, version } => self.commit(version)?,
+                PageMeta { next: Some(next), .. } => {
+                    *token = Some(next);
+                    self.pages.note_page(self.config.page_size)?;
+                }
+                PageMeta { next: None, version } => self.commit(version, now)?,
             },
             Task::StreamingList => return Err(Fault::Truncated),
+            Task::VersionCheck { latest } => {
+                let versions = latest.as_deref().zip(self.reached.as_deref());
+                if versions.and_then(|(latest, reached)| is_at_least(latest, reached))
+                    == Some(false)
+                {
+                    self.commands.push_back(Command::Interrupted(Fault::Rewound));
+                    self.wants_latest = true;
+                    self.begin_list();
+                } else {
+                    self.task = Task::Watch;
+                    self.confirmed = now;
+                }
+            }
             Task::Watch if self.stage == Stage::Watching => self.prove_watch(),
             Task::Watch => return Err(Fault::EndedAtOnce),
         }
@@ -255,6 +312,8 @@ impl<T> Protocol<T> {
     }
 
     fn fail(&mut self, fault: Fault, now: Duration) {
+        let was_unanswered =
+            matches!(self.stage, Stage::Waiting | Stage::Late) && fault.is_outage();
         let wait = self.backoff.wait(fault.retry_after());
         self.enter(Stage::Resting, now + wait);
         self.commands.push_back(Command::Close);
@@ -267,13 +326,25 @@ impl<T> Protocol<T> {
             }
             Task::Page { .. } | Task::StreamingList => {
                 self.troubles.failed_lists += 1;
-                self.troubles.expired_tokens += u32::from(is_expiry);
+                self.troubles.expired_tokens += u32::from(is_expiry || fault == Fault::EndlessList);
                 self.begin_list();
             }
             Task::Watch if is_expiry => {
                 is_routine = self.troubles.expired_watches == 0;
                 self.troubles.expired_watches += 1;
                 self.begin_list();
+            }
+            Task::Watch | Task::VersionCheck { .. } if was_unanswered => {
+                self.troubles.unanswered_watches += 1;
+                if self.troubles.unanswered_watches >= OUTAGES_BEFORE_RELIST {
+                    self.wants_latest = true;
+                    self.begin_list();
+                }
+            }
+            // The watch may work all the same, and the next silence brings another check.
+            Task::VersionCheck { .. } => {
+                self.task = Task::Watch;
+                self.confirmed = now;
             }
             Task::Watch if fault.is_passing() || matches!(fault, Fault::Refused(_)) => {}
             Task::Watch => {
@@ -295,15 +366,18 @@ impl<T> Protocol<T> {
         } else {
             Task::Page { token: None, meta: PageMeta::default() }
         };
+        self.pages = PageCount::default();
         self.update(Update::BeginList);
     }
 
-    fn commit(&mut self, version: Option<String>) -> Result<(), Fault> {
+    fn commit(&mut self, version: Option<String>, now: Duration) -> Result<(), Fault> {
         self.advance(Update::Commit, version)?;
         self.task = Task::Watch;
+        self.confirmed = now;
         self.wants_latest = false;
         self.troubles.failed_lists = 0;
         self.troubles.expired_tokens = 0;
+        self.troubles.unanswered_watches = 0;
         self.troubles.bad_frames = 0;
         Ok(())
     }
@@ -335,7 +409,13 @@ impl<T> Protocol<T> {
     }
 
     fn open(&mut self, now: Duration) {
+        if matches!(self.task, Task::Watch) && now >= self.confirmed + self.suspect_silence() {
+            self.task = Task::VersionCheck { latest: None };
+        }
         let request = match &self.task {
+            Task::VersionCheck { .. } => {
+                Request::List(ListParams { limit: Some(1), ..self.list_params() })
+            }
             Task::Page { token, .. } => self.page_request(token.clone()),
             Task::StreamingList => {
                 let params = WatchParams { send_initial_events: true, ..self.watch_params() };
@@ -355,14 +435,20 @@ impl<T> Protocol<T> {
         // As in kube, pages are always the latest, since a server's cache would ignore the limit.
         let oldest = if self.config.page_size.is_none() { self.oldest_acceptable() } else { None };
         Request::List(ListParams {
-            label_selector: self.config.label_selector.clone(),
-            field_selector: self.config.field_selector.clone(),
             limit,
             continue_token: token,
             version_match: oldest.is_some().then_some(VersionMatch::NotOlderThan),
             resource_version: oldest,
-            ..ListParams::default()
+            ..self.list_params()
         })
+    }
+
+    fn list_params(&self) -> ListParams {
+        ListParams {
+            label_selector: self.config.label_selector.clone(),
+            field_selector: self.config.field_selector.clone(),
+            ..ListParams::default()
+        }
     }
 
     fn watch_params(&self) -> WatchParams {
@@ -406,6 +492,11 @@ impl<T> Protocol<T> {
             Task::Watch => WATCH_PATIENCE,
             _ => LIST_PATIENCE,
         }
+    }
+
+    /// A little less than a whole watch, where those are short.
+    fn suspect_silence(&self) -> Duration {
+        SUSPECT_SILENCE.min((self.quiet_limit() - TIMEOUT_MARGIN).mul_f64(0.9))
     }
 
     /// By then the server should have ended the watch.

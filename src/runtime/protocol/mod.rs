@@ -13,8 +13,10 @@ pub(crate) mod decode;
 mod fault;
 mod machine;
 mod messages;
+pub(crate) mod pages;
 #[cfg(test)]
 mod tests;
+pub(crate) mod versions;
 mod wire;
 
 pub(crate) use self::{

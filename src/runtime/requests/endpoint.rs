@@ -26,7 +26,7 @@ use crate::{
         MetaExt, ObjectName,
         patch::{metadata_path, test},
     },
-    runtime::protocol::{connection::status_of, decode::Metadata, field_is},
+    runtime::protocol::{connection::status_of, decode::Metadata, field_is, pages::PageCount},
 };
 
 /// Sends the requests for one kind, each to the namespace of its object.
@@ -160,6 +160,7 @@ impl Endpoint {
         mut each: impl FnMut(Value) -> Result<()>,
     ) -> Result<()> {
         let mut params = params.limit(500);
+        let mut pages = PageCount::default();
         loop {
             let page: Page =
                 match self.send(Request::new((self.url)(namespace)).list(&params)).await {
@@ -178,11 +179,15 @@ impl Endpoint {
                     members.entry("apiVersion").or_insert(page.api_version.clone().into());
                 }
             }
-            objects.into_iter().try_for_each(&mut each)?;
+            for object in objects {
+                pages.note_item();
+                each(object)?;
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());
             }
+            pages.note_page(params.limit).map_err(|endless| Error::Service(endless.into()))?;
         }
     }
 

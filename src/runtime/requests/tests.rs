@@ -4,8 +4,9 @@ use super::tracker::{
     Effect::{self, Appears, Changes, Goes},
     ObjectVersion,
     Step::{self, Ask, Settled, Wait},
-    Ticket, Tracker, WriteOutcome, is_at_least,
+    Ticket, Tracker, WriteOutcome,
 };
+use crate::runtime::protocol::versions::is_at_least;
 
 struct Script {
     tracker: Tracker<()>,

@@ -9,6 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::runtime::protocol::versions::is_at_least;
+
 /// How long a watch gets to deliver a write before the server is asked, and between asking.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -220,13 +222,4 @@ impl<S> Write<S> {
         let WriteOutcome::Stored(Some(written)) = &self.outcome else { return false };
         is_at_least(version, written) == Some(true)
     }
-}
-
-/// Two versions of one resource compare as decimal integers of any length. An aggregated server's
-/// may be anything, and then this is `None`.
-pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
-    let is_number = |text: &str| {
-        !text.is_empty() && !text.starts_with('0') && text.bytes().all(|it| it.is_ascii_digit())
-    };
-    (is_number(one) && is_number(other)).then(|| (one.len(), one) >= (other.len(), other))
 }

@@ -8,9 +8,12 @@ use parking_lot::Mutex;
 
 use super::{
     failure::Failure,
-    tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome, is_at_least},
+    tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome},
 };
-use crate::object::{MetaExt, ObjectName};
+use crate::{
+    object::{MetaExt, ObjectName},
+    runtime::protocol::versions::is_at_least,
+};
 
 /// Where the objects of one kind can be looked at.
 pub(crate) trait Observer: Send + Sync {

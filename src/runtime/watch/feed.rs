@@ -11,7 +11,7 @@ use crate::{
     health::{feeds::Feed, status::OutageEnd},
     index::{self, Change, WriteError, table::Table},
     object::MetaExt,
-    runtime::protocol::Update,
+    runtime::protocol::{Fault, Update},
 };
 
 /// Longer than kube's default backoff and its connect timeout together, so a watch that is still
@@ -79,12 +79,22 @@ fn report<K>(feed: &Feed, patience: &mut Patience, event: &watcher::Result<Event
             feed.status().listing()
         }
         Err(error) => {
-            feed.status().failed(error.to_string(), PRESUMED_END);
+            feed.status().failed(error.to_string(), may_pass(error), PRESUMED_END);
             patience.note_failure();
             if patience.has_ended() {
                 feed.mark_overdue();
             }
         }
+    }
+}
+
+fn may_pass(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
+    match error {
+        InitialListFailed(kube_client::Error::Api(status))
+        | WatchStartFailed(kube_client::Error::Api(status))
+        | WatchError(status) => Fault::Refused(status.clone()).is_passing(),
+        _ => true,
     }
 }
 

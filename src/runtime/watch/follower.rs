@@ -117,12 +117,13 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     }
 
     async fn follow(&mut self) {
-        let start = Instant::now();
+        let mut start = Instant::now();
         let mut protocol = Protocol::new(self.source.config.clone(), fastrand::Rng::new());
         let mut connection = Connection::new(self.source.client.clone(), self.path.clone());
         protocol.step(Input::Deadline, start.elapsed());
         let mut awaiting_list = Vec::new();
         loop {
+            let busy = Instant::now();
             while let Some(command) = protocol.next_command() {
                 let is_commit = matches!(command, Command::Update(Update::Commit, _));
                 for change in self.obey(command, &mut connection) {
@@ -135,6 +136,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                     awaiting_list.clear();
                 }
             }
+            // The protocol's clock stands still meanwhile, since the listeners' time is not the server's.
+            start += busy.elapsed();
             if protocol.is_backing_off() && !self.sink.feed().has_listed() {
                 self.patience.note_failure();
             }
@@ -190,7 +193,11 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
 
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
-        self.sink.feed().status().failed(fault.to_string(), OutageEnd::Reported);
+        self.sink.feed().status().failed(
+            fault.to_string(),
+            fault.is_passing(),
+            OutageEnd::Reported,
+        );
         if fault.denies_the_kind() {
             self.sink.feed().mark_refused();
         }
