@@ -91,7 +91,8 @@ impl Dump {
             bail!("{place}: the object has no apiVersion or no kind; add both");
         };
         let metadata = document.metadata.unwrap_or_default();
-        if let Some(item_kind) = kind.strip_suffix("List").filter(|_| metadata.name.is_none()) {
+        let is_list = metadata.name.is_none() || document.items.is_some();
+        if let Some(item_kind) = kind.strip_suffix("List").filter(|_| is_list) {
             let implied = TypeMeta { api_version, kind: item_kind.to_owned() };
             let implied = (!item_kind.is_empty()).then_some(&implied);
             let mut items = document.items.into_iter().flatten().enumerate();
@@ -123,8 +124,13 @@ impl Dump {
     /// A note for each item that looks like one of the kinds that are read, but is not.
     pub fn left_out(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        for Item { place, kind, .. } in &self.items {
-            let meant = READ.iter().find(|(_, name)| name.eq_ignore_ascii_case(kind.kind.trim()));
+        for Item { place, kind, object } in &self.items {
+            let is_pod = object.data["spec"]["containers"].is_array();
+            let spelt = if is_pod { "pod".to_owned() } else { kind.kind.trim().to_lowercase() };
+            let is_meant = |name: &str| {
+                matches!(spelt.strip_prefix(&name.to_lowercase()), Some("" | "s" | "es"))
+            };
+            let meant = READ.iter().find(|(_, name)| is_meant(name));
             // A group with a dot in it is a custom one, which may have any kind.
             if let Some(&(group, name)) = meant
                 && (group, name) != (&*kind.group, &*kind.kind)
@@ -132,6 +138,8 @@ impl Dump {
             {
                 let (found, its_group) = (&kind.kind, &kind.group);
                 notes.push(format!("{place} is left out: kind {found:?} of group {its_group:?} is not {name:?} of {group:?}"));
+            } else if spelt.is_empty() {
+                notes.push(format!("{place} is left out: its kind is empty"));
             }
         }
         notes

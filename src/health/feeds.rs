@@ -88,6 +88,11 @@ impl Feeds {
 
     fn readiness(&self, scope: Scope<'_>, failures: u64) -> Option<Result<(), NotReady>> {
         let registry = self.registry.lock();
+        if registry.is_complete && registry.feeds(scope).is_empty() {
+            let state =
+                FeedState::Aborted { reason: "it is not among the watched namespaces".to_owned() };
+            return Some(Err(NotReady { key: FeedKey::new(scope), state }));
+        }
         let outcome = registry.readiness(scope, failures)?;
         Some(outcome.map_err(|key| NotReady { state: registry.feed(&key).state, key }))
     }
@@ -107,6 +112,17 @@ impl Feeds {
     #[inline]
     pub fn count_changes(&self, changes: usize) {
         self.changes.fetch_add(changes as u64, Ordering::Relaxed);
+    }
+
+    /// No more writers will come, so a wait for a namespace that has none would never end.
+    #[cfg(feature = "runtime")]
+    pub fn mark_complete(&self) {
+        self.registry.lock().is_complete = true;
+    }
+
+    #[cfg(feature = "runtime")]
+    pub fn relists(&self) -> u64 {
+        self.relists.load(Ordering::Relaxed)
     }
 
     /// The feeds that maintain any part of `scope`.

@@ -40,6 +40,8 @@ pub(super) struct Registry {
     pub failures: u64,
     /// The namespace writers among those that ended, oldest first.
     ended: VecDeque<FeedKey>,
+    /// Whether it has all the writers that it will have.
+    pub is_complete: bool,
     /// What a writer has abandoned. Only a writer for all of that makes up for it.
     abandoned: BTreeMap<FeedKey, Arc<FeedStatus>>,
 }

@@ -108,7 +108,8 @@ impl<K: Resource> Index<K> {
     /// Waits until [`is_ready_in`](Self::is_ready_in).
     ///
     /// # Errors
-    /// As for [`wait_until_ready`](Self::wait_until_ready).
+    /// As for [`wait_until_ready`](Self::wait_until_ready), and if the index is that of a `Watch` which
+    /// leaves the namespace out.
     pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(scope).await
     }

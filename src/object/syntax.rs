@@ -1,4 +1,4 @@
-//! Kubernetes' syntax for the keys and values of labels and annotations.
+//! Kubernetes' syntax for names, and for the keys and values of labels and annotations.
 
 /// An optional DNS subdomain and slash, then a name.
 pub(crate) fn is_qualified_name(key: &str) -> bool {

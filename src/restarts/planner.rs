@@ -12,7 +12,7 @@ use super::{
 use crate::{
     object::{MetaExt, ObjectName},
     pod::PodView,
-    related::{Kind, Related},
+    related::{Kind, MissingKind, Related},
 };
 
 type Filter<'a, P> = Box<dyn Fn(&P) -> bool + Send + Sync + 'a>;
@@ -69,13 +69,29 @@ impl<'a, P: PodView> Planner<'a, P> {
     /// is evicted if any of them would evict it.
     ///
     /// # Errors
-    /// If `related` lacks a kind that [`Policy::needs`].
+    /// If `related` lacks a kind that [`Policy::needs`], or has no whole pods while `nodeFit` has to
+    /// read some. A slim pod that is only missing from among them is spared.
     pub fn plan_with<'p>(
         &self,
         related: &Related,
         pods: impl IntoIterator<Item = &'p Arc<P>>,
         now: Timestamp,
     ) -> Result<Plan<P>, PlanError> {
+        match self.plan_sparing(related, pods, now)? {
+            (_, lacking) if !lacking.is_empty() && related.whole_pods.is_empty() => {
+                Err(PlanError::WholePods(lacking))
+            }
+            (plan, _) => Ok(plan),
+        }
+    }
+
+    /// With the slim pods that it spares for want of their whole ones.
+    pub(crate) fn plan_sparing<'p>(
+        &self,
+        related: &Related,
+        pods: impl IntoIterator<Item = &'p Arc<P>>,
+        now: Timestamp,
+    ) -> Result<(Plan<P>, Vec<ObjectName>), MissingKind> {
         related.require(self.policy.needs().into_iter().filter(|&kind| kind != Kind::Pod))?;
         let profiles = self.policy.profiles();
         let reads_others =
@@ -134,12 +150,9 @@ impl<'a, P: PodView> Planner<'a, P> {
                 .min_by_key(|&(restarts, reason)| (reason.is_some(), Reverse(restarts)));
             judged.extend(best.map(|(restarts, reason)| (Candidate::new(pod, restarts), reason)));
         }
-        if !lacking.is_empty() && !related.has(Kind::Pod) {
-            lacking.sort_unstable();
-            return Err(PlanError::WholePods(lacking));
-        }
+        lacking.sort_unstable();
         judged.sort_unstable_by(|(one, _), (other, _)| one.order(other));
-        Ok(Plan::new(self.policy, judged))
+        Ok((Plan::new(self.policy, judged), lacking))
     }
 
     fn covers(&self, pod: &P) -> bool {

@@ -342,6 +342,7 @@ fn node_fit_over_slim_pods_names_the_whole_ones_that_it_needs() {
     let error = plan(&nodes).unwrap_err();
     assert_eq!(error, PlanError::WholePods(vec![podindex::ObjectName::of(&*slim[0])]));
     assert!(error.to_string().contains("n/p"), "{error}");
+    assert_eq!(plan(&nodes.clone().with::<Pod>([])).unwrap_err(), error);
 
     let report = plan(&nodes.clone().with([parse::<Pod>(case.pod)])).unwrap().preview();
     assert_eq!(report.evicted.len(), 1);

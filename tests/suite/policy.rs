@@ -52,6 +52,16 @@ fn a_policy_with_other_plugins_loads_and_survives_saving() {
 }
 
 #[test]
+fn fields_that_the_descheduler_passes_over_are_no_problem() {
+    let mut policy = json!(load(FROM_THE_MANUAL).unwrap());
+    policy["metadata"] = json!({"name": "policy"});
+    policy["profiles"][0]["plugins"]["preEvictionFilter"] = json!({"enabled": ["DefaultEvictor"]});
+    let policy: Policy = serde_json::from_value(policy).unwrap();
+    assert_eq!(policy.ignored_fields(), ["metadata", "preEvictionFilter"]);
+    assert!(policy.problems().is_empty());
+}
+
+#[test]
 fn the_policy_from_the_manual_loads() {
     let policy = load(FROM_THE_MANUAL).unwrap();
     assert!(policy.is_enabled() && policy.problems().is_empty());

@@ -194,7 +194,18 @@ fn an_item_whose_type_is_nearly_right_is_named() {
         notes("select", &item, &["--selector="]).1.contains(" p) is left out")
     };
     assert!(noted("v1", "POD") && noted("v1", " Pod ") && noted("v1", "ReplicaSet"));
+    assert!(noted("v1", "Pods") && noted("policy/v1", "PodDisruptionBudgets") && noted("v1", ""));
     assert!(!noted("v1", "Pod") && !noted("v1", "Service") && !noted("example.com/v1", "Pod"));
+}
+
+#[test]
+fn a_kind_of_controller_that_the_dump_lacks_is_named() {
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": true});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "ownerReferences": [owner]}});
+    let set = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "r"}});
+    let list = json!({"apiVersion": "v1", "kind": "List", "metadata": {"name": "all"}, "items": [pod, set]});
+    let notes = notes("drain", &list, &[]).1;
+    assert!(notes.contains("has no Job") && !notes.contains("has no StatefulSet"), "{notes}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use podindex::{
-    Scope,
+    Owner, Scope,
     drain::{Judge, NodeVerdict, Options},
     related::Kind,
 };
@@ -83,6 +83,17 @@ pub fn drain(dump: &Dump, flags: &Flags, now: Timestamp) -> Result<Answer> {
         notes.push(
             "the dump has no workloads, so each pod's controller is assumed to exist".to_owned(),
         );
+    } else {
+        let is_named = |kind: Kind| {
+            pods.iter()
+                .filter_map(|pod| Owner::controller_of(&**pod))
+                .any(|it| it.kind() == kind.to_string())
+        };
+        for kind in workloads.into_iter().filter(|&kind| !dump.has(kind) && is_named(kind)) {
+            notes.push(format!(
+                "the dump has no {kind}, so each one that a pod names is assumed to be gone"
+            ));
+        }
     }
     let judge = Judge::new(&options, &related, now).context("no node would be removed")?;
 

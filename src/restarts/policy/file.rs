@@ -15,9 +15,17 @@ pub(super) const KIND: &str = "DeschedulerPolicy";
 pub(super) const RESTARTS: &str = "RemovePodsHavingTooManyRestarts";
 pub(super) const EVICTOR: &str = "DefaultEvictor";
 
-/// The descheduler's top-level fields that bear on no eviction of this plugin.
-const IGNORED: [&str; 3] =
-    ["evictionFailureEventNotification", "metricsCollector", "metricsProviders"];
+/// Top-level fields that bear on no eviction of this plugin, or that the descheduler no longer reads.
+const IGNORED: [&str; 5] = [
+    "evictionFailureEventNotification",
+    "metadata",
+    "metricsCollector",
+    "metricsProviders",
+    "strategies",
+];
+
+/// Extension points that are common in policies, and that the descheduler never reads under these names.
+const IGNORED_POINTS: [&str; 2] = ["evict", "preEvictionFilter"];
 
 /// A `DeschedulerPolicy`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -141,17 +149,25 @@ impl File {
     }
 
     pub fn ignored_fields(&self) -> Vec<&str> {
-        IGNORED.into_iter().filter(|&field| self.other.contains_key(field)).collect()
+        let top_level = IGNORED.into_iter().filter(|&field| self.other.contains_key(field));
+        let is_used =
+            |point: &&str| self.profiles.iter().any(|it| it.plugins.other.contains_key(*point));
+        top_level.chain(IGNORED_POINTS.into_iter().filter(is_used)).collect()
     }
 
     pub fn unknown_fields(&self) -> impl Iterator<Item = &String> {
         let nested = self.profiles.iter().flat_map(|profile| {
             let configs = profile.plugin_config.iter().map(|config| &config.other);
             let sets = profile.plugins.sets().map(|set| &set.other);
-            [&profile.other, &profile.plugins.other].into_iter().chain(configs).chain(sets)
+            let points = profile
+                .plugins
+                .other
+                .keys()
+                .filter(|point| !IGNORED_POINTS.contains(&point.as_str()));
+            profile.other.keys().chain(points).chain(configs.chain(sets).flat_map(Map::keys))
         });
         let top_level = self.other.keys().filter(|field| !IGNORED.contains(&field.as_str()));
-        top_level.chain(nested.flat_map(Map::keys))
+        top_level.chain(nested)
     }
 }
 

@@ -1,5 +1,5 @@
-//! What the descheduler refuses in a policy that loads here. Stored policies must keep loading, so
-//! these are reported and not refused.
+//! Plugins that a policy enables in a way that the descheduler refuses. Such a policy loads, since it
+//! may have been stored, but nothing is evicted under it.
 
 use super::{
     error::PolicyError,

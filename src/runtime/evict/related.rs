@@ -20,7 +20,7 @@ use crate::{
     index::Objects,
     pod::PodView,
     related::{Kind, Related, RelatedObject},
-    restarts::{Plan, PlanError, Planner},
+    restarts::{Plan, Planner},
     runtime::{
         error::{Error, decode},
         protocol::decode::Watchable,
@@ -80,10 +80,10 @@ pub async fn plan_restarts<P: PodView>(
     let mut kinds = planner.policy().needs();
     kinds.remove(&Kind::Pod);
     let related = read_related(client, kinds).await?;
-    let lacking = match planner.plan_with(&related, pods, now) {
-        Err(PlanError::WholePods(lacking)) => lacking,
-        planned => return planned.map_err(Error::other),
-    };
+    let (plan, lacking) = planner.plan_sparing(&related, pods, now).map_err(Error::other)?;
+    if lacking.is_empty() {
+        return Ok(plan);
+    }
     let server = reader::<Pod>(client);
     let mut reads = Vec::new();
     let mut whole = Vec::new();
@@ -101,7 +101,7 @@ pub async fn plan_restarts<P: PodView>(
             None => {}
         }
     }
-    planner.plan_with(&related.with(whole), pods, now).map_err(Error::other)
+    Ok(planner.plan_sparing(&related.with(whole), pods, now).map_err(Error::other)?.0)
 }
 
 async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(

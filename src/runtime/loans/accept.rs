@@ -32,6 +32,10 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
 
         let terms = (self.terms_of)(&holder)?;
         let unknown = || Error::UnknownOwner(terms.holder().clone());
+        if !self.holders.source.would_see(&holder) {
+            let kind = self.holders.cache.kind.clone();
+            return Err(Error::NotWatched { kind, owner: terms.holder().clone() });
+        }
         let writes = self.role.state(terms.holder().uid()).ok_or_else(unknown)?;
         if !self.hold(&holder, &writes).await? {
             return Err(unknown());
@@ -49,7 +53,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     ) -> Result<Option<O>, Error> {
         if recorded.group() != O::group(&self.dyntype) || recorded.kind() != O::kind(&self.dyntype)
         {
-            return Err(Error::UnknownOwner(recorded));
+            return Err(Error::NotWatched { kind: recorded.kind().to_owned(), owner: recorded });
         }
         let name = ObjectName::new(recorded.namespace().and(namespace), recorded.name());
         let found = self.holders.endpoint.current(&name).await;

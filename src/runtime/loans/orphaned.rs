@@ -1,4 +1,4 @@
-//! CopyStatus the loans whose holders are not in the watch.
+//! Finding the loans whose holders are not in the watch.
 
 use std::collections::BTreeMap;
 

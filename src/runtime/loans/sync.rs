@@ -75,8 +75,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     ) -> Loans<O, K> {
         let in_use = self.extensions.get_or_insert_default::<InUse>();
         let kind = (K::group(&objects.dyntype).into(), K::kind(&objects.dyntype).into());
-        let is_duplicate =
-            !in_use.kinds.insert(kind) || !in_use.finalizers.insert(finalizer.to_owned());
+        let is_duplicate = in_use.kinds.contains(&kind) || in_use.finalizers.contains(finalizer);
+        if !is_duplicate {
+            in_use.kinds.insert(kind);
+            in_use.finalizers.insert(finalizer.to_owned());
+        }
 
         let terms_of = Arc::new(terms_of);
         let valid_terms = Arc::clone(&terms_of);
@@ -129,7 +132,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// finalizer. `None` means that the holder is terminating, or will be woken again shortly.
     ///
     /// # Errors
-    /// If the terms are invalid , a watch is down before its first list, an
+    /// If the terms are invalid, a watch is down before its first list, an
     /// object can be neither borrowed nor given back, or a request fails. The other objects are
     /// dealt with all the same, and the finalizer stays.
     pub async fn sync(&self, holder: &O) -> Result<Option<Holdings>, Error> {

@@ -79,7 +79,8 @@ impl<K: Watchable> Watch<K> {
         }
     }
 
-    /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all.
+    /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all,
+    /// and a second call adds to the first.
     ///
     /// An empty list watches nothing. That, or an invalid name, shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
@@ -108,8 +109,8 @@ impl<K: Watchable> Watch<K> {
     /// ```
     ///
     /// Of the metadata, it can drop only `managedFields` and annotations, and not those annotations that
-    /// this crate's rules read. The rest is kept whatever it does. Outside the metadata, leave what
-    /// your rules read, such as a pod's phase, and never `replace` an object with a trimmed one.
+    /// this crate's rules read. The rest is kept whatever it does, as are a `Pod`'s phase and node. Leave
+    /// whatever else your rules read, and never `replace` an object with a trimmed one.
     pub fn trim(mut self, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
         self.decoder.trim.closures.push(Arc::new(trim));
         self.unshared()
@@ -187,6 +188,7 @@ impl<K: Watchable> Watch<K> {
             relisters.push(feed.relister.clone());
             feeds.push(Box::new(feed));
         }
+        cache.index.feeds.mark_complete();
         cache.relisters = relisters;
         (cache, Box::new(feeds))
     }

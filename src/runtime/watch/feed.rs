@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
-use super::{patience::Patience, sink::Sink};
+use super::{ready_timeout::ReadyTimeout, sink::Sink};
 use crate::{
     health::{feeds::Feed, status::OutageEnd},
     index::{self, Change, WriteError, table::Table},
@@ -51,26 +51,29 @@ pub fn feed_index<K: Resource + Debug>(
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
     // `unfold` drops its state when the events end, which is how readiness learns of it.
-    let state = (Box::pin(events), writer, Table::default(), Patience::default());
-    stream::unfold(state, move |(mut events, mut writer, mut staged, mut patience)| async move {
-        let event = events.next().await?;
-        report(writer.feed(), &mut patience, &event);
-        let (changes, error) = match write(&mut writer, &mut staged, event) {
-            Ok(changes) => (changes, None),
-            Err(error) => {
-                // Without the dynamic type, the Rust type is all that names the kind.
-                let kind = type_name::<K>();
-                tracing::warn!("watching {kind} in {}: {error}", writer.feed().scope());
-                (Vec::new(), Some(Err(error)))
-            }
-        };
-        let items = stream::iter(changes.into_iter().map(Ok).chain(error));
-        Some((items, (events, writer, staged, patience)))
-    })
+    let state = (Box::pin(events), writer, Table::default(), ReadyTimeout::default());
+    stream::unfold(
+        state,
+        move |(mut events, mut writer, mut staged, mut ready_timeout)| async move {
+            let event = events.next().await?;
+            report(writer.feed(), &mut ready_timeout, &event);
+            let (changes, error) = match write(&mut writer, &mut staged, event) {
+                Ok(changes) => (changes, None),
+                Err(error) => {
+                    // Without the dynamic type, the Rust type is all that names the kind.
+                    let kind = type_name::<K>();
+                    tracing::warn!("watching {kind} in {}: {error}", writer.feed().scope());
+                    (Vec::new(), Some(Err(error)))
+                }
+            };
+            let items = stream::iter(changes.into_iter().map(Ok).chain(error));
+            Some((items, (events, writer, staged, ready_timeout)))
+        },
+    )
     .flatten()
 }
 
-fn report<K>(feed: &Feed, patience: &mut Patience, event: &watcher::Result<Event<K>>) {
+fn report<K>(feed: &Feed, ready_timeout: &mut ReadyTimeout, event: &watcher::Result<Event<K>>) {
     match event {
         Ok(Event::Apply(_) | Event::Delete(_)) => feed.status().watching(),
         Ok(Event::Init | Event::InitApply(_) | Event::InitDone) => {}
@@ -80,8 +83,8 @@ fn report<K>(feed: &Feed, patience: &mut Patience, event: &watcher::Result<Event
         }
         Err(error) => {
             feed.status().failed(error.to_string(), may_pass(error), PRESUMED_END);
-            patience.note_failure();
-            if patience.has_ended() {
+            ready_timeout.note_failure();
+            if ready_timeout.has_ended() {
                 feed.mark_overdue();
             }
         }

@@ -15,7 +15,7 @@ use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{task::coop::consume_budget, time::Instant};
 
-use super::{patience::Patience, sink::Sink, source::Source, undecodable::Recorder};
+use super::{ready_timeout::ReadyTimeout, sink::Sink, source::Source, undecodable::Recorder};
 use crate::{
     health::status::OutageEnd,
     runtime::protocol::{
@@ -32,9 +32,9 @@ pub(crate) trait FeedTask: Send {
         self.run_beside(Box::pin(future::pending()))
     }
 
-    /// The same together with `upkeep`, which calls the same listeners. A panic in either aborts the
+    /// The same together with `other`. A panic in either aborts the
     /// feed, and is then passed on.
-    fn run_beside(self: Box<Self>, upkeep: BoxFuture<'static, ()>) -> BoxFuture<'static, ()>;
+    fn run_beside(self: Box<Self>, other: BoxFuture<'static, ()>) -> BoxFuture<'static, ()>;
 
     /// The URL path that it would watch, and how.
     fn target(&self) -> (&str, &watcher::Config);
@@ -43,26 +43,38 @@ pub(crate) trait FeedTask: Send {
     fn take(&mut self, update: Update<&Value>, version: Option<String>);
 }
 
-/// The tasks of `feeds`, of which the first also runs `upkeep`.
+/// The tasks of `feeds`, and one for `upkeep`, which calls the same listeners. It outlasts any feed, and
+/// a panic in it aborts the first, so that health gives the cause.
 pub(crate) fn with_upkeep(
     feeds: Vec<Box<dyn FeedTask>>,
     upkeep: BoxFuture<'static, ()>,
 ) -> Vec<BoxFuture<'static, ()>> {
+    let (report, reported) = oneshot::channel();
+    let upkeep = async {
+        if let Err(payload) = AssertUnwindSafe(upkeep).catch_unwind().await {
+            // If the feed is gone, it has been aborted already.
+            _ = report.send(payload);
+        }
+    };
+    let repeat_panic = reported.map(|payload| payload.map_or((), |it| panic::resume_unwind(it)));
     let mut feeds = feeds.into_iter();
-    let first = feeds.next().map(|feed| feed.run_beside(upkeep));
-    first.into_iter().chain(feeds.map(FeedTask::run)).collect()
+    let first = feeds.next().map(|feed| feed.run_beside(repeat_panic.boxed()));
+    first.into_iter().chain(feeds.map(FeedTask::run)).chain([upkeep.boxed()]).collect()
 }
 
 /// Asks one feed for a new list.
 #[derive(Clone)]
-pub(crate) struct Relister(mpsc::UnboundedSender<oneshot::Sender<()>>);
+pub(crate) struct Relister {
+    pub namespace: Option<String>,
+    requests: mpsc::UnboundedSender<oneshot::Sender<()>>,
+}
 
 impl Relister {
     /// Ends once a list that began after this call has been announced. A feed that has ended, or that
     /// a fake cluster keeps up to date, has nothing to wait for.
     pub fn relist(&self) -> impl Future<Output = ()> + use<> {
         let (done, is_done) = oneshot::channel();
-        drop(self.0.unbounded_send(done));
+        drop(self.requests.unbounded_send(done));
         is_done.map(drop)
     }
 }
@@ -76,7 +88,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     sink: Recorder<S>,
     staged: <Recorder<S> as Sink<Decoded<K>>>::Staged,
     announce: Box<dyn FnMut(S::Change) + Send>,
-    patience: Patience,
+    ready_timeout: ReadyTimeout,
     pub relister: Relister,
     relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 }
@@ -91,18 +103,19 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         announce: impl FnMut(S::Change) + Send + 'static,
     ) -> Self {
         let scope = sink.feed().scope();
-        let (relister, relist_requests) = mpsc::unbounded();
+        let (requests, relist_requests) = mpsc::unbounded();
+        let relister = Relister { namespace: scope.namespace().map(str::to_owned), requests };
         let unwatchable = source.check(scope).err();
         let follower = Self {
             source,
-            patience: Patience::default(),
+            ready_timeout: ReadyTimeout::default(),
             path: K::url_path(dyntype, scope.namespace()),
             subject: format!("{} in {scope}", K::kind(dyntype)),
             decoder,
             sink: Recorder::new(sink, &K::kind(dyntype)),
             staged: Default::default(),
             announce: Box::new(announce),
-            relister: Relister(relister),
+            relister,
             relist_requests,
         };
         if let Some(reason) = unwatchable {
@@ -139,15 +152,15 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             // The protocol's clock stands still meanwhile, since the listeners' time is not the server's.
             start += busy.elapsed();
             if protocol.is_backing_off() && !self.sink.feed().has_listed() {
-                self.patience.note_failure();
+                self.ready_timeout.note_failure();
             }
-            if self.patience.has_ended() {
-                self.patience.suspend();
+            if self.ready_timeout.has_ended() {
+                self.ready_timeout.suspend();
                 self.sink.feed().mark_overdue();
             }
 
             let due = start + protocol.deadline();
-            let wake = self.patience.end().map_or(due, |end| end.min(due));
+            let wake = self.ready_timeout.end().map_or(due, |end| end.min(due));
             let input = pin!(connection.next(&self.decoder, wake));
             match select(input, self.relist_requests.select_next_some()).await {
                 Either::Left((Input::Deadline, _)) if wake < due => {}
@@ -182,7 +195,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         match update {
             Update::BeginList => self.decoder.begin_list(),
             Update::Commit => self.decoder.end_list(),
-            Update::Stage(_) => self.patience.suspend(),
+            Update::Stage(_) => self.ready_timeout.suspend(),
             _ => {}
         }
         self.sink.update(&mut self.staged, update, version).unwrap_or_else(|error| {
@@ -209,7 +222,7 @@ where
     K: Watchable,
     S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,
 {
-    fn run_beside(mut self: Box<Self>, upkeep: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+    fn run_beside(mut self: Box<Self>, other: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             if self.sink.feed().is_aborted() {
                 self.relist_requests.close();
@@ -217,7 +230,7 @@ where
                 // Its listeners hold what kube's `applier` reads, and that fails once they are dropped.
                 return future::pending().await;
             }
-            let work = AssertUnwindSafe(future::join(self.follow(), upkeep));
+            let work = AssertUnwindSafe(future::join(self.follow(), other));
             if let Err(payload) = work.catch_unwind().await {
                 self.abort(format!("a closure panicked: {}", message_of(&*payload)));
                 panic::resume_unwind(payload);

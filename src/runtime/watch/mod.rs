@@ -5,7 +5,7 @@ pub(crate) mod cache;
 mod feed;
 pub(crate) mod follower;
 pub(crate) mod graph;
-mod patience;
+mod ready_timeout;
 mod running;
 pub(crate) mod shared;
 pub(crate) mod sink;

@@ -111,15 +111,16 @@ impl<K: Resource> Subscription<K> {
 
 impl<K: Resource + Send + Sync + 'static> Feeds for Subscription<K> {
     fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>> {
-        self.join();
-        let mut running = self.shared.running.lock();
-        let feeds = running
-            .as_ref()
-            .and_then(WeakShared::upgrade)
-            .unwrap_or_else(|| run(mem::take(&mut *self.shared.followers.lock())).boxed().shared());
+        // First, so that a listener that panics here is not called again.
+        let leaving = Leaving(*self);
+        let Leaving(subscription) = &leaving;
+        subscription.join();
+        let mut running = subscription.shared.running.lock();
+        let feeds = running.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
+            run(mem::take(&mut *subscription.shared.followers.lock())).boxed().shared()
+        });
         *running = feeds.downgrade();
         drop(running);
-        let leaving = Leaving(*self);
         vec![feeds.map(move |()| drop(leaving)).boxed()]
     }
 

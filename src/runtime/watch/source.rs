@@ -61,7 +61,7 @@ impl Source {
     pub fn check(&self, scope: Scope<'_>) -> Result<(), String> {
         match (scope, &self.node) {
             (Scope::All, _) if self.namespaces.is_some() => {
-                Err("its list of namespaces is empty".to_owned())
+                Err("it was given an empty list of namespaces".to_owned())
             }
             (Scope::Namespace(name), _) if !is_dns_label(name) => {
                 Err(format!("{name:?} is not the name of a namespace"))
@@ -70,14 +70,6 @@ impl Source {
                 Err(format!("{name:?} is not the name of a node"))
             }
             _ => Ok(()),
-        }
-    }
-
-    /// The namespaces to list for all that is watched within `scope`. `None` stands for all.
-    pub fn namespaces_within<'a>(&'a self, scope: Scope<'a>) -> Vec<Option<&'a str>> {
-        match scope {
-            Scope::All => self.scopes().into_iter().map(Scope::namespace).collect(),
-            Scope::Namespace(namespace) => vec![Some(namespace)],
         }
     }
 

@@ -1,8 +1,9 @@
 //! Dropping the parts of an object that its user never reads.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use educe::Educe;
+use k8s_openapi::api::core::v1::Pod;
 use kube_core::{ObjectMeta, Resource};
 
 /// The starts of the annotations that loans, scaling, evictions and drain verdicts read.
@@ -23,7 +24,7 @@ pub(crate) struct Trim<K> {
     pub closures: Vec<Closure<K>>,
 }
 
-impl<K: Resource> Trim<K> {
+impl<K: Resource + 'static> Trim<K> {
     pub fn apply(&self, mut object: K) -> K {
         if self.drops_managed_fields {
             object.meta_mut().managed_fields = None;
@@ -33,8 +34,17 @@ impl<K: Resource> Trim<K> {
         }
 
         let mut kept = protected(object.meta_mut());
+        let placement = as_pod(&mut object).map(|pod| node_and_phase(pod));
         for closure in &self.closures {
             closure(&mut object);
+        }
+        if let Some((pod, (node, phase))) = as_pod(&mut object).zip(placement) {
+            if node.is_some() {
+                pod.spec.get_or_insert_default().node_name = node;
+            }
+            if phase.is_some() {
+                pod.status.get_or_insert_default().phase = phase;
+            }
         }
         let trimmed = object.meta_mut();
         let mut annotations = trimmed.annotations.take();
@@ -60,4 +70,14 @@ fn protected(meta: &mut ObjectMeta) -> ObjectMeta {
     meta.managed_fields = managed_fields;
     meta.annotations = annotations;
     copy
+}
+
+fn as_pod(object: &mut dyn Any) -> Option<&mut Pod> {
+    object.downcast_mut()
+}
+
+/// Without these, a finished pod would count as a replica, and a running one as unscheduled.
+fn node_and_phase(pod: &Pod) -> (Option<String>, Option<String>) {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
+    (node, pod.status.as_ref().and_then(|status| status.phase.clone()))
 }

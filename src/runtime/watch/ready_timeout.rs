@@ -7,12 +7,12 @@ const LIMIT: Duration = Duration::from_secs(30);
 
 /// When a feed has failed for so long that the waits for its first list should end.
 #[derive(Default)]
-pub(super) struct Patience {
+pub(super) struct ReadyTimeout {
     first_failure: Option<Instant>,
     end: Option<Instant>,
 }
 
-impl Patience {
+impl ReadyTimeout {
     pub fn note_failure(&mut self) {
         self.end = Some(*self.first_failure.get_or_insert_with(Instant::now) + LIMIT);
     }
