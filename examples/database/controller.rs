@@ -127,12 +127,12 @@ async fn converge(db: &Database, context: &Context) -> Result<Option<u8>, Error>
     let mut ready = 0;
     let mut outdated = Vec::new();
     for name in &names {
-        volumes.apply(&volume(db, name)?).await?;
+        volumes.create_if_missing(&volume(db, name)?).await?;
         match pods.named(name) {
             // Little of a pod can be changed, so an outdated one has to be replaced.
             Some(old) if old.annotations().get(REVISION) != Some(&revision) => outdated.push(old),
             _ => {
-                let current = pods.apply(&pod(db, name, &revision)?).await?;
+                let current = pods.create_if_missing(&pod(db, name, &revision)?).await?;
                 ready += u8::from(current.is_some_and(|pod| pod.is_ready()));
             }
         }
@@ -157,12 +157,11 @@ async fn roll(
     Ok(())
 }
 
-/// The Secret's version stands for its data, of which a hash would give something away.
+/// The Secret's UID is a salt, so that those who can read only pods cannot test a guess at its data.
 fn revision(db: &Database, secret: &Secret) -> String {
+    let inputs = json!([secret.uid(), secret.data, db.spec.image, db.spec.config]);
     let mut hasher = fnv::FnvHasher::default();
-    hasher.write(
-        json!([db.spec.image, db.spec.config, secret.resource_version()]).to_string().as_bytes(),
-    );
+    hasher.write(inputs.to_string().as_bytes());
     format!("{:016x}", hasher.finish())
 }
 

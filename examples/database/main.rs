@@ -12,15 +12,13 @@
 //! - {apiGroups: [example.com], resources: [databases], verbs: [get, list, watch, patch]}
 //! - {apiGroups: [example.com], resources: [databases/status], verbs: [patch]}
 //! - {apiGroups: [example.com], resources: [databases/finalizers], verbs: [update]}
-//! - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
-//! - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims, services], verbs: [list, watch, create, patch]}
-//! - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch, create, patch]}
+//! - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims, pods, services], verbs: [list, watch, create, patch, delete]}
+//! - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch, create, patch, delete]}
 //! - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 //! - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
 //! ```
 
 mod controller;
-mod election;
 
 use clap::Parser;
 use kube::{Client, CustomResourceExt};
@@ -43,5 +41,8 @@ async fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     tracing_subscriber::fmt::init();
-    election::run_as_replica(Client::try_default().await?, &cli.namespace).await
+    let (mut wiring, context) = controller::wire(Client::try_default().await?, &cli.namespace);
+    wiring.elect("database-operator");
+    controller::run(wiring, context).await;
+    Ok(())
 }

@@ -52,7 +52,7 @@ pub enum Error {
     /// The owner has just been deleted, or did not come from this wiring's watch.
     #[error("{0} is being deleted, or is not among the owners being watched")]
     UnknownOwner(Owner),
-    /// The owner's objects live in a namespace that their watch leaves out.
+    /// The owner, or the namespace of its objects, lies outside the watch.
     #[error("no watch of kind {kind} covers {owner}")]
     #[non_exhaustive]
     NotWatched {
@@ -81,6 +81,15 @@ pub enum Error {
         /// The field at fault, and what is wrong with it.
         reason: String,
     },
+    /// An owner names an object that exists, but that the selectors of its watch leave out.
+    #[error("{object} exists, but does not match the selector {selector:?} of its watch")]
+    #[non_exhaustive]
+    FilteredOut {
+        /// The object.
+        object: ObjectName,
+        /// The watch's label and field selectors.
+        selector: String,
+    },
     /// The server has had a write for over a minute, and the watch has not delivered it.
     #[error("the watch has not delivered a write to {0} for over a minute")]
     Lagging(ObjectName),
@@ -103,6 +112,25 @@ pub enum Error {
         object: ObjectName,
         /// Its controller, if it has one.
         holder: Option<Owner>,
+    },
+    /// The server would take a child as a new object, but not as a change to the one that exists.
+    #[error("cannot change {object} in place, so keep it with `create_if_missing` or `apply_or_recreate`: {}", describe(.error))]
+    #[non_exhaustive]
+    Immutable {
+        /// The child.
+        object: ObjectName,
+        /// The server's refusal.
+        error: Box<kube_client::Error>,
+    },
+    /// Someone else has undone five applies in a row, each within a minute. The next waits for a second,
+    /// doubling up to five minutes, or until you apply something else. The owner is woken then.
+    #[error("{} keeps changing fields of {object} that this controller applies", describe_manager(.manager))]
+    #[non_exhaustive]
+    Contested {
+        /// The child.
+        object: ObjectName,
+        /// Their field manager, unless they only remove fields, which leaves no trace.
+        manager: Option<String>,
     },
     /// Requests of ours failed.
     #[error(transparent)]
@@ -192,6 +220,12 @@ fn describe_holder(holder: &Option<Owner>) -> String {
         Some(holder) => format!("a child of {holder} with the UID {}", holder.uid()),
         None => "an object that has no controller".to_owned(),
     }
+}
+
+fn describe_manager(manager: &Option<String>) -> String {
+    manager
+        .as_ref()
+        .map_or("someone".to_owned(), |manager| format!("the field manager {manager:?}"))
 }
 
 impl From<Arc<Undecodable>> for Error {

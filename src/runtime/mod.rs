@@ -18,7 +18,7 @@
 //! |---|---|
 //! | write an owner's status or finalizers | [`Owners`] |
 //! | read a Secret that an owner names | [`References`] |
-//! | run two replicas | [`Leadership`] |
+//! | run two replicas | [`Wiring::elect`] |
 //! | serve a readiness probe | [`Monitor`] |
 //! | change objects for a while and put them back | [`Loans`] |
 //! | only read, with no reconciler | [`Watch::spawn`], and [`GraphWatch`] for owner chains |

@@ -8,7 +8,7 @@ use kube_core::{
 };
 use serde::Serialize;
 
-use super::parent::Parent;
+use super::{managers::patch_manager, parent::Parent, waiting::Waiting};
 use crate::{
     claim::Rules,
     object::{MetaExt, ObjectName},
@@ -30,6 +30,7 @@ use crate::{
 pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
     pub children: Arc<WatchedKind<K>>,
+    pub waiting: Arc<Waiting>,
 }
 
 /// An owner's children, oldest first, and the way to write to them. Dereferences to a slice.
@@ -38,6 +39,7 @@ pub(super) struct Kinds<K> {
 /// |---|---|
 /// | keep a number of pods that are all alike | [`scale_to`](Self::scale_to) |
 /// | keep a child with a name as it should be | [`apply`](Self::apply) |
+/// | keep one that cannot be changed in place | [`create_if_missing`](Self::create_if_missing), [`apply_or_recreate`](Self::apply_or_recreate) |
 /// | find, make, change or remove one | [`named`](Self::named), [`create`](Self::create), [`patch`](Self::patch), [`delete`](Self::delete) |
 ///
 /// Only [`Children`](super::Children) makes one, so the count is one that it is safe to act on. The
@@ -60,11 +62,19 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// Patches `child`, and returns it as the server stored it. A successor of the same name is safe.
     ///
+    /// Its field manager is the wiring's with `-patch` added, so that no [`apply`](Self::apply) removes
+    /// what it has set. Only a `Patch::Apply` has the wiring's own.
+    ///
     /// # Errors
     /// If the owner does not control `child` or does not decode, or the request fails.
     pub async fn patch(&self, child: &K, patch: &Patch<impl Serialize>) -> Result<K, Error> {
         self.check_controlled(child)?;
-        let patched = self.endpoint.patch_this(child.meta(), Part::Whole, patch).await;
+        self.parent.last_applied.lock().distrust_cache(child.meta());
+        let endpoint = match patch {
+            Patch::Apply(_) => self.endpoint.clone(),
+            _ => self.endpoint.writing_as(&patch_manager(self.endpoint.field_manager())),
+        };
+        let patched = endpoint.patch_this(child.meta(), Part::Whole, patch).await;
         Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(child), error))?)
     }
 
@@ -91,6 +101,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Counts a write to a child that you made with an `Api` of your own, so that the next `sync` shows
     /// it. Pass the server's reply to a create, a replace or a patch.
     pub fn report(&self, written: &impl Resource) {
+        self.parent.last_applied.lock().distrust_cache(written.meta());
         self.endpoint.note_stored(Effect::Appears, written.meta());
         self.endpoint.note_stored(Effect::Changes, written.meta());
     }
@@ -113,6 +124,7 @@ impl<K: Watchable> Claimed<'_, K> {
         resource_version: Option<String>,
     ) -> Result<bool, Error> {
         let name = ObjectName::of(child);
+        self.parent.last_applied.lock().distrust_cache(child.meta());
         let wanted = Preconditions { uid: child.meta().uid.clone(), resource_version };
         let deleted = self.endpoint.delete(&name, wanted).await;
         let is_deleted = deleted.map_err(|error| Failure::request("delete", &name, error))?;

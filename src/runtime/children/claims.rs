@@ -27,7 +27,7 @@ use crate::{
 const RESENDS: usize = 5;
 
 /// What a failed precondition of a patch looks like.
-const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Precondition, Refusal::Invalid];
+const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Invalid];
 
 pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
     owners: &Endpoint,

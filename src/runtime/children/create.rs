@@ -2,9 +2,12 @@
 
 use std::{
     any::TypeId,
+    collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
+use k8s_openapi::ByteString;
 use kube_core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,9 +19,13 @@ use crate::{
     runtime::{
         error::{ChildProblem, Error, decode},
         protocol::decode::Watchable,
-        requests::{Failure, endpoint::Run, reply::Refusal, tracker::Effect},
+        requests::{Failure, endpoint::Run, reply::Refusal, tracker::Effect, writes::now},
+        wiring::owner_state::check_live,
     },
 };
+
+/// How often a name is tried again whose holder the watch does not show.
+const UNWATCHED_HOLDER_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub(super) enum Method {
@@ -47,7 +54,8 @@ impl<K: Watchable> Claimed<'_, K> {
     /// for one that is terminating without an error.
     ///
     /// # Errors
-    /// If the request fails, with [`Error::NameTaken`] if the name is someone else's.
+    /// If the request fails, with [`Error::NameTaken`] if the name is someone else's. The owner is woken
+    /// when that name is free.
     ///
     /// Nothing is sent if the watch shows the owner gone or terminating, or if
     /// the owner would not count the child or the watch would not see it. If a webhook makes it such
@@ -101,6 +109,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// The error is for an object that is not this owner's.
     pub(super) fn occupant(&self, object: &K) -> Result<Occupant, Error> {
         if !self.rules.owner().controls(object) {
+            self.wake_when_gone(object);
             Err(Error::NameTaken {
                 object: ObjectName::of(object),
                 holder: Owner::controller_of(object),
@@ -114,6 +123,14 @@ impl<K: Watchable> Claimed<'_, K> {
         }
     }
 
+    fn wake_when_gone(&self, holder: &K) {
+        let index = &self.kinds.children.cache.index;
+        let is_cached = || holder.meta().uid().is_some_and(|uid| index.by_uid(uid).is_some());
+        if !self.kinds.waiting.add(ObjectName::of(holder), &self.parent.writes, is_cached) {
+            self.parent.writes.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
+        }
+    }
+
     /// Sends a child that should not exist yet, and returns the server's reply.
     pub(super) async fn make(
         &self,
@@ -121,7 +138,7 @@ impl<K: Watchable> Claimed<'_, K> {
         body: &Value,
         method: Method,
     ) -> Result<Value, Error> {
-        self.check_live()?;
+        self.check_live().await?;
         let send = async |run| {
             let reply = match method {
                 Method::Post => self.endpoint.create(name, body, run).await,
@@ -142,13 +159,8 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(stored)
     }
 
-    pub(super) fn check_live(&self) -> Result<(), Error> {
-        let owner = self.rules.owner();
-        if self.kinds.owners.is_live(owner)? {
-            Ok(())
-        } else {
-            Err(Error::UnknownOwner(owner.clone()))
-        }
+    pub(super) async fn check_live(&self) -> Result<(), Error> {
+        check_live(&*self.kinds.owners, self.rules.owner()).await
     }
 
     /// In the owner's namespace, unless it has one.
@@ -184,7 +196,10 @@ impl<K: Watchable> Claimed<'_, K> {
         members.entry("apiVersion").or_insert(json!(self.kinds.children.api_version));
         members.entry("kind").or_insert(json!(self.kinds.children.cache.kind));
 
-        let body = Value::Object(members);
+        let mut body = Value::Object(members);
+        if is_secret(&body) {
+            fold_string_data(&mut body);
+        }
         self.check(&K::deserialize(&body).map_err(malformed)?)?;
         Ok(body)
     }
@@ -220,4 +235,18 @@ impl<K: Watchable> Claimed<'_, K> {
 
 pub(super) fn whole_metadata(object: &Value) -> kube_client::Result<ObjectMeta> {
     ObjectMeta::deserialize(&object["metadata"]).map_err(kube_client::Error::SerdeError)
+}
+
+pub(super) fn is_secret(object: &Value) -> bool {
+    object["apiVersion"] == "v1" && object["kind"] == "Secret"
+}
+
+/// As the server would, but so that we own the keys of `data`. A Secret of the wrong shape is left for
+/// the server to refuse.
+fn fold_string_data(secret: &mut Value) {
+    let Ok(texts) = BTreeMap::<String, String>::deserialize(&secret["stringData"]) else { return };
+    for (key, text) in texts {
+        json_patch::merge(secret, &json!({"data": {key: ByteString(text.into_bytes())}}));
+    }
+    json_patch::merge(secret, &json!({"stringData": null}));
 }

@@ -1,53 +1,74 @@
-//! Telling, without a request, that an apply would change nothing.
+//! Telling that an apply would change nothing.
 //!
-//! Comparing a desired object with its child cannot tell, since the server fills in defaults and normalises
-//! values. So each is compared with what it was at the last apply.
+//! A desired object cannot be compared with its child, since the server fills in defaults and
+//! normalises values. So it is compared with the last one, and the child with the reply to that.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    any::Any,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, Weak},
+};
 
 use ahash::{AHashMap, AHashSet};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use kube_core::ObjectMeta;
-use serde_json::json;
+use kube_core::{ObjectMeta, Resource};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::object::{MetaExt, meta::LAST_APPLIED};
+use super::{managers::applied_fields, owned_values::owned_values};
+use crate::{
+    object::{MetaExt, meta::LAST_APPLIED},
+    pod::SlimPod,
+};
 
 /// By the child's UID.
 #[derive(Default)]
 pub(super) struct LastApplied(AHashMap<String, Applied>);
 
-/// Digests from when a child was last known to be as desired.
-struct Applied {
-    desired_digest: u64,
-    version: Option<String>,
-    ownership: Option<u64>,
-    outline: Option<u64>,
+/// What is kept of the reply to an apply.
+#[derive(Clone)]
+pub(super) struct Applied {
+    pub desired_digest: u64,
+    /// Another leader may have applied something else between two terms.
+    pub term: u64,
+    /// The fields that it set, as JSON text, which takes a tenth of the memory.
+    pub fields: Arc<str>,
+    pub values_digest: u64,
+    /// `None` if only the server can tell whether the child still has those values.
+    pub in_cache: Option<InCache>,
 }
 
+/// How to recognise those values in the cache.
+#[derive(Clone)]
+pub(super) struct InCache {
+    /// The cache's count of lists. Across a list, a version can come again with other contents.
+    pub relists: u64,
+    pub version: Option<String>,
+    /// Of what the cache's type shows of the values, unless that is too little.
+    pub values_digest: Option<u64>,
+    /// The cached object that was last found to have them.
+    pub checked: Option<Weak<dyn Any + Send + Sync>>,
+}
+
+/// Gives what a cached `K` shows of a child, if any change to an applied field changes that too.
+pub(super) type View<K> = fn(&K) -> Option<Value>;
+
 impl LastApplied {
-    pub fn note_applied(&mut self, desired_digest: u64, child: &ObjectMeta, manager: &str) {
-        let applied = Applied {
-            desired_digest,
-            version: child.resource_version.clone(),
-            ownership: ownership(child, manager),
-            outline: outline(child),
-        };
+    pub fn get(&self, child: &ObjectMeta) -> Option<Applied> {
+        self.0.get(child.uid()?).cloned()
+    }
+
+    pub fn insert(&mut self, child: &ObjectMeta, applied: Applied) {
         self.0.insert(child.uid().unwrap_or_default().to_owned(), applied);
     }
 
-    /// A no may only mean that `child` has been trimmed of what would tell.
-    pub fn still_holds(&self, desired_digest: u64, child: &ObjectMeta, manager: &str) -> bool {
-        let applied = child.uid().and_then(|uid| self.0.get(uid));
-        let Some(applied) = applied.filter(|applied| applied.desired_digest == desired_digest)
-        else {
-            return false;
-        };
-        if applied.version == child.resource_version {
-            return true;
-        }
-        match ownership(child, manager) {
-            Some(ownership) => applied.ownership == Some(ownership),
-            None => applied.outline.is_some() && applied.outline == outline(child),
+    pub fn forget(&mut self, child: &ObjectMeta) {
+        self.0.remove(child.uid().unwrap_or_default());
+    }
+
+    /// Call it before any other write to `child`, which the cache will show only later.
+    pub fn distrust_cache(&mut self, child: &ObjectMeta) {
+        if let Some(applied) = child.uid().and_then(|uid| self.0.get_mut(uid)) {
+            applied.in_cache = None;
         }
     }
 
@@ -59,29 +80,79 @@ impl LastApplied {
     }
 }
 
-/// The entry in which `manager` owns what it has written with `operation`.
-pub(super) fn entry_of(meta: &ObjectMeta, manager: &str, operation: &str) -> Option<usize> {
-    let is_it = |entry: &ManagedFieldsEntry| {
-        entry.manager.as_deref() == Some(manager)
-            && entry.operation.as_deref() == Some(operation)
-            && entry.subresource.is_none()
-    };
-    meta.managed_fields.as_ref()?.iter().position(is_it)
+impl Applied {
+    pub fn fields(&self) -> Value {
+        serde_json::from_str(&self.fields).unwrap_or_default()
+    }
+
+    /// Whether the server's own document has the same values.
+    pub fn has_values(&self, stored: &Value) -> bool {
+        digest(owned_values(&self.fields(), stored)) == self.values_digest
+    }
+
+    /// If it does not, a field that a later apply leaves out would stay. Without any `managedFields`,
+    /// there is nothing to go by.
+    pub fn owns_same_fields(&self, child: &ObjectMeta, manager: &str) -> bool {
+        child.managed_fields.is_none() || applied_fields(child, manager) == Some(&self.fields())
+    }
+
+    /// Whether `cached` is known to have the same values. If not, it still may.
+    pub fn recognises<K>(
+        &mut self,
+        cached: &Arc<K>,
+        view: View<K>,
+        relists: u64,
+        manager: &str,
+    ) -> bool
+    where
+        K: Resource + Send + Sync + 'static,
+    {
+        let Some(known) = &self.in_cache else { return false };
+        let pointer = Arc::downgrade(cached) as Weak<dyn Any + Send + Sync>;
+        if known.checked.as_ref().is_some_and(|checked| checked.ptr_eq(&pointer)) {
+            return true;
+        }
+        let has_values = || {
+            known.values_digest.is_some()
+                && known.values_digest == digest_of_view(&self.fields(), view, cached)
+                && self.owns_same_fields(cached.meta(), manager)
+        };
+        let is_same = known.relists == relists
+            && (known.version == cached.meta().resource_version || has_values());
+        if is_same {
+            self.in_cache = Some(InCache { checked: Some(pointer), ..known.clone() });
+        }
+        is_same
+    }
 }
 
-/// Whoever changes or removes an applied field takes it from the applier. So while we own the same
-/// fields, they have the same values.
-fn ownership(meta: &ObjectMeta, manager: &str) -> Option<u64> {
-    let entry = &meta.managed_fields.as_ref()?[entry_of(meta, manager, "Apply")?];
-    Some(digest(json!(entry.fields_v1)))
+/// The view for children that are applied as a `D`. A cache of that very type has all their fields.
+pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -> View<K> {
+    fn whole<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
+        serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok()
+    }
+
+    fn whole_or_slim<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
+        match (child as &dyn Any).downcast_ref::<SlimPod>() {
+            // The generation of a pod counts each change to its spec.
+            Some(pod) => {
+                Some(json!({"metadata": pod.meta(), "generation": pod.meta().generation?}))
+            }
+            None => whole::<K, D>(child),
+        }
+    }
+
+    // A slim pod drops this annotation.
+    if desired.meta().annotation(LAST_APPLIED).is_some() {
+        whole::<K, D>
+    } else {
+        whole_or_slim::<K, D>
+    }
 }
 
-/// The generation counts every change but those to the status and the metadata.
-fn outline(meta: &ObjectMeta) -> Option<u64> {
-    let annotations = meta.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED);
-    let annotations = Vec::from_iter(annotations);
-    let owners = json!(meta.owner_references);
-    Some(digest((meta.generation?, &meta.labels, annotations, owners, &meta.finalizers)))
+pub(super) fn digest_of_view<K>(fields: &Value, view: View<K>, child: &K) -> Option<u64> {
+    let shown = view(child)?;
+    Some(digest((owned_values(fields, &shown), &shown["generation"])))
 }
 
 pub(super) fn digest(value: impl Hash) -> u64 {

@@ -1,15 +1,21 @@
 //! The children of one kind.
 
+mod applier;
 mod apply;
 mod backoff;
 mod claimed;
 mod claims;
 mod create;
+mod fights;
 mod last_applied;
+mod managers;
 mod names;
+mod owned_values;
 mod parent;
+mod repair;
 mod scale;
 mod siblings;
 mod sync;
+mod waiting;
 
 pub use self::{claimed::Claimed, sync::Children};

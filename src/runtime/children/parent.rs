@@ -4,13 +4,14 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 
-use super::{backoff::EarlyFailures, last_applied::LastApplied, names::Names};
+use super::{backoff::EarlyFailures, fights::Fights, last_applied::LastApplied, names::Names};
 use crate::runtime::requests::writes::Writes;
 
 pub(super) struct Parent {
     pub writes: Arc<Writes>,
     pub names: Mutex<Names>,
     pub last_applied: Mutex<LastApplied>,
+    pub fights: Mutex<Fights>,
     pub failures: Mutex<EarlyFailures>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
@@ -22,6 +23,7 @@ impl Parent {
             writes,
             names: Mutex::default(),
             last_applied: Mutex::default(),
+            fights: Mutex::default(),
             failures: Mutex::default(),
             was_rewritten: AtomicBool::new(false),
         })

@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube_core::Resource;
+use kube_core::{DynamicObject, Resource};
 use serde::Serialize;
 
 use super::claimed::Claimed;
@@ -66,7 +66,7 @@ impl<K: Watchable> Claimed<'_, K> {
             return Err(self.not_a_child(&ObjectName::of(template), ChildProblem::Named));
         }
         let is_active =
-            |child: &&Arc<K>| !child.meta().is_terminating() && !is_finished_pod::<K>(child);
+            |child: &&Arc<K>| !child.meta().is_terminating() && !self.is_finished_pod(child);
         let mut staying = Vec::from_iter(self.iter().filter(is_active).cloned());
         if staying.len() <= count {
             return self.grow(PASS.min(count - staying.len()), template).await;
@@ -113,9 +113,20 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
     }
 
+    fn is_finished_pod(&self, child: &K) -> bool {
+        let kind = &self.kinds.children;
+        let child: &dyn Any = child;
+        if let Some(DynamicObject { data, .. }) = child.downcast_ref() {
+            return (&*kind.api_version, &*kind.cache.kind) == ("v1", "Pod")
+                && matches!(data["status"]["phase"].as_str(), Some("Failed" | "Succeeded"));
+        }
+        child.downcast_ref::<Pod>().is_some_and(is_finished)
+            || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
+    }
+
     fn must_wait(&self) -> bool {
         let index = &self.kinds.children.cache.index;
-        let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| is_finished_pod::<K>(&it));
+        let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| self.is_finished_pod(&it));
         let end = self.parent.failures.lock().blocked_until(self.owner_state.generation, has_ended);
         if let Some(end) = end {
             tracing::warn!(
@@ -126,12 +137,6 @@ impl<K: Watchable> Claimed<'_, K> {
         }
         end.is_some()
     }
-}
-
-fn is_finished_pod<K: Any>(child: &K) -> bool {
-    let child: &dyn Any = child;
-    child.downcast_ref::<Pod>().is_some_and(is_finished)
-        || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
 }
 
 /// Each runs to its end, since a dropped write has an unknown outcome.

@@ -10,6 +10,7 @@ use super::{
     claims::{send_claim, send_let_go},
     parent::Parent,
     siblings::{RoleMatch, Siblings, SiblingsByKind},
+    waiting::Waiting,
 };
 use crate::{
     claim::{Decision, Plan, Rules},
@@ -18,7 +19,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::{Decoded, Decoder, Watchable},
-        requests::Failure,
+        requests::{Failure, writes::now},
         watch::{Watch, cache::same_object},
         wiring::{
             Wiring,
@@ -44,8 +45,9 @@ type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 /// }
 /// ```
 ///
-/// Needs `list`, `watch` and `patch` on the children, `create` and `delete` if you call those,
-/// `get` on the owners and, where the cluster enforces it, `update` on their `finalizers`.
+/// Needs `list`, `watch`, `create`, `patch` and `delete` on the children, `get` on the owners, and
+/// `update` on their `finalizers`. A cluster that checks owner references against roles asks for
+/// `delete` to adopt or release.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Children<O, K> {
@@ -74,11 +76,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let role = self.add_role(move |owner| valid_rules(owner).ok(), Parent::new);
         let waker = Arc::clone(&role);
         let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
-        let children = self.add_watch(children, move |event| _ = waker.wake(event));
+        let waiting = Arc::<Waiting>::default();
+        let waiting_for_names = Arc::clone(&waiting);
+        let children = self.add_watch(children, move |event| {
+            waker.wake(event);
+            waiting_for_names.wake(event);
+        });
         let by_kind = self.extensions.get_or_insert_default::<SiblingsByKind>();
         let siblings = Arc::clone(by_kind.entry(kind).or_default());
         let number = siblings.add(&role, children.cache.index.clone());
-        let kinds = Arc::new(Kinds { owners: self.owners.clone(), children });
+        let kinds = Arc::new(Kinds { owners: self.owners.clone(), children, waiting });
         Children { rules_of, role, kinds, siblings: (siblings, number) }
     }
 }
@@ -107,7 +114,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// - this replica stands by.
     ///
     /// # Errors
-    /// If the rules are invalid , the watch is down before its first list, the
+    /// If the rules are invalid, the watch is down before its first list, the
     /// owner or a child does not decode, or a request fails. The number of children is then not known.
     pub async fn sync(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         if owner.meta().is_terminating() {
@@ -117,6 +124,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let mut plan = self.plan(&mine.rules)?;
         mine.parent.names.lock().retire(&plan.keep);
         mine.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
+        mine.parent.fights.lock().forget_ended(now());
         if self.siblings.0.is_shared() {
             plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
             plan.release.retain(|it| self.others_match(&mine.rules, &it.object) == RoleMatch::None);
@@ -149,13 +157,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// # Errors
     /// If the rules are invalid, the owner or a child does not decode, or a request fails.
     pub async fn let_go(&self, owner: &O) -> Result<(), Error> {
-        let Kinds { owners, children } = &*self.kinds;
+        let Kinds { owners, children, .. } = &*self.kinds;
         let rules = (self.rules_of)(owner)?;
         let owner = rules.owner();
         owners.owner_state(owner)?;
         let decoder = Decoder::<K>::new();
         let mut found = Vec::new();
-        for namespace in children.source.namespaces_within(owner.scope()) {
+        for namespace in children.namespaces_for(owner)? {
             let keep_if_child = |object| {
                 let object = decoder.value(&object).map_err(kube_client::Error::SerdeError)?;
                 if object.meta().controller().is_some_and(|it| it.uid == owner.uid()) {
@@ -193,7 +201,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
     /// The checks that `sync` and `remaining` share. The result has no children yet.
     async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
-        let Kinds { owners, children } = &*self.kinds;
+        let Kinds { owners, children, .. } = &*self.kinds;
         let rules = (self.rules_of)(given)?;
         let owner = rules.owner();
         let parent = self.role.state(owner.uid());

@@ -95,7 +95,7 @@ fn outcome(reply: &kube_client::Result<()>) -> Outcome {
     match refusal(error) {
         None => Outcome::Unknown,
         Some(Refusal::Gone | Refusal::NamespaceTerminating) => Outcome::Gone,
-        Some(Refusal::Conflict | Refusal::Precondition) => Outcome::Replaced,
+        Some(Refusal::Conflict) => Outcome::Replaced,
         Some(Refusal::Budget) => Outcome::Budget,
         Some(Refusal::Throttled) => Outcome::Throttled,
         Some(_) => Outcome::Failed,

@@ -222,7 +222,7 @@ impl<'a> ObjectSync<'a> {
             let earlier = self.refused.replace(patch.clone());
             earlier.is_none_or(|earlier| !have_same_preconditions(&earlier, &patch))
         } else {
-            is_refused(&error, &[Refusal::Conflict, Refusal::Precondition, Refusal::Gone])
+            is_refused(&error, &[Refusal::Conflict, Refusal::Gone])
         };
         let failure = Failure::request(action, &self.name, error);
         Err(if is_outdated { Stop::Outdated(failure) } else { Stop::Failed(failure) })

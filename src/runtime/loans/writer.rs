@@ -75,14 +75,14 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     pub async fn give_all_back(&self, terms: Terms) -> Result<(), Error> {
         let (_, mut due) = self.caches.find_due(&terms);
         let holder = terms.holder();
-        let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
-        self.add_listed(holder, &mut due).await.map_err(fail)?;
+        self.add_listed(holder, &mut due).await?;
         self.sync(&Intent::Follow(terms), due, &|| true).await.map(drop)
     }
 
-    async fn add_listed(&self, holder: &Owner, due: &mut DueObjects) -> kube_client::Result<()> {
+    async fn add_listed(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
+        let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
         let labelled = |term: Expression| ListParams::default().labels_from(&term.into());
-        for namespace in self.caches.objects.source.namespaces_within(holder.scope()) {
+        for namespace in self.caches.objects.namespaces_for(holder)? {
             let marked = labelled(Expression::Exists(MARK_KEY.to_owned()));
             let add = |object| {
                 let Metadata(meta) = Metadata::of_reply(object)?;
@@ -91,16 +91,16 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
                 }
                 Ok(())
             };
-            self.objects.list(namespace, marked, add).await?;
+            self.objects.list(namespace, marked, add).await.map_err(fail)?;
         }
-        for namespace in self.caches.copies.source.namespaces_within(holder.scope()) {
+        for namespace in self.caches.copies.namespaces_for(holder)? {
             let ours = labelled(Expression::Equal(HOLDER_LABEL.to_owned(), token(holder.uid())));
             let add = |copy| {
                 let copy = serde_json::from_value(copy).map_err(kube_client::Error::SerdeError)?;
                 due.add_copy(&self.copies, &copy);
                 Ok(())
             };
-            self.copies.endpoint.list(namespace, ours, add).await?;
+            self.copies.endpoint.list(namespace, ours, add).await.map_err(fail)?;
         }
         Ok(())
     }

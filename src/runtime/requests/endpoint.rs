@@ -10,22 +10,21 @@ use kube_core::{
     request,
     subresource::EvictParams,
 };
+use kube_runtime::watcher;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
     discovery::is_removed,
     gate::{Gate, NotLeading},
+    patches,
     reply::{Refusal, is_refused, refusal, unless_gone},
     retries::without_retries,
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
 use crate::{
-    object::{
-        MetaExt, ObjectName,
-        patch::{metadata_path, test},
-    },
+    object::{MetaExt, ObjectName},
     runtime::protocol::{connection::status_of, decode::Metadata, field_is, pages::PageCount},
 };
 
@@ -42,6 +41,9 @@ pub(crate) struct Endpoint {
     term: Option<u64>,
 }
 
+/// How often a patch of a status is sent again because its object has changed.
+const RESENDS: usize = 5;
+
 type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 
 /// Whether a write is stored.
@@ -51,7 +53,7 @@ pub(crate) enum Run {
     Real,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Part {
     Whole,
     Status,
@@ -89,12 +91,22 @@ impl Endpoint {
         Self { tracking: Some((writes, observer)), term: Some(self.gate.term()), ..self.clone() }
     }
 
+    /// Writes as `field_manager`.
+    pub fn writing_as(&self, field_manager: &str) -> Self {
+        Self { field_manager: field_manager.into(), ..self.clone() }
+    }
+
     pub fn behind(self, gate: Arc<Gate>) -> Self {
         Self { gate, ..self }
     }
 
     pub fn is_leading(&self) -> bool {
-        self.term.map_or_else(|| self.gate.is_open(), |term| self.gate.admits(term))
+        self.term_if_leading().is_some()
+    }
+
+    /// The term of leadership that it writes in.
+    pub fn term(&self) -> u64 {
+        self.term.unwrap_or_else(|| self.gate.term())
     }
 
     /// Tracks a write of ours that only a later read has shown to be stored.
@@ -120,6 +132,13 @@ impl Endpoint {
         self.send(self.of_object(object).get_metadata(object.name(), &GetParams::default())).await
     }
 
+    /// The same for the whole object, unless it does not exist.
+    pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
+        unless_gone(
+            self.send(self.of_object(object).get(object.name(), &GetParams::default())).await,
+        )
+    }
+
     /// The server's own document, unless it is gone.
     ///
     /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
@@ -139,6 +158,26 @@ impl Endpoint {
             }
             listed => listed.map(|()| found),
         }
+    }
+
+    /// Whether a watch with this `config` would see `object`.
+    pub async fn is_selected(&self, object: &ObjectName, config: &watcher::Config) -> Result<bool> {
+        let by_name = field_is("metadata.name", object.name());
+        let fields = match config.field_selector.as_deref() {
+            None | Some("") => by_name,
+            Some(fields) => format!("{fields},{by_name}"),
+        };
+        let params = ListParams {
+            label_selector: config.label_selector.clone(),
+            ..ListParams::default().fields(&fields)
+        };
+        let mut is_listed = false;
+        self.list(object.namespace(), params, |_| {
+            is_listed = true;
+            Ok(())
+        })
+        .await?;
+        Ok(is_listed)
     }
 
     /// The metadata of the object with this name and `uid`, unless that is gone.
@@ -208,10 +247,14 @@ impl Endpoint {
         patch: &Patch,
         run: Run,
     ) -> Result<T> {
-        let patch = params::Patch::<()>::Json(patch.clone());
-        let request =
-            self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
-        self.write(object, Effect::Changes, run, request).await
+        self.send_patch(
+            object,
+            Part::Whole,
+            &params::Patch::Json(patch.clone()),
+            Effect::Changes,
+            run,
+        )
+        .await
     }
 
     /// Forced. With a UID in `desired`, it changes that object. Without one, it can only create.
@@ -224,10 +267,7 @@ impl Endpoint {
             desired["metadata"]["resourceVersion"] = json!("1");
             effect = Effect::Appears;
         }
-        let patch = params::Patch::Apply(desired);
-        let request =
-            self.of_object(object).patch(object.name(), &self.patch_params(&patch, run), &patch);
-        self.write(object, effect, run, request).await
+        self.send_patch(object, Part::Whole, &params::Patch::Apply(desired), effect, run).await
     }
 
     /// A caller's patch, made to fail on a successor of the same name.
@@ -237,42 +277,71 @@ impl Endpoint {
         part: Part,
         patch: &params::Patch<impl Serialize>,
     ) -> Result<T> {
-        let with_uid = |body| {
-            let mut body = serde_json::to_value(body).map_err(Error::SerdeError)?;
-            json_patch::merge(&mut body, &json!({"metadata": {"uid": object.uid()}}));
-            Ok(body)
-        };
-        let patch = match patch {
-            params::Patch::Apply(body) => with_uid(body).map(params::Patch::Apply),
-            params::Patch::Merge(body) => with_uid(body).map(params::Patch::Merge),
-            params::Patch::Strategic(body) => with_uid(body).map(params::Patch::Strategic),
-            params::Patch::Json(Patch(operations)) => {
-                let is_it = test(metadata_path("uid"), json!(object.uid()));
-                Ok(params::Patch::Json(Patch([&[is_it], &operations[..]].concat())))
-            }
-            _ => {
-                Err(Error::BuildRequest(request::Error::Validation("unknown kind of patch".into())))
-            }
-        }?;
         let name = ObjectName::of_metadata(object);
-        let collection = self.of_object(&name);
-        let params = self.patch_params(&patch, Run::Real);
-        let request = match part {
-            Part::Whole => collection.patch(name.name(), &params, &patch),
-            Part::Status => collection.patch_subresource("status", name.name(), &params, &patch),
+        let patch = patches::for_uid(patch, object.uid())?;
+        // The status of a custom resource ignores the UID, so there a version has to stand for it.
+        let mut version = object.resource_version.clone();
+        let mut resends = 0;
+        while part == Part::Status
+            && let Some(pinned) = patches::for_version(&patch, version.as_deref())
+        {
+            let conflict =
+                match self.send_patch(&name, part, &pinned, Effect::Changes, Run::Real).await {
+                    Err(error) if is_refused(&error, &[Refusal::Conflict]) && resends < RESENDS => {
+                        error
+                    }
+                    reply => return reply,
+                };
+            version = self.metadata(&name, object.uid()).await?.ok_or(conflict)?.resource_version;
+            resends += 1;
+        }
+        self.send_patch(&name, part, &patch, Effect::Changes, Run::Real).await
+    }
+
+    async fn send_patch<T: DeserializeOwned>(
+        &self,
+        object: &ObjectName,
+        part: Part,
+        patch: &params::Patch<Value>,
+        effect: Effect,
+        run: Run,
+    ) -> Result<T> {
+        let is_apply = matches!(patch, params::Patch::Apply(_));
+        let params = PatchParams {
+            field_manager: Some(self.field_manager.to_string()),
+            dry_run: run == Run::Dry,
+            force: is_apply,
+            field_validation: None,
         };
-        self.write(&name, Effect::Changes, Run::Real, request).await
+        let collection = self.of_object(object);
+        let mut request = match part {
+            Part::Whole => collection.patch(object.name(), &params, patch),
+            Part::Status => collection.patch_subresource("status", object.name(), &params, patch),
+        };
+        if is_apply && let Ok(request) = &mut request {
+            *request.body_mut() = patches::escape_for_yaml(request.body());
+        }
+        self.write(object, effect, run, request).await
     }
 
     /// Returns `false` if the object exists and fails the preconditions. One that is gone is no failure.
     pub async fn delete(&self, object: &ObjectName, wanted: Preconditions) -> Result<bool> {
-        self.check_leading()?;
+        let term = self.check_leading()?;
         let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);
-        // If only the UID is wanted, a failed precondition means that this one is gone.
-        let may_stay = wanted.resource_version.is_some();
-        let params = DeleteParams::background().preconditions(wanted);
-        let reply = match self.text(self.of_object(object).delete(object.name(), &params)).await {
-            Err(error) if is_refused(&error, &[Refusal::Precondition]) => Ok(!may_stay),
+        let params = DeleteParams::background().preconditions(wanted.clone());
+        let request = self.of_object(object).delete(object.name(), &params);
+        let reply = match self.gate.while_open(term, self.text(request)).await {
+            Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
+                // The change that it ran into may be this very delete, if the client has sent it twice.
+                match self.metadata(object, wanted.uid.as_deref()).await? {
+                    Some(live) if !live.is_terminating() => {
+                        let has_changed = wanted.resource_version.is_some()
+                            && wanted.resource_version != live.resource_version;
+                        if has_changed { Ok(false) } else { Err(error) }
+                    }
+                    _ => Ok(true),
+                }
+            }
             reply => unless_gone(reply).map(|_| true),
         };
         if let Some(pending) = pending {
@@ -312,17 +381,13 @@ impl Endpoint {
         Request::new((self.url)(object.namespace()))
     }
 
-    fn check_leading(&self) -> Result<()> {
-        if self.is_leading() { Ok(()) } else { Err(Error::Service(NotLeading.into())) }
+    /// Returns the term that a write is sent in.
+    fn check_leading(&self) -> Result<u64> {
+        self.term_if_leading().ok_or_else(|| NotLeading.into())
     }
 
-    fn patch_params<P: Serialize>(&self, patch: &params::Patch<P>, run: Run) -> PatchParams {
-        PatchParams {
-            field_manager: Some(self.field_manager.to_string()),
-            dry_run: run == Run::Dry,
-            force: matches!(patch, params::Patch::Apply(_)),
-            field_validation: None,
-        }
+    fn term_if_leading(&self) -> Option<u64> {
+        self.gate.open_term().filter(|&term| self.term.is_none_or(|began| began == term))
     }
 
     fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
@@ -337,14 +402,17 @@ impl Endpoint {
         run: Run,
         request: Built,
     ) -> Result<T> {
-        self.check_leading()?;
+        let term = self.check_leading()?;
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
-        let reply = self.text(request).await;
+        let reply = self.gate.while_open(term, self.text(request)).await;
         if let Some(pending) = pending {
             match reply.as_deref().map(serde_json::from_str).map_err(refusal) {
                 Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
                 // kube's client resends after a 504, and so can run into its own first attempt.
-                Err(Some(Refusal::Conflict)) if effect == Effect::Appears => {}
+                Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::Overtaken, None),
+                Err(Some(Refusal::Gone | Refusal::Invalid)) if effect == Effect::Changes => {
+                    pending.answer(WriteOutcome::Overtaken, None)
+                }
                 Err(Some(_)) => pending.answer(WriteOutcome::Refused, None),
                 Ok(Err(_)) | Err(None) => {}
             }

@@ -6,6 +6,7 @@ pub(crate) mod endpoint;
 pub(crate) mod failure;
 pub(crate) mod finalizers;
 pub(crate) mod gate;
+mod patches;
 pub(crate) mod reply;
 mod retries;
 #[cfg(test)]

@@ -5,15 +5,13 @@
 
 use kube_client::Error;
 
-/// Why a request certainly had no effect.
+/// Why the server has refused a request. That had no effect, unless the client had sent it before.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Refusal {
     /// The object does not exist.
     Gone,
-    /// The name is taken, or the object has changed.
+    /// The name is taken, or the object has changed or been replaced.
     Conflict,
-    /// A delete's precondition has failed.
-    Precondition,
     /// A patch's test has failed, or its result is invalid. The server's answer is the same.
     Invalid,
     /// By a role, a quota or a built-in admission plugin.
@@ -34,18 +32,20 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         _ => return None,
     };
     // A webhook chooses the code, the reason and the details. Only the start of the message is the
-    // server's own.
-    let says = |text| status.message.contains(text);
+    // server's own: what follows may quote any name or value.
+    let says = |text| status.message.starts_with(text);
+    let is_by_policy = forbidden_because(&status.message)
+        .is_some_and(|it| it.starts_with("ValidatingAdmissionPolicy '"));
     let has_cause =
         |cause| status.details.iter().flat_map(|it| &it.causes).any(|it| it.reason == cause);
     Some(match status.code {
-        _ if says("admission webhook \"") || says("ValidatingAdmissionPolicy '") => Refusal::Denied,
-        500 if says("failed calling webhook") => Refusal::WebhookDown,
-        500 if says("more than one PodDisruptionBudget") => Refusal::Other,
+        _ if says("admission webhook \"") || is_by_policy => Refusal::Denied,
+        500 if says("Internal error occurred: failed calling webhook") => Refusal::WebhookDown,
+        500 if says("This pod has more than one PodDisruptionBudget") => Refusal::Other,
+        500 if says("failed to create typed ") => Refusal::Other,
         403 if has_cause("NamespaceTerminating") => Refusal::NamespaceTerminating,
         403 => Refusal::Forbidden,
         404 => Refusal::Gone,
-        409 if says("precondition") || says("Precondition") => Refusal::Precondition,
         409 => Refusal::Conflict,
         422 => Refusal::Invalid,
         429 if has_cause("DisruptionBudget") => Refusal::Budget,
@@ -54,6 +54,29 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         400..500 => Refusal::Other,
         _ => return None,
     })
+}
+
+/// What follows `pods "name" is forbidden: `. The name is in Go's quotes, and may be left out.
+fn forbidden_because(message: &str) -> Option<&str> {
+    let (_, mut rest) = message.split_once(' ')?;
+    if let Some(name) = rest.strip_prefix('"') {
+        let mut characters = name.chars();
+        loop {
+            match characters.next()? {
+                '\\' => _ = characters.next(),
+                '"' => break,
+                _ => {}
+            }
+        }
+        rest = characters.as_str().strip_prefix(' ')?;
+    }
+    rest.strip_prefix("is forbidden: ")
+}
+
+/// The fields that the server found invalid, such as `spec.ports[1].name`.
+pub(crate) fn invalid_fields(error: &Error) -> Vec<&str> {
+    let Error::Api(status) = error else { return Vec::new() };
+    status.details.iter().flat_map(|it| &it.causes).map(|cause| &*cause.field).collect()
 }
 
 pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {
@@ -77,6 +100,7 @@ pub(crate) fn unless_gone<T>(reply: Result<T, Error>) -> Result<Option<T>, Error
 pub(crate) fn is_transient(error: &Error) -> bool {
     match error {
         Error::Api(status) if is_refused(error, &[Refusal::Denied]) => status.code == 429,
+        Error::Api(status) if status.code == 500 => !is_refused(error, &[Refusal::Other]),
         Error::Api(status) => matches!(status.code, 401 | 408 | 409 | 410 | 429 | 500..),
         Error::BuildRequest(_) | Error::SerdeError(_) => false,
         _ => true,

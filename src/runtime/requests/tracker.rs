@@ -57,13 +57,19 @@ pub(crate) enum Effect {
     Changes,
     /// It is gone or terminating.
     Goes,
+    /// It is gone.
+    Vanishes,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum WriteOutcome {
     Sent,
     Refused,
+    /// Refused, but perhaps only because the client had sent it before, and that was stored.
+    Overtaken,
     Unknown,
+    /// Stored, and with that the object is gone.
+    Removed,
     /// With the version that it produced, unless the reply has none.
     Stored(Option<String>),
 }
@@ -133,9 +139,14 @@ impl<S: Clone> Tracker<S> {
         if outcome == WriteOutcome::Unknown {
             self.in_doubt.push((write.subject.clone(), now + REPLY_TIMEOUT));
         }
-        if outcome != WriteOutcome::Refused {
-            self.refile(ticket, uid, Write { outcome, since: now, ..write });
-        }
+        let write = match outcome {
+            WriteOutcome::Refused => return,
+            WriteOutcome::Removed => {
+                Write { effect: Effect::Vanishes, outcome: WriteOutcome::Stored(None), ..write }
+            }
+            outcome => Write { outcome, ..write },
+        };
+        self.refile(ticket, uid, Write { since: now, ..write });
     }
 
     /// Holds a write against what a cache has under its name, and the version that it has reached.
@@ -149,8 +160,8 @@ impl<S: Clone> Tracker<S> {
         let Some(write) = self.writes.get(ticket) else { return Step::Settled };
         let version = match &write.outcome {
             WriteOutcome::Stored(version) => version.as_deref(),
-            WriteOutcome::Unknown => return Step::Ask,
-            WriteOutcome::Sent | WriteOutcome::Refused => return Step::Wait,
+            WriteOutcome::Unknown | WriteOutcome::Overtaken => return Step::Ask,
+            _ => return Step::Wait,
         };
         let has_passed = reached.zip(version).and_then(|(reached, it)| is_at_least(reached, it));
         if write.shows(cached.filter(|it| ticket.names(it)), has_passed) {
@@ -177,8 +188,12 @@ impl<S: Clone> Tracker<S> {
                 return;
             }
             (_, None) => {
-                write.effect = Effect::Goes;
+                write.effect = Effect::Vanishes;
                 write.outcome = WriteOutcome::Stored(None);
+            }
+            (Effect::Vanishes, Some(stored)) => {
+                write.effect = Effect::Changes;
+                write.outcome = WriteOutcome::Stored(Some(stored.version.clone()));
             }
             // Waiting for a later version would mean never catching up with a busy object.
             (_, Some(stored)) if write.is_included_in(&stored.version) => {}
@@ -188,8 +203,9 @@ impl<S: Clone> Tracker<S> {
         self.refile(ticket, stored.map(|it| &*it.uid), write);
     }
 
+    /// Forgets all but the writes under way, whose replies may yet put them in doubt.
     pub fn clear(&mut self) {
-        self.writes.clear();
+        self.writes.retain(|_, write| write.outcome == WriteOutcome::Sent);
     }
 
     fn refile(&mut self, ticket: &Ticket, uid: Option<&str>, write: Write<S>) {
@@ -210,6 +226,7 @@ impl<S> Write<S> {
         match (self.effect, cached) {
             (Effect::Appears, _) => cached.is_some(),
             (Effect::Goes, _) => cached.is_none_or(|it| it.is_going),
+            (Effect::Vanishes, _) => cached.is_none(),
             (Effect::Changes, None) => has_passed != Some(false),
             (Effect::Changes, Some(cached)) => {
                 self.outcome == WriteOutcome::Stored(Some(cached.version.clone()))

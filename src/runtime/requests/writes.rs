@@ -120,16 +120,20 @@ impl Writes {
         (self.wake_owner)();
     }
 
+    /// Unless it is to be woken before then, and can ask again.
     pub fn wake_at(self: &Arc<Self>, time: Instant) {
-        if self.state.lock().timer.replace(time) != Some(time) {
-            let writes = Arc::downgrade(self);
-            tokio::spawn(async move {
-                tokio::time::sleep_until(time.into()).await;
-                if let Some(writes) = writes.upgrade() {
-                    writes.wake();
-                }
-            });
+        let timer = &mut self.state.lock().timer;
+        if timer.is_some_and(|set| now() < set && set <= time) {
+            return;
         }
+        *timer = Some(time);
+        let writes = Arc::downgrade(self);
+        tokio::spawn(async move {
+            tokio::time::sleep_until(time.into()).await;
+            if let Some(writes) = writes.upgrade() {
+                writes.wake();
+            }
+        });
     }
 
     pub fn forget(&self) {
@@ -177,7 +181,7 @@ impl Writes {
 impl Pending {
     pub fn answer(mut self, outcome: WriteOutcome, uid: Option<&str>) {
         let Some(ticket) = self.ticket.take() else { return };
-        let is_stored = matches!(outcome, WriteOutcome::Stored(_));
+        let is_stored = matches!(outcome, WriteOutcome::Stored(_) | WriteOutcome::Removed);
         self.writes.state.lock().tracker.answer(&ticket, outcome, uid, now());
         if is_stored {
             self.writes.set_alarm();
@@ -185,7 +189,16 @@ impl Pending {
     }
 
     pub fn stored_as(self, object: &ObjectMeta) {
-        self.answer(WriteOutcome::Stored(object.resource_version.clone()), object.uid());
+        // The reply to a write that takes the last finalizer has the version from before that write.
+        let is_removed = object.is_terminating()
+            && object.finalizers.as_ref().is_none_or(Vec::is_empty)
+            && object.deletion_grace_period_seconds.unwrap_or(0) == 0;
+        let outcome = if is_removed {
+            WriteOutcome::Removed
+        } else {
+            WriteOutcome::Stored(object.resource_version.clone())
+        };
+        self.answer(outcome, object.uid());
     }
 }
 

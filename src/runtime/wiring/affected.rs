@@ -71,7 +71,7 @@ impl<'a> Versions<'a> {
         affected
     }
 
-    /// Whether it concerns every owner that it may, whatever their rules read beyond a selector.
+    /// Whether each of the [`affected`](Self::affected) owners is woken, without asking its rules.
     pub fn affects_all(self) -> bool {
         let Some((before, after)) = self.before.zip(self.after) else { return true };
         before.labels != after.labels

@@ -8,6 +8,7 @@ use kube_runtime::reflector::Store;
 use parking_lot::Mutex;
 
 use super::{
+    catch_up::CatchingUp,
     kind::WatchedKind,
     monitor::Monitor,
     owner_store::{OwnerEvent, OwnerStore},
@@ -19,12 +20,7 @@ use crate::{
     runtime::{
         protocol::decode::Watchable,
         requests::{gate::Gate, writes::Writes},
-        watch::{
-            Watch,
-            cache::CacheEvent,
-            follower::{FeedTask, Relister},
-            shared::Feeds,
-        },
+        watch::{Watch, cache::CacheEvent, follower::FeedTask, shared::Feeds},
     },
 };
 
@@ -65,11 +61,11 @@ use crate::{
 pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(crate) owner_store: Arc<OwnerStore<O>>,
     pub(crate) owners: Arc<WatchedKind<O>>,
-    field_manager: Arc<str>,
-    monitor: Monitor,
+    pub(super) field_manager: Arc<str>,
+    pub(super) monitor: Monitor,
     feeds: Vec<Box<dyn Feeds>>,
     pub(crate) gate: Arc<Gate>,
-    pub(crate) relisters: Arc<Mutex<Vec<Relister>>>,
+    pub(super) kinds: Arc<Mutex<Vec<Arc<dyn CatchingUp>>>>,
     /// What the handles of one sort need to know of each other.
     pub(crate) extensions: Extensions,
     /// Tasks other than feeds.
@@ -87,7 +83,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             WatchedKind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
         let monitor = Monitor::default();
         monitor.add(&owners.cache);
-        let relisters = Arc::new(Mutex::new(owners.cache.relisters.clone()));
+        let kinds = Arc::new(Mutex::new(vec![Arc::clone(&owners) as _]));
         Self {
             owner_store,
             owners,
@@ -95,7 +91,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             monitor,
             feeds: vec![feeds],
             gate,
-            relisters,
+            kinds,
             extensions: Extensions::new(),
             tasks: Vec::new(),
         }
@@ -150,7 +146,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     ) -> Arc<WatchedKind<K>> {
         let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, &self.gate, on_event);
         self.feeds.push(feeds);
-        self.relisters.lock().extend(kind.cache.relisters.iter().cloned());
+        self.kinds.lock().push(Arc::clone(&kind) as _);
         self.monitor.add(&kind.cache);
         kind
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube_core::Resource;
 
+use super::catch_up::{CatchUp, CatchingUp, OnCaughtUp};
 use crate::{
     health::FeedState,
     object::{ObjectName, Owner, Scope},
@@ -31,6 +32,7 @@ pub(crate) struct WatchedKind<K> {
     pub source: Source,
     pub endpoint: Endpoint,
     pub api_version: String,
+    catch_up: Arc<CatchUp>,
 }
 
 impl<K: Watchable> WatchedKind<K> {
@@ -47,7 +49,8 @@ impl<K: Watchable> WatchedKind<K> {
             Endpoint::new::<K>(source.client.clone(), watch.dyntype.clone(), field_manager)
                 .behind(Arc::clone(gate));
         let (cache, feeds) = watch.open(on_event);
-        (Arc::new(Self { cache, source, endpoint, api_version }), feeds)
+        let catch_up = CatchUp::new(Arc::clone(gate), cache.relisters.clone());
+        (Arc::new(Self { cache, source, endpoint, api_version, catch_up }), feeds)
     }
 
     /// An endpoint whose writes count as those of one owner.
@@ -55,22 +58,37 @@ impl<K: Watchable> WatchedKind<K> {
         self.endpoint.tracked(Arc::clone(writes), Arc::<Self>::clone(self))
     }
 
-    /// Whether all within the reach of `owner` has been listed. If not, [`CacheEvent::Ready`] follows.
+    /// The namespaces to list for all of `owner`'s objects. `None` stands for all.
+    pub fn namespaces_for<'a>(&'a self, owner: &'a Owner) -> Result<Vec<Option<&'a str>>, Error> {
+        match owner.scope() {
+            Scope::Namespace(namespace) => Ok(vec![Some(namespace)]),
+            // To find no objects in no namespaces does not mean that there are none.
+            Scope::All if self.source.scopes().is_empty() => {
+                Err(Error::NotWatched { kind: self.cache.kind.clone(), owner: owner.clone() })
+            }
+            Scope::All => Ok(self.source.scopes().into_iter().map(Scope::namespace).collect()),
+        }
+    }
+
+    /// Whether all within the reach of `owner` has been listed, and on a leader, listed since it took
+    /// the lead. If not, the owner is woken when it has.
     pub fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
         self.is_ready_in(owner.scope(), owner)
     }
 
     pub fn is_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<bool, Error> {
         let Cache { kind, index, .. } = &self.cache;
-        let is_ready = index.is_ready_in(scope);
+        let mut is_ready = index.is_ready_in(scope);
         let feeds = index.feeds.covering(scope);
         if feeds.is_empty() {
             return Err(Error::NotWatched { kind: kind.clone(), owner: owner.clone() });
         }
         for feed in feeds {
+            let is_behind = self.catch_up.is_behind(&feed.namespace);
+            is_ready &= !is_behind;
             let is_down = match feed.state {
                 FeedState::Failing { .. } => {
-                    !index.is_ready_in(Scope::of(feed.namespace.as_deref()))
+                    is_behind || !index.is_ready_in(Scope::of(feed.namespace.as_deref()))
                 }
                 _ => matches!(feed.state, FeedState::Ended | FeedState::Aborted { .. }),
             };
@@ -108,6 +126,20 @@ impl<K: Watchable> Observer for WatchedKind<K> {
             let stored =
                 self.endpoint.current(object).await?.map(Metadata::of_reply).transpose()?;
             Ok(stored.filter(|it| self.source.would_see(it)).map(|it| ObjectVersion::from(&it.0)))
+        })
+    }
+}
+
+impl<K: Watchable> CatchingUp for WatchedKind<K> {
+    fn start(&self, term: u64, on_caught_up: &OnCaughtUp) {
+        self.catch_up.start(term, on_caught_up);
+    }
+
+    fn is_under_way(&self) -> bool {
+        let feeds = self.cache.index.feeds.covering(Scope::All);
+        feeds.iter().any(|it| {
+            matches!(it.state, FeedState::Listing | FeedState::Live)
+                && self.catch_up.is_behind(&it.namespace)
         })
     }
 }

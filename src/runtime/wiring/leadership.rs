@@ -1,26 +1,37 @@
-//! OwnerState by with warm caches, and taking over.
+//! Standing by with warm caches, and taking over.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{any::TypeId, fmt, hash::Hash, sync::Arc};
 
-use futures::future::join_all;
+use kube_core::NamespaceResourceScope;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::builder::Wiring;
-use crate::runtime::{
-    protocol::decode::Watchable, requests::gate::Gate, watch::follower::Relister,
+use super::{
+    builder::Wiring,
+    catch_up::{CatchingUp, OnCaughtUp},
+};
+use crate::{
+    object::Scope,
+    runtime::{protocol::decode::Watchable, requests::gate::Gate},
 };
 
-/// Says whether a [`Wiring`] may write, from [`Wiring::stand_by`]. Clones are cheap.
+/// Says whether a [`Wiring`] may write. Clones are cheap.
 ///
-/// The election is not ours. Pass on what a crate such as `kube-lease-manager` tells you:
+/// [`Wiring::elect`] holds an election for you. To bring your own, get this from
+/// [`Wiring::stand_by`], and tell it of each renewal:
 ///
 /// ```
+/// # use std::time::Duration;
 /// # use podindex::runtime::Leadership;
-/// async fn follow(mut is_leader: tokio::sync::watch::Receiver<bool>, leadership: Leadership) {
-///     while is_leader.changed().await.is_ok() {
-///         if *is_leader.borrow() { leadership.lead() } else { leadership.stand_by() }
+/// # async fn renew_for_fifteen_seconds() -> bool { true }
+/// async fn follow(leadership: Leadership) {
+///     loop {
+///         let asked = tokio::time::Instant::now();
+///         if renew_for_fifteen_seconds().await {
+///             leadership.lead_until(asked + Duration::from_secs(10));
+///         }
+///         tokio::time::sleep(Duration::from_secs(2)).await;
 ///     }
-///     leadership.stand_by();
 /// }
 /// ```
 ///
@@ -29,53 +40,58 @@ use crate::runtime::{
 #[derive(Clone)]
 pub struct Leadership {
     gate: Arc<Gate>,
-    relisters: Arc<Mutex<Vec<Relister>>>,
-    wake_all: Arc<dyn Fn() + Send + Sync>,
+    kinds: Arc<Mutex<Vec<Arc<dyn CatchingUp>>>>,
+    wake_owners: OnCaughtUp,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Makes no write until the result is told to [lead](Leadership::lead).
+    /// Makes no write until the result is told to [lead](Leadership::lead_until).
     pub fn stand_by(&mut self) -> Leadership {
         self.gate.close();
         let owner_store = Arc::clone(&self.owner_store);
+        let owners = self.index().clone();
+        let is_namespaced = TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let wake_owners = move |namespace: Option<&str>| {
+            let scope = if is_namespaced { Scope::of(namespace) } else { Scope::All };
+            owner_store.take_over(&owners.list(scope));
+        };
         Leadership {
             gate: Arc::clone(&self.gate),
-            relisters: Arc::clone(&self.relisters),
-            wake_all: Arc::new(move || owner_store.take_over()),
+            kinds: Arc::clone(&self.kinds),
+            wake_owners: Arc::new(wake_owners),
         }
     }
 }
 
 impl Leadership {
-    /// Lists every watched kind again, so that the caches show all that the last leader wrote. Then
-    /// writes are allowed, and every owner is reconciled. This returns at once.
+    /// Allows writes until `deadline`, unless this is called again before then. Count it from before
+    /// the request that renewed your lease, and end it well before another replica could take that.
+    ///
+    /// If the wiring was not leading, every watch lists again, so that it shows all that the last
+    /// leader wrote. Each owner is reconciled once the watches that it needs have.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
-    pub fn lead(&self) {
-        if self.is_leading() {
-            return;
+    pub fn lead_until(&self, deadline: impl Into<Instant>) {
+        let Some(term) = self.gate.open_until(deadline.into()) else { return };
+        let kinds = self.kinds.lock().clone();
+        for kind in kinds {
+            kind.start(term, &self.wake_owners);
         }
-        let term = self.gate.term();
-        let lists: Vec<_> = self.relisters.lock().iter().map(Relister::relist).collect();
-        let Self { gate, wake_all, .. } = self.clone();
-        tokio::spawn(async move {
-            join_all(lists).await;
-            if gate.open(term) {
-                wake_all();
-            }
-        });
+        // For those whose watch is failing, so that their `sync` says so.
+        (self.wake_owners)(None);
     }
 
-    /// No write is sent from now on, even by a reconcile that is under way. One that has been sent
-    /// may still be stored, so give up a lease well before it expires.
+    /// Ends the lead at once, as its deadline would. Nothing more is sent, and the writes under way
+    /// are dropped with their retries. One that has reached the server may still be stored.
     pub fn stand_by(&self) {
         self.gate.close();
     }
 
-    /// Whether it has caught up since it was last told to lead, and so writes.
+    /// Whether it leads, and each watch has caught up or is failing.
     pub fn is_leading(&self) -> bool {
-        self.gate.is_open()
+        let kinds = self.kinds.lock().clone();
+        self.gate.open_term().is_some() && !kinds.iter().any(|kind| kind.is_under_way())
     }
 }
 

@@ -2,6 +2,9 @@
 
 pub(crate) mod affected;
 mod builder;
+mod candidate;
+mod catch_up;
+mod election;
 pub(crate) mod kind;
 mod leadership;
 mod monitor;

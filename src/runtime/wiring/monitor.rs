@@ -21,7 +21,7 @@ type Probe = Arc<dyn Fn() -> (String, Health) + Send + Sync>;
 pub struct Monitor(Arc<Mutex<Vec<Probe>>>);
 
 impl Monitor {
-    /// Each watch's kind and health, the owners' first.
+    /// Each watch's kind and health, the owners' first. An election shows as `Lease`.
     pub fn snapshots(&self) -> Vec<(String, Health)> {
         let probes = self.0.lock().clone();
         probes.iter().map(|probe| probe()).collect()
@@ -33,9 +33,16 @@ impl Monitor {
     }
 
     pub(super) fn add<K: Watchable>(&self, cache: &Cache<K>) {
-        let kind = cache.kind.clone();
         let index = cache.index.clone();
-        self.0.lock().push(Arc::new(move || (kind.clone(), index.health())));
+        self.add_probe(cache.kind.clone(), move || index.health());
+    }
+
+    pub(super) fn add_probe(
+        &self,
+        kind: String,
+        health: impl Fn() -> Health + Send + Sync + 'static,
+    ) {
+        self.0.lock().push(Arc::new(move || (kind.clone(), health())));
     }
 }
 

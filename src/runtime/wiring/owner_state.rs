@@ -6,11 +6,13 @@ use kube_core::ObjectMeta;
 
 use super::kind::WatchedKind;
 use crate::{
+    health::FeedState,
     object::{MetaExt, Owner},
     runtime::{
         error::Error,
         protocol::decode::Watchable,
         requests::{
+            Failure,
             endpoint::Endpoint,
             writes::{Progress, Writes},
         },
@@ -31,6 +33,11 @@ pub(crate) trait OwnerKind: Send + Sync {
     /// `None` if it is gone.
     fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error>;
 
+    fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error>;
+
+    /// Whether the watch that has `owner` is working, and so would tell of its deletion.
+    fn is_watched(&self, owner: &Owner) -> bool;
+
     fn is_live(&self, owner: &Owner) -> Result<bool, Error> {
         Ok(self.owner_state(owner)?.is_some_and(|it| !it.is_terminating))
     }
@@ -39,6 +46,19 @@ pub(crate) trait OwnerKind: Send + Sync {
 impl<O: Watchable> OwnerKind for WatchedKind<O> {
     fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+
+    fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
+        self.is_ready_in(owner.scope(), owner)
+    }
+
+    fn is_watched(&self, owner: &Owner) -> bool {
+        self.cache
+            .index
+            .feeds
+            .covering(owner.scope())
+            .iter()
+            .all(|feed| feed.state == FeedState::Live)
     }
 
     fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error> {
@@ -72,7 +92,7 @@ pub(crate) async fn may_go_on(
     owner: &Owner,
     given: &ObjectMeta,
 ) -> Result<bool, Error> {
-    if !owners.endpoint().is_leading() {
+    if !owners.endpoint().is_leading() || !owners.is_ready_for(owner)? {
         return Ok(false);
     }
     match writes.catch_up().await? {
@@ -83,4 +103,15 @@ pub(crate) async fn may_go_on(
     let Some(cached) = owners.owner_state(owner)? else { return Ok(false) };
     Ok((given.is_terminating() || !cached.is_terminating)
         && writes.is_new_enough(given.resource_version(), cached.version.as_deref()))
+}
+
+/// Fails unless `owner` is live. A child made for one that is gone would be collected, and made again.
+pub(crate) async fn check_live(owners: &dyn OwnerKind, owner: &Owner) -> Result<(), Error> {
+    let mut is_live = owners.is_live(owner)?;
+    if is_live && !owners.is_watched(owner) {
+        let fresh = owners.endpoint().metadata(&owner.object_name(), Some(owner.uid())).await;
+        let fresh = fresh.map_err(|error| Failure::request("read", &owner.object_name(), error))?;
+        is_live = fresh.is_some_and(|it| !it.is_terminating());
+    }
+    if is_live { Ok(()) } else { Err(Error::UnknownOwner(owner.clone())) }
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::triggers::Queue;
 use crate::{
     claim::OwnerError,
-    index::Change,
+    index::{Change, Objects},
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error, protocol::decode::Watchable, requests::writes::Writes,
@@ -81,9 +81,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         })
     }
 
-    /// The last leader may have written to any owner.
-    pub fn take_over(&self) {
-        for writes in self.writes_by_uid.lock().values() {
+    /// Wakes `owners` on a new leader. The last one may have written to any of them.
+    pub fn take_over(&self, owners: &Objects<O>) {
+        for writes in owners.iter().filter_map(|owner| self.writes(owner.meta().uid()?)) {
             writes.expect_newer_owner();
             writes.wake();
         }

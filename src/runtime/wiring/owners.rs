@@ -16,6 +16,7 @@ use crate::{
             Failure,
             endpoint::{Endpoint, Part},
             finalizers::set_finalizers,
+            gate::NotLeading,
             tracker::Effect,
             writes::Writes,
         },
@@ -80,7 +81,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         if finalizers.iter().any(|it| it == finalizer) {
             return Ok(true);
         }
-        if !owner.meta().is_terminating() && self.kind.endpoint.is_leading() {
+        if !owner.meta().is_terminating()
+            && self.kind.endpoint.is_leading()
+            && self.kind.is_ready_for(&self.owner_store.identify(owner)?)?
+        {
             finalizers.push(finalizer.to_owned());
             set_finalizers(&self.endpoint(owner)?, owner.meta(), &finalizers).await?;
         }
@@ -117,7 +121,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         if let Some(bad) = self.kind.cache.undecodable.by_uid(identity.uid()) {
             return Err(bad.into());
         }
-        Ok(self.kind.writing_for(&self.writes(owner).ok_or(Error::UnknownOwner(identity))?))
+        let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
+        // What a new leader has worked out from an outdated owner must not replace the last leader's writes.
+        if !self.kind.is_ready_for(&identity)? {
+            return Err(
+                Failure::request("patch", &identity.object_name(), NotLeading.into()).into()
+            );
+        }
+        Ok(self.kind.writing_for(&writes))
     }
 
     fn writes(&self, owner: &O) -> Option<Arc<Writes>> {

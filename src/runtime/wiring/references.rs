@@ -11,9 +11,12 @@ use crate::{
     claim::OwnerError,
     index::Index,
     object::{MetaExt, ObjectName, Owner, Scope},
-    runtime::{error::Error, protocol::decode::Watchable, watch::Watch},
+    runtime::{error::Error, protocol::decode::Watchable, requests::Failure, watch::Watch},
     selector::Selector,
 };
+
+/// How often a read looks whether the list that it waits for has come, or has failed.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 type NamesOf<O> = Arc<dyn Fn(&O) -> Names + Send + Sync>;
 
@@ -90,7 +93,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
     ///
     /// # Errors
     /// If the watch does not cover a name or is down before its first list, or an object does not
-    /// decode.
+    /// decode. Also if it exists, but the selectors of the watch leave it out.
     pub async fn read(&self, owner: &O) -> Result<Vec<Arc<K>>, Error> {
         let identity = Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?;
         let cache = &self.objects.cache;
@@ -98,16 +101,38 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         for name in (self.names_of)(owner).0 {
             let scope = Scope::of(name.namespace());
             while !self.objects.is_ready_in(scope, &identity)? {
-                // Whatever ends this wait, the check above says what it means.
-                let listed = cache.index.wait_until_ready_in(scope);
-                _ = tokio::time::timeout(Duration::from_secs(1), listed).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
             if let Some(bad) = cache.undecodable.get(name.namespace(), name.name()) {
                 return Err(bad.into());
             }
-            found.extend(cache.index.get(name.namespace(), name.name()));
+            match cache.index.get(name.namespace(), name.name()) {
+                Some(object) => found.push(object),
+                None => self.check_not_filtered_out(name).await?,
+            }
         }
         Ok(found)
+    }
+
+    /// An object that the watch's selectors leave out would look as if it did not exist.
+    async fn check_not_filtered_out(&self, object: ObjectName) -> Result<(), Error> {
+        let WatchedKind { source, endpoint, .. } = &*self.objects;
+        let selectors = [&source.config.label_selector, &source.config.field_selector];
+        let selector =
+            Vec::from_iter(selectors.into_iter().flatten().map(String::as_str)).join(",");
+        if selector.is_empty() {
+            return Ok(());
+        }
+        // In this order, an object that is only new is in the second answer too.
+        let is_hidden = async {
+            Ok(endpoint.current(&object).await?.is_some()
+                && !endpoint.is_selected(&object, &source.config).await?)
+        };
+        match is_hidden.await {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Error::FilteredOut { object, selector }),
+            Err(error) => Err(Failure::request("read", &object, error).into()),
+        }
     }
 
     /// All watched objects of the kind. An owner is woken only by those that it names.

@@ -148,9 +148,9 @@ impl<K: Watchable> Decoder<K> {
 
     /// The error is for bytes that do not even say which object they are.
     pub fn protobuf(&self, bytes: Bytes) -> Result<Decoded<K>, Fault> {
-        if self.listed.note(&bytes) {
+        if self.is_relisting() {
             let identity = protobuf::identity(bytes.clone()).map_err(Fault::malformed)?;
-            if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it)) {
+            if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it, &bytes)) {
                 return Ok(Decoded::Object(stored));
             }
         }
@@ -164,7 +164,10 @@ impl<K: Watchable> Decoder<K> {
             }),
         };
         match decoded {
-            Ok(object) => Ok(Decoded::Object(Arc::new(self.trim.apply(object)))),
+            Ok(object) => {
+                self.listed.note(|| self.listed.digest(&bytes));
+                Ok(Decoded::Object(Arc::new(self.trim.apply(object))))
+            }
             Err(error) => {
                 let metadata = protobuf::salvage(bytes).map_err(Fault::malformed)?;
                 Ok(Decoded::undecodable(metadata, error.to_string()))
@@ -177,20 +180,16 @@ impl<K: Watchable> Decoder<K> {
         let start = *text;
         let up_to = |rest: &[u8]| &start[..start.len() - rest.len()];
         let mut rest = start;
-        let is_relisting = self.is_relisting();
-        if is_relisting
+        if self.is_relisting()
             && let Ok(Identified { metadata }) = leading(&mut rest)
-            && self.listed.note(up_to(rest))
-            && let Some(stored) = self.stored(&metadata)
+            && let Some(stored) = self.stored(&metadata, up_to(rest))
         {
             *text = rest;
             return Ok(Decoded::Object(stored));
         }
         match leading(text) {
             Ok(object) => {
-                if !is_relisting {
-                    self.listed.note(up_to(text));
-                }
+                self.listed.note(|| self.listed.digest(up_to(text)));
                 Ok(self.finish_json(object))
             }
             Err(error) if error.is_eof() => Err(error),
@@ -215,11 +214,18 @@ impl<K: Watchable> Decoder<K> {
         }))
     }
 
-    fn stored(&self, listed: &json::Identity<'_>) -> Option<Arc<K>> {
+    /// The stored object, if it was decoded from these very `bytes`.
+    fn stored(&self, listed: &json::Identity<'_>, bytes: &[u8]) -> Option<Arc<K>> {
         let stored = self.stored.as_ref()?.get(non_empty(Some(&listed.namespace)), &listed.name)?;
         let meta = stored.meta();
-        let is_same = meta.uid() == Some(&listed.uid)
-            && meta.resource_version() == Some(&listed.resource_version);
-        is_same.then_some(stored)
+        let digest = self.listed.digest(bytes);
+        if meta.uid() != Some(&listed.uid)
+            || meta.resource_version() != Some(&listed.resource_version)
+            || !self.listed.was_listed(digest)
+        {
+            return None;
+        }
+        self.listed.note(|| digest);
+        Some(stored)
     }
 }

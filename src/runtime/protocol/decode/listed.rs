@@ -32,13 +32,19 @@ impl ListedBytes {
         !self.last.is_empty() && self.current.lock().is_some()
     }
 
-    /// Notes one object of the current list, and says whether the last list had the same bytes.
-    pub fn note(&self, object: &[u8]) -> bool {
-        let mut current = self.current.lock();
-        let Some(digests) = &mut *current else { return false };
-        let digest = self.hasher.hash_one(object);
-        digests.push(digest);
+    pub fn digest(&self, object: &[u8]) -> u64 {
+        self.hasher.hash_one(object)
+    }
+
+    pub fn was_listed(&self, digest: u64) -> bool {
         self.last.binary_search(&digest).is_ok()
+    }
+
+    /// Notes an object that decodes, if a list is under way.
+    pub fn note(&self, digest: impl FnOnce() -> u64) {
+        if let Some(digests) = &mut *self.current.lock() {
+            digests.push(digest());
+        }
     }
 }
 

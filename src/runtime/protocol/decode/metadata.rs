@@ -73,6 +73,7 @@ impl<'de> Deserialize<'de> for Metadata {
             owner_references: Option<Vec<OwnerReference>>,
             finalizers: Option<Vec<String>>,
             deletion_timestamp: Option<IgnoredAny>,
+            deletion_grace_period_seconds: Option<i64>,
         }
         let fields = Object::deserialize(deserializer)?.metadata;
         Ok(Self(ObjectMeta {
@@ -84,6 +85,7 @@ impl<'de> Deserialize<'de> for Metadata {
             annotations: fields.annotations,
             owner_references: fields.owner_references,
             finalizers: fields.finalizers,
+            deletion_grace_period_seconds: fields.deletion_grace_period_seconds,
             deletion_timestamp: fields.deletion_timestamp.map(|_| Time(Timestamp::UNIX_EPOCH)),
             ..ObjectMeta::default()
         }))

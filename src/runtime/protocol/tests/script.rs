@@ -70,7 +70,14 @@ impl Script {
     /// Fails, and returns the request that follows.
     fn retry_after(&mut self, fault: Fault) -> String {
         self.fail(fault);
-        self.wait().1
+        match self.wait().1 {
+            // The waits can add up to a silence that is checked on.
+            check if check == "limit=1" => {
+                self.frame(Frame::Page(PageMeta { version: Some("9".into()), next: None }));
+                self.step(Input::Ended)
+            }
+            request => request,
+        }
     }
 
     /// The seconds until the deadline, and what happens then.
@@ -159,7 +166,8 @@ fn after_two_silent_watches_only_a_sign_of_life_is_a_recovery() {
     for sign in signs {
         let mut script = Script::watching(Config::default());
         let after_silence = |script: &mut Script| {
-            while !script.wait().1.starts_with("watch") {}
+            (0..5).find(|_| script.wait().1 == "limit=1").expect("the server's version is checked");
+            assert!(script.list().starts_with("watch"));
             script.step(Input::Accepted);
             script.wait().1
         };
@@ -290,7 +298,7 @@ fn only_three_bad_frames_at_one_version_cause_a_relist() {
     let watch = format!("{WATCH}&resourceVersion=2");
     script.retry_after(Fault::TooLarge);
     script.bookmark("2");
-    for harmless in [Fault::Refused(status(403)), cut(), Fault::Reported(status(429))] {
+    for harmless in [Fault::Refused(status(403)), Fault::Reported(status(429))] {
         for _ in 0..3 {
             assert_eq!(script.retry_after(harmless.clone()), watch);
         }
@@ -301,6 +309,24 @@ fn only_three_bad_frames_at_one_version_cause_a_relist() {
     assert_eq!(script.retry_after(Fault::TooLarge), "limit=500");
     script.list();
     assert!(script.retry_after(Fault::TooLarge).starts_with("watch"));
+}
+
+#[test]
+fn an_outage_ends_in_a_list() {
+    let mut script = Script::listed(Config::default());
+    assert!(script.retry_after(cut()).starts_with("watch"));
+    assert_eq!(script.retry_after(cut()), "limit=500");
+}
+
+#[test]
+fn after_a_silent_watch_a_server_whose_version_has_gone_back_is_listed_again() {
+    for (reached, next) in [("1", "watch"), ("2", "interrupted, BeginList, limit=500")] {
+        let mut script = Script::watching(Config::default());
+        script.bookmark(reached);
+        script.now += Duration::from_secs(290);
+        assert_eq!(script.step(Input::Ended), "recovered, limit=1");
+        assert!(script.list().starts_with(next));
+    }
 }
 
 #[test]

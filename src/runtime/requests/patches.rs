@@ -1,0 +1,65 @@
+//! Making a patch mean to the server what it means to its author.
+
+use std::fmt::Write;
+
+use kube_client::{Error, Result};
+use kube_core::{params::Patch, request};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::object::patch::{metadata_path, test};
+
+/// A caller's patch, made to fail on an object with another `uid`.
+pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Result<Patch<Value>> {
+    let with_uid = |body| {
+        let mut body = serde_json::to_value(body).map_err(Error::SerdeError)?;
+        json_patch::merge(&mut body, &json!({"metadata": {"uid": uid}}));
+        Ok(body)
+    };
+    match patch {
+        Patch::Apply(body) => with_uid(body).map(Patch::Apply),
+        Patch::Merge(body) => with_uid(body).map(Patch::Merge),
+        Patch::Strategic(body) => with_uid(body).map(Patch::Strategic),
+        Patch::Json(operations) => {
+            let is_it = test(metadata_path("uid"), json!(uid));
+            Ok(Patch::Json(json_patch::Patch([&[is_it], &operations[..]].concat())))
+        }
+        _ => Err(Error::BuildRequest(request::Error::Validation("unknown kind of patch".into()))),
+    }
+}
+
+/// The same `patch` for just this `version`. `None` if it names one itself, or is a JSON Patch, whose
+/// test of the UID always holds.
+pub(super) fn for_version(patch: &Patch<Value>, version: Option<&str>) -> Option<Patch<Value>> {
+    let mut pinned = patch.clone();
+    let (Patch::Apply(body) | Patch::Merge(body) | Patch::Strategic(body)) = &mut pinned else {
+        return None;
+    };
+    if !body["metadata"]["resourceVersion"].is_null() {
+        return None;
+    }
+    // No object has version 1, so without a version the first try is a conflict.
+    body["metadata"]["resourceVersion"] = json!(version.unwrap_or("1"));
+    Some(pinned)
+}
+
+/// The server reads an apply as YAML, in which these characters are line breaks or are not allowed.
+/// JSON has them only within strings, where an escape means the same to both.
+pub(super) fn escape_for_yaml(json: &[u8]) -> Vec<u8> {
+    let mut escaped = String::with_capacity(json.len());
+    for character in String::from_utf8_lossy(json).chars() {
+        match character {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
+                write!(escaped, "\\u{:04x}", u32::from(character))
+                    .expect("a string takes any text");
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped.into_bytes()
+}
