@@ -1,6 +1,12 @@
 //! Bugs in a user's reconciler that the simulation must find, each beside the code that mends it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -20,6 +26,7 @@ use crate::{ensure, support::*};
 struct Context {
     pods: Children<ConfigMap, Pod>,
     client: Client,
+    has_created: AtomicBool,
 }
 
 impl Context {
@@ -43,7 +50,7 @@ where
             reconcile(owner, context).map(|it| it.map(|()| Action::await_change())).boxed()
         };
         let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(3));
-        let context = Arc::new(Context { pods, client });
+        let context = Arc::new(Context { pods, client, has_created: false.into() });
         applier(reconciler, retry, context, store, triggers, Default::default()).count().await
     };
     Simulation::new(controller)
@@ -124,6 +131,23 @@ fn a_reconciler_that_wakes_itself_never_goes_quiet() {
         context.annotate(json!({"seen": parent.uid()})).await
     }
     assert_finds(simulation(buggy), simulation(mended), "the controller never goes quiet");
+}
+
+#[test]
+fn what_a_controller_remembers_in_place_of_looking_shows_at_a_restart() {
+    async fn buggy(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
+        let Some(mine) = context.pods.sync(&parent).await? else { return Ok(()) };
+        if !context.has_created.load(Relaxed) {
+            mine.create(&Pod::default()).await?;
+            context.has_created.store(true, Relaxed);
+        }
+        Ok(())
+    }
+    async fn mended(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
+        let Some(mine) = context.pods.sync(&parent).await? else { return Ok(()) };
+        mine.scale_to(1, &Pod::default()).await
+    }
+    assert_finds(simulation(buggy), simulation(mended), "a restart added pods a/owner-");
 }
 
 #[test]

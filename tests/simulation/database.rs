@@ -30,6 +30,34 @@ pub fn simulation() -> Simulation {
         .eventually(is_as_wished)
 }
 
+/// Two replicas, under a spec that keeps going back to what it was.
+pub fn rollbacks() -> Simulation {
+    let controller = async |client| {
+        let (mut wiring, context) = database_example::wire(client, &[]);
+        wiring.elect("database-operator");
+        database_example::run(wiring, context).await;
+    };
+    Simulation::new(controller).with_two_replicas().scenario(roll_back).eventually(is_as_wished)
+}
+
+async fn roll_back(cluster: FakeCluster, seed: u64) -> Outcome {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let databases = Api::<Database>::namespaced(cluster.client(), "a");
+    tokio::spawn(kubelet(Api::namespaced(cluster.client(), "a"), Duration::from_secs(4)));
+    cluster.add::<Database>(parse(database("a")))?;
+    cluster.add::<Secret>(parse(secret("a")))?;
+    let configs =
+        [json!({"a": "1", "b": "1"}), json!({"a": "2", "b": "1"}), json!({"a": "1", "b": null})];
+    for step in 0..random.usize(2..12) {
+        pause(&mut random).await;
+        let config = &configs[if step % 2 == 0 { random.usize(1..3) } else { 0 }];
+        databases
+            .patch("db", &Default::default(), &Patch::Merge(json!({"spec": {"config": config}})))
+            .await?;
+    }
+    Ok(())
+}
+
 fn up(cluster: &FakeCluster) -> kube::Result<usize> {
     Ok(cluster.list::<Pod>()?.iter().filter(|pod| is_up(pod)).count())
 }
@@ -125,6 +153,23 @@ fn is_as_wished(cluster: &FakeCluster) -> Outcome {
 #[test]
 fn a_database_rolls_one_pod_at_a_time_and_keeps_its_volumes() {
     simulation().run(0..100).unwrap();
+}
+
+#[test]
+fn no_rollback_is_missed_by_either_replica() {
+    rollbacks().run(0..15).unwrap();
+}
+
+#[test]
+fn nor_when_the_cluster_is_restored_from_a_backup() {
+    rollbacks().with_rewind().run(0..8).unwrap();
+}
+
+#[test]
+#[ignore = "a soak"]
+fn soak_of_rollbacks() {
+    crate::soak("rollbacks", rollbacks());
+    crate::soak("rollbacks and a rewind", rollbacks().with_rewind());
 }
 
 #[test]

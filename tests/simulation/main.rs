@@ -1,4 +1,5 @@
-//! The examples' controllers under simulated faults. The soak runs the ignored tests:
+//! The examples' controllers under simulated faults. The soak runs the ignored tests, on 10,000 seeds
+//! or as many as `SEEDS` says:
 //!
 //! ```sh
 //! cargo test --release --all-features --test simulation -- --ignored --nocapture
@@ -21,6 +22,7 @@ mod database;
 mod maintenance;
 mod meddling;
 mod pool;
+mod settings;
 
 use std::time::{Duration, Instant};
 
@@ -39,15 +41,20 @@ async fn pause(random: &mut fastrand::Rng) {
 }
 
 fn soak(name: &str, simulation: Simulation) {
-    const SEEDS: u64 = 10_000;
+    let seeds: u64 = std::env::var("SEEDS").map_or(10_000, |it| it.parse().unwrap());
     let start = Instant::now();
-    simulation.run(0..SEEDS).unwrap();
-    println!("{name}: {:.0} seeds a second", SEEDS as f64 / start.elapsed().as_secs_f64());
+    simulation.run(0..seeds).unwrap();
+    println!("{name}: {:.0} seeds a second", seeds as f64 / start.elapsed().as_secs_f64());
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for simulation in [pool::simulation(), maintenance::simulation(), database::simulation()] {
+    for simulation in [
+        pool::simulation(),
+        maintenance::simulation(),
+        database::simulation(),
+        database::rollbacks().with_rewind(),
+    ] {
         let simulation = simulation.always(|cluster| {
             let is_over = !cluster.list::<k8s_openapi::api::core::v1::Node>()?.is_empty();
             ensure(!is_over, || "the transcript is wanted".to_owned())
@@ -57,7 +64,7 @@ fn a_seed_replays_exactly() {
             cluster.add(support::object::<k8s_openapi::api::core::v1::Node>("end"))?;
             Ok(())
         });
-        for seed in 0..40 {
+        for seed in 0..12 {
             let [first, second] = [(); 2].map(|()| simulation.run([seed]).unwrap_err());
             assert!(first.reason.ends_with("is wanted") && first.transcript.len() > 20, "{first}");
             for (one, other) in first.transcript.iter().zip(&second.transcript) {

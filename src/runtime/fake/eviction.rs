@@ -1,6 +1,7 @@
 //! Evicting a pod. No controller keeps a budget's status, so a test sets that itself.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube_core::Status;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -43,7 +44,9 @@ fn budget_to_charge(store: &Store, key: &Key, pod: &Value) -> Answer<Option<(Key
     });
     let Some((key, budget)) = budgets.next() else { return Ok(None) };
     if budgets.next().is_some() {
-        return Err(refusal(500, "", "a pod that has more than one PodDisruptionBudget"));
+        return Err(Status::failure("This pod has more than one PodDisruptionBudget", "")
+            .with_code(500)
+            .boxed());
     }
 
     let count = |field| budget["status"][field].as_i64().unwrap_or_default();

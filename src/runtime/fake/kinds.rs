@@ -15,6 +15,10 @@ impl Collection {
         self.group.is_empty() && self.plural == "pods"
     }
 
+    pub fn is_leases(&self) -> bool {
+        self.group == "coordination.k8s.io" && self.plural == "leases"
+    }
+
     pub fn is_custom(&self) -> bool {
         self.group.contains('.') && !self.group.ends_with(".k8s.io")
     }
@@ -22,7 +26,7 @@ impl Collection {
     pub fn has_generation(&self, object: &Value) -> bool {
         match self.group.as_str() {
             "" => matches!(self.plural.as_str(), "pods" | "replicationcontrollers"),
-            "coordination.k8s.io" => false,
+            _ if self.is_leases() => false,
             _ => self.is_custom() || object.get("spec").is_some(),
         }
     }

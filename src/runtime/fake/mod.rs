@@ -10,7 +10,7 @@ pub(crate) mod routes;
 mod schema;
 pub(crate) mod status;
 pub(crate) mod store;
-mod target;
+pub(crate) mod target;
 mod update;
 mod watch;
 

@@ -24,6 +24,8 @@ const HISTORY: usize = 10_000;
 pub(crate) struct Store {
     pub objects: BTreeMap<Key, Arc<Value>>,
     pub version: u64,
+    /// How far rewinds have set the version back, so that no UID comes again.
+    pub lost_versions: u64,
     /// Its last entry has the current version.
     history: VecDeque<Change>,
     /// The version and the remaining objects of each paged list, by continue token.
@@ -104,6 +106,16 @@ impl Store {
         self.history.push_back(change);
         self.changed.notify(usize::MAX);
         after
+    }
+
+    /// Goes back to the `objects` of an earlier `version`, as when etcd is restored from a backup.
+    #[cfg(feature = "simulation")]
+    pub fn rewind(&mut self, version: u64, objects: BTreeMap<Key, Arc<Value>>) {
+        self.lost_versions += self.version - version;
+        self.version = version;
+        self.objects = objects;
+        self.history.retain(|change| change.version <= version);
+        self.pages.clear();
     }
 
     /// From now on, `feed` has each change by the time that it is answered.

@@ -1,6 +1,6 @@
 //! What a URL refers to.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,13 +9,24 @@ use super::{
     kinds::Collection,
     status::{Answer, bad_request, unsupported},
 };
-use crate::selector::Selector;
+use crate::{object::ObjectName, selector::Selector};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub collection: Collection,
     pub namespace: Option<String>,
     pub name: String,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}",
+            self.collection.plural,
+            ObjectName::new(self.namespace.as_deref(), &self.name)
+        )
+    }
 }
 
 #[derive(Clone, Default)]

@@ -41,7 +41,7 @@ pub(super) fn add(
     mut object: Value,
     writer: &Writer,
 ) -> Answer {
-    let serial = store.version + 1;
+    let serial = store.lost_versions + store.version + 1;
     let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
     let meta = meta.ok_or_else(|| invalid("no metadata"))?;
     if let Some(Value::String(prefix)) = meta.get("generateName").cloned() {
@@ -81,7 +81,9 @@ pub(super) fn update(
     let meta = meta.ok_or_else(|| invalid("no metadata"))?;
     for field in ["resourceVersion", "uid"] {
         let current = &old["metadata"][field];
-        if meta.entry(field).or_insert_with(|| current.clone()) != current {
+        // The status subresource of a custom resource keeps the stored UID, whatever a patch says.
+        let is_ignored = field == "uid" && target.is_status() && target.collection.is_custom();
+        if meta.entry(field).or_insert_with(|| current.clone()) != current && !is_ignored {
             return Err(if field == "uid" { invalid(field) } else { conflict(field) });
         }
     }
@@ -92,7 +94,15 @@ pub(super) fn update(
     if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
         return Err(invalid("a new finalizer on a terminating object"));
     }
-    Ok(if new == *old || target.is_dry_run() { new } else { save(store, target.key(), new) })
+    if new == *old || target.is_dry_run() {
+        return Ok(new);
+    }
+    let mut saved = save(store, target.key(), new);
+    // An update that removes the object is answered with the version from before it.
+    if store.get(&target.key()).is_err() {
+        saved["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
+    }
+    Ok(saved)
 }
 
 /// Stores `object`, or removes it if nothing holds it any more.

@@ -26,6 +26,8 @@ pub(super) enum Delivery {
     },
     /// A watch whose version the server has forgotten.
     Expired,
+    /// It gets no answer, nor does any of this replica's requests for a Lease for this long.
+    Hung(Duration),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +35,8 @@ pub(super) enum Verb {
     Read,
     Watch,
     Write,
+    /// Reading or renewing a Lease, which goes on for ever.
+    Elect,
 }
 
 /// Draws the faults of one seed. Some faults hide others, so seeds differ in their rate too.
@@ -40,13 +44,16 @@ pub(super) struct FaultInjector {
     random: Rng,
     fault_rate: f64,
     longest_lag: Duration,
+    longest_delay: Duration,
 }
 
 impl FaultInjector {
-    pub fn new(mut random: Rng) -> Self {
+    pub fn new(mut random: Rng, replicas: usize) -> Self {
         let fault_rate = [0.05, 0.15, 0.4][random.usize(..3)];
         let longest_lag = Duration::from_millis([50, 1000, 15_000][random.usize(..3)]);
-        Self { random, fault_rate, longest_lag }
+        // No election can stop a write that is stored after the next leader has listed.
+        let longest_delay = Duration::from_secs(if replicas > 1 { 4 } else { 20 });
+        Self { random, fault_rate, longest_lag, longest_delay }
     }
 
     pub fn up_to(&mut self, longest: Duration) -> Duration {
@@ -63,10 +70,15 @@ impl FaultInjector {
                 lifetime: self.up_to(Duration::from_secs(40)),
             },
             _ if !is_unlucky => Delivery::Served,
+            (Verb::Elect, 0) => Delivery::Hung(self.up_to(Duration::from_secs(40))),
+            (Verb::Elect, 1) => Delivery::Lost,
+            (Verb::Elect, 2) => Delivery::ReplyLost,
+            (Verb::Elect, 3) => Delivery::Doubled,
+            (Verb::Elect, _) => Delivery::Served,
             (Verb::Read, _) => refusal(429, "too many requests"),
             (Verb::Write, 0) => Delivery::Lost,
             (Verb::Write, 1) => Delivery::ReplyLost,
-            (Verb::Write, 2) => Delivery::Late(self.up_to(Duration::from_secs(20))),
+            (Verb::Write, 2) => Delivery::Late(self.up_to(self.longest_delay)),
             (Verb::Write, 3) => Delivery::Doubled,
             (Verb::Write, 4) => Delivery::CrashBefore,
             (Verb::Write, 5) => Delivery::CrashAfter,

@@ -12,13 +12,14 @@ use futures::{
     channel::{mpsc, oneshot},
     stream,
 };
-use http::{Method, Request, Response};
+use http::{Request, Response};
 use kube_client::Client;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     delivery::{Delivery, FaultInjector, Verb},
+    request::{describe, verb},
     transcript::Transcript,
 };
 use crate::runtime::fake::{
@@ -31,18 +32,21 @@ const TICK: Duration = Duration::from_millis(1);
 const LONGEST_LATENCY: Duration = Duration::from_millis(40);
 
 pub(super) struct Network {
-    store: Arc<Mutex<Store>>,
+    pub store: Arc<Mutex<Store>>,
     pub state: Mutex<State>,
-    crashed: Event,
+    /// For each replica.
+    crashed: Vec<Event>,
+    pub went_down: Event,
 }
 
 pub(super) struct State {
-    faults: FaultInjector,
+    pub faults: FaultInjector,
+    /// Whether the server is stopped.
+    pub is_down: bool,
     pub has_faults: bool,
     pub transcript: Transcript,
-    /// The requests of an earlier life of the controller go nowhere.
-    life: u64,
-    arrivals: Vec<(Request<Bytes>, oneshot::Sender<Plan>)>,
+    replicas: Vec<Replica>,
+    arrivals: Vec<(usize, Request<Bytes>, oneshot::Sender<Plan>)>,
     /// When the last request so far is served.
     busy_until: Instant,
     /// When the last late write so far is carried out.
@@ -52,6 +56,13 @@ pub(super) struct State {
     pub unsupported: Option<String>,
 }
 
+#[derive(Clone)]
+struct Replica {
+    /// The requests of an earlier life go nowhere.
+    life: u64,
+    leases_hang_until: Instant,
+}
+
 struct Plan {
     request: Request<Bytes>,
     at: Instant,
@@ -59,12 +70,13 @@ struct Plan {
 }
 
 impl Network {
-    pub fn new(store: Arc<Mutex<Store>>, faults: FaultInjector) -> Arc<Self> {
+    pub fn new(store: Arc<Mutex<Store>>, faults: FaultInjector, replicas: usize) -> Arc<Self> {
         let state = State {
             faults,
             has_faults: true,
             transcript: Transcript::new(&store.lock()),
-            life: 0,
+            is_down: false,
+            replicas: vec![Replica { life: 0, leases_hang_until: Instant::now() }; replicas],
             arrivals: Vec::new(),
             busy_until: Instant::now(),
             late_until: Instant::now(),
@@ -72,24 +84,44 @@ impl Network {
             requests: 0,
             unsupported: None,
         };
-        Arc::new(Self { store, state: Mutex::new(state), crashed: Event::new() })
+        let crashed = (0..replicas).map(|_| Event::new()).collect();
+        Arc::new(Self { store, state: Mutex::new(state), crashed, went_down: Event::new() })
     }
 
-    /// The client of one life of the controller, and the end of that life.
-    pub fn connect(self: &Arc<Self>) -> (Client, EventListener) {
+    /// The client of one life of a replica, and the end of that life.
+    pub fn connect(self: &Arc<Self>, replica: usize) -> (Client, EventListener) {
         let network = Arc::clone(self);
-        let life = self.state.lock().life;
-        (client(move |request| Arc::clone(&network).carry(request, life)), self.crashed.listen())
+        let life = self.state.lock().replicas[replica].life;
+        let client = client(move |request| Arc::clone(&network).carry(request, replica, life));
+        (client, self.crashed[replica].listen())
+    }
+
+    pub fn stop(&self, replica: usize) {
+        self.state.lock().replicas[replica].life += 1;
+        self.crashed[replica].notify(usize::MAX);
+    }
+
+    fn name(&self, replica: usize) -> String {
+        if self.crashed.len() == 1 {
+            "the controller".to_owned()
+        } else {
+            format!("replica {replica}")
+        }
+    }
+
+    fn describe(&self, replica: usize, request: &Request<Bytes>) -> String {
+        let line = describe(request);
+        if self.crashed.len() == 1 { line } else { format!("replica {replica}: {line}") }
     }
 
     /// A server gives up on a write sooner than a pod restarts, so none outlives this wait.
-    pub async fn wait_for_restart(&self) {
+    pub async fn wait_for_restart(&self, replica: usize) {
         let restart = {
             let state = &mut *self.state.lock();
             state.late_until.max(Instant::now()) + TICK + state.faults.up_to(Duration::from_secs(3))
         };
         sleep_until(restart).await;
-        self.note("the controller restarts");
+        self.note(format_args!("{} restarts", self.name(replica)));
     }
 
     pub fn note(&self, line: impl std::fmt::Display) {
@@ -101,68 +133,83 @@ impl Network {
         self.state.lock().transcript.note_changes(&self.store.lock());
     }
 
-    async fn carry(self: Arc<Self>, request: Request<Bytes>, life: u64) -> io::Result<Reply> {
+    async fn carry(
+        self: Arc<Self>,
+        request: Request<Bytes>,
+        replica: usize,
+        life: u64,
+    ) -> io::Result<Reply> {
         let (sender, plan) = oneshot::channel();
-        self.arrive(request, sender);
+        self.arrive(replica, request, sender);
         let Plan { request, at, delivery } = plan.await.map_err(io::Error::other)?;
         sleep_until(at).await;
-        if self.state.lock().life != life {
+        if self.state.lock().replicas[replica].life != life {
             return std::future::pending().await;
         }
+        let line = self.describe(replica, &request);
+        let serve = |remark: &str| self.serve(&request, &line, remark);
         match delivery {
-            Delivery::Served => Ok(self.serve(&request, "")),
+            _ if self.state.lock().is_down => Err(io::ErrorKind::ConnectionRefused.into()),
+            Delivery::Served => serve(""),
             Delivery::Lost => {
-                self.note(format_args!("{}: lost", describe(&request)));
+                self.note(format_args!("{line}: lost"));
                 Err(io::ErrorKind::ConnectionReset.into())
             }
             Delivery::ReplyLost => {
-                drop(self.serve(&request, ", and the reply is lost"));
+                drop(serve(", and the reply is lost"));
                 Err(io::ErrorKind::ConnectionReset.into())
             }
             Delivery::Late(delay) => {
-                self.note(format_args!("{}: 504, and it is still under way", describe(&request)));
+                self.note(format_args!("{line}: 504, and it is still under way"));
                 let mut state = self.state.lock();
                 state.late_until = state.late_until.max(Instant::now() + delay);
                 let network = Arc::clone(&self);
                 tokio::spawn(async move {
                     sleep(delay).await;
-                    drop(network.serve(&request, ", late"));
+                    drop(network.serve(&request, &line, ", late"));
                 });
                 Ok(refused(&refusal(504, "Timeout", "to answer in time")))
             }
             Delivery::Doubled => {
-                drop(self.serve(&request, ", and the client resends it"));
+                drop(serve(", and the client resends it"));
                 sleep(LONGEST_LATENCY).await;
-                Ok(self.serve(&request, ""))
+                serve("")
             }
             Delivery::Refused(status) => {
-                self.note(format_args!(
-                    "{}: {} {}",
-                    describe(&request),
-                    status.code,
-                    status.message
-                ));
+                self.note(format_args!("{line}: {} {}", status.code, status.message));
                 Ok(refused(&status))
             }
-            Delivery::CrashBefore => self.crash(format!(" before {}", describe(&request))).await,
+            Delivery::CrashBefore => {
+                self.crash(replica, format!(" before {}", describe(&request))).await
+            }
             Delivery::CrashAfter => {
-                drop(self.serve(&request, ""));
-                self.crash(String::new()).await
+                drop(serve(""));
+                self.crash(replica, String::new()).await
             }
             Delivery::Unsteady { lag, lifetime } => {
-                let reply = self.serve(&request, &format!(", {lag:.3?} behind for {lifetime:.3?}"));
+                let reply = serve(&format!(", {lag:.3?} behind for {lifetime:.3?}"))?;
                 Ok(unsteady(reply, lag, lifetime))
             }
             Delivery::Expired => {
-                self.note(format_args!("{}: expired", describe(&request)));
+                self.note(format_args!("{line}: expired"));
                 let event =
                     serde_json::json!({"type": "ERROR", "object": refusal(410, "Expired", "it")});
                 Ok(Response::new(stream::iter([format!("{event}\n").into()]).boxed()))
             }
+            Delivery::Hung(_) => {
+                self.note(format_args!("{line}: no answer"));
+                sleep(Duration::from_secs(60)).await;
+                Err(io::ErrorKind::TimedOut.into())
+            }
         }
     }
 
-    fn arrive(self: &Arc<Self>, request: Request<Bytes>, plan: oneshot::Sender<Plan>) {
+    fn arrive(
+        self: &Arc<Self>,
+        replica: usize,
+        request: Request<Bytes>,
+        plan: oneshot::Sender<Plan>,
+    ) {
         let mut state = self.state.lock();
         if state.arrivals.is_empty() {
             let network = Arc::clone(self);
@@ -172,18 +219,20 @@ impl Network {
                 network.state.lock().plan_arrivals();
             });
         }
-        state.arrivals.push((request, plan));
+        state.arrivals.push((replica, request, plan));
     }
 
-    fn serve(&self, request: &Request<Bytes>, remark: &str) -> Reply {
+    fn serve(&self, request: &Request<Bytes>, line: &str, remark: &str) -> io::Result<Reply> {
+        if self.state.lock().is_down {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
         self.note_changes();
         let reply = answer(&self.store, request);
         let mut state = self.state.lock();
-        state.transcript.note(format_args!(
-            "{}: {}{remark}",
-            describe(request),
-            reply.status().as_u16()
-        ));
+        // Renewals would crowd out all else.
+        if verb(request) != Verb::Elect || !remark.is_empty() {
+            state.transcript.note(format_args!("{line}: {}{remark}", reply.status().as_u16()));
+        }
         state.transcript.note_changes(&self.store.lock());
         if verb(request) == Verb::Write {
             state.last_write = Instant::now();
@@ -191,13 +240,15 @@ impl Network {
         if reply.status() == UNSUPPORTED {
             state.unsupported = Some(describe(request));
         }
-        reply
+        if verb(request) == Verb::Watch {
+            return Ok(reply.map(|events| events.take_until(self.went_down.listen()).boxed()));
+        }
+        Ok(reply)
     }
 
-    async fn crash(&self, when: String) -> io::Result<Reply> {
-        self.note(format_args!("the controller crashes{when}"));
-        self.state.lock().life += 1;
-        self.crashed.notify(usize::MAX);
+    async fn crash(&self, replica: usize, when: String) -> io::Result<Reply> {
+        self.note(format_args!("{} crashes{when}", self.name(replica)));
+        self.stop(replica);
         std::future::pending().await
     }
 }
@@ -205,17 +256,22 @@ impl Network {
 impl State {
     fn plan_arrivals(&mut self) {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
-        for (request, sender) in mem::take(&mut self.arrivals) {
-            let key =
-                (request.uri().to_string(), request.method().to_string(), request.body().clone());
+        for (replica, request, sender) in mem::take(&mut self.arrivals) {
+            let key = (
+                replica,
+                request.uri().to_string(),
+                request.method().to_string(),
+                request.body().clone(),
+            );
             alike.entry(key).or_default().push((request, sender));
         }
         // Equal requests have no order, and so share their delivery.
-        for arrivals in alike.into_values() {
-            self.requests += arrivals.len();
+        for ((replica, ..), arrivals) in alike {
             let verb = verb(&arrivals[0].0);
-            let delivery =
-                if self.has_faults { self.faults.delivery(verb) } else { Delivery::Served };
+            if verb != Verb::Elect {
+                self.requests += arrivals.len();
+            }
+            let delivery = self.delivery(replica, verb);
             let due = Instant::now() + self.faults.up_to(LONGEST_LATENCY);
             self.busy_until = due.max(self.busy_until) + TICK;
             for (request, sender) in arrivals {
@@ -223,6 +279,18 @@ impl State {
                 _ = sender.send(Plan { request, at: self.busy_until, delivery: delivery.clone() });
             }
         }
+    }
+
+    fn delivery(&mut self, replica: usize, verb: Verb) -> Delivery {
+        let hang_until = &mut self.replicas[replica].leases_hang_until;
+        if verb == Verb::Elect && Instant::now() < *hang_until {
+            return Delivery::Hung(*hang_until - Instant::now());
+        }
+        let delivery = if self.has_faults { self.faults.delivery(verb) } else { Delivery::Served };
+        if let Delivery::Hung(time) = delivery {
+            *hang_until = Instant::now() + time;
+        }
+        delivery
     }
 }
 
@@ -240,23 +308,4 @@ fn unsteady(reply: Reply, lag: Duration, lifetime: Duration) -> Reply {
         });
         delayed.take_until(sleep_until(end)).boxed()
     })
-}
-
-fn verb(request: &Request<Bytes>) -> Verb {
-    let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-    match *request.method() {
-        Method::GET if is_watch => Verb::Watch,
-        Method::GET => Verb::Read,
-        _ => Verb::Write,
-    }
-}
-
-fn describe(request: &Request<Bytes>) -> String {
-    const TELLING: [&str; 4] = ["watch", "resourceVersion", "fieldSelector", "dryRun"];
-    let parameters = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    let mut text = format!("{} {}", request.method(), request.uri().path());
-    for (name, value) in parameters.filter(|(name, _)| TELLING.contains(&&**name)) {
-        text.push_str(&format!(" {name}={value}"));
-    }
-    text
 }

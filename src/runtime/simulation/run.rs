@@ -3,13 +3,16 @@ use std::{any::Any, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc, time:
 use fastrand::Rng;
 use futures::{
     FutureExt,
-    future::{LocalBoxFuture, select, select_all},
+    future::{LocalBoxFuture, select, select_all, try_join, try_join_all},
 };
 use k8s_openapi::jiff::Timestamp;
 use kube_client::Client;
 use tokio::time::{Instant, sleep};
 
-use super::{delivery::FaultInjector, network::Network, transcript::Counterexample};
+use super::{
+    contents::Contents, delivery::FaultInjector, network::Network, rewind::back_up_and_restore,
+    transcript::Counterexample,
+};
 use crate::runtime::fake::FakeCluster;
 
 /// Faults go on for this long after the scenario's end.
@@ -71,8 +74,11 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 /// scenario does. Its watches lag, break and expire. Its writes are lost, unanswered, late, doubled
 /// and refused, and it crashes before or after any of them. Soon after the scenario's end the faults
 /// stop. Within half an hour, it must then send no write for two minutes while all that you ask for
-/// [`eventually`](Self::eventually) holds. A run fails too on a panic, after 10,000 requests, and on a
-/// request that the fake cluster does not implement.
+/// [`eventually`](Self::eventually) holds. Then it is restarted, which must change no object: if that
+/// does, the controller had missed something. A run fails too on a panic, after 10,000 requests, and
+/// on a request that the fake cluster does not implement.
+///
+/// Requests for Leases count as no writes. They get lost, and hang for up to 40 seconds.
 ///
 /// A seed gives the same run each time, unless your own code decides by the real clock, by random
 /// numbers that are not `fastrand`'s, or by the order of a hash map or of an index's results.
@@ -82,6 +88,8 @@ pub struct Simulation {
     scenarios: Vec<Scenario>,
     invariants: Vec<Check>,
     goals: Vec<Check>,
+    replicas: usize,
+    is_rewound: bool,
 }
 
 impl Simulation {
@@ -89,7 +97,14 @@ impl Simulation {
     /// is dropped at a crash and called again, and must not end by itself.
     pub fn new<F: Future + 'static>(controller: impl Fn(Client) -> F + 'static) -> Self {
         let controller = Box::new(move |client| controller(client).map(drop).boxed_local());
-        Self { controller, scenarios: Vec::new(), invariants: Vec::new(), goals: Vec::new() }
+        Self {
+            controller,
+            scenarios: Vec::new(),
+            invariants: Vec::new(),
+            goals: Vec::new(),
+            replicas: 1,
+            is_rewound: false,
+        }
     }
 
     /// Adds what users and other controllers do, given the cluster and the seed. Their requests meet no
@@ -100,6 +115,19 @@ impl Simulation {
     {
         self.scenarios.push(Box::new(move |cluster, seed| scenario(cluster, seed).boxed_local()));
         self
+    }
+
+    /// Runs two of the controller, which must [hold an election](crate::runtime::Wiring::elect). Crashes
+    /// and hung renewals hand the lead over. A late write is then at most four seconds late, which is
+    /// within the election's margin.
+    pub fn with_two_replicas(self) -> Self {
+        Self { replicas: 2, ..self }
+    }
+
+    /// Within the first two minutes, stops the server for two more, and restores it from a backup that is
+    /// up to a minute old. Versions go back, and what the scenario wrote since then is lost too.
+    pub fn with_rewind(self) -> Self {
+        Self { is_rewound: true, ..self }
     }
 
     /// Adds an invariant, which must hold after each of the controller's writes.
@@ -144,14 +172,17 @@ impl Simulation {
         fastrand::seed(random.u64(..));
         let cluster = FakeCluster::strict();
         cluster.0.lock().epoch = Some((EPOCH, Instant::now()));
-        let network = Network::new(Arc::clone(&cluster.0), FaultInjector::new(random));
+        let faults = FaultInjector::new(random, self.replicas);
+        let network = Network::new(Arc::clone(&cluster.0), faults, self.replicas);
 
         // The scenarios first, so that they can reset what the checks keep from the last seed.
-        let parts = [
+        let mut parts = vec![
             self.play(&cluster, &network, seed).boxed_local(),
             self.guard(&cluster, &network).boxed_local(),
-            self.keep_running(&network).boxed_local(),
         ];
+        parts.extend(
+            (0..self.replicas).map(|replica| self.keep_running(&network, replica).boxed_local()),
+        );
         let reason = match AssertUnwindSafe(select_all(parts)).catch_unwind().await {
             Ok((Ok(()), ..)) => return Ok(()),
             Ok((Err(reason), ..)) => reason,
@@ -171,15 +202,15 @@ impl Simulation {
         }
     }
 
-    async fn keep_running(&self, network: &Arc<Network>) -> Result<(), String> {
+    async fn keep_running(&self, network: &Arc<Network>, replica: usize) -> Result<(), String> {
         loop {
-            let (client, crash) = network.connect();
+            let (client, crash) = network.connect(replica);
             if let futures::future::Either::Right(_) =
                 select(crash, (self.controller)(client)).await
             {
                 return Err("the controller ended".to_owned());
             }
-            network.wait_for_restart().await;
+            network.wait_for_restart(replica).await;
         }
     }
 
@@ -190,12 +221,32 @@ impl Simulation {
         seed: u64,
     ) -> Result<(), String> {
         let scenarios = self.scenarios.iter().map(|scenario| scenario(cluster.clone(), seed));
-        let played = futures::future::try_join_all(scenarios).await;
+        let rewind = async {
+            if self.is_rewound {
+                back_up_and_restore(network).await;
+            }
+            Ok(())
+        };
+        let played = try_join(try_join_all(scenarios), rewind).await;
         played.map_err(|error| format!("the scenario failed: {error}"))?;
         sleep(AFTERMATH).await;
         network.state.lock().has_faults = false;
         network.note("the faults stop");
+        self.settle(cluster, network).await?;
 
+        let settled = Contents::of(cluster);
+        network.note("all has settled, and the controller is stopped");
+        (0..self.replicas).for_each(|replica| network.stop(replica));
+        self.settle(cluster, network)
+            .await
+            .map_err(|reason| format!("after a restart, {reason}"))?;
+        match settled.first_change(&Contents::of(cluster)) {
+            Some(change) => Err(format!("a restart {change}")),
+            None => Ok(()),
+        }
+    }
+
+    async fn settle(&self, cluster: &FakeCluster, network: &Network) -> Result<(), String> {
         let calm = Instant::now();
         loop {
             sleep(Duration::from_secs(10)).await;

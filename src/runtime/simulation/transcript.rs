@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::runtime::fake::store::Store;
@@ -44,7 +45,7 @@ impl std::error::Error for Counterexample {}
 pub(super) struct Transcript {
     start: Instant,
     /// The cluster's changes up to this one have been noted.
-    version: u64,
+    pub version: u64,
     pub lines: Vec<String>,
 }
 
@@ -59,18 +60,19 @@ impl Transcript {
 
     pub fn note_changes(&mut self, store: &Store) {
         for change in store.changes_after(self.version).into_iter().flatten() {
+            let holder = |lease: &Value| lease["spec"]["holderIdentity"].clone();
             let verb = match (&change.before, &change.after) {
+                (Some(before), Some(after)) if change.key.collection.is_leases() => {
+                    if holder(before) == holder(after) {
+                        continue;
+                    }
+                    "changed hands"
+                }
                 (None, _) => "added",
                 (_, None) => "removed",
                 _ => "changed",
             };
-            let key = &change.key;
-            let version = change.version;
-            let place = key.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
-            self.note(format_args!(
-                "    {version}: {} {place}{} {verb}",
-                key.collection.plural, key.name
-            ));
+            self.note(format_args!("    {}: {} {verb}", change.version, change.key));
         }
         self.version = store.version;
     }
