@@ -8,13 +8,13 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{Client, ResourceExt, api::DeleteParams, runtime::watcher};
 use serde_json::json;
 
 use crate::{
     cluster::*,
     controller::{self, Database},
-    database_election::run_as_replica,
     database_support::*,
     faults::*,
     support::owner,
@@ -100,6 +100,12 @@ impl Fixture {
     }
 }
 
+async fn run_as_replica(client: Client, namespaces: &[String]) {
+    let (mut wiring, context) = controller::wire(client, namespaces);
+    wiring.elect("database-operator");
+    controller::run(wiring, context).await;
+}
+
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn it_rolls_mends_and_then_writes_nothing() {
@@ -124,7 +130,8 @@ async fn it_rolls_mends_and_then_writes_nothing() {
 
         let (maps, pods) = (cluster.api::<ConfigMap>(), cluster.api::<Pod>());
         merge(&maps, "db", json!({"data": {"a": "by hand"}})).await;
-        merge(&pods, "db-0", json!({"metadata": {"labels": null}})).await;
+        merge(&cluster.api::<PodDisruptionBudget>(), "db", json!({"metadata": {"labels": null}}))
+            .await;
         cluster.api::<Service>().delete("db", &Default::default()).await.unwrap();
         let failed = pods.get("db-1").await.unwrap().uid().unwrap();
         let status = kube::api::Patch::Merge(json!({"status": {"phase": "Failed"}}));
@@ -132,7 +139,10 @@ async fn it_rolls_mends_and_then_writes_nothing() {
         fixture.replaces(&[failed]).await;
         assert_eq!(json!(maps.get("db").await.unwrap().data), json!({"a": "1"}));
         assert_eq!(
-            (pods.get("db-0").await.unwrap().labels().len(), cluster.list::<Service>().await.len()),
+            (
+                cluster.list::<PodDisruptionBudget>().await[0].labels().len(),
+                cluster.list::<Service>().await.len()
+            ),
             (1, 1)
         );
 
@@ -146,11 +156,11 @@ async fn it_rolls_mends_and_then_writes_nothing() {
 
     let (restarted, writes) = fixture.operator();
     beside(restarted, async {
-        eventually(async || writes.load(Relaxed) >= 9).await;
+        eventually(async || writes.load(Relaxed) >= 3).await;
         tokio::time::sleep(Duration::from_secs(3)).await;
     })
     .await;
-    assert_eq!(writes.load(Relaxed), 9, "one for each child");
+    assert_eq!(writes.load(Relaxed), 3, "one for each applied child");
 }
 
 #[tokio::test]

@@ -9,8 +9,6 @@ mod support;
 
 #[path = "../../examples/database/controller.rs"]
 mod controller;
-#[path = "../../examples/database/election.rs"]
-mod database_election;
 #[path = "../support/database.rs"]
 mod database_support;
 #[path = "../../examples/evictor/cycle.rs"]
@@ -28,6 +26,7 @@ mod workloads_example;
 
 mod admission;
 mod agent;
+mod applies;
 mod claims;
 mod cluster;
 mod database;
@@ -37,10 +36,12 @@ mod faults;
 mod formats;
 mod loans;
 mod monitor;
+mod operator;
 mod replicas;
 mod scaling;
 mod selectors;
 mod slim;
+mod twins;
 mod watch;
 mod webhook;
 mod wiring;

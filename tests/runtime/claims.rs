@@ -115,7 +115,7 @@ async fn only_the_servers_own_word_excuses_a_delete_or_a_release() {
     let refusals: [Admission; 4] = [
         |_, _| Some((409, "admission webhook \"w\" denied the request: a precondition")),
         |_, _| Some((404, "admission webhook \"w\" denied the request: no")),
-        |_, _| Some((422, "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no")),
+        |_, _| Some((422, "pods \"p\" is forbidden: ValidatingAdmissionPolicy 'p' denied request")),
         |_, _| Some((409, "a proxy says no")),
     ];
     for refusal in refusals {

@@ -60,7 +60,7 @@ impl Operator {
 }
 
 #[tokio::test(start_paused = true)]
-async fn settled_it_sends_nothing_and_after_a_restart_one_write_for_each_child() {
+async fn settled_it_sends_nothing_and_after_a_restart_one_write_for_each_applied_child() {
     let operator = Operator::settled().await;
     operator
         .server
@@ -72,7 +72,7 @@ async fn settled_it_sends_nothing_and_after_a_restart_one_write_for_each_child()
 
     let restarted = Operator::on(operator.server);
     restarted.reconcile().await;
-    assert_eq!(restarted.server.methods().iter().filter(|it| *it != "GET").count(), 9);
+    assert_eq!(restarted.server.methods().iter().filter(|it| *it != "GET").count(), 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,6 +109,30 @@ async fn a_failed_pod_is_replaced_and_a_surplus_one_deleted() {
     operator.reconcile().await;
     assert_eq!(operator.start_pods().await, ["db-0"]);
     assert_eq!((operator.reconcile().await["ready"].take(), operator.server.pods()), (json!(2), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grown_volume_is_left_as_it_is_and_its_pod_returns() {
+    let operator = Operator::settled().await;
+    let grown = json!({"spec": {"resources": {"requests": {"storage": "5Gi"}}}});
+    operator.server.edit::<PersistentVolumeClaim>("db-0", grown).await;
+    let pods = Api::<Pod>::namespaced(operator.server.cluster.client(), "a");
+    pods.delete("db-0", &Default::default()).await.unwrap();
+    operator.reconcile().await;
+    assert_eq!(operator.start_pods().await, ["db-0"]);
+    let volumes = json!(operator.server.cluster.list::<PersistentVolumeClaim>().unwrap());
+    assert_eq!(volumes[0]["spec"]["resources"]["requests"]["storage"], "5Gi");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_whose_data_is_the_same_rolls_nothing() {
+    let operator = Operator::settled().await;
+    operator
+        .server
+        .edit::<Secret>("password", json!({"metadata": {"annotations": {"a": "b"}}}))
+        .await;
+    assert_eq!(operator.reconcile().await["ready"], 3);
+    assert_eq!(operator.server.methods(), NONE);
 }
 
 #[tokio::test(start_paused = true)]

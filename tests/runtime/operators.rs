@@ -16,64 +16,11 @@ use podindex::{
     Scope, SlimPod,
     claim::Rules,
     loan::Terms,
-    runtime::{Children, Claimed, Error, Watch, Watchable, Wiring},
+    runtime::{Error, Watch, Watchable, Wiring},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{replicas_example::PodPool, server::*, support::*};
-
-struct Fixture {
-    server: Server,
-    pool: PodPool,
-    wiring: Option<Wiring<PodPool>>,
-}
-
-impl Fixture {
-    fn new() -> Self {
-        let server = Server::new();
-        let wiring = Some(Wiring::new("test", Watch::new(server.client())));
-        Self { pool: server.add_pool(0), server, wiring }
-    }
-
-    fn wiring(&mut self) -> &mut Wiring<PodPool> {
-        self.wiring.as_mut().unwrap()
-    }
-
-    fn watch<K: Watchable<DynamicType = ()>>(&self) -> Watch<K> {
-        Watch::new(self.server.client())
-    }
-
-    fn named<K: Watchable>(&mut self, watch: Watch<K>) -> Children<PodPool, K> {
-        self.wiring().claims(watch, |pool| Ok(Rules::named(pool, &())?))
-    }
-
-    async fn start(&mut self) -> podindex::runtime::Triggers<PodPool> {
-        let mut triggers = self.wiring.take().unwrap().start().1;
-        woken(&mut triggers).await;
-        self.server.methods();
-        triggers
-    }
-
-    /// Once the watches have had time.
-    async fn sync<'a, K: Watchable>(&self, children: &'a Children<PodPool, K>) -> Claimed<'a, K> {
-        pass(1).await;
-        children.sync(&self.pool).await.unwrap().unwrap()
-    }
-
-    fn latest_pool(&self) -> PodPool {
-        self.server.cluster.list().unwrap().remove(0)
-    }
-}
-
-fn settings(data: Value) -> ConfigMap {
-    parse(json!({"metadata": {"name": "settings", "labels": {"app": "web"}}, "data": data}))
-}
-
-fn named_pod(name: &str) -> Pod {
-    parse(
-        json!({"metadata": {"name": name}, "spec": {"nodeName": "n", "containers": [{"name": "a"}]}}),
-    )
-}
+use crate::{fixture::*, replicas_example::PodPool, server::*, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_keeps() {
@@ -104,7 +51,8 @@ async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_ke
         }
     }
     check::<Service>(|watch| watch, &[]).await;
-    check::<PartialObjectMeta<Service>>(|watch| watch, &[]).await;
+    check::<Service>(Watch::without_managed_fields, &[]).await;
+    check::<PartialObjectMeta<Service>>(|watch| watch, &["GET"]).await;
     check::<Service>(|watch| watch.without_managed_fields().trim(|it| it.spec = None), &["GET"])
         .await;
 }
@@ -395,21 +343,21 @@ async fn a_standby_writes_nothing_and_catches_up_before_it_leads() {
     // The last leader's write, which the watch is slow to deliver.
     *fixture.server.lag.lock() = Duration::from_secs(1000);
     fixture.server.cluster.add(pod("a/p").controlled_by(&fixture.pool)).unwrap();
-    leadership.lead();
+    leadership.lead_until(tokio::time::Instant::now() + Duration::from_secs(3600));
     leadership.stand_by();
     pass(1).await;
     assert!(!leadership.is_leading());
     fixture.server.cluster.add(pod("a/q").controlled_by(&fixture.pool)).unwrap();
     woken(&mut triggers).await;
     fixture.server.cluster.add(pod("a/r").controlled_by(&fixture.pool)).unwrap();
-    leadership.lead();
+    leadership.lead_until(tokio::time::Instant::now() + Duration::from_secs(3600));
     assert!(woken(&mut triggers).await.contains(&"web".to_owned()) && leadership.is_leading());
     let mine = fixture.sync(&pods).await;
     assert_eq!((mine.len(), replicas(&fixture.server)), (3, json!(3)));
 
     leadership.stand_by();
     assert!(mine.delete(&mine[0]).await.is_err());
-    leadership.lead();
+    leadership.lead_until(tokio::time::Instant::now() + Duration::from_secs(3600));
     pass(1).await;
     assert!(mine.create(&Pod::default()).await.is_err(), "its count is from an earlier term");
     assert_eq!(fixture.server.pods(), 3);

@@ -183,3 +183,28 @@ async fn a_finished_pod_is_no_replica_whatever_the_rules() {
     pass(1).await;
     assert_eq!(names(pods.index().list(Scope::All)), ["a/failed", "a/succeeded"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_pod_is_no_replica_in_a_trimmed_or_a_dynamic_cache() {
+    use kube::core::{ApiResource, DynamicObject};
+
+    async fn pods_after_scaling<K: podindex::runtime::Watchable>(
+        watch: fn(kube::Client) -> Watch<K>,
+    ) -> usize {
+        let server = Server::new();
+        let (parent, pods, _running) = server.children(watch(server.client())).await;
+        server.cluster.add(pod("a/p").controlled_by(&parent)).unwrap();
+        server.edit::<Pod>("p", json!({"status": {"phase": "Failed"}})).await;
+        pass(1).await;
+        let mine = pods.sync(&parent).await.unwrap().unwrap();
+        mine.scale_to_by(1, &Pod::default(), |_| {}).await.unwrap();
+        server.pods()
+    }
+    assert_eq!(
+        pods_after_scaling::<Pod>(|it| Watch::new(it).trim(|pod: &mut Pod| pod.status = None))
+            .await,
+        2
+    );
+    let dynamic = |it| Watch::new_with(it, ApiResource::erase::<Pod>(&()));
+    assert_eq!(pods_after_scaling::<DynamicObject>(dynamic).await, 2);
+}

@@ -28,8 +28,21 @@ use crate::{
 /// It may edit a write's body, or refuse it with a code and a message, which is also the cause.
 pub type Admission = fn(&Method, &mut Value) -> Option<(u16, &'static str)>;
 
+/// What becomes of a request, given its method and URL.
+pub type Network = fn(&str) -> Fate;
+
+pub enum Fate {
+    Served,
+    Answered(u16),
+    StoredAndAnswered(u16),
+    /// As kube's retry layer does after a 504.
+    SentTwice,
+    Hung,
+}
+
 #[derive(Clone)]
 pub struct Server {
+    pub network: Arc<Mutex<Network>>,
     pub cluster: FakeCluster,
     pub admission: Arc<Mutex<Admission>>,
     pub lag: Arc<Mutex<Duration>>,
@@ -42,7 +55,9 @@ impl Server {
     pub fn new() -> Self {
         let (lag, requests, errors) = Default::default();
         let admission: Admission = |_, _| None;
+        let network: Network = |_| Fate::Served;
         Self {
+            network: Arc::new(network.into()),
             cluster: FakeCluster::strict(),
             admission: Arc::new(admission.into()),
             lag,
@@ -74,8 +89,21 @@ impl Server {
                 return Ok(Response::builder().status(code).body(status.into()).unwrap());
             }
         }
-        let request = Request::from_parts(head, body.to_string().into_bytes().into());
-        let reply = self.cluster.client().send(request).await?;
+        let client = self.cluster.client();
+        let send =
+            || client.send(Request::from_parts(head.clone(), body.to_string().into_bytes().into()));
+        let fate = self.network.lock()(&line);
+        if matches!(fate, Fate::StoredAndAnswered(_) | Fate::SentTwice) {
+            send().await?;
+        }
+        let reply = match fate {
+            Fate::Served | Fate::SentTwice => send().await?,
+            Fate::Answered(code) | Fate::StoredAndAnswered(code) => {
+                let status = json!({"code": code, "message": "injected"}).to_string();
+                return Ok(Response::builder().status(code).body(status.into()).unwrap());
+            }
+            Fate::Hung => std::future::pending().await,
+        };
         Ok(reply.map(|body| {
             let chunks = axum::body::Body::new(body).into_data_stream().then(move |chunk| {
                 let lag = *self.lag.lock() * u32::from(line.contains("watch=true"));

@@ -163,7 +163,7 @@ fn the_controller_guide_quotes_the_examples_as_they_are() {
     let unindented = |code: &str| Vec::from_iter(code.lines().map(str::trim)).join("\n");
     let examples = unindented(concat!(
         include_str!("../../examples/database/controller.rs"),
-        include_str!("../../examples/database/election.rs"),
+        include_str!("../../examples/database/main.rs"),
         include_str!("../../examples/replicas/controller.rs"),
     ));
     let blocks = include_str!("../../docs/guides/controller.md").split("```rs\n").skip(1);

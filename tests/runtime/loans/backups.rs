@@ -74,7 +74,7 @@ async fn another_controllers_record_and_another_objects_are_left_alone() {
     })
     .await;
     let before = lender.get().await;
-    assert!(matches!(lender.loans.accept(&before).await, Err(Error::UnknownOwner(_))));
+    assert!(matches!(lender.loans.accept(&before).await, Err(Error::NotWatched { .. })));
     assert_eq!(lender.get().await, before);
 
     let lender = restored(|_| {}).await;

@@ -141,10 +141,12 @@ async fn loans_that_repeat_a_kind_or_a_finalizer_do_nothing() {
     let same_finalizer = wiring.loans(Watch::<Service>::new(cluster.client()), FINALIZER, terms);
     let same_kind =
         wiring.loans(Watch::<Deployment>::new(cluster.client()), "example.com/b", terms);
+    let second_try = wiring.loans(Watch::<Service>::new(cluster.client()), "example.com/b", terms);
     cluster.start(wiring);
 
     assert!(matches!(same_finalizer.sync(&holder).await, Err(Error::DuplicateLoans { .. })));
     assert!(matches!(same_kind.sync(&holder).await, Err(Error::DuplicateLoans { .. })));
     assert_eq!(cluster.list::<ConfigMap>().unwrap(), std::slice::from_ref(&holder));
     assert!(first.sync(&holder).await.unwrap().is_some());
+    second_try.sync(&holder).await.unwrap();
 }

@@ -21,7 +21,10 @@ async fn a_trim_drops_no_metadata_that_a_rule_reads() {
     pods.wait_until_ready().await.unwrap();
     child.annotations_mut().remove("bulky");
     let metadata = ObjectMeta { managed_fields: None, ..child.metadata };
-    assert_eq!(*pods.get(Some("a"), "p").unwrap(), Pod { metadata, ..Pod::default() });
+    assert_eq!(
+        *pods.get(Some("a"), "p").unwrap(),
+        Pod { metadata, spec: child.spec, status: child.status }
+    );
     assert_eq!(pods.owned_by(&owner(&parent)).len(), 1);
 }
 

@@ -115,7 +115,10 @@ async fn trimming_applies_to_lists_and_events_and_cannot_lose_an_identity() {
         Watch::<DynamicObject>::new_with(client, resource).without_managed_fields().spawn();
     pass(1).await;
     for (name, version) in [("p", 1), ("q", 2)] {
-        assert_eq!(*bare.get(Some("a"), name).unwrap(), parse(named(name, version)));
+        assert_eq!(
+            bare.get(Some("a"), name).unwrap().metadata,
+            parse::<Pod>(named(name, version)).metadata
+        );
         let pod = unmanaged.get(Some("a"), name).unwrap();
         assert!(pod.managed_fields().is_empty() && pod.data["spec"]["nodeName"] == "n");
     }

@@ -5,6 +5,7 @@ mod formats;
 mod outages;
 mod protobuf;
 mod readiness;
+mod relists;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 

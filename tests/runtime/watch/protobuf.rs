@@ -88,7 +88,7 @@ async fn slim_pods_and_metadata_are_read_in_chunks_of_any_size() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bad_pod_stops_no_other_and_a_relist_does_not_open_one_that_it_has() {
+async fn a_bad_pod_stops_no_other_and_is_noticed_even_under_a_known_version() {
     let spoilt = |name| [pod(name, 1), field(3, [0xff])].concat();
     let lists = [page(&[pod("p", 1), spoilt("x")]), page(&[spoilt("p"), spoilt("x"), pod("q", 1)])];
     let (client, _) = serve(
@@ -98,7 +98,7 @@ async fn a_bad_pod_stops_no_other_and_a_relist_does_not_open_one_that_it_has() {
     let pods = Watch::<SlimPod>::new(client).spawn();
     pass(5).await;
     assert_eq!(names(pods.list(Scope::All)), ["a/p", "a/q"]);
-    assert_eq!((feed(&pods).undecodable, feed(&pods).errors), (1, 0));
+    assert_eq!((feed(&pods).undecodable, feed(&pods).errors), (2, 0));
 }
 
 #[tokio::test(start_paused = true)]

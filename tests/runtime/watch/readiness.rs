@@ -108,7 +108,7 @@ async fn no_namespaces_and_impossible_names_send_no_request() {
     let (client, requests) = serve(|_| list(1, [named("p", 1)]), |_| quiet());
     let why = |error: podindex::NotReady| error.state().to_string();
     for (namespaces, expected) in [
-        (&[][..], "its list of namespaces is empty"),
+        (&[][..], "it was given an empty list of namespaces"),
         (&[""], r#""" is not the name of a namespace"#),
         (&["a,b"], r#""a,b" is not the name of a namespace"#),
         (&["a/secrets?"], r#""a/secrets?" is not the name of a namespace"#),
@@ -145,10 +145,45 @@ async fn a_shard_with_an_empty_share_serves_no_owner() {
     });
     let (monitor, leadership) = (wiring.monitor(), wiring.stand_by());
     let (store, mut triggers) = wiring.start();
-    leadership.lead();
+    leadership.lead_until(tokio::time::Instant::now() + std::time::Duration::from_secs(3600));
 
     assert_eq!(crate::server::woken(&mut triggers).await, NONE);
     assert!(store.is_empty() && pods.index().is_empty());
     assert!(leadership.is_leading() && !monitor.is_healthy());
     assert!(matches!(pods.sync(&parent).await, Err(Error::UnknownOwner(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_a_namespace_outside_the_watch_ends_at_once() {
+    let pods = Watch::<Pod>::new(FakeCluster::strict().client()).namespaces(["a"]).spawn();
+    let error = pods.wait_until_ready_in(Scope::Namespace("b")).await.unwrap_err();
+    assert!(error.to_string().ends_with("it is not among the watched namespaces"), "{error}");
+    pods.wait_until_ready_in(Scope::Namespace("a")).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleted_pods_expire_though_the_first_namespace_cannot_be_watched() {
+    let cluster = FakeCluster::strict();
+    let uid = cluster.add(pod("a/p")).unwrap().metadata.uid.unwrap();
+    let pods = Resolver::new(cluster.client()).namespaces(["", "a"]).spawn();
+    pass(1).await;
+    let api = kube::Api::<Pod>::namespaced(cluster.client(), "a");
+    api.delete("p", &Default::default()).await.unwrap();
+    pass(1).await;
+    assert!(pods.by_uid(&uid).is_some());
+    pass(310).await;
+    assert!(pods.by_uid(&uid).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn letting_go_in_no_namespaces_is_an_error() {
+    use k8s_openapi::api::core::v1::Node;
+    let cluster = FakeCluster::strict();
+    let parent = cluster.add(object::<Node>("parent")).unwrap();
+    let mut wiring = Wiring::new("test", Watch::<Node>::new(cluster.client()));
+    let pods = wiring.claims(Watch::<Pod>::new(cluster.client()).namespaces(NONE), |it| {
+        Ok(Rules::named(it, &())?)
+    });
+    cluster.start(wiring);
+    assert!(matches!(pods.let_go(&parent).await, Err(Error::NotWatched { .. })));
 }
