@@ -19,7 +19,8 @@ use tokio::process::Command;
 use self::{cluster::*, operator::Operator, support::*};
 
 async fn run(program: &str) {
-    assert!(Command::new(program).status().await.unwrap().success());
+    let output = Command::new(program).output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
 }
 
 #[tokio::test]

@@ -152,11 +152,12 @@ async fn resolves_through(test: &str, format: fn(&Client) -> Client) {
     assert_eq!((etcd.ips(), pods.by_ip(ADDRESS).unwrap().name()), (&[ADDRESS][..], &*web_pod));
     assert!(pods.health().is_healthy());
 
-    for (name, count) in [(namespace.clone(), 1), (format!("{namespace},metadata.name=etcd"), 0)] {
-        let pods = Resolver::new(cluster.client.clone()).on_node(name).with_node_labels().spawn();
-        eventually(async || pods.is_ready()).await;
-        assert_eq!(pods.health().objects, count);
-    }
+    let on_node =
+        |name| Resolver::new(cluster.client.clone()).on_node(name).with_node_labels().spawn();
+    let pods = on_node(namespace.clone());
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(pods.health().objects, 1);
+    on_node(format!("{namespace},metadata.name=etcd")).wait_until_ready().await.unwrap_err();
     cluster.all::<Node>().delete(namespace, &Default::default()).await.unwrap();
 }
 

@@ -160,7 +160,8 @@ async fn set_status(cluster: &Cluster, pod: &str, status: serde_json::Value) {
 async fn least_privileged(cluster: &Cluster) -> Client {
     let rules = json!([
         {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch", "delete"]},
+        {"apiGroups": [""], "resources": ["configmaps/finalizers"], "verbs": ["update"]},
     ]);
     Client::try_from(cluster.config_with(rules).await).unwrap()
 }

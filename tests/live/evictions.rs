@@ -53,6 +53,14 @@ async fn protect(cluster: &Cluster, pod: &str) {
         .await;
 }
 
+/// With the example's roles, and kube's retry layer, which is on by default.
+async fn evictor_client(cluster: &Cluster) -> kube::Client {
+    let mut config =
+        cluster.config_with(documented_rules(include_str!("../../examples/evictor/main.rs"))).await;
+    config.default_retry = true;
+    config.try_into().unwrap()
+}
+
 fn one_eviction(cluster: &Cluster) -> Policy {
     let (mut args, mut limits) = (RestartArgs::new(5), Limits::default());
     (args.namespaces.include, limits.total) = (vec![cluster.namespace.clone()], Some(1));
@@ -77,7 +85,7 @@ async fn a_budgets_refusal_passes_the_slot_to_the_next_pod() {
         restarting(&cluster, &parent, name, restarts).await;
     }
     protect(&cluster, "guarded").await;
-    let client = cluster.client_for(include_str!("../../examples/evictor/main.rs")).await;
+    let client = evictor_client(&cluster).await;
     let cycle = async |mode| {
         evictor_example::run(client.clone(), &one_eviction(&cluster), mode).await.unwrap()
     };
@@ -141,7 +149,7 @@ async fn under_node_fit_the_evictor_waits_for_a_place_to_go() {
     let configs = policy["profiles"][0]["pluginConfig"].as_array_mut().unwrap();
     configs.iter_mut().find(|it| it["name"] == "DefaultEvictor").unwrap()["args"] =
         json!({"nodeFit": true, "nodeSelector": format!("test={}", cluster.namespace)});
-    let client = cluster.client_for(include_str!("../../examples/evictor/main.rs")).await;
+    let client = evictor_client(&cluster).await;
     let cycle = async |taints| {
         let spare = format!("{}-spare", cluster.namespace);
         merge(&cluster.all::<Node>(), &spare, json!({"spec": {"taints": taints}})).await;
@@ -236,9 +244,8 @@ async fn each_remedy_for_a_budget_gets_the_pod_evicted() {
         let verdict = Judge::new(&options, &related, Timestamp::now())
             .unwrap()
             .nodes(&pods)
-            .pop_first()
-            .unwrap()
-            .1;
+            .remove(&cluster.namespace)
+            .unwrap();
         let blocked = verdict.blockers.iter().map(|it| it.remedy(&it.obstacles[0]));
         Vec::from_iter(
             blocked.chain(verdict.warnings.iter().map(|it| format!("{it}: {}", it.remedy()))),

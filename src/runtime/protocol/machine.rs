@@ -9,12 +9,13 @@
 //! | a streaming list | any | a new list, in pages |
 //! | a watch | an expired version | a new list |
 //! | a watch | the third bad frame at one version | a new list, which steps over that frame |
-//! | a watch | the second in a row that no server answered | a new list |
+//! | a watch | one that no server answered | a check of the server's version |
+//! | a watch or a check | the second in a row that no server answered | a new list |
 //! | a watch | any other | a watch from the version reached |
 //!
 //! When etcd is restored from a backup, its versions go back. A watch from the future is accepted
-//! and stays silent, so after a long silence the server is asked for its version. And once the
-//! versions have caught up, nothing shows what was missed, so an outage ends in a list.
+//! and stays silent, so after a long silence or a brief outage the server is asked for its version. And once the
+//! versions have caught up, nothing shows what was missed, so a longer outage ends in a list.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -48,7 +49,7 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 const BAD_FRAMES_BEFORE_RELIST: u32 = 3;
 
-/// A restore stops every API server for longer than the wait between two tries.
+/// After only one, the server was away too briefly for restored versions to catch up.
 const OUTAGES_BEFORE_RELIST: u32 = 2;
 
 /// A server sends a bookmark every minute.
@@ -339,8 +340,11 @@ impl<T> Protocol<T> {
                 if self.troubles.unanswered_watches >= OUTAGES_BEFORE_RELIST {
                     self.wants_latest = true;
                     self.begin_list();
+                } else {
+                    self.task = Task::VersionCheck { latest: None };
                 }
             }
+            Task::VersionCheck { .. } if fault.is_passing() => {}
             // The watch may work all the same, and the next silence brings another check.
             Task::VersionCheck { .. } => {
                 self.task = Task::Watch;

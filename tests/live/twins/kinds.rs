@@ -46,7 +46,7 @@ pub fn service() -> Kind {
         |target: u16| json!({"spec": {"ports": [{"name": "a", "port": 80, "targetPort": target}]}});
     let more = json!({"spec": {"ports": [{"name": "z", "port": 99}, {"name": "a", "port": 80}]}});
     kind(
-        json!({"spec": {"clusterIP": "None", "ports": [{"name": "a", "port": 80}]}}),
+        json!({"spec": {"ports": [{"name": "a", "port": 80}]}}),
         json!([ports(1), ports(2), {"spec": {"selector": {"a": "1"}}}, {"spec": {"publishNotReadyAddresses": false}}]),
         json!([ports(3), more, {"spec": {"selector": {"z": "1"}}}, {"spec": {"publishNotReadyAddresses": true}}]),
     )

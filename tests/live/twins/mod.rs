@@ -58,6 +58,9 @@ async fn values(api: &Api<DynamicObject>) -> Value {
     let Some(object) = api.get_opt("it").await.unwrap() else { return Value::Null };
     let mut values = object.data;
     json_patch::merge(&mut values, &json!({"status": null, "labels": object.metadata.labels}));
+    if let Some(spec) = values["spec"].as_object_mut() {
+        spec.retain(|field, _| !field.starts_with("clusterIP"));
+    }
     values
 }
 

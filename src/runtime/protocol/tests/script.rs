@@ -148,7 +148,8 @@ fn a_silent_request_is_reported_and_then_dropped() {
     let mut script = Script::listed(Config::default());
     assert_eq!(script.wait(), (10.0, silent(10)));
     assert_eq!(script.wait(), (60.0, format!("close, {}", silent(70))));
-    assert_eq!(script.wait().1, format!("{WATCH}&resourceVersion=1"));
+    assert_eq!(script.wait().1, "limit=1");
+    assert_eq!(script.list(), format!("{WATCH}&resourceVersion=1"));
 }
 
 #[test]
@@ -166,8 +167,10 @@ fn after_two_silent_watches_only_a_sign_of_life_is_a_recovery() {
     for sign in signs {
         let mut script = Script::watching(Config::default());
         let after_silence = |script: &mut Script| {
-            (0..5).find(|_| script.wait().1 == "limit=1").expect("the server's version is checked");
-            assert!(script.list().starts_with("watch"));
+            let is_request = |it: &String| it.starts_with("watch") || it.starts_with("limit");
+            if (0..5).map(|_| script.wait().1).find(is_request).unwrap().starts_with("limit") {
+                script.list();
+            }
             script.step(Input::Accepted);
             script.wait().1
         };
@@ -192,6 +195,7 @@ fn waits_double_with_jitter_until_a_watch_works() {
     script.list();
     script.fail(cut());
     assert!(script.wait().0 >= 30.0, "a list alone proves too little");
+    script.list();
     script.step(Input::Accepted);
     assert_eq!(script.event(EventKind::Deleted, "2"), r#"Delete("p") at 2, recovered"#);
     script.fail(Fault::Truncated);
@@ -312,10 +316,14 @@ fn only_three_bad_frames_at_one_version_cause_a_relist() {
 }
 
 #[test]
-fn an_outage_ends_in_a_list() {
+fn a_brief_outage_ends_in_a_check_and_a_longer_one_in_a_list() {
     let mut script = Script::listed(Config::default());
-    assert!(script.retry_after(cut()).starts_with("watch"));
-    assert_eq!(script.retry_after(cut()), "limit=500");
+    for (fault, next) in
+        [(cut(), "limit=1"), (Fault::Refused(status(429)), "limit=1"), (cut(), "limit=500")]
+    {
+        script.fail(fault);
+        assert_eq!(script.wait().1, next);
+    }
 }
 
 #[test]
