@@ -34,7 +34,8 @@ pub(crate) enum Backing {
 impl LoanRecord {
     /// By the object's values alone.
     pub fn status(&self, object: &DynamicObject) -> CopyStatus {
-        CopyStatus::about(self.overridden_in(&json!(object)))
+        let json = json!(object);
+        self.status_of(self.overridden_in(&json), &json)
     }
 
     /// For an object that has no mark, and that `manager` would have patched.
@@ -43,14 +44,15 @@ impl LoanRecord {
             return CopyStatus::Running;
         }
         let entries = object.metadata.managed_fields.as_deref().unwrap_or_default();
-        let mut overridden = self.overridden_in(&json!(object));
+        let json = json!(object);
+        let mut overridden = self.overridden_in(&json);
         let has_gained = managers::has_gained(entries, &self.managers, manager);
         // A removal owns no field, so its absence is all the trace that it leaves.
         if overridden.iter().any(|field| has_gained || field.r#override.is_null()) {
             return CopyStatus::Running;
         }
         overridden.retain(|field| !managers::is_set_by_another(entries, &field.path, manager));
-        CopyStatus::about(overridden)
+        self.status_of(overridden, &json)
     }
 
     /// For an object that is on loan under `current`, which is another record.
@@ -67,22 +69,12 @@ impl LoanRecord {
             at_stake = self.overridden_in(&json!(object));
             at_stake.retain(|it| !is_same(at(&returned.json, &it.path), it.original.value()));
         }
-        Ok(CopyStatus::about(at_stake))
+        Ok(self.status_of(at_stake, &returned.json))
     }
 
-    /// The fields that have their override in place of their original, where they are now.
-    fn overridden_in(&self, object: &Value) -> Vec<Field> {
-        let changing =
-            self.fields.iter().filter(|it| !is_same(&it.r#override, it.original.value()));
-        changing.filter_map(|it| it.locate(object)).filter(|it| it.is_intact(object)).collect()
-    }
-}
-
-impl CopyStatus {
-    fn about(fields: Vec<Field>) -> Self {
-        if fields.is_empty() {
-            return Self::Obsolete;
-        }
-        Self::InDoubt(fields.into_iter().map(|field| field.path).collect())
+    fn status_of(&self, overridden: Vec<Field>, object: &Value) -> CopyStatus {
+        let mut fields = self.untraceable_in(object);
+        fields.extend(overridden.into_iter().map(|field| field.path));
+        if fields.is_empty() { CopyStatus::Obsolete } else { CopyStatus::InDoubt(fields) }
     }
 }

@@ -1,7 +1,7 @@
 //! The edits that borrow one object or give it back. A change of terms is a return and a new loan
 //! in one patch, so the saved originals are never taken from overridden values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use kube_core::ObjectMeta;
@@ -75,11 +75,18 @@ impl Draft {
         let overrides = terms.overrides.iter().map(|(path, wanted)| (path, &wanted.value));
         check_change(&restored, &document.json, overrides)?;
 
-        fields.extend(
-            ours.into_iter().map(|(path, it)| it.named_after(&document.json).moved_to(path)),
-        );
+        let overridden: BTreeSet<PointerBuf> = ours.iter().map(|(_, it)| it.path.clone()).collect();
+        for (path, field) in ours {
+            let field = field.described_in(&document.json, &overridden);
+            let is_as_before = field.path == *path && earlier.contains_key(path);
+            if !is_as_before && field.is_ambiguous(&document.json) {
+                return Err(ErrorKind::AmbiguousItem(path.clone()));
+            }
+            fields.push(field.moved_to(path));
+        }
         fields.sort_by(|one, other| one.path.cmp(&other.path));
         let mut record = LoanRecord::new(meta, terms.holder(), fields);
+        record.api_version = restored["apiVersion"].as_str().map(str::to_owned);
         if let Some(held) = held {
             record.side_effects = held.side_effects.clone();
             record.managers = held.managers.clone();
@@ -92,7 +99,7 @@ impl Draft {
         fn overrides(record: &LoanRecord) -> impl Iterator<Item = (&PointerBuf, &Value)> {
             record.fields.iter().map(|field| (&field.path, &field.r#override))
         }
-        held.mark.is_some()
+        held.is_up_to_date(self.record.api_version.as_deref())
             && held.object_uid == self.record.object_uid
             && overrides(held).eq(overrides(&self.record))
     }
@@ -118,6 +125,10 @@ pub(super) fn undo(
     document: &mut Document,
     record: &LoanRecord,
 ) -> Result<Vec<PointerBuf>, ErrorKind> {
+    let fields = record.untraceable_in(&document.json);
+    if !fields.is_empty() {
+        return Err(ErrorKind::FieldsMoved { fields });
+    }
     // Side effects go with the overrides that caused them, and first, since they may lie beside
     // one in a parent that it created.
     let is_intact =

@@ -11,33 +11,50 @@ use super::{
     draft::Draft,
     field::{Field, ancestors, at, is_same},
 };
+use crate::object::secret::is_secret;
 
 impl Draft {
     /// Saves the side effects that `preview`, the result of a dry run, shows.
     pub(super) fn learn_side_effects(&mut self, preview: &Value) -> Result<(), ErrorKind> {
+        let is_secret = is_secret(&self.restored);
         let mut overridden = BTreeSet::new();
+        let mut ours = Vec::new();
         for field in &mut self.record.fields {
             let Some(Field { path, .. }) = field.locate(&self.document.json) else { continue };
-            let stored = at(preview, &path);
-            if self.changed_by_others.binary_search(&field.path).is_err() {
-                field.filled.clear();
-                if !fills_in(&field.r#override, stored, &mut PointerBuf::new(), &mut field.filled) {
-                    let field = field.path.clone();
-                    let stored = Box::new(stored.clone());
-                    return Err(ErrorKind::NotStoredAsWritten { field, stored });
-                }
+            overridden.insert(path.clone());
+            if self.changed_by_others.binary_search(&field.path).is_ok() {
+                continue;
             }
-            overridden.insert(path);
+            let stored = at(preview, &path);
+            field.filled.clear();
+            if !fills_in(&field.r#override, stored, &mut PointerBuf::new(), &mut field.filled) {
+                let field = field.path.clone();
+                return Err(if is_secret {
+                    ErrorKind::SecretData(field)
+                } else {
+                    ErrorKind::NotStoredAsWritten { field, stored: Box::new(stored.clone()) }
+                });
+            }
+            ours.push((field, path));
         }
 
         let above = overridden.iter().flat_map(|path| ancestors(path)).collect();
         let mut comparison = Comparison { overridden: &overridden, above, differences: Vec::new() };
-        comparison.visit(&mut PointerBuf::new(), &self.document.json, preview);
+        // What a webhook does to a Secret's data is not the loan's to save.
+        if !is_secret {
+            comparison.visit(&mut PointerBuf::new(), &self.document.json, preview);
+        }
+        let changed = overridden.iter().chain(&comparison.differences).cloned().collect();
+        for (field, path) in ours {
+            *field = field.moved_to(&path).described_in(preview, &changed).moved_to(&field.path);
+        }
         self.record.side_effects.clear();
         for path in comparison.differences {
             let original = original(&self.restored, &path)?;
             let stored = at(preview, &path).clone();
-            self.record.side_effects.push(Field::new(path, original, stored).named_after(preview));
+            self.record
+                .side_effects
+                .push(Field::new(path, original, stored).described_in(preview, &changed));
         }
         Ok(())
     }

@@ -33,6 +33,24 @@ pub enum ErrorKind {
     /// This path leads through a scalar or past the end of a list, or would remove a list item.
     #[error("cannot write {0}: the object has no such place")]
     NoSuchPlace(PointerBuf),
+    /// This path leads through a list item that could not be told from another one later.
+    #[error("cannot follow {0}, since another item of its list would look the same")]
+    AmbiguousItem(PointerBuf),
+    /// These fields are not where the loan left them, and may have moved with their overrides. The
+    /// record and its copy are kept.
+    #[error(
+        "cannot find {} any more; move that back, or set all fields as they should be and remove \
+         the label and the annotation podindex/loan",
+        list(.fields)
+    )]
+    #[non_exhaustive]
+    FieldsMoved {
+        /// Where they were.
+        fields: Vec<PointerBuf>,
+    },
+    /// The record can be read only at this API version of the object. The record and its copy are kept.
+    #[error("its loan was recorded at {0}, which the server does not serve")]
+    VersionNotServed(String),
     /// The override would read back as something else, and so look like someone else's change.
     #[error("the override of {field} reads back as {stored}")]
     #[non_exhaustive]
@@ -70,7 +88,7 @@ pub enum ErrorKind {
     #[error(
         "the ControllerRevision {copy} may have the original of {}; set that by hand to what it \
          should be, or delete the revision if it is out of date",
-        Vec::from_iter(.fields.iter().map(|field| field.as_str())).join(" and ")
+        list(.fields)
     )]
     #[non_exhaustive]
     OriginalInDoubt {
@@ -86,11 +104,11 @@ pub enum ErrorKind {
         /// The label or the annotation.
         field: PointerBuf,
     },
-    /// The API server refuses the patch that restores the object.
+    /// The API server refuses the patch that restores the object, or would keep an override all the same.
     #[error(
         "the API server refuses its return: {cause}; remove that cause, or set {} by hand to \
          something else, which the return then leaves",
-        Vec::from_iter(.fields.iter().map(|field| field.as_str())).join(" and ")
+        list(.fields)
     )]
     #[non_exhaustive]
     ReturnRefused {
@@ -109,6 +127,10 @@ impl ErrorKind {
     pub(crate) fn malformed(error: impl ToString) -> Self {
         Self::Malformed(error.to_string())
     }
+}
+
+fn list(fields: &[PointerBuf]) -> String {
+    Vec::from_iter(fields.iter().map(|field| field.as_str())).join(" and ")
 }
 
 /// A field that no loan can override.

@@ -1,8 +1,8 @@
-//! One changed field of a borrowed object: what it was, what it became, and how to find it again.
+//! One changed field of a borrowed object: what it was, and what it became.
 
 use std::collections::BTreeMap;
 
-use json_patch::jsonptr::{Pointer, PointerBuf, Token};
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,6 +20,9 @@ pub(super) struct Field {
     /// The `name` of each list item on the path, by the path up to that item.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub names: BTreeMap<PointerBuf, String>,
+    /// For an item that its name does not identify, the members that the loan leaves alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub items: BTreeMap<PointerBuf, Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,32 +46,14 @@ impl Original {
 
 impl Field {
     pub fn new(path: PointerBuf, original: Original, r#override: Value) -> Self {
-        Self { path, original, r#override, filled: Vec::new(), names: BTreeMap::new() }
-    }
-
-    /// Notes the names that the list items on the path have in `object`.
-    pub fn named_after(mut self, object: &Value) -> Self {
-        for item in ancestors(&self.path) {
-            let is_item = item.parent().is_some_and(|list| at(object, list).is_array());
-            if is_item && let Some(name) = at(object, item)["name"].as_str() {
-                self.names.insert(item.to_buf(), name.to_owned());
-            }
+        Self {
+            path,
+            original,
+            r#override,
+            filled: Vec::new(),
+            names: BTreeMap::new(),
+            items: BTreeMap::new(),
         }
-        self
-    }
-
-    /// The field where it is in `object` now. `None` if an item on its path has gone.
-    pub fn locate(&self, object: &Value) -> Option<Self> {
-        let mut recorded = PointerBuf::new();
-        let mut actual = PointerBuf::new();
-        for token in self.path.tokens() {
-            recorded.push_back(token.clone());
-            actual.push_back(match self.names.get(&recorded) {
-                Some(name) => position(at(object, &actual), name, &token)?.into(),
-                None => token,
-            });
-        }
-        Some(self.moved_to(&actual))
     }
 
     /// The same field under `path`, which differs only in positions within lists.
@@ -80,20 +65,34 @@ impl Field {
             value => value.clone(),
         };
         let names = self.names.iter().map(|(item, name)| (cut(item), name.clone())).collect();
-        Self { path: path.to_buf(), original, names, ..self.clone() }
+        let items = self.items.iter().map(|(item, members)| (cut(item), members.clone())).collect();
+        Self { path: path.to_buf(), original, names, items, ..self.clone() }
     }
 
     /// Whether the field is still as the loan left it in `object`.
     pub fn is_intact(&self, object: &Value) -> bool {
-        let mut current = at(object, &self.path).clone();
-        for member in &self.filled {
-            member.delete(&mut current);
-        }
-        is_same(&current, &self.r#override) && !self.has_lost_its_place(object)
+        self.is_override(at(object, &self.path)) && !self.has_lost_its_place(object)
     }
 
-    /// Whoever deleted the parent of a field that the loan had removed does not want it back. But
-    /// it is the server that drops a map of strings once that is empty.
+    /// Whether `value` is the override, with or without what the server has filled in.
+    pub fn is_override(&self, value: &Value) -> bool {
+        if self.filled.is_empty() {
+            return is_same(value, &self.r#override);
+        }
+        let mut value = value.clone();
+        for member in &self.filled {
+            member.delete(&mut value);
+        }
+        is_same(&value, &self.r#override)
+    }
+
+    /// Whether the override differs from the original, so that there is something to lose.
+    pub fn is_change(&self) -> bool {
+        !is_same(&self.r#override, self.original.value())
+    }
+
+    /// A field that the loan has removed cannot go back into a parent that someone has deleted. But it
+    /// is the server that drops a map of strings once that is empty.
     fn has_lost_its_place(&self, object: &Value) -> bool {
         let Original::Value(original) = &self.original else { return false };
         let levels = if original.is_string() { 2 } else { 1 };
@@ -101,10 +100,10 @@ impl Field {
         self.r#override.is_null() && !parents.any(|parent| at(object, parent).is_object())
     }
 
-    /// Whether the original and the names refer to this field's own path.
+    /// Whether the original and the items refer to this field's own path.
     pub fn is_consistent(&self) -> bool {
         let is_on_path = |prefix: &PointerBuf| !prefix.is_root() && self.path.starts_with(prefix);
-        self.names.keys().all(is_on_path)
+        self.names.keys().chain(self.items.keys()).all(is_on_path)
             && match &self.original {
                 Original::Value(_) => true,
                 Original::AbsentFrom(gap) => is_on_path(gap),
@@ -140,14 +139,4 @@ pub(super) fn is_same(one: &Value, other: &Value) -> bool {
 /// `path`, its parent, and so on up to the root.
 pub(super) fn ancestors(path: &Pointer) -> impl Iterator<Item = &Pointer> {
     std::iter::successors(Some(path), |path| path.parent())
-}
-
-/// Names can repeat, as those of environment variables may. Then only the old position tells.
-fn position(list: &Value, name: &str, old: &Token<'_>) -> Option<usize> {
-    let items = list.as_array()?.iter().enumerate();
-    let named: Vec<usize> = items.filter(|(_, it)| it["name"] == name).map(|(n, _)| n).collect();
-    match named[..] {
-        [only] => Some(only),
-        _ => old.decoded().parse().ok().filter(|old| named.contains(old)),
-    }
 }

@@ -8,7 +8,7 @@ use super::{
     draft::Draft,
     mark::Mark,
     record::LoanRecord,
-    state::{LoanState, mentions},
+    state::{LoanState, copied_record, mentions},
 };
 use crate::object::Owner;
 
@@ -54,7 +54,9 @@ impl Intent {
         let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
         match state {
             LoanState::Held(record) if self.owns(&record, meta) => {
-                match terms.filter(|terms| selects && !terms.claimant.terminating) {
+                // The terms' paths mean nothing at another API version, so the loan begins anew.
+                let goes_on = selects && record.other_api_version(object).is_none();
+                match terms.filter(|terms| goes_on && !terms.claimant.terminating) {
                     Some(terms) => hold(object, terms, Some(record)),
                     None => Ok(Verdict::GiveBack(record)),
                 }
@@ -112,6 +114,13 @@ fn hold(
 ) -> Result<Verdict, ErrorKind> {
     let meta = &object.metadata;
     let document = Document::of(object)?;
+    // Its overrides would be saved as originals.
+    if held.is_none()
+        && let Some(copied) = copied_record(meta)
+        && !copied.overridden_in(&document.json).is_empty()
+    {
+        return Err(ErrorKind::CopiedRecord(copied.object_uid));
+    }
     // A record that came from the holder's copy has to be put back on the object.
     let is_on_object =
         |held: &LoanRecord| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);

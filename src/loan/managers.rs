@@ -4,21 +4,52 @@
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_core::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::RECORD_KEY;
+use super::{
+    MARK_KEY, RECORD_KEY,
+    field::{ancestors, at},
+};
 use crate::object::managed_fields::{Owned, owned, tree};
 
 /// Whether a version 1 record was put there by `kubectl rollout undo`, which writes as plain
 /// `kubectl`, while the writer of such records, which had no name, owns nothing any more.
 pub(super) fn is_revived_by_rollback(meta: &ObjectMeta) -> bool {
-    let key = format!("f:{RECORD_KEY}");
-    let record = PointerBuf::from_tokens(["f:metadata", "f:annotations", &key]);
-    let owns_record = |entry: &ManagedFieldsEntry| {
-        entry.fields_v1.as_ref().is_some_and(|fields| record.resolve(&fields.0).is_ok())
-    };
     let entries = || meta.managed_fields.iter().flatten();
-    entries().any(|entry| is_update_by(entry, "kubectl") && owns_record(entry))
-        && !entries().any(|entry| is_update_by(entry, "unknown"))
+    entries().any(|entry| {
+        is_update_by(entry, "kubectl") && owns_metadata(entry, "annotations", RECORD_KEY)
+    }) && !entries().any(|entry| is_update_by(entry, "unknown"))
+}
+
+/// The entry of the patch that made the running loan.
+pub(super) fn borrower(entries: &[ManagedFieldsEntry]) -> Option<&ManagedFieldsEntry> {
+    let owner_of = |map, key| entries.iter().find(|entry| owns_metadata(entry, map, key));
+    owner_of("labels", MARK_KEY).or_else(|| owner_of("annotations", RECORD_KEY))
+}
+
+/// Whether the lists on the way to `path` are as the loan left them. Whoever changes a list that has no
+/// keys takes all of it.
+pub(super) fn is_untouched(object: &Value, path: &Pointer) -> bool {
+    let entries = Vec::deserialize(&object["metadata"]["managedFields"]).unwrap_or_default();
+    let Some(fields) = borrower(&entries).and_then(|it| it.fields_v1.as_ref()) else { return true };
+    let mut node = &fields.0;
+    for step in Vec::from_iter(ancestors(path)).into_iter().rev() {
+        let Some((parent, token)) = step.split_back() else { continue };
+        let by_name = format!("k:{}", json!({"name": at(object, step)["name"]}));
+        node = match node.get(by_name) {
+            Some(item) => item,
+            None if at(object, parent).is_array() => break,
+            None => &node[format!("f:{}", token.decoded())],
+        };
+    }
+    !node.is_null()
+}
+
+fn owns_metadata(entry: &ManagedFieldsEntry, map: &str, key: &str) -> bool {
+    let owns =
+        |fields: &Value| !fields["f:metadata"][format!("f:{map}")][format!("f:{key}")].is_null();
+    entry.fields_v1.as_ref().is_some_and(|fields| owns(&fields.0))
 }
 
 /// Adds to `saved` what others lose between `before` and `after`.
@@ -61,8 +92,7 @@ pub(super) fn is_set_by_another(
 ) -> bool {
     let keys = path.tokens().map(|token| format!("f:{}", token.decoded()));
     let path = PointerBuf::from_tokens(keys);
-    let is_whole_value =
-        |node: &serde_json::Value| node.as_object().is_some_and(|it| it.is_empty());
+    let is_whole_value = |node: &Value| node.as_object().is_some_and(|it| it.is_empty());
     let owns = |entry: &&ManagedFieldsEntry| {
         entry.fields_v1.as_ref().is_some_and(|it| path.resolve(&it.0).is_ok_and(is_whole_value))
     };

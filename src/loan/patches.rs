@@ -63,6 +63,13 @@ impl LoanRecord {
         Ok((tolerant_patch(&object.metadata, document), changed_by_others))
     }
 
+    /// The fields whose overrides are still there in `preview`, the result of a dry run of that patch.
+    pub fn not_restored(&self, object: &DynamicObject, preview: &DynamicObject) -> Vec<PointerBuf> {
+        let preview = json!(preview);
+        let overridden = self.overridden_in(&json!(object)).into_iter();
+        overridden.filter(|field| field.is_intact(&preview)).map(|field| field.path).collect()
+    }
+
     /// Whether the loan meets `terms` as it stands, as far as the record alone can tell.
     pub fn meets(
         &self,
@@ -78,7 +85,7 @@ impl LoanRecord {
                 None => wanted.is_declined_by(known(path)),
             }
         });
-        self.mark.is_some() && each_is_met && fields.next().is_none()
+        each_is_met && fields.next().is_none()
     }
 }
 

@@ -1,12 +1,13 @@
 //! The stored format, which `docs/loan-record.md` describes. Later releases must read it as it is.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use kube_core::ObjectMeta;
+use kube_core::{DynamicObject, ObjectMeta};
 use serde::{Deserialize, Serialize};
 
 use super::{
     ErrorKind,
     field::Field,
+    managers::borrower,
     mark::{Mark, digest, token},
     paths::check_paths,
 };
@@ -15,14 +16,18 @@ use crate::object::{MetaExt, Owner, owner::ControllerKey};
 /// The annotation that holds a borrowed object's loan record.
 pub const RECORD_KEY: &str = "podindex/loan";
 
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 
-/// Version 1 lacks the mark, the side effects, the managers, and the fields' `filled` and `names`.
+/// Version 2 lacks the API version and the fields' `items`. Version 1 also lacks the mark,
+/// the side effects, the managers, and the fields' `filled` and `names`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct LoanRecord {
     version: u64,
     pub(super) object_uid: String,
+    /// The object's, at which the paths and values are to be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) api_version: Option<String>,
     /// The value of the mark while this is the object's current record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mark: Option<String>,
@@ -60,6 +65,7 @@ impl LoanRecord {
         Self {
             version: VERSION,
             object_uid,
+            api_version: None,
             mark: None,
             holder,
             fields,
@@ -79,6 +85,19 @@ impl LoanRecord {
 
     pub fn text(&self) -> String {
         serde_json::to_string(self).expect("a record holds only JSON")
+    }
+
+    /// Whether it is as this release would write it for an object at `api_version`.
+    pub fn is_up_to_date(&self, api_version: Option<&str>) -> bool {
+        self.version == VERSION && self.api_version.as_deref() == api_version
+    }
+
+    /// The API version that it was written at, if `object` has been read at another. For a record that
+    /// does not say, the server has noted that of the patch.
+    pub fn other_api_version<'a>(&'a self, object: &'a DynamicObject) -> Option<&'a str> {
+        let noted = || borrower(object.metadata.managed_fields.as_deref()?)?.api_version.as_deref();
+        let written = self.api_version.as_deref().or_else(noted)?;
+        (written != object.types.as_ref()?.api_version).then_some(written)
     }
 
     pub fn paths(&self) -> Vec<json_patch::jsonptr::PointerBuf> {

@@ -57,14 +57,14 @@ impl LoanState {
     }
 }
 
-/// The object's current record, if that was written for another object.
+/// The object's record, if that was written for another object. A restore may have dropped its mark.
 pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<LoanRecord> {
-    match LoanState::of(meta) {
-        LoanState::Unusable(ErrorKind::CopiedRecord(_)) => {
-            LoanRecord::parse(meta.annotation(RECORD_KEY)?).ok()
-        }
-        _ => None,
-    }
+    let (LoanState::Free | LoanState::Unusable(ErrorKind::CopiedRecord(_))) = LoanState::of(meta)
+    else {
+        return None;
+    };
+    let record = LoanRecord::parse(meta.annotation(RECORD_KEY)?).ok()?;
+    (Some(&*record.object_uid) != meta.uid()).then_some(record)
 }
 
 /// Whether the mark names `holder`, or a record that may be unreadable mentions it.

@@ -75,8 +75,8 @@ impl Terms {
     }
 
     /// Overrides the field at `path` with `value`, or removes it if `value` is `null`. Each part
-    /// of the path is a literal key, or the position of an existing item in a list. If that item has
-    /// a `name`, the loan follows it by that name from then on.
+    /// of the path is a literal key, or the position of an existing item in a list. From then on the loan
+    /// follows that item by its `name`, or else by its other members or its value.
     ///
     /// # Errors
     /// If the field cannot be overridden, or overlaps one that was set before.
@@ -165,6 +165,7 @@ impl Override {
 
 impl fmt::Debug for Override {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.value, if self.is_conditional() { " on a condition" } else { "" })
+        // Not the value, which could be meant for a Secret.
+        f.write_str(if self.is_conditional() { "set on a condition" } else { "set" })
     }
 }

@@ -7,6 +7,8 @@ mod name;
 pub(crate) mod owner;
 pub(crate) mod patch;
 mod scope;
+#[cfg(feature = "runtime")]
+pub(crate) mod secret;
 pub(crate) mod syntax;
 pub(crate) mod time;
 

@@ -165,6 +165,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                     let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
                     let is_in_order = selects
                         && !terms.claimant.terminating
+                        && record.is_up_to_date(Some(&self.objects.api_version))
                         && record.meets(terms, known)
                         && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
                     let from_cache = || {

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     loan::{
+        ErrorKind,
         mark::{Mark, token},
         record::LoanRecord,
     },
@@ -30,6 +31,8 @@ pub(crate) const HOLDER_LABEL: &str = "podindex/holder";
 
 /// With the object's token. Copies from 0.2.0 lack it.
 const OBJECT_LABEL: &str = "podindex/object";
+
+type Parsed = Result<LoanRecord, ErrorKind>;
 
 /// A copy's `data`. This is a stored format, which `docs/loan-record.md` describes.
 #[derive(Serialize, Deserialize)]
@@ -91,11 +94,12 @@ impl Copies {
             name: object.name().unwrap_or_default().to_owned(),
             uid: object.uid().unwrap_or_default().to_owned(),
         };
+        // The same for all, since the garbage collector asks after each such owner for ever.
         let controller = json!({
             "apiVersion": "podindex.invalid/v1",
             "kind": "Loan",
-            "name": name.name(),
-            "uid": name.name(),
+            "name": "podindex-loan",
+            "uid": "podindex-loan",
             "controller": true,
         });
         let copy = json!({
@@ -117,7 +121,7 @@ impl Copies {
     }
 
     /// From the server, since a cache may show a copy whose loan has ended.
-    pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<LoanRecord>> {
+    pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Parsed>> {
         let stored = self.endpoint.current(copy).await?.map(decode).transpose()?;
         Ok(stored.and_then(|stored| self.record_in(&stored, object)))
     }
@@ -128,7 +132,7 @@ impl Copies {
         let namespace = object.namespace().unwrap_or(&self.home);
         let add = |copy| {
             let copy = decode(copy)?;
-            if let Some(record) = self.record_in(&copy, object) {
+            if let Some(Ok(record)) = self.record_in(&copy, object) {
                 found.push((ObjectName::of(&copy), record));
             }
             Ok(())
@@ -141,9 +145,11 @@ impl Copies {
         Ok(found)
     }
 
-    fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<LoanRecord> {
-        let record = LoanRecord::parse(&self.open(copy)?.record).ok()?;
-        record.check_belongs_to(object).is_ok().then_some(record)
+    fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<Parsed> {
+        match LoanRecord::parse(&self.open(copy)?.record) {
+            Ok(record) if record.check_belongs_to(object).is_err() => None,
+            parsed => Some(parsed),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The loans of one kind.
 
 mod accept;
+mod as_recorded;
 mod caches;
 mod copies;
 mod due;

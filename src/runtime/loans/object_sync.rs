@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use json_patch::Patch;
 use kube_core::{DynamicObject, ObjectMeta};
 
-use super::{copies::Copies, recovery::Recovery};
+use super::{as_recorded::AsRecorded, copies::Copies, recovery::Recovery};
 use crate::{
     loan::{
         self, ErrorKind,
@@ -25,10 +25,13 @@ use crate::{
         state::LoanState,
     },
     object::{ObjectName, Owner},
-    runtime::requests::{
-        Failure,
-        endpoint::{Endpoint, Run},
-        reply::{Refusal, describe, is_refused},
+    runtime::{
+        protocol::redaction::unreadable,
+        requests::{
+            Failure,
+            endpoint::{Endpoint, Run},
+            reply::{Refusal, describe, is_refused},
+        },
     },
 };
 
@@ -88,7 +91,7 @@ impl<'a> ObjectSync<'a> {
         let current =
             self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
         let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
-        let current = current.map_err(|error| self.unfit(ErrorKind::malformed(error)))?;
+        let current = current.map_err(|error| self.failed("read", unreadable(error)))?;
         let is_it = |object: &DynamicObject| object.metadata.uid.as_ref() == Some(&self.uid);
         let Some(object) = current.filter(is_it) else {
             self.delete_copies(None).await?;
@@ -118,7 +121,7 @@ impl<'a> ObjectSync<'a> {
         self.confirmed = None;
         let known = &self.known;
         let confirmed = &mut self.confirmed;
-        Recovery { copies: self.copies, holder, object, known, confirmed }
+        Recovery { objects: self.objects, copies: self.copies, holder, object, known, confirmed }
             .state(stated)
             .await
             .map_err(Stop::Failed)
@@ -154,14 +157,14 @@ impl<'a> ObjectSync<'a> {
         mut draft: Draft,
     ) -> Result<(DynamicObject, ObjectName), Stop> {
         let (trial, _) = draft.patch(object).map_err(|kind| self.unfit(kind))?;
-        let preview = self.send("borrow", trial, Run::Dry).await?;
+        let preview = self.send(self.objects, "borrow", trial, Run::Dry).await?;
         let learned = draft.learn(object, &preview, self.objects.field_manager());
         let (patch, record) =
             learned.and_then(|()| draft.patch(object)).map_err(|it| self.unfit(it))?;
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
-        let borrowed = self.send("borrow", patch, Run::Real).await?;
+        let borrowed = self.send(self.objects, "borrow", patch, Run::Real).await?;
         tracing::info!(action = "borrow", object = %self.name, "done");
         Ok((borrowed, copy))
     }
@@ -171,24 +174,40 @@ impl<'a> ObjectSync<'a> {
         object: &DynamicObject,
         record: LoanRecord,
     ) -> Result<DynamicObject, Stop> {
-        let (patch, changed_by_others) = record.restoring(object).map_err(|it| self.unfit(it))?;
+        let AsRecorded { endpoint, object } =
+            AsRecorded::read(self.objects, object, &record).await.map_err(Stop::Failed)?;
+        let (patch, changed_by_others) = record.restoring(&object).map_err(|it| self.unfit(it))?;
         self.note_current_copy(&object.metadata);
-        let restored = match self.send("give back", patch, Run::Real).await {
-            Err(Stop::Failed(Failure::Request { error, .. }))
-                if is_refused(
-                    &error,
-                    &[Refusal::Denied, Refusal::Forbidden, Refusal::Invalid, Refusal::Other],
-                ) =>
-            {
-                let cause = describe(&error);
-                return Err(self.unfit(ErrorKind::ReturnRefused { cause, fields: record.paths() }));
-            }
-            reply => reply?,
-        };
+        // The patch itself says that the originals are back, so that has to be seen beforehand.
+        let preview = self.restore(&endpoint, &record, patch.clone(), Run::Dry).await?;
+        let fields = record.not_restored(&object, &preview);
+        if !fields.is_empty() {
+            let cause = "a webhook or a default sets the override again".to_owned();
+            return Err(self.unfit(ErrorKind::ReturnRefused { cause, fields }));
+        }
+        let restored = self.restore(&endpoint, &record, patch, Run::Real).await?;
         for field in changed_by_others {
             tracing::info!(object = %self.name, %field, "not restoring a field that someone else changed");
         }
         self.clear(&restored, Some(&record)).await
+    }
+
+    async fn restore(
+        &mut self,
+        objects: &Endpoint,
+        record: &LoanRecord,
+        patch: Patch,
+        run: Run,
+    ) -> Result<DynamicObject, Stop> {
+        const LASTING: [Refusal; 4] =
+            [Refusal::Denied, Refusal::Forbidden, Refusal::Invalid, Refusal::Other];
+        match self.send(objects, "give back", patch, run).await {
+            Err(Stop::Failed(Failure::Request { error, .. })) if is_refused(&error, &LASTING) => {
+                let cause = describe(&error);
+                Err(self.unfit(ErrorKind::ReturnRefused { cause, fields: record.paths() }))
+            }
+            reply => reply,
+        }
     }
 
     async fn clear(
@@ -201,19 +220,21 @@ impl<'a> ObjectSync<'a> {
         }
         self.delete_copies(None).await?;
         let patch = clearing(object, record, self.objects.field_manager());
-        let cleared =
-            self.send("give back", patch.map_err(|it| self.unfit(it))?, Run::Real).await?;
+        let cleared = self
+            .send(self.objects, "give back", patch.map_err(|it| self.unfit(it))?, Run::Real)
+            .await?;
         tracing::info!(action = "give back", object = %self.name, "done");
         Ok(cleared)
     }
 
     async fn send(
         &mut self,
+        objects: &Endpoint,
         action: &'static str,
         patch: Patch,
         run: Run,
     ) -> Result<DynamicObject, Stop> {
-        let error = match self.objects.patch(&self.name, &patch, run).await {
+        let error = match objects.patch(&self.name, &patch, run).await {
             Ok(object) => return Ok(object),
             Err(error) => error,
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube_core::DynamicObject;
 
-use super::copies::Copies;
+use super::{as_recorded::AsRecorded, copies::Copies};
 use crate::{
     loan::{
         ErrorKind,
@@ -14,10 +14,11 @@ use crate::{
         state::{LoanState, mentions},
     },
     object::{ObjectName, Owner},
-    runtime::requests::Failure,
+    runtime::requests::{Failure, endpoint::Endpoint},
 };
 
 pub(super) struct Recovery<'a> {
+    pub objects: &'a Endpoint,
     pub copies: &'a Copies,
     pub holder: &'a Owner,
     pub object: &'a DynamicObject,
@@ -50,7 +51,8 @@ impl Recovery<'_> {
             }
             // Another holder's mark hides whose overrides the object has.
             (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
-                self.check_each(self.read(self.known).await?, |it| Ok(it.status(self.object)))?;
+                self.check_each(self.read(self.known).await?, |it, object| Ok(it.status(object)))
+                    .await?;
                 None
             }
             _ => None,
@@ -63,15 +65,18 @@ impl Recovery<'_> {
     /// The record of a loan that is running, though the object has lost its mark.
     async fn running_copy(&self) -> Result<Option<LoanRecord>, Failure> {
         let manager = self.copies.endpoint.field_manager();
-        let status = |record: &LoanRecord| record.status_on_free(self.object, manager);
         let records = self.read(self.known).await?;
-        let running = records.values().find(|record| matches!(status(record), CopyStatus::Running));
-        let Some(running) = running.cloned() else {
-            self.check_each(records, |record| Ok(status(record)))?;
-            return Ok(None);
-        };
-        self.check_beside(&running, Backing::Uncopied, records).await?;
-        Ok(Some(running))
+        for record in records.values() {
+            if let CopyStatus::Running =
+                record.status_on_free(&self.seen_by(record).await?, manager)
+            {
+                self.check_beside(record, Backing::Uncopied, records.clone()).await?;
+                return Ok(Some(record.clone()));
+            }
+        }
+        self.check_each(records, |record, object| Ok(record.status_on_free(object, manager)))
+            .await?;
+        Ok(None)
     }
 
     async fn check_held(&mut self, current: &LoanRecord) -> Result<(), Failure> {
@@ -100,20 +105,30 @@ impl Recovery<'_> {
             others.extend(all.map_err(|error| self.failed(error))?);
         }
         others.retain(|_, record| record != current);
-        self.check_each(others, |record| record.status_beside(current, backing, self.object))
+        let status =
+            |record: &LoanRecord, object: &DynamicObject| match current.other_api_version(object) {
+                None => record.status_beside(current, backing, object),
+                Some(_) => Ok(record.status(object)),
+            };
+        self.check_each(others, status).await
     }
 
-    fn check_each(
+    async fn check_each(
         &self,
         records: LoanRecords,
-        status: impl Fn(&LoanRecord) -> Result<CopyStatus, ErrorKind>,
+        status: impl Fn(&LoanRecord, &DynamicObject) -> Result<CopyStatus, ErrorKind>,
     ) -> Result<(), Failure> {
         for (copy, record) in records {
-            if let CopyStatus::InDoubt(fields) = status(&record).map_err(|it| it.on(self.object))? {
+            let status = status(&record, &self.seen_by(&record).await?);
+            if let CopyStatus::InDoubt(fields) = status.map_err(|it| it.on(self.object))? {
                 return Err(ErrorKind::OriginalInDoubt { copy, fields }.on(self.object).into());
             }
         }
         Ok(())
+    }
+
+    async fn seen_by(&self, record: &LoanRecord) -> Result<DynamicObject, Failure> {
+        Ok(AsRecorded::read(self.objects, self.object, record).await?.object)
     }
 
     /// Those of `copies` that the server has.
@@ -125,7 +140,8 @@ impl Recovery<'_> {
         for copy in copies {
             let record = self.copies.read(copy, &self.object.metadata).await;
             if let Some(record) = record.map_err(|error| self.failed(error))? {
-                records.insert(copy.clone(), record);
+                // What cannot be read is not known to be obsolete, and so must not be deleted.
+                records.insert(copy.clone(), record.map_err(|kind| kind.on(self.object))?);
             }
         }
         Ok(records)

@@ -64,7 +64,10 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             && self.caches.is_ready_for(terms.holder())?
         {
             let writes = (self.writes_of)(terms.holder());
-            LoanWriter::new(&self.caches, &writes).give_all_back(terms).await?;
+            // Another replica may have written for a holder that is outside our watch.
+            let has_all = self.role.state(terms.holder().uid()).is_some()
+                && self.caches.objects.shows_all_of(terms.holder(), &writes);
+            LoanWriter::new(&self.caches, &writes).give_all_back(terms, has_all).await?;
             finalizers.retain(|it| *it != self.finalizer);
             set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
         }

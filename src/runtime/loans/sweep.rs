@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use ahash::AHashMap;
 use futures::{StreamExt, channel::mpsc};
-use kube_core::{ObjectMeta, PartialObjectMetaExt};
+use kube_core::{ObjectMeta, PartialObjectMetaExt, params::ListParams};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,7 +15,7 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::Watchable,
+        protocol::decode::{Metadata, Watchable},
         requests::{Failure, writes::Writes},
     },
 };
@@ -35,11 +35,13 @@ pub(super) struct Sweeper<O: Watchable, K> {
     /// When each holder outside the watch was first seen terminating, by UID.
     terminating: AHashMap<String, Instant>,
     wait: Duration,
+    /// The latest term of leadership in which the holders outside the watch have been listed.
+    listed_in: Option<u64>,
 }
 
 impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     pub fn new(shared: Arc<Shared<O, K>>) -> Self {
-        Self { shared, terminating: AHashMap::new(), wait: LONGEST_WAIT }
+        Self { shared, terminating: AHashMap::new(), wait: LONGEST_WAIT, listed_in: None }
     }
 
     pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
@@ -65,6 +67,14 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             }
         }
 
+        let term = Some(shared.holders.endpoint.term());
+        if self.listed_in != term {
+            match self.find_departed().await {
+                Ok(()) => self.listed_in = term,
+                Err(error) => tracing::warn!("cannot list the holders outside the watch: {error}"),
+            }
+        }
+
         let is_known = |uid: &str| shared.role.state(uid).is_some();
         let mut orphaned = find_orphaned(&shared.caches, is_known);
         shared.departed.lock().retain(|uid, _| !is_known(uid));
@@ -79,6 +89,30 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             tracing::warn!("cannot remove the mark of a finished loan: {error}");
             self.wait = SHORTEST_WAIT;
         }
+    }
+
+    /// One that left the watch before this replica led, and has no loans, has only its finalizer to show.
+    async fn find_departed(&self) -> Result<(), Error> {
+        let Shared { holders, dyntype, finalizer, departed, .. } = &*self.shared;
+        if !holders.source.is_selective() {
+            return Ok(());
+        }
+        let note = |holder| {
+            let Metadata(meta) = Metadata::of_reply(holder)?;
+            if meta.finalizers.iter().flatten().any(|it| it == finalizer)
+                && let Ok(holder) = Owner::of(&meta.into_response_partial::<O>(), dyntype)
+            {
+                departed.lock().insert(holder.uid().to_owned(), holder);
+            }
+            Ok(())
+        };
+        for scope in holders.source.scopes() {
+            holders
+                .endpoint
+                .list_mentioning(scope.namespace(), ListParams::default(), finalizer, note)
+                .await?;
+        }
+        Ok(())
     }
 
     /// The holder may be newer than our watch, or outside it, as another replica's is.

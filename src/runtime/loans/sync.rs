@@ -93,8 +93,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let caches = LoanCaches::new(self, objects.unshared(), &role, sweep_soon.clone());
         let departed = Arc::new(Mutex::new(AHashMap::new()));
         let noted = Arc::clone(&departed);
-        let config = &self.owners.source.config;
-        let is_selective = config.label_selector.is_some() || config.field_selector.is_some();
+        let is_selective = self.owners.source.is_selective();
         self.owner_store.listen(move |event| {
             if let OwnerEvent::Gone(holder) = event
                 && is_selective
@@ -128,7 +127,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     /// Borrows and gives back for `holder`, and returns what it then has.
     ///
     /// It puts the finalizer on a live holder before the first loan. For a terminating one, it gives
-    /// back all that a fresh list shows, whatever has become of the terms, and then removes the
+    /// back all that it has, whatever has become of the terms, and then removes the
     /// finalizer. `None` means that the holder is terminating, or will be woken again shortly.
     ///
     /// # Errors

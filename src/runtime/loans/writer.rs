@@ -71,17 +71,20 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         Ok(holdings)
     }
 
-    /// It lists from the server: the caches may lack the latest loan, and the finalizer goes after this.
-    pub async fn give_all_back(&self, terms: Terms) -> Result<(), Error> {
+    /// The finalizer goes after this, so the copies are listed from the server. So are the objects of all
+    /// loans, unless the cache `has_all` of this holder's.
+    pub async fn give_all_back(&self, terms: Terms, has_all: bool) -> Result<(), Error> {
         let (_, mut due) = self.caches.find_due(&terms);
         let holder = terms.holder();
-        self.add_listed(holder, &mut due).await?;
+        if !has_all {
+            self.add_marked(holder, &mut due).await?;
+        }
+        self.add_copies(holder, &mut due).await?;
         self.sync(&Intent::Follow(terms), due, &|| true).await.map(drop)
     }
 
-    async fn add_listed(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
+    async fn add_marked(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
         let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
-        let labelled = |term: Expression| ListParams::default().labels_from(&term.into());
         for namespace in self.caches.objects.namespaces_for(holder)? {
             let marked = labelled(Expression::Exists(MARK_KEY.to_owned()));
             let add = |object| {
@@ -91,8 +94,16 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
                 }
                 Ok(())
             };
-            self.objects.list(namespace, marked, add).await.map_err(fail)?;
+            self.objects
+                .list_mentioning(namespace, marked, &token(holder.uid()), add)
+                .await
+                .map_err(fail)?;
         }
+        Ok(())
+    }
+
+    async fn add_copies(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
+        let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
         for namespace in self.caches.copies.namespaces_for(holder)? {
             let ours = labelled(Expression::Equal(HOLDER_LABEL.to_owned(), token(holder.uid())));
             let add = |copy| {
@@ -104,4 +115,8 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         }
         Ok(())
     }
+}
+
+fn labelled(term: Expression) -> ListParams {
+    ListParams::default().labels_from(&term.into())
 }
