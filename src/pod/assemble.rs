@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{
     Container, SlimPod, Termination,
+    by_name::ByName,
     requests::{Init, Requests},
     shapes::{ContainerSpec, ContainerStatus, PodParts, Spec, VolumeSpec},
     slim::{stored_ips, stored_scheduler},
@@ -88,16 +89,23 @@ fn store(
     statuses: &[ContainerStatus],
     role: Role,
 ) {
-    let role_of = |name: &str| {
-        let is_sidecar =
-            role == Role::Init && specs.iter().any(|it| it.name == name && it.is_sidecar());
-        if is_sidecar { Role::Sidecar } else { role }
+    let specs_by_name = ByName::new(specs.iter().map(|it| &*it.name));
+    let statuses_by_name = ByName::new(statuses.iter().map(|it| &*it.name));
+    let role_of = |spec: Option<&ContainerSpec>| {
+        if role == Role::Init && spec.is_some_and(ContainerSpec::is_sidecar) {
+            Role::Sidecar
+        } else {
+            role
+        }
     };
-    for ContainerStatus { name, restart_count, ready, started, state, last_state, .. } in statuses {
-        let spec = specs.iter().find(|spec| spec.name == name);
+    for (position, status) in statuses.iter().enumerate() {
+        let ContainerStatus { name, restart_count, ready, started, state, last_state, .. } = status;
+        let spec = specs_by_name.find(name).map(|position| &specs[position]);
+        // Only once, or many statuses of one name would each take a copy of it.
+        let is_first = statuses_by_name.find(name) == Some(position);
         let container = Container {
             name,
-            image: spec.map_or("", |spec| &spec.image),
+            image: spec.filter(|_| is_first).map_or("", |spec| &spec.image),
             has_status: true,
             restarts: *restart_count,
             is_ready: *ready,
@@ -111,10 +119,10 @@ fn store(
                 finished_at: stop.finished_at.map(|time| time.0),
             }),
         };
-        stored.push(StoredContainer::new(container, role_of(name)));
+        stored.push(StoredContainer::new(container, role_of(spec)));
     }
-    for spec in specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name)) {
+    for spec in specs.iter().filter(|spec| statuses_by_name.find(&spec.name).is_none()) {
         let container = Container::unreported(&spec.name, &spec.image);
-        stored.push(StoredContainer::new(container, role_of(&spec.name)));
+        stored.push(StoredContainer::new(container, role_of(Some(spec))));
     }
 }

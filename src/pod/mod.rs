@@ -9,6 +9,7 @@
 //! | drain verdicts | [`Judge`](crate::drain::Judge) |
 
 mod assemble;
+pub(crate) mod by_name;
 mod container;
 pub(crate) mod quantity;
 pub(crate) mod requests;

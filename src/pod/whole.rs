@@ -179,8 +179,10 @@ fn containers<'a>(
     specs: &'a [core::Container],
     statuses: &'a [ContainerStatus],
 ) -> impl Iterator<Item = Container<'a>> {
-    let reported = statuses.iter().map(|status| {
-        let spec = specs.iter().find(|spec| spec.name == status.name);
+    let reported = statuses.iter().enumerate().map(|(position, status)| {
+        // As in a slim pod, only the first status of a name has the image.
+        let is_first = statuses[..position].iter().all(|it| it.name != status.name);
+        let spec = specs.iter().find(|spec| is_first && spec.name == status.name);
         Container { image: spec.map_or("", image), ..container(status) }
     });
     let lacking = specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name));

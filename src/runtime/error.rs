@@ -6,7 +6,10 @@ use crate::{
     loan::FieldError,
     object::{ObjectName, Owner},
     runtime::{
-        protocol::decode::{Decoder, Undecodable, Watchable},
+        protocol::{
+            decode::{Decoder, Undecodable, Watchable},
+            redaction::{redact, unreadable},
+        },
         requests::{
             Failure, Failures,
             reply::{Refusal, describe, is_refused, is_transient},
@@ -124,12 +127,12 @@ pub enum Error {
     },
     /// Someone else has undone five applies in a row, each within a minute. The next waits for a second,
     /// doubling up to five minutes, or until you apply something else. The owner is woken then.
-    #[error("{} keeps changing fields of {object} that this controller applies", describe_manager(.manager))]
+    #[error("{} keeps undoing what this controller applies to {object}", describe_manager(.manager))]
     #[non_exhaustive]
     Contested {
         /// The child.
         object: ObjectName,
-        /// Their field manager, unless they only remove fields, which leaves no trace.
+        /// Their field manager, unless they only remove fields or delete the child, which leaves no trace.
         manager: Option<String>,
     },
     /// Requests of ours failed.
@@ -211,7 +214,7 @@ impl Error {
 
 /// Reads the server's reply as a `K`.
 pub(crate) fn decode<K: Watchable>(object: &serde_json::Value) -> Result<K, Error> {
-    let decoded = Decoder::new().value(object).map_err(kube_client::Error::SerdeError)?;
+    let decoded = Decoder::new().value(object).map_err(unreadable)?;
     Ok(Arc::unwrap_or_clone(decoded.into_result()?))
 }
 
@@ -236,7 +239,8 @@ impl From<Arc<Undecodable>> for Error {
 
 impl From<kube_client::Error> for Error {
     fn from(error: kube_client::Error) -> Self {
-        Self::Kube(Box::new(error))
+        let is_about_secret = matches!(&error, kube_client::Error::Api(status) if status.details.as_ref().is_some_and(|it| matches!(&*it.kind, "Secret" | "secrets")));
+        Self::Kube(Box::new(if is_about_secret { redact(error) } else { error }))
     }
 }
 

@@ -19,6 +19,8 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Fault, Input, Request,
     decode::{Decoded, Decoder, Watchable},
+    redaction::is_secrets,
+    retries::without_retries,
     wire::{Format, Reader, Shape},
 };
 
@@ -70,6 +72,17 @@ impl Connection {
         decoder: &Decoder<K>,
         deadline: Instant,
     ) -> Input<Decoded<K>> {
+        match self.read(decoder, deadline).await {
+            Input::Failed(fault) if is_secrets(&self.path) => Input::Failed(fault.redacted()),
+            input => input,
+        }
+    }
+
+    async fn read<K: Watchable>(
+        &mut self,
+        decoder: &Decoder<K>,
+        deadline: Instant,
+    ) -> Input<Decoded<K>> {
         loop {
             if let Some(input) = self.state.buffered(decoder) {
                 return input;
@@ -114,7 +127,9 @@ impl Connection {
         };
         let client = self.client.clone();
         Box::pin(async move {
-            let mut request = built.map_err(|error| broken(&error))?.map(Body::from);
+            let request = built.map_err(|error| broken(&error))?;
+            // kube's retries would hide an outage from the protocol, and from health.
+            let mut request = without_retries(request).await.map_err(|error| broken(&error))?;
             // kube's tracing layer names its spans from this.
             request.extensions_mut().insert(verb);
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use kube_core::Status;
 
+use super::redaction::redact_status;
+
 /// The most that one object or event may take on the wire, in bytes. etcd stores a tenth of it.
 pub(crate) const MAX_FRAME: usize = 16 << 20;
 
@@ -35,6 +37,16 @@ pub(crate) enum Fault {
 impl Fault {
     pub fn malformed(cause: impl ToString) -> Self {
         Self::Malformed(cause.to_string())
+    }
+
+    /// For a watch of Secrets.
+    pub(super) fn redacted(self) -> Self {
+        match self {
+            Self::Refused(status) => Self::Refused(redact_status(*status).boxed()),
+            Self::Reported(status) => Self::Reported(redact_status(*status).boxed()),
+            Self::Malformed(_) => Self::malformed("it is not as the API has it"),
+            fault => fault,
+        }
     }
 
     /// Whether a role is missing, or the server has no such kind.

@@ -9,8 +9,10 @@
 //! | a streaming list | any | a new list, in pages |
 //! | a watch | an expired version | a new list |
 //! | a watch | the third bad frame at one version | a new list, which steps over that frame |
-//! | a watch | one that no server answered | a check of the server's version |
+//! | a watch | a refusal or no answer | a check of the server's version |
 //! | a watch or a check | the second in a row that no server answered | a new list |
+//! | a check | a lasting one | a new list |
+//! | a watch | a silence past its timeout, or a late start | a new list |
 //! | a watch | any other | a watch from the version reached |
 //!
 //! When etcd is restored from a backup, its versions go back. A watch from the future is accepted
@@ -31,8 +33,7 @@ use super::{
     versions::is_at_least,
 };
 
-/// After this long without progress, a list counts as failing. kube's client may be resending the
-/// request behind our back, for minutes.
+/// After this long without progress, a list counts as failing.
 const LIST_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The same for the start of a watch, which a server accepts at once.
@@ -152,6 +153,7 @@ impl<T> Protocol<T> {
             Input::Deadline => self.on_deadline(now),
             Input::Accepted => {
                 match self.task {
+                    Task::Watch if self.stage == Stage::Late => self.relist(now),
                     Task::Watch => {
                         self.troubles.unanswered_watches = 0;
                         self.enter(Stage::OnTrial, now + TRIAL);
@@ -315,6 +317,7 @@ impl<T> Protocol<T> {
     fn fail(&mut self, fault: Fault, now: Duration) {
         let was_unanswered =
             matches!(self.stage, Stage::Waiting | Stage::Late) && fault.is_outage();
+        let was_silent = self.stage == Stage::Watching && matches!(fault, Fault::Silent(_));
         let wait = self.backoff.wait(fault.retry_after());
         self.enter(Stage::Resting, now + wait);
         self.commands.push_back(Command::Close);
@@ -335,6 +338,10 @@ impl<T> Protocol<T> {
                 self.troubles.expired_watches += 1;
                 self.begin_list();
             }
+            Task::Watch if was_silent => {
+                self.wants_latest = true;
+                self.begin_list();
+            }
             Task::Watch | Task::VersionCheck { .. } if was_unanswered => {
                 self.troubles.unanswered_watches += 1;
                 if self.troubles.unanswered_watches >= OUTAGES_BEFORE_RELIST {
@@ -345,12 +352,15 @@ impl<T> Protocol<T> {
                 }
             }
             Task::VersionCheck { .. } if fault.is_passing() => {}
-            // The watch may work all the same, and the next silence brings another check.
             Task::VersionCheck { .. } => {
-                self.task = Task::Watch;
-                self.confirmed = now;
+                self.wants_latest = true;
+                self.begin_list();
             }
-            Task::Watch if fault.is_passing() || matches!(fault, Fault::Refused(_)) => {}
+            // A server that is starting up refuses, until it has read its roles and filled its caches.
+            Task::Watch if matches!(fault, Fault::Refused(_)) => {
+                self.task = Task::VersionCheck { latest: None }
+            }
+            Task::Watch if fault.is_passing() => {}
             Task::Watch => {
                 self.troubles.bad_frames += 1;
                 if self.troubles.bad_frames >= BAD_FRAMES_BEFORE_RELIST {
@@ -383,6 +393,10 @@ impl<T> Protocol<T> {
         self.troubles.expired_tokens = 0;
         self.troubles.unanswered_watches = 0;
         self.troubles.bad_frames = 0;
+        // Lists pass a proxy that holds events back, so one proves nothing.
+        if self.troubles.silent_watches > 1 {
+            self.commands.push_back(Command::Failing(Fault::Silent(self.quiet_limit())));
+        }
         Ok(())
     }
 

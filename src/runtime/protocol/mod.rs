@@ -14,6 +14,8 @@ mod fault;
 mod machine;
 mod messages;
 pub(crate) mod pages;
+pub(crate) mod redaction;
+pub(crate) mod retries;
 #[cfg(test)]
 mod tests;
 pub(crate) mod versions;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use json_patch::Patch;
-use kube_client::{Client, Error, Result};
+use kube_client::{Client, Error, Result, client::Body};
 use kube_core::{
     ListMeta, ObjectMeta, Request, Resource,
     params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
@@ -12,20 +13,26 @@ use kube_core::{
 };
 use kube_runtime::watcher;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     discovery::is_removed,
     gate::{Gate, NotLeading},
     patches,
     reply::{Refusal, is_refused, refusal, unless_gone},
-    retries::without_retries,
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
 use crate::{
-    object::{MetaExt, ObjectName},
-    runtime::protocol::{connection::status_of, decode::Metadata, field_is, pages::PageCount},
+    object::{MetaExt, ObjectName, syntax::is_dns_label},
+    runtime::protocol::{
+        connection::status_of,
+        decode::Metadata,
+        field_is,
+        pages::PageCount,
+        redaction::{is_secrets, redact},
+        retries::without_retries,
+    },
 };
 
 /// Sends the requests for one kind, each to the namespace of its object.
@@ -66,7 +73,7 @@ struct Page {
     kind: Option<String>,
     #[serde(default)]
     metadata: ListMeta,
-    items: Option<Vec<Value>>,
+    items: Option<Vec<Box<RawValue>>>,
 }
 
 impl Endpoint {
@@ -94,6 +101,17 @@ impl Endpoint {
     /// Writes as `field_manager`.
     pub fn writing_as(&self, field_manager: &str) -> Self {
         Self { field_manager: field_manager.into(), ..self.clone() }
+    }
+
+    /// The same kind at another `api_version`, unless that is not a version of its group.
+    pub fn at_version(&self, api_version: &str) -> Option<Self> {
+        let (group, version) = api_version.rsplit_once('/')?;
+        let collection = (self.url)(None);
+        let (ours, _) = collection.strip_prefix(&format!("/apis/{group}/"))?.split_once('/')?;
+        let [from, to] = [ours, version].map(|version| format!("/apis/{group}/{version}/"));
+        let url = Arc::clone(&self.url);
+        let url = Arc::new(move |namespace: Option<&str>| url(namespace).replacen(&from, &to, 1));
+        is_dns_label(version).then(|| Self { url, ..self.clone() })
     }
 
     pub fn behind(self, gate: Arc<Gate>) -> Self {
@@ -196,6 +214,17 @@ impl Endpoint {
         &self,
         namespace: Option<&str>,
         params: ListParams,
+        each: impl FnMut(Value) -> Result<()>,
+    ) -> Result<()> {
+        self.list_mentioning(namespace, params, "", each).await
+    }
+
+    /// The same, but it parses only the objects whose JSON has `text`, so that no other can fail it.
+    pub async fn list_mentioning(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+        text: &str,
         mut each: impl FnMut(Value) -> Result<()>,
     ) -> Result<()> {
         let mut params = params.limit(500);
@@ -210,16 +239,18 @@ impl Endpoint {
                     }
                     page => page?,
                 };
-            let mut objects = page.items.unwrap_or_default();
-            // The items of built-in kinds leave their type to the list.
-            if let Some(kind) = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List")) {
-                for members in objects.iter_mut().filter_map(Value::as_object_mut) {
+            let kind = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
+            for item in page.items.iter().flatten() {
+                pages.note_item();
+                if !item.get().contains(text) {
+                    continue;
+                }
+                let mut object: Value = self.parse(item.get().as_bytes())?;
+                // The items of built-in kinds leave their type to the list.
+                if let Some((kind, members)) = kind.zip(object.as_object_mut()) {
                     members.entry("kind").or_insert(kind.into());
                     members.entry("apiVersion").or_insert(page.api_version.clone().into());
                 }
-            }
-            for object in objects {
-                pages.note_item();
                 each(object)?;
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -363,14 +394,7 @@ impl Endpoint {
         };
         let request =
             self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
-        self.in_time(async {
-            let reply = self.client.send(without_retries(request).await?).await?;
-            if reply.status().is_success() {
-                return Ok(());
-            }
-            Err(Error::Api(status_of(reply).await.boxed()))
-        })
-        .await
+        self.in_time(self.exchange(without_retries(request).await?)).await.map(drop)
     }
 
     fn post_params(&self, run: Run) -> PostParams {
@@ -406,7 +430,7 @@ impl Endpoint {
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
         let reply = self.gate.while_open(term, self.text(request)).await;
         if let Some(pending) = pending {
-            match reply.as_deref().map(serde_json::from_str).map_err(refusal) {
+            match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
                 Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
                 // kube's client resends after a 504, and so can run into its own first attempt.
                 Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::Overtaken, None),
@@ -417,16 +441,34 @@ impl Endpoint {
                 Ok(Err(_)) | Err(None) => {}
             }
         }
-        serde_json::from_str(&reply?).map_err(Error::SerdeError)
+        self.parse(&reply?)
     }
 
-    /// Not `Client::request`, which logs a body that does not decode, even a Secret's.
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
-        serde_json::from_str(&self.text(request).await?).map_err(Error::SerdeError)
+        self.parse(&self.text(request).await?)
     }
 
-    async fn text(&self, request: Built) -> Result<String> {
-        self.in_time(self.client.request_text(request.map_err(Error::BuildRequest)?)).await
+    /// Not `Client::request` or `request_text`, which log what a reply says, even of a Secret.
+    async fn text(&self, request: Built) -> Result<Bytes> {
+        let request = request.map_err(Error::BuildRequest)?.map(Body::from);
+        self.in_time(self.exchange(request)).await
+    }
+
+    async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
+        let reply = self.client.send(request).await?;
+        if !reply.status().is_success() {
+            return Err(self.redacted(Error::Api(status_of(reply).await.boxed())));
+        }
+        reply.into_body().collect_bytes().await
+    }
+
+    fn parse<T: DeserializeOwned>(&self, reply: &[u8]) -> Result<T> {
+        serde_json::from_slice(reply).map_err(|error| self.redacted(Error::SerdeError(error)))
+    }
+
+    /// Each error with text from a reply passes through here.
+    fn redacted(&self, error: Error) -> Error {
+        if is_secrets(&(self.url)(None)) { redact(error) } else { error }
     }
 
     async fn in_time<T>(&self, reply: impl Future<Output = Result<T>>) -> Result<T> {

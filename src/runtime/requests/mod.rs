@@ -8,7 +8,6 @@ pub(crate) mod finalizers;
 pub(crate) mod gate;
 mod patches;
 pub(crate) mod reply;
-mod retries;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tracker;

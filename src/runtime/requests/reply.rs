@@ -5,6 +5,8 @@
 
 use kube_client::Error;
 
+use crate::runtime::protocol::redaction::forbidden_because;
+
 /// Why the server has refused a request. That had no effect, unless the client had sent it before.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Refusal {
@@ -43,6 +45,8 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         500 if says("Internal error occurred: failed calling webhook") => Refusal::WebhookDown,
         500 if says("This pod has more than one PodDisruptionBudget") => Refusal::Other,
         500 if says("failed to create typed ") => Refusal::Other,
+        // It is found only after validation, by the allocator.
+        500 if says("duplicate nodePort: ") => Refusal::Invalid,
         403 if has_cause("NamespaceTerminating") => Refusal::NamespaceTerminating,
         403 => Refusal::Forbidden,
         404 => Refusal::Gone,
@@ -56,27 +60,16 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
     })
 }
 
-/// What follows `pods "name" is forbidden: `. The name is in Go's quotes, and may be left out.
-fn forbidden_because(message: &str) -> Option<&str> {
-    let (_, mut rest) = message.split_once(' ')?;
-    if let Some(name) = rest.strip_prefix('"') {
-        let mut characters = name.chars();
-        loop {
-            match characters.next()? {
-                '\\' => _ = characters.next(),
-                '"' => break,
-                _ => {}
-            }
-        }
-        rest = characters.as_str().strip_prefix(' ')?;
-    }
-    rest.strip_prefix("is forbidden: ")
-}
-
 /// The fields that the server found invalid, such as `spec.ports[1].name`.
 pub(crate) fn invalid_fields(error: &Error) -> Vec<&str> {
     let Error::Api(status) = error else { return Vec::new() };
-    status.details.iter().flat_map(|it| &it.causes).map(|cause| &*cause.field).collect()
+    status
+        .details
+        .iter()
+        .flat_map(|it| &it.causes)
+        .map(|cause| &*cause.field)
+        .filter(|field| !field.is_empty())
+        .collect()
 }
 
 pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {
@@ -100,7 +93,9 @@ pub(crate) fn unless_gone<T>(reply: Result<T, Error>) -> Result<Option<T>, Error
 pub(crate) fn is_transient(error: &Error) -> bool {
     match error {
         Error::Api(status) if is_refused(error, &[Refusal::Denied]) => status.code == 429,
-        Error::Api(status) if status.code == 500 => !is_refused(error, &[Refusal::Other]),
+        Error::Api(status) if status.code == 500 => {
+            !is_refused(error, &[Refusal::Invalid, Refusal::Other])
+        }
         Error::Api(status) => matches!(status.code, 401 | 408 | 409 | 410 | 429 | 500..),
         Error::BuildRequest(_) | Error::SerdeError(_) => false,
         _ => true,

@@ -110,13 +110,13 @@ fn a_stored_write_is_settled_by_what_the_cache_shows() {
         let mut script = Script::after(effect, outcome);
         assert!(script.tracker.has_stored());
         assert_eq!(script.check(cached, reached), step, "row {row}");
-        assert_eq!(script.tracker.is_empty(), step == Settled, "row {row}");
+        assert_eq!(script.tracker.len() == 0, step == Settled, "row {row}");
     }
 }
 
 #[test]
 fn a_refused_write_is_forgotten_one_under_way_is_waited_for_and_an_unknown_one_asked_about() {
-    assert!(Script::after(Appears, WriteOutcome::Refused).tracker.is_empty());
+    assert!(Script::after(Appears, WriteOutcome::Refused).tracker.len() == 0);
     let mut script = Script::after(Appears, WriteOutcome::Unknown);
     assert_eq!((script.check(p("5"), "5"), script.tracker.has_stored()), (Ask, false));
 
@@ -131,7 +131,7 @@ fn what_the_server_has_is_what_is_then_waited_for() {
     for (effect, found) in [(Appears, None), (Goes, p("4"))] {
         let mut script = Script::after(effect, WriteOutcome::Unknown);
         script.learn(found);
-        assert!(script.tracker.is_empty());
+        assert!(script.tracker.len() == 0);
     }
     let cases = [
         (Appears, WriteOutcome::Unknown, p("5"), stranger(), p("5")),
@@ -177,7 +177,7 @@ fn a_write_is_stalled_a_minute_after_its_reply_however_often_the_server_confirms
     assert!(!script.tracker.is_stalled(&script.first(), script.now));
     assert!(script.tracker.is_stalled(&script.first(), script.now + Duration::from_secs(1)));
     script.tracker.clear();
-    assert!(script.tracker.is_empty());
+    assert!(script.tracker.len() == 0);
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 pub(crate) struct Tracker<S> {
     writes: BTreeMap<Ticket, Write<S>>,
     issued: u64,
+    /// The subjects of those that are under way, by number.
+    sent: BTreeMap<u64, S>,
     /// The writes whose outcome was unknown, each with the time until which it could be stored. A read
     /// that lacks such a write is enough to count children, but does not rule that out.
     in_doubt: Vec<(S, Instant)>,
@@ -92,9 +94,8 @@ pub(crate) enum Step {
 }
 
 impl<S: Clone> Tracker<S> {
-    #[cfg(test)]
-    pub fn is_empty(&self) -> bool {
-        self.writes.is_empty()
+    pub fn len(&self) -> usize {
+        self.writes.len()
     }
 
     /// The write to check next.
@@ -112,15 +113,15 @@ impl<S: Clone> Tracker<S> {
 
     /// The subjects of the writes that the server may yet store.
     pub fn unsettled(&self, now: Instant) -> impl Iterator<Item = &S> {
-        let sent = self.writes.values().filter(|write| write.outcome == WriteOutcome::Sent);
         let in_doubt = self.in_doubt.iter().filter(move |(_, until)| now < *until);
-        sent.map(|write| &write.subject).chain(in_doubt.map(|(subject, _)| subject))
+        self.sent.values().chain(in_doubt.map(|(subject, _)| subject))
     }
 
     /// Notes a write before it is sent.
     pub fn send(&mut self, subject: S, uid: Option<&str>, effect: Effect, now: Instant) -> Ticket {
         self.issued += 1;
         let ticket = Ticket { uid: uid.map(str::to_owned), number: self.issued };
+        self.sent.insert(self.issued, subject.clone());
         let write = Write { subject, effect, outcome: WriteOutcome::Sent, since: now, asked: None };
         self.writes.insert(ticket.clone(), write);
         ticket
@@ -134,6 +135,7 @@ impl<S: Clone> Tracker<S> {
         uid: Option<&str>,
         now: Instant,
     ) {
+        self.sent.remove(&ticket.number);
         let Some(write) = self.writes.remove(ticket) else { return };
         self.in_doubt.retain(|(_, until)| now < *until);
         if outcome == WriteOutcome::Unknown {

@@ -15,6 +15,9 @@ use crate::{
     runtime::protocol::versions::is_at_least,
 };
 
+/// With so many writes behind one of unknown outcome, no `sync` seems to come that would ask about it.
+const PILE: usize = 32;
+
 /// Where the objects of one kind can be looked at.
 pub(crate) trait Observer: Send + Sync {
     /// The version that the cache has reached in this namespace.
@@ -79,20 +82,20 @@ impl Writes {
     /// Whether the caches show every write. If they are behind, the owner is woken again.
     pub async fn catch_up(self: &Arc<Self>) -> Result<Progress, Failure> {
         self.state.lock().is_waiting = false;
-        while let Some((step, ticket, (observer, object))) = self.first_unshown() {
-            if step == Step::Ask {
-                let stored = observer.stored(&object).await;
-                let stored = stored.map_err(|error| Failure::request("read", &object, error))?;
-                self.state.lock().tracker.learn(&ticket, stored.as_ref(), now());
-            } else if self.state.lock().tracker.is_stalled(&ticket, now()) {
-                return Ok(Progress::Stalled(object));
-            } else {
-                self.state.lock().is_waiting = true;
-                self.set_alarm();
-                return Ok(Progress::Behind);
-            }
+        let Some((ticket, object)) = self.first_awaited().await? else {
+            return Ok(Progress::CaughtUp);
+        };
+        if self.state.lock().tracker.is_stalled(&ticket, now()) {
+            return Ok(Progress::Stalled(object));
         }
-        Ok(Progress::CaughtUp)
+        self.state.lock().is_waiting = true;
+        self.set_alarm();
+        Ok(Progress::Behind)
+    }
+
+    /// The same as far as can be told without a request. It wakes nobody.
+    pub fn are_all_shown(&self) -> bool {
+        self.first_unshown().is_none()
     }
 
     /// Whether the server may yet store a write whose subject `is_wanted`.
@@ -141,6 +144,19 @@ impl Writes {
         self.wake();
     }
 
+    /// Asks the server about the writes that only it can settle, up to the first that has to be waited for.
+    async fn first_awaited(&self) -> Result<Option<(Ticket, ObjectName)>, Failure> {
+        while let Some((step, ticket, (observer, object))) = self.first_unshown() {
+            if step != Step::Ask {
+                return Ok(Some((ticket, object)));
+            }
+            let stored = observer.stored(&object).await;
+            let stored = stored.map_err(|error| Failure::request("read", &object, error))?;
+            self.state.lock().tracker.learn(&ticket, stored.as_ref(), now());
+        }
+        Ok(None)
+    }
+
     /// Forgets the writes that the caches show, up to the first that they do not.
     fn first_unshown(&self) -> Option<(Step, Ticket, Subject)> {
         loop {
@@ -169,6 +185,10 @@ impl Writes {
             tokio::time::sleep(PATIENCE).await;
             let Some(writes) = writes.upgrade() else { return };
             writes.first_unshown();
+            let has_piled_up = writes.state.lock().tracker.len() > PILE;
+            if has_piled_up && let Err(failure) = writes.first_awaited().await {
+                tracing::warn!("{failure}");
+            }
             let mut state = writes.state.lock();
             state.is_alarm_set = false;
             if mem::take(&mut state.is_waiting) || state.tracker.has_stored() {

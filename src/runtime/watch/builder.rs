@@ -42,7 +42,9 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// no answer. A [`SlimPod`](crate::SlimPod) or a `PartialObjectMeta` is read as protobuf.
 ///
 /// An object that does not fit `K` is logged by name and counted there, and the rest are served.
-/// The index keeps the last version of it that did fit, if any, until it is mended or deleted.
+/// The index keeps the last version of it that did fit, if any, until it is mended or deleted. The
+/// same goes for one whose lists have over 10,000 objects at under 16 bytes each, or over 100,000 in
+/// all, which would take far more memory than it has bytes.
 #[must_use = "nothing is watched until this is spawned or wired"]
 pub struct Watch<K: Resource> {
     pub(crate) source: Source,

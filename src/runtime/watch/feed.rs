@@ -11,7 +11,10 @@ use crate::{
     health::{feeds::Feed, status::OutageEnd},
     index::{self, Change, WriteError, table::Table},
     object::MetaExt,
-    runtime::protocol::{Fault, Update},
+    runtime::protocol::{
+        Fault, Update,
+        redaction::{redact, redact_status},
+    },
 };
 
 /// Longer than kube's default backoff and its connect timeout together, so a watch that is still
@@ -55,7 +58,7 @@ pub fn feed_index<K: Resource + Debug>(
     stream::unfold(
         state,
         move |(mut events, mut writer, mut staged, mut ready_timeout)| async move {
-            let event = events.next().await?;
+            let event = events.next().await?.map_err(redacted::<K>);
             report(writer.feed(), &mut ready_timeout, &event);
             let (changes, error) = match write(&mut writer, &mut staged, event) {
                 Ok(changes) => (changes, None),
@@ -71,6 +74,18 @@ pub fn feed_index<K: Resource + Debug>(
         },
     )
     .flatten()
+}
+
+fn redacted<K>(error: watcher::Error) -> watcher::Error {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        _ if !type_name::<K>().contains("Secret") => error,
+        InitialListFailed(error) => InitialListFailed(redact(error)),
+        WatchStartFailed(error) => WatchStartFailed(redact(error)),
+        WatchFailed(error) => WatchFailed(redact(error)),
+        WatchError(status) => WatchError(redact_status(*status).boxed()),
+        error => error,
+    }
 }
 
 fn report<K>(feed: &Feed, ready_timeout: &mut ReadyTimeout, event: &watcher::Result<Event<K>>) {

@@ -73,6 +73,14 @@ impl Source {
         }
     }
 
+    /// Whether a selector may hide objects in the namespaces that it covers.
+    pub fn is_selective(&self) -> bool {
+        [&self.config.label_selector, &self.config.field_selector]
+            .into_iter()
+            .flatten()
+            .any(|it| !it.is_empty())
+    }
+
     /// As far as can be told: only the server can apply a field selector.
     pub fn would_see(&self, object: &impl Resource) -> bool {
         let labels = self.config.label_selector.as_deref().unwrap_or_default();

@@ -8,11 +8,12 @@ use std::{
 
 use bytes::Bytes;
 use kube_core::{ObjectMeta, PartialObjectMeta, Resource};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
     json::{self, Identified, leading},
+    limit::{SHORT_JSON, check_json},
     listed::ListedBytes,
     metadata::Decoded,
     protobuf,
@@ -187,20 +188,34 @@ impl<K: Watchable> Decoder<K> {
             *text = rest;
             return Ok(Decoded::Object(stored));
         }
-        match leading(text) {
+        let mut short = &start[..start.len().min(SHORT_JSON)];
+        let available = short.len();
+        let decoded = match leading(&mut short) {
             Ok(object) => {
-                self.listed.note(|| self.listed.digest(up_to(text)));
-                Ok(self.finish_json(object))
+                *text = &start[available - short.len()..];
+                object
             }
-            Err(error) if error.is_eof() => Err(error),
-            Err(error) => json::undecodable(text, &error),
-        }
+            // It is long, incomplete or unfit.
+            Err(_) => {
+                leading::<IgnoredAny>(text)?;
+                let whole = up_to(text);
+                if let Err(too_many) = check_json(whole) {
+                    return Ok(Decoded::undecodable(json::salvage(whole)?, too_many.to_string()));
+                }
+                match serde_json::from_slice(whole) {
+                    Ok(object) => object,
+                    Err(error) => return json::undecodable(whole, &error),
+                }
+            }
+        };
+        self.listed.note(|| self.listed.digest(up_to(text)));
+        Ok(self.finish_json(decoded))
     }
 
     pub fn value(&self, object: &Value) -> serde_json::Result<Decoded<K>> {
         match K::deserialize(object) {
             Ok(object) => Ok(self.finish_json(object)),
-            Err(error) => json::undecodable(&mut object.to_string().as_bytes(), &error),
+            Err(error) => json::undecodable(object.to_string().as_bytes(), &error),
         }
     }
 

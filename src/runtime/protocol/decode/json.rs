@@ -7,8 +7,12 @@ use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use serde_json::value::RawValue;
 
-use super::metadata::{Decoded, Metadata};
+use super::{
+    limit::check_json,
+    metadata::{Decoded, Metadata},
+};
 
 /// Takes the value at the start of `text` off it.
 pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json::Result<T> {
@@ -38,26 +42,42 @@ pub(super) struct Identity<'a> {
     pub resource_version: Cow<'a, str>,
 }
 
-/// Takes the object at the start of `text` off it, given that it does not fit `K`.
+/// What is left to know of an `object` that does not fit `K`.
 pub(super) fn undecodable<K: DeserializeOwned>(
-    text: &mut &[u8],
+    object: &[u8],
     error: &serde_json::Error,
 ) -> serde_json::Result<Decoded<K>> {
-    let start = *text;
-    leading::<IgnoredAny>(text)?;
-    let object = &start[..start.len() - text.len()];
-    let metadata = match serde_json::from_slice(object) {
-        Ok(Metadata(metadata)) => metadata,
-        Err(_) => serde_json::from_slice::<Identified<'_>>(object)?.metadata.into(),
-    };
-
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct MaybeSecret {
+        data: Option<IgnoredAny>,
+        string_data: Option<IgnoredAny>,
+    }
     let again = &mut serde_json::Deserializer::from_slice(object);
     let located = serde_path_to_error::deserialize::<_, K>(again).err();
     let field = located.map(|it| it.path().to_string()).unwrap_or_default();
     // serde's messages quote the value at fault.
-    let is_secret = matches!(field.split('.').next(), Some("data" | "stringData"));
-    let reason = if is_secret { format!("{field}: invalid") } else { format!("{field}: {error}") };
-    Ok(Decoded::undecodable(metadata, reason))
+    let reason = match serde_json::from_slice(object) {
+        Ok(MaybeSecret { data: None, string_data: None }) => format!("{field}: {error}"),
+        _ => format!("{field}: invalid"),
+    };
+    Ok(Decoded::undecodable(salvage(object)?, reason))
+}
+
+/// Its metadata, or failing that its identity.
+pub(super) fn salvage(object: &[u8]) -> serde_json::Result<ObjectMeta> {
+    #[derive(Deserialize)]
+    struct Unparsed<'a> {
+        #[serde(borrow)]
+        metadata: &'a RawValue,
+    }
+    let is_within_limit = |it: Unparsed<'_>| check_json(it.metadata.get().as_bytes()).is_ok();
+    if serde_json::from_slice(object).is_ok_and(is_within_limit)
+        && let Ok(Metadata(metadata)) = serde_json::from_slice(object)
+    {
+        return Ok(metadata);
+    }
+    Ok(serde_json::from_slice::<Identified<'_>>(object)?.metadata.into())
 }
 
 impl From<Identity<'_>> for ObjectMeta {

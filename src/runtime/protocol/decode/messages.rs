@@ -22,6 +22,25 @@ pub struct Identity {
     pub uid: Bytes,
     #[prost(bytes = "bytes", tag = 6)]
     pub resource_version: Bytes,
+}
+
+/// Any object, as far as that and its owners.
+#[derive(Message)]
+pub struct Descended {
+    #[prost(message, required, tag = 1)]
+    pub metadata: Lineage,
+}
+
+#[derive(Message)]
+pub struct Lineage {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub namespace: Bytes,
+    #[prost(bytes = "bytes", tag = 5)]
+    pub uid: Bytes,
+    #[prost(bytes = "bytes", tag = 6)]
+    pub resource_version: Bytes,
     #[prost(bytes = "bytes", repeated, tag = 13)]
     pub owner_references: Vec<Bytes>,
 }

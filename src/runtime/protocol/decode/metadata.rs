@@ -10,7 +10,7 @@ use kube_core::{DynamicResourceScope, ObjectMeta, Resource};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::Value;
 
-use crate::object::MetaExt;
+use crate::{object::MetaExt, runtime::protocol::redaction::unreadable};
 
 /// An object from the server. One that does not fit its Rust type stops no other.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ pub(crate) struct Metadata(pub ObjectMeta);
 
 impl Metadata {
     pub fn of_reply(object: Value) -> kube_client::Result<Self> {
-        Self::deserialize(object).map_err(kube_client::Error::SerdeError)
+        Self::deserialize(object).map_err(unreadable)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod json;
+mod limit;
 mod listed;
 mod messages;
 mod metadata;
@@ -12,5 +13,6 @@ pub use self::decoder::Watchable;
 pub(crate) use self::{
     decoder::{Decoder, END_OF_LIST, PROTOBUF},
     json::leading,
+    limit::SHORT_JSON,
     metadata::{Decoded, Metadata, Undecodable},
 };

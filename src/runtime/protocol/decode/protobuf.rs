@@ -10,7 +10,11 @@ use kube_core::ObjectMeta;
 use prost::Message;
 use serde::de::IgnoredAny;
 
-use super::{json::Identity, messages};
+use super::{
+    json::Identity,
+    limit::{METADATA, POD, TooManyItems, check_protobuf},
+    messages,
+};
 use crate::{
     object::{meta::LAST_APPLIED, time::AnyTime},
     pod::{
@@ -25,6 +29,8 @@ pub(super) type Result<T> = std::result::Result<T, Error>;
 pub(super) enum Error {
     #[error(transparent)]
     Message(#[from] prost::DecodeError),
+    #[error(transparent)]
+    TooManyItems(#[from] TooManyItems),
     #[error("metadata.managedFields: {0}")]
     ManagedFields(#[from] serde_json::Error),
 }
@@ -35,7 +41,8 @@ pub(super) fn identity(object: Bytes) -> Result<messages::Identity> {
 
 /// The identity and the owners.
 pub(super) fn lineage(object: Bytes) -> Result<ObjectMeta> {
-    let identity = identity(object)?;
+    check_protobuf(&object, &METADATA)?;
+    let identity = messages::Descended::decode(object)?.metadata;
     let owners = identity.owner_references.into_iter().map(messages::OwnerReference::decode);
     Ok(ObjectMeta {
         name: present(&identity.name),
@@ -48,6 +55,7 @@ pub(super) fn lineage(object: Bytes) -> Result<ObjectMeta> {
 }
 
 pub(super) fn metadata(object: Bytes) -> Result<ObjectMeta> {
+    check_protobuf(&object, &METADATA)?;
     let message = messages::Described::decode(object)?.metadata;
     let managed: Vec<_> = message.managed_fields.iter().map(managed).collect::<Result<_>>()?;
     Ok(ObjectMeta {
@@ -59,6 +67,9 @@ pub(super) fn metadata(object: Bytes) -> Result<ObjectMeta> {
 
 /// What is left to know of an object that does not decode.
 pub(super) fn salvage(object: Bytes) -> Result<ObjectMeta> {
+    if check_protobuf(&object, &METADATA).is_err() {
+        return Ok(identity(object)?.as_text().unwrap_or_default().into());
+    }
     match messages::Described::decode(object.clone()) {
         Ok(described) => Ok(unmanaged(&described.metadata)),
         Err(_) => lineage(object),
@@ -70,6 +81,7 @@ pub(super) fn slim_pod(pod: Bytes) -> Result<SlimPod> {
 }
 
 pub(super) fn pod_parts(pod: Bytes) -> Result<PodParts> {
+    check_protobuf(&pod, &POD)?;
     let mut pod = messages::Pod::decode(pod)?;
     let annotations = &mut pod.metadata.annotations;
     let hidden = annotations.extract_if(.., |entry| entry.key == LAST_APPLIED).count();

@@ -157,7 +157,7 @@ fn a_quiet_watch_is_dropped_just_after_the_server_should_have_ended_it() {
     for (timeout, limit) in [(None, 295.0), (Some(20), 25.0), (Some(0), 3605.0)] {
         let (waited, outcome) = Script::watching(Config { timeout, ..Config::default() }).wait();
         assert_eq!(waited, limit);
-        assert!(outcome.starts_with("close, failing"), "{outcome}");
+        assert!(outcome.starts_with("close, BeginList, failing"), "{outcome}");
     }
 }
 
@@ -324,6 +324,22 @@ fn a_brief_outage_ends_in_a_check_and_a_longer_one_in_a_list() {
         script.fail(fault);
         assert_eq!(script.wait().1, next);
     }
+}
+
+#[test]
+fn a_check_that_a_starting_server_refuses_ends_in_a_list() {
+    let mut script = Script::listed(Config::default());
+    for next in ["limit=1", "limit=500"] {
+        script.fail(Fault::Refused(status(403)));
+        assert_eq!(script.wait().1, next);
+    }
+}
+
+#[test]
+fn a_watch_that_starts_late_may_have_waited_out_a_restore() {
+    let mut script = Script::listed(Config::default());
+    script.wait();
+    assert_eq!(script.step(Input::Accepted), "close, BeginList, limit=500");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::runtime::protocol::{
-    decode::{Decoded, Decoder, END_OF_LIST, Watchable, leading},
+    decode::{Decoded, Decoder, END_OF_LIST, SHORT_JSON, Watchable, leading},
     fault::{Fault, MAX_FRAME},
     messages::{EventKind, Frame, PageMeta},
 };
@@ -225,6 +225,7 @@ fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decode
     let frame = |kind, object: Decoded<K>| Frame::Event { kind, version: object.version(), object };
     // Nearly every line is a change to an object that decodes, and then one pass is enough.
     if !decoder.is_relisting()
+        && line.len() <= SHORT_JSON
         && let Ok(event) = serde_json::from_slice::<Event<K>>(line)
         && let Some(kind) = event.r#type.of_change()
     {

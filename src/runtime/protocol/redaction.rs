@@ -1,0 +1,127 @@
+//! What may be repeated of a reply about a Secret.
+//!
+//! A server, a webhook or a proxy can quote the data in any part of a refusal, and in any encoding. So
+//! nothing is searched for: only the parts that are known to be the server's own words are kept.
+
+use kube_core::Status;
+use serde::de::Error;
+
+const WITHHELD: &str = "the rest is withheld, since it could quote a Secret";
+
+const REASONS: [&str; 16] = [
+    "AlreadyExists",
+    "BadRequest",
+    "Conflict",
+    "Expired",
+    "Forbidden",
+    "Gone",
+    "InternalError",
+    "Invalid",
+    "NamespaceTerminating",
+    "NotFound",
+    "RequestEntityTooLarge",
+    "ResourceVersionTooLarge",
+    "ServiceUnavailable",
+    "Timeout",
+    "TooManyRequests",
+    "Unauthorized",
+];
+
+const FIELDS: [&str; 8] = [
+    "data",
+    "immutable",
+    "metadata.annotations",
+    "metadata.labels",
+    "metadata.name",
+    "patch",
+    "stringData",
+    "type",
+];
+
+/// Whether the URL `path` is that of a collection of Secrets.
+pub(crate) fn is_secrets(path: &str) -> bool {
+    path.starts_with("/api/v1/") && path.ends_with("/secrets")
+}
+
+pub(crate) fn redact_status(mut status: Status) -> Status {
+    let known = |text: &str, words: &[&str]| {
+        words.iter().find(|it| text.starts_with(**it)).map(|it| it.to_string())
+    };
+    status.reason = known(&status.reason, &REASONS).unwrap_or_default();
+    status.metadata = None;
+    let mut fields = String::new();
+    if let Some(details) = &mut status.details {
+        for text in [&mut details.name, &mut details.group, &mut details.kind, &mut details.uid] {
+            text.clear();
+        }
+        for cause in &mut details.causes {
+            cause.message.clear();
+            cause.reason = known(&cause.reason, &REASONS).unwrap_or_default();
+            cause.field = known(&cause.field, &FIELDS).unwrap_or_default();
+            if !cause.field.is_empty() {
+                fields += &format!(" in {}", cause.field);
+            }
+        }
+    }
+    status.message = match servers_own(&status.message) {
+        Some(own) if own.len() == status.message.len() => return status,
+        Some(own) => format!("{own}; {WITHHELD}"),
+        None => format!("{} {}{fields}; {WITHHELD}", status.code, status.reason),
+    };
+    status
+}
+
+/// serde's messages quote the value at fault.
+pub(crate) fn redact_json(error: &serde_json::Error) -> serde_json::Error {
+    Error::custom(format_args!("invalid at column {}; {WITHHELD}", error.column()))
+}
+
+/// For a reply that is JSON, but not an object of the API. By then, its kind is no longer known.
+pub(crate) fn unreadable(error: serde_json::Error) -> kube_client::Error {
+    kube_client::Error::SerdeError(redact_json(&error))
+}
+
+pub(crate) fn redact(error: kube_client::Error) -> kube_client::Error {
+    match error {
+        kube_client::Error::Api(status) => kube_client::Error::Api(redact_status(*status).boxed()),
+        kube_client::Error::SerdeError(error) => {
+            kube_client::Error::SerdeError(redact_json(&error))
+        }
+        error => error,
+    }
+}
+
+/// The start of `message` that says who has refused.
+fn servers_own(message: &str) -> Option<&str> {
+    let through = |rest: &str, opening: &str, closing: char| {
+        let name = rest.strip_prefix(opening)?;
+        Some(&message[..message.len() - name.len() + name.find(closing)? + 1])
+    };
+    if let Some(because) = forbidden_because(message) {
+        let is_all_its_own = ["User \"", "exceeded quota: ", "unable to create new content "]
+            .iter()
+            .any(|it| because.starts_with(it));
+        return through(because, "ValidatingAdmissionPolicy '", '\'')
+            .or(is_all_its_own.then_some(message));
+    }
+    through(message, "admission webhook \"", '"')
+        .or_else(|| through(message, "Internal error occurred: failed calling webhook \"", '"'))
+        .or_else(|| through(message, "failed to create typed ", ' '))
+}
+
+/// What follows `pods "name" is forbidden: `. The name is in Go's quotes, and may be left out.
+pub(crate) fn forbidden_because(message: &str) -> Option<&str> {
+    let (_, mut rest) = message.split_once(' ')?;
+    if let Some(name) = rest.strip_prefix('"') {
+        let mut characters = name.chars();
+        loop {
+            match characters.next()? {
+                '\\' => _ = characters.next(),
+                '"' => break,
+                _ => {}
+            }
+        }
+        rest = characters.as_str().strip_prefix(' ')?;
+    }
+    rest.strip_prefix("is forbidden: ")
+}
