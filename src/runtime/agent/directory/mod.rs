@@ -1,5 +1,6 @@
 //! An agent's pods, shared between threads.
 
+mod addresses;
 mod change;
 mod other_events;
 mod pod_events;

@@ -54,12 +54,12 @@ impl Writer {
             return;
         }
         let table = self.directory.table.read();
-        let mut affected = table.live_in(scope);
-        affected.retain(|&id| {
-            let shared = &table.get(id).0.shared;
-            earlier.iter().chain(&selector).any(|selector| shared.may_match(selector))
-        });
+        let matching =
+            |selector| table.live_matching(name.namespace().unwrap_or_default(), selector);
+        let mut affected = Vec::from_iter(earlier.iter().chain(&selector).flat_map(matching));
         drop(table);
+        affected.sort_unstable();
+        affected.dedup();
         self.revise_surroundings(affected);
     }
 

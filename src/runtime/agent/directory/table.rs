@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
-use ahash::AHashMap;
 use smallvec::SmallVec;
 
+use super::addresses::Addresses;
 pub(crate) use crate::collections::catalog::Id;
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, IdTable},
     object::Scope,
-    runtime::agent::info::{PodInfo, Presence},
+    runtime::agent::info::{KeyValues, PodInfo, Presence},
+    selector::Selector,
 };
 
 #[derive(Default)]
@@ -17,8 +18,7 @@ pub(crate) struct PodTable {
     /// Listed under each [`Group`] that they are in.
     entries: Catalog<Entry>,
     by_key: IdTable,
-    /// The answer for each address. It is chosen on writes, since it is read for every packet.
-    holders: AHashMap<IpAddr, PodInfo>,
+    addresses: Addresses,
     /// The entries that are not live, by their stamps, and so oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
     latest: Stamp,
@@ -36,7 +36,6 @@ pub(crate) struct Stamp(u64);
 
 #[derive(Hash)]
 enum Key<'a> {
-    Address(IpAddr),
     Uid(&'a str),
     Name { namespace: &'a str, name: &'a str },
     Container(&'a str),
@@ -44,9 +43,17 @@ enum Key<'a> {
 
 #[derive(Clone, Copy, Hash, PartialEq)]
 pub(crate) enum Group<'a> {
-    Controller { uid: &'a str },
+    Controller {
+        uid: &'a str,
+    },
     Namespace(&'a str),
     Node(&'a str),
+    /// Only while Services are watched.
+    Label {
+        namespace: &'a str,
+        key: &'a str,
+        value: &'a str,
+    },
 }
 
 /// What a write leaves to do once the lock is released.
@@ -62,12 +69,11 @@ pub(crate) struct Written {
 impl PodTable {
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<&PodInfo> {
-        self.holders.get(&address)
+        self.addresses.holder(address)
     }
 
     pub fn by_ip_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
-        let covering = self.claimants(address).filter(|pod| pod.0.period.covers(second));
-        covering.max_by_key(|pod| (pod.0.period.likelihood(), precedence(pod)))
+        self.addresses.holder_at(address, second)
     }
 
     pub fn by_uid(&self, uid: &str) -> Option<&PodInfo> {
@@ -82,11 +88,6 @@ impl PodTable {
 
     pub fn by_container_id(&self, id: &str) -> Option<&PodInfo> {
         self.latest_under(Key::Container(id), |pod| pod.container_ids().any(|it| it == id))
-    }
-
-    fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &PodInfo> {
-        let alike = self.by_key.get(Fingerprint::of(Key::Address(address)));
-        alike.map(|id| self.get(id)).filter(move |pod| pod.own_ips().contains(&address))
     }
 
     /// The live pod that has `key`, or else the one that was deleted last.
@@ -130,6 +131,19 @@ impl PodTable {
         }
     }
 
+    /// The live pods that a Service with this `selector` may select. It reads those with its rarest label.
+    pub fn live_matching(&self, namespace: &str, selector: &Selector) -> Vec<Id> {
+        let pairs = selector.required_values().filter(|(_, values)| values.len() == 1);
+        let groups = pairs.map(|(key, values)| Group::Label { namespace, key, value: &values[0] });
+        let size =
+            |group: &Group<'_>| self.entries.list(Fingerprint::of(group)).map_or(0, |it| it.len());
+        let members = self.members(groups.min_by_key(size).unwrap_or(Group::Namespace(namespace)));
+        members
+            .filter(|(_, pod)| pod.is_live() && pod.0.shared.may_match(selector))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
     pub fn latest_stamp(&self) -> Stamp {
         self.latest
     }
@@ -156,9 +170,9 @@ impl PodTable {
 
     /// A copy that holds no more memory than its contents need.
     pub fn compacted(&self) -> Self {
-        let holders = self.holders.iter().map(|(address, pod)| (*address, pod.clone())).collect();
-        let mut table = Self { holders, latest: self.latest, ..Self::default() };
+        let mut table = Self { latest: self.latest, ..Self::default() };
         for (_, Entry { pod, stamp }) in self.entries.iter() {
+            table.addresses.add(pod);
             let id = table.file(Entry { pod: pod.clone(), stamp: *stamp });
             if let Some(&(_, at)) = self.departures.get(stamp) {
                 table.departures.insert(*stamp, (id, at));
@@ -225,33 +239,19 @@ impl PodTable {
 
     /// Chooses the answer again for each address that a write has touched.
     fn choose_holders(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
-        let mut addresses = SmallVec::new();
-        for &address in displaced.iter().chain(added).flat_map(PodInfo::own_ips) {
-            let holder = match self.by_ip(address) {
-                // It has beaten the others already, and a busy node's finished Jobs can be many.
-                Some(holder) if Some(holder) != displaced.as_ref() => {
-                    let rival = added.filter(|pod| pod.own_ips().contains(&address));
-                    rival.into_iter().chain([holder]).max_by_key(|pod| precedence(pod)).cloned()
-                }
-                _ => self.claimants(address).max_by_key(|pod| precedence(pod)).cloned(),
-            };
-            let former = match &holder {
-                Some(holder) => self.holders.insert(address, holder.clone()),
-                None => self.holders.remove(&address),
-            };
-            if former != holder {
-                addresses.push((address, holder));
-            }
-        }
+        let touched = displaced.iter().chain(added).flat_map(PodInfo::own_ips);
+        let mut addresses: SmallVec<[_; 2]> =
+            touched.map(|&it| (it, self.by_ip(it).cloned())).collect();
+        addresses.sort_by_key(|(address, _)| *address);
+        addresses.dedup_by_key(|(address, _)| *address);
+        displaced.iter().for_each(|pod| self.addresses.remove(pod));
+        added.iter().for_each(|pod| self.addresses.add(pod));
+        addresses.retain(|(address, holder)| {
+            let former = std::mem::replace(holder, self.by_ip(*address).cloned());
+            former != *holder
+        });
         Written { displaced, addresses }
     }
-}
-
-/// The greatest among the pods with one address answers for it. Nothing here depends on the order
-/// in which they arrived.
-fn precedence(pod: &PodInfo) -> impl Ord {
-    let record = &pod.0;
-    (record.period.is_open(), record.period.since, pod.is_live(), !record.is_terminating, pod.uid())
 }
 
 fn is_named(pod: &PodInfo, namespace: &str, name: &str) -> bool {
@@ -261,7 +261,6 @@ fn is_named(pod: &PodInfo, namespace: &str, name: &str) -> bool {
 /// Sorted, and each once.
 fn keys(pod: &PodInfo) -> Fingerprints {
     let mut keys = Fingerprints::new();
-    keys.extend(pod.own_ips().iter().map(|&address| Fingerprint::of(Key::Address(address))));
     keys.extend([pod.uid(), pod.uid_on_node()].map(|uid| Fingerprint::of(Key::Uid(uid))));
     keys.push(Fingerprint::of(Key::Name { namespace: pod.namespace(), name: pod.name() }));
     keys.extend(pod.container_ids().map(|id| Fingerprint::of(Key::Container(id))));
@@ -272,7 +271,9 @@ fn keys(pod: &PodInfo) -> Fingerprints {
 
 fn groups(pod: &PodInfo) -> impl Iterator<Item = Group<'_>> {
     let controller = pod.controller().map(|owner| Group::Controller { uid: owner.uid() });
+    let labels = pod.0.shared.all_labels.iter().flat_map(KeyValues::iter);
     [controller, Some(Group::Namespace(pod.namespace())), pod.node_name().map(Group::Node)]
         .into_iter()
         .flatten()
+        .chain(labels.map(|(key, value)| Group::Label { namespace: pod.namespace(), key, value }))
 }

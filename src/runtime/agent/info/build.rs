@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     object::{MetaExt, Owner, meta::non_empty},
-    pod::shapes::{ContainerSpec, ContainerStatus, PodParts, Status},
+    pod::{
+        by_name::ByName,
+        shapes::{ContainerSpec, ContainerStatus, PodParts, Status},
+    },
 };
 
 /// On a mirror pod, with the UID that the kubelet gives the static pod.
@@ -60,8 +63,9 @@ impl Draft {
                 &status.ephemeral_container_statuses,
             ),
         ] {
+            let by_name = ByName::new(statuses.iter().map(|it| &*it.name));
             for spec in specs {
-                let status = statuses.iter().find(|status| status.name == spec.name);
+                let status = by_name.find(&spec.name).map(|position| &statuses[position]);
                 containers.push(container(kind, spec, status, &mut text));
             }
         }
