@@ -3,7 +3,11 @@ use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::runtime::{applier, controller::Action, reflector::ObjectRef};
+use kube::runtime::{
+    applier,
+    controller::{Action, Config},
+    reflector::ObjectRef,
+};
 use kube::{Client, Resource, ResourceExt, api::Patch, core::NamespaceResourceScope};
 use podindex::runtime::{Children, Claimed, Error, Owners, References, Watch, Watchable, Wiring};
 use podindex::{Selector, SlimPod, claim::Rules, pod::PodView};
@@ -75,7 +79,7 @@ pub async fn run(wiring: Wiring<Database>, context: Arc<Context>) {
     let retry = |_, error: &Error, _| {
         Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 30 }))
     };
-    applier(reconciler, retry, context, store, triggers, Default::default())
+    applier(reconciler, retry, context, store, triggers, Config::default().concurrency(64))
         .for_each(async |result| {
             if let Err(error) = result {
                 tracing::warn!("{error}");

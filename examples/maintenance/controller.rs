@@ -2,7 +2,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::runtime::{applier, controller::Action};
+use kube::runtime::{
+    applier,
+    controller::{Action, Config},
+};
 use podindex::runtime::{Error, Loans, Watch, Wiring};
 use podindex::{Selector, loan::Terms};
 use serde::{Deserialize, Serialize};
@@ -22,7 +25,7 @@ pub async fn run(windows: Watch<MaintenanceWindow>, deployments: Watch<Deploymen
     let (store, triggers) = wiring.start();
     let reconciler = |window, loans| reconcile(window, loans).boxed();
     let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
-    applier(reconciler, retry, Arc::new(loans), store, triggers, Default::default())
+    applier(reconciler, retry, Arc::new(loans), store, triggers, Config::default().concurrency(64))
         .for_each(async |result| {
             if let Err(error) = result {
                 tracing::warn!("{error}");

@@ -3,7 +3,10 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use kube::api::ObjectMeta;
-use kube::runtime::{applier, controller::Action};
+use kube::runtime::{
+    applier,
+    controller::{Action, Config},
+};
 use podindex::runtime::{Children, Error, Watch, Wiring};
 use podindex::{Selector, claim::Rules};
 use serde::{Deserialize, Serialize};
@@ -22,7 +25,7 @@ pub async fn run(pools: Watch<PodPool>, pods: Watch<Pod>) {
     let pods = Arc::new(wiring.claims(pods, rules));
     let (store, triggers) = wiring.start();
     let reconciler = |pool, pods| reconcile(pool, pods).boxed();
-    applier(reconciler, retry, pods, store, triggers, Default::default())
+    applier(reconciler, retry, pods, store, triggers, Config::default().concurrency(64))
         .for_each(async |result| {
             if let Err(error) = result {
                 tracing::warn!("{error}");

@@ -8,16 +8,18 @@ use serde_json::{Value, json};
 
 use super::{
     claimed::Claimed,
-    create::{Method, Occupant, is_secret, whole_metadata},
+    create::{Method, Occupant, whole_metadata},
     last_applied::{Applied, InCache, View, digest, digest_of_view, view_for},
-    managers::{applied_fields, as_if_applied, repair_manager, rival},
+    managers::{applied_fields, as_if_applied, rival},
+    merge::contents,
     owned_values::{fields_of, owned_values},
-    repair::repairs,
+    repair::{Repair, Repaired},
 };
 use crate::{
     object::{
         MetaExt, ObjectName,
         patch::{guarded, set_metadata},
+        secret::is_secret,
     },
     runtime::{
         error::{ChildProblem, Error, decode},
@@ -25,7 +27,7 @@ use crate::{
         requests::{
             Failure,
             endpoint::Run,
-            reply::{Refusal, invalid_fields, is_refused, is_transient},
+            reply::{Refusal, invalid_fields, is_refused},
             writes::now,
         },
     },
@@ -103,12 +105,14 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     async fn create(&self) -> Result<Option<K>, Error> {
+        self.check_no_fight(|| None)?;
         let created = self.mine.make(&self.name, &self.body, Method::Apply).await?;
+        self.mine.parent.fights.lock().note_create(&self.name, self.digest, now());
         self.remember(&created).map(Some)
     }
 
     async fn converge(&self) -> Result<Option<K>, Error> {
-        let Some(current) = self.read().await? else { return self.create().await };
+        let Some(mut current) = self.read().await? else { return self.create().await };
         let child: K = decode(&current)?;
         match self.mine.occupant(&child)? {
             Occupant::Child if self.existing == Existing::Keep => return Ok(Some(child)),
@@ -123,7 +127,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let is_undone = last.as_ref().is_some_and(|last| !last.has_values(&current));
         if let Some(last) = &last {
             if is_undone {
-                self.check_no_fight(&meta, last)?;
+                self.check_no_fight(|| rival(&meta, self.manager(), last.fields()))?;
             } else if last.owns_same_fields(&meta, self.manager()) {
                 return self.remember(&current).map(Some);
             }
@@ -132,62 +136,70 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.mine.check_live().await?;
         // If the reply is lost, nothing is known of what the child has.
         self.mine.parent.last_applied.lock().forget(&meta);
-        let outcome = self.update(current.clone()).await;
-        if let Some(last) = last {
-            self.note_mend(last, &current, &outcome);
-        }
-        match outcome {
-            Ok(applied) => self.remember(&applied).map(Some),
+        let before = current.clone();
+        let applied = match self.update(&mut current).await {
             Err(Error::Immutable { .. }) if self.existing == Existing::UpdateOrRecreate => {
-                self.recreate(&child).await
+                return self.recreate(&decode(&current)?).await;
             }
-            Err(error) => Err(error),
+            applied => applied?,
+        };
+        let has_changed =
+            |fields: Value| owned_values(&fields, &before) != owned_values(&fields, &applied);
+        if last.is_some_and(|last| has_changed(last.fields())) {
+            self.mine.parent.fights.lock().note_mend(&self.name, self.digest, now());
+        }
+        self.remember(&applied).map(Some)
+    }
+
+    /// It keeps `current` up to date with the writes that come before the apply.
+    async fn update(&self, current: &mut Value) -> Result<Value, Error> {
+        let fail = |error| self.fail(error);
+        let refusal = match self.send(current, &self.body).await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
+            reply => return reply.map_err(fail),
+        };
+        let repair = Repair::new(&self.mine.endpoint, current, &self.body).map_err(fail)?;
+        // A repair leaves the metadata as it is.
+        let is_metadata =
+            invalid_fields(&refusal).iter().any(|field| field.starts_with("metadata"));
+        match if is_metadata { Repaired::Clash } else { repair.run().await.map_err(fail)? } {
+            Repaired::Child(mut repaired) => {
+                self.send(&mut repaired, &self.body).await.map_err(fail)
+            }
+            Repaired::Clash => Err(fail(refusal)),
+            Repaired::Refused => self.update_as_admitted(current, refusal).await,
         }
     }
 
-    async fn update(&self, mut current: Value) -> Result<Value, Error> {
-        let refusal = match self.send(&mut current).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
-            reply => return reply.map_err(|error| self.fail(error)),
-        };
-        let repairer = self.mine.endpoint.writing_as(&repair_manager(self.manager()));
-        // Nothing is taken from others for a `desired` that is invalid by itself.
+    /// What admission adds to a new object, as to a pod's node selector, a plain apply would take away.
+    async fn update_as_admitted(
+        &self,
+        current: &mut Value,
+        refusal: kube_client::Error,
+    ) -> Result<Value, Error> {
         let fresh = self.try_afresh().await;
-        let is_at_fault = |error: &kube_client::Error| {
-            let own = invalid_fields(error);
-            invalid_fields(&refusal).iter().any(|field| own.contains(field))
-        };
-        if !fresh.as_ref().is_err_and(is_at_fault) {
-            for operations in repairs(&invalid_fields(&refusal), &self.body, &current) {
-                let patch = guarded(&whole_metadata(&current)?, operations);
-                match repairer.patch(&self.name, &patch, Run::Real).await {
-                    Err(error) if is_refused(&error, &[Refusal::Invalid]) => {}
-                    Err(error) => return Err(self.fail(error)),
-                    Ok(mut repaired) => {
-                        tracing::info!(action = "repair", object = %self.name, "done");
-                        return self.send(&mut repaired).await.map_err(|error| self.fail(error));
-                    }
-                }
+        let fresh =
+            fresh.map_err(|error| Failure::request("apply, or make anew,", &self.name, error))?;
+        let admitted = contents(&owned_values(&self.fields_in(&whole_metadata(&fresh)?), &fresh));
+        let mut body = self.body.clone();
+        json_patch::merge(&mut body, &admitted);
+        match self.send(current, &body).await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
+                Err(Error::Immutable { object: self.name.clone(), error: refusal.into() })
             }
-        }
-        match fresh {
-            // What admission adds to a new object, as to a pod's node selector, an apply would take away.
-            Ok(fresh) if self.is_alike(&fresh, &current)? => Ok(current),
-            Ok(_) => Err(Error::Immutable { object: self.name.clone(), error: refusal.into() }),
-            Err(error) if is_transient(&error) => Err(self.fail(error)),
-            Err(_) => Err(self.fail(refusal)),
+            reply => reply.map_err(|error| self.fail(error)),
         }
     }
 
     /// Applies to this very version, or it could take back a child that has just been orphaned.
-    async fn send(&self, current: &mut Value) -> kube_client::Result<Value> {
+    async fn send(&self, current: &mut Value, body: &Value) -> kube_client::Result<Value> {
         let endpoint = &self.mine.endpoint;
         let meta = whole_metadata(current)?;
         if let Some(entries) = as_if_applied(&meta, self.manager(), is_secret(&self.body)) {
             let patch = guarded(&meta, [set_metadata("managedFields", &entries)]);
             *current = endpoint.patch(&self.name, &patch, Run::Real).await?;
         }
-        let mut body = self.body.clone();
+        let mut body = body.clone();
         for field in ["uid", "resourceVersion"] {
             body["metadata"][field] = current["metadata"][field].clone();
         }
@@ -203,46 +215,31 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let alias = format!("{stem}{:05x}", fastrand::u32(..1 << 20));
         let mut body = self.body.clone();
         body["metadata"]["name"] = json!(alias);
-        self.mine
+        let fresh = self
+            .mine
             .endpoint
             .apply(&ObjectName::new(self.name.namespace(), &alias), &body, Run::Dry)
-            .await
-    }
-
-    fn is_alike(&self, fresh: &Value, current: &Value) -> Result<bool, Error> {
-        let fields = self.fields_in(&whole_metadata(fresh)?);
-        Ok(fields == self.fields_in(&whole_metadata(current)?)
-            && owned_values(&fields, fresh) == owned_values(&fields, current))
+            .await?;
+        // A webhook may have put the name into other fields.
+        serde_json::from_str(&fresh.to_string().replace(&alias, self.name.name()))
+            .map_err(kube_client::Error::SerdeError)
     }
 
     async fn recreate(&self, child: &K) -> Result<Option<K>, Error> {
         // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
-        if self.mine.delete_if_unchanged(child).await? && self.read().await?.is_none() {
+        let version = child.meta().resource_version.clone();
+        if self.mine.delete_version(child, version).await? && self.read().await?.is_none() {
             return self.create().await;
         }
         Ok(None)
     }
 
-    fn check_no_fight(&self, child: &ObjectMeta, last: &Applied) -> Result<(), Error> {
+    fn check_no_fight(&self, rival: impl FnOnce() -> Option<String>) -> Result<(), Error> {
         let parent = &self.mine.parent;
         let end = parent.fights.lock().blocked_until(&self.name, self.digest, now());
         let Some(end) = end else { return Ok(()) };
         parent.writes.wake_at(end);
-        let manager = rival(child, self.manager(), last.fields());
-        Err(Error::Contested { object: self.name.clone(), manager })
-    }
-
-    /// Counts an apply of the same `desired` as the last, if it has changed any of its values.
-    fn note_mend(&self, last: Applied, before: &Value, outcome: &Result<Value, Error>) {
-        let fields = last.fields();
-        let is_mended = match outcome {
-            Ok(after) => owned_values(&fields, after) != owned_values(&fields, before),
-            Err(Error::Immutable { .. }) => self.existing == Existing::UpdateOrRecreate,
-            Err(_) => false,
-        };
-        if is_mended {
-            self.mine.parent.fights.lock().note_mend(&self.name, self.digest, now());
-        }
+        Err(Error::Contested { object: self.name.clone(), manager: rival() })
     }
 
     fn holds_in_cache(&self, cached: &Arc<K>) -> bool {

@@ -24,9 +24,10 @@ impl<K: Watchable> Claimed<'_, K> {
     /// ```
     ///
     /// It creates a missing child, mends an edit by hand, and removes what an earlier apply or
-    /// [`create`](Self::create) set and this one does not. As with `create`, the child gets the owner as
+    /// [`create`](Self::create) set and this one does not, unless someone else or a
+    /// [`patch`](Self::patch) has set that since. As with `create`, the child gets the owner as
     /// its controller. If a default or someone's edit has left a list or a union such that the server
-    /// refuses the apply, that part is replaced. A Secret's `stringData` is sent as `data`.
+    /// refuses the apply, the least that is in the way is removed, and logged. A Secret's `stringData` is sent as `data`.
     ///
     /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until
     /// `desired` changes, or the value of a field that it sets. To tell, it reads a child that has
@@ -50,7 +51,10 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     /// The same, but a child that cannot be changed in place is deleted and made again, as a Job has to be.
-    /// It is deleted only once a dry run has shown that the server would take the new one.
+    /// That is so too if `desired` is the same, and someone else's edit cannot be undone in place.
+    ///
+    /// It is deleted only once a dry run has shown that the server would take the new one beside it.
+    /// So it takes room for one more in a quota, and a fixed node port prevents it.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply), but for `Immutable`.

@@ -1,6 +1,10 @@
 //! An owner's children, and changing or deleting one.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
+};
 
 use kube_core::{
     ObjectMeta, Resource,
@@ -51,29 +55,40 @@ pub struct Claimed<'a, K> {
     pub(super) endpoint: Endpoint,
     /// The owner, in the version that is being reconciled.
     pub(super) owner_state: OwnerState,
+    /// Whether to ask the server for the owner before the next create.
+    pub(super) doubts_owner: AtomicBool,
     pub(super) children: Vec<Arc<K>>,
+    /// The same, sorted by name.
+    pub(super) by_name: OnceLock<Vec<Arc<K>>>,
 }
 
 impl<K: Watchable> Claimed<'_, K> {
     /// The child with this name. Under a cluster-scoped owner, it is the oldest in any namespace.
     pub fn named(&self, name: &str) -> Option<&Arc<K>> {
-        self.iter().find(|child| child.meta().name() == Some(name))
+        self.all_named(name).next()
+    }
+
+    pub(super) fn all_named(&self, name: &str) -> impl Iterator<Item = &Arc<K>> {
+        let sorted = self.by_name.get_or_init(|| {
+            let mut sorted = self.children.clone();
+            sorted.sort_by(|one, other| one.meta().name.cmp(&other.meta().name));
+            sorted
+        });
+        let start = sorted.partition_point(|child| child.meta().name() < Some(name));
+        sorted[start..].iter().take_while(move |child| child.meta().name() == Some(name))
     }
 
     /// Patches `child`, and returns it as the server stored it. A successor of the same name is safe.
     ///
-    /// Its field manager is the wiring's with `-patch` added, so that no [`apply`](Self::apply) removes
-    /// what it has set. Only a `Patch::Apply` has the wiring's own.
+    /// Its field manager is the wiring's with `-patch` added, so that it and
+    /// [`apply`](Self::apply) never remove each other's fields.
     ///
     /// # Errors
     /// If the owner does not control `child` or does not decode, or the request fails.
     pub async fn patch(&self, child: &K, patch: &Patch<impl Serialize>) -> Result<K, Error> {
         self.check_controlled(child)?;
         self.parent.last_applied.lock().distrust_cache(child.meta());
-        let endpoint = match patch {
-            Patch::Apply(_) => self.endpoint.clone(),
-            _ => self.endpoint.writing_as(&patch_manager(self.endpoint.field_manager())),
-        };
+        let endpoint = self.endpoint.writing_as(&patch_manager(self.endpoint.field_manager()));
         let patched = endpoint.patch_this(child.meta(), Part::Whole, patch).await;
         Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(child), error))?)
     }
@@ -95,6 +110,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// As for [`delete`](Self::delete).
     pub async fn delete_if_unchanged(&self, child: &K) -> Result<bool, Error> {
         self.check_controlled(child)?;
+        self.parent.fights.lock().forget(&ObjectName::of(child));
         self.delete_version(child, child.meta().resource_version.clone()).await
     }
 
@@ -115,16 +131,18 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     pub(super) async fn send_delete(&self, child: &K) -> Result<(), Error> {
+        self.parent.fights.lock().forget(&ObjectName::of(child));
         self.delete_version(child, None).await.map(drop)
     }
 
-    async fn delete_version(
+    pub(super) async fn delete_version(
         &self,
         child: &K,
         resource_version: Option<String>,
     ) -> Result<bool, Error> {
         let name = ObjectName::of(child);
         self.parent.last_applied.lock().distrust_cache(child.meta());
+        self.parent.recent.lock().note_deleted(child.meta().uid().unwrap_or_default());
         let wanted = Preconditions { uid: child.meta().uid.clone(), resource_version };
         let deleted = self.endpoint.delete(&name, wanted).await;
         let is_deleted = deleted.map_err(|error| Failure::request("delete", &name, error))?;

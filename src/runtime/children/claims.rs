@@ -11,7 +11,7 @@ use crate::{
     claim::{Goal, LetGo, Plan, Release, Revision, Rules, StaleOwner},
     object::{ObjectName, Owner},
     runtime::{
-        protocol::decode::Metadata,
+        protocol::{decode::Metadata, redaction::unreadable},
         requests::{
             Failure, Failures,
             concurrently::concurrently,
@@ -143,7 +143,7 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
 
 fn decode<K: DeserializeOwned>(current: Option<Value>) -> kube_client::Result<K> {
     let current = current.ok_or_else(|| status(404, "NotFound", "the object is gone"))?;
-    K::deserialize(current).map_err(kube_client::Error::SerdeError)
+    K::deserialize(current).map_err(unreadable)
 }
 
 fn status(code: u16, reason: &str, message: &str) -> kube_client::Error {

@@ -15,10 +15,13 @@ use serde_json::{Value, json};
 use super::{claimed::Claimed, claims::send_let_go, names::GeneratedName};
 use crate::{
     claim::Decision,
-    object::{MetaExt, ObjectName, Owner},
+    object::{MetaExt, ObjectName, Owner, secret::is_secret},
     runtime::{
         error::{ChildProblem, Error, decode},
-        protocol::decode::Watchable,
+        protocol::{
+            decode::Watchable,
+            redaction::{redact_json, unreadable},
+        },
         requests::{Failure, endpoint::Run, reply::Refusal, tracker::Effect, writes::now},
         wiring::owner_state::check_live,
     },
@@ -91,7 +94,9 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     async fn take_over_name(&self, current: K, body: &Value, exists: Error) -> Result<K, Error> {
-        let is_counted = self.iter().any(|it| it.meta().uid == current.meta().uid);
+        let is_counted = self
+            .all_named(current.meta().name().unwrap_or_default())
+            .any(|it| it.meta().uid == current.meta().uid);
         match self.occupant(&current)? {
             // kube's client resends after a 504, and so can run into its own first attempt.
             Occupant::Child if !is_counted && self.rules.decide(&current) == Decision::Keep => {
@@ -150,7 +155,8 @@ impl<K: Watchable> Claimed<'_, K> {
             self.check_stored(&decode(&send(Run::Dry).await?)?)?;
         }
         let stored = send(Run::Real).await?;
-        let child = decode(&stored)?;
+        let child: K = decode(&stored)?;
+        self.parent.recent.lock().note_created(child.meta().uid().unwrap_or_default(), now());
         if let Err(rewritten) = self.check_stored(&child) {
             self.take_back(child).await?;
             return Err(rewritten);
@@ -160,7 +166,10 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     pub(super) async fn check_live(&self) -> Result<(), Error> {
-        check_live(&*self.kinds.owners, self.rules.owner()).await
+        let is_doubted = self.doubts_owner.load(Ordering::Relaxed);
+        check_live(&*self.kinds.owners, self.rules.owner(), is_doubted).await?;
+        self.doubts_owner.store(false, Ordering::Relaxed);
+        Ok(())
     }
 
     /// In the owner's namespace, unless it has one.
@@ -189,7 +198,10 @@ impl<K: Watchable> Claimed<'_, K> {
         }
         self.rules.take_control(&mut meta);
 
-        let malformed = |error: serde_json::Error| ChildProblem::Malformed(error.to_string());
+        let malformed = |error: serde_json::Error| {
+            let is_secret = self.kinds.children.cache.kind == "Secret";
+            ChildProblem::Malformed(if is_secret { redact_json(&error) } else { error }.to_string())
+        };
         let mut members: serde_json::Map<_, _> =
             serde_json::to_value(template).and_then(serde_json::from_value).map_err(malformed)?;
         members.insert("metadata".to_owned(), json!(meta));
@@ -234,11 +246,7 @@ impl<K: Watchable> Claimed<'_, K> {
 }
 
 pub(super) fn whole_metadata(object: &Value) -> kube_client::Result<ObjectMeta> {
-    ObjectMeta::deserialize(&object["metadata"]).map_err(kube_client::Error::SerdeError)
-}
-
-pub(super) fn is_secret(object: &Value) -> bool {
-    object["apiVersion"] == "v1" && object["kind"] == "Secret"
+    ObjectMeta::deserialize(&object["metadata"]).map_err(unreadable)
 }
 
 /// As the server would, but so that we own the keys of `data`. A Secret of the wrong shape is left for

@@ -46,6 +46,20 @@ impl Fights {
         self.0.insert(child.clone(), Fight { desired_digest, mends, next_mend: now + wait });
     }
 
+    /// Making a child again is a mend, unless we have deleted it ourselves.
+    pub fn note_create(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
+        match self.current(child, desired_digest, now) {
+            Some(_) => self.note_mend(child, desired_digest, now),
+            None => {
+                _ = self.0.insert(child.clone(), Fight { desired_digest, mends: 0, next_mend: now })
+            }
+        }
+    }
+
+    pub fn forget(&mut self, child: &ObjectName) {
+        self.0.remove(child);
+    }
+
     pub fn forget_ended(&mut self, now: Instant) {
         self.0.retain(|_, fight| now < fight.next_mend + TRUCE);
     }

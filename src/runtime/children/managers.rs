@@ -59,6 +59,12 @@ pub(super) fn as_if_applied(
     Some(entries)
 }
 
+/// The fields that all others own.
+pub(super) fn others_fields(meta: &ObjectMeta, manager: &str) -> Value {
+    let others = meta.managed_fields.iter().flatten().filter(|it| !is_of(it, manager, "Apply"));
+    tree(&others.flat_map(owned).collect()).0
+}
+
 /// Who has taken any of the `fields` that `manager` once applied. Whoever only removes one leaves no trace.
 pub(super) fn rival(meta: &ObjectMeta, manager: &str, fields: Value) -> Option<String> {
     let paths = |fields| {

@@ -4,13 +4,17 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 
-use super::{backoff::EarlyFailures, fights::Fights, last_applied::LastApplied, names::Names};
+use super::{
+    backoff::EarlyFailures, fights::Fights, last_applied::LastApplied, names::Names,
+    recent::RecentChildren,
+};
 use crate::runtime::requests::writes::Writes;
 
 pub(super) struct Parent {
     pub writes: Arc<Writes>,
     pub names: Mutex<Names>,
     pub last_applied: Mutex<LastApplied>,
+    pub recent: Mutex<RecentChildren>,
     pub fights: Mutex<Fights>,
     pub failures: Mutex<EarlyFailures>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
@@ -23,6 +27,7 @@ impl Parent {
             writes,
             names: Mutex::default(),
             last_applied: Mutex::default(),
+            recent: Mutex::default(),
             fights: Mutex::default(),
             failures: Mutex::default(),
             was_rewritten: AtomicBool::new(false),

@@ -1,112 +1,158 @@
-//! The parts of a child to replace, where the server finds their merge with an apply invalid.
+//! Clearing the way for an apply that is invalid only together with what others have left.
 //!
 //! An apply keeps what it does not own. So a port that someone has renumbered stays beside ours, and a
-//! defaulted `rollingUpdate` beside `type: Recreate`.
+//! defaulted `rollingUpdate` beside `type: Recreate`. Dry runs find the least that has to go.
 
-use ahash::AHashMap;
-use json_patch::{PatchOperation, ReplaceOperation, jsonptr::PointerBuf};
+use std::cmp::Reverse;
+
+use json_patch::{
+    AddOperation, PatchOperation, RemoveOperation,
+    jsonptr::{Pointer, PointerBuf},
+};
+use kube_client::Result;
+use kube_core::ObjectMeta;
 use serde_json::Value;
 
-/// How far out from an invalid field a part can be.
-#[derive(Clone, Copy)]
-enum Reach {
-    Field,
-    /// The union or the item that has the field.
-    Parent,
-    /// The list of that item.
-    List,
+use super::{
+    create::whole_metadata,
+    managers::{applied_fields, others_fields, repair_manager},
+    merge::{Merged, Owners, contents},
+};
+use crate::{
+    object::{ObjectName, patch::guarded},
+    runtime::requests::{
+        endpoint::{Endpoint, Run},
+        reply::{Refusal, invalid_fields, is_refused},
+    },
+};
+
+/// The most parts that are tried.
+const SUSPECTS: usize = 16;
+
+pub(super) enum Repaired {
+    /// The child now has the desired values.
+    Child(Value),
+    /// They clash with something of others' that is not ours to remove.
+    Clash,
+    /// The server would refuse them even if the child had nothing else.
+    Refused,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Step<'a> {
-    Member(&'a str),
-    /// The server's index is into a merged list that we never see, so it stands for any item.
-    Item,
+pub(super) struct Repair {
+    endpoint: Endpoint,
+    meta: ObjectMeta,
+    /// The top-level fields that the child has.
+    fields: Vec<String>,
+    merged: Merged,
 }
 
-/// Patches that give `current` the `desired` parts around the `invalid` fields, the smallest first.
-pub(super) fn repairs(
-    invalid: &[&str],
-    desired: &Value,
-    current: &Value,
-) -> Vec<Vec<PatchOperation>> {
-    let mut paths: Vec<Vec<Step<'_>>> = invalid.iter().map(|field| steps(field)).collect();
-    paths.dedup();
-    let mut operations = Vec::new();
-    let mut repairs = Vec::new();
-    // Each includes the last, since one field may need a wider reach than another.
-    for reach in [Reach::Field, Reach::Parent, Reach::List] {
-        let count = operations.len();
-        for part in paths.iter().filter_map(|path| part_around(path, reach)) {
-            replace(part, PointerBuf::new(), desired, current, &mut operations);
+impl Repair {
+    pub fn new(endpoint: &Endpoint, current: &Value, desired: &Value) -> Result<Self> {
+        let manager = endpoint.field_manager();
+        let meta = whole_metadata(current)?;
+        let ours = applied_fields(&meta, manager).unwrap_or(&Value::Null);
+        let merged =
+            Merged::new(current, desired, Owners { ours, others: &others_fields(&meta, manager) });
+        let fields =
+            contents(current).as_object().into_iter().flat_map(|it| it.keys().cloned()).collect();
+        Ok(Self { endpoint: endpoint.writing_as(&repair_manager(manager)), meta, fields, merged })
+    }
+
+    pub async fn run(&self) -> Result<Repaired> {
+        let Some(invalid) = self.invalid_without(&[]).await? else { return self.store(&[]).await };
+        if self.invalid_without(&Vec::from_iter(&self.merged.foreign)).await?.is_some() {
+            return Ok(Repaired::Refused);
         }
-        if operations.len() > count {
-            repairs.push(operations.clone());
+        let suspects = suspects(&self.merged, &invalid);
+        let mut removed = Vec::new();
+        for suspect in &suspects {
+            removed.push(suspect);
+            if self.invalid_without(&removed).await?.is_none() {
+                return self.store(&self.fewest_of(removed).await?).await;
+            }
+        }
+        Ok(Repaired::Clash)
+    }
+
+    /// The last is known to be needed.
+    async fn fewest_of<'a>(&self, mut removed: Vec<&'a PointerBuf>) -> Result<Vec<&'a PointerBuf>> {
+        for position in (0..removed.len() - 1).rev() {
+            let spared = removed.remove(position);
+            if self.invalid_without(&removed).await?.is_some() {
+                removed.push(spared);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The fields that the server objects to. `None` if it would take the child without those `parts`.
+    async fn invalid_without(&self, parts: &[&PointerBuf]) -> Result<Option<Vec<PointerBuf>>> {
+        match self.send(parts, Run::Dry).await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
+                Ok(Some(invalid_fields(&error).into_iter().map(pointer).collect()))
+            }
+            reply => reply.map(|_| None),
         }
     }
-    repairs
+
+    async fn store(&self, parts: &[&PointerBuf]) -> Result<Repaired> {
+        let child = self.send(parts, Run::Real).await?;
+        let object = ObjectName::of_metadata(&self.meta);
+        for part in parts {
+            tracing::warn!(action = "repair", %object, "removed {part}, which was in the way of an apply");
+        }
+        Ok(Repaired::Child(child))
+    }
+
+    async fn send(&self, parts: &[&PointerBuf], run: Run) -> Result<Value> {
+        let wanted = self.merged.without(parts);
+        let path = |field: &String| PointerBuf::from_tokens([field]);
+        let mut operations = Vec::new();
+        for field in self.fields.iter().filter(|field| wanted.get(field).is_none()) {
+            operations.push(PatchOperation::Remove(RemoveOperation { path: path(field) }));
+        }
+        for (field, value) in wanted.as_object().into_iter().flatten() {
+            operations.push(PatchOperation::Add(AddOperation {
+                path: path(field),
+                value: value.clone(),
+            }));
+        }
+        self.endpoint
+            .patch(&ObjectName::of_metadata(&self.meta), &guarded(&self.meta, operations), run)
+            .await
+    }
 }
 
 /// From the server's `spec.ports[1].name`.
-fn steps(field: &str) -> Vec<Step<'_>> {
-    let step = |word| if str::ends_with(word, ']') { Step::Item } else { Step::Member(word) };
-    field.split(['.', '[']).map(step).collect()
+fn pointer(field: &str) -> PointerBuf {
+    PointerBuf::from_tokens(field.split(['.', '[', ']']).filter(|token| !token.is_empty()))
 }
 
-fn part_around<'a>(path: &'a [Step<'a>], reach: Reach) -> Option<&'a [Step<'a>]> {
-    match (reach, path) {
-        // These are shared with others by design.
-        (_, [Step::Member("metadata" | "status"), ..]) => None,
-        (Reach::Field, part)
-        | (Reach::Parent, [part @ .., _])
-        | (Reach::List, [part @ .., Step::Item, _]) => {
-            Some(part).filter(|part| !part.is_empty() && !part.ends_with(&[Step::Member("spec")]))
-        }
-        _ => None,
-    }
-}
+/// The foreign parts, those nearest to an `invalid` field first. The server may name none.
+fn suspects(merged: &Merged, invalid: &[PointerBuf]) -> Vec<PointerBuf> {
+    let mut suspects = merged.foreign.clone();
+    // A mount can go without its whole sidecar.
+    let is_item = |path: &&Pointer| {
+        path.parent().is_some_and(|list| list.resolve(&merged.json).is_ok_and(Value::is_array))
+    };
+    let items = invalid.iter().filter_map(|field| {
+        std::iter::successors(Some(field.as_ptr()), |it| it.parent()).find(is_item)
+    });
+    suspects.extend(
+        items
+            .filter(|item| merged.foreign.iter().any(|part| item.starts_with(part)))
+            .map(Pointer::to_buf),
+    );
 
-fn replace(
-    part: &[Step<'_>],
-    at: PointerBuf,
-    desired: &Value,
-    current: &Value,
-    found: &mut Vec<PatchOperation>,
-) {
-    match part {
-        _ if desired.is_null() || current.is_null() || desired == current => {}
-        [] if is_list_or_union(current) => found.push(set(at, desired)),
-        [] => {}
-        [Step::Member(name), rest @ ..] => {
-            replace(rest, at.with_trailing_token(*name), &desired[name], &current[name], found);
-        }
-        [Step::Item, rest @ ..] => {
-            let by_name = named_items(desired).map(|(_, name, item)| (name, item));
-            let by_name: AHashMap<&str, &Value> = by_name.collect();
-            for (index, name, item) in named_items(current) {
-                if let Some(desired) = by_name.get(name) {
-                    replace(rest, at.with_trailing_token(index), desired, item, found);
-                }
-            }
-        }
-    }
-}
-
-/// An object with lists or metadata, such as a container or a template, holds too much of others'.
-fn is_list_or_union(value: &Value) -> bool {
-    match value {
-        Value::Object(members) => {
-            !members.contains_key("metadata") && !members.values().any(Value::is_array)
-        }
-        _ => value.is_array(),
-    }
-}
-
-fn named_items(list: &Value) -> impl Iterator<Item = (usize, &str, &Value)> {
-    let items = list.as_array().into_iter().flatten().enumerate();
-    items.filter_map(|(index, item)| Some((index, item["name"].as_str()?, item)))
-}
-
-fn set(path: PointerBuf, value: &Value) -> PatchOperation {
-    PatchOperation::Replace(ReplaceOperation { path, value: value.clone() })
+    let nearness = |part: &PointerBuf| {
+        invalid.iter().map(|field| field.intersection(part).count()).max().unwrap_or(1)
+    };
+    // Someone's limits beside our requests are no list and no union.
+    suspects.retain(|part| {
+        nearness(part) > 0 && part.tokens().all(|token| token.encoded() != "resources")
+    });
+    suspects.sort_by_cached_key(|part| (Reverse(nearness(part)), part.count(), part.clone()));
+    suspects.dedup();
+    suspects.truncate(SUSPECTS);
+    suspects
 }

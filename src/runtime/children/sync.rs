@@ -1,6 +1,10 @@
 //! A reconcile's steps up to its claim.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{
+    fmt,
+    hash::Hash,
+    sync::{Arc, OnceLock},
+};
 
 use educe::Educe;
 use kube_core::{Resource, params::ListParams};
@@ -15,10 +19,13 @@ use super::{
 use crate::{
     claim::{Decision, Plan, Rules},
     index::Index,
-    object::MetaExt,
+    object::{MetaExt, Owner},
     runtime::{
         error::Error,
-        protocol::decode::{Decoded, Decoder, Watchable},
+        protocol::{
+            decode::{Decoded, Decoder, Watchable},
+            redaction::unreadable,
+        },
         requests::{Failure, writes::now},
         watch::{Watch, cache::same_object},
         wiring::{
@@ -150,7 +157,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     }
 
     /// Releases all children of `owner`, so that they outlive it. Call it while a finalizer of yours
-    /// holds the terminating owner, and remove that on success. It reads a fresh list, not the index.
+    /// holds the terminating owner, and remove that on success. It lists the children from the server if
+    /// the watch has a selector, is failing, or has yet to show a write of this owner's.
     ///
     /// **Foreground deletion takes the children at once, finalizer or not.**
     ///
@@ -161,25 +169,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let rules = (self.rules_of)(owner)?;
         let owner = rules.owner();
         owners.owner_state(owner)?;
-        let decoder = Decoder::<K>::new();
-        let mut found = Vec::new();
-        for namespace in children.namespaces_for(owner)? {
-            let keep_if_child = |object| {
-                let object = decoder.value(&object).map_err(kube_client::Error::SerdeError)?;
-                if object.meta().controller().is_some_and(|it| it.uid == owner.uid()) {
-                    found.push(object);
-                }
-                Ok(())
+        let parent = self.role.state(owner.uid());
+        let mut found =
+            if parent.as_ref().is_some_and(|it| children.shows_all_of(owner, &it.writes)) {
+                self.check_decodable(&rules)?;
+                self.index().owned_by(owner).into_iter().collect()
+            } else {
+                self.list_children(owner).await?
             };
-            let listed =
-                children.endpoint.list(namespace, ListParams::default(), keep_if_child).await;
-            listed
-                .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
-        }
-        let mut found: Vec<_> =
-            found.into_iter().map(Decoded::into_result).collect::<Result<_, _>>()?;
         found.retain(|child| self.is_in_role(&rules, child));
-        let endpoint = match self.role.state(owner.uid()) {
+        let endpoint = match parent {
             Some(parent) => children.writing_for(&parent.writes),
             None => children.endpoint.clone(),
         };
@@ -199,6 +198,28 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         &self.kinds.children.cache.index
     }
 
+    async fn list_children(&self, owner: &Owner) -> Result<Vec<Arc<K>>, Error> {
+        let children = &self.kinds.children;
+        let decoder = Decoder::<K>::new();
+        let mut found = Vec::new();
+        let mut keep_if_child = |object| {
+            let object = decoder.value(&object).map_err(unreadable)?;
+            if object.meta().controller().is_some_and(|it| it.uid == owner.uid()) {
+                found.push(object);
+            }
+            Ok(())
+        };
+        for namespace in children.namespaces_for(owner)? {
+            let listed = children
+                .endpoint
+                .list_mentioning(namespace, ListParams::default(), owner.uid(), &mut keep_if_child)
+                .await;
+            listed
+                .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
+        }
+        Ok(found.into_iter().map(Decoded::into_result).collect::<Result<_, _>>()?)
+    }
+
     /// The checks that `sync` and `remaining` share. The result has no children yet.
     async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Kinds { owners, children, .. } = &*self.kinds;
@@ -213,13 +234,19 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             return Ok(None);
         }
         let owner_state = OwnerState::of(given.meta());
+        let is_live = |uid: &str| {
+            children.cache.index.by_uid(uid).is_some_and(|it| !it.meta().is_terminating())
+        };
+        let doubts_owner = parent.recent.lock().has_lost_any(is_live, now()).into();
         Ok(Some(Claimed {
+            doubts_owner,
             kinds: &self.kinds,
             rules,
             parent,
             endpoint,
             owner_state,
             children: Vec::new(),
+            by_name: OnceLock::new(),
         }))
     }
 

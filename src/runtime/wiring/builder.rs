@@ -73,7 +73,8 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Reconciles what `owners` watches. Every write is made as `field_manager`.
+    /// Reconciles what `owners` watches. Every write is made as `field_manager`, or for a patch or a repair
+    /// of a child under that name with a suffix.
     pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
         let field_manager = Arc::from(field_manager);
         let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));
@@ -123,6 +124,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// `watches`, configuration and shutdown. Needs the `unstable-controller` feature, which turns
     /// on kube's `unstable-runtime-reconcile-on` and `unstable-runtime-stream-control`.
     ///
+    /// It runs up to 64 reconciles at once, since kube polls all of them whenever one wakes.
+    ///
     /// # Panics
     /// Outside a Tokio runtime.
     #[cfg(feature = "unstable-controller")]
@@ -133,6 +136,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let (store, triggers) = self.start();
         kube_runtime::Controller::for_stream_with(stream::empty(), store, dyntype)
             .reconcile_on(triggers.map(|Ok(owner)| owner))
+            .with_config(kube_runtime::Config::default().concurrency(64))
     }
 
     pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {

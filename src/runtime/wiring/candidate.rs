@@ -34,9 +34,12 @@ impl Candidate {
         now: Instant,
         time: Timestamp,
     ) -> Option<LeaseSpec> {
-        // Whoever held a Lease that has been deleted may lead on until their deadline.
+        // Whoever held a Lease that has been deleted or cleared may lead on until their deadline.
         let last_known = || Some(LeaseSpec { renew_time: None, ..self.seen.clone()?.0 });
-        let current = current.or_else(last_known).unwrap_or_default();
+        let is_held =
+            |it: &LeaseSpec| it.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty());
+        let current =
+            current.clone().filter(is_held).or_else(last_known).or(current).unwrap_or_default();
         if self.seen.as_ref().is_none_or(|(seen, _)| *seen != current) {
             self.seen = Some((current.clone(), now));
         }
@@ -55,7 +58,11 @@ impl Candidate {
             .and_then(|last| last.0.checked_add(SignedDuration::from_micros(1)).ok());
         let renewed = MicroTime(after_last.filter(|_| is_ours).map_or(time, |it| it.max(time)));
         if is_ours {
-            return Some(LeaseSpec { renew_time: Some(renewed), ..current });
+            return Some(LeaseSpec {
+                renew_time: Some(renewed),
+                lease_duration_seconds: Some(LEASE_SECONDS),
+                ..current
+            });
         }
         Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
@@ -65,6 +72,11 @@ impl Candidate {
             lease_transitions: Some(current.lease_transitions.map_or(0, |it| it.saturating_add(1))),
             ..current
         })
+    }
+
+    /// Makes it wait for its own Lease to expire, as the others do.
+    pub fn give_up(&mut self) {
+        self.has_claimed = false;
     }
 
     /// Call it once the server has stored `claimed`.

@@ -1,10 +1,14 @@
 //! Electing one replica with a Lease, timed as client-go does it.
 
-use std::{env, hash::Hash, sync::Arc, time::Duration};
+use std::{
+    env,
+    hash::Hash,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube_core::{ObjectMeta, params::Patch};
-use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -38,8 +42,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// client. In a pod, that is the pod's own. Needs `get`, `create` and `patch` on `leases`.
     ///
     /// The leader renews it every 2 seconds, and stops writing 10 seconds after its last renewal. Another
-    /// replica takes it after 15. One that loses the lead stands by, and may win it again. The
+    /// replica takes it after 15 to 20. One that loses the lead stands by, and may win it again. The
     /// election runs while the wiring does, and shows in its [`Monitor`](super::Monitor).
+    ///
+    /// Do not delete the Lease: as with client-go, a replica that starts just then leads at once.
     pub fn elect(&mut self, name: &str) -> Leadership {
         let client = self.owners.source.client.clone();
         let lease = ObjectName::new(Some(client.default_namespace()), name);
@@ -55,6 +61,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             lease,
             feed,
             leadership: self.stand_by(),
+            held: None,
+            deadline: None,
         };
         let leadership = election.leadership.clone();
         self.tasks.push(Box::pin(election.run()));
@@ -68,22 +76,31 @@ struct Election {
     lease: ObjectName,
     feed: Feed,
     leadership: Leadership,
+    /// The reply to the last renewal, which saves the next one a read.
+    held: Option<Lease>,
+    /// By when a claim has to succeed. One that is stored but answered too late keeps others out in vain.
+    deadline: Option<Instant>,
 }
 
 impl Election {
     async fn run(mut self) {
         let mut random = fastrand::Rng::new();
-        loop {
+        while !self.has_resigned() {
             let began = Instant::now();
+            if self.deadline.take_if(|deadline| *deadline <= began).is_some() {
+                self.candidate.give_up();
+            }
             let attempt = timeout(ATTEMPT_TIMEOUT, self.try_to_hold()).await;
             let mut wait = RETRY_PERIOD;
             match attempt.unwrap_or_else(|late| Err(kube_client::Error::Service(late.into()))) {
+                Ok(_) if self.has_resigned() => {}
                 Ok(true) => {
+                    self.deadline = Some(began + RENEW_DEADLINE);
                     self.leadership.lead_until(began + RENEW_DEADLINE);
                     self.note_success();
                 }
                 Ok(false) => {
-                    self.leadership.stand_by();
+                    self.leadership.gate.close();
                     self.note_success();
                     wait += RETRY_PERIOD.mul_f64(random.f64());
                 }
@@ -91,18 +108,29 @@ impl Election {
                 Err(error) if is_refused(&error, &[Refusal::Conflict]) => {}
                 Err(error) => self.note_failure(&error),
             }
-            sleep(wait).await;
+            // The caller may have resigned during the attempt, whose success has then reopened the gate.
+            if !self.has_resigned() {
+                sleep(wait).await;
+            }
         }
     }
 
+    fn has_resigned(&self) -> bool {
+        self.leadership.has_resigned.load(Ordering::SeqCst)
+    }
+
     async fn try_to_hold(&mut self) -> kube_client::Result<bool> {
-        let current: Option<Lease> = self.leases.get(&self.lease).await?;
+        let current = match self.held.take() {
+            Some(held) => Some(held),
+            None => self.leases.get(&self.lease).await?,
+        };
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
         let Some(spec) = self.candidate.claim(spec, Instant::now().into_std(), Timestamp::now())
         else {
             return Ok(false);
         };
-        let _: IgnoredAny = match current {
+        self.deadline.get_or_insert(Instant::now() + RENEW_DEADLINE);
+        let held: Lease = match current {
             Some(Lease { metadata, .. }) => {
                 let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": spec});
                 self.leases.patch_this(&metadata, Part::Whole, &Patch::Merge(patch)).await?
@@ -117,6 +145,7 @@ impl Election {
             }
         };
         self.candidate.note_held(spec, Instant::now().into_std());
+        self.held = Some(held);
         Ok(true)
     }
 

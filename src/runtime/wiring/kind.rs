@@ -58,6 +58,15 @@ impl<K: Watchable> WatchedKind<K> {
         self.endpoint.tracked(Arc::clone(writes), Arc::<Self>::clone(self))
     }
 
+    /// Whether the cache shows all that has been written for `owner`, and its watch hides nothing.
+    pub fn shows_all_of(&self, owner: &Owner, writes: &Writes) -> bool {
+        let feeds = self.cache.index.feeds.covering(owner.scope());
+        !self.source.is_selective()
+            && self.is_ready_for(owner).unwrap_or(false)
+            && feeds.iter().all(|feed| feed.state == FeedState::Live)
+            && writes.are_all_shown()
+    }
+
     /// The namespaces to list for all of `owner`'s objects. `None` stands for all.
     pub fn namespaces_for<'a>(&'a self, owner: &'a Owner) -> Result<Vec<Option<&'a str>>, Error> {
         match owner.scope() {

@@ -1,6 +1,14 @@
 //! Standing by with warm caches, and taking over.
 
-use std::{any::TypeId, fmt, hash::Hash, sync::Arc};
+use std::{
+    any::TypeId,
+    fmt,
+    hash::Hash,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use kube_core::NamespaceResourceScope;
 use parking_lot::Mutex;
@@ -39,7 +47,9 @@ use crate::{
 /// `None` and each write through this crate fails. Writes with an `Api` of your own are not stopped.
 #[derive(Clone)]
 pub struct Leadership {
-    gate: Arc<Gate>,
+    pub(super) gate: Arc<Gate>,
+    /// Whether the caller has ever ended the lead, which ends our own election too.
+    pub(super) has_resigned: Arc<AtomicBool>,
     kinds: Arc<Mutex<Vec<Arc<dyn CatchingUp>>>>,
     wake_owners: OnCaughtUp,
 }
@@ -57,6 +67,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         };
         Leadership {
             gate: Arc::clone(&self.gate),
+            has_resigned: Arc::default(),
             kinds: Arc::clone(&self.kinds),
             wake_owners: Arc::new(wake_owners),
         }
@@ -84,7 +95,10 @@ impl Leadership {
 
     /// Ends the lead at once, as its deadline would. Nothing more is sent, and the writes under way
     /// are dropped with their retries. One that has reached the server may still be stored.
+    ///
+    /// Under [`Wiring::elect`], this replica then leaves the election for good, as at a shutdown.
     pub fn stand_by(&self) {
+        self.has_resigned.store(true, Ordering::SeqCst);
         self.gate.close();
     }
 

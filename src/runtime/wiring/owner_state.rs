@@ -106,9 +106,14 @@ pub(crate) async fn may_go_on(
 }
 
 /// Fails unless `owner` is live. A child made for one that is gone would be collected, and made again.
-pub(crate) async fn check_live(owners: &dyn OwnerKind, owner: &Owner) -> Result<(), Error> {
+/// The server is asked if the watch is failing, or the caller has reason to doubt it.
+pub(crate) async fn check_live(
+    owners: &dyn OwnerKind,
+    owner: &Owner,
+    is_doubted: bool,
+) -> Result<(), Error> {
     let mut is_live = owners.is_live(owner)?;
-    if is_live && !owners.is_watched(owner) {
+    if is_live && (is_doubted || !owners.is_watched(owner)) {
         let fresh = owners.endpoint().metadata(&owner.object_name(), Some(owner.uid())).await;
         let fresh = fresh.map_err(|error| Failure::request("read", &owner.object_name(), error))?;
         is_live = fresh.is_some_and(|it| !it.is_terminating());
