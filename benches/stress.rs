@@ -1,6 +1,8 @@
 //! What the targets leave out: readers and a writer together, growth, and awkward shapes.
 
 mod common;
+#[cfg(feature = "runtime")]
+mod growth;
 
 use std::{
     hint::black_box,
@@ -27,6 +29,8 @@ use kube::{
 use podindex::{Scope, Selector};
 
 fn main() {
+    #[cfg(feature = "runtime")]
+    growth::at_ten_times_the_size();
     common::evictions::repelling_siblings();
     contention();
     growth();

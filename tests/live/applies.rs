@@ -42,7 +42,17 @@ async fn a_renumbered_port_comes_back_and_the_ports_of_others_stay() {
     let ports = json!([{"name": "http", "port": 81}, {"name": "theirs", "port": 9}]);
     merge(&cluster.api::<Service>(), "s", json!({"spec": {"ports": ports}})).await;
     let ports = &apply::<Service>(&cluster, &wish).await.unwrap()["spec"]["ports"];
-    assert_eq!(json!([ports[0]["port"], ports[1]["port"], ports[2]]), json!([80, 9, null]));
+    assert_eq!(json!([ports[0]["port"], ports[1]["port"], ports[2]]), json!([9, 80, null]));
+
+    let fixed = json!({"metadata": {"name": "n"}, "spec": {"type": "NodePort", "ports": [{"name": "h", "port": 80, "nodePort": 30082}]}});
+    apply::<Service>(&cluster, &fixed).await.unwrap();
+    merge(
+        &cluster.api::<Service>(),
+        "n",
+        json!({"spec": {"ports": [{"name": "h", "port": 81, "nodePort": 30082}]}}),
+    )
+    .await;
+    assert_eq!(apply::<Service>(&cluster, &fixed).await.unwrap()["spec"]["ports"][0]["port"], 80);
 
     let unnamed = json!({"metadata": {"name": "t"}, "spec": {"ports": [{"port": 80}]}});
     apply::<Service>(&cluster, &unnamed).await.unwrap();
@@ -77,6 +87,84 @@ async fn a_union_takes_the_member_that_is_applied() {
     let containers = &apply::<Deployment>(&cluster, &wish).await.unwrap()["spec"]["template"]["spec"]
         ["containers"];
     assert_eq!(containers[1]["env"], json!([{"name": "A", "value": "1"}, {"name": "B"}]));
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_repair_takes_the_least_from_others_and_a_clash_is_no_reason_to_recreate() {
+    let cluster = Cluster::new("clashes").await;
+    let wish = |volumes: Value, memory: &str| {
+        let mut wish = deployment("d", "d", 0);
+        wish["spec"]["template"]["spec"]["volumes"] = volumes;
+        wish["spec"]["template"]["spec"]["containers"][0]["resources"] =
+            json!({"requests": {"memory": memory}});
+        wish
+    };
+    apply::<Deployment>(&cluster, &wish(json!([{"name": "old"}]), "1Gi")).await.unwrap();
+    let mounts =
+        json!([{"name": "old", "mountPath": "/old"}, {"name": "certs", "mountPath": "/certs"}]);
+    let containers = json!([{"name": "app", "resources": {"limits": {"memory": "1Gi"}}}, {"name": "sidecar", "image": "s", "volumeMounts": mounts}]);
+    let edit = json!({"spec": {"template": {"spec": {"volumes": [{"name": "certs"}], "containers": containers}}}});
+    cluster
+        .api::<Deployment>()
+        .patch("d", &Default::default(), &Patch::Strategic(edit))
+        .await
+        .unwrap();
+
+    let repaired = apply::<Deployment>(&cluster, &wish(json!(null), "1Gi")).await.unwrap();
+    let containers = &repaired["spec"]["template"]["spec"]["containers"];
+    assert_eq!(
+        json!([containers[0]["resources"]["limits"], containers[1]["volumeMounts"]]),
+        json!([{"memory": "1Gi"}, [mounts[1]]])
+    );
+
+    let operator = start::<Deployment>(&cluster).await;
+    let error = operator
+        .sync()
+        .await
+        .apply_or_recreate(&parse::<Deployment>(wish(json!(null), "2Gi")))
+        .await
+        .unwrap_err();
+    assert!(matches!(error, Error::Failed(_)), "{error}");
+    assert_eq!(
+        json!(cluster.api::<Deployment>().get("d").await.unwrap())["spec"],
+        repaired["spec"]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_union_right_under_the_spec_is_repaired_and_an_immutable_wish_stores_nothing() {
+    use k8s_openapi::api::{apps::v1::StatefulSet, policy::v1::PodDisruptionBudget};
+    let cluster = Cluster::new("spec").await;
+    let wish = json!({"metadata": {"name": "b"}, "spec": {"minAvailable": 1}});
+    apply::<PodDisruptionBudget>(&cluster, &wish).await.unwrap();
+    let edit = json!({"spec": {"minAvailable": null, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}});
+    merge(&cluster.api::<PodDisruptionBudget>(), "b", edit).await;
+    assert_eq!(
+        apply::<PodDisruptionBudget>(&cluster, &wish).await.unwrap()["spec"],
+        json!({"minAvailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"})
+    );
+
+    let wish =
+        json!({"metadata": {"name": "s"}, "spec": {"type": "ClusterIP", "ports": [{"port": 80}]}});
+    apply::<Service>(&cluster, &wish).await.unwrap();
+    merge(
+        &cluster.api::<Service>(),
+        "s",
+        json!({"spec": {"type": "LoadBalancer", "loadBalancerSourceRanges": ["10.0.0.0/8"]}}),
+    )
+    .await;
+    assert_eq!(apply::<Service>(&cluster, &wish).await.unwrap()["spec"]["type"], "ClusterIP");
+
+    let mut wish = deployment("s", "s", 0);
+    let first = apply::<StatefulSet>(&cluster, &wish).await.unwrap();
+    json_patch::merge(
+        &mut wish,
+        &json!({"spec": {"serviceName": "new", "updateStrategy": {"type": "OnDelete"}}}),
+    );
+    assert!(matches!(apply::<StatefulSet>(&cluster, &wish).await, Err(Error::Immutable { .. })));
+    assert_eq!(json!(cluster.api::<StatefulSet>().get("s").await.unwrap().spec), first["spec"]);
 }
 
 #[tokio::test]
@@ -126,8 +214,19 @@ async fn a_pod_that_admission_has_added_to_survives_a_restart() {
     assert_eq!(first["spec"]["nodeSelector"], json!({"a": "1", "b": "2"}));
 
     let pods = start::<Pod>(&cluster).await;
-    let kept = pods.sync().await.apply_or_recreate(&parse::<Pod>(wish)).await.unwrap().unwrap();
-    assert_eq!(json!(kept.uid()), first["metadata"]["uid"]);
+    let mut wish = parse::<Pod>(wish).with_label("new", "label");
+    let kept = pods.sync().await.apply_or_recreate(&wish).await.unwrap().unwrap();
+    assert_eq!(
+        (json!(kept.uid()), kept.labels()),
+        (first["metadata"]["uid"].clone(), wish.labels())
+    );
+
+    wish.metadata.name = Some("created".to_owned());
+    let created = pods.sync().await.create(&wish).await.unwrap();
+    assert_eq!(
+        pods.sync().await.apply_or_recreate(&wish).await.unwrap().unwrap().uid(),
+        created.uid()
+    );
 }
 
 #[tokio::test]

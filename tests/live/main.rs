@@ -19,6 +19,8 @@ mod maintenance_example;
 mod monitor_example;
 #[path = "../../examples/replicas/controller.rs"]
 mod replicas_example;
+#[path = "../support/shuffle.rs"]
+mod shuffle;
 #[path = "../../examples/webhook/mutate.rs"]
 mod webhook_example;
 #[path = "../../examples/workloads/watch.rs"]

@@ -77,8 +77,10 @@ async fn a_first_apply_keeps_what_a_patch_has_set() {
     let mine = fixture.sync(&maps).await;
     let child = mine.create(&settings(json!({"a": "1", "dropped": "1"}))).await.unwrap();
     mine.patch(&child, &Patch::Merge(json!({"data": {"b": "2"}}))).await.unwrap();
+    let applied = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"c": "3"}});
+    mine.patch(&child, &Patch::Apply(applied)).await.unwrap();
     mine.apply(&settings(json!({"a": "1"}))).await.unwrap();
-    assert_eq!(stored(&fixture), json!({"a": "1", "b": "2"}));
+    assert_eq!(stored(&fixture), json!({"a": "1", "b": "2", "c": "3"}));
 }
 
 #[tokio::test(start_paused = true)]
@@ -143,6 +145,29 @@ async fn a_fight_slows_down_and_names_the_other_manager() {
     assert_eq!(woken(&mut triggers).await, ["web"]);
     fixture.sync(&maps).await.apply(&wish).await.unwrap();
     assert_eq!(stored(&fixture), json!({"a": "ours"}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_one_with_someone_who_deletes_the_child_but_not_with_ourselves() {
+    for is_ours in [false, true] {
+        let mut fixture = Fixture::new();
+        let maps = fixture.named::<ConfigMap>(fixture.watch());
+        let _running = fixture.start().await;
+        let api = Api::<ConfigMap>::namespaced(fixture.server.cluster.client(), "a");
+        let mut made = 0;
+        for _ in 0..30 {
+            let mine = fixture.sync(&maps).await;
+            let Ok(Some(child)) = mine.apply(&settings(json!({}))).await else { continue };
+            made += 1;
+            pass(1).await;
+            if is_ours {
+                mine.delete(&child).await.unwrap()
+            } else {
+                drop(api.delete("settings", &Default::default()).await.unwrap())
+            }
+        }
+        assert_eq!(made, if is_ours { 30 } else { 1 + 5 + 4 });
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -65,6 +65,28 @@ async fn a_deleted_lease_makes_no_second_leader() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_whose_renewals_are_stored_but_not_answered_makes_way() {
+    let cluster = Server::new();
+    let (network, first, _running) = replica(&cluster);
+    pass(1).await;
+    let (_, second, _also_running) = replica(&cluster);
+    *network.network.lock() =
+        |it| if it.starts_with("PATCH") { Fate::StoredAndAnswered(502) } else { Fate::Served };
+    pass(300).await;
+    assert!(second.is_leading() && !first.is_leading());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_stands_by_leaves_the_election() {
+    let cluster = Server::new();
+    let (_, first, _running) = replica(&cluster);
+    pass(1).await;
+    let (_, second, _also_running) = replica(&cluster);
+    first.stand_by();
+    handover(&first, &second).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_forbidden_lease_shows_in_health() {
     let mut fixture = Fixture::new();
     *fixture.server.network.lock() =

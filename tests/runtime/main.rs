@@ -9,7 +9,6 @@ mod database_example;
 #[path = "../support/database.rs"]
 mod database_support;
 #[path = "../../examples/replicas/controller.rs"]
-#[expect(dead_code, reason = "the tests call the reconciler themselves")]
 mod replicas_example;
 
 mod adoption;
@@ -23,12 +22,14 @@ mod fake;
 mod feed;
 mod fixture;
 mod graph;
+mod growth;
 mod leaders;
 mod loans;
 mod operators;
 mod owners;
 mod scaling;
 mod scripted;
+mod secrets;
 mod server;
 mod wake;
 mod watch;

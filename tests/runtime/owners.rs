@@ -84,6 +84,22 @@ async fn nothing_is_created_on_the_word_of_a_failing_watch() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_again_and_again_on_the_word_of_one_that_has_hung() {
+    let server = Server::new();
+    let hanging = Server { cluster: server.cluster.clone(), ..Server::new() };
+    server.add_pool(3);
+    tokio::spawn(replicas_example::run(
+        podindex::runtime::Watch::new(hanging.client()),
+        podindex::runtime::Watch::new(server.client()),
+    ));
+    pass(100).await;
+    *hanging.lag.lock() = Duration::from_secs(200);
+    server.delete_pool(DeleteParams::background()).await;
+    pass(30).await;
+    assert_eq!((server.count("POST"), server.pods()), (3 + 3, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_first_list_that_fails_is_transient_unless_it_is_forbidden() {
     let networks: [(Network, bool); 2] = [
         (|it| if it.contains("/pods") { Fate::Answered(503) } else { Fate::Served }, true),

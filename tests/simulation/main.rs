@@ -17,10 +17,14 @@ mod maintenance_example;
 #[path = "../../examples/replicas/controller.rs"]
 mod replicas_example;
 
+#[path = "../support/shuffle.rs"]
+mod shuffle;
+
 mod bugs;
 mod database;
 mod maintenance;
 mod meddling;
+mod moves;
 mod pool;
 mod settings;
 

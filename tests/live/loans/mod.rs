@@ -1,5 +1,6 @@
 mod chaos;
 mod lender;
+mod moves;
 mod removal;
 mod server;
 mod values;

@@ -1,5 +1,6 @@
 //! What a loan does to fields, while its terms and the object change.
 
+use podindex::loan::ErrorKind;
 use podindex::loan::Terms;
 use serde_json::{Value, json};
 
@@ -91,8 +92,15 @@ async fn the_original_of_a_removed_list_item_goes_to_no_other() {
     let lender = Lender::of(&widget(containers(&[("app", "v1")])));
     lender.borrow(first_image("paused")).await.unwrap();
     lender.edit(json!({"spec": containers(&[("proxy", "paused")])})).await;
+    assert!(matches!(refusal(lender.give_back().await), ErrorKind::FieldsMoved { .. }));
+    assert_eq!(
+        (lender.spec().await, lender.copies().len()),
+        (containers(&[("proxy", "paused")]), 1)
+    );
+
+    lender.edit(json!({"spec": containers(&[("proxy", "v2")])})).await;
     lender.give_back().await.unwrap();
-    assert_eq!(lender.content().await, content(widget(containers(&[("proxy", "paused")]))));
+    assert_eq!(lender.content().await, content(widget(containers(&[("proxy", "v2")]))));
 }
 
 #[tokio::test]
@@ -103,6 +111,35 @@ async fn a_key_comes_back_to_a_map_that_was_dropped_but_a_number_not_to_a_delete
     };
     lender.borrow(remove_both).await.unwrap();
     lender.edit(json!({"spec": {"map": null, "probe": null}})).await;
+    assert!(matches!(refusal(lender.give_back().await), ErrorKind::FieldsMoved { .. }));
+
+    lender.edit(json!({"spec": {"probe": {"other": 1}}})).await;
     lender.give_back().await.unwrap();
-    assert_eq!(lender.spec().await, json!({"map": {"a": "1"}}));
+    assert_eq!(lender.spec().await, json!({"map": {"a": "1"}, "probe": {"other": 1, "period": 5}}));
+}
+
+#[tokio::test]
+async fn a_loan_whose_field_has_moved_can_be_ended_by_hand() {
+    let lender = Lender::of(&widget(json!({"old": 5})));
+    lender.borrow(setting("spec.old", 0)).await.unwrap();
+    lender.edit(json!({"spec": {"old": null, "new": 0}})).await;
+    assert!(matches!(refusal(lender.give_back().await), ErrorKind::FieldsMoved { .. }));
+    let no_loan = json!({"podindex/loan": null});
+    lender.edit(json!({"metadata": {"labels": no_loan, "annotations": no_loan}})).await;
+    assert!(matches!(refusal(lender.give_back().await), ErrorKind::OriginalInDoubt { .. }));
+    lender.delete_copies().await;
+    lender.give_back().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_argument_is_followed_by_its_value_and_refused_if_another_has_that() {
+    let lender = Lender::of(&widget(json!({"args": ["run", "--rate=100"]})));
+    assert!(matches!(
+        refusal(lender.borrow(setting("spec.args.1", "run")).await),
+        ErrorKind::AmbiguousItem(_)
+    ));
+    lender.borrow(setting("spec.args.1", "--rate=0")).await.unwrap();
+    lender.edit(json!({"spec": {"args": ["-v", "run", "--rate=0"]}})).await;
+    lender.give_back().await.unwrap();
+    assert_eq!(lender.spec().await, json!({"args": ["-v", "run", "--rate=100"]}));
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, CustomResource, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch},
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
 use parking_lot::Mutex;
 use podindex::{
@@ -181,7 +181,9 @@ impl Lender {
 
     /// Someone else sends this merge patch.
     pub async fn edit(&self, patch: Value) {
-        self.objects.patch("web", &Default::default(), &Patch::Merge(patch)).await.unwrap();
+        let params =
+            PatchParams { field_manager: Some("someone".to_owned()), ..Default::default() };
+        self.objects.patch("web", &params, &Patch::Merge(patch)).await.unwrap();
     }
 
     pub fn copies(&self) -> Vec<ControllerRevision> {

@@ -3,6 +3,7 @@
 mod backups;
 mod controller;
 mod copies;
+mod departed;
 mod fields;
 mod holders;
 mod identity;

@@ -40,6 +40,13 @@ const VERSION_2: &str = concat!(
 );
 const MARK_2: &str = "8fdd7618de156da8.0123456789abcdef";
 
+/// Written by 0.4.0. Never edit this either.
+const VERSION_3: &str = concat!(
+    r#"{"version":3,"objectUid":"uid-a/web","apiVersion":"example.com/v1","mark":"8fdd7618de156da8.0123456789abcdef","#,
+    r#""holder":{"apiVersion":"v1","kind":"ConfigMap","namespace":"a","name":"window","uid":"uid-a/window"},"#,
+    r#""fields":[{"path":"/spec/list/0/n","original":{"value":5},"override":0,"items":{"/spec/list/0":{"key":"a"}}}]}"#,
+);
+
 fn original() -> Widget {
     widget(json!({"replicas": 3, "gone": "x", "nothing": null}))
 }
@@ -76,6 +83,57 @@ async fn version_2_is_given_back() {
     let returned = lender.get().await;
     let helm = returned.managed_fields().iter().find(|it| it.manager.as_deref() == Some("helm"));
     assert_eq!(json!(helm.unwrap().fields_v1), json!({"f:spec": {"f:port": {}}}));
+}
+
+#[tokio::test]
+async fn version_3_is_given_back() {
+    let object = widget(json!({"list": [{"key": "b", "n": 0}, {"key": "a", "n": 0}]}));
+    let lender =
+        left_with(&object.with_annotation(RECORD_KEY, VERSION_3).with_label(MARK_KEY, MARK_2));
+    lender.give_back().await.unwrap();
+    assert_eq!(lender.spec().await["list"], json!([{"key": "b", "n": 0}, {"key": "a", "n": 5}]));
+}
+
+#[tokio::test]
+async fn a_bare_position_in_version_2_is_trusted_only_while_nobody_has_touched_its_list() {
+    let record = VERSION_3
+        .replace(r#""version":3"#, r#""version":2"#)
+        .replace(r#""apiVersion":"example.com/v1","#, "")
+        .replace(r#","items":{"/spec/list/0":{"key":"a"}}"#, "");
+    let [a, b] = ["a", "b"].map(|key| json!({"key": key, "n": 0}));
+    for is_upgraded in [false, true] {
+        let object = widget(json!({"list": [a, b]}))
+            .with_annotation(RECORD_KEY, &record)
+            .with_label(MARK_KEY, MARK_2);
+        let untouched = left_with(&object);
+        untouched.give_back().await.unwrap();
+        assert_eq!(untouched.spec().await["list"], json!([{"key": "a", "n": 5}, b]));
+
+        let lender = left_with(&object);
+        if is_upgraded {
+            lender.borrow(setting("spec.list.0.n", 0)).await.unwrap();
+        }
+        lender.edit(json!({"spec": {"list": [b, a]}})).await;
+        assert_eq!(lender.give_back().await.is_ok(), is_upgraded);
+        assert_eq!(
+            lender.spec().await["list"],
+            json!([b, {"key": "a", "n": if is_upgraded { 5 } else { 0 }}])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_restored_object_that_lacks_its_mark_has_no_override_saved_as_an_original() {
+    let object =
+        widget(json!({"list": [{"key": "a", "n": 0}]})).with_annotation(RECORD_KEY, VERSION_3);
+    let lender = left_with(&object.with_uid("restored"));
+    assert!(matches!(
+        refusal(lender.borrow(setting("spec.list.0.n", 0)).await),
+        ErrorKind::CopiedRecord(_)
+    ));
+    lender.loans.accept(&lender.get().await).await.unwrap();
+    lender.give_back().await.unwrap();
+    assert_eq!(lender.spec().await["list"][0]["n"], 5);
 }
 
 /// Written by 0.2.0. Never edit this: every release must read it.
@@ -116,7 +174,7 @@ async fn a_stored_copy_is_given_back() {
 }
 
 #[tokio::test]
-async fn version_1_becomes_version_2_with_the_same_originals() {
+async fn version_1_becomes_version_3_with_the_same_originals() {
     let overrides = |terms: Terms| {
         terms
             .set(["spec", "replicas"], 0)?
@@ -131,8 +189,10 @@ async fn version_1_becomes_version_2_with_the_same_originals() {
         lender.borrow(overrides).await.unwrap();
         let object = lender.get().await;
         let mark = &object.labels()[MARK_KEY];
-        let expected = (VERSION_1.replace(r#""version":1"#, r#""version":2"#))
-            .replace(r#""holder":"#, &format!(r#""mark":"{mark}","holder":"#));
+        let expected = (VERSION_1.replace(r#""version":1"#, r#""version":3"#)).replace(
+            r#""holder":"#,
+            &format!(r#""apiVersion":"example.com/v1","mark":"{mark}","holder":"#),
+        );
         assert_eq!(content(&object), content(borrowed(&expected).with_label(MARK_KEY, mark)));
         assert_eq!(json!(lender.copies()[0])["data"]["record"], expected);
 
@@ -214,9 +274,9 @@ async fn any_record_is_given_back_cleanly_or_left_as_it_is() {
 
 #[tokio::test]
 async fn a_later_version_is_not_guessed_at() {
-    let lender = left_with(&borrowed(r#"{"version":3,"anything":[]}"#));
-    assert_eq!(refusal(lender.borrow(scale_to(0)).await), ErrorKind::UnknownVersion(3));
-    assert_eq!(refusal(lender.give_back().await), ErrorKind::UnknownVersion(3));
+    let lender = left_with(&borrowed(r#"{"version":4,"anything":[]}"#));
+    assert_eq!(refusal(lender.borrow(scale_to(0)).await), ErrorKind::UnknownVersion(4));
+    assert_eq!(refusal(lender.give_back().await), ErrorKind::UnknownVersion(4));
 }
 
 #[tokio::test]

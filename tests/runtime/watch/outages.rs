@@ -47,7 +47,7 @@ async fn a_slow_list_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn throttling_shows_even_while_kubes_client_resends() {
+async fn kubes_retry_layer_hides_no_throttling() {
     let (inner, requests) = serve(|_| with_header(refusal(429), "retry-after", "10"), |_| quiet());
     let sending = tower::service_fn(move |request| {
         let inner = inner.clone();
@@ -57,7 +57,7 @@ async fn throttling_shows_even_while_kubes_client_resends() {
     let pods = Watch::<Pod>::new(Client::new(resending, "unused")).spawn();
     pass(59).await;
     assert!(requests.lists().len() > 3);
-    assert_eq!(reason(&pods), "nothing has arrived for 30s");
+    assert_eq!(reason(&pods), "the server answered 429: refused");
 }
 
 #[tokio::test(start_paused = true)]

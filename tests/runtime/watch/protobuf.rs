@@ -166,3 +166,29 @@ async fn no_damage_to_a_reply_ends_the_feed() {
         assert_ne!(feed(&pods).state, FeedState::Ended);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_of_very_many_empty_items_is_undecodable_and_the_rest_are_served() {
+    for (statuses, undecodable) in [(5_000, 0), (500_000, 1)] {
+        let crowded = [pod("x", 1), field(3, field(8, []).repeat(statuses))].concat();
+        let page = page(&[crowded, pod("p", 1)]);
+        let slim =
+            Watch::<SlimPod>::new(serve(move |_| as_list(&page, 1 << 16), |_| quiet()).0).spawn();
+
+        let mut crowded = named("x", 1);
+        crowded["status"] = json!({"containerStatuses": vec![json!({}); statuses]});
+        let event = line("ADDED", &crowded);
+        let listed = serve(move |_| list(1, [&crowded, &named("p", 1)]), |_| quiet()).0;
+        let watched =
+            serve(|_| list(1, [named("p", 1)]), move |_| body([event.clone()], Then::Hang)).0;
+        let [listed, watched] = [listed, watched].map(|client| Watch::<Pod>::new(client).spawn());
+        pass(1).await;
+        for (len, feed) in [
+            (slim.len(), feed(&slim)),
+            (listed.len(), feed(&listed)),
+            (watched.len(), feed(&watched)),
+        ] {
+            assert_eq!((len, feed.undecodable), (2 - undecodable, undecodable));
+        }
+    }
+}

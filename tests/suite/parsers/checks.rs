@@ -32,8 +32,8 @@ pub fn loan_record(text: &str) {
             assert!(matches!(holder.namespace(), None | Some("a")));
             assert!(![holder.kind(), holder.name(), holder.uid()].contains(&""));
         }
-        // The object has no mark, without which a record of version 2 has ended.
-        Ok(None) => assert_eq!(record["version"], 2),
+        // The object has no mark, without which a record of a later version has ended.
+        Ok(None) => assert!(record["version"] == 2 || record["version"] == 3),
         Err(error) => assert!(matches!(
             error.kind,
             ErrorKind::DamagedRecord(_) | ErrorKind::UnknownVersion(_) | ErrorKind::CopiedRecord(_)

@@ -2,6 +2,8 @@
 
 mod checks;
 mod mutations;
+#[cfg(feature = "runtime")]
+mod replies;
 
 use self::mutations::mutations;
 
@@ -21,4 +23,21 @@ fn any_loan_record_is_an_error_or_names_its_holder() {
 fn list_edits_settle_their_item_and_keep_the_others() {
     let seed = include_str!("seeds/annotation_list/padded");
     mutations(seed).for_each(|text| checks::annotation_list(&text));
+}
+
+#[test]
+#[cfg(feature = "runtime")]
+fn a_reply_reads_the_same_however_it_is_cut() {
+    let json = [include_str!("seeds/json_reply/list"), include_str!("seeds/json_reply/watch")];
+    for (seed, is_watch) in json.into_iter().zip([false, true]) {
+        assert_eq!(replies::read(seed.as_bytes(), 5, "application/json", is_watch).0.len(), 2);
+        mutations(seed).take(400).for_each(|text| replies::json_reply(text.as_bytes()));
+    }
+    let protobuf =
+        [include_str!("seeds/protobuf_reply/list"), include_str!("seeds/protobuf_reply/watch")];
+    for (seed, is_watch) in protobuf.into_iter().zip([false, true]) {
+        let format = "application/vnd.kubernetes.protobuf";
+        assert_eq!(replies::read(seed.as_bytes(), 5, format, is_watch).0.len(), 2);
+        mutations(seed).take(400).for_each(|text| replies::protobuf_reply(text.as_bytes()));
+    }
 }

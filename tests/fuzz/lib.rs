@@ -1,0 +1,8 @@
+//! The checks, which the library's own tests share.
+
+#[path = "../suite/parsers/checks.rs"]
+mod checks;
+#[path = "../suite/parsers/replies.rs"]
+mod replies;
+
+pub use self::{checks::*, replies::*};
