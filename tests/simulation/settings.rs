@@ -79,6 +79,26 @@ fn one_replica_writes_at_a_time_and_misses_no_wish() {
     simulation(true).with_rewind().run(0..15).unwrap();
 }
 
+/// The last wish is an earlier one, and comes back before a failed apply of the one between is retried.
+fn rollback() -> Simulation {
+    Simulation::new(|client| run(client, false)).scenario(async |cluster, _| {
+        let owners = Api::<ConfigMap>::namespaced(cluster.client(), "a");
+        cluster.add(object::<ConfigMap>("a/owner"))?;
+        for (value, seconds) in [("1", 60), ("2", 2), ("1", 0)] {
+            owners
+                .patch("owner", &Default::default(), &Patch::Merge(json!({"data": {"a": value}})))
+                .await?;
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_quick_rollback_is_not_missed() {
+    rollback().run(0..200).unwrap();
+}
+
 #[test]
 fn two_replicas_without_an_election_are_found_out() {
     assert_eq!(
@@ -90,6 +110,7 @@ fn two_replicas_without_an_election_are_found_out() {
 #[test]
 #[ignore = "a soak"]
 fn soak() {
+    crate::soak("rollback", rollback());
     crate::soak("settings", simulation(true));
     crate::soak("settings and a rewind", simulation(true).with_rewind());
 }
