@@ -39,8 +39,8 @@ pub enum ErrorKind {
     /// These fields are not where the loan left them, and may have moved with their overrides. The
     /// record and its copy are kept.
     #[error(
-        "cannot find {} any more; move that back, or set all fields as they should be and remove \
-         the label and the annotation podindex/loan",
+        "cannot find {} any more; move that back, or set all fields as they should be, remove the \
+         label and the annotation podindex/loan, and delete the copy",
         list(.fields)
     )]
     #[non_exhaustive]

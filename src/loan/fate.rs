@@ -27,17 +27,30 @@ impl LoanRecord {
         traced.extend(located_intact(side_effects, object));
         let traced: BTreeSet<PointerBuf> = traced.into_iter().map(|field| field.path).collect();
 
-        let is_accounted_for = |field: &&Field| {
-            let is_there = |it: Field| it.is_intact(object) || !at(object, &it.path).is_null();
-            !field.is_change()
-                || field.locate(object).is_some_and(is_there)
-                || field.is_back(object)
-                // Someone has deleted the field. A removal that has moved would look the same.
-                || !(field.r#override.is_null() || lingers(field, object, &mut PointerBuf::new(), &traced))
-        };
-        let lost = self.fields.iter().chain(side_effects).filter(|field| !is_accounted_for(field));
-        lost.map(|field| field.path.clone()).collect()
+        let overrides =
+            self.fields.iter().filter(|field| !is_accounted_for(field, object, &traced));
+        // What the server cleared of an item has gone with that item.
+        let side_effects = side_effects
+            .iter()
+            .filter(|it| !it.r#override.is_null() && !is_accounted_for(it, object, &traced));
+        overrides.chain(side_effects).map(|field| field.path.clone()).collect()
     }
+}
+
+fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> bool {
+    let is_there = |it: Field| it.is_intact(object) || !at(object, &it.path).is_null();
+    if !field.is_change() || field.locate(object).is_some_and(is_there) {
+        return true;
+    }
+    let mut strays = Vec::new();
+    find_override(field, object, &mut PointerBuf::new(), &mut strays);
+    strays.retain(|path| !traced.contains(path));
+    if field.original.value().is_null() {
+        // There is no value to lose, and pruning what a loan has added is common.
+        return strays.iter().all(|path| path.last() != field.path.last());
+    }
+    // Unless it is back, someone has deleted it. A removal that has moved would look the same.
+    field.is_back(object) || (strays.is_empty() && !field.r#override.is_null())
 }
 
 fn located_intact<'a>(fields: impl IntoIterator<Item = &'a Field>, object: &Value) -> Vec<Field> {
@@ -45,30 +58,20 @@ fn located_intact<'a>(fields: impl IntoIterator<Item = &'a Field>, object: &Valu
     located.filter(|field| field.is_intact(object)).collect()
 }
 
-/// Whether the override of `field` is anywhere within `value`, but where another override is `traced`.
-fn lingers(
-    field: &Field,
-    value: &Value,
-    path: &mut PointerBuf,
-    traced: &BTreeSet<PointerBuf>,
-) -> bool {
-    let is_the_servers =
-        ["/status", "/metadata/managedFields", "/metadata/generation"].contains(&path.as_str());
-    if is_the_servers || traced.contains(path) {
-        return false;
+/// Adds each path within `value` that holds the override of `field`.
+fn find_override(field: &Field, value: &Value, path: &mut PointerBuf, found: &mut Vec<PointerBuf>) {
+    if ["/status", "/metadata/managedFields", "/metadata/generation"].contains(&path.as_str()) {
+        return;
     }
-    let mut within = |key: String, inner: &Value| {
+    if field.is_override(value) {
+        found.push(path.clone());
+    }
+    let members = value.as_object().into_iter().flatten().map(|(key, it)| (key.clone(), it));
+    let items =
+        value.as_array().into_iter().flatten().enumerate().map(|(n, it)| (n.to_string(), it));
+    for (key, inner) in members.chain(items) {
         path.push_back(key);
-        let is_found = lingers(field, inner, path, traced);
+        find_override(field, inner, path, found);
         path.pop_back();
-        is_found
-    };
-    field.is_override(value)
-        || match value {
-            Value::Object(members) => members.iter().any(|(key, it)| within(key.clone(), it)),
-            Value::Array(items) => {
-                items.iter().enumerate().any(|(n, it)| within(n.to_string(), it))
-            }
-            _ => false,
-        }
+    }
 }

@@ -4,7 +4,7 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
 use super::{ErrorKind, FieldError, MARK_KEY, RECORD_KEY, field::at};
-use crate::object::{meta::LAST_APPLIED, secret::quotes_data};
+use crate::object::{meta::LAST_APPLIED, secret::may_quote_data};
 
 /// Changes that the API server allows in one direction only. A dry run cannot show that, because
 /// it cannot start from the borrowed state.
@@ -83,9 +83,7 @@ pub(super) fn check_change<'a>(
         let is_harmless = path.starts_with(Pointer::from_static("/metadata"))
             && path.last().is_some_and(|key| key.decoded() != LAST_APPLIED)
             && (value.is_string() || value.is_null())
-            && ![at(before, path), value]
-                .iter()
-                .any(|it| quotes_data(before, it.as_str().unwrap_or_default()));
+            && !may_quote_data(before, at(before, path).as_str().unwrap_or_default());
         if !is_harmless && path != "/immutable" {
             return Err(ErrorKind::SecretData(path.clone()));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     field::{Field, ancestors, at, is_same},
@@ -18,7 +18,7 @@ struct Place {
     is_certain: bool,
     /// Whether each item that is not is where it was.
     is_unmoved: bool,
-    /// Whether it lies within an item of which the record knows only the position, as version 2 may.
+    /// Whether it is, or lies within, an item of which the record knows only the position.
     is_blind: bool,
 }
 
@@ -36,9 +36,18 @@ impl Field {
                 Some(name) if list.iter().filter(|it| it["name"] == name).count() == 1 => {
                     self.names.insert(path.to_buf(), name.to_owned());
                 }
-                // An item that is overridden as a whole is recognised by that value.
-                _ if path == self.path => {}
-                _ => _ = self.items.insert(path.to_buf(), unchanged_members(item, path, changed)),
+                // An item that is overridden as a whole is recognised by that value alone.
+                _ if path == self.path => {
+                    if list.iter().filter(|it| is_same(it, item)).count() == 1 {
+                        self.items.insert(path.to_buf(), json!({}));
+                    }
+                }
+                _ => {
+                    let members = unchanged_members(item, path, changed);
+                    if list.iter().filter(|it| has_members(it, &members)).count() == 1 {
+                        self.items.insert(path.to_buf(), members);
+                    }
+                }
             }
         }
         self
@@ -48,10 +57,15 @@ impl Field {
     /// from another.
     pub fn locate(&self, object: &Value) -> Option<Self> {
         let places = self.places(object);
+        // A removal looks like any item that lacks the field, and the original may be back in our place.
+        let is_plausible = |place: &Place| {
+            !self.r#override.is_null()
+                && (place.is_unmoved || !(place.is_blind || self.has_original(&places, object)))
+        };
         let found = match &places[..] {
             [only] if only.is_certain => only,
             _ => match self.overridden(&places, object)[..] {
-                [only] if only.is_unmoved || !only.is_blind => only,
+                [only] if is_plausible(only) || (only.is_unmoved && places.len() == 1) => only,
                 ref several => {
                     *several.iter().find(|it| it.is_unmoved && is_untouched(object, &it.path))?
                 }
@@ -68,8 +82,11 @@ impl Field {
     /// Whether an item that could be the field's has the original, and none has the override.
     pub fn is_back(&self, object: &Value) -> bool {
         let places = self.places(object);
-        self.overridden(&places, object).is_empty()
-            && places.iter().any(|it| is_same(at(object, &it.path), self.original.value()))
+        self.overridden(&places, object).is_empty() && self.has_original(&places, object)
+    }
+
+    fn has_original(&self, places: &[Place], object: &Value) -> bool {
+        places.iter().any(|it| is_same(at(object, &it.path), self.original.value()))
     }
 
     fn overridden<'a>(&self, places: &'a [Place], object: &Value) -> Vec<&'a Place> {
@@ -113,7 +130,7 @@ impl Field {
             is_certain: parent.is_certain && is_certain,
             is_unmoved: parent.is_unmoved
                 && (is_certain || token.decoded() == position.to_string()),
-            is_blind: parent.is_blind || (!is_described && recorded != self.path),
+            is_blind: parent.is_blind || !is_described,
         };
         positions.into_iter().map(place).collect()
     }

@@ -54,6 +54,21 @@ async fn a_renumbered_port_comes_back_and_the_ports_of_others_stay() {
     .await;
     assert_eq!(apply::<Service>(&cluster, &fixed).await.unwrap()["spec"]["ports"][0]["port"], 80);
 
+    let balanced = json!({"metadata": {"name": "l"}, "spec": {"type": "LoadBalancer", "ports": [{"name": "dns", "port": 53}]}});
+    apply::<Service>(
+        &cluster,
+        &json!({"metadata": {"name": "l"}, "spec": {"ports": balanced["spec"]["ports"]}}),
+    )
+    .await
+    .unwrap();
+    let edit = json!({"type": "LoadBalancer", "loadBalancerClass": "theirs", "ports": [{"name": "dns", "port": 53, "protocol": "UDP"}]});
+    merge(&cluster.api::<Service>(), "l", json!({"spec": edit})).await;
+    let spec = &apply::<Service>(&cluster, &balanced).await.unwrap()["spec"];
+    assert_eq!(
+        json!([spec["loadBalancerClass"], spec["ports"][0]["protocol"]]),
+        json!(["theirs", "TCP"])
+    );
+
     let unnamed = json!({"metadata": {"name": "t"}, "spec": {"ports": [{"port": 80}]}});
     apply::<Service>(&cluster, &unnamed).await.unwrap();
     merge(&cluster.api::<Service>(), "t", json!({"spec": {"ports": [{"port": 81}]}})).await;
@@ -69,10 +84,34 @@ async fn a_union_takes_the_member_that_is_applied() {
     let mut wish = deployment("d", "d", 0);
     wish["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "A", "value": "1"}]);
     apply::<Deployment>(&cluster, &wish).await.unwrap();
+    // As if a webhook had added it, so that nobody owns it.
+    let injected = json!({"name": "injected", "image": "i"});
+    let operations = parse(
+        json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": injected}]),
+    );
+    let mut edited = cluster
+        .api::<Deployment>()
+        .patch("d", &Default::default(), &Patch::<()>::Json(operations))
+        .await
+        .unwrap();
+    edited.managed_fields_mut().retain(|entry| entry.manager.as_deref() == Some("test"));
+    merge(
+        &cluster.api::<Deployment>(),
+        "d",
+        json!({"metadata": {"managedFields": edited.managed_fields()}}),
+    )
+    .await;
+
     wish["spec"]["strategy"] = json!({"type": "Recreate"});
     assert_eq!(
         apply::<Deployment>(&cluster, &wish).await.unwrap()["spec"]["strategy"],
         wish["spec"]["strategy"]
+    );
+
+    assert_eq!(
+        json!(cluster.api::<Deployment>().get("d").await.unwrap())["spec"]["template"]["spec"]["containers"]
+            [1]["name"],
+        "injected"
     );
 
     let env = json!([{"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}, {"name": "B"}]);

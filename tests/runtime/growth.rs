@@ -21,12 +21,23 @@ async fn letting_go_lists_only_if_the_cache_may_lack_a_child() {
         fixture.server.cluster.add(pod("a/p").controlled_by(&fixture.pool)).unwrap();
         let _running = fixture.start().await;
         pods.let_go(&fixture.pool).await.unwrap();
-        assert_eq!(fixture.server.count("GET"), usize::from(!labels.is_empty()));
+        assert_eq!(fixture.server.count("limit=500"), usize::from(!labels.is_empty()));
         assert_eq!(
             fixture.server.cluster.list::<Pod>().unwrap()[0].metadata.owner_references,
             None
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn letting_go_finds_a_child_that_a_lagging_watch_has_not_shown() {
+    let mut fixture = Fixture::new();
+    let pods = fixture.named::<Pod>(fixture.watch());
+    let _running = fixture.start().await;
+    *fixture.server.lag.lock() = std::time::Duration::from_secs(100);
+    fixture.server.cluster.add(pod("a/p").controlled_by(&fixture.pool)).unwrap();
+    pods.let_go(&fixture.pool).await.unwrap();
+    assert_eq!(fixture.server.cluster.list::<Pod>().unwrap()[0].metadata.owner_references, None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -82,7 +82,7 @@ fn refusing(server: &Server, refusal: &Refusal) -> Client {
 }
 
 fn secret(name: &str) -> Secret {
-    let metadata = json!({"namespace": "a", "name": name, "labels": {"role": name}, "annotations": {"manifest": BASE64}});
+    let metadata = json!({"namespace": "a", "name": name, "labels": {"role": name}, "annotations": {"manifest": BASE64, "json": r#"{"p":"\u0068unter2"}"#}});
     parse(json!({"metadata": metadata, "data": {"p": BASE64}}))
 }
 
@@ -175,7 +175,9 @@ async fn no_refusal_is_repeated() {
 
 #[tokio::test(start_paused = true)]
 async fn a_loan_saves_neither_what_a_webhook_does_to_the_data_nor_an_annotation_that_quotes_it() {
-    for (map, key, is_lent) in [("labels", "a", true), ("annotations", "manifest", false)] {
+    for (map, key, is_lent) in
+        [("labels", "a", true), ("annotations", "manifest", false), ("annotations", "json", false)]
+    {
         let mut fixture = Fixture::new();
         fixture.server.cluster.add(secret("lent")).unwrap();
         *fixture.server.admission.lock() = |_, body| {

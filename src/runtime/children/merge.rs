@@ -96,14 +96,18 @@ fn merge_items(
     foreign: &mut Vec<PointerBuf>,
 ) -> Value {
     let keys = owners.item_keys();
+    let Some(model) = keys.first() else { return desired.into() };
     let mut missing: Vec<&Value> = desired.iter().collect();
     let mut merged = Vec::new();
     for item in current {
-        // An item that nobody owns is a default, or in a list that is replaced as a whole.
-        let Some((text, key)) = keys.iter().find(|(_, key)| has_key(item, key)) else { continue };
-        let owners = owners.within(text);
+        // One that nobody owns, as one that a webhook has added, has a key of the same shape.
+        let owned = keys.iter().find(|(_, key)| key_of(item, key) == *key);
+        let key = key_of(item, &owned.unwrap_or(model).1);
+        let owners = owners.within(owned.map_or("", |(text, _)| text));
         let at = at.with_trailing_token(merged.len());
-        if let Some(position) = missing.iter().position(|it| has_key(it, key)) {
+        if let Some(position) =
+            missing.iter().position(|it| has_key(it, &key, !owners.ours.is_null()))
+        {
             merged.push(merge(item, missing.remove(position), owners, &at, foreign));
         } else if !owners.is_ours_alone() {
             merged.push(item.clone());
@@ -121,12 +125,19 @@ fn emptied(value: &Value) -> Option<Value> {
     }
 }
 
-/// A desired item may leave a part of its key to a default, as a port does with its protocol.
-fn has_key(item: &Value, key: &Value) -> bool {
-    match key.as_object() {
-        Some(key) => key.iter().all(|(name, value)| item.get(name).is_none_or(|it| it == value)),
-        None => item == key,
+fn key_of(item: &Value, model: &Value) -> Value {
+    match model.as_object() {
+        Some(model) => model.keys().map(|name| (name, item[name].clone())).collect(),
+        None => item.clone(),
     }
+}
+
+/// A `desired` item may leave a part of its key to a default, as a port does with its protocol. The
+/// default is known only if an apply of ours has got it.
+fn has_key(desired: &Value, key: &Value, is_ours: bool) -> bool {
+    let Some(key) = key.as_object() else { return desired == key };
+    key.iter()
+        .all(|(name, value)| desired.get(name).map_or(is_ours || value == "TCP", |it| it == value))
 }
 
 impl<'a> Owners<'a> {

@@ -60,9 +60,6 @@ impl Repair {
 
     pub async fn run(&self) -> Result<Repaired> {
         let Some(invalid) = self.invalid_without(&[]).await? else { return self.store(&[]).await };
-        if self.invalid_without(&Vec::from_iter(&self.merged.foreign)).await?.is_some() {
-            return Ok(Repaired::Refused);
-        }
         let suspects = suspects(&self.merged, &invalid);
         let mut removed = Vec::new();
         for suspect in &suspects {
@@ -71,7 +68,9 @@ impl Repair {
                 return self.store(&self.fewest_of(removed).await?).await;
             }
         }
-        Ok(Repaired::Clash)
+        let is_valid_alone =
+            self.invalid_without(&Vec::from_iter(&self.merged.foreign)).await?.is_none();
+        Ok(if is_valid_alone { Repaired::Clash } else { Repaired::Refused })
     }
 
     /// The last is known to be needed.

@@ -158,7 +158,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
     /// Releases all children of `owner`, so that they outlive it. Call it while a finalizer of yours
     /// holds the terminating owner, and remove that on success. It lists the children from the server if
-    /// the watch has a selector, is failing, or has yet to show a write of this owner's.
+    /// the watch has a selector, is failing, or is found to be behind.
     ///
     /// **Foreground deletion takes the children at once, finalizer or not.**
     ///
@@ -171,7 +171,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         owners.owner_state(owner)?;
         let parent = self.role.state(owner.uid());
         let mut found =
-            if parent.as_ref().is_some_and(|it| children.shows_all_of(owner, &it.writes)) {
+            if parent.as_ref().is_some_and(|it| children.shows_all_of(owner, &it.writes))
+                && children.agrees_with_server(owner).await?
+            {
                 self.check_decodable(&rules)?;
                 self.index().owned_by(owner).into_iter().collect()
             } else {

@@ -27,6 +27,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// Other controllers' loans ask for sweeps too, and a sweep reads every loan.
 const PAUSE: Duration = Duration::from_secs(1);
 
+/// How often, at most, a holder outside the watch is read if it has no loans.
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
+
 /// How long a terminating holder outside the watch is left to a replica that may serve it.
 const GRACE: Duration = Duration::from_secs(15);
 
@@ -34,6 +37,8 @@ pub(super) struct Sweeper<O: Watchable, K> {
     shared: Arc<Shared<O, K>>,
     /// When each holder outside the watch was first seen terminating, by UID.
     terminating: AHashMap<String, Instant>,
+    /// When each was last read.
+    polled: AHashMap<String, Instant>,
     wait: Duration,
     /// The latest term of leadership in which the holders outside the watch have been listed.
     listed_in: Option<u64>,
@@ -41,7 +46,13 @@ pub(super) struct Sweeper<O: Watchable, K> {
 
 impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     pub fn new(shared: Arc<Shared<O, K>>) -> Self {
-        Self { shared, terminating: AHashMap::new(), wait: LONGEST_WAIT, listed_in: None }
+        Self {
+            shared,
+            terminating: AHashMap::new(),
+            polled: AHashMap::new(),
+            wait: LONGEST_WAIT,
+            listed_in: None,
+        }
     }
 
     pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
@@ -78,7 +89,11 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         let is_known = |uid: &str| shared.role.state(uid).is_some();
         let mut orphaned = find_orphaned(&shared.caches, is_known);
         shared.departed.lock().retain(|uid, _| !is_known(uid));
-        orphaned.include(shared.departed.lock().values());
+        self.polled.retain(|_, at| at.elapsed() < POLL_INTERVAL);
+        let is_due = |it: &&Owner| {
+            !self.polled.contains_key(it.uid()) || self.terminating.contains_key(it.uid())
+        };
+        orphaned.include(shared.departed.lock().values().filter(is_due));
         self.terminating.retain(|uid, _| orphaned.holders.contains_key(uid));
         for (holder, due) in orphaned.holders.into_values() {
             let outcome = self.serve(&holder, due).await;
@@ -122,6 +137,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             return Ok(());
         }
         let current = self.read(holder).await?;
+        self.polled.insert(holder.uid().to_owned(), Instant::now());
         let awaits_us = |it: &ObjectMeta| it.finalizers.iter().flatten().any(|it| it == finalizer);
         if !current.as_ref().is_some_and(awaits_us) {
             departed.lock().remove(holder.uid());

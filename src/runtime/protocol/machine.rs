@@ -111,6 +111,7 @@ struct Troubles {
     bad_frames: u32,
     silent_watches: u32,
     unanswered_watches: u32,
+    has_started_late: bool,
 }
 
 impl<T> Protocol<T> {
@@ -153,8 +154,13 @@ impl<T> Protocol<T> {
             Input::Deadline => self.on_deadline(now),
             Input::Accepted => {
                 match self.task {
-                    Task::Watch if self.stage == Stage::Late => self.relist(now),
+                    // Only once in a row, since a proxy may hold the start of every watch.
+                    Task::Watch if self.stage == Stage::Late && !self.troubles.has_started_late => {
+                        self.troubles.has_started_late = true;
+                        self.relist(now);
+                    }
                     Task::Watch => {
+                        self.troubles.has_started_late = self.stage == Stage::Late;
                         self.troubles.unanswered_watches = 0;
                         self.enter(Stage::OnTrial, now + TRIAL);
                     }

@@ -208,6 +208,23 @@ impl Endpoint {
         Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == uid))
     }
 
+    /// The server's version, and the number of objects in `namespace` if it says.
+    pub async fn census(&self, namespace: Option<&str>) -> Result<(Option<String>, Option<usize>)> {
+        let Page { metadata, items, .. } = self
+            .send(Request::new((self.url)(namespace)).list(&ListParams::default().limit(1)))
+            .await?;
+        let is_whole = metadata.continue_.is_none_or(|token| token.is_empty());
+        let remaining = if is_whole {
+            Some(0)
+        } else {
+            metadata.remaining_item_count.and_then(|it| usize::try_from(it).ok())
+        };
+        Ok((
+            metadata.resource_version,
+            remaining.map(|it| it + items.map_or(0, |items| items.len())),
+        ))
+    }
+
     /// Hands over each object of a consistent list, with only one page in memory at a time. A kind
     /// that has been removed has none.
     pub async fn list(

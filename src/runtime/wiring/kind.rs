@@ -11,8 +11,12 @@ use crate::{
     object::{ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::{Metadata, Watchable},
+        protocol::{
+            decode::{Metadata, Watchable},
+            versions::is_at_least,
+        },
         requests::{
+            Failure,
             endpoint::Endpoint,
             gate::Gate,
             tracker::ObjectVersion,
@@ -65,6 +69,24 @@ impl<K: Watchable> WatchedKind<K> {
             && self.is_ready_for(owner).unwrap_or(false)
             && feeds.iter().all(|feed| feed.state == FeedState::Live)
             && writes.are_all_shown()
+    }
+
+    /// Whether the cache has the server's version, or failing that as many objects, wherever `owner` reaches.
+    /// A watch can lag while it looks sound, and that of a quiet kind reaches a version only with a bookmark.
+    pub async fn agrees_with_server(&self, owner: &Owner) -> Result<bool, Error> {
+        for namespace in self.namespaces_for(owner)? {
+            let census = self.endpoint.census(namespace).await;
+            let (version, count) = census
+                .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
+            let has_reached =
+                self.reached(namespace).zip(version).and_then(|(ours, it)| is_at_least(&ours, &it));
+            if has_reached != Some(true)
+                && count != Some(self.cache.index.list(Scope::of(namespace)).len())
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The namespaces to list for all of `owner`'s objects. `None` stands for all.

@@ -143,3 +143,41 @@ async fn an_argument_is_followed_by_its_value_and_refused_if_another_has_that() 
     lender.give_back().await.unwrap();
     assert_eq!(lender.spec().await, json!({"args": ["-v", "run", "--rate=100"]}));
 }
+
+#[tokio::test]
+async fn a_stranger_with_the_override_gets_no_original_and_a_stray_override_is_an_error() {
+    let cases = [
+        (
+            "spec.a.1",
+            json!("true"),
+            json!(["--x", "false"]),
+            json!(["--x", "false", "--y", "true"]),
+        ),
+        ("spec.a.0.from", json!(null), json!([{"from": ["old"]}]), json!([{"from": ["new"]}, {}])),
+        (
+            "spec.a.0.n",
+            json!(9),
+            json!([{"n": 1}, {"key": "k", "n": 2}]),
+            json!([{"key": "j", "n": 9}, {"key": "k", "n": 2}]),
+        ),
+        ("spec.a.inner.user", json!(42), json!({"inner": {}}), json!({"inner": {}, "user": 42})),
+    ];
+    for (number, (path, value, before, edited)) in cases.into_iter().enumerate() {
+        let lender = Lender::of(&widget(json!({"a": before})));
+        lender.borrow(setting(path, value)).await.unwrap();
+        lender.edit(json!({"spec": {"a": null}})).await;
+        lender.edit(json!({"spec": {"a": edited}})).await;
+        if number == 2 {
+            lender.give_back().await.unwrap();
+            assert_eq!(
+                lender.spec().await["a"],
+                json!([{"key": "j", "n": 1}, {"key": "k", "n": 2}])
+            );
+        } else {
+            assert!(
+                matches!(refusal(lender.give_back().await), ErrorKind::FieldsMoved { .. }),
+                "{path}"
+            );
+        }
+    }
+}

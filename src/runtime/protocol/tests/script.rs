@@ -340,6 +340,9 @@ fn a_watch_that_starts_late_may_have_waited_out_a_restore() {
     let mut script = Script::listed(Config::default());
     script.wait();
     assert_eq!(script.step(Input::Accepted), "close, BeginList, limit=500");
+    script.list();
+    script.wait();
+    assert_eq!(script.step(Input::Accepted), "");
 }
 
 #[test]
