@@ -56,6 +56,7 @@ impl Draft {
                 .side_effects
                 .push(Field::new(path, original, stored).described_in(preview, &changed));
         }
+        self.record.count_alike(preview);
         Ok(())
     }
 }

@@ -36,16 +36,28 @@ pub enum ErrorKind {
     /// This path leads through a list item that could not be told from another one later.
     #[error("cannot follow {0}, since another item of its list would look the same")]
     AmbiguousItem(PointerBuf),
-    /// These fields are not where the loan left them, and may have moved with their overrides. The
+    /// These fields are not as the loan left them, and their overrides may remain, elsewhere or in part. The
     /// record and its copy are kept.
     #[error(
-        "cannot find {} any more; move that back, or set all fields as they should be, remove the \
+        "cannot find {} as the loan left it; undo that change, or set all fields as they should be, remove the \
          label and the annotation podindex/loan, and delete the copy",
         list(.fields)
     )]
     #[non_exhaustive]
     FieldsMoved {
         /// Where they were.
+        fields: Vec<PointerBuf>,
+    },
+    /// A rollback has brought back an earlier record together with its overrides of these fields, which
+    /// would now be taken for someone's own values.
+    #[error(
+        "a rollback has brought back an earlier override of {}; set that as it should be, for which \
+         the annotation podindex/loan has the original, or remove that annotation",
+        list(.fields)
+    )]
+    #[non_exhaustive]
+    EarlierOverride {
+        /// The fields.
         fields: Vec<PointerBuf>,
     },
     /// The record can be read only at this API version of the object. The record and its copy are kept.

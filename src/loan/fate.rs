@@ -9,7 +9,7 @@ use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 
 use super::{
-    field::{Field, at},
+    field::{Field, at, is_same},
     record::LoanRecord,
 };
 
@@ -21,36 +21,85 @@ impl LoanRecord {
 
     /// The fields that can be neither restored nor let go. `object` is at the record's API version.
     pub(super) fn untraceable_in(&self, object: &Value) -> Vec<PointerBuf> {
-        let mut traced = located_intact(&self.fields, object);
-        // Side effects go with the overrides that caused them.
-        let side_effects = if traced.is_empty() { &[][..] } else { &self.side_effects };
-        traced.extend(located_intact(side_effects, object));
-        let traced: BTreeSet<PointerBuf> = traced.into_iter().map(|field| field.path).collect();
-
+        let traced = self.traced_in(object);
+        let is_lost = |field: &&Field| !is_accounted_for(field, object, &traced);
         let overrides =
-            self.fields.iter().filter(|field| !is_accounted_for(field, object, &traced));
-        // What the server cleared of an item has gone with that item.
-        let side_effects = side_effects
-            .iter()
-            .filter(|it| !it.r#override.is_null() && !is_accounted_for(it, object, &traced));
-        overrides.chain(side_effects).map(|field| field.path.clone()).collect()
+            self.fields.iter().filter(|field| is_lost(field) || is_partly_left(field, object));
+        // Side effects go with the overrides that caused them, and what the server cleared with its item.
+        let side_effects =
+            self.side_effects.iter().filter(|it| !traced.is_empty() && !it.r#override.is_null());
+        overrides.chain(side_effects.filter(is_lost)).map(|field| field.path.clone()).collect()
+    }
+
+    /// Notes how often each override within a list is matched by chance in the borrowed `object`.
+    pub(super) fn count_alike(&mut self, object: &Value) {
+        let traced = self.traced_in(object);
+        for field in &mut self.fields {
+            let is_in_list = !field.names.is_empty() || !field.items.is_empty();
+            if is_in_list
+                && !field.r#override.is_null()
+                && field.locate(object).is_some_and(|it| it.is_intact(object))
+            {
+                field.alike = Some(strays(field, object, &traced).len());
+            }
+        }
+    }
+
+    /// Where the overrides are, and if there are any, their side effects.
+    fn traced_in(&self, object: &Value) -> BTreeSet<PointerBuf> {
+        let mut traced = located_intact(&self.fields, object);
+        if !traced.is_empty() {
+            traced.extend(located_intact(&self.side_effects, object));
+        }
+        traced.into_iter().map(|field| field.path).collect()
     }
 }
 
 fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> bool {
-    let is_there = |it: Field| it.is_intact(object) || !at(object, &it.path).is_null();
-    if !field.is_change() || field.locate(object).is_some_and(is_there) {
+    let located = field.locate(object);
+    if !field.is_change() || located.as_ref().is_some_and(|it| it.is_intact(object)) {
         return true;
     }
-    let mut strays = Vec::new();
-    find_override(field, object, &mut PointerBuf::new(), &mut strays);
-    strays.retain(|path| !traced.contains(path));
+    let strays = || strays(field, object, traced);
+    if located.is_some_and(|it| !at(object, &it.path).is_null()) {
+        // One more place with the override may be our item, whose name another has taken.
+        return field.is_back(object) || field.alike.is_none_or(|alike| strays().len() <= alike);
+    }
     if field.original.value().is_null() {
         // There is no value to lose, and pruning what a loan has added is common.
-        return strays.iter().all(|path| path.last() != field.path.last());
+        return strays().iter().all(|path| path.last() != field.path.last());
     }
     // Unless it is back, someone has deleted it. A removal that has moved would look the same.
-    field.is_back(object) || (strays.is_empty() && !field.r#override.is_null())
+    field.is_back(object) || (!field.r#override.is_null() && strays().is_empty())
+}
+
+/// Whether someone has changed a part of an overridden list or map, and left another as the loan set it.
+fn is_partly_left(field: &Field, object: &Value) -> bool {
+    fn remains(r#override: &Value, original: &Value, current: &Value) -> bool {
+        let has = |list: &Value, item| {
+            list.as_array().is_some_and(|it| it.iter().any(|it| is_same(it, item)))
+        };
+        match r#override {
+            Value::Null => false,
+            Value::Object(members) => {
+                members.iter().any(|(key, it)| remains(it, &original[key], &current[key]))
+            }
+            Value::Array(items) => {
+                items.iter().any(|item| has(current, item) && !has(original, item))
+            }
+            _ => is_same(r#override, current) && !is_same(r#override, original),
+        }
+    }
+    let changed = field.locate(object).filter(|it| !it.is_intact(object));
+    changed.is_some_and(|it| remains(&it.r#override, it.original.value(), at(object, &it.path)))
+}
+
+/// The places that have the override of `field`, though no override is `traced` to them.
+fn strays(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> Vec<PointerBuf> {
+    let mut found = Vec::new();
+    find_override(field, object, &mut PointerBuf::new(), &mut found);
+    found.retain(|path| !traced.contains(path));
+    found
 }
 
 fn located_intact<'a>(fields: impl IntoIterator<Item = &'a Field>, object: &Value) -> Vec<Field> {

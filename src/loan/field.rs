@@ -23,6 +23,9 @@ pub(super) struct Field {
     /// For an item that its name does not identify, the members that the loan leaves alone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub items: BTreeMap<PointerBuf, Value>,
+    /// For a field within a list, how many other places had the value of its override.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alike: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,7 @@ impl Field {
             filled: Vec::new(),
             names: BTreeMap::new(),
             items: BTreeMap::new(),
+            alike: None,
         }
     }
 

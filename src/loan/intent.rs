@@ -1,6 +1,10 @@
 //! What to do with one object, decided on the server's own document.
 
+use std::collections::BTreeSet;
+
+use json_patch::jsonptr::Pointer;
 use kube_core::{DynamicObject, ObjectMeta};
+use serde_json::json;
 
 use super::{
     ErrorKind, Terms,
@@ -8,7 +12,7 @@ use super::{
     draft::Draft,
     mark::Mark,
     record::LoanRecord,
-    state::{LoanState, copied_record, mentions},
+    state::{LoanState, mentions, record_on},
 };
 use crate::object::Owner;
 
@@ -54,6 +58,7 @@ impl Intent {
         let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
         match state {
             LoanState::Held(record) if self.owns(&record, meta) => {
+                check_no_earlier_override(object, &record)?;
                 // The terms' paths mean nothing at another API version, so the loan begins anew.
                 let goes_on = selects && record.other_api_version(object).is_none();
                 match terms.filter(|terms| goes_on && !terms.claimant.terminating) {
@@ -114,12 +119,23 @@ fn hold(
 ) -> Result<Verdict, ErrorKind> {
     let meta = &object.metadata;
     let document = Document::of(object)?;
-    // Its overrides would be saved as originals.
     if held.is_none()
-        && let Some(copied) = copied_record(meta)
-        && !copied.overridden_in(&document.json).is_empty()
+        && let Some(earlier) = record_on(meta)
     {
-        return Err(ErrorKind::CopiedRecord(copied.object_uid));
+        // Its overrides would be saved as originals.
+        let mut fields =
+            Vec::from_iter(earlier.overridden_in(&document.json).into_iter().map(|it| it.path));
+        if !fields.is_empty() && earlier.check_belongs_to(meta).is_err() {
+            return Err(ErrorKind::CopiedRecord(earlier.object_uid));
+        }
+        // A rollback brings back only the template. Any other match is by someone's own choice.
+        fields.retain(|path| path.starts_with(Pointer::from_static("/spec/template")));
+        fields.retain(|path| {
+            terms.overrides.get(path).is_some_and(|it| it.applies_to(document.get(path)))
+        });
+        if !fields.is_empty() {
+            return Err(ErrorKind::EarlierOverride { fields });
+        }
     }
     // A record that came from the holder's copy has to be put back on the object.
     let is_on_object =
@@ -134,4 +150,29 @@ fn hold(
         (Some(draft), _) => Verdict::Borrow(Box::new(draft)),
         (None, held) => held.map_or(Verdict::Leave, Verdict::GiveBack),
     })
+}
+
+/// `current` may have come from a copy, because a rollback has put an earlier record in its place.
+fn check_no_earlier_override(
+    object: &DynamicObject,
+    current: &LoanRecord,
+) -> Result<(), ErrorKind> {
+    let earlier = record_on(&object.metadata)
+        .filter(|it| it != current && it.object_uid == current.object_uid);
+    let Some(earlier) = earlier.filter(|_| current.other_api_version(object).is_none()) else {
+        return Ok(());
+    };
+    let json = json!(object);
+    let mut fields =
+        Vec::from_iter(earlier.overridden_in(&json).into_iter().map(|field| field.path));
+    let ours = BTreeSet::from_iter(
+        current
+            .fields
+            .iter()
+            .filter_map(|it| it.locate(&json))
+            .filter(|it| it.is_intact(&json))
+            .map(|it| it.path),
+    );
+    fields.retain(|path| !ours.contains(path));
+    if fields.is_empty() { Ok(()) } else { Err(ErrorKind::EarlierOverride { fields }) }
 }

@@ -6,13 +6,13 @@ use json_patch::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_core::{DynamicObject, ObjectMeta};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     ErrorKind,
     document::Document,
     draft::{Draft, clear, undo},
-    field::at,
+    field::{Field, at, is_same},
     managers,
     mark::{Mark, token},
     paths::{mark_path, record_path},
@@ -63,19 +63,20 @@ impl LoanRecord {
         Ok((tolerant_patch(&object.metadata, document), changed_by_others))
     }
 
-    /// The fields whose overrides are still there in `preview`, the result of a dry run of that patch.
+    /// The fields whose originals are not back in `preview`, the result of a dry run of that patch.
     pub fn not_restored(&self, object: &DynamicObject, preview: &DynamicObject) -> Vec<PointerBuf> {
         let preview = json!(preview);
         let overridden = self.overridden_in(&json!(object)).into_iter();
-        overridden.filter(|field| field.is_intact(&preview)).map(|field| field.path).collect()
+        // The server may fill in a list or a map, or a field that was absent.
+        let is_changed = |field: &Field| match field.original.value() {
+            Value::Null | Value::Array(_) | Value::Object(_) => field.is_intact(&preview),
+            original => !is_same(original, at(&preview, &field.path)),
+        };
+        overridden.filter(is_changed).map(|field| field.path).collect()
     }
 
     /// Whether the loan meets `terms` as it stands, as far as the record alone can tell.
-    pub fn meets(
-        &self,
-        terms: &super::Terms,
-        known: impl Fn(&Pointer) -> Option<serde_json::Value>,
-    ) -> bool {
+    pub fn meets(&self, terms: &super::Terms, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
         let mut fields = self.fields.iter().peekable();
         let each_is_met = terms.overrides.iter().all(|(path, wanted)| {
             match fields.next_if(|field| field.path == *path) {

@@ -38,7 +38,12 @@ impl Field {
                 }
                 // An item that is overridden as a whole is recognised by that value alone.
                 _ if path == self.path => {
-                    if list.iter().filter(|it| is_same(it, item)).count() == 1 {
+                    let mut alike =
+                        (0..list.len()).filter(|&position| is_same(&list[position], item));
+                    if alike
+                        .next()
+                        .is_some_and(|only| alike.next().is_none() && !follows_a_flag(list, only))
+                    {
                         self.items.insert(path.to_buf(), json!({}));
                     }
                 }
@@ -134,6 +139,12 @@ impl Field {
         };
         positions.into_iter().map(place).collect()
     }
+}
+
+/// In `--workers 4`, another `4` would be another flag's.
+fn follows_a_flag(list: &[Value], position: usize) -> bool {
+    let is_flag = |item: &Value| item.as_str().is_some_and(|it| it.starts_with('-'));
+    !is_flag(&list[position]) && list[..position].last().is_some_and(is_flag)
 }
 
 /// Lists are left out too, since others may well add to them.

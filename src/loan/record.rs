@@ -125,11 +125,11 @@ impl LoanRecord {
         struct Header {
             version: u64,
         }
-        let Header { version } = serde_json::from_str(text).map_err(damaged)?;
+        let Header { version } = serde_json::from_str(text).map_err(unparsable)?;
         if !(1..=VERSION).contains(&version) {
             return Err(ErrorKind::UnknownVersion(version));
         }
-        let record: Self = serde_json::from_str(text).map_err(damaged)?;
+        let record: Self = serde_json::from_str(text).map_err(unparsable)?;
         let Holder { kind, name, uid, .. } = &record.holder;
         if [kind, name, uid].into_iter().any(String::is_empty) {
             return Err(damaged("its holder lacks a kind, name or UID"));
@@ -153,4 +153,9 @@ impl LoanRecord {
 
 fn damaged(reason: impl ToString) -> ErrorKind {
     ErrorKind::DamagedRecord(reason.to_string())
+}
+
+/// Up to any text that it quotes, which could be from a Secret.
+fn unparsable(error: serde_json::Error) -> ErrorKind {
+    damaged(error.to_string().split('"').next().unwrap_or_default().trim_end())
 }

@@ -63,8 +63,12 @@ pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<LoanRecord> {
     else {
         return None;
     };
-    let record = LoanRecord::parse(meta.annotation(RECORD_KEY)?).ok()?;
-    (Some(&*record.object_uid) != meta.uid()).then_some(record)
+    record_on(meta).filter(|record| Some(&*record.object_uid) != meta.uid())
+}
+
+/// The record in the annotation, whether or not it counts.
+pub(super) fn record_on(meta: &ObjectMeta) -> Option<LoanRecord> {
+    LoanRecord::parse(meta.annotation(RECORD_KEY)?).ok()
 }
 
 /// Whether the mark names `holder`, or a record that may be unreadable mentions it.

@@ -130,6 +130,34 @@ async fn a_union_takes_the_member_that_is_applied() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
+async fn what_is_left_of_a_dropped_probe_goes_but_no_sidecar_does() {
+    let cluster = Cluster::new("probe").await;
+    let with = |fields: Value| {
+        let mut wish = deployment("d", "d", 0);
+        json_patch::merge(&mut wish["spec"]["template"]["spec"]["containers"][0], &fields);
+        wish
+    };
+    apply::<Deployment>(&cluster, &with(json!({"livenessProbe": {"tcpSocket": {"port": 1}}})))
+        .await
+        .unwrap();
+    let ports = json!([{"containerPort": 1, "hostPort": 80}]);
+    let containers = json!([{"name": "sidecar", "image": "s", "ports": ports}, {"name": "app", "livenessProbe": {"timeoutSeconds": 9}}]);
+    let edit =
+        Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+    cluster.api::<Deployment>().patch("d", &Default::default(), &edit).await.unwrap();
+
+    let repaired = apply::<Deployment>(&cluster, &with(json!({}))).await.unwrap();
+    assert!(!repaired["spec"].to_string().contains("livenessProbe"));
+    let clash = apply::<Deployment>(&cluster, &with(json!({"ports": ports}))).await.unwrap_err();
+    assert!(matches!(clash, Error::Failed(_)), "{clash}");
+    assert_eq!(
+        json!(cluster.api::<Deployment>().get("d").await.unwrap())["spec"],
+        repaired["spec"]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
 async fn a_repair_takes_the_least_from_others_and_a_clash_is_no_reason_to_recreate() {
     let cluster = Cluster::new("clashes").await;
     let wish = |volumes: Value, memory: &str| {

@@ -80,7 +80,7 @@ async fn ending_a_loan_lists_no_other_holders_objects_and_needs_its_original_to_
         None
     };
     let error = loans.sync(&fixture.latest_pool()).await.unwrap_err();
-    assert!(error.to_string().contains("sets the override again"), "{error}");
+    assert!(error.to_string().contains("keeps the original from coming back"), "{error}");
     *fixture.server.admission.lock() = |_, _| None;
     loans.sync(&fixture.latest_pool()).await.unwrap();
     assert_eq!(

@@ -153,7 +153,7 @@ impl io::Write for Log {
 fn named_in_errors() -> Vec<&'static str> {
     let log = String::from_utf8(LOG.take()).unwrap();
     let needs_a_person = |name: &&str| {
-        ["the ControllerRevision", "it is on loan"]
+        ["the ControllerRevision", "it is on loan", "a rollback has"]
             .iter()
             .any(|it| log.contains(&format!("a/{name}: {it}")))
     };

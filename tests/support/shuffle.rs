@@ -46,6 +46,9 @@ impl Edit {
         let (one, other) = (random.usize(..list.len()), random.usize(..list.len()));
         match random.u8(..if self.is_harmless { 4 } else { 9 }) {
             0 if kind == "args" => list.insert(one, json!(fresh)),
+            0 if kind == "named" && self.is_harmless => {
+                list.insert(one, json!({id: fresh, "value": "other"}))
+            }
             // A stranger that happens to have the override.
             0 => list.insert(one, json!({id: fresh, "value": format!("loan-{kind}")})),
             1 => list.swap(one, other),

@@ -163,8 +163,15 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let is_metadata =
             invalid_fields(&refusal).iter().any(|field| field.starts_with("metadata"));
         match if is_metadata { Repaired::Clash } else { repair.run().await.map_err(fail)? } {
-            Repaired::Child(mut repaired) => {
-                self.send(&mut repaired, &self.body).await.map_err(fail)
+            Repaired::Child(repaired) => {
+                *current = repaired;
+                match self.send(current, &self.body).await {
+                    // A repair keeps the order of lists, which may be all that cannot be changed.
+                    Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
+                        self.update_as_admitted(current, error).await
+                    }
+                    reply => reply.map_err(fail),
+                }
             }
             Repaired::Clash => Err(fail(refusal)),
             Repaired::Refused => self.update_as_admitted(current, refusal).await,

@@ -78,8 +78,12 @@ fn merge_members(
         let at = at.with_trailing_token(name);
         // What we no longer set goes, also from within a list or a map that others have added to.
         let emptied = emptied(value).filter(|_| owners.is_shared() && !owners.is_atomic());
-        if let Some(desired) = desired.get(name).or(emptied.as_ref()) {
-            merged.insert(name.clone(), merge(value, desired, owners, &at, foreign));
+        if let Some(wanted) = desired.get(name).or(emptied.as_ref()) {
+            merged.insert(name.clone(), merge(value, wanted, owners, &at, foreign));
+            // What is left of a probe that we have dropped is no probe.
+            if value.is_object() && !desired.contains_key(name) {
+                foreign.push(at);
+            }
         } else if !owners.is_ours_alone() {
             merged.insert(name.clone(), value.clone());
             foreign.push(at);

@@ -150,8 +150,15 @@ fn suspects(merged: &Merged, invalid: &[PointerBuf]) -> Vec<PointerBuf> {
     suspects.retain(|part| {
         nearness(part) > 0 && part.tokens().all(|token| token.encoded() != "resources")
     });
+    suspects.retain(|part| !part.resolve(&merged.json).is_ok_and(has_container));
     suspects.sort_by_cached_key(|part| (Reverse(nearness(part)), part.count(), part.clone()));
     suspects.dedup();
     suspects.truncate(SUSPECTS);
     suspects
+}
+
+/// Someone's sidecar is too much to take for the sake of one of its fields.
+fn has_container(part: &Value) -> bool {
+    part["image"].is_string()
+        || part.as_array().is_some_and(|items| items.iter().any(has_container))
 }

@@ -88,12 +88,7 @@ impl<'a> ObjectSync<'a> {
     }
 
     async fn attempt(&mut self) -> Result<Holding, Stop> {
-        let current =
-            self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
-        let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
-        let current = current.map_err(|error| self.failed("read", unreadable(error)))?;
-        let is_it = |object: &DynamicObject| object.metadata.uid.as_ref() == Some(&self.uid);
-        let Some(object) = current.filter(is_it) else {
+        let Some(object) = self.read().await? else {
             self.delete_copies(None).await?;
             return Ok(Holding::Free(None));
         };
@@ -101,12 +96,24 @@ impl<'a> ObjectSync<'a> {
         let state = self.state(&object).await?;
         let object = match self.decide(&object, state)? {
             Verdict::GiveBack(record) => self.give_back(&object, record).await?,
-            Verdict::Clear(record) => self.clear(&object, record.as_ref()).await?,
+            Verdict::Clear(record) => {
+                Some(self.clear(self.objects, &object, record.as_ref()).await?)
+            }
             verdict => return self.hold(&object, verdict).await,
         };
+        let Some(object) = object else { return Ok(Holding::Free(None)) };
         // A holder that had to finish a return may want the object again.
         let verdict = self.decide(&object, LoanState::Free)?;
         self.hold(&object, verdict).await
+    }
+
+    /// `None` if it is gone.
+    async fn read(&self) -> Result<Option<DynamicObject>, Stop> {
+        let current =
+            self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
+        let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
+        let current = current.map_err(|error| self.failed("read", unreadable(error)))?;
+        Ok(current.filter(|object| object.metadata.uid.as_ref() == Some(&self.uid)))
     }
 
     fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, Stop> {
@@ -173,7 +180,8 @@ impl<'a> ObjectSync<'a> {
         &mut self,
         object: &DynamicObject,
         record: LoanRecord,
-    ) -> Result<DynamicObject, Stop> {
+    ) -> Result<Option<DynamicObject>, Stop> {
+        let is_at_another_version = record.other_api_version(object).is_some();
         let AsRecorded { endpoint, object } =
             AsRecorded::read(self.objects, object, &record).await.map_err(Stop::Failed)?;
         let (patch, changed_by_others) = record.restoring(&object).map_err(|it| self.unfit(it))?;
@@ -182,14 +190,16 @@ impl<'a> ObjectSync<'a> {
         let preview = self.restore(&endpoint, &record, patch.clone(), Run::Dry).await?;
         let fields = record.not_restored(&object, &preview);
         if !fields.is_empty() {
-            let cause = "a webhook or a default sets the override again".to_owned();
+            let cause = "a webhook or a default keeps the original from coming back".to_owned();
             return Err(self.unfit(ErrorKind::ReturnRefused { cause, fields }));
         }
         let restored = self.restore(&endpoint, &record, patch, Run::Real).await?;
         for field in changed_by_others {
             tracing::info!(object = %self.name, %field, "not restoring a field that someone else changed");
         }
-        self.clear(&restored, Some(&record)).await
+        // At the same version: at another, the annotations can carry the fields that it lacks.
+        let cleared = self.clear(&endpoint, &restored, Some(&record)).await?;
+        if is_at_another_version { self.read().await } else { Ok(Some(cleared)) }
     }
 
     async fn restore(
@@ -212,6 +222,7 @@ impl<'a> ObjectSync<'a> {
 
     async fn clear(
         &mut self,
+        objects: &Endpoint,
         object: &DynamicObject,
         record: Option<&LoanRecord>,
     ) -> Result<DynamicObject, Stop> {
@@ -220,9 +231,8 @@ impl<'a> ObjectSync<'a> {
         }
         self.delete_copies(None).await?;
         let patch = clearing(object, record, self.objects.field_manager());
-        let cleared = self
-            .send(self.objects, "give back", patch.map_err(|it| self.unfit(it))?, Run::Real)
-            .await?;
+        let cleared =
+            self.send(objects, "give back", patch.map_err(|it| self.unfit(it))?, Run::Real).await?;
         tracing::info!(action = "give back", object = %self.name, "done");
         Ok(cleared)
     }

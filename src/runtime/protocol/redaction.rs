@@ -58,14 +58,14 @@ pub(crate) fn redact_status(mut status: Status) -> Status {
             cause.message.clear();
             cause.reason = known(&cause.reason, &REASONS).unwrap_or_default();
             cause.field = known(&cause.field, &FIELDS).unwrap_or_default();
-            if !cause.field.is_empty() {
+            if !cause.field.is_empty() && !fields.contains(&cause.field) {
                 fields += &format!(" in {}", cause.field);
             }
         }
     }
     status.message = match servers_own(&status.message) {
         Some(own) if own.len() == status.message.len() => return status,
-        Some(own) => format!("{own}; {WITHHELD}"),
+        Some(own) => format!("{own} (refused with {}); {WITHHELD}", status.code),
         None => format!("{} {}{fields}; {WITHHELD}", status.code, status.reason),
     };
     status

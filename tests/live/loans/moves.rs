@@ -151,3 +151,17 @@ async fn an_autoscaler_borrowed_at_v1_comes_back_under_a_controller_on_v2() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn the_reverse_keeps_the_fields_that_v1_carries_in_annotations() {
+    let lender = Lender::new("carried").await;
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "none"});
+    let memory = json!({"type": "Resource", "resource": {"name": "memory", "target": {"type": "Utilization", "averageUtilization": 70}}});
+    let spec = json!({"maxReplicas": 5, "scaleTargetRef": target, "metrics": [memory]});
+    let before = lender.create::<v2::HorizontalPodAutoscaler>(json!({"spec": spec})).await;
+    lender.borrow::<v2::HorizontalPodAutoscaler>("spec.maxReplicas", json!(1)).await.unwrap();
+    lender.borrow::<v1::HorizontalPodAutoscaler>("spec.maxReplicas", json!(1)).await.unwrap();
+    lender.give_back::<v1::HorizontalPodAutoscaler>().await;
+    assert_eq!(lender.get::<v2::HorizontalPodAutoscaler>().await["spec"], before["spec"]);
+}

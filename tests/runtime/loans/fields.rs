@@ -160,6 +160,24 @@ async fn a_stranger_with_the_override_gets_no_original_and_a_stray_override_is_a
             json!([{"n": 1}, {"key": "k", "n": 2}]),
             json!([{"key": "j", "n": 9}, {"key": "k", "n": 2}]),
         ),
+        (
+            "spec.a.1",
+            json!("0"),
+            json!(["--workers", "4"]),
+            json!(["--workers", "8", "--retries", "0"]),
+        ),
+        (
+            "spec.a.0.n",
+            json!(9),
+            json!([{"name": "c", "n": 1}]),
+            json!([{"name": "d", "n": 9}, {"name": "c", "n": 2}]),
+        ),
+        (
+            "spec.a",
+            json!({"app": "maint"}),
+            json!({"app": "web"}),
+            json!({"app": "maint", "tier": "x"}),
+        ),
         ("spec.a.inner.user", json!(42), json!({"inner": {}}), json!({"inner": {}, "user": 42})),
     ];
     for (number, (path, value, before, edited)) in cases.into_iter().enumerate() {
@@ -179,5 +197,26 @@ async fn a_stranger_with_the_override_gets_no_original_and_a_stray_override_is_a
                 "{path}"
             );
         }
+    }
+}
+
+#[tokio::test]
+async fn an_override_that_a_rollback_brings_back_is_not_taken_for_someones_value() {
+    for is_running in [false, true] {
+        let lender = Lender::of(&widget(json!({"template": "real"})));
+        lender.borrow(setting("spec.template", "pause")).await.unwrap();
+        let revision = json!({"metadata": {"annotations": lender.get().await.metadata.annotations}, "spec": lender.spec().await});
+        if is_running {
+            lender.borrow(setting("spec.template", "other")).await.unwrap();
+        } else {
+            lender.give_back().await.unwrap();
+        }
+        lender.edit(revision).await;
+        assert!(matches!(
+            refusal(lender.borrow(setting("spec.template", "other")).await),
+            ErrorKind::EarlierOverride { .. }
+        ));
+        lender.edit(json!({"spec": {"template": "real"}})).await;
+        lender.borrow(setting("spec.template", "other")).await.unwrap();
     }
 }
