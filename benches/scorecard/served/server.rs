@@ -98,7 +98,11 @@ impl Templates {
 
     fn page(&self, resource: &str, from: usize) -> String {
         let Size { pods, pods_per_owner } = self.size;
-        let count = if resource == "pods" { pods } else { pods.div_ceil(pods_per_owner) };
+        let count = match resource {
+            "pods" => pods,
+            "jobs" | "replicasets" => pods.div_ceil(pods_per_owner),
+            _ => 0,
+        };
         let item =
             |number: usize| match (resource, self.owner_kinds[number % self.texts.len()].as_str()?)
             {
