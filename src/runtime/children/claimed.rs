@@ -6,11 +6,14 @@ use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
+use ahash::AHashMap;
+use compact_str::CompactString;
 use kube_core::{
     ObjectMeta, Resource,
     params::{Patch, Preconditions},
 };
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use super::{managers::patch_manager, parent::Parent, waiting::Waiting};
 use crate::{
@@ -30,6 +33,8 @@ use crate::{
         },
     },
 };
+
+type ByName = AHashMap<CompactString, SmallVec<[usize; 1]>>;
 
 pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
@@ -58,8 +63,8 @@ pub struct Claimed<'a, K> {
     /// Whether to ask the server for the owner before the next create.
     pub(super) doubts_owner: AtomicBool,
     pub(super) children: Vec<Arc<K>>,
-    /// The same, sorted by name.
-    pub(super) by_name: OnceLock<Vec<Arc<K>>>,
+    /// Their positions. Only under a cluster-scoped owner can a name have several.
+    pub(super) by_name: OnceLock<ByName>,
 }
 
 impl<K: Watchable> Claimed<'_, K> {
@@ -69,13 +74,17 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     pub(super) fn all_named(&self, name: &str) -> impl Iterator<Item = &Arc<K>> {
-        let sorted = self.by_name.get_or_init(|| {
-            let mut sorted = self.children.clone();
-            sorted.sort_by(|one, other| one.meta().name.cmp(&other.meta().name));
-            sorted
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name = ByName::with_capacity(self.len());
+            for (position, child) in self.iter().enumerate() {
+                by_name
+                    .entry(child.meta().name().unwrap_or_default().into())
+                    .or_default()
+                    .push(position);
+            }
+            by_name
         });
-        let start = sorted.partition_point(|child| child.meta().name() < Some(name));
-        sorted[start..].iter().take_while(move |child| child.meta().name() == Some(name))
+        by_name.get(name).into_iter().flatten().map(|&position| &self.children[position])
     }
 
     /// Patches `child`, and returns it as the server stored it. A successor of the same name is safe.
