@@ -28,12 +28,7 @@ async fn run(program: &str) {
 async fn the_cache_goes_back_with_etcd_and_an_undone_apply_is_made_again() {
     let cluster = Cluster::new("restore").await;
     let client = &cluster.client;
-    let operator = Operator::start(
-        &cluster,
-        client,
-        cluster.watch::<ConfigMap>(client).without_managed_fields(),
-    )
-    .await;
+    let operator = Operator::start(&cluster, client, cluster.watch::<ConfigMap>(client)).await;
     let apply = async |data| {
         let wish: ConfigMap = parse(json!({"metadata": {"name": "child"}, "data": data}));
         operator.sync().await.apply(&wish).await.unwrap();

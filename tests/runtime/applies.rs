@@ -21,7 +21,7 @@ fn stored(fixture: &Fixture) -> serde_json::Value {
 async fn a_rollback_is_applied_after_a_write_whose_reply_was_lost() {
     for two in [json!({"a": "two"}), json!({"a": "one", "b": "added"})] {
         let mut fixture = Fixture::new();
-        let maps = fixture.named::<ConfigMap>(fixture.watch().without_managed_fields());
+        let maps = fixture.named::<ConfigMap>(fixture.watch());
         let _running = fixture.start().await;
         let one = settings(json!({"a": "one"}));
         fixture.sync(&maps).await.apply(&one).await.unwrap();
@@ -37,7 +37,7 @@ async fn a_rollback_is_applied_after_a_write_whose_reply_was_lost() {
 #[tokio::test(start_paused = true)]
 async fn a_new_leader_forgets_what_it_applied_in_an_earlier_term() {
     let mut fixture = Fixture::new();
-    let maps = fixture.named::<ConfigMap>(fixture.watch().without_managed_fields());
+    let maps = fixture.named::<ConfigMap>(fixture.watch());
     let leadership = fixture.wiring().stand_by();
     let _running = fixture.start().await;
     let one = settings(json!({"a": "one"}));

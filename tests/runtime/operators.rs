@@ -51,10 +51,9 @@ async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_ke
         }
     }
     check::<Service>(|watch| watch, &[]).await;
-    check::<Service>(Watch::without_managed_fields, &[]).await;
+    check::<Service>(Watch::keep_managed_fields, &[]).await;
     check::<PartialObjectMeta<Service>>(|watch| watch, &["GET"]).await;
-    check::<Service>(|watch| watch.without_managed_fields().trim(|it| it.spec = None), &["GET"])
-        .await;
+    check::<Service>(|watch| watch.trim(|it| it.spec = None), &["GET"]).await;
 }
 
 #[tokio::test(start_paused = true)]

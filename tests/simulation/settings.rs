@@ -33,7 +33,7 @@ async fn reconcile(owner: Arc<ConfigMap>, context: Context) -> Result<Action, Er
 
 async fn run(client: Client, elects: bool) {
     let mut wiring = Wiring::new("test", Watch::new(client.clone()));
-    let secrets = Watch::new(client.clone()).without_managed_fields();
+    let secrets = Watch::new(client.clone());
     let secrets = wiring.claims(secrets, |it| Ok(Rules::named(it, &())?));
     let pods = wiring.claims(Watch::new(client), |it| Ok(Rules::named(it, &())?));
     if elects {

@@ -106,7 +106,7 @@ impl<K: Watchable> Watch<K> {
     /// # use k8s_openapi::api::apps::v1::Deployment;
     /// # use podindex::runtime::Watch;
     /// # fn watch(client: kube::Client) -> Watch<Deployment> {
-    /// Watch::<Deployment>::new(client).without_managed_fields().trim(|it| it.status = None)
+    /// Watch::<Deployment>::new(client).trim(|it| it.status = None)
     /// # }
     /// ```
     ///
@@ -118,9 +118,11 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
-    /// [Trims](Self::trim) `managedFields`, which takes over half of the memory of a typical pod.
-    pub fn without_managed_fields(mut self) -> Self {
-        self.decoder.trim.drops_managed_fields = true;
+    /// Keeps `metadata.managedFields`, which more than doubles the memory of a typical pod. Without this call
+    /// they are never decoded. Nothing in this crate needs them, and an update that lacks them leaves the
+    /// server's as they are.
+    pub fn keep_managed_fields(mut self) -> Self {
+        self.decoder.trim.keeps_managed_fields = true;
         self.unshared()
     }
 

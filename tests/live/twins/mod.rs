@@ -92,7 +92,7 @@ where
         Operator::start(
             &cluster,
             &client,
-            if keeps_managed_fields { watch } else { watch.without_managed_fields() },
+            if keeps_managed_fields { watch.keep_managed_fields() } else { watch },
         )
     };
     let mut operator = start().await;

@@ -111,8 +111,7 @@ async fn trimming_applies_to_lists_and_events_and_cannot_lose_an_identity() {
     );
     let bare = Watch::<Pod>::new(client.clone()).trim(|pod| *pod = Pod::default()).spawn();
     let resource = kube::core::ApiResource::erase::<Pod>(&());
-    let unmanaged =
-        Watch::<DynamicObject>::new_with(client, resource).without_managed_fields().spawn();
+    let unmanaged = Watch::<DynamicObject>::new_with(client, resource).spawn();
     pass(1).await;
     for (name, version) in [("p", 1), ("q", 2)] {
         assert_eq!(

@@ -8,7 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use kube_core::{ObjectMeta, PartialObjectMeta, Resource};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +21,7 @@ use super::{
     metadata::Decoded,
     protobuf,
     trim::Trim,
+    unmanaged::Unmanaged,
 };
 use crate::{
     index::Index,
@@ -82,8 +86,11 @@ pub(crate) struct Decoder<K> {
 enum FromProtobuf<K> {
     Whole(fn(Bytes) -> protobuf::Result<K>),
     /// The metadata goes into a copy of an object that has nothing else.
-    Metadata(fn(Bytes) -> protobuf::Result<ObjectMeta>, K),
+    Metadata(ReadMetadata, K),
 }
+
+/// The flag says whether `managedFields` are wanted.
+type ReadMetadata = fn(Bytes, bool) -> protobuf::Result<ObjectMeta>;
 
 impl<K: Watchable> Decoder<K> {
     pub fn new() -> Self {
@@ -101,11 +108,11 @@ impl<K: Watchable> Decoder<K> {
 
     /// For a `PartialObjectMeta` of which only the identity and the owners are read.
     pub fn of_lineage() -> Self {
-        Self::of_metadata(protobuf::lineage)
+        Self::of_metadata(|object, _| protobuf::lineage(object))
     }
 
     /// A type of the caller's own may do more with the metadata than store it, and so is read as JSON.
-    fn of_metadata(read: fn(Bytes) -> protobuf::Result<ObjectMeta>) -> Self {
+    fn of_metadata(read: ReadMetadata) -> Self {
         let generic = |name: &'static str| name.split('<').next();
         let is_kubes = generic(type_name::<K>()) == generic(type_name::<PartialObjectMeta>());
         let blank = json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"});
@@ -143,13 +150,14 @@ impl<K: Watchable> Decoder<K> {
         self.listed.end_list();
     }
 
-    pub fn is_relisting(&self) -> bool {
-        self.listed.is_relisting()
+    /// Whether each object's JSON is simply read as an [`Unmanaged`], and then [finished](Self::finish_json).
+    pub fn is_plain(&self) -> bool {
+        !self.trim.keeps_managed_fields && !self.listed.is_relisting()
     }
 
     /// The error is for bytes that do not even say which object they are.
     pub fn protobuf(&self, bytes: Bytes) -> Result<Decoded<K>, Fault> {
-        if self.is_relisting() {
+        if self.listed.is_relisting() {
             let identity = protobuf::identity(bytes.clone()).map_err(Fault::malformed)?;
             if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it, &bytes)) {
                 return Ok(Decoded::Object(stored));
@@ -158,11 +166,13 @@ impl<K: Watchable> Decoder<K> {
         let decoded = match &self.protobuf {
             None => return Err(Fault::malformed("it is protobuf, which was not asked for")),
             Some(FromProtobuf::Whole(read)) => read(bytes.clone()),
-            Some(FromProtobuf::Metadata(read, blank)) => read(bytes.clone()).map(|metadata| {
-                let mut object = blank.clone();
-                *object.meta_mut() = metadata;
-                object
-            }),
+            Some(FromProtobuf::Metadata(read, blank)) => {
+                read(bytes.clone(), self.trim.keeps_managed_fields).map(|metadata| {
+                    let mut object = blank.clone();
+                    *object.meta_mut() = metadata;
+                    object
+                })
+            }
         };
         match decoded {
             Ok(object) => {
@@ -181,7 +191,7 @@ impl<K: Watchable> Decoder<K> {
         let start = *text;
         let up_to = |rest: &[u8]| &start[..start.len() - rest.len()];
         let mut rest = start;
-        if self.is_relisting()
+        if self.listed.is_relisting()
             && let Ok(Identified { metadata }) = leading(&mut rest)
             && let Some(stored) = self.stored(&metadata, up_to(rest))
         {
@@ -190,7 +200,7 @@ impl<K: Watchable> Decoder<K> {
         }
         let mut short = &start[..start.len().min(SHORT_JSON)];
         let available = short.len();
-        let decoded = match leading(&mut short) {
+        let decoded = match self.leading_object(&mut short) {
             Ok(object) => {
                 *text = &start[available - short.len()..];
                 object
@@ -202,7 +212,7 @@ impl<K: Watchable> Decoder<K> {
                 if let Err(too_many) = check_json(whole) {
                     return Ok(Decoded::undecodable(json::salvage(whole)?, too_many.to_string()));
                 }
-                match serde_json::from_slice(whole) {
+                match self.leading_object(&mut &*whole) {
                     Ok(object) => object,
                     Err(error) => return json::undecodable(whole, &error),
                 }
@@ -213,7 +223,12 @@ impl<K: Watchable> Decoder<K> {
     }
 
     pub fn value(&self, object: &Value) -> serde_json::Result<Decoded<K>> {
-        match K::deserialize(object) {
+        let decoded = if self.trim.keeps_managed_fields {
+            K::deserialize(object)
+        } else {
+            Unmanaged::deserialize(object).map(|Unmanaged(object)| object)
+        };
+        match decoded {
             Ok(object) => Ok(self.finish_json(object)),
             Err(error) => json::undecodable(object.to_string().as_bytes(), &error),
         }
@@ -227,6 +242,14 @@ impl<K: Watchable> Decoder<K> {
             // serde leaves room for at least four items in each `Vec`. A clone has none to spare.
             _ => K::clone(&object),
         }))
+    }
+
+    fn leading_object(&self, text: &mut &[u8]) -> serde_json::Result<K> {
+        if self.trim.keeps_managed_fields {
+            leading(text)
+        } else {
+            leading(text).map(|Unmanaged(object)| object)
+        }
     }
 
     /// The stored object, if it was decoded from these very `bytes`.

@@ -8,6 +8,7 @@ mod messages;
 mod metadata;
 mod protobuf;
 mod trim;
+mod unmanaged;
 
 pub use self::decoder::Watchable;
 pub(crate) use self::{
@@ -15,4 +16,5 @@ pub(crate) use self::{
     json::leading,
     limit::SHORT_JSON,
     metadata::{Decoded, Metadata, Undecodable},
+    unmanaged::Unmanaged,
 };

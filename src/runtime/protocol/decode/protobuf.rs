@@ -54,9 +54,12 @@ pub(super) fn lineage(object: Bytes) -> Result<ObjectMeta> {
     })
 }
 
-pub(super) fn metadata(object: Bytes) -> Result<ObjectMeta> {
+pub(super) fn metadata(object: Bytes, with_managed_fields: bool) -> Result<ObjectMeta> {
     check_protobuf(&object, &METADATA)?;
-    let message = messages::Described::decode(object)?.metadata;
+    let mut message = messages::Described::decode(object)?.metadata;
+    if !with_managed_fields {
+        message.managed_fields.clear();
+    }
     let managed: Vec<_> = message.managed_fields.iter().map(managed).collect::<Result<_>>()?;
     Ok(ObjectMeta {
         self_link: present(&message.self_link),

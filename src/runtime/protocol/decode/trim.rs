@@ -20,13 +20,14 @@ type Closure<K> = Arc<dyn Fn(&mut K) + Send + Sync>;
 #[derive(Educe)]
 #[educe(Clone, Default)]
 pub(crate) struct Trim<K> {
-    pub drops_managed_fields: bool,
+    pub keeps_managed_fields: bool,
     pub closures: Vec<Closure<K>>,
 }
 
 impl<K: Resource + 'static> Trim<K> {
     pub fn apply(&self, mut object: K) -> K {
-        if self.drops_managed_fields {
+        // A type that reads its JSON in a way of its own may have got them after all.
+        if !self.keeps_managed_fields {
             object.meta_mut().managed_fields = None;
         }
         if self.closures.is_empty() {

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::runtime::protocol::{
-    decode::{Decoded, Decoder, END_OF_LIST, SHORT_JSON, Watchable, leading},
+    decode::{Decoded, Decoder, END_OF_LIST, SHORT_JSON, Unmanaged, Watchable, leading},
     fault::{Fault, MAX_FRAME},
     messages::{EventKind, Frame, PageMeta},
 };
@@ -224,12 +224,12 @@ impl Watch {
 fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decoded<K>>, Fault> {
     let frame = |kind, object: Decoded<K>| Frame::Event { kind, version: object.version(), object };
     // Nearly every line is a change to an object that decodes, and then one pass is enough.
-    if !decoder.is_relisting()
+    if decoder.is_plain()
         && line.len() <= SHORT_JSON
-        && let Ok(event) = serde_json::from_slice::<Event<K>>(line)
+        && let Ok(event) = serde_json::from_slice::<Event<Unmanaged<K>>>(line)
         && let Some(kind) = event.r#type.of_change()
     {
-        return Ok(frame(kind, decoder.finish_json(event.object)));
+        return Ok(frame(kind, decoder.finish_json(event.object.0)));
     }
 
     let event: Event<&RawValue> = serde_json::from_slice(line).map_err(fault)?;
