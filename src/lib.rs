@@ -13,7 +13,7 @@
 //! |---|---|
 //! | a controller | `runtime::{Watch, Wiring, Children, Claimed, Error}`, and [`claim::Rules`] with a [`Selector`] |
 //! | an agent | `runtime::Resolver`, whose answers are `runtime::agent::PodInfo` |
-//! | lookups in a cache | [`Index`] and [`Owner`], with [`SlimPod`] to keep pods small |
+//! | lookups in a cache | [`Index`] and [`Owner`], with [`SlimPod`] or [`Packed`] to keep objects small |
 //! | tests | `runtime::FakeCluster` |
 //!
 //! # The rest
@@ -48,6 +48,7 @@ pub mod index;
 pub mod loan;
 mod object;
 pub mod owners;
+mod packed;
 pub mod pod;
 pub mod related;
 pub mod restarts;
@@ -94,6 +95,7 @@ pub use self::{
     index::Index,
     object::{IdentityError, IdentityField, ObjectName, Owner, Scope},
     owners::OwnerGraph,
+    packed::{Packed, UnpackError},
     pod::SlimPod,
     related::Related,
     selector::{Selector, SelectorIndex},

@@ -11,6 +11,7 @@ mod scope;
 pub(crate) mod secret;
 pub(crate) mod syntax;
 pub(crate) mod time;
+pub(crate) mod unfit;
 
 pub(crate) use self::meta::MetaExt;
 pub use self::{

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use super::{managers::applied_fields, owned_values::owned_values};
 use crate::{
     object::{MetaExt, meta::LAST_APPLIED},
+    packed::Packed,
     pod::SlimPod,
 };
 
@@ -126,10 +127,13 @@ impl Applied {
     }
 }
 
-/// The view for children that are applied as a `D`. A cache of that very type has all their fields.
+/// The view for children that are applied as a `D`. A cache of that very type, packed or not, has all their fields.
 pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -> View<K> {
     fn whole<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
-        serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok()
+        match (child as &dyn Any).downcast_ref::<Packed<D>>() {
+            Some(packed) => serde_json::to_value(packed).ok(),
+            None => serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok(),
+        }
     }
 
     fn whole_or_slim<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {

@@ -3,16 +3,14 @@
 use std::borrow::Cow;
 
 use kube_core::ObjectMeta;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::{
     limit::check_json,
     metadata::{Decoded, Metadata},
 };
+use crate::object::unfit::describe_unfit;
 
 /// Takes the value at the start of `text` off it.
 pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json::Result<T> {
@@ -47,21 +45,7 @@ pub(super) fn undecodable<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,
 ) -> serde_json::Result<Decoded<K>> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct MaybeSecret {
-        data: Option<IgnoredAny>,
-        string_data: Option<IgnoredAny>,
-    }
-    let again = &mut serde_json::Deserializer::from_slice(object);
-    let located = serde_path_to_error::deserialize::<_, K>(again).err();
-    let field = located.map(|it| it.path().to_string()).unwrap_or_default();
-    // serde's messages quote the value at fault.
-    let reason = match serde_json::from_slice(object) {
-        Ok(MaybeSecret { data: None, string_data: None }) => format!("{field}: {error}"),
-        _ => format!("{field}: invalid"),
-    };
-    Ok(Decoded::undecodable(salvage(object)?, reason))
+    Ok(Decoded::undecodable(salvage(object)?, describe_unfit::<K>(object, error)))
 }
 
 /// Its metadata, or failing that its identity.

@@ -1,0 +1,26 @@
+//! Saying why an object does not fit its Rust type.
+
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+
+/// The field of `object` at which decoding a `K` fails, and the `error`, unless that could quote a Secret.
+pub(crate) fn describe_unfit<K: DeserializeOwned>(
+    object: &[u8],
+    error: &serde_json::Error,
+) -> String {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct MaybeSecret {
+        data: Option<IgnoredAny>,
+        string_data: Option<IgnoredAny>,
+    }
+    let again = &mut serde_json::Deserializer::from_slice(object);
+    let located = serde_path_to_error::deserialize::<_, K>(again).err();
+    let field = located.map(|it| it.path().to_string()).unwrap_or_default();
+    match serde_json::from_slice(object) {
+        Ok(MaybeSecret { data: None, string_data: None }) => format!("{field}: {error}"),
+        _ => format!("{field}: invalid"),
+    }
+}

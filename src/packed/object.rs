@@ -1,0 +1,148 @@
+use std::{
+    borrow::Cow,
+    fmt,
+    hash::{BuildHasher, RandomState},
+    marker::PhantomData,
+    sync::LazyLock,
+};
+
+use educe::Educe;
+use kube_core::{ObjectMeta, Resource};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, ser::Error};
+
+use super::members::Members;
+use crate::object::{ObjectName, unfit::describe_unfit};
+
+/// An object of kind `K` with all of its fields, in a fraction of the memory. Its metadata is ready to
+/// read, and the rest is compressed until you [`unpack`](Self::unpack) it.
+///
+/// It is a `Resource` of the same kind, so it goes into a `Watch`, an `Index`, a `Wiring`, and kube's own
+/// `Api` and `Store`.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kube::ResourceExt;
+/// use podindex::Packed;
+///
+/// let json = r#"{"metadata": {"name": "web-1"}, "spec": {"nodeName": "worker-1", "containers": []}}"#;
+/// let pod: Packed<Pod> = serde_json::from_str(json)?;
+///
+/// assert_eq!(pod.name_any(), "web-1");
+/// assert_eq!(pod.unpack()?.spec.unwrap().node_name.unwrap(), "worker-1");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// It serializes as the whole object, with the fields that `K` lacks too. Any `managedFields` are
+/// compressed, and so show only after `unpack`.
+#[derive(Educe)]
+#[educe(Clone)]
+pub struct Packed<K> {
+    members: Members,
+    kind: PhantomData<fn() -> K>,
+}
+
+/// A [`Packed`] object does not fit its Rust type.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot decode {object}: {reason}")]
+#[non_exhaustive]
+pub struct UnpackError {
+    /// The object.
+    pub object: ObjectName,
+    /// The field at fault, and what is wrong with it. It never quotes a Secret.
+    pub reason: String,
+}
+
+impl<K> Packed<K> {
+    /// Packs an object that you have already. One that is read as a `Packed` is never built in full.
+    ///
+    /// # Errors
+    /// If it does not serialize as a Kubernetes object.
+    pub fn pack(object: &K) -> serde_json::Result<Self>
+    where
+        K: Serialize,
+    {
+        serde_json::from_slice(&serde_json::to_vec(object)?)
+    }
+
+    /// The whole object, with the metadata that this has now. Each call decodes it anew, which takes about as
+    /// long as reading it from the server's JSON.
+    ///
+    /// # Errors
+    /// If it does not fit `K`.
+    pub fn unpack(&self) -> Result<K, UnpackError>
+    where
+        K: DeserializeOwned,
+    {
+        let fail = |reason| UnpackError {
+            object: ObjectName::of_metadata(&self.members.head.metadata),
+            reason,
+        };
+        let json = self.members.to_json().map_err(|error| fail(format!("metadata: {error}")))?;
+        serde_json::from_slice(&json).map_err(|error| fail(describe_unfit::<K>(&json, &error)))
+    }
+}
+
+impl<K: Resource> Resource for Packed<K> {
+    type DynamicType = K::DynamicType;
+    type Scope = K::Scope;
+
+    fn kind(dyntype: &K::DynamicType) -> Cow<'_, str> {
+        K::kind(dyntype)
+    }
+
+    fn group(dyntype: &K::DynamicType) -> Cow<'_, str> {
+        K::group(dyntype)
+    }
+
+    fn version(dyntype: &K::DynamicType) -> Cow<'_, str> {
+        K::version(dyntype)
+    }
+
+    fn api_version(dyntype: &K::DynamicType) -> Cow<'_, str> {
+        K::api_version(dyntype)
+    }
+
+    fn plural(dyntype: &K::DynamicType) -> Cow<'_, str> {
+        K::plural(dyntype)
+    }
+
+    fn url_path(dyntype: &K::DynamicType, namespace: Option<&str>) -> String {
+        K::url_path(dyntype, namespace)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.members.head.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.members.head.metadata
+    }
+}
+
+impl<'de, K> Deserialize<'de> for Packed<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { members: Members::deserialize(deserializer)?, kind: PhantomData })
+    }
+}
+
+impl<K> Serialize for Packed<K> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let json = self.members.to_json().map_err(Error::custom)?;
+        serde_transcode::transcode(&mut serde_json::Deserializer::from_slice(&json), serializer)
+    }
+}
+
+/// A relist compares objects by this, so it has to change with the contents. They may be a Secret's, so it
+/// shows a digest under a random key.
+impl<K> fmt::Debug for Packed<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let Members { head, managed_fields, body } = &self.members;
+        let digest = KEY.hash_one((format!("{:?}", head.metadata), managed_fields, body));
+        f.debug_struct("Packed")
+            .field("name", &format_args!("{}", ObjectName::of_metadata(&head.metadata)))
+            .field("resource_version", &head.metadata.resource_version)
+            .field("digest", &format_args!("{digest:016x}"))
+            .finish()
+    }
+}
