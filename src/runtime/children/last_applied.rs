@@ -130,10 +130,8 @@ impl Applied {
 /// The view for children that are applied as a `D`. A cache of that very type, packed or not, has all their fields.
 pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -> View<K> {
     fn whole<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
-        match (child as &dyn Any).downcast_ref::<Packed<D>>() {
-            Some(packed) => serde_json::to_value(packed).ok(),
-            None => serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok(),
-        }
+        packed_json::<D>(child)
+            .or_else(|| serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok())
     }
 
     fn whole_or_slim<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
@@ -152,6 +150,11 @@ pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -
     } else {
         whole_or_slim::<K, D>
     }
+}
+
+/// All of `child`, if it is a packed `K`.
+pub(super) fn packed_json<K: 'static>(child: &dyn Any) -> Option<Value> {
+    serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
 }
 
 pub(super) fn digest_of_view<K>(fields: &Value, view: View<K>, child: &K) -> Option<u64> {

@@ -6,8 +6,9 @@ use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube_core::{DynamicObject, Resource};
 use serde::Serialize;
+use serde_json::Value;
 
-use super::claimed::Claimed;
+use super::{claimed::Claimed, last_applied::packed_json};
 use crate::{
     claim::sort_for_deletion,
     object::{MetaExt, ObjectName},
@@ -116,12 +117,15 @@ impl<K: Watchable> Claimed<'_, K> {
     fn is_finished_pod(&self, child: &K) -> bool {
         let kind = &self.kinds.children;
         let child: &dyn Any = child;
-        if let Some(DynamicObject { data, .. }) = child.downcast_ref() {
-            return (&*kind.api_version, &*kind.cache.kind) == ("v1", "Pod")
-                && matches!(data["status"]["phase"].as_str(), Some("Failed" | "Succeeded"));
-        }
-        child.downcast_ref::<Pod>().is_some_and(is_finished)
-            || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
+        let has_ended =
+            |pod: &Value| matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"));
+        (&*kind.api_version, &*kind.cache.kind) == ("v1", "Pod")
+            && (child.downcast_ref::<Pod>().is_some_and(is_finished)
+                || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
+                || child.downcast_ref::<DynamicObject>().is_some_and(|it| has_ended(&it.data))
+                || packed_json::<Pod>(child).is_some_and(|it| has_ended(&it))
+                || packed_json::<SlimPod>(child).is_some_and(|it| has_ended(&it))
+                || packed_json::<DynamicObject>(child).is_some_and(|it| has_ended(&it)))
     }
 
     fn must_wait(&self) -> bool {
