@@ -5,6 +5,7 @@ mod fingerprint;
 mod id_table;
 mod retention;
 mod sequence;
+mod sharded;
 
 pub use self::retention::Retention;
 pub(crate) use self::{
@@ -12,4 +13,5 @@ pub(crate) use self::{
     fingerprint::{Fingerprint, Fingerprints},
     id_table::IdTable,
     sequence::Sequence,
+    sharded::ShardedRwLock,
 };

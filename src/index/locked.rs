@@ -1,20 +1,24 @@
 //! The one lock around the table, and the rules for holding it.
 //!
-//! A writer first takes the lock in upgradable mode, which excludes other writers but lets readers
-//! in. It does all that touches objects in that mode, and upgrades only to move pointers. Whatever
-//! it displaces is freed after the lock is released.
+//! A writer first takes its turn, which excludes other writers, and reads beside the readers. It does all
+//! that touches objects then, and locks readers out only to move pointers. Whatever it displaces is freed
+//! after the lock is released.
 
 use std::{mem, sync::Arc};
 
+use crossbeam_utils::{CachePadded, sync::ShardedLockReadGuard};
 use kube_core::{ObjectMeta, Resource};
-use parking_lot::{RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::{
     objects::Objects,
     table::{Edit, RowId, Table, name_fingerprint},
 };
-use crate::{collections::Fingerprint, object::MetaExt};
+use crate::{
+    collections::{Fingerprint, ShardedRwLock},
+    object::MetaExt,
+};
 
 /// Up to this many edits, or one for every `ROWS_PER_EDIT` rows, are made while readers wait.
 /// More are made on a copy. The ratio bounds the copying that many mid-sized commits can cause.
@@ -22,12 +26,13 @@ const IN_PLACE_EDITS: usize = 1024;
 const ROWS_PER_EDIT: usize = 128;
 
 pub(super) struct LockedTable<K> {
-    table: RwLock<Table<Arc<K>>>,
+    table: ShardedRwLock<Table<Arc<K>>>,
+    turn: CachePadded<Mutex<()>>,
 }
 
 impl<K> LockedTable<K> {
     pub fn new() -> Self {
-        Self { table: RwLock::default() }
+        Self { table: ShardedRwLock::default(), turn: CachePadded::default() }
     }
 
     /// Runs `query` on one state of the table. It must not look inside objects.
@@ -48,7 +53,8 @@ impl<K> LockedTable<K> {
 
     #[inline]
     pub fn begin(&self) -> Transaction<'_, K> {
-        Transaction(self.table.upgradable_read())
+        let turn = self.turn.lock();
+        Transaction { current: self.table.read(), lock: &self.table, turn }
     }
 }
 
@@ -67,12 +73,16 @@ impl<K: Resource> LockedTable<K> {
 }
 
 /// A writer's turn. Readers carry on until it commits, and row ids stay valid until then.
-pub(super) struct Transaction<'a, K>(RwLockUpgradableReadGuard<'a, Table<Arc<K>>>);
+pub(super) struct Transaction<'a, K> {
+    current: ShardedLockReadGuard<'a, Table<Arc<K>>>,
+    lock: &'a ShardedRwLock<Table<Arc<K>>>,
+    turn: MutexGuard<'a, ()>,
+}
 
 impl<K> Transaction<'_, K> {
     #[inline]
     pub fn table(&self) -> &Table<Arc<K>> {
-        &self.0
+        &self.current
     }
 
     /// Makes one edit and returns the object that it displaced.
@@ -83,31 +93,37 @@ impl<K> Transaction<'_, K> {
 
     /// Makes edits to distinct names, so that readers see all of them or none.
     pub fn commit(self, edits: Vec<Edit<'_, Arc<K>>>) {
-        let in_place = edits.len() <= IN_PLACE_EDITS.max(self.0.len() / ROWS_PER_EDIT);
+        let in_place = edits.len() <= IN_PLACE_EDITS.max(self.current.len() / ROWS_PER_EDIT);
         let apply = |table: &mut Table<_>| -> Vec<Arc<K>> {
             edits.into_iter().filter_map(|edit| table.apply(edit)).collect()
         };
         if in_place {
             self.in_place(apply);
         } else {
-            let mut copy = self.0.clone();
+            let mut copy = self.current.clone();
             let _displaced = apply(&mut copy);
             self.replace(if copy.is_sparse() { copy.compacted() } else { copy });
         }
     }
 
     pub fn replace(self, table: Table<Arc<K>>) {
-        let old = mem::replace(&mut *RwLockUpgradableReadGuard::upgrade(self.0), table);
+        let Self { current, lock, turn } = self;
+        drop(current);
+        let old = mem::replace(&mut *lock.write(), table);
+        drop(turn);
         drop(old);
     }
 
     #[inline]
     fn in_place<T>(self, change: impl FnOnce(&mut Table<Arc<K>>) -> T) -> T {
-        let mut table = RwLockUpgradableReadGuard::upgrade(self.0);
+        let Self { current, lock, turn } = self;
+        drop(current);
+        let mut table = lock.write();
         let displaced = change(&mut table);
         if table.is_sparse() {
-            let transaction = Self(RwLockWriteGuard::downgrade_to_upgradable(table));
-            let compacted = transaction.0.compacted();
+            drop(table);
+            let transaction = Self { current: lock.read(), lock, turn };
+            let compacted = transaction.current.compacted();
             transaction.replace(compacted);
         }
         displaced

@@ -72,6 +72,7 @@ fn no_lookup_allocates() {
     let (_runtime, pods) = after(vec![vec![pod(7, 0)]]);
     let (uid, id) = (format!("{:036}", 7), format!("cri-o://{:064}", 7));
     let counted = measure(|| {
+        assert_eq!(pods.with_ip(address(7), |pod| pod.name() == "pod-7"), Some(true));
         let pod = pods.by_ip(address(7)).unwrap();
         assert_eq!(pod.labels().get("app.kubernetes.io/name"), Some("set-0"));
         assert_eq!(pods.by_ip_at(address(7), Timestamp::MAX).as_ref(), Some(&pod));

@@ -41,6 +41,8 @@ fn only_the_runtime_knows_a_client_and_the_pure_parts_know_no_locks_io_or_clock(
         ["Mutex", "RwLock", "::now()", ".elapsed()", "async ", "fs::", "io::", "thread::"];
     let client = ["runtime::", "kube_client", "tokio", "tracing"];
     let locked = [
+        "collections/mod.rs",
+        "collections/sharded.rs",
         "health/feeds.rs",
         "health/status.rs",
         "index/locked.rs",

@@ -1,10 +1,10 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
-use parking_lot::RwLock;
 
-use super::table::PodTable;
+use super::{addresses::Holders, table::PodTable};
 use crate::{
+    collections::ShardedRwLock,
     health::{
         Health,
         feeds::{Feeds, NotReady},
@@ -17,10 +17,12 @@ use crate::{
 /// share the contents.
 ///
 /// Every lookup also finds deleted pods for as long as they are remembered, and prefers a live one.
-/// None allocates, and none waits for more than the write of one pod, even during a relist.
+/// None but a thread's first allocates, and none waits for more than the write of one pod, even during a
+/// relist.
 #[derive(Clone)]
 pub struct PodDirectory {
-    pub(super) table: Arc<RwLock<PodTable>>,
+    pub(super) table: Arc<ShardedRwLock<PodTable>>,
+    pub(super) holders: Arc<Holders>,
     pub(crate) feeds: Arc<Feeds>,
 }
 
@@ -31,7 +33,23 @@ impl PodDirectory {
     /// A pod on the host's network never answers. An IPv4 address may be mapped into IPv6.
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
-        self.table.read().by_ip(address.to_canonical()).cloned()
+        self.with_ip(address, PodInfo::clone)
+    }
+
+    /// Lends `read` the answer of [`by_ip`](Self::by_ip), if there is one. Use it for each packet: it counts
+    /// no reference, so threads do not slow each other down even where all read one pod.
+    ///
+    /// ```
+    /// # use podindex::runtime::agent::PodDirectory;
+    /// fn append_name(pods: &PodDirectory, address: std::net::IpAddr, line: &mut String) {
+    ///     pods.with_ip(address, |pod| line.push_str(pod.name()));
+    /// }
+    /// ```
+    ///
+    /// `read` runs with no lock held and holds up nobody. Until it returns, outdated answers are not freed.
+    #[inline]
+    pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
+        self.holders.pin().get(&address.to_canonical()).map(read)
     }
 
     /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
@@ -40,7 +58,7 @@ impl PodDirectory {
     /// does not say when that was, as after a forced deletion, the end is when the watch told us.
     /// This costs a step for each known pod that has had the address.
     pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
-        self.table.read().by_ip_at(address.to_canonical(), time.as_second()).cloned()
+        self.table.read().by_ip_at(address.to_canonical(), time.as_second())
     }
 
     /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node).
