@@ -4,7 +4,7 @@ use std::fmt;
 
 use compact_str::CompactString;
 use kube_core::ObjectMeta;
-use lz4_flex::{compress_prepend_size, decompress_size_prepended};
+use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{DeserializeSeed, Error, MapAccess, Visitor},
