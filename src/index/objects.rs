@@ -3,9 +3,14 @@
 use std::{fmt, iter::FusedIterator, slice, sync::Arc, vec};
 
 use educe::Educe;
+use kube_core::Resource;
 use smallvec::SmallVec;
 
-use crate::collections::Sequence;
+use super::table::Labels;
+use crate::{
+    claim::{Plan, Rules},
+    collections::Sequence,
+};
 
 /// A set of objects as they were at one moment, in no particular order.
 ///
@@ -153,11 +158,27 @@ pub struct Candidates<K> {
     pub owned: Objects<K>,
     /// The orphans within the owner's reach that match the selector.
     pub orphans: Objects<K>,
+    /// Of those owned.
+    #[educe(Debug(ignore))]
+    pub(super) labels: Labels,
 }
 
 impl<K> Candidates<K> {
     /// Visits the owned objects, then the orphans.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<K>> + Clone {
         self.owned.iter().chain(&self.orphans)
+    }
+
+    #[inline]
+    pub(crate) fn plan(&self, rules: &Rules<K>) -> Plan<K>
+    where
+        K: Resource,
+    {
+        match self.labels {
+            Labels::Uniform => {
+                rules.plan_with_alike_children(self.owned.iter(), self.orphans.iter())
+            }
+            Labels::Mixed => rules.plan(self.iter()),
+        }
     }
 }

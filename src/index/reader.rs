@@ -177,35 +177,40 @@ impl<K: Resource> Index<K> {
     /// selector without such a term reads every orphan in the scope, except that
     /// [`Selector::everything`] reads none.
     pub fn candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
-        let (mut found, _) = self.maybe_candidates(owner, selector);
+        let mut found = self.maybe_candidates(owner, selector);
         if !selector.is_everything() {
             found.orphans = found.orphans.filtered(|object| selector.matches(object));
         }
         found
     }
 
-    /// With orphans that may not match, and with what is known of the labels of those owned.
+    /// With orphans that may not match.
     #[inline]
-    fn maybe_candidates(&self, owner: &Owner, selector: &Selector) -> (Candidates<K>, Labels) {
+    fn maybe_candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
         let (mut owned, mut orphans) = (Objects::default(), Objects::default());
         let labels = self.table.read(|table| {
             table.maybe_matching_orphans(owner.scope(), selector, &mut orphans);
             table.owned_by(owner, &mut owned)
         });
-        (Candidates { owned, orphans }, labels)
+        Candidates { owned, orphans, labels }
     }
 
     /// Which objects the owner of `rules` should keep, adopt and release. The same as
     /// [`Rules::plan`] over every object, but it reads only the [candidates](Self::candidates).
     pub fn claim(&self, rules: &Rules<K>) -> Plan<K> {
-        let Some(selector) = rules.selector() else {
-            return rules.plan(&self.owned_by(rules.owner()));
-        };
-        match self.maybe_candidates(rules.owner(), selector) {
-            (found, Labels::Uniform) => {
-                rules.plan_with_alike_children(found.owned.iter(), found.orphans.iter())
-            }
-            (found, Labels::Mixed) => rules.plan(found.iter()),
+        self.maybe_claimable(rules).plan(rules)
+    }
+
+    /// All that `rules` need to see. This runs none of their filters.
+    #[inline]
+    pub(crate) fn maybe_claimable(&self, rules: &Rules<K>) -> Candidates<K> {
+        match rules.selector() {
+            Some(selector) => self.maybe_candidates(rules.owner(), selector),
+            None => Candidates {
+                owned: self.owned_by(rules.owner()),
+                orphans: Objects::default(),
+                labels: Labels::Mixed,
+            },
         }
     }
 

@@ -7,6 +7,7 @@ use super::{
     change::Changes,
     locked::find_row,
     table::{Edit, Table},
+    writer::fingerprint_of_name,
 };
 use crate::object::{MetaExt, Scope};
 
@@ -52,10 +53,11 @@ impl<K: Resource> Writer<K> {
         is_equal: fn(&K, &K) -> bool,
     ) -> Result<(), WriteError> {
         let meta = listed.meta();
-        let name = self.checked_name(&listed)?;
+        WriteError::check(&*listed, self.feed.scope())?;
+        let name = fingerprint_of_name(&*listed);
         let stored = self.index.table.find(name, |stored| is_same_version(stored, meta));
         let object = stored.as_ref().filter(|stored| is_equal(stored, &listed)).unwrap_or(&listed);
-        let filing = self.file(object)?;
+        let filing = self.index.file(object);
         let value = Arc::clone(object);
         let row = find_row(staged, filing.name(), object);
         staged.apply(Edit::Put { row, filing, value });

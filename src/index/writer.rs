@@ -71,10 +71,8 @@ impl<K: Resource> Writer<K> {
     /// If the object has no name or is outside this writer's scope.
     pub fn apply(&mut self, object: impl Into<Arc<K>>) -> Result<Changes<K>, WriteError> {
         let new = object.into();
-        let filing = self.file(&new)?;
-        let transaction = self.index.table.begin();
-        let row = find_row(transaction.table(), filing.name(), &new);
-        let old = transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(&new) });
+        WriteError::check(&*new, self.feed.scope())?;
+        let old = self.index.put(&new);
         let mut changes = Changes::default();
         changes.record(old, Some(new));
         self.feed.count_changes(changes.len());
@@ -87,11 +85,8 @@ impl<K: Resource> Writer<K> {
     /// # Errors
     /// If the object has no name or is outside this writer's scope.
     pub fn delete(&mut self, object: &K) -> Result<Changes<K>, WriteError> {
-        let name = self.checked_name(object)?;
-        let transaction = self.index.table.begin();
-        let row = find_row(transaction.table(), name, object)
-            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object));
-        let old = row.and_then(move |row| transaction.commit_one(Edit::Remove(row)));
+        WriteError::check(object, self.feed.scope())?;
+        let old = self.index.remove(object);
         let mut changes = Changes::default();
         changes.record(old, None);
         self.feed.count_changes(changes.len());
@@ -102,19 +97,34 @@ impl<K: Resource> Writer<K> {
     pub fn relist(&mut self) -> Relist<'_, K> {
         Relist::new(self)
     }
+}
+
+/// Writes that are checked against no scope. Each returns what it displaces.
+impl<K: Resource> Index<K> {
+    #[inline]
+    pub(crate) fn put(&self, object: &Arc<K>) -> Option<Arc<K>> {
+        let filing = self.file(object);
+        let transaction = self.table.begin();
+        let row = find_row(transaction.table(), filing.name(), object);
+        transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(object) })
+    }
+
+    pub(crate) fn remove(&self, object: &K) -> Option<Arc<K>> {
+        let transaction = self.table.begin();
+        let row = find_row(transaction.table(), fingerprint_of_name(object), object)
+            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object))?;
+        transaction.commit_one(Edit::Remove(row))
+    }
 
     /// Runs the caller's key functions, so no lock may be held.
     #[inline]
-    pub(super) fn file<'a>(&self, object: &'a K) -> Result<Filing<'a>, WriteError> {
-        WriteError::check(object, self.feed.scope())?;
-        Ok(Filing::new(object.meta(), self.index.key_functions.fingerprints(object)))
+    pub(super) fn file<'a>(&self, object: &'a K) -> Filing<'a> {
+        Filing::new(object.meta(), self.key_functions.fingerprints(object))
     }
+}
 
-    pub(super) fn checked_name(&self, object: &K) -> Result<Fingerprint, WriteError> {
-        WriteError::check(object, self.feed.scope())?;
-        let meta = object.meta();
-        Ok(name_fingerprint(meta.namespace(), meta.name().unwrap_or_default()))
-    }
+pub(super) fn fingerprint_of_name(object: &impl Resource) -> Fingerprint {
+    name_fingerprint(object.meta().namespace(), object.meta().name().unwrap_or_default())
 }
 
 /// Whether the deletion of `deleted` means `stored`, which has the same name.

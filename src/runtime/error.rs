@@ -7,7 +7,7 @@ use crate::{
     object::{ObjectName, Owner},
     runtime::{
         protocol::{
-            decode::{Decoder, Undecodable, Watchable},
+            decode::{Undecodable, Watchable, undecodable},
             redaction::{redact, unreadable},
         },
         requests::{
@@ -214,8 +214,10 @@ impl Error {
 
 /// Reads the server's reply as a `K`.
 pub(crate) fn decode<K: Watchable>(object: &serde_json::Value) -> Result<K, Error> {
-    let decoded = Decoder::new().value(object).map_err(unreadable)?;
-    Ok(Arc::unwrap_or_clone(decoded.into_result()?))
+    K::deserialize(object).or_else(|error| {
+        let bad = undecodable::<K>(object.to_string().as_bytes(), &error).map_err(unreadable)?;
+        Err(bad.into())
+    })
 }
 
 fn describe_holder(holder: &Option<Owner>) -> String {

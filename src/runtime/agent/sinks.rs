@@ -97,7 +97,7 @@ impl Sink<Decoded<PodParts>> for Pods {
 fn put_pod(writer: &mut Writer, pod: &Decoded<PodParts>, presence: Presence) {
     match pod {
         Decoded::Object(pod) => writer.put(pod, presence, now()),
-        Decoded::Undecodable(bad) => writer.put_unread(&bad.metadata, presence, now()),
+        unread => writer.put_unread(unread.meta(), presence, now()),
     }
 }
 

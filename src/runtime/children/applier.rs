@@ -80,8 +80,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     pub async fn run(self) -> Result<Option<Arc<K>>, Error> {
-        let cached =
-            self.mine.kinds.children.cache.index.get(self.name.namespace(), self.name.name());
+        let cache = &self.mine.kinds.children.cache;
+        let cached = cache.index.get(self.name.namespace(), self.name.name());
         if let Some(cached) = &cached {
             match self.mine.occupant(cached)? {
                 Occupant::Leaving => return Ok(None),
@@ -93,8 +93,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
                 Occupant::Child | Occupant::Finished => {}
             }
         }
-        let mut outcome =
-            if cached.is_some() { self.converge().await } else { self.create().await };
+        let is_taken = cached.is_some() || cache.is_taken(&self.name);
+        let mut outcome = if is_taken { self.converge().await } else { self.create().await };
         for _ in 0..REREADS {
             if !outcome.as_ref().is_err_and(|error| error.is_refused(Refusal::Conflict)) {
                 break;

@@ -129,9 +129,9 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     fn wake_when_gone(&self, holder: &K) {
-        let index = &self.kinds.children.cache.index;
-        let is_cached = || holder.meta().uid().is_some_and(|uid| index.by_uid(uid).is_some());
-        if !self.kinds.waiting.add(ObjectName::of(holder), &self.parent.writes, is_cached) {
+        let name = ObjectName::of(holder);
+        let is_cached = || self.kinds.children.cache.is_taken(&name);
+        if !self.kinds.waiting.add(name.clone(), &self.parent.writes, is_cached) {
             self.parent.writes.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
         }
     }
@@ -219,7 +219,7 @@ impl<K: Watchable> Claimed<'_, K> {
     fn check(&self, child: &K) -> Result<(), ChildProblem> {
         if self.rules.decide(child) != Decision::Keep {
             Err(ChildProblem::NotMatching)
-        } else if !self.kinds.children.source.would_see(child) {
+        } else if !self.kinds.children.source.would_see(child.meta()) {
             Err(ChildProblem::NotWatched)
         } else {
             Ok(())

@@ -13,6 +13,7 @@ mod merge;
 mod names;
 mod owned_values;
 mod parent;
+mod planning;
 mod recent;
 mod repair;
 mod scale;

@@ -13,21 +13,22 @@ use super::{
     claimed::{Claimed, Kinds},
     claims::{send_claim, send_let_go},
     parent::Parent,
+    planning::{check_decodable, needs, plan},
     siblings::{RoleMatch, Siblings, SiblingsByKind},
     waiting::Waiting,
 };
 use crate::{
-    claim::{Decision, Plan, Rules},
+    claim::{Decision, Rules},
     index::Index,
     object::{MetaExt, Owner},
     runtime::{
         error::Error,
         protocol::{
-            decode::{Decoded, Decoder, Watchable},
+            decode::{Decoded, Watchable},
             redaction::unreadable,
         },
         requests::{Failure, writes::now},
-        watch::{Watch, cache::same_object},
+        watch::Watch,
         wiring::{
             Wiring,
             affected::Relation,
@@ -85,7 +86,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
         let waiting = Arc::<Waiting>::default();
         let waiting_for_names = Arc::clone(&waiting);
-        let children = self.add_watch(children, move |event| {
+        let needs = needs(O::kind(&self.owner_store.dyntype).into(), &role);
+        let children = self.add_watch(children.keeping(needs), move |event| {
             waker.wake(event);
             waiting_for_names.wake(event);
         });
@@ -128,7 +130,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             return Ok(None);
         }
         let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
-        let mut plan = self.plan(&mine.rules)?;
+        let mut plan = plan(&self.kinds.children, &mine.endpoint, &mine.rules).await?;
         mine.parent.names.lock().retire(&plan.keep);
         mine.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
         mine.parent.fights.lock().forget_ended(now());
@@ -150,7 +152,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// As for `sync`.
     pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
-        self.check_decodable(&mine.rules)?;
+        check_decodable(&self.kinds.children.cache, &mine.rules)?;
         let owned = self.index().owned_by(mine.rules.owner()).into_iter();
         mine.children = owned.filter(|child| self.is_in_role(&mine.rules, child)).collect();
         Ok(Some(mine.oldest_first()))
@@ -174,7 +176,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             if parent.as_ref().is_some_and(|it| children.shows_all_of(owner, &it.writes))
                 && children.agrees_with_server(owner).await?
             {
-                self.check_decodable(&rules)?;
+                check_decodable(&children.cache, &rules)?;
                 self.index().owned_by(owner).into_iter().collect()
             } else {
                 self.list_children(owner).await?
@@ -195,17 +197,18 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
     }
 
-    /// All watched objects of the kind. It may lag, so count children with [`sync`](Self::sync).
+    /// The objects that an owner of this kind controls, and some of the orphans that one selects. With a
+    /// [shared](Watch::shared) watch, all objects of the kind. It may lag, so count children with
+    /// [`sync`](Self::sync).
     pub fn index(&self) -> &Index<K> {
         &self.kinds.children.cache.index
     }
 
     async fn list_children(&self, owner: &Owner) -> Result<Vec<Arc<K>>, Error> {
         let children = &self.kinds.children;
-        let decoder = Decoder::<K>::new();
         let mut found = Vec::new();
         let mut keep_if_child = |object| {
-            let object = decoder.value(&object).map_err(unreadable)?;
+            let object = children.decoder.value(&object).map_err(unreadable)?;
             if object.meta().controller().is_some_and(|it| it.uid == owner.uid()) {
                 found.push(object);
             }
@@ -219,7 +222,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             listed
                 .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
         }
-        Ok(found.into_iter().map(Decoded::into_result).collect::<Result<_, _>>()?)
+        Ok(found.into_iter().filter_map(Decoded::into_result).collect::<Result<_, _>>()?)
     }
 
     /// The checks that `sync` and `remaining` share. The result has no children yet.
@@ -269,38 +272,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     fn others_match(&self, rules: &Rules<K>, child: &K) -> RoleMatch {
         let (siblings, number) = &self.siblings;
         siblings.strength(*number, rules.owner(), child.meta())
-    }
-
-    fn check_decodable(&self, rules: &Rules<K>) -> Result<(), Error> {
-        let bad = self.kinds.children.cache.undecodable.owned_by(rules.owner());
-        match bad.into_iter().next() {
-            Some(child) => Err(child.into()),
-            None => Ok(()),
-        }
-    }
-
-    fn plan(&self, rules: &Rules<K>) -> Result<Plan<K>, Error> {
-        let cache = &self.kinds.children.cache;
-        if cache.undecodable.is_empty() {
-            return Ok(cache.index.claim(rules));
-        }
-        self.check_decodable(rules)?;
-        // The index has only an outdated version of an object that stopped decoding.
-        let candidates: Vec<_> = match rules.selector() {
-            Some(selector) => {
-                cache.index.candidates(rules.owner(), selector).iter().cloned().collect()
-            }
-            None => cache.index.owned_by(rules.owner()).into_iter().collect(),
-        };
-        let mut current = Vec::new();
-        for object in &candidates {
-            match same_object(&cache.undecodable, object.meta()) {
-                Some(bad) if rules.owner().controls(&*bad) => return Err(bad.into()),
-                Some(_) => {}
-                None => current.push(object),
-            }
-        }
-        Ok(rules.plan(current))
     }
 }
 

@@ -7,6 +7,7 @@ use kube_core::Resource;
 use parking_lot::Mutex;
 
 use crate::{
+    index::Change,
     object::ObjectName,
     runtime::{requests::writes::Writes, watch::cache::CacheEvent},
 };
@@ -35,10 +36,18 @@ impl Waiting {
     }
 
     pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) {
-        let CacheEvent::Object(change) = event else { return };
-        let (Some(gone), None) = (change.before(), change.after()) else { return };
-        let owners = self.0.lock().remove(&ObjectName::of(&**gone));
-        for owner in owners.iter().flatten().filter_map(Weak::upgrade) {
+        let gone = match event {
+            CacheEvent::Object(Change::Removed(gone)) => Some(ObjectName::of(&**gone)),
+            CacheEvent::Vacated(name) => name.clone(),
+            _ => return,
+        };
+        let mut waiting = self.0.lock();
+        let owners = match gone {
+            Some(name) => waiting.remove(&name).unwrap_or_default(),
+            None => waiting.drain().flat_map(|(_, owners)| owners).collect(),
+        };
+        drop(waiting);
+        for owner in owners.iter().filter_map(Weak::upgrade) {
             owner.wake();
         }
     }

@@ -32,7 +32,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
 
         let terms = (self.terms_of)(&holder)?;
         let unknown = || Error::UnknownOwner(terms.holder().clone());
-        if !self.holders.source.would_see(&holder) {
+        if !self.holders.source.would_see(holder.meta()) {
             let kind = self.holders.cache.kind.clone();
             return Err(Error::NotWatched { kind, owner: terms.holder().clone() });
         }

@@ -15,9 +15,9 @@ use super::{
     readings::ServerReadings,
 };
 use crate::{
-    index::CustomIndex,
+    index::{Change, CustomIndex, Objects},
     loan::{
-        Terms,
+        RECORD_KEY, Terms,
         mark::{Mark, token},
         reading::ServerReading,
         state::{LoanState, mentions},
@@ -27,7 +27,11 @@ use crate::{
         error::Error,
         protocol::decode::Watchable,
         requests::writes::Writes,
-        watch::{Watch, cache::CacheEvent},
+        watch::{
+            Watch,
+            cache::CacheEvent,
+            stubs::{Needs, Stub},
+        },
         wiring::{
             Wiring,
             affected::{Affected, Relation},
@@ -97,13 +101,16 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let sweep = sweep_soon.clone();
         let readings = Arc::<ServerReadings>::default();
         let remembered = Arc::clone(&readings);
-        let objects = wiring.add_watch(watch, move |event| {
-            if let CacheEvent::Object(change) = event
-                && let Some(uid) = change.before().and_then(|it| it.meta().uid())
-                && change.after().is_none_or(|it| it.meta().uid() != Some(uid))
-            {
-                remembered.forget(uid);
-            }
+        let objects = wiring.add_watch(watch.keeping(needs(role)), move |event| {
+            match event {
+                CacheEvent::Object(Change::Removed(gone)) => {
+                    remembered.forget(gone.meta().uid().unwrap_or_default())
+                }
+                CacheEvent::Stub(Change::Removed(gone)) => {
+                    remembered.forget(gone.metadata.uid().unwrap_or_default())
+                }
+                _ => None,
+            };
             if holders.wake(event) {
                 sweep();
             }
@@ -119,7 +126,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                 let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
                 holders.wake_affected(&Affected::Marked(token));
             }
-            CacheEvent::Undecodable { .. } => {}
+            _ => {}
         });
         let store = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
         Self { objects, by_loan, copies, copies_by_holder, store, readings }
@@ -141,13 +148,15 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         }
 
         let mut objects = BTreeMap::new();
-        let selector = terms.claimant.selector.iter();
-        let matching =
-            selector.map(|selector| self.objects.cache.index.select(holder.scope(), selector));
-        let held =
-            [LoanKey::Holder(holder_token), LoanKey::UnknownHolder].map(|it| self.by_loan.get(&it));
-        for object in matching.chain(held).flatten().filter(|it| terms.claimant.reaches::<K>(it)) {
+        let (whole, stubs) = self.candidates(terms, holder_token);
+        for object in whole.into_iter().filter(|it| terms.claimant.reaches::<K>(it)) {
             objects.insert(DueObjects::key(object.meta()), object);
+        }
+        for stub in stubs.iter().filter(|stub| terms.claimant.may_take(&***stub)) {
+            let reading = self.readings.get(&stub.metadata);
+            if !terms.are_declined_by(|path: &Pointer| reading.as_ref()?.value(path).cloned()) {
+                due.add(&stub.metadata);
+            }
         }
         for (key, object) in objects {
             let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
@@ -170,7 +179,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                         && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
                     let from_cache = || {
                         let reading = ServerReading::of_cached(meta, &json, &record, terms)?;
-                        Some(self.readings.note(&self.objects.cache.index, &key.1, reading))
+                        Some(self.readings.note(&self.objects.cache, &key.1, reading))
                     };
                     let reading = if is_in_order { reading.or_else(from_cache) } else { None };
                     if let Some(reading) = &reading {
@@ -179,6 +188,8 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                     }
                     reading.is_none()
                 }
+                // Only `managedFields` tell whether a rollback has revived a record of version 1.
+                LoanState::Held(record) if record.mark.is_none() => is_wanted,
                 LoanState::Held(record) => {
                     if is_wanted && !due.0.contains_key(&key) {
                         holdings.taken.push((key.0, record.holder()));
@@ -205,6 +216,32 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         }
         (holdings, due)
     }
+
+    /// The objects that match or are held, and the stubs that match, which are all free.
+    fn candidates(&self, terms: &Terms, holder_token: String) -> (Vec<Arc<K>>, Objects<Stub>) {
+        let cache = &self.objects.cache;
+        let scope = terms.holder().scope();
+        cache.in_one_state(|| {
+            let held = [LoanKey::Holder(holder_token), LoanKey::UnknownHolder]
+                .map(|it| self.by_loan.get(&it));
+            let selector = terms.claimant.selector.as_ref();
+            let matching = selector.map(|selector| cache.index.select(scope, selector));
+            let stubs = selector.map(|selector| cache.stubs.select(scope, selector));
+            (matching.into_iter().chain(held).flatten().collect(), stubs.unwrap_or_default())
+        })
+    }
+}
+
+/// Any object can be borrowed, whoever controls it. So those that are not kept whole are all stubs.
+fn needs(role: &Arc<Role<Terms, Writes>>) -> Needs {
+    // Weak, since the role's awaited writes hold the cache.
+    let role = Arc::downgrade(role);
+    let is_wanted = move |object: &ObjectMeta| {
+        Mark::of(object).is_some()
+            || object.annotation(RECORD_KEY).is_some()
+            || role.upgrade().is_some_and(|role| role.selects(object))
+    };
+    Needs { whole: Some(Arc::new(is_wanted)), stub: |object| Some(Stub::selectable(object)) }
 }
 
 fn holder_of_copy(copy: &ControllerRevision) -> Option<&str> {

@@ -6,7 +6,7 @@ use ahash::AHashMap;
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 
-use crate::{index::Index, loan::reading::ServerReading, object::MetaExt};
+use crate::{loan::reading::ServerReading, object::MetaExt, runtime::watch::cache::Cache};
 
 #[derive(Default)]
 pub(super) struct ServerReadings(Mutex<AHashMap<String, Arc<ServerReading>>>);
@@ -19,7 +19,7 @@ impl ServerReadings {
 
     pub fn note<K: Resource>(
         &self,
-        index: &Index<K>,
+        cache: &Cache<K>,
         uid: &str,
         mut reading: ServerReading,
     ) -> Arc<ServerReading> {
@@ -29,7 +29,7 @@ impl ServerReadings {
         let reading = Arc::new(reading);
         let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&reading));
         // If the object's deletion has been announced already, nothing else would remove this entry.
-        if index.by_uid(uid).is_none() {
+        if !cache.has(uid) {
             self.forget(uid);
         }
         reading

@@ -167,7 +167,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     /// Whether only the watch's selectors keep it out. One in another namespace is not ours.
     fn is_filtered_out(&self, holder: &ObjectMeta) -> bool {
         let source = &self.shared.holders.source;
-        let is_selected = source.would_see(&holder.clone().into_response_partial::<O>());
+        let is_selected = source.would_see(holder);
         source.scopes().iter().any(|scope| scope.covers(holder.namespace()))
             && (source.config.field_selector.is_some() || !is_selected)
     }

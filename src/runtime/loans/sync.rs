@@ -178,7 +178,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         self.0.accept(object.meta()).await
     }
 
-    /// All watched objects of the kind.
+    /// The objects that are on loan, and some of those that a holder selects. With a
+    /// [shared](Watch::shared) watch, all objects of the kind.
     pub fn index(&self) -> &Index<K> {
         &self.0.caches.objects.cache.index
     }

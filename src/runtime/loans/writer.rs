@@ -55,9 +55,8 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         let mut holdings = Holdings::default();
         let mut log = FailureLog::default();
         for (name, uid, outcome) in concurrently(syncs).await {
-            let note = |reading| {
-                self.caches.readings.note(&self.caches.objects.cache.index, &uid, reading)
-            };
+            let note =
+                |reading| self.caches.readings.note(&self.caches.objects.cache, &uid, reading);
             match log.check(outcome) {
                 Some(Holding::Held(reading)) => holdings.hold(name, reading.map(note).as_deref()),
                 Some(Holding::Taken(holder)) => holdings.taken.push((name, holder)),

@@ -15,6 +15,8 @@ use super::{
     running::Running,
     shared::{Feeds, SharedFeeds, Subscribers, Subscription},
     source::Source,
+    stubs::Needs,
+    writer::CacheWriter,
 };
 use crate::{
     index::{Builder, Change, Index},
@@ -37,6 +39,10 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// # Ok(()) }
 /// ```
 ///
+/// A spawned watch keeps every object. So does a wired one that is [`shared`](Self::shared), or has
+/// [`indexes`](Self::indexes) or a [listener](Self::on_change). Of any other, the wiring keeps whole only
+/// the objects that concern its owners, and decodes no others.
+///
 /// Each namespace has its own watch and backoff, so one that fails holds up no other. Errors are
 /// logged with their kind and namespace, and show in [`Index::health`], as does a request that gets
 /// no answer. A [`SlimPod`](crate::SlimPod) or a `PartialObjectMeta` is read as protobuf.
@@ -50,8 +56,12 @@ pub struct Watch<K: Resource> {
     pub(crate) source: Source,
     pub(crate) dyntype: K::DynamicType,
     pub(crate) indexes: Builder<K>,
-    decoder: Decoder<K>,
+    pub(crate) decoder: Decoder<K>,
     on_change: Vec<OnChange<K>>,
+    /// Whether the caller reads its objects too, so that a wiring has to keep all of them.
+    is_read_by_caller: bool,
+    /// `None` for all objects whole.
+    needs: Option<Needs>,
     /// The feeds to subscribe to, in place of any of its own.
     shared: Option<Arc<SharedFeeds<K>>>,
 }
@@ -77,6 +87,8 @@ impl<K: Watchable> Watch<K> {
             indexes: Index::builder(),
             decoder: Decoder::new(),
             on_change: Vec::new(),
+            is_read_by_caller: false,
+            needs: None,
             shared: None,
         }
     }
@@ -129,6 +141,7 @@ impl<K: Watchable> Watch<K> {
     /// Builds the index from `builder`, whose custom indexes then find the watched objects.
     pub fn indexes(mut self, builder: Builder<K>) -> Self {
         self.indexes = builder;
+        self.is_read_by_caller = true;
         self.unshared()
     }
 
@@ -136,6 +149,7 @@ impl<K: Watchable> Watch<K> {
     /// runs on the watch's task with no lock held, and holds the watch up until it returns.
     pub fn on_change(mut self, listener: impl Fn(&Change<K>) + Send + Sync + 'static) -> Self {
         self.on_change.push(Arc::new(listener));
+        self.is_read_by_caller = true;
         self
     }
 
@@ -161,6 +175,11 @@ impl<K: Watchable> Watch<K> {
         SharedWatch { source, dyntype, decoder, shared }
     }
 
+    /// Keeps only what a wiring `needs`, unless the caller reads the objects too.
+    pub(crate) fn keeping(self, needs: Needs) -> Self {
+        Self { needs: (!self.is_read_by_caller).then_some(needs), ..self }
+    }
+
     pub(crate) fn unshared(self) -> Self {
         Self { shared: None, ..self }
     }
@@ -179,15 +198,19 @@ impl<K: Watchable> Watch<K> {
         if let Some(shared) = self.shared {
             return (shared.cache.clone(), Box::new(Subscription { shared, listener }));
         }
-        let mut cache = Cache::new(&K::kind(&self.dyntype), self.indexes.build());
-        let decoder = self.decoder.storing_in(cache.index.clone());
+        let mut cache =
+            Cache::new(&K::kind(&self.dyntype), self.indexes.build(), self.needs.clone());
+        let mut decoder = self.decoder.storing_in(cache.index.clone());
+        if let Some(needs) = self.needs {
+            decoder = decoder.only(needs.whole);
+        }
         let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
         let mut relisters = Vec::new();
         for scope in self.source.feed_scopes() {
             let listener = Arc::clone(&listener);
             let announce = move |event| listener(&event);
             let source = self.source.clone();
-            let writer = cache.writer(scope);
+            let writer = CacheWriter::new(&cache, scope);
             let feed = Follower::new(source, &self.dyntype, decoder.clone(), writer, announce);
             relisters.push(feed.relister.clone());
             feeds.push(Box::new(feed));
@@ -226,7 +249,12 @@ impl<K: Watchable> SharedWatch<K> {
     /// which needs indexes of its own.
     pub fn watch(&self) -> Watch<K> {
         let Self { source, dyntype, decoder, shared } = self.clone();
-        Watch { decoder, shared: Some(shared), ..Watch::from_source(source, dyntype) }
+        Watch {
+            decoder,
+            shared: Some(shared),
+            is_read_by_caller: true,
+            ..Watch::from_source(source, dyntype)
+        }
     }
 }
 

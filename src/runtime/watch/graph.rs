@@ -169,7 +169,7 @@ impl Sink<Decoded<Bare>> for GraphWriter {
 fn bare(owner: &Decoded<Bare>) -> Arc<Bare> {
     match owner {
         Decoded::Object(owner) => Arc::clone(owner),
-        Decoded::Undecodable(bad) => Arc::new(bad.metadata.clone().into_response_partial()),
+        unread => Arc::new(unread.meta().clone().into_response_partial()),
     }
 }
 

@@ -5,12 +5,15 @@ pub(crate) mod cache;
 mod feed;
 pub(crate) mod follower;
 pub(crate) mod graph;
+mod names;
 mod ready_timeout;
 mod running;
 pub(crate) mod shared;
 pub(crate) mod sink;
 pub(crate) mod source;
+pub(crate) mod stubs;
 mod undecodable;
+mod writer;
 
 pub use self::{
     builder::{SharedWatch, Watch},

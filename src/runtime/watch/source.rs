@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kube_client::Client;
-use kube_core::Resource;
+use kube_core::ObjectMeta;
 use kube_runtime::watcher;
 
 use crate::{
@@ -82,10 +82,12 @@ impl Source {
     }
 
     /// As far as can be told: only the server can apply a field selector.
-    pub fn would_see(&self, object: &impl Resource) -> bool {
+    pub fn would_see(&self, object: &ObjectMeta) -> bool {
         let labels = self.config.label_selector.as_deref().unwrap_or_default();
-        let namespace = object.meta().namespace().unwrap_or_default();
+        let namespace = object.namespace().unwrap_or_default();
         self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(namespace))
-            && labels.parse::<Selector>().is_ok_and(|selector| selector.matches(object))
+            && labels
+                .parse::<Selector>()
+                .is_ok_and(|selector| selector.passes(object.labels.as_ref()))
     }
 }

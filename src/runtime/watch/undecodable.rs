@@ -74,6 +74,7 @@ impl<S> Recorder<S> {
         match object {
             Decoded::Object(object) => WriteError::check(&**object, scope),
             Decoded::Undecodable(bad) => WriteError::check(&**bad, scope),
+            Decoded::Skipped(skipped) => WriteError::check(&**skipped, scope),
         }
     }
 }
@@ -89,9 +90,9 @@ impl<K: Resource, S: Sink<Decoded<K>>> Sink<Decoded<K>> for Recorder<S> {
     fn apply(&mut self, object: Decoded<K>) -> Result<Vec<S::Change>, WriteError> {
         self.check(&object)?;
         match object {
-            Decoded::Object(good) => {
-                let changes = self.sink.apply(Decoded::Object(Arc::clone(&good)))?;
-                let recorded = self.clear(good.meta())?;
+            Decoded::Object(_) | Decoded::Skipped(_) => {
+                let changes = self.sink.apply(object.clone())?;
+                let recorded = self.clear(object.meta())?;
                 Ok(self.report(changes, recorded))
             }
             Decoded::Undecodable(bad) => {

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     index::Index,
+    object::ObjectName,
     runtime::{
         protocol::decode::Watchable,
         requests::{gate::Gate, writes::Writes},
@@ -161,16 +162,35 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
         new_state: fn(Arc<Writes>) -> Arc<S>,
     ) -> Arc<Role<R, S>> {
-        let role = Arc::new(Role::new(Arc::clone(&self.owner_store.queue)));
-        let follower = Arc::clone(&role);
+        let role = self.new_role();
+        self.follow_owners(&role, rules_of, new_state, drop);
+        role
+    }
+
+    pub(super) fn new_role<R, S>(&self) -> Arc<Role<R, S>> {
+        Arc::new(Role::new(Arc::clone(&self.owner_store.queue)))
+    }
+
+    /// `on_replaced` hears of the names that an owner referred to until it changed or went.
+    pub(super) fn follow_owners<
+        K,
+        R: Interest<K> + Send + Sync + 'static,
+        S: Send + Sync + 'static,
+    >(
+        &self,
+        role: &Arc<Role<R, S>>,
+        rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
+        new_state: fn(Arc<Writes>) -> Arc<S>,
+        on_replaced: impl Fn(Vec<ObjectName>) + Send + Sync + 'static,
+    ) {
+        let role = Arc::clone(role);
         self.owner_store.listen(move |event| match event {
             OwnerEvent::Current(owner, object, writes) => {
-                follower.upsert(owner, rules_of(object), || new_state(Arc::clone(writes)));
+                on_replaced(role.upsert(owner, rules_of(object), || new_state(Arc::clone(writes))));
             }
-            OwnerEvent::Gone(owner) => follower.remove(owner),
+            OwnerEvent::Gone(owner) => on_replaced(role.remove(owner)),
             OwnerEvent::Unserved => {}
         });
-        role
     }
 }
 

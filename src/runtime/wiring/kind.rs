@@ -12,7 +12,8 @@ use crate::{
     runtime::{
         error::Error,
         protocol::{
-            decode::{Metadata, Watchable},
+            decode::{Decoded, Decoder, Metadata, Watchable},
+            redaction::unreadable,
             versions::is_at_least,
         },
         requests::{
@@ -24,9 +25,10 @@ use crate::{
         },
         watch::{
             Watch,
-            cache::{Cache, CacheEvent},
+            cache::{Cache, CacheEvent, same_object},
             shared::Feeds,
             source::Source,
+            stubs::Stub,
         },
     },
 };
@@ -36,6 +38,8 @@ pub(crate) struct WatchedKind<K> {
     pub source: Source,
     pub endpoint: Endpoint,
     pub api_version: String,
+    /// For what is read beside the watch.
+    pub decoder: Decoder<K>,
     catch_up: Arc<CatchUp>,
 }
 
@@ -52,14 +56,42 @@ impl<K: Watchable> WatchedKind<K> {
         let endpoint =
             Endpoint::new::<K>(source.client.clone(), watch.dyntype.clone(), field_manager)
                 .behind(Arc::clone(gate));
+        let decoder = watch.decoder.clone();
         let (cache, feeds) = watch.open(on_event);
         let catch_up = CatchUp::new(Arc::clone(gate), cache.relisters.clone());
-        (Arc::new(Self { cache, source, endpoint, api_version, catch_up }), feeds)
+        (Arc::new(Self { cache, source, endpoint, api_version, decoder, catch_up }), feeds)
     }
 
     /// An endpoint whose writes count as those of one owner.
     pub fn writing_for(self: &Arc<Self>, writes: &Arc<Writes>) -> Endpoint {
         self.endpoint.tracked(Arc::clone(writes), Arc::<Self>::clone(self))
+    }
+
+    /// The object that `stub` stands for, or whatever the watch will come to show under that name. One
+    /// version is read only once.
+    pub async fn read_whole(&self, stub: &Arc<Stub>) -> Result<Option<Decoded<K>>, Failure> {
+        let _reading = stub.reading.lock().await;
+        if let Some(bad) = stub.undecodable.get() {
+            return Ok(Some(Decoded::Undecodable(Arc::clone(bad))));
+        }
+        if let Some(filled) = same_object(&self.cache.index, &stub.metadata) {
+            return Ok(Some(Decoded::Object(filled)));
+        }
+
+        let name = ObjectName::of(&**stub);
+        let fail = |error| Failure::request("read", &name, error);
+        let Some(current) = self.endpoint.current(&name).await.map_err(fail)? else {
+            return Ok(None);
+        };
+        let current = self.decoder.value(&current).map_err(|error| fail(unreadable(error)))?;
+        match &current {
+            Decoded::Object(object) => self.cache.fill(stub, object),
+            Decoded::Undecodable(bad) if stub.is_version_of(&bad.metadata) => {
+                stub.undecodable.get_or_init(|| Arc::clone(bad));
+            }
+            _ => {}
+        }
+        Ok(self.source.would_see(current.meta()).then_some(current))
     }
 
     /// Whether the cache shows all that has been written for `owner`, and its watch hides nothing.
@@ -80,9 +112,7 @@ impl<K: Watchable> WatchedKind<K> {
                 .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
             let has_reached =
                 self.reached(namespace).zip(version).and_then(|(ours, it)| is_at_least(&ours, &it));
-            if has_reached != Some(true)
-                && count != Some(self.cache.index.list(Scope::of(namespace)).len())
-            {
+            if has_reached != Some(true) && count != Some(self.cache.count(Scope::of(namespace))) {
                 return Ok(false);
             }
         }
@@ -149,14 +179,20 @@ impl<K: Watchable> Observer for WatchedKind<K> {
                 index.get(object.namespace(), object.name()).or_else(|| index.by_uid(uid?))?;
             Some(found.meta().into())
         }
-        find(&self.cache.undecodable, object, uid).or_else(|| find(&self.cache.index, object, uid))
+        let Cache { undecodable, index, stubs, .. } = &self.cache;
+        find(undecodable, object, uid).or_else(|| {
+            self.cache
+                .in_one_state(|| find(index, object, uid).or_else(|| find(stubs, object, uid)))
+        })
     }
 
     fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored> {
         Box::pin(async move {
             let stored =
                 self.endpoint.current(object).await?.map(Metadata::of_reply).transpose()?;
-            Ok(stored.filter(|it| self.source.would_see(it)).map(|it| ObjectVersion::from(&it.0)))
+            let would_show =
+                |it: &Metadata| self.source.would_see(&it.0) && self.cache.would_keep(&it.0);
+            Ok(stored.filter(would_show).map(|it| ObjectVersion::from(&it.0)))
         })
     }
 }

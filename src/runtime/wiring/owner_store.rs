@@ -106,6 +106,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                     self.queue.push(ObjectName::of_metadata(bad));
                 }
             }
+            CacheEvent::Stub(_) | CacheEvent::Vacated(_) => {}
             CacheEvent::Ready(_) => {
                 let mut mirror = self.mirror.lock();
                 if !mem::replace(&mut mirror.is_ready, true) {

@@ -6,12 +6,25 @@ use educe::Educe;
 use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::reflector::ObjectRef;
 
-use super::{affected::Relation, builder::Wiring, kind::WatchedKind, role::Interest};
+use super::{
+    affected::Relation,
+    builder::Wiring,
+    kind::WatchedKind,
+    role::{Interest, Role},
+};
 use crate::{
     claim::OwnerError,
     index::Index,
     object::{MetaExt, ObjectName, Owner, Scope},
-    runtime::{error::Error, protocol::decode::Watchable, requests::Failure, watch::Watch},
+    runtime::{
+        error::Error,
+        protocol::decode::{Decoded, Watchable},
+        requests::{Failure, writes::Writes},
+        watch::{
+            Watch,
+            stubs::{Needs, Stub},
+        },
+    },
     selector::Selector,
 };
 
@@ -38,12 +51,14 @@ struct Names(Vec<ObjectName>);
 /// # Ok(()) }
 /// ```
 ///
-/// Needs `list` and `watch` on the kind.
+/// It watches only metadata, and keeps of each object only its name and version. One that an owner names
+/// is read from the server once for each version, and after each relist. Needs `list` and `watch` on the kind.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct References<O: Resource, K> {
     names_of: NamesOf<O>,
     dyntype: O::DynamicType,
+    role: Arc<Role<Names, Writes>>,
     objects: Arc<WatchedKind<K>>,
 }
 
@@ -63,11 +78,22 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             };
             Names(names_of(owner).into_iter().map(name).collect())
         });
-        let names_of_owner = Arc::clone(&names_of);
-        let role =
-            self.add_role::<K, _, _>(move |owner| Some(names_of_owner(owner)), |writes| writes);
-        let objects = self.add_watch(objects, move |event| _ = role.wake(event));
-        References { names_of, dyntype: self.owner_store.dyntype.clone(), objects }
+        let role = self.new_role();
+        let waker = Arc::clone(&role);
+        let needs = Needs { whole: None, stub: |object| Some(Stub::of_identity(object)) };
+        let objects = self.add_watch(objects.keeping(needs), move |event| _ = waker.wake(event));
+        let references =
+            References { names_of, dyntype: self.owner_store.dyntype.clone(), role, objects };
+
+        let names_of = Arc::clone(&references.names_of);
+        let handle = references.clone();
+        self.follow_owners::<K, _, _>(
+            &references.role,
+            move |owner| Some(names_of(owner)),
+            |writes| writes,
+            move |names| names.iter().for_each(|name| handle.forget_unless_named(name)),
+        );
+        references
     }
 }
 
@@ -93,25 +119,42 @@ impl<O: Watchable, K: Watchable> References<O, K> {
     ///
     /// # Errors
     /// If the watch does not cover a name or is down before its first list, or an object does not
-    /// decode. Also if it exists, but the selectors of the watch leave it out.
+    /// decode or cannot be read. Also if it exists, but the selectors of the watch leave it out.
     pub async fn read(&self, owner: &O) -> Result<Vec<Arc<K>>, Error> {
         let identity = Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?;
-        let cache = &self.objects.cache;
         let mut found = Vec::new();
         for name in (self.names_of)(owner).0 {
             let scope = Scope::of(name.namespace());
             while !self.objects.is_ready_in(scope, &identity)? {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
-            if let Some(bad) = cache.undecodable.get(name.namespace(), name.name()) {
-                return Err(bad.into());
-            }
-            match cache.index.get(name.namespace(), name.name()) {
+            match self.find(&name).await? {
                 Some(object) => found.push(object),
                 None => self.check_not_filtered_out(name).await?,
             }
         }
         Ok(found)
+    }
+
+    async fn find(&self, object: &ObjectName) -> Result<Option<Arc<K>>, Error> {
+        let cache = &self.objects.cache;
+        let (namespace, name) = (object.namespace(), object.name());
+        if let Some(bad) = cache.undecodable.get(namespace, name) {
+            return Err(bad.into());
+        }
+        let Some(stub) = cache.stubs.get(namespace, name) else {
+            return Ok(cache.index.get(namespace, name));
+        };
+        let read = self.objects.read_whole(&stub).await?;
+        // The caller may have an outdated owner.
+        self.forget_unless_named(object);
+        Ok(read.and_then(Decoded::into_result).transpose()?)
+    }
+
+    fn forget_unless_named(&self, object: &ObjectName) {
+        if !self.role.names(object) {
+            self.objects.cache.unfill(object);
+        }
     }
 
     /// An object that the watch's selectors leave out would look as if it did not exist.
@@ -135,7 +178,8 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         }
     }
 
-    /// All watched objects of the kind. An owner is woken only by those that it names.
+    /// The named objects that have been [read](Self::read) in their latest version. With a
+    /// [shared](Watch::shared) watch, all objects of the kind.
     pub fn index(&self) -> &Index<K> {
         &self.objects.cache.index
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use ahash::AHashMap;
+use kube_core::ObjectMeta;
 
 use super::affected::Affected;
 use crate::{
@@ -54,6 +55,16 @@ impl<R, S> Registry<R, S> {
         Some(removed)
     }
 
+    pub fn selects(&self, object: &ObjectMeta) -> bool {
+        self.selectors.matching_metadata(object).next().is_some()
+    }
+
+    pub fn naming(&self, object: &ObjectName) -> impl Iterator<Item = &Arc<Member<R, S>>> {
+        let named = self.named.range((object.clone(), String::new())..);
+        let named = named.take_while(move |(name, _)| name == object);
+        named.filter_map(|(_, uid)| self.by_uid.get(uid.as_str()))
+    }
+
     pub fn find(&self, affected: &Affected<'_>) -> Vec<&Arc<Member<R, S>>> {
         match affected {
             Affected::Holder(holder) => Vec::from_iter(self.by_uid.get(holder.uid())),
@@ -62,11 +73,7 @@ impl<R, S> Registry<R, S> {
                 let members = self.by_uid.values();
                 members.filter(|it| it.owner.scope().covers(*namespace)).collect()
             }
-            Affected::Naming(object) => {
-                let named = self.named.range((object.clone(), String::new())..);
-                let named = named.take_while(|(name, _)| name == object);
-                named.filter_map(|(_, uid)| self.by_uid.get(uid.as_str())).collect()
-            }
+            Affected::Naming(object) => self.naming(object).collect(),
             Affected::Selecting(meta) => {
                 self.selectors.matching_metadata(meta).map(|uid| &self.by_uid[uid]).collect()
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kube_core::Resource;
+use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 
 use super::{
@@ -41,7 +41,13 @@ impl<R, S> Role<R, S> {
         Self { members: Mutex::new(Registry::new()), queue }
     }
 
-    pub fn upsert<K>(&self, owner: &Owner, rules: Option<R>, new_state: impl FnOnce() -> Arc<S>)
+    /// Returns the names that the owner referred to before.
+    pub fn upsert<K>(
+        &self,
+        owner: &Owner,
+        rules: Option<R>,
+        new_state: impl FnOnce() -> Arc<S>,
+    ) -> Vec<ObjectName>
     where
         R: Interest<K>,
     {
@@ -50,11 +56,24 @@ impl<R, S> Role<R, S> {
         let names = rules.as_ref().map(|rules| rules.names().to_vec()).unwrap_or_default();
         let member = Member { owner: owner.clone(), rules, names, state };
         // The old rules hold the caller's closures, so they are freed after the lock is released.
-        let _replaced = self.members.lock().insert(member, selector);
+        let replaced = self.members.lock().insert(member, selector);
+        replaced.map(|it| it.names.clone()).unwrap_or_default()
     }
 
-    pub fn remove(&self, owner: &Owner) {
-        let _removed = self.members.lock().remove(owner.uid());
+    /// Returns the names that the owner referred to.
+    pub fn remove(&self, owner: &Owner) -> Vec<ObjectName> {
+        let removed = self.members.lock().remove(owner.uid());
+        removed.map(|it| it.names.clone()).unwrap_or_default()
+    }
+
+    /// Whether the selector of any owner matches `object`.
+    pub fn selects(&self, object: &ObjectMeta) -> bool {
+        self.members.lock().selects(object)
+    }
+
+    /// Whether any owner refers to `object`.
+    pub fn names(&self, object: &ObjectName) -> bool {
+        self.members.lock().naming(object).next().is_some()
     }
 
     /// `None` if the owner is unknown or its rules are invalid.
@@ -80,6 +99,8 @@ impl<R, S> Role<R, S> {
             CacheEvent::Object(change) => {
                 (Versions::of(change), change.before().zip(change.after()))
             }
+            CacheEvent::Stub(change) => (Versions::of(change), None),
+            CacheEvent::Vacated(_) => return false,
             CacheEvent::Undecodable { before, after } => {
                 (Versions { before: before.as_deref(), after: after.as_deref() }, None)
             }

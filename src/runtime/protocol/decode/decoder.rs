@@ -18,7 +18,7 @@ use super::{
     json::{self, Identified, leading},
     limit::{SHORT_JSON, check_json},
     listed::ListedBytes,
-    metadata::Decoded,
+    metadata::{Decoded, Metadata},
     protobuf,
     trim::Trim,
     unmanaged::Unmanaged,
@@ -72,11 +72,15 @@ const METADATA_AS_PROTOBUF: Accept = Accept {
             application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
 };
 
+/// Says by its metadata whether an object is worth decoding.
+pub(crate) type Filter = Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>;
+
 #[derive(Clone)]
 pub(crate) struct Decoder<K> {
     accept: Accept,
     protobuf: Option<FromProtobuf<K>>,
     pub trim: Trim<K>,
+    filter: Option<Filter>,
     /// Where a relist finds the objects that it need not decode.
     stored: Option<Index<K>>,
     listed: ListedBytes,
@@ -127,6 +131,7 @@ impl<K: Watchable> Decoder<K> {
             accept,
             protobuf,
             trim: Trim::default(),
+            filter: None,
             stored: None,
             listed: ListedBytes::default(),
         }
@@ -138,6 +143,16 @@ impl<K: Watchable> Decoder<K> {
 
     pub fn storing_in(self, index: Index<K>) -> Self {
         Self { stored: Some(index), ..self }
+    }
+
+    /// Skips the objects that fail `filter`. Without one it skips all, and so asks only for their metadata.
+    pub fn only(self, filter: Option<Filter>) -> Self {
+        match filter {
+            Some(_) => Self { filter, ..self },
+            None => {
+                Self { filter: Some(Arc::new(|_| false)), accept: METADATA_AS_PROTOBUF, ..self }
+            }
+        }
     }
 
     pub fn begin_list(&mut self) {
@@ -152,7 +167,7 @@ impl<K: Watchable> Decoder<K> {
 
     /// Whether each object's JSON is simply read as an [`Unmanaged`], and then [finished](Self::finish_json).
     pub fn is_plain(&self) -> bool {
-        !self.trim.keeps_managed_fields && !self.listed.is_relisting()
+        !self.trim.keeps_managed_fields && self.filter.is_none() && !self.listed.is_relisting()
     }
 
     /// The error is for bytes that do not even say which object they are.
@@ -162,6 +177,11 @@ impl<K: Watchable> Decoder<K> {
             if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it, &bytes)) {
                 return Ok(Decoded::Object(stored));
             }
+        }
+        if let Some(skipped) =
+            self.skipped(|| protobuf::salvage(bytes.clone())).map_err(Fault::malformed)?
+        {
+            return Ok(skipped);
         }
         let decoded = match &self.protobuf {
             None => return Err(Fault::malformed("it is protobuf, which was not asked for")),
@@ -198,6 +218,11 @@ impl<K: Watchable> Decoder<K> {
             *text = rest;
             return Ok(Decoded::Object(stored));
         }
+        rest = start;
+        if let Some(skipped) = self.skipped(|| json::leading_metadata(&mut rest))? {
+            *text = rest;
+            return Ok(skipped);
+        }
         let mut short = &start[..start.len().min(SHORT_JSON)];
         let available = short.len();
         let decoded = match self.leading_object(&mut short) {
@@ -214,7 +239,9 @@ impl<K: Watchable> Decoder<K> {
                 }
                 match self.leading_object(&mut &*whole) {
                     Ok(object) => object,
-                    Err(error) => return json::undecodable(whole, &error),
+                    Err(error) => {
+                        return json::undecodable::<K>(whole, &error).map(Decoded::Undecodable);
+                    }
                 }
             }
         };
@@ -223,6 +250,9 @@ impl<K: Watchable> Decoder<K> {
     }
 
     pub fn value(&self, object: &Value) -> serde_json::Result<Decoded<K>> {
+        if let Some(skipped) = self.skipped(|| json::salvage(object.to_string().as_bytes()))? {
+            return Ok(skipped);
+        }
         let decoded = if self.trim.keeps_managed_fields {
             K::deserialize(object)
         } else {
@@ -230,7 +260,8 @@ impl<K: Watchable> Decoder<K> {
         };
         match decoded {
             Ok(object) => Ok(self.finish_json(object)),
-            Err(error) => json::undecodable(object.to_string().as_bytes(), &error),
+            Err(error) => json::undecodable::<K>(object.to_string().as_bytes(), &error)
+                .map(Decoded::Undecodable),
         }
     }
 
@@ -242,6 +273,15 @@ impl<K: Watchable> Decoder<K> {
             // serde leaves room for at least four items in each `Vec`. A clone has none to spare.
             _ => K::clone(&object),
         }))
+    }
+
+    fn skipped<E>(
+        &self,
+        metadata: impl FnOnce() -> Result<ObjectMeta, E>,
+    ) -> Result<Option<Decoded<K>>, E> {
+        let Some(is_wanted) = &self.filter else { return Ok(None) };
+        let metadata = metadata()?;
+        Ok((!is_wanted(&metadata)).then(|| Decoded::Skipped(Arc::new(Metadata(metadata)))))
     }
 
     fn leading_object(&self, text: &mut &[u8]) -> serde_json::Result<K> {

@@ -1,6 +1,6 @@
 //! The slower ways through an object's JSON, for when its Rust type is of no use.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use kube_core::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{
     limit::check_json,
-    metadata::{Decoded, Metadata},
+    metadata::{Fields, Undecodable},
 };
 use crate::object::unfit::describe_unfit;
 
@@ -41,27 +41,37 @@ pub(super) struct Identity<'a> {
 }
 
 /// What is left to know of an `object` that does not fit `K`.
-pub(super) fn undecodable<K: DeserializeOwned>(
+pub(crate) fn undecodable<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,
-) -> serde_json::Result<Decoded<K>> {
-    Ok(Decoded::undecodable(salvage(object)?, describe_unfit::<K>(object, error)))
+) -> serde_json::Result<Arc<Undecodable>> {
+    Ok(Arc::new(Undecodable {
+        metadata: salvage(object)?,
+        reason: describe_unfit::<K>(object, error),
+    }))
 }
 
 /// Its metadata, or failing that its identity.
-pub(super) fn salvage(object: &[u8]) -> serde_json::Result<ObjectMeta> {
+pub(super) fn salvage(mut object: &[u8]) -> serde_json::Result<ObjectMeta> {
+    leading_metadata(&mut object)
+}
+
+/// The same for the object at the start of `text`, which it takes off.
+pub(super) fn leading_metadata(text: &mut &[u8]) -> serde_json::Result<ObjectMeta> {
     #[derive(Deserialize)]
     struct Unparsed<'a> {
         #[serde(borrow)]
         metadata: &'a RawValue,
     }
-    let is_within_limit = |it: Unparsed<'_>| check_json(it.metadata.get().as_bytes()).is_ok();
-    if serde_json::from_slice(object).is_ok_and(is_within_limit)
-        && let Ok(Metadata(metadata)) = serde_json::from_slice(object)
+    let mut rest = *text;
+    if let Ok(Unparsed { metadata }) = leading(&mut rest)
+        && check_json(metadata.get().as_bytes()).is_ok()
+        && let Ok(fields) = serde_json::from_str::<Fields>(metadata.get())
     {
-        return Ok(metadata);
+        *text = rest;
+        return Ok(fields.into());
     }
-    Ok(serde_json::from_slice::<Identified<'_>>(object)?.metadata.into())
+    Ok(leading::<Identified<'_>>(text)?.metadata.into())
 }
 
 impl From<Identity<'_>> for ObjectMeta {

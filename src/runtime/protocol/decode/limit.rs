@@ -29,6 +29,9 @@ pub(super) const METADATA: Nested = Nested(&[(1, FLAT)]);
 pub(super) const POD: Nested = Nested(&[(1, FLAT), (2, SPEC), (3, FLAT)]);
 
 pub(super) fn check_json(text: &[u8]) -> Result<(), TooManyItems> {
+    if text.len() <= SHORT_JSON {
+        return Ok(());
+    }
     let mut items = 0;
     let mut previous = b' ';
     let mut bytes = text.iter();

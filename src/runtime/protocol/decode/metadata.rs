@@ -2,21 +2,25 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use educe::Educe;
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
     jiff::Timestamp,
 };
-use kube_core::{DynamicResourceScope, ObjectMeta, Resource};
+use kube_core::{ObjectMeta, Resource};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{object::MetaExt, runtime::protocol::redaction::unreadable};
 
 /// An object from the server. One that does not fit its Rust type stops no other.
-#[derive(Clone)]
+#[derive(Educe)]
+#[educe(Clone)]
 pub(crate) enum Decoded<K> {
     Object(Arc<K>),
     Undecodable(Arc<Undecodable>),
+    /// The decoder's filter does not want it.
+    Skipped(Arc<Metadata>),
 }
 
 impl<K: Resource> Decoded<K> {
@@ -24,6 +28,7 @@ impl<K: Resource> Decoded<K> {
         match self {
             Self::Object(object) => object.meta(),
             Self::Undecodable(bad) => &bad.metadata,
+            Self::Skipped(skipped) => &skipped.0,
         }
     }
 
@@ -33,10 +38,12 @@ impl<K: Resource> Decoded<K> {
 }
 
 impl<K> Decoded<K> {
-    pub fn into_result(self) -> Result<Arc<K>, Arc<Undecodable>> {
+    /// `None` if it has been skipped.
+    pub fn into_result(self) -> Option<Result<Arc<K>, Arc<Undecodable>>> {
         match self {
-            Self::Object(object) => Ok(object),
-            Self::Undecodable(bad) => Err(bad),
+            Self::Object(object) => Some(Ok(object)),
+            Self::Undecodable(bad) => Some(Err(bad)),
+            Self::Skipped(_) => None,
         }
     }
 
@@ -61,34 +68,42 @@ impl<'de> Deserialize<'de> for Metadata {
         struct Object {
             metadata: Fields,
         }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Fields {
-            name: Option<String>,
-            namespace: Option<String>,
-            uid: Option<String>,
-            resource_version: Option<String>,
-            labels: Option<BTreeMap<String, String>>,
-            annotations: Option<BTreeMap<String, String>>,
-            owner_references: Option<Vec<OwnerReference>>,
-            finalizers: Option<Vec<String>>,
-            deletion_timestamp: Option<IgnoredAny>,
-            deletion_grace_period_seconds: Option<i64>,
-        }
-        let fields = Object::deserialize(deserializer)?.metadata;
-        Ok(Self(ObjectMeta {
+        Ok(Self(Object::deserialize(deserializer)?.metadata.into()))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Fields {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+    finalizers: Option<Vec<String>>,
+    deletion_timestamp: Option<IgnoredAny>,
+    deletion_grace_period_seconds: Option<i64>,
+}
+
+impl From<Fields> for ObjectMeta {
+    fn from(fields: Fields) -> Self {
+        Self {
             name: fields.name,
             namespace: fields.namespace,
             uid: fields.uid,
             resource_version: fields.resource_version,
+            generation: fields.generation,
             labels: fields.labels,
             annotations: fields.annotations,
             owner_references: fields.owner_references,
             finalizers: fields.finalizers,
             deletion_grace_period_seconds: fields.deletion_grace_period_seconds,
             deletion_timestamp: fields.deletion_timestamp.map(|_| Time(Timestamp::UNIX_EPOCH)),
-            ..ObjectMeta::default()
-        }))
+            ..Self::default()
+        }
     }
 }
 
@@ -99,6 +114,7 @@ pub(crate) struct Undecodable {
     pub reason: String,
 }
 
+/// Lets an index hold a type that is of no one kind.
 macro_rules! untyped_resource {
     ($type:ty, $metadata:tt) => {
         impl k8s_openapi::Resource for $type {
@@ -107,7 +123,7 @@ macro_rules! untyped_resource {
             const KIND: &'static str = "";
             const VERSION: &'static str = "";
             const URL_PATH_SEGMENT: &'static str = "";
-            type Scope = DynamicResourceScope;
+            type Scope = kube_core::DynamicResourceScope;
         }
 
         impl k8s_openapi::Metadata for $type {
@@ -123,6 +139,8 @@ macro_rules! untyped_resource {
         }
     };
 }
+
+pub(crate) use untyped_resource;
 
 untyped_resource!(Metadata, 0);
 untyped_resource!(Undecodable, metadata);

@@ -12,9 +12,9 @@ mod unmanaged;
 
 pub use self::decoder::Watchable;
 pub(crate) use self::{
-    decoder::{Decoder, END_OF_LIST, PROTOBUF},
-    json::leading,
+    decoder::{Decoder, END_OF_LIST, Filter, PROTOBUF},
+    json::{leading, undecodable},
     limit::SHORT_JSON,
-    metadata::{Decoded, Metadata, Undecodable},
+    metadata::{Decoded, Metadata, Undecodable, untyped_resource},
     unmanaged::Unmanaged,
 };
