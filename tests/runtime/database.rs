@@ -132,7 +132,7 @@ async fn a_secret_whose_data_is_the_same_rolls_nothing() {
         .edit::<Secret>("password", json!({"metadata": {"annotations": {"a": "b"}}}))
         .await;
     assert_eq!(operator.reconcile().await["ready"], 3);
-    assert_eq!(operator.server.methods(), NONE);
+    assert_eq!(operator.server.methods(), ["GET"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -46,6 +46,8 @@ pub struct Server {
     pub cluster: FakeCluster,
     pub admission: Arc<Mutex<Admission>>,
     pub lag: Arc<Mutex<Duration>>,
+    /// How long the reply to any other request is on its way.
+    pub latency: Arc<Mutex<Duration>>,
     /// All but watches.
     pub requests: Arc<Mutex<Vec<String>>>,
     pub errors: Arc<Mutex<Vec<String>>>,
@@ -53,7 +55,7 @@ pub struct Server {
 
 impl Server {
     pub fn new() -> Self {
-        let (lag, requests, errors) = Default::default();
+        let (lag, latency, requests, errors) = Default::default();
         let admission: Admission = |_, _| None;
         let network: Network = |_| Fate::Served;
         Self {
@@ -61,6 +63,7 @@ impl Server {
             cluster: FakeCluster::strict(),
             admission: Arc::new(admission.into()),
             lag,
+            latency,
             requests,
             errors,
         }
@@ -106,7 +109,8 @@ impl Server {
         };
         Ok(reply.map(|body| {
             let chunks = axum::body::Body::new(body).into_data_stream().then(move |chunk| {
-                let lag = *self.lag.lock() * u32::from(line.contains("watch=true"));
+                let lag =
+                    *if line.contains("watch=true") { &self.lag } else { &self.latency }.lock();
                 async move {
                     if !lag.is_zero() {
                         sleep(lag).await

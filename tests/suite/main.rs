@@ -12,6 +12,7 @@ mod index;
 mod lookups;
 mod model;
 mod owners;
+mod packed;
 mod parsers;
 mod placement;
 mod policy;

@@ -167,7 +167,7 @@ async fn a_stored_copy_is_given_back() {
 
     // The holder does not select the object, so it gives it back.
     loans.sync(&holder).await.unwrap();
-    let settings = loans.index().get(Some("a"), "settings").unwrap();
+    let settings = cluster.list::<ConfigMap>().unwrap().remove(0);
     assert_eq!(settings.data.as_ref().unwrap()["mode"], "live");
     assert!(settings.labels().is_empty());
     assert_eq!(cluster.list::<ControllerRevision>().unwrap(), []);

@@ -1,0 +1,205 @@
+//! What a wiring keeps and reads of the objects that are not its own.
+
+mod model;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Node, Pod, Secret},
+};
+use kube::{Api, ResourceExt, runtime::reflector::ObjectRef};
+use parking_lot::Mutex;
+use podindex::{
+    Index, Scope,
+    claim::Rules,
+    loan::Terms,
+    runtime::{Error, Watch, Watchable, Wiring},
+};
+use serde_json::json;
+
+use crate::{fixture::*, server::*, support::*};
+
+/// With the names of the objects that it decodes.
+fn spying<K: Watchable>(watch: Watch<K>) -> (Watch<K>, Arc<Mutex<Vec<String>>>) {
+    let decoded = Arc::<Mutex<Vec<String>>>::default();
+    let log = Arc::clone(&decoded);
+    (watch.trim(move |it| log.lock().push(it.name_any())), decoded)
+}
+
+fn add_pods(fixture: &Fixture) {
+    let cluster = &fixture.server.cluster;
+    let rival = cluster.add(object::<Node>("rival")).unwrap();
+    cluster.add(pod("a/child").controlled_by(&fixture.pool)).unwrap();
+    cluster.add(pod("a/orphan").with_label("app", "db")).unwrap();
+    cluster.add(pod("a/theirs").with_label("app", "web").controlled_by(&rival)).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_children_are_decoded_unless_the_caller_reads_the_watch() {
+    let mut fixture = Fixture::new();
+    add_pods(&fixture);
+    let (watch, decoded) = spying(fixture.watch::<Pod>());
+    let lean = fixture.named(watch);
+    let read = [
+        fixture.named(fixture.watch::<Pod>().shared().watch()),
+        fixture.named(fixture.watch::<Pod>().on_change(|_| {})),
+        fixture.named(fixture.watch::<Pod>().indexes(Index::builder())),
+    ];
+    let _running = fixture.start().await;
+    for name in ["orphan", "theirs"] {
+        fixture.server.edit::<Pod>(name, json!({"status": {"phase": "Running"}})).await;
+    }
+
+    assert_eq!(names(&*fixture.sync(&lean).await), ["a/child"]);
+    assert_eq!(names(lean.index().list(Scope::All)), ["a/child"]);
+    assert_eq!(*decoded.lock(), ["child"]);
+    assert_eq!(read.map(|it| it.index().len()), [3; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphan_that_a_filter_refuses_is_read_once_and_then_watched() {
+    let mut fixture = Fixture::new();
+    add_pods(&fixture);
+    let watch = fixture.watch::<Pod>();
+    let pods = fixture.wiring().claims(watch, |pool| {
+        let rules = Rules::named(pool, &())?.adopting(selector(&pool.spec.selector))?;
+        Ok(rules.require(|pod: &Pod| json!(pod.status)["phase"] == "Running"))
+    });
+    let mut triggers = fixture.start().await;
+    fixture
+        .server
+        .edit::<crate::replicas_example::PodPool>("web", json!({"spec": {"selector": "app=db"}}))
+        .await;
+    fixture.pool = fixture.latest_pool();
+    woken(&mut triggers).await;
+
+    for expected in [&["GET"][..], &[]] {
+        assert!(fixture.sync(&pods).await.is_empty());
+        assert_eq!(fixture.server.methods(), expected);
+    }
+    fixture.server.edit::<Pod>("orphan", json!({"status": {"phase": "Unknown"}})).await;
+    assert_eq!(woken(&mut triggers).await, NONE);
+    fixture.server.edit::<Pod>("orphan", json!({"status": {"phase": "Running"}})).await;
+    assert_eq!(woken(&mut triggers).await, ["web"]);
+    assert_eq!(names(&*fixture.sync(&pods).await), ["a/orphan"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphan_that_cannot_be_read_is_an_error_and_not_a_smaller_count() {
+    let mut fixture = Fixture::new();
+    add_pods(&fixture);
+    let watch = fixture.watch::<Pod>();
+    let pods = fixture
+        .wiring()
+        .claims(watch, |pool| Ok(Rules::new(pool, &(), selector(&pool.spec.selector))?));
+    let _running = fixture.start().await;
+    fixture.pool.spec.selector = "app=db".into();
+    *fixture.server.network.lock() = |_| Fate::Answered(500);
+    assert!(pods.sync(&fixture.pool).await.unwrap_err().is_transient());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_a_stranger_holds_is_reported_without_a_write_and_awaited_without_a_timer() {
+    let mut fixture = Fixture::new();
+    add_pods(&fixture);
+    let pods = fixture.named(fixture.watch::<Pod>());
+    let mut triggers = fixture.start().await;
+    for name in ["theirs", "orphan"] {
+        let error = fixture.sync(&pods).await.apply(&named_pod(name)).await.unwrap_err();
+        assert!(
+            matches!(error, Error::NameTaken { holder, .. } if holder.is_some() == (name == "theirs"))
+        );
+        assert_eq!(fixture.server.methods(), ["GET"]);
+        // A create that is refused must not leave the next sync waiting for the stranger.
+        fixture.sync(&pods).await.create(&named_pod(name)).await.unwrap_err();
+        fixture.sync(&pods).await;
+        pass(60).await;
+        assert_eq!(woken(&mut triggers).await, NONE);
+
+        let api = Api::<Pod>::namespaced(fixture.server.cluster.client(), "a");
+        api.delete(name, &Default::default()).await.unwrap();
+        assert_eq!(woken(&mut triggers).await, ["web"]);
+        fixture.server.methods();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_is_read_once_for_each_version_and_kept_only_while_it_is_named() {
+    let server = Server::new();
+    let owner =
+        server.cluster.add(object::<ConfigMap>("a/owner").with_label("secret", "ours")).unwrap();
+    for name in ["a/ours", "a/theirs"] {
+        server.cluster.add(object::<Secret>(name)).unwrap();
+    }
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(server.client()));
+    let (watch, decoded) = spying(Watch::<Secret>::new(server.client()));
+    let secrets = wiring.references(watch, |it| [ObjectRef::new(&it.labels()["secret"])]);
+    let _running = wiring.start();
+    pass(1).await;
+    server.methods();
+
+    // Slow enough for the reads to overlap.
+    *server.latency.lock() = Duration::from_secs(1);
+    for password in ["MQ==", "Mg=="] {
+        for name in ["ours", "theirs"] {
+            server.edit::<Secret>(name, json!({"data": {"password": password}})).await;
+        }
+        pass(1).await;
+        for read in futures::future::join_all([(); 3].map(|()| secrets.read(&owner))).await {
+            assert_eq!(json!(read.unwrap()[0].data)["password"], password);
+        }
+        assert_eq!(server.methods(), ["GET"]);
+    }
+    assert_eq!(*decoded.lock(), ["ours", "ours"]);
+    assert_eq!(names(secrets.index().list(Scope::All)), ["a/ours"]);
+
+    server.edit::<ConfigMap>("owner", json!({"metadata": {"labels": {"secret": "missing"}}})).await;
+    pass(1).await;
+    assert!(secrets.index().is_empty());
+    assert_eq!(secrets.read(&owner).await.unwrap().len(), 1);
+    assert!(secrets.index().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_that_changes_while_it_is_read_is_not_kept_in_its_old_version() {
+    let server = Server::new();
+    let owner = server.cluster.add(object::<ConfigMap>("a/owner")).unwrap();
+    server.cluster.add(object::<Secret>("a/owner").with_uid("secret")).unwrap();
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(server.client()));
+    let secrets = wiring
+        .references(Watch::<Secret>::new(server.client()), |it| [ObjectRef::new(&it.name_any())]);
+    let _running = wiring.start();
+    pass(1).await;
+
+    *server.latency.lock() = Duration::from_secs(10);
+    let rotate = async {
+        pass(1).await;
+        server.edit::<Secret>("owner", json!({"data": {"password": "Mg=="}})).await;
+    };
+    let (early, ()) = tokio::join!(secrets.read(&owner), rotate);
+    assert_eq!(early.unwrap()[0].data, None);
+    assert_eq!(json!(secrets.read(&owner).await.unwrap()[0].data)["password"], "Mg==");
+}
+
+#[tokio::test(start_paused = true)]
+async fn loans_decode_only_what_is_selected_or_borrowed() {
+    let server = Server::new();
+    for name in ["web", "db"] {
+        let deployment = object::<Deployment>(&format!("a/{name}")).with_label("app", name);
+        server.cluster.add(deployment).unwrap();
+    }
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(server.client()));
+    let (watch, decoded) = spying(Watch::<Deployment>::new(server.client()));
+    let loans = wiring.loans(watch, "example.com/back", |holder| {
+        Ok(Terms::new(holder, &(), selector("app=web"))?.set(["spec", "replicas"], 0)?)
+    });
+    let _running = wiring.start();
+    pass(1).await;
+    let holder = server.cluster.add(object::<ConfigMap>("a/window")).unwrap();
+    pass(1).await;
+
+    assert_eq!(loans.sync(&holder).await.unwrap().unwrap().held.len(), 1);
+    pass(1).await;
+    assert_eq!(*decoded.lock(), ["web"]);
+}
