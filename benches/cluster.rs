@@ -4,13 +4,17 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `adoption`, `outage`, `scaling` and `window` to run only those.
+//! After `--`, name any of `lists`, `strangers`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
 mod admission;
 #[path = "../tests/live/cluster.rs"]
 mod cluster;
+#[path = "../examples/database/controller.rs"]
+mod database;
+#[path = "../tests/support/database.rs"]
+mod database_support;
 #[path = "../tests/live/faults.rs"]
 mod faults;
 mod lists;
@@ -18,6 +22,7 @@ mod lists;
 mod maintenance;
 #[path = "../examples/replicas/controller.rs"]
 mod replicas;
+mod strangers;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
@@ -44,7 +49,7 @@ use tokio::time::sleep;
 use self::{admission::Webhooks, cluster::*, faults::through, support::*};
 
 fn main() {
-    if !lists::run_as_client() {
+    if !lists::run_as_client() && !strangers::run_as_operator() {
         run();
     }
 }
@@ -60,6 +65,10 @@ async fn run() {
     let second = Duration::from_secs(1) / shrink;
     if is_wanted("lists") {
         lists::compare(5000 / shrink as usize, if is_smoke_test { 1 } else { 7 }).await;
+    }
+    if is_wanted("strangers") {
+        strangers::operator(1000 / shrink as usize).await;
+        strangers::packed_deployments(500 / shrink as usize).await;
     }
     if is_wanted("adoption") {
         adoption(second).await;

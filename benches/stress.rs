@@ -1,8 +1,12 @@
 //! What the targets leave out: readers and a writer together, growth, and awkward shapes.
+//!
+//! After `--`, name any of `readers`, `tenfold`, `contention` and `shapes` to run only those.
 
 mod common;
 #[cfg(feature = "runtime")]
 mod growth;
+#[cfg(feature = "runtime")]
+mod readers;
 
 use std::{
     hint::black_box,
@@ -29,13 +33,25 @@ use kube::{
 use podindex::{Scope, Selector};
 
 fn main() {
+    let named = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    let is_wanted = |name: &str| named.is_empty() || named.iter().any(|it| it == name);
     #[cfg(feature = "runtime")]
-    growth::at_ten_times_the_size();
-    common::evictions::repelling_siblings();
-    contention();
-    growth();
-    awkward_shapes();
-    many_feeds();
+    if is_wanted("readers") {
+        readers::two_against_one();
+    }
+    if is_wanted("tenfold") {
+        #[cfg(feature = "runtime")]
+        growth::at_ten_times_the_size();
+        common::evictions::repelling_siblings();
+        growth();
+    }
+    if is_wanted("contention") {
+        contention();
+    }
+    if is_wanted("shapes") {
+        awkward_shapes();
+        many_feeds();
+    }
 }
 
 /// One thread asks for candidates without pause while another applies status updates.

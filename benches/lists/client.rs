@@ -15,7 +15,7 @@ use kube::{
     runtime::{WatchStreamExt, reflector, reflector::ObjectRef, watcher},
 };
 use podindex::{
-    SlimPod,
+    Packed, SlimPod,
     runtime::{GraphWatch, Watch, Watchable},
 };
 use serde::{Deserialize, Serialize};
@@ -54,17 +54,19 @@ pub enum Side {
     Floor,
     Whole,
     WholeStore,
+    Packed,
     Graph,
     MetadataStore,
 }
 
 impl Side {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Slim,
         Self::SlimStore,
         Self::Floor,
         Self::Whole,
         Self::WholeStore,
+        Self::Packed,
         Self::Graph,
         Self::MetadataStore,
     ];
@@ -76,6 +78,7 @@ impl Side {
             Self::Floor => "receive and discard",
             Self::Whole => "Watch<Pod>",
             Self::WholeStore => "Store<Pod>",
+            Self::Packed => "Watch<Packed<Pod>>",
             Self::Graph => "GraphWatch",
             Self::MetadataStore => "Store<PartialObjectMeta>",
         }
@@ -157,6 +160,7 @@ async fn list(job: &Job, client: Client) -> Probe {
     match job.side {
         Side::Slim => index::<SlimPod>(client, job.pods).await,
         Side::Whole => index::<Pod>(client, job.pods).await,
+        Side::Packed => index::<Packed<Pod>>(client, job.pods).await,
         Side::SlimStore => store::<SlimPod>(client, job.pods).await,
         Side::WholeStore => store::<Pod>(client, job.pods).await,
         Side::MetadataStore => store::<PartialObjectMeta<Pod>>(client, job.pods).await,

@@ -2,7 +2,7 @@
 
 mod client;
 mod floor;
-mod pods;
+pub mod pods;
 
 use std::{collections::BTreeMap, env, process::Stdio};
 
@@ -113,7 +113,7 @@ fn print_figures(samples: &Samples, pods: usize, events: usize) {
 
 fn print_targets(samples: &Samples) {
     use Measure::{Backlog, FirstList, Relist};
-    use Side::{Floor, Graph, MetadataStore, Slim, SlimStore, Whole, WholeStore};
+    use Side::{Floor, Graph, MetadataStore, Packed, Slim, SlimStore, Whole, WholeStore};
 
     let ratio = |measure, one, other, figure| {
         samples.median(measure, one, figure) / samples.median(measure, other, figure)
@@ -125,7 +125,8 @@ fn print_targets(samples: &Samples) {
         ("Server CPU until ready", ratio(FirstList, SlimStore, Slim, |it| it.server_cpu), 2.0),
         ("Client CPU for an event in a backlog", cpu(Backlog, SlimStore, Slim), 2.2),
         ("Client CPU for the owner graph", cpu(FirstList, MetadataStore, Graph), 5.0),
-        ("Client CPU until ready, whole pods", cpu(FirstList, WholeStore, Whole), 1.0),
+        ("Client CPU until ready, whole pods", cpu(FirstList, WholeStore, Whole), 1.5),
+        ("Client CPU until ready, packed pods", cpu(FirstList, WholeStore, Packed), 3.5),
         ("Client CPU for an event, whole pods", cpu(Backlog, WholeStore, Whole), 1.0),
     ];
     let peak = samples.median(FirstList, Slim, |it| it.peak_bytes / it.steady_bytes);

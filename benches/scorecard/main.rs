@@ -36,9 +36,12 @@ fn main() -> ExitCode {
 
     #[cfg(feature = "runtime")]
     for (numbers, measure) in [
-        (&[27, 28, 29, 30, 31, 32, 33, 39, 40, 41, 42, 43][..], served::cache_rows as fn() -> _),
+        (
+            &[27, 28, 29, 30, 31, 32, 33, 39, 40, 41, 42, 43, 44][..],
+            served::cache_rows as fn() -> _,
+        ),
         (&[34, 37], served::resolver_rows),
-        (&[35, 36, 38], served::lookups::rows),
+        (&[35, 36, 38, 45], served::lookups::rows),
     ] {
         if is_wanted(numbers) {
             eprintln!("measuring rows {numbers:?} on served pods");

@@ -13,7 +13,7 @@ enum Target {
 use Target::{Cost, Gain, Unset};
 
 /// In the order of their numbers, from 1.
-const ROWS: [(&str, Target); 43] = [
+const ROWS: [(&str, Target); 45] = [
     ("owner-handle", Gain(100.0)),
     ("owner-small", Gain(10.0)),
     ("owner-large", Gain(6.0)),
@@ -54,9 +54,11 @@ const ROWS: [(&str, Target); 43] = [
     ("agent-stall", Unset),
     ("slim-both-bytes", Unset),
     ("slim-both-ready", Unset),
-    ("slim-both-events", Unset),
-    ("whole-ready", Unset),
-    ("whole-events", Unset),
+    ("slim-both-events", Gain(1.0)),
+    ("whole-ready", Gain(1.5)),
+    ("whole-events", Gain(1.0)),
+    ("packed-bytes", Cost(1.0)),
+    ("agent-lent", Cost(1.5)),
 ];
 
 /// The numbers of the rows with these names or numbers, or of all rows if there are none.

@@ -13,7 +13,7 @@ use kube::{
     runtime::{WatchStreamExt, reflector, reflector::ObjectRef, watcher},
 };
 use podindex::{
-    Index, SlimPod,
+    Index, Packed, SlimPod,
     index::Builder,
     runtime::{Resolver, Watch, Watchable},
 };
@@ -36,6 +36,7 @@ pub enum Cache {
     Slim,
     SlimWithLabels,
     Whole,
+    Packed,
     Store,
     /// Without `managedFields`.
     TrimmedStore,
@@ -68,6 +69,7 @@ async fn run(Job { cache, port, last_changed }: Job) {
             index::<SlimPod>(client, builder, last_changed).await
         }
         Cache::Whole => index::<Pod>(client, Index::builder(), last_changed).await,
+        Cache::Packed => index::<Packed<Pod>>(client, Index::builder(), last_changed).await,
         Cache::Store => store::<Pod>(client, |_| {}, last_changed).await,
         Cache::SlimStore => store::<SlimPod>(client, |_| {}, last_changed).await,
         Cache::Resolver => resolver(client, last_changed).await,

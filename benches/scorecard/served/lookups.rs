@@ -92,19 +92,28 @@ pub async fn rows() -> Vec<Row> {
         map.insert(*address, (pod.name().to_owned(), name_of(pod.workload()).to_owned()));
     }
 
-    let bare = on_random(&addresses, |address| {
-        let (pod, workload) = &map[address];
-        write(&mut line, pod, workload)
-    });
+    let bare = || {
+        let mut line = String::new();
+        let map = &map;
+        on_random(&addresses, move |address| {
+            let (pod, workload) = &map[address];
+            write(&mut line, pod, workload)
+        })
+    };
     let assembled = on_random(&texts, |address| assembled(&mut other, address));
     let mut rows =
         vec![Row::new(38, "Longest lookup while pods are listed", "the list", stall, time)];
-    for (number, baseline) in [(35, ("index and graph", assembled)), (36, ("bare map", bare))] {
+    for (number, baseline) in [(35, ("index and graph", assembled)), (36, ("bare map", bare()))] {
         let mut line = String::new();
         let ours = on_random(&addresses, |address| ours(&mut line, address));
         let mut contest =
             Contest::new(number, "An address to its pod and workload", ours, baseline);
         rows.push(Row::new(number, contest.measure, contest.baseline_name, contest.run(), time));
     }
+    let lent = on_random(&addresses, |address| {
+        directory.with_ip(*address, |pod| write(&mut line, pod.name(), name_of(pod.workload())))
+    });
+    let figures = Contest::new(45, "", lent, ("", bare())).run();
+    rows.push(Row::new(45, "The same, with the answer lent", "bare map", figures, time));
     rows
 }

@@ -18,7 +18,11 @@ use self::{
     server::{Server, Size},
 };
 use crate::{
-    common::{contest::time, scaled, workload::PODS_PER_OWNER},
+    common::{
+        contest::{median, time},
+        is_smoke_test, scaled,
+        workload::PODS_PER_OWNER,
+    },
     rows::{Row, bytes},
 };
 
@@ -46,12 +50,29 @@ async fn cost(cache: Cache, pods: usize, pods_per_owner: usize) -> Cost {
     Cost { bytes, cpu_to_ready, event: figure(events).await }
 }
 
+/// The medians of rounds in which the sides take turns.
+fn interleaved<const N: usize>(caches: [Cache; N]) -> [Cost; N] {
+    let round = |_| caches.map(|cache| cost(cache, scaled(15_000), PODS_PER_OWNER));
+    let rounds = Vec::from_iter((0..if is_smoke_test() { 1 } else { 5 }).map(round));
+    std::array::from_fn(|side| {
+        let of =
+            |figure: fn(&Cost) -> f64| median(rounds.iter().map(|it| figure(&it[side])).collect());
+        Cost {
+            bytes: of(|it| it.bytes),
+            cpu_to_ready: of(|it| it.cpu_to_ready),
+            event: of(|it| it.event),
+        }
+    })
+}
+
 pub fn cache_rows() -> Vec<Row> {
     let many = |cache| cost(cache, scaled(150_000), PODS_PER_OWNER);
     let few = |cache| cost(cache, scaled(15_000), PODS_PER_OWNER);
     let [slim, labelled, slim_store] =
         [Cache::Slim, Cache::SlimWithLabels, Cache::SlimStore].map(many);
-    let [whole, store, trimmed] = [Cache::Whole, Cache::Store, Cache::TrimmedStore].map(few);
+    let [packed, trimmed] = [Cache::Packed, Cache::TrimmedStore].map(few);
+    let [timed_slim, timed_slim_store, whole, store] =
+        interleaved([Cache::Slim, Cache::SlimStore, Cache::Whole, Cache::Store]);
     let memory = |number, measure, name, ours: &Cost, theirs| {
         Row::new(number, measure, name, [ours.bytes, theirs], bytes)
     };
@@ -65,15 +86,22 @@ pub fn cache_rows() -> Vec<Row> {
         memory(27, "Bytes a SlimPod", "limit", &slim, 3500.0),
         memory(28, "Bytes a SlimPod", "Store", &slim, store.bytes),
         memory(29, "Bytes a SlimPod", "trimmed Store", &slim, trimmed.bytes),
-        memory(30, "Bytes a whole Pod", "Store", &whole, store.bytes),
-        ready(31, "CPU a SlimPod until ready", "Store", &slim, &store),
-        event(32, "A SlimPod's event, bytes to readable", "Store", &slim, &store),
+        memory(30, "Bytes a whole Pod", "limit", &whole, 34_000.0),
+        ready(31, "CPU a SlimPod until ready", "Store", &timed_slim, &store),
+        event(32, "A SlimPod's event, bytes to readable", "Store", &timed_slim, &store),
         memory(33, "Bytes a SlimPod, all labels indexed", "without", &labelled, slim.bytes),
         memory(39, "Bytes a SlimPod", "Store<SlimPod>", &slim, slim_store.bytes),
-        ready(40, "CPU a SlimPod until ready", "Store<SlimPod>", &slim, &slim_store),
-        event(41, "A SlimPod's event, bytes to readable", "Store<SlimPod>", &slim, &slim_store),
+        ready(40, "CPU a SlimPod until ready", "Store<SlimPod>", &timed_slim, &timed_slim_store),
+        event(
+            41,
+            "A SlimPod's event, bytes to readable",
+            "Store<SlimPod>",
+            &timed_slim,
+            &timed_slim_store,
+        ),
         ready(42, "CPU a whole Pod until ready", "Store", &whole, &store),
         event(43, "A whole Pod's event, bytes to readable", "Store", &whole, &store),
+        memory(44, "Bytes a packed Pod", "limit", &packed, 5500.0),
     ]
 }
 
