@@ -35,12 +35,22 @@ pub(super) struct Head {
 pub(super) struct Compressed(Box<[u8]>);
 
 impl Members {
+    /// With the metadata as it is to be read.
     pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        self.json_under(&self.head)
+    }
+
+    /// The same with the compressed `managedFields`, unless others have been set.
+    pub fn to_managed_json(&self) -> serde_json::Result<Vec<u8>> {
         let mut head = self.head.clone();
-        if let Some(fields) = &self.managed_fields {
+        if let (None, Some(fields)) = (&head.metadata.managed_fields, &self.managed_fields) {
             head.metadata.managed_fields = serde_json::from_slice(&fields.expand())?;
         }
-        let mut json = serde_json::to_vec(&head)?;
+        self.json_under(&head)
+    }
+
+    fn json_under(&self, head: &Head) -> serde_json::Result<Vec<u8>> {
+        let mut json = serde_json::to_vec(head)?;
         let closing_brace = json.pop();
         json.extend(self.body.expand());
         json.extend(closing_brace);

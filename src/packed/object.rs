@@ -33,7 +33,7 @@ use crate::object::{ObjectName, unfit::describe_unfit};
 /// ```
 ///
 /// It serializes as the whole object, with the fields that `K` lacks too. Any `managedFields` are
-/// compressed, and so show only after `unpack`.
+/// compressed, and show only in what `unpack` gives.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Packed<K> {
@@ -77,7 +77,8 @@ impl<K> Packed<K> {
             object: ObjectName::of_metadata(&self.members.head.metadata),
             reason,
         };
-        let json = self.members.to_json().map_err(|error| fail(format!("metadata: {error}")))?;
+        let json =
+            self.members.to_managed_json().map_err(|error| fail(format!("metadata: {error}")))?;
         serde_json::from_slice(&json).map_err(|error| fail(describe_unfit::<K>(&json, &error)))
     }
 }

@@ -44,7 +44,12 @@ fn served_pods_come_back_whole_and_with_later_metadata() {
         let whole = parse::<Pod>(pod.clone());
         let packed = parse::<Packed<Pod>>(pod.clone());
         assert!(packed.meta().managed_fields.is_none() && packed.labels() == whole.labels());
-        assert_eq!(json!(packed), *pod);
+        let mut unmanaged = pod.clone();
+        unmanaged["metadata"].as_object_mut().unwrap().remove("managedFields").unwrap();
+        assert_eq!(json!(packed), unmanaged);
+        let mut reset = packed.clone();
+        reset.meta_mut().managed_fields = Some(vec![Default::default()]);
+        assert_eq!(reset.unpack().unwrap().managed_fields(), [Default::default()]);
         assert_eq!(Packed::pack(&whole).unwrap().unpack().unwrap(), whole);
         assert_eq!(packed.with_label("a", "b").unpack().unwrap(), whole.with_label("a", "b"));
     }

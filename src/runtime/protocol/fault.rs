@@ -34,6 +34,15 @@ pub(crate) enum Fault {
     Rewound,
 }
 
+impl From<Fault> for kube_client::Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Refused(status) => Self::Api(status),
+            fault => Self::Service(fault.into()),
+        }
+    }
+}
+
 impl Fault {
     pub fn malformed(cause: impl ToString) -> Self {
         Self::Malformed(cause.to_string())

@@ -8,6 +8,7 @@
 //! | `decode` | turns one object's bytes into a Rust value |
 
 mod backoff;
+pub(crate) mod by_name;
 pub(crate) mod connection;
 pub(crate) mod decode;
 mod fault;

@@ -141,6 +141,11 @@ impl Endpoint {
         })
     }
 
+    /// The URL path of the collection that `object` is in.
+    pub fn path_of(&self, object: &ObjectName) -> String {
+        (self.url)(object.namespace())
+    }
+
     pub fn field_manager(&self) -> &str {
         &self.field_manager
     }
@@ -419,7 +424,7 @@ impl Endpoint {
     }
 
     fn of_object(&self, object: &ObjectName) -> Request {
-        Request::new((self.url)(object.namespace()))
+        Request::new(self.path_of(object))
     }
 
     /// Returns the term that a write is sent in.

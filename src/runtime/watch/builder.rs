@@ -131,8 +131,7 @@ impl<K: Watchable> Watch<K> {
     }
 
     /// Keeps `metadata.managedFields`, which more than doubles the memory of a typical pod. Without this call
-    /// they are never decoded. Nothing in this crate needs them, and an update that lacks them leaves the
-    /// server's as they are.
+    /// they are never decoded. An update that lacks them leaves the server's as they are.
     pub fn keep_managed_fields(mut self) -> Self {
         self.decoder.trim.keeps_managed_fields = true;
         self.unshared()

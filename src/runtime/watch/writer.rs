@@ -124,11 +124,12 @@ impl<K: Resource + Debug> Sink<Decoded<K>> for CacheWriter<K> {
 
     fn commit(&mut self, staged: Staged<K>) -> Vec<CacheEvent<K>> {
         let mut names = self.cache.partial.as_ref().map(|partial| partial.names.write());
-        let objects = self.objects.commit(staged.objects);
         let stubs = self.stubs.commit(staged.stubs);
         if let Some(names) = &mut names {
             names.replace(self.objects.feed.scope(), staged.names);
         }
+        // Last, since this makes the feed ready.
+        let objects = self.objects.commit(staged.objects);
         drop(names);
 
         let mut events = self.events(objects, stubs);

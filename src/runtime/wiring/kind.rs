@@ -12,8 +12,8 @@ use crate::{
     runtime::{
         error::Error,
         protocol::{
+            by_name::read_by_name,
             decode::{Decoded, Decoder, Metadata, Watchable},
-            redaction::unreadable,
             versions::is_at_least,
         },
         requests::{
@@ -79,11 +79,17 @@ impl<K: Watchable> WatchedKind<K> {
         }
 
         let name = ObjectName::of(&**stub);
-        let fail = |error| Failure::request("read", &name, error);
-        let Some(current) = self.endpoint.current(&name).await.map_err(fail)? else {
+        let read = read_by_name(
+            self.source.client.clone(),
+            self.endpoint.path_of(&name),
+            name.name(),
+            &self.decoder,
+        )
+        .await;
+        let Some(current) = read.map_err(|fault| Failure::request("read", &name, fault.into()))?
+        else {
             return Ok(None);
         };
-        let current = self.decoder.value(&current).map_err(|error| fail(unreadable(error)))?;
         match &current {
             Decoded::Object(object) => self.cache.fill(stub, object),
             Decoded::Undecodable(bad) if stub.is_version_of(&bad.metadata) => {

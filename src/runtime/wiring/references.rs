@@ -142,9 +142,9 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         if let Some(bad) = cache.undecodable.get(namespace, name) {
             return Err(bad.into());
         }
-        let Some(stub) = cache.stubs.get(namespace, name) else {
-            return Ok(cache.index.get(namespace, name));
-        };
+        let (stub, whole) = cache
+            .in_one_state(|| (cache.stubs.get(namespace, name), cache.index.get(namespace, name)));
+        let (Some(stub), None) = (stub, &whole) else { return Ok(whole) };
         let read = self.objects.read_whole(&stub).await?;
         // The caller may have an outdated owner.
         self.forget_unless_named(object);

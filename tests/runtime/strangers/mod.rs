@@ -203,3 +203,36 @@ async fn loans_decode_only_what_is_selected_or_borrowed() {
     pass(1).await;
     assert_eq!(*decoded.lock(), ["web"]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_secret_is_never_missing_while_the_first_list_is_committed() {
+    let server = Server::new();
+    let owner = server.cluster.add(object::<ConfigMap>("a/owner")).unwrap();
+    for number in 0..2000 {
+        server.cluster.add(object::<Secret>(&format!("a/s{number}"))).unwrap();
+    }
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(server.client()));
+    let secrets =
+        wiring.references(Watch::<Secret>::new(server.client()), |_| [ObjectRef::new("s7")]);
+    let _running = wiring.start();
+    // It spins, so as to read at the very moment.
+    while !secrets.index().is_ready() {}
+    assert_eq!(secrets.read(&owner).await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphan_over_the_limit_is_read_once_and_is_not_adopted() {
+    let mut fixture = Fixture::new();
+    let bloated = json!({"metadata": {"namespace": "a", "name": "p", "labels": {"app": "db"}}, "spec": {"tolerations": vec![json!({}); 20_000]}});
+    fixture.server.cluster.add(parse::<Pod>(bloated)).unwrap();
+    let watch = fixture.watch::<Pod>();
+    let pods = fixture
+        .wiring()
+        .claims(watch, |pool| Ok(Rules::new(pool, &(), selector(&pool.spec.selector))?));
+    let _running = fixture.start().await;
+    fixture.pool.spec.selector = "app=db".into();
+    for expected in [&["GET"][..], &[]] {
+        assert!(fixture.sync(&pods).await.is_empty());
+        assert_eq!(fixture.server.methods(), expected);
+    }
+}

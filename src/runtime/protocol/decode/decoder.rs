@@ -80,10 +80,18 @@ pub(crate) struct Decoder<K> {
     accept: Accept,
     protobuf: Option<FromProtobuf<K>>,
     pub trim: Trim<K>,
-    filter: Option<Filter>,
+    wanted: Wanted,
     /// Where a relist finds the objects that it need not decode.
     stored: Option<Index<K>>,
     listed: ListedBytes,
+}
+
+#[derive(Clone)]
+enum Wanted {
+    All,
+    Matching(Filter),
+    /// Not even the annotations, in which kubectl keeps a copy of a Secret.
+    OnlyIdentities,
 }
 
 #[derive(Clone)]
@@ -131,7 +139,7 @@ impl<K: Watchable> Decoder<K> {
             accept,
             protobuf,
             trim: Trim::default(),
-            filter: None,
+            wanted: Wanted::All,
             stored: None,
             listed: ListedBytes::default(),
         }
@@ -148,10 +156,8 @@ impl<K: Watchable> Decoder<K> {
     /// Skips the objects that fail `filter`. Without one it skips all, and so asks only for their metadata.
     pub fn only(self, filter: Option<Filter>) -> Self {
         match filter {
-            Some(_) => Self { filter, ..self },
-            None => {
-                Self { filter: Some(Arc::new(|_| false)), accept: METADATA_AS_PROTOBUF, ..self }
-            }
+            Some(filter) => Self { wanted: Wanted::Matching(filter), ..self },
+            None => Self { wanted: Wanted::OnlyIdentities, accept: METADATA_AS_PROTOBUF, ..self },
         }
     }
 
@@ -167,7 +173,9 @@ impl<K: Watchable> Decoder<K> {
 
     /// Whether each object's JSON is simply read as an [`Unmanaged`], and then [finished](Self::finish_json).
     pub fn is_plain(&self) -> bool {
-        !self.trim.keeps_managed_fields && self.filter.is_none() && !self.listed.is_relisting()
+        !self.trim.keeps_managed_fields
+            && matches!(self.wanted, Wanted::All)
+            && !self.listed.is_relisting()
     }
 
     /// The error is for bytes that do not even say which object they are.
@@ -178,9 +186,8 @@ impl<K: Watchable> Decoder<K> {
                 return Ok(Decoded::Object(stored));
             }
         }
-        if let Some(skipped) =
-            self.skipped(|| protobuf::salvage(bytes.clone())).map_err(Fault::malformed)?
-        {
+        let skipped = self.skipped(bytes.clone(), protobuf::bare_identity, protobuf::salvage);
+        if let Some(skipped) = skipped.map_err(Fault::malformed)? {
             return Ok(skipped);
         }
         let decoded = match &self.protobuf {
@@ -219,7 +226,9 @@ impl<K: Watchable> Decoder<K> {
             return Ok(Decoded::Object(stored));
         }
         rest = start;
-        if let Some(skipped) = self.skipped(|| json::leading_metadata(&mut rest))? {
+        if let Some(skipped) =
+            self.skipped(&mut rest, json::leading_identity, json::leading_metadata)?
+        {
             *text = rest;
             return Ok(skipped);
         }
@@ -237,7 +246,8 @@ impl<K: Watchable> Decoder<K> {
                 if let Err(too_many) = check_json(whole) {
                     return Ok(Decoded::undecodable(json::salvage(whole)?, too_many.to_string()));
                 }
-                match self.leading_object(&mut &*whole) {
+                // A visitor of the caller's own may want its keys borrowed.
+                match self.leading_object(&mut &*whole).or_else(|_| serde_json::from_slice(whole)) {
                     Ok(object) => object,
                     Err(error) => {
                         return json::undecodable::<K>(whole, &error).map(Decoded::Undecodable);
@@ -250,7 +260,8 @@ impl<K: Watchable> Decoder<K> {
     }
 
     pub fn value(&self, object: &Value) -> serde_json::Result<Decoded<K>> {
-        if let Some(skipped) = self.skipped(|| json::salvage(object.to_string().as_bytes()))? {
+        let metadata = |object: &Value| json::salvage(object.to_string().as_bytes());
+        if let Some(skipped) = self.skipped(object, metadata, metadata)? {
             return Ok(skipped);
         }
         let decoded = if self.trim.keeps_managed_fields {
@@ -275,13 +286,19 @@ impl<K: Watchable> Decoder<K> {
         }))
     }
 
-    fn skipped<E>(
+    /// Reads as little of `object` as it takes to tell whether that is wanted.
+    fn skipped<T, E>(
         &self,
-        metadata: impl FnOnce() -> Result<ObjectMeta, E>,
+        object: T,
+        identity: impl FnOnce(T) -> Result<ObjectMeta, E>,
+        metadata: impl FnOnce(T) -> Result<ObjectMeta, E>,
     ) -> Result<Option<Decoded<K>>, E> {
-        let Some(is_wanted) = &self.filter else { return Ok(None) };
-        let metadata = metadata()?;
-        Ok((!is_wanted(&metadata)).then(|| Decoded::Skipped(Arc::new(Metadata(metadata)))))
+        let unwanted = match &self.wanted {
+            Wanted::All => None,
+            Wanted::Matching(is_wanted) => Some(metadata(object)?).filter(|it| !is_wanted(it)),
+            Wanted::OnlyIdentities => Some(identity(object)?),
+        };
+        Ok(unwanted.map(|it| Decoded::Skipped(Arc::new(Metadata(it)))))
     }
 
     fn leading_object(&self, text: &mut &[u8]) -> serde_json::Result<K> {
@@ -300,6 +317,7 @@ impl<K: Watchable> Decoder<K> {
         if meta.uid() != Some(&listed.uid)
             || meta.resource_version() != Some(&listed.resource_version)
             || !self.listed.was_listed(digest)
+            || matches!(&self.wanted, Wanted::Matching(is_wanted) if !is_wanted(meta))
         {
             return None;
         }

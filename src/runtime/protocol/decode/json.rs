@@ -71,6 +71,10 @@ pub(super) fn leading_metadata(text: &mut &[u8]) -> serde_json::Result<ObjectMet
         *text = rest;
         return Ok(fields.into());
     }
+    leading_identity(text)
+}
+
+pub(super) fn leading_identity(text: &mut &[u8]) -> serde_json::Result<ObjectMeta> {
     Ok(leading::<Identified<'_>>(text)?.metadata.into())
 }
 

@@ -39,6 +39,10 @@ pub(super) fn identity(object: Bytes) -> Result<messages::Identity> {
     Ok(messages::Identified::decode(object)?.metadata)
 }
 
+pub(super) fn bare_identity(object: Bytes) -> Result<ObjectMeta> {
+    Ok(identity(object)?.as_text().unwrap_or_default().into())
+}
+
 /// The identity and the owners.
 pub(super) fn lineage(object: Bytes) -> Result<ObjectMeta> {
     check_protobuf(&object, &METADATA)?;
@@ -71,7 +75,7 @@ pub(super) fn metadata(object: Bytes, with_managed_fields: bool) -> Result<Objec
 /// What is left to know of an object that does not decode.
 pub(super) fn salvage(object: Bytes) -> Result<ObjectMeta> {
     if check_protobuf(&object, &METADATA).is_err() {
-        return Ok(identity(object)?.as_text().unwrap_or_default().into());
+        return bare_identity(object);
     }
     match messages::Described::decode(object.clone()) {
         Ok(described) => Ok(unmanaged(&described.metadata)),
