@@ -71,6 +71,8 @@ fn bytes_after(lists: impl FnOnce() -> Vec<Vec<Value>>, pods: usize) -> i64 {
 fn no_lookup_allocates() {
     let (_runtime, pods) = after(vec![vec![pod(7, 0)]]);
     let (uid, id) = (format!("{:036}", 7), format!("cri-o://{:064}", 7));
+    // A thread's first lookup gives it a place to note what it has borrowed.
+    pods.with_ip(address(7), |_| {});
     let counted = measure(|| {
         assert_eq!(pods.with_ip(address(7), |pod| pod.name() == "pod-7"), Some(true));
         let pod = pods.by_ip(address(7)).unwrap();
@@ -97,6 +99,5 @@ fn memory_returns_after_churn() {
     let list = |numbers: std::ops::Range<u32>| numbers.map(|it| pod(it, it / 30)).collect();
     let fresh = bytes_after(|| vec![list(0..300)], 300);
     let churned = bytes_after(|| vec![list(1000..6000), list(6000..9000), list(0..300)], 300);
-    // The table of addresses shrinks only as later pods come and go.
-    assert!(churned < fresh * 5 / 4 + 5000 * 30, "{churned} against {fresh}");
+    assert!(churned < fresh * 3 / 2, "{churned} against {fresh}");
 }

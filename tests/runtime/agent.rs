@@ -306,3 +306,24 @@ async fn an_adopted_pod_takes_its_new_workload() {
         assert_eq!(answer(&pods), format!("{expected} [?] ? ?"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lent_answer_outlasts_a_write_and_holds_none_up() {
+    let server = shop();
+    let pods = Resolver::new(server.client()).retention(Retention::new(0, Duration::ZERO)).spawn();
+    pods.wait_until_ready().await.unwrap();
+    let directory = PodDirectory::clone(&pods);
+    let (borrowed, has_borrowed) = std::sync::mpsc::channel();
+    let (deleted, is_deleted) = std::sync::mpsc::channel();
+    let reader = std::thread::spawn(move || {
+        directory.with_ip(ADDRESS, |pod| {
+            borrowed.send(()).unwrap();
+            is_deleted.recv().unwrap();
+            (pod.to_string(), directory.by_ip(ADDRESS))
+        })
+    });
+    has_borrowed.recv().unwrap();
+    delete::<Pod>(&server, "a/p").await;
+    deleted.send(()).unwrap();
+    assert_eq!(reader.join().unwrap(), Some(("a/p".to_owned(), None)));
+}

@@ -1,18 +1,20 @@
 //! Which pods claim each address, and which of them answers for it.
 
-use std::{cmp::Ordering, collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeSet, hash_map::Entry},
+    net::IpAddr,
+    sync::Arc,
+};
 
-use ahash::{AHashMap, RandomState};
-use papaya::ResizeMode;
+use ahash::AHashMap;
 
+use super::holders::Holders;
 use crate::runtime::agent::info::PodInfo;
 
-/// The answer for each address. It is read for every packet, so it is chosen on writes, and its readers
-/// take no lock. An answer that has been replaced is freed once no reader can have it.
-pub(super) type Holders = papaya::HashMap<IpAddr, PodInfo, RandomState>;
-
+#[derive(Default)]
 pub(super) struct Addresses {
-    pub holders: Arc<Holders>,
+    pub holders: Holders,
     /// The other claimants, which most addresses do not have.
     outranked: AHashMap<IpAddr, BTreeSet<Ranked>>,
 }
@@ -20,63 +22,49 @@ pub(super) struct Addresses {
 #[derive(Clone)]
 struct Ranked(PodInfo);
 
-impl Default for Addresses {
-    fn default() -> Self {
-        // Only writers wait for such a resize, and readers have one table to search.
-        let holders =
-            papaya::HashMap::builder().hasher(RandomState::new()).resize_mode(ResizeMode::Blocking);
-        Self { holders: Arc::new(holders.build()), outranked: AHashMap::new() }
-    }
-}
-
 impl Addresses {
-    pub fn holder(&self, address: IpAddr) -> Option<PodInfo> {
-        self.holders.pin().get(&address).cloned()
+    #[inline]
+    pub fn holder(&self, address: IpAddr) -> Option<&PodInfo> {
+        self.holders.get(address).map(|holder| &holder.pod)
     }
 
-    pub fn holder_at(&self, address: IpAddr, second: i64) -> Option<PodInfo> {
-        let holder = self.holder(address).map(Ranked);
-        let claimants = self.outranked.get(&address).into_iter().flatten().chain(&holder);
-        let covering = claimants.filter(|Ranked(pod)| pod.0.period.covers(second));
-        covering.max_by_key(|it| (it.0.0.period.likelihood(), *it)).map(|it| it.0.clone())
+    pub fn holder_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
+        let others = self.outranked.get(&address).into_iter().flatten().map(|Ranked(pod)| pod);
+        let covering = others.chain(self.holder(address)).filter(|pod| pod.0.period.covers(second));
+        // Of equals, this takes the last, which has the highest rank.
+        covering.max_by_key(|pod| pod.0.period.likelihood())
     }
 
-    /// Takes one claimant of `address` away and adds another, in one step as readers see it. Returns the
-    /// answer afterwards.
-    pub fn exchange(
-        &mut self,
-        address: IpAddr,
-        leaving: Option<&PodInfo>,
-        coming: Option<&PodInfo>,
-    ) -> Option<PodInfo> {
-        let leaving = leaving.cloned().map(Ranked);
-        let mut others = self.outranked.remove(&address).unwrap_or_default();
-        if let Some(leaving) = &leaving {
-            others.remove(leaving);
+    pub fn add(&mut self, pod: &PodInfo) {
+        for &address in pod.own_ips() {
+            let mut winner = Ranked(pod.clone());
+            if let Some(holder) =
+                self.holders.remove(address).map(Ranked).filter(|it| *it != winner)
+            {
+                let loser;
+                (loser, winner) = if holder < winner { (holder, winner) } else { (winner, holder) };
+                self.outranked.entry(address).or_default().insert(loser);
+            }
+            self.holders.insert(address, winner.0);
         }
-        let former = self.holder(address).map(Ranked);
-        let staying = if former == leaving { others.pop_last() } else { former.clone() };
-        let mut rivals = [staying, coming.cloned().map(Ranked)];
-        rivals.sort();
-        let [loser, holder] = rivals;
-        others.extend(loser);
-        if !others.is_empty() {
-            self.outranked.insert(address, others);
-        }
-
-        let holders = self.holders.pin();
-        match &holder {
-            _ if holder == former => None,
-            Some(Ranked(pod)) => holders.insert(address, pod.clone()),
-            None => holders.remove(&address),
-        };
-        holder.map(|Ranked(pod)| pod)
     }
 
-    /// It shares the holders, which readers know.
-    pub fn compacted(&self) -> Self {
-        let outranked = self.outranked.iter().map(|(address, pods)| (*address, pods.clone()));
-        Self { holders: Arc::clone(&self.holders), outranked: outranked.collect() }
+    pub fn remove(&mut self, pod: &PodInfo) {
+        for &address in pod.own_ips() {
+            let was_holder = self.holder(address).is_some_and(|it| Arc::ptr_eq(&it.0, &pod.0));
+            if was_holder {
+                self.holders.remove(address);
+            }
+            let Entry::Occupied(mut others) = self.outranked.entry(address) else { continue };
+            if was_holder && let Some(Ranked(next)) = others.get_mut().pop_last() {
+                self.holders.insert(address, next);
+            } else {
+                others.get_mut().remove(&Ranked(pod.clone()));
+            }
+            if others.get().is_empty() {
+                others.remove();
+            }
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod change;
+mod holders;
 mod other_events;
 mod pod_events;
 mod reader;

@@ -2,7 +2,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{addresses::Holders, table::PodTable};
+use super::table::PodTable;
 use crate::{
     collections::ShardedRwLock,
     health::{
@@ -22,7 +22,6 @@ use crate::{
 #[derive(Clone)]
 pub struct PodDirectory {
     pub(super) table: Arc<ShardedRwLock<PodTable>>,
-    pub(super) holders: Arc<Holders>,
     pub(crate) feeds: Arc<Feeds>,
 }
 
@@ -33,7 +32,7 @@ impl PodDirectory {
     /// A pod on the host's network never answers. An IPv4 address may be mapped into IPv6.
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
-        self.with_ip(address, PodInfo::clone)
+        self.table.read().by_ip(address.to_canonical()).cloned()
     }
 
     /// Lends `read` the answer of [`by_ip`](Self::by_ip), if there is one. Use it for each packet: it counts
@@ -46,10 +45,11 @@ impl PodDirectory {
     /// }
     /// ```
     ///
-    /// `read` runs with no lock held and holds up nobody. Until it returns, outdated answers are not freed.
+    /// `read` runs with no lock held, so it holds up nobody and may look up other pods.
     #[inline]
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
-        self.holders.pin().get(&address.to_canonical()).map(read)
+        let lent = self.table.read().holder(address.to_canonical())?.lend();
+        Some(read(PodInfo::from_ref(&lent)))
     }
 
     /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
@@ -58,7 +58,7 @@ impl PodDirectory {
     /// does not say when that was, as after a forced deletion, the end is when the watch told us.
     /// This costs a step for each known pod that has had the address.
     pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
-        self.table.read().by_ip_at(address.to_canonical(), time.as_second())
+        self.table.read().by_ip_at(address.to_canonical(), time.as_second()).cloned()
     }
 
     /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node).

@@ -1,10 +1,10 @@
 //! An agent's pods under every key that a node knows them by.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
 use smallvec::SmallVec;
 
-use super::addresses::{Addresses, Holders};
+use super::{addresses::Addresses, holders::Holder};
 pub(crate) use crate::collections::catalog::Id;
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, IdTable},
@@ -67,11 +67,17 @@ pub(crate) struct Written {
 
 /// Lookups.
 impl PodTable {
-    pub(super) fn holders(&self) -> Arc<Holders> {
-        Arc::clone(&self.addresses.holders)
+    #[inline]
+    pub fn by_ip(&self, address: IpAddr) -> Option<&PodInfo> {
+        self.addresses.holder(address)
     }
 
-    pub fn by_ip_at(&self, address: IpAddr, second: i64) -> Option<PodInfo> {
+    #[inline]
+    pub(super) fn holder(&self, address: IpAddr) -> Option<&Holder> {
+        self.addresses.holders.get(address)
+    }
+
+    pub fn by_ip_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
         self.addresses.holder_at(address, second)
     }
 
@@ -169,9 +175,9 @@ impl PodTable {
 
     /// A copy that holds no more memory than its contents need.
     pub fn compacted(&self) -> Self {
-        let mut table =
-            Self { latest: self.latest, addresses: self.addresses.compacted(), ..Self::default() };
+        let mut table = Self { latest: self.latest, ..Self::default() };
         for (_, Entry { pod, stamp }) in self.entries.iter() {
+            table.addresses.add(pod);
             let id = table.file(Entry { pod: pod.clone(), stamp: *stamp });
             if let Some(&(_, at)) = self.departures.get(stamp) {
                 table.departures.insert(*stamp, (id, at));
@@ -239,22 +245,16 @@ impl PodTable {
     /// Chooses the answer again for each address that a write has touched.
     fn choose_holders(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
         let touched = displaced.iter().chain(added).flat_map(PodInfo::own_ips);
-        let mut touched: SmallVec<[IpAddr; 4]> = touched.copied().collect();
-        touched.sort_unstable();
-        touched.dedup();
-        let mut addresses = SmallVec::new();
-        for address in touched {
-            let claims = |pod: &&PodInfo| pod.own_ips().contains(&address);
-            let former = self.addresses.holder(address);
-            let holder = self.addresses.exchange(
-                address,
-                displaced.as_ref().filter(claims),
-                added.filter(claims),
-            );
-            if holder != former {
-                addresses.push((address, holder));
-            }
-        }
+        let mut addresses: SmallVec<[_; 2]> =
+            touched.map(|&it| (it, self.by_ip(it).cloned())).collect();
+        addresses.sort_by_key(|(address, _)| *address);
+        addresses.dedup_by_key(|(address, _)| *address);
+        displaced.iter().for_each(|pod| self.addresses.remove(pod));
+        added.iter().for_each(|pod| self.addresses.add(pod));
+        addresses.retain(|(address, holder)| {
+            let former = std::mem::replace(holder, self.by_ip(*address).cloned());
+            former != *holder
+        });
         Written { displaced, addresses }
     }
 }

@@ -5,14 +5,9 @@
 
 use std::{mem, sync::Arc, time::Instant};
 
-use super::{
-    change::Change,
-    reader::PodDirectory,
-    surroundings::Surroundings,
-    table::{PodTable, Written},
-};
+use super::{change::Change, reader::PodDirectory, surroundings::Surroundings, table::Written};
 use crate::{
-    collections::{Id, Retention, ShardedRwLock},
+    collections::{Id, Retention},
     owners::OwnerGraph,
     runtime::agent::info::{KeptKeys, OwnedWorkload, PodInfo, Presence, shared::SharedFields},
 };
@@ -43,16 +38,14 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(graph: OwnerGraph, settings: Settings) -> Self {
-        let table = Arc::<ShardedRwLock<PodTable>>::default();
-        let holders = table.read().holders();
-        let directory = PodDirectory { table, holders, feeds: Arc::default() };
+        let directory = PodDirectory { table: Arc::default(), feeds: Arc::default() };
         Self { directory, graph, surroundings: Surroundings::default(), settings }
     }
 
     /// Forgets the deleted pods that are past their retention, and gives back spare memory.
     pub fn tidy(&mut self, now: Now) {
         while let Some(id) = self.next_to_forget(now) {
-            let written = self.write(|table| table.remove(id));
+            let written = self.directory.table.write().remove(id);
             let forgotten = written.displaced.clone().filter(PodInfo::is_deleted);
             self.announce(forgotten.map(Change::Forgotten), written);
         }
@@ -75,23 +68,22 @@ impl Writer {
     }
 
     pub(super) fn insert(&mut self, pod: PodInfo, now: Now) {
-        let written = self.write(|table| table.insert(pod.clone(), now.instant));
+        let written = self.directory.table.write().insert(pod.clone(), now.instant);
         self.announce(change_of(pod), written);
     }
 
     /// Stores the server's new version of a pod.
     pub(super) fn update(&mut self, id: Id, pod: PodInfo, now: Now) {
-        let written = self.write(|table| {
-            let written = table.replace(id, pod.clone());
-            table.stamp(id, now.instant);
-            written
-        });
+        let mut table = self.directory.table.write();
+        let written = table.replace(id, pod.clone());
+        table.stamp(id, now.instant);
+        drop(table);
         self.announce(change_of(pod), written);
     }
 
     /// Stores a version of our own making, which is no sign that the server still has the pod.
     pub(super) fn revise(&mut self, id: Id, pod: PodInfo) {
-        let written = self.write(|table| table.replace(id, pod.clone()));
+        let written = self.directory.table.write().replace(id, pod.clone());
         self.announce(change_of(pod), written);
     }
 
@@ -107,12 +99,6 @@ impl Writer {
             record.period = record.period.closed(now.unix_second);
         });
         self.update(id, deleted, now);
-    }
-
-    fn write(&self, change: impl FnOnce(&mut PodTable) -> Written) -> Written {
-        // Outdated answers are freed when this is dropped, and so not under the lock.
-        let _pinned = self.directory.holders.pin();
-        change(&mut self.directory.table.write())
     }
 
     fn announce(&mut self, of_pod: Option<Change>, written: Written) {

@@ -1,6 +1,7 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
+use ref_cast::{RefCastCustom, ref_cast_custom};
 
 use super::{
     key_values::KeyValues,
@@ -15,7 +16,8 @@ use crate::{
 /// Clones are cheap, and no method locks or allocates.
 ///
 /// Displays as `namespace/name`.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, RefCastCustom)]
+#[repr(transparent)]
 pub struct PodInfo(pub(crate) Arc<PodRecord>);
 
 impl PodInfo {
@@ -116,6 +118,9 @@ impl PodInfo {
     pub fn node_labels(&self) -> Option<&KeyValues> {
         self.0.node.as_ref()?.labels.as_ref()
     }
+
+    #[ref_cast_custom]
+    pub(crate) fn from_ref(record: &Arc<PodRecord>) -> &Self;
 
     pub(crate) fn is_live(&self) -> bool {
         self.0.presence == Presence::Live

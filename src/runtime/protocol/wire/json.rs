@@ -226,7 +226,9 @@ fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decode
     // Nearly every line is a change to an object that decodes, and then one pass is enough.
     if decoder.is_plain()
         && line.len() <= SHORT_JSON
-        && let Ok(event) = serde_json::from_slice::<Event<Unmanaged<K>>>(line)
+        // Once for the line is faster than once for each string.
+        && let Ok(text) = str::from_utf8(line)
+        && let Ok(event) = serde_json::from_str::<Event<Unmanaged<K>>>(text)
         && let Some(kind) = event.r#type.of_change()
     {
         return Ok(frame(kind, decoder.finish_json(event.object.0)));
