@@ -6,11 +6,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::http::Response;
-use futures::StreamExt;
+use axum::http::{
+    Request, Response,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use futures::{FutureExt, StreamExt};
+use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client, ResourceExt,
+    client::Body,
     core::PartialObjectMeta,
     runtime::{WatchStreamExt, reflector, reflector::ObjectRef, watcher},
 };
@@ -144,6 +149,7 @@ fn relist(runtime: &Runtime, job: &Job, client: Client) -> Cost {
 /// Says that it has listed, and waits for a line that says that the backlog is there.
 fn backlog(runtime: &Runtime, job: &Job, client: Client) -> Cost {
     let (gate, held) = Gate::before(client, is_watch);
+    let held = accepting_watches_at_once(held);
     let shows = runtime.block_on(list(job, held));
     println!("listed");
     let told = runtime.spawn_blocking(|| io::stdin().read_line(&mut String::new()));
@@ -154,6 +160,28 @@ fn backlog(runtime: &Runtime, job: &Job, client: Client) -> Cost {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     })
+}
+
+/// A watch that is answered late would list again.
+fn accepting_watches_at_once(client: Client) -> Client {
+    let answer = move |request: Request<Body>| {
+        let client = client.clone();
+        async move {
+            if !is_watch(&request) {
+                return Ok(client.send(request).await?.map(axum::body::Body::new));
+            }
+            let accepted =
+                request.headers().get(ACCEPT).map_or("application/json", |it| it.to_str().unwrap());
+            let reply =
+                Response::builder().header(CONTENT_TYPE, accepted.split(',').next().unwrap());
+            let events =
+                async move { client.send(request).await.unwrap().into_body().into_data_stream() };
+            Ok::<_, kube::Error>(
+                reply.body(axum::body::Body::from_stream(events.flatten_stream())).unwrap(),
+            )
+        }
+    };
+    Client::new(tower::service_fn(answer), "default")
 }
 
 async fn list(job: &Job, client: Client) -> Probe {

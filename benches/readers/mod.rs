@@ -7,7 +7,7 @@ mod server;
 use std::{
     hint::black_box,
     net::IpAddr,
-    sync::Barrier,
+    sync::{Arc, Barrier},
     thread,
     time::{Duration, Instant},
 };
@@ -31,7 +31,9 @@ pub async fn two_against_one() {
     println!("\nMillions of lookups a second, by one reader and by two");
     for (size, target) in [(scaled(150_000), 1.7), (scaled(5000).max(600), 1.0)] {
         println!("{size} pods");
-        let (owned, orphans, namespaces) = (size / 3 * 2, size / 3, (size / 300).max(1));
+        // The workload's one large owner is left out.
+        let large = scaled(5000);
+        let (owned, orphans, namespaces) = (large + size / 3 * 2, size / 3, (size / 300).max(1));
         let workload = Workload::new(Shape {
             owned,
             orphans,
@@ -39,7 +41,9 @@ pub async fn two_against_one() {
             layout: Orphans::Spread,
             body: Body::Bare,
         });
-        let (pods, clients) = (workload.pods(), workload.clients());
+        let ordinary = workload.order.iter().filter(|&&number| number >= large);
+        let pods = Vec::from_iter(ordinary.map(|&number| Arc::new(workload.pod(number, 1))));
+        let clients = workload.clients();
         let (index, _writer) = load_index(&pods);
         let names = Vec::from_iter(pods.iter().map(|pod| (pod.namespace(), pod.name_any())));
         race("get", target, &names, |(namespace, name)| index.get(namespace.as_deref(), name));
