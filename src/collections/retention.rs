@@ -14,6 +14,11 @@ impl Retention {
         Self { max_objects, max_age }
     }
 
+    #[cfg(feature = "runtime")]
+    pub(crate) fn max_age(&self) -> Duration {
+        self.max_age
+    }
+
     /// Whether the oldest of `objects` is to be forgotten.
     pub(crate) fn is_exceeded_by(&self, objects: usize, greatest_age: Duration) -> bool {
         objects > self.max_objects || greatest_age >= self.max_age

@@ -183,14 +183,14 @@ impl Feed {
         self.stage() == Stage::Listed
     }
 
-    /// Lets the others be ready without this feed, if the server refuses it.
+    /// Lets the others be ready without this feed, once it has failed.
     pub fn optional(mut self) -> Self {
         self.is_optional = true;
         self
     }
 
-    /// The server has said that this kind is forbidden, or is not served.
-    pub fn mark_refused(&self) {
+    /// If it is optional, its first list is no longer waited for.
+    pub fn excuse(&self) {
         if self.is_optional && matches!(self.stage(), Stage::AwaitingList | Stage::Overdue) {
             self.enter(Stage::Excused);
         }

@@ -5,7 +5,7 @@ use std::{fmt, time::SystemTime};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
-    /// Whether every feed has delivered its first list. A directory's optional kinds may be refused instead.
+    /// Whether every feed has delivered its first list. A directory's optional kinds may have failed instead.
     pub ready: bool,
     /// The live objects.
     pub objects: usize,

@@ -75,6 +75,11 @@ impl FeedStatus {
         self.0.lock().abort = Some(reason);
     }
 
+    pub fn is_live(&self) -> bool {
+        let status = self.0.lock();
+        status.is_current && status.outage().is_none()
+    }
+
     pub fn listing(&self) {
         self.0.lock().is_current = false;
     }

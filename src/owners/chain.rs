@@ -127,7 +127,7 @@ fn is_node(owner: &Owner) -> bool {
 }
 
 /// The kinds that workloads make for each revision or run.
-fn is_intermediate(owner: &Owner) -> bool {
+pub(crate) fn is_intermediate(owner: &Owner) -> bool {
     matches!(
         (owner.group(), owner.kind()),
         ("apps" | "extensions", "ReplicaSet") | ("", "ReplicationController") | ("batch", "Job")

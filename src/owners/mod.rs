@@ -11,6 +11,8 @@ pub(crate) mod relist;
 mod table;
 mod writer;
 
+#[cfg(feature = "runtime")]
+pub(crate) use self::chain::is_intermediate;
 pub use self::{
     chain::{Chain, End, MAX_DEPTH, Workload, chain},
     graph::OwnerGraph,

@@ -101,6 +101,7 @@ shapes! {
     struct Stop {
         reason: Text,
         exit_code: i32,
+        started_at: Option<AnyTime>,
         finished_at: Option<AnyTime>,
         #[serde(rename = "containerID")] container_id: Text,
     }

@@ -196,8 +196,5 @@ async fn a_role_for_pods_and_services_alone_gives_their_answers() {
     assert!(matches!(pod.workload(), Workload::Pending(set) if set.kind() == "ReplicaSet"));
     let failing =
         pods.health().feeds.into_iter().filter(|it| matches!(it.state, FeedState::Failing { .. }));
-    assert_eq!(
-        Vec::from_iter(failing.flat_map(|it| it.kind)),
-        ["Node", "ReplicationController", "ReplicaSet", "Job"]
-    );
+    assert_eq!(Vec::from_iter(failing.flat_map(|it| it.kind)), ["Node", "ReplicaSet"]);
 }

@@ -1,8 +1,13 @@
 //! A resolver on a fake cluster. The directory's own rules have a model test beside them.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, mpsc::RecvTimeoutError::Disconnected},
+    time::Duration,
+};
 
 use axum::http::{Request, Response};
+use futures::FutureExt;
 use k8s_openapi::api::{
     apps::v1::ReplicaSet,
     core::v1::{Namespace, Node, Pod, Service},
@@ -12,6 +17,7 @@ use kube::{
     api::{DeleteParams, DynamicObject},
     client::Body,
     core::ApiResource,
+    runtime::watcher,
 };
 use parking_lot::Mutex;
 use podindex::{
@@ -20,13 +26,13 @@ use podindex::{
     owners::Workload,
     runtime::{
         Resolver,
-        agent::{Change, ContainerKind, PodDirectory, PodInfo},
+        agent::{Change, ContainerKind, Peer, PodDirectory, PodInfo},
     },
 };
 use serde_json::{Value, json};
 
 use crate::{
-    server::{Server, pass},
+    server::{Fate, Server, pass},
     support::*,
 };
 
@@ -92,6 +98,10 @@ fn service(name: &str, spec: Value) -> Service {
 
 fn everything(client: Client) -> Resolver {
     Resolver::new(client).with_services().with_namespace_labels().with_node_labels()
+}
+
+fn placed(resolver: Resolver, is_on_node: bool) -> Resolver {
+    if is_on_node { resolver.on_node("one") } else { resolver }
 }
 
 /// The workload, the Services, the namespace's team and the node's zone, with `?` for unknown.
@@ -162,16 +172,183 @@ async fn a_missing_role_costs_only_that_kinds_answers_until_it_is_granted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_waits_for_the_pods_and_for_a_kind_that_is_only_down() {
-    for (kind, code) in [("pods", 403), ("replicasets", 503)] {
-        let (client, refusal) = refusing(&shop(), kind, code);
-        let pods = Resolver::new(client).spawn();
-        pass(120).await;
-        assert!(!pods.is_ready());
-        refusal.lock().take();
-        pods.wait_until_ready().await.unwrap();
-        assert_eq!(answer(&pods), "web [?] ? ?");
+async fn it_waits_for_the_pods_alone() {
+    for (kind, code, is_ready) in
+        [("pods", 403, false), ("replicasets", 429, true), ("replicasets", 503, true)]
+    {
+        for is_on_node in [false, true] {
+            let (client, refusal) = refusing(&shop(), kind, code);
+            let pods = placed(Resolver::new(client), is_on_node).spawn();
+            pass(20).await;
+            assert_eq!(pods.is_ready(), is_ready);
+            assert_eq!(
+                pods.by_ip(ADDRESS).map(|it| summary(&it)),
+                is_ready.then(|| "? [?] ? ?".into())
+            );
+            refusal.lock().take();
+            pass(60).await;
+            assert_eq!((pods.health().is_healthy(), &*answer(&pods)), (true, "web [?] ? ?"));
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_role_for_owners_that_no_pod_has_is_no_fault() {
+    for is_on_node in [false, true] {
+        let server = shop();
+        let pods = placed(Resolver::new(refusing(&server, "jobs", 403).0), is_on_node).spawn();
+        pass(60).await;
+        assert!(pods.health().is_healthy());
+        let job = server.cluster.add(object::<k8s_openapi::api::batch::v1::Job>("a/job")).unwrap();
+        server.cluster.add(web("of-job", "one").controlled_by(&job)).unwrap();
+        pass(60).await;
+        assert!(!pods.health().is_healthy());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_whose_owner_went_before_the_agent_came_says_so() {
+    for is_on_node in [false, true] {
+        let server = shop();
+        server.edit::<Pod>("p", json!({"metadata": {"finalizers": ["example.com/drain"]}})).await;
+        delete::<ReplicaSet>(&server, "a/web-1").await;
+        server.cluster.add(object::<ReplicaSet>("a/web-1").with_uid("namesake")).unwrap();
+        let pods = placed(Resolver::new(server.client()), is_on_node).spawn();
+        pass(5).await;
+        assert_eq!(
+            (&*answer(&pods), pods.by_ip(ADDRESS).unwrap().is_workload_gone()),
+            ("web-1 [?] ? ?", true)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_siblings_share_a_read_that_is_repeated_until_the_last_is_gone() {
+    let server = shop();
+    let set = server.cluster.list::<ReplicaSet>().unwrap().remove(0);
+    let foreign = server.cluster.add(object::<ReplicaSet>("a/foreign")).unwrap();
+    server.cluster.add(web("q", "one").controlled_by(&set)).unwrap();
+    server.cluster.add(web("r", "two").controlled_by(&foreign)).unwrap();
+    let pods = Resolver::new(server.client()).on_node("one").with_namespace_labels().spawn();
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(answer(&pods), "web [?] shop ?");
+    pass(19 * 60).await;
+    assert_eq!(["replicasets", "namespaces?", "jobs"].map(|it| server.count(it)), [1, 1, 0]);
+
+    server.edit::<ReplicaSet>("web-1", json!({"metadata": {"ownerReferences": null}})).await;
+    pass(21 * 60).await;
+    assert_eq!(answer(&pods), "web-1 [?] shop ?");
+
+    let adopter = reference("apps/v1", "Deployment", "web", "w");
+    server.edit::<ReplicaSet>("web-1", json!({"metadata": {"ownerReferences": [adopter]}})).await;
+    server.cluster.add(web("s", "one").controlled_by(&set)).unwrap();
+    pass(2).await;
+    assert_eq!(Vec::from_iter(pods.pods().iter().map(summary)), ["web [?] shop ?"; 3]);
+
+    for name in ["a/p", "a/q", "a/s"] {
+        delete::<Pod>(&server, name).await;
+    }
+    server.methods();
+    pass(3 * 3600).await;
+    assert_eq!(["replicasets", "namespaces?"].map(|it| server.count(it)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_few_reads_are_under_way_and_one_while_they_fail() {
+    let server = Server::new();
+    for number in 0..100 {
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{number}"))).unwrap();
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+    }
+    *server.network.lock() =
+        |line| if line.contains("replicasets") { Fate::Hung } else { Fate::Served };
+    let pods = Resolver::new(server.client()).on_node("one").spawn();
+    pass(5).await;
+    assert_eq!(server.count("replicasets"), 8);
+    *server.network.lock() =
+        |line| if line.contains("replicasets") { Fate::Answered(429) } else { Fate::Served };
+    pass(600).await;
+    assert!(server.count("replicasets") < 60, "{}", server.count("replicasets"));
+    *server.network.lock() = |_| Fate::Served;
+    pass(60).await;
+    assert_eq!(pods.pods().iter().filter(|pod| summary(pod).starts_with("set-")).count(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_is_a_pod_a_service_or_a_node() {
+    let server = shop();
+    server
+        .cluster
+        .add(service(
+            "dual",
+            json!({"clusterIP": "10.96.0.1", "clusterIPs": ["10.96.0.1", "fd96::1"]}),
+        ))
+        .unwrap();
+    let addresses = json!([{"type": "InternalIP", "address": "192.168.0.2"}, {"type": "Hostname", "address": "two"}]);
+    server
+        .cluster
+        .add::<Node>(parse(
+            json!({"metadata": {"name": "two"}, "status": {"addresses": addresses}}),
+        ))
+        .unwrap();
+    let pods = everything(server.client()).on_node("one").with_node_addresses().spawn();
+    pods.wait_until_ready().await.unwrap();
+    let all = || {
+        ["10.0.0.7", "10.96.0.1", "fd96::1", "::ffff:192.168.0.2"].map(|it| {
+            match pods.identify(it.parse().unwrap()) {
+                Some(Peer::Pod(pod)) => format!("pod {pod}"),
+                Some(Peer::Service(name)) => format!("service {name}"),
+                Some(Peer::Node(name)) => format!("node {name}"),
+                _ => "-".to_owned(),
+            }
+        })
+    };
+    assert_eq!(all(), ["pod a/p", "service a/dual", "service a/dual", "node two"]);
+    assert_eq!(answer(&pods), "web [front] shop east");
+
+    delete::<Service>(&server, "a/dual").await;
+    delete::<Node>(&server, "two").await;
+    delete::<Pod>(&server, "a/p").await;
+    assert_eq!(all(), ["pod a/p", "-", "-", "-"]);
+    server.cluster.add(service("reuses", json!({"clusterIP": ADDRESS}))).unwrap();
+    pass(1).await;
+    assert_eq!(all()[0], "service a/reuses");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_selector_is_for_the_pods_alone_and_adds_to_the_node() {
+    let server = shop();
+    server.cluster.add(web("elsewhere", "two")).unwrap();
+    server.cluster.add(web("other", "one").with_label("app", "db")).unwrap();
+    let config = watcher::Config::default().labels("app=web").fields("metadata.namespace=a");
+    let pods = everything(server.client()).on_node("one").config(config).spawn();
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(Vec::from_iter(pods.pods().iter().map(summary)), ["web [front] shop east"]);
+}
+
+/// On one thread, so that a listener on it would stop the test.
+#[tokio::test]
+async fn a_listener_that_blocks_holds_up_no_task() {
+    let server = shop();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let listener = move |_: &Change| {
+        assert_eq!(released.recv_timeout(Duration::from_secs(20)), Err(Disconnected))
+    };
+    let pods = everything(server.client()).on_change(listener).spawn();
+    while !pods.is_ready() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    assert_eq!(answer(&pods), "web [front] shop east");
+    assert!(pods.wait_until_ready().now_or_never().is_none());
+    drop(release);
+    pods.wait_until_ready().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_that_panics_is_reported() {
+    let pods = Resolver::new(shop().client()).on_change(|_| panic!("a bug")).spawn();
+    pods.wait_until_ready().await.unwrap_err();
+    assert!(!pods.health().is_healthy());
 }
 
 #[tokio::test(start_paused = true)]
@@ -191,9 +368,10 @@ async fn answers_follow_services_namespaces_and_nodes() {
     assert_eq!(answer(&pods), "web [admin,front] shop east");
     server.edit::<Service>("front", json!({"spec": {"selector": {"app": "db"}}})).await;
     delete::<Node>(&server, "one").await;
-    assert_eq!(answer(&pods), "web [admin] shop ?");
+    assert_eq!(answer(&pods), "web [admin] shop east");
     delete::<Service>(&server, "a/admin").await;
-    assert_eq!(answer(&pods), "web [] shop ?");
+    delete::<Pod>(&server, "a/p").await;
+    assert_eq!(answer(&pods), "web [] shop east");
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,11 +3,15 @@
 
 mod directory;
 mod info;
+mod listeners;
+mod nodes;
+mod reads;
 mod resolver;
 mod sinks;
+mod watches;
 
 pub use self::{
-    directory::{Change, PodDirectory},
+    directory::{Change, Peer, PodDirectory},
     info::{ContainerInfo, ContainerKind, KeyValues, PodInfo},
     resolver::Resolver,
 };

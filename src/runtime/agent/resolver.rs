@@ -1,34 +1,13 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
 use kube_client::Client;
-use kube_core::{ApiResource, Resource};
-use parking_lot::Mutex;
+use kube_runtime::watcher;
 
-use super::{
-    Change, PodDirectory,
-    directory::{Settings, Writer},
-    sinks::{Labelled, Owners, Pods, PutLabels, Services, SharedWriter, Target, now},
-};
+use super::{Change, PodDirectory, info::KeptKeys, listeners::Listener, watches};
 use crate::{
     collections::Retention,
-    health::key::FeedKey,
-    object::Scope,
-    owners::OwnerGraph,
-    runtime::{
-        protocol::decode::{Decoded, Decoder, Watchable},
-        watch::{
-            Running,
-            follower::{FeedTask, Follower, with_upkeep},
-            graph::{Bare, GraphWriter, intermediate_kinds},
-            sink::Sink,
-            source::Source,
-        },
-    },
+    runtime::watch::{Running, source::Source},
 };
-
-/// How late a deleted pod may be forgotten. Lookups read no clock.
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Which pods to keep in a [`PodDirectory`], and what to know of them.
 ///
@@ -46,16 +25,20 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 /// ```
 ///
 /// It needs `list` and `watch` on pods. It wants the same on ReplicaSets, ReplicationControllers and
-/// Jobs, and on each kind that a `with_` method adds. If one of those is refused, the directory
+/// Jobs, and on each kind that a `with_` method adds. If one of those fails, the directory
 /// becomes ready without it, shows it as failing in its health, and keeps trying. Meanwhile only the
 /// answers that need that kind are pending or `None`.
 #[must_use = "nothing is watched until this is spawned"]
 pub struct Resolver {
-    source: Source,
-    node: Option<String>,
-    watches_namespaces: bool,
-    watches_nodes: bool,
-    settings: Settings,
+    pub(super) source: Source,
+    pub(super) node: Option<String>,
+    pub(super) has_services: bool,
+    pub(super) has_namespace_labels: bool,
+    pub(super) has_node_labels: bool,
+    pub(super) has_node_addresses: bool,
+    pub(super) kept: KeptKeys,
+    pub(super) retention: Retention,
+    pub(super) listeners: Vec<Listener>,
 }
 
 impl Resolver {
@@ -64,13 +47,18 @@ impl Resolver {
         Self {
             source: Source::new(client),
             node: None,
-            watches_namespaces: false,
-            watches_nodes: false,
-            settings: Settings::default(),
+            has_services: false,
+            has_namespace_labels: false,
+            has_node_labels: false,
+            has_node_addresses: false,
+            kept: KeptKeys::default(),
+            retention: Retention::default(),
+            listeners: Vec::new(),
         }
     }
 
-    /// Watches only the pods of one node. Owners have no node, so all are still watched.
+    /// Watches only the pods of one node. Their owners and namespaces are then not watched, but read by name:
+    /// when a new pod names one, and every 20 to 40 minutes. So a change to those shows within that time.
     ///
     /// A name that no node can have, as from an unset variable, shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
@@ -88,49 +76,64 @@ impl Resolver {
         self
     }
 
-    /// Watches Services, for [`PodInfo::services`](super::PodInfo::services).
-    pub fn with_services(mut self) -> Self {
-        self.settings.watches_services = true;
+    /// As for [`Watch::config`](crate::runtime::Watch::config). Its selectors are only for the pods, and one
+    /// that stops matching them counts as deleted.
+    pub fn config(mut self, config: watcher::Config) -> Self {
+        self.source.config = config;
         self
     }
 
-    /// Watches namespaces, for [`PodInfo::namespace_labels`](super::PodInfo::namespace_labels).
+    /// Watches all Services, for [`PodInfo::services`](super::PodInfo::services) and
+    /// [`PodDirectory::identify`].
+    pub fn with_services(mut self) -> Self {
+        self.has_services = true;
+        self
+    }
+
+    /// Reads namespaces, for [`PodInfo::namespace_labels`](super::PodInfo::namespace_labels).
     pub fn with_namespace_labels(mut self) -> Self {
-        self.watches_namespaces = true;
+        self.has_namespace_labels = true;
         self
     }
 
     /// Watches nodes, for [`PodInfo::node_labels`](super::PodInfo::node_labels).
     pub fn with_node_labels(mut self) -> Self {
-        self.watches_nodes = true;
+        self.has_node_labels = true;
+        self
+    }
+
+    /// Watches all nodes, even with [`on_node`](Self::on_node), for [`PodDirectory::identify`].
+    pub fn with_node_addresses(mut self) -> Self {
+        self.has_node_addresses = true;
         self
     }
 
     /// Keeps only those labels of pods, namespaces and nodes whose keys pass `keep`. Services still
     /// select by all.
     pub fn keep_labels(mut self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.settings.kept.labels = Arc::new(keep);
+        self.kept.labels = Arc::new(keep);
         self
     }
 
     /// Keeps only those annotations whose keys pass `keep`.
     pub fn keep_annotations(mut self, keep: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.settings.kept.annotations = Arc::new(keep);
+        self.kept.annotations = Arc::new(keep);
         self
     }
 
     /// Sets how long deleted pods go on answering.
     pub fn retention(mut self, retention: Retention) -> Self {
-        self.settings.retention = retention;
+        self.retention = retention;
         self
     }
 
     /// Calls `listener` with each change once it is readable, those of the first list included. Calls
     /// come one at a time and in order, so applying each keeps a map of your own in step.
     ///
-    /// It may look pods up. It holds up the watches until it returns, but no reader.
+    /// It runs on Tokio's threads for blocking work, so it may block. It may look pods up, and then finds them
+    /// at least as new. While it is over 1,024 changes behind, the watches pause.
     pub fn on_change(mut self, listener: impl FnMut(&Change) + Send + 'static) -> Self {
-        self.settings.listeners.push(Box::new(listener));
+        self.listeners.push(Box::new(listener));
         self
     }
 
@@ -139,83 +142,7 @@ impl Resolver {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<PodDirectory> {
-        let graph = OwnerGraph::default();
-        let watches_services = self.settings.watches_services;
-        let writer = Writer::new(graph.clone(), self.settings);
-        let directory = writer.directory.clone();
-        let mut watches = Watches {
-            directory: directory.clone(),
-            writer: Arc::new(Mutex::new(writer)),
-            feeds: Vec::new(),
-        };
-        let all = &self.source;
-        let cluster = Source::new(all.client.clone());
-        let on_node = |source: &Source, field| match &self.node {
-            Some(node) => source.clone().on_node(field, node),
-            None => source.clone(),
-        };
-
-        for scope in all.feed_scopes() {
-            let pods = Pods(watches.target::<Pod>(scope, &()));
-            watches.add(pods, &on_node(all, "spec.nodeName"), &(), Decoder::new());
-            for kind in intermediate_kinds() {
-                let target = watches.target::<Bare>(scope, &kind).optional();
-                let owners = Owners { target, graph: GraphWriter::new(&graph, scope, &kind) };
-                watches.add(owners, all, &kind, Decoder::of_lineage());
-            }
-            if watches_services {
-                let services = Services(watches.target::<Service>(scope, &()).optional());
-                watches.add(services, all, &(), Decoder::new());
-            }
-        }
-        if self.watches_namespaces {
-            watches.add_labelled::<Namespace>(&cluster, Writer::put_namespace);
-        }
-        if self.watches_nodes {
-            watches.add_labelled::<Node>(&on_node(&cluster, "metadata.name"), Writer::put_node);
-        }
-        let expire = Box::pin(expire(watches.writer, graph));
-        Running::spawn(directory, with_upkeep(watches.feeds, expire))
-    }
-}
-
-struct Watches {
-    directory: PodDirectory,
-    writer: SharedWriter,
-    feeds: Vec<Box<dyn FeedTask>>,
-}
-
-impl Watches {
-    fn target<K: Resource>(&self, scope: Scope<'_>, kind: &K::DynamicType) -> Target {
-        let key = FeedKey::new(scope).of_kind(&K::group(kind), &K::kind(kind));
-        let feed = self.directory.feeds.open(key).expect("the kinds and namespaces are distinct");
-        Target { writer: Arc::clone(&self.writer), feed }
-    }
-
-    fn add<K: Watchable>(
-        &mut self,
-        sink: impl Sink<Decoded<K>, Change = (), Staged: Send> + Send + 'static,
-        source: &Source,
-        kind: &K::DynamicType,
-        decoder: Decoder<K>,
-    ) {
-        self.feeds.push(Box::new(Follower::new(source.clone(), kind, decoder, sink, drop)));
-    }
-
-    fn add_labelled<K: Resource<DynamicType = ()>>(&mut self, source: &Source, put: PutLabels) {
-        let kind = ApiResource::erase::<K>(&());
-        let target = self.target::<Bare>(Scope::All, &kind).optional();
-        self.add(Labelled::new(target, put), source, &kind, Decoder::new());
-    }
-}
-
-/// Writes do this too, but a quiet node may have none.
-async fn expire(writer: SharedWriter, graph: OwnerGraph) {
-    loop {
-        tokio::time::sleep(EXPIRY_INTERVAL).await;
-        writer.lock().tidy(now());
-        // Their pods keep the workload that they have.
-        graph.forget_expired();
+        watches::spawn(self)
     }
 }
 

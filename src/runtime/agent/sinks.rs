@@ -1,15 +1,18 @@
 //! What each watched kind does to the directory.
 
-use std::{mem, sync::Arc};
+use std::{cell::RefCell, sync::Arc};
 
 use ahash::AHashSet;
+use futures::channel::mpsc;
 use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
-use kube_core::ObjectMeta;
+use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 
 use super::{
+    PodDirectory,
     directory::{Now, Writer, surroundings, table::Stamp},
-    info::Presence,
+    info::{KeptKeys, KeyValues, PodRecord, Presence, address, second},
+    reads::Message,
 };
 use crate::{
     health::feeds::Feed,
@@ -29,38 +32,53 @@ use crate::{
 };
 
 pub(super) fn now() -> Now {
-    Now { unix_second: Timestamp::now().as_second(), instant: writes::now() }
+    Now { unix_second: second(Timestamp::now().as_second()), instant: writes::now() }
 }
-
-/// The watches take turns at it, so that listeners hear of changes in the order that they were made.
-pub(super) type SharedWriter = Arc<Mutex<Writer>>;
 
 /// The writer announces its changes itself, so a sink has none to return.
 type Written = Result<Vec<()>, WriteError>;
 
-/// Where one watch writes.
-pub(super) struct Target {
-    pub writer: SharedWriter,
-    pub feed: Feed,
+/// Where the watches and the readers write.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// They take turns at it, so that changes are queued in the order that they were made.
+    pub writer: Arc<Mutex<Writer>>,
+    pub directory: PodDirectory,
+    /// The caller's code, so it is run before a turn is taken.
+    pub kept: KeptKeys,
 }
 
 impl Target {
-    pub fn optional(self) -> Self {
-        Self { feed: self.feed.optional(), ..self }
-    }
-
-    fn write(&self, change: impl FnOnce(&mut Writer)) -> Written {
-        change(&mut self.writer.lock());
-        Ok(Vec::new())
-    }
-
-    fn listed(&self) -> Vec<()> {
-        self.feed.mark_listed();
-        Vec::new()
+    pub fn labels_of(&self, object: &ObjectMeta) -> KeyValues {
+        KeyValues::of(object.labels.as_ref(), &*self.kept.labels)
     }
 }
 
-pub(super) struct Pods(pub Target);
+fn listed(feed: &Feed) -> Vec<()> {
+    feed.mark_listed();
+    Vec::new()
+}
+
+pub(super) struct Pods {
+    pub target: Target,
+    pub feed: Feed,
+    /// Those of its scope.
+    pub readers: Vec<mpsc::UnboundedSender<Message>>,
+}
+
+impl Pods {
+    fn put(&self, pod: &Decoded<PodParts>, presence: Presence) -> Written {
+        let now = now();
+        match pod {
+            Decoded::Object(pod) => {
+                let record = PodRecord::of(pod, &self.target.kept, presence, now.unix_second);
+                self.target.writer.lock().put(record, &pod.metadata, now);
+            }
+            unread => self.target.writer.lock().put_unread(unread.meta(), presence, now),
+        }
+        Ok(Vec::new())
+    }
+}
 
 impl Sink<Decoded<PodParts>> for Pods {
     type Change = ();
@@ -68,43 +86,48 @@ impl Sink<Decoded<PodParts>> for Pods {
     type Staged = Option<Stamp>;
 
     fn feed(&self) -> &Feed {
-        &self.0.feed
+        &self.feed
     }
 
     fn apply(&mut self, pod: Decoded<PodParts>) -> Written {
-        self.0.write(|writer| put_pod(writer, &pod, Presence::Live))
+        self.put(&pod, Presence::Live)
     }
 
     fn delete(&mut self, pod: &Decoded<PodParts>) -> Written {
-        self.0.write(|writer| put_pod(writer, pod, Presence::Deleted))
+        self.put(pod, Presence::Deleted)
     }
 
     fn stage(&self, begun: &mut Option<Stamp>, pod: Decoded<PodParts>) -> Result<(), WriteError> {
-        let mut writer = self.0.writer.lock();
-        begun.get_or_insert_with(|| writer.begin_list());
-        put_pod(&mut writer, &pod, Presence::Live);
-        Ok(())
+        begun.get_or_insert_with(|| self.target.writer.lock().begin_list());
+        self.put(&pod, Presence::Live).map(drop)
     }
 
     fn commit(&mut self, begun: Option<Stamp>) -> Vec<()> {
-        let mut writer = self.0.writer.lock();
+        let mut writer = self.target.writer.lock();
         let begun = begun.unwrap_or_else(|| writer.begin_list());
-        writer.end_list(self.0.feed.scope(), begun, now());
-        self.0.listed()
-    }
-}
-
-fn put_pod(writer: &mut Writer, pod: &Decoded<PodParts>, presence: Presence) {
-    match pod {
-        Decoded::Object(pod) => writer.put(pod, presence, now()),
-        unread => writer.put_unread(unread.meta(), presence, now()),
+        writer.end_list(self.feed.scope(), begun, now());
+        for reader in self.readers.drain(..) {
+            // A reader is gone only after a panic, which health reports.
+            _ = reader.unbounded_send(Message::Listed);
+        }
+        listed(&self.feed)
     }
 }
 
 /// One kind of the owners between pods and their workloads.
 pub(super) struct Owners {
     pub target: Target,
+    pub feed: Feed,
     pub graph: GraphWriter,
+}
+
+impl Owners {
+    fn pass_on(&self, changed: Vec<Owner>) -> Vec<()> {
+        for owner in changed {
+            self.target.writer.lock().owner_changed(&owner);
+        }
+        Vec::new()
+    }
 }
 
 impl Sink<Decoded<Bare>> for Owners {
@@ -112,70 +135,85 @@ impl Sink<Decoded<Bare>> for Owners {
     type Staged = Listed;
 
     fn feed(&self) -> &Feed {
-        &self.target.feed
+        &self.feed
     }
 
     fn apply(&mut self, owner: Decoded<Bare>) -> Written {
-        pass_on(&self.target, self.graph.apply(owner)?);
-        Ok(Vec::new())
+        self.graph.apply(owner).map(|changed| self.pass_on(changed))
     }
 
     fn delete(&mut self, owner: &Decoded<Bare>) -> Written {
-        pass_on(&self.target, self.graph.delete(owner)?);
-        Ok(Vec::new())
+        self.graph.delete(owner).map(|changed| self.pass_on(changed))
     }
 
     fn stage(&self, listed: &mut Listed, owner: Decoded<Bare>) -> Result<(), WriteError> {
         self.graph.stage(listed, owner)
     }
 
-    fn commit(&mut self, listed: Listed) -> Vec<()> {
-        pass_on(&self.target, self.graph.commit(listed));
-        self.target.listed()
+    fn commit(&mut self, staged: Listed) -> Vec<()> {
+        let changed = self.graph.commit(staged);
+        self.pass_on(changed);
+        listed(&self.feed)
     }
 }
 
-fn pass_on(to: &Target, changed: Vec<Owner>) {
-    for owner in changed {
-        to.writer.lock().owner_changed(&owner);
+/// Their selectors are staged, since a pod has to have all of its Services or none.
+pub(super) struct Services(Each<Service>);
+
+impl Services {
+    pub fn new(target: Target, feed: Feed) -> Self {
+        Self(Each::new(target, feed, |target, name, service: Option<&Service>| {
+            let Some(service) = service else {
+                return target.directory.peers.write().services.remove(name);
+            };
+            let texts = service
+                .spec
+                .iter()
+                .flat_map(|spec| spec.cluster_ips.iter().flatten().chain(&spec.cluster_ip));
+            let addresses = texts.filter_map(|text| address(text)).collect();
+            target.directory.peers.write().services.put(&service.metadata, addresses);
+        }))
+    }
+
+    fn put_selector(&self, service: &ObjectMeta, selector: Option<Selector>) {
+        let name = ObjectName::of_metadata(service);
+        self.0.target.writer.lock().put_service(self.0.feed.scope(), name, selector);
     }
 }
-
-pub(super) struct Services(pub Target);
 
 impl Sink<Decoded<Service>> for Services {
     type Change = ();
-    type Staged = surroundings::Services;
+    type Staged = (surroundings::Services, AHashSet<ObjectName>);
 
     fn feed(&self) -> &Feed {
         &self.0.feed
     }
 
     fn apply(&mut self, service: Decoded<Service>) -> Written {
-        let name = ObjectName::of_metadata(service.meta());
-        self.0.write(|writer| writer.put_service(self.0.feed.scope(), name, selector_of(&service)))
+        self.put_selector(service.meta(), selector_of(&service));
+        self.0.apply(service)
     }
 
     fn delete(&mut self, service: &Decoded<Service>) -> Written {
-        let name = ObjectName::of_metadata(service.meta());
-        self.0.write(|writer| writer.put_service(self.0.feed.scope(), name, None))
+        self.put_selector(service.meta(), None);
+        self.0.delete(service)
     }
 
     fn stage(
         &self,
-        listed: &mut Self::Staged,
+        (selectors, names): &mut Self::Staged,
         service: Decoded<Service>,
     ) -> Result<(), WriteError> {
         if let Some(selector) = selector_of(&service) {
             let meta = service.meta();
-            listed.insert(ObjectName::of_metadata(meta), Scope::of(meta.namespace()), selector);
+            selectors.insert(ObjectName::of_metadata(meta), Scope::of(meta.namespace()), selector);
         }
-        Ok(())
+        self.0.stage(names, service)
     }
 
-    fn commit(&mut self, listed: Self::Staged) -> Vec<()> {
-        self.0.writer.lock().replace_services(self.0.feed.scope(), listed);
-        self.0.listed()
+    fn commit(&mut self, (selectors, names): Self::Staged) -> Vec<()> {
+        self.0.target.writer.lock().replace_services(self.0.feed.scope(), selectors);
+        self.0.commit(names)
     }
 }
 
@@ -189,62 +227,67 @@ fn selector_of(service: &Decoded<Service>) -> Option<Selector> {
     Selector::from_labels(labels).inspect_err(warn).ok()
 }
 
-/// Namespaces or nodes, of which only the labels are read.
-pub(super) struct Labelled {
+/// Hears of an object under its name, or with `None` that it is gone.
+type Put<K> = Box<dyn Fn(&Target, &ObjectName, Option<&K>) + Send>;
+
+/// A kind whose objects are filed one by one, also in a list. One that does not decode stays as it was.
+pub(super) struct Each<K> {
     target: Target,
-    put: PutLabels,
-    names: AHashSet<String>,
+    feed: Feed,
+    put: Put<K>,
+    /// All that have been filed, those of a list that broke off included.
+    names: RefCell<AHashSet<ObjectName>>,
 }
 
-pub(super) type PutLabels = fn(&mut Writer, &str, Option<&ObjectMeta>);
+impl<K: Resource> Each<K> {
+    pub fn new(
+        target: Target,
+        feed: Feed,
+        put: impl Fn(&Target, &ObjectName, Option<&K>) + Send + 'static,
+    ) -> Self {
+        Self { target, feed, put: Box::new(put), names: RefCell::default() }
+    }
 
-impl Labelled {
-    pub fn new(target: Target, put: PutLabels) -> Self {
-        Self { target, put, names: AHashSet::new() }
+    fn file(&self, object: &Decoded<K>) -> ObjectName {
+        let name = ObjectName::of_metadata(object.meta());
+        if let Decoded::Object(object) = object {
+            (self.put)(&self.target, &name, Some(object));
+        }
+        self.names.borrow_mut().insert(name.clone());
+        name
     }
 }
 
-impl Sink<Decoded<Bare>> for Labelled {
+impl<K: Resource> Sink<Decoded<K>> for Each<K> {
     type Change = ();
-    type Staged = Vec<ObjectMeta>;
+    type Staged = AHashSet<ObjectName>;
 
     fn feed(&self) -> &Feed {
-        &self.target.feed
+        &self.feed
     }
 
-    fn apply(&mut self, object: Decoded<Bare>) -> Written {
-        let name = object.meta().name().unwrap_or_default();
-        self.names.insert(name.to_owned());
-        self.target.write(|writer| (self.put)(writer, name, Some(object.meta())))
+    fn apply(&mut self, object: Decoded<K>) -> Written {
+        self.file(&object);
+        Ok(Vec::new())
     }
 
-    fn delete(&mut self, object: &Decoded<Bare>) -> Written {
-        let name = object.meta().name().unwrap_or_default();
-        self.names.remove(name);
-        self.target.write(|writer| (self.put)(writer, name, None))
+    fn delete(&mut self, object: &Decoded<K>) -> Written {
+        let name = ObjectName::of_metadata(object.meta());
+        self.names.get_mut().remove(&name);
+        (self.put)(&self.target, &name, None);
+        Ok(Vec::new())
     }
 
-    fn stage(&self, listed: &mut Vec<ObjectMeta>, object: Decoded<Bare>) -> Result<(), WriteError> {
-        let ObjectMeta { name, labels, .. } = object.meta();
-        listed.push(ObjectMeta {
-            name: name.clone(),
-            labels: labels.clone(),
-            ..Default::default()
-        });
+    fn stage(&self, names: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
+        names.insert(self.file(&object));
         Ok(())
     }
 
-    fn commit(&mut self, listed: Vec<ObjectMeta>) -> Vec<()> {
-        let mut vanished = mem::take(&mut self.names);
-        for meta in listed {
-            let name = meta.name().unwrap_or_default();
-            vanished.remove(name);
-            self.names.insert(name.to_owned());
-            (self.put)(&mut self.target.writer.lock(), name, Some(&meta));
+    fn commit(&mut self, names: Self::Staged) -> Vec<()> {
+        for vanished in self.names.get_mut().difference(&names) {
+            (self.put)(&self.target, vanished, None);
         }
-        for name in vanished {
-            (self.put)(&mut self.target.writer.lock(), &name, None);
-        }
-        self.target.listed()
+        self.names.replace(names);
+        listed(&self.feed)
     }
 }

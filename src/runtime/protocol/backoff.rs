@@ -9,7 +9,7 @@ const LONGEST: Duration = Duration::from_secs(30);
 const LONGEST_ASKED: Duration = Duration::from_secs(300);
 
 /// Waits that double, each up to twice as long again at random, so that clients spread out.
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     next: Duration,
     random: Rng,
 }

@@ -58,11 +58,6 @@ impl Fault {
         }
     }
 
-    /// Whether a role is missing, or the server has no such kind.
-    pub fn denies_the_kind(&self) -> bool {
-        matches!(self, Self::Refused(status) if matches!(status.code, 403 | 404))
-    }
-
     /// Whether the server cannot go on from the version or the continue token that it was given.
     pub(super) fn is_expiry(&self) -> bool {
         let Some(status) = self.status() else { return false };
@@ -88,7 +83,7 @@ impl Fault {
         }
     }
 
-    pub(super) fn retry_after(&self) -> Duration {
+    pub fn retry_after(&self) -> Duration {
         let details = self.status().and_then(|status| status.details.as_ref());
         Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()))
     }

@@ -7,7 +7,7 @@
 //! | `wire` | cuts a reply's bytes into frames |
 //! | `decode` | turns one object's bytes into a Rust value |
 
-mod backoff;
+pub(crate) mod backoff;
 pub(crate) mod by_name;
 pub(crate) mod connection;
 pub(crate) mod decode;

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     panic::{self, AssertUnwindSafe},
     pin::pin,
+    sync::Arc,
 };
 
 use futures::{
@@ -15,7 +16,10 @@ use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{task::coop::consume_budget, time::Instant};
 
-use super::{ready_timeout::ReadyTimeout, sink::Sink, source::Source, undecodable::Recorder};
+use super::{
+    backlog::Backlog, ready_timeout::ReadyTimeout, sink::Sink, source::Source,
+    undecodable::Recorder,
+};
 use crate::{
     health::status::OutageEnd,
     runtime::protocol::{
@@ -89,6 +93,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     staged: <Recorder<S> as Sink<Decoded<K>>>::Staged,
     announce: Box<dyn FnMut(S::Change) + Send>,
     ready_timeout: ReadyTimeout,
+    pub backlog: Option<Arc<Backlog>>,
     pub relister: Relister,
     relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 }
@@ -115,6 +120,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             sink: Recorder::new(sink, &K::kind(dyntype)),
             staged: Default::default(),
             announce: Box::new(announce),
+            backlog: None,
             relister,
             relist_requests,
         };
@@ -148,6 +154,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                     // Dropping a sender is what ends its wait.
                     awaiting_list.clear();
                 }
+            }
+            if let Some(backlog) = &self.backlog {
+                backlog.wait_for_room().await;
             }
             // The protocol's clock stands still meanwhile, since the listeners' time is not the server's.
             start += busy.elapsed();
@@ -211,9 +220,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             fault.is_passing(),
             OutageEnd::Reported,
         );
-        if fault.denies_the_kind() {
-            self.sink.feed().mark_refused();
-        }
+        self.sink.feed().excuse();
     }
 }
 

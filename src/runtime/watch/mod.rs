@@ -1,5 +1,6 @@
 //! Keeping an index or a graph up to date, and announcing each change once it is readable.
 
+pub(crate) mod backlog;
 mod builder;
 pub(crate) mod cache;
 mod feed;

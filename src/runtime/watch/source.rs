@@ -36,8 +36,19 @@ impl Source {
 
     /// Only the objects whose `field` is the name of `node`.
     pub fn on_node(self, field: &'static str, node: &str) -> Self {
-        let config = watcher::Config::default().fields(&field_is(field, node));
+        let mut fields = field_is(field, node);
+        if let Some(others) = self.config.field_selector.as_deref().filter(|it| !it.is_empty()) {
+            fields = format!("{others},{fields}");
+        }
+        let config = self.config.clone().fields(&fields);
         Self { node: Some(node.to_owned()), config, ..self }
+    }
+
+    /// With its other settings, for another kind.
+    pub fn without_selectors(mut self) -> Self {
+        self.config.label_selector = None;
+        self.config.field_selector = None;
+        self
     }
 
     /// What it covers, which may be nothing.

@@ -10,7 +10,7 @@ use std::{
 use ahash::AHashMap;
 
 use super::holders::Holders;
-use crate::runtime::agent::info::PodInfo;
+use crate::runtime::agent::info::{PodInfo, Second};
 
 #[derive(Default)]
 pub(super) struct Addresses {
@@ -19,8 +19,12 @@ pub(super) struct Addresses {
     outranked: AHashMap<IpAddr, BTreeSet<Ranked>>,
 }
 
+/// A claimant of one address.
 #[derive(Clone)]
-struct Ranked(PodInfo);
+struct Ranked {
+    pod: PodInfo,
+    is_primary: bool,
+}
 
 impl Addresses {
     #[inline]
@@ -28,24 +32,23 @@ impl Addresses {
         self.holders.get(address).map(|holder| &holder.pod)
     }
 
-    pub fn holder_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
-        let others = self.outranked.get(&address).into_iter().flatten().map(|Ranked(pod)| pod);
-        let covering = others.chain(self.holder(address)).filter(|pod| pod.0.period.covers(second));
+    pub fn holder_at(&self, address: IpAddr, time: Second) -> Option<&PodInfo> {
+        let others = self.outranked.get(&address).into_iter().flatten().map(|it| &it.pod);
+        let covering = others.chain(self.holder(address)).filter(|pod| pod.0.period.covers(time));
         // Of equals, this takes the last, which has the highest rank.
-        covering.max_by_key(|pod| pod.0.period.likelihood())
+        covering.max_by_key(|pod| (pod.ips().contains(&address), pod.0.period.last_sign_by(time)))
     }
 
     pub fn add(&mut self, pod: &PodInfo) {
         for &address in pod.own_ips() {
-            let mut winner = Ranked(pod.clone());
-            if let Some(holder) =
-                self.holders.remove(address).map(Ranked).filter(|it| *it != winner)
-            {
+            let mut winner = Ranked::new(pod.clone(), address);
+            let holder = self.holders.remove(address).map(|it| Ranked::new(it, address));
+            if let Some(holder) = holder.filter(|it| *it != winner) {
                 let loser;
                 (loser, winner) = if holder < winner { (holder, winner) } else { (winner, holder) };
                 self.outranked.entry(address).or_default().insert(loser);
             }
-            self.holders.insert(address, winner.0);
+            self.holders.insert(address, winner.pod);
         }
     }
 
@@ -56,10 +59,10 @@ impl Addresses {
                 self.holders.remove(address);
             }
             let Entry::Occupied(mut others) = self.outranked.entry(address) else { continue };
-            if was_holder && let Some(Ranked(next)) = others.get_mut().pop_last() {
-                self.holders.insert(address, next);
+            if was_holder && let Some(next) = others.get_mut().pop_last() {
+                self.holders.insert(address, next.pod);
             } else {
-                others.get_mut().remove(&Ranked(pod.clone()));
+                others.get_mut().remove(&Ranked::new(pod.clone(), address));
             }
             if others.get().is_empty() {
                 others.remove();
@@ -69,13 +72,24 @@ impl Addresses {
 }
 
 impl Ranked {
+    fn new(pod: PodInfo, address: IpAddr) -> Self {
+        Self { is_primary: pod.ips().contains(&address), pod }
+    }
+
     /// The greatest answers for an address. That does not depend on the order in which pods arrived.
     fn precedence(&self) -> impl Ord {
-        let Self(pod) = self;
+        let Self { pod, is_primary } = self;
         let period = pod.0.period;
         // Two past versions of one pod can be alike in all else.
         let identity = (pod.uid(), Arc::as_ptr(&pod.0));
-        (period.is_open(), period.since, pod.is_live(), !pod.0.is_terminating, identity)
+        (
+            period.is_open(),
+            *is_primary,
+            period.last_sign,
+            pod.is_live(),
+            !pod.0.is_terminating,
+            identity,
+        )
     }
 }
 
@@ -93,7 +107,7 @@ impl PartialOrd for Ranked {
 
 impl PartialEq for Ranked {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0.0, &other.0.0)
+        Arc::ptr_eq(&self.pod.0, &other.pod.0)
     }
 }
 

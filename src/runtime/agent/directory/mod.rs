@@ -4,6 +4,7 @@ mod addresses;
 mod change;
 mod holders;
 mod other_events;
+mod peers;
 mod pod_events;
 mod reader;
 pub(crate) mod surroundings;
@@ -12,5 +13,5 @@ pub(crate) mod table;
 mod tests;
 mod writer;
 
-pub(crate) use self::writer::{Now, Settings, Writer};
-pub use self::{change::Change, reader::PodDirectory};
+pub(crate) use self::writer::{Now, Settings, Wanted, Writer};
+pub use self::{change::Change, peers::Peer, reader::PodDirectory};

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use kube_core::ObjectMeta;
 
-use super::{Writer, surroundings::Services, table::Group};
+use super::{Wanted, Writer, surroundings::Services, table::Group};
 use crate::{
     collections::Id,
     object::{ObjectName, Owner, Scope},
+    owners::{Chain, Record},
     runtime::agent::info::{
-        KeyValues, OwnedWorkload,
+        KeyValues, OwnedWorkload, PodInfo,
         shared::{Node, SharedFields},
     },
     selector::Selector,
@@ -19,22 +19,53 @@ use crate::{
 impl Writer {
     /// Call it once the graph has the change.
     pub fn owner_changed(&mut self, owner: &Owner) {
-        let table = self.directory.table.read();
-        let children = table.members(Group::Controller { uid: owner.uid() });
-        let children = Vec::from_iter(children.map(|(id, pod)| (id, pod.clone())));
-        drop(table);
-        for (id, pod) in children {
+        for (id, pod) in self.members(Group::Controller { uid: owner.uid() }) {
             let workload = self.workload(&pod.0.shared);
-            let has_changed = match (&pod.0.workload, &workload) {
-                // The graph forgets a deleted owner, but a pod that outlives it was still its pod.
-                (_, OwnedWorkload::Pending(_)) => false,
-                (OwnedWorkload::Pending(_), _) => true,
-                (old, new) => pod.is_live() && old != new,
-            };
-            if has_changed {
-                self.revise(id, pod.with(|record| record.workload = workload));
+            self.offer_workload(id, &pod, workload);
+        }
+    }
+
+    /// Files what the server has under the name of `owner`. Where owners are watched too, the watch may know
+    /// better by now, so it is `only_for_pending` pods.
+    pub fn owner_read(&mut self, owner: &Owner, found: Option<&Record>, only_for_pending: bool) {
+        let workload = match Chain::climb(Some(owner.clone()), |_| found).workload().into() {
+            OwnedWorkload::Pending(owner) => OwnedWorkload::Gone(owner),
+            workload => workload,
+        };
+        for (id, pod) in self.members(Group::Controller { uid: owner.uid() }) {
+            if pod.controller() == Some(owner) && (pod.0.workload.is_pending() || !only_for_pending)
+            {
+                self.offer_workload(id, &pod, workload.clone());
             }
         }
+    }
+
+    /// Whether a read of `wanted` could change an answer.
+    pub fn needs(&self, wanted: &Wanted, only_for_pending: bool) -> bool {
+        let table = self.directory.table.read();
+        match wanted {
+            Wanted::Namespace(name) => {
+                table.members(Group::Namespace(name)).any(|(_, pod)| pod.is_live())
+            }
+            Wanted::Owner(owner) => {
+                table.members(Group::Controller { uid: owner.uid() }).any(|(_, pod)| {
+                    let may_be_adopted =
+                        pod.is_live() && !only_for_pending && !pod.is_workload_gone();
+                    pod.controller() == Some(owner)
+                        && (pod.0.workload.is_pending() || may_be_adopted)
+                })
+            }
+        }
+    }
+
+    fn offer_workload(&mut self, id: Id, pod: &PodInfo, workload: OwnedWorkload) {
+        if pod.0.workload.yields_to(&workload, pod.is_live()) {
+            self.revise(id, pod.with(|record| record.workload = workload));
+        }
+    }
+
+    fn members(&self, group: Group<'_>) -> Vec<(Id, PodInfo)> {
+        self.directory.table.read().members(group).map(|(id, pod)| (id, pod.clone())).collect()
     }
 
     /// `None` if the Service is gone, or selects nothing.
@@ -69,42 +100,35 @@ impl Writer {
         self.revise_surroundings(affected);
     }
 
-    /// `None` if it is gone.
-    pub fn put_namespace(&mut self, name: &str, meta: Option<&ObjectMeta>) {
-        let labels = meta.map(|meta| self.kept_labels(meta));
-        if self.surroundings.namespaces.get(name) == labels.as_ref() {
+    /// `None` if it is gone. Its pods then keep the labels that they have.
+    pub fn put_namespace(&mut self, name: &str, labels: Option<KeyValues>) {
+        let Some(labels) = labels else {
+            self.surroundings.namespaces.remove(name);
             return;
-        }
-        match labels {
-            Some(labels) => self.surroundings.namespaces.insert(name.to_owned(), labels),
-            None => self.surroundings.namespaces.remove(name),
         };
-        let affected = self.directory.table.read().live_in(Scope::Namespace(name));
-        self.revise_surroundings(affected);
+        if self.surroundings.namespaces.get(name) != Some(&labels) {
+            self.surroundings.namespaces.insert(name.to_owned(), labels);
+            let affected = self.directory.table.read().live_in(Scope::Namespace(name));
+            self.revise_surroundings(affected);
+        }
     }
 
-    /// `None` if it is gone.
-    pub fn put_node(&mut self, name: &str, meta: Option<&ObjectMeta>) {
-        let labels = meta.map(|meta| self.kept_labels(meta));
-        if self.surroundings.nodes.get(name).and_then(|it| it.labels.as_ref()) == labels.as_ref() {
+    /// The same for a node.
+    pub fn put_node(&mut self, name: &str, labels: Option<KeyValues>) {
+        if labels.is_none() {
+            self.surroundings.nodes.remove(name);
             return;
         }
         let node = Arc::new(Node { name: name.into(), labels });
-        match meta {
-            Some(_) => self.surroundings.nodes.insert(name.to_owned(), Arc::clone(&node)),
-            None => self.surroundings.nodes.remove(name),
-        };
-        let table = self.directory.table.read();
-        let residents = table.members(Group::Node(name)).filter(|(_, pod)| pod.is_live());
-        let residents = Vec::from_iter(residents.map(|(id, pod)| (id, pod.clone())));
-        drop(table);
-        for (id, pod) in residents {
-            self.revise(id, pod.with(|record| record.node = Some(Arc::clone(&node))));
+        if self.surroundings.nodes.get(name) == Some(&node) {
+            return;
         }
-    }
-
-    fn kept_labels(&self, meta: &ObjectMeta) -> KeyValues {
-        KeyValues::of(meta.labels.as_ref(), &*self.settings.kept.labels)
+        self.surroundings.nodes.insert(name.to_owned(), Arc::clone(&node));
+        for (id, pod) in self.members(Group::Node(name)) {
+            if pod.is_live() && pod.0.node.as_ref() != Some(&node) {
+                self.revise(id, pod.with(|record| record.node = Some(Arc::clone(&node))));
+            }
+        }
     }
 
     /// Describes each set of shared fields among `pods` once, so that they go on sharing it.

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use kube_core::ObjectMeta;
 
 use super::{
-    Now, Writer,
+    Now, Wanted, Writer,
     table::{Group, Stamp},
 };
 use crate::{
     collections::Id,
     object::{MetaExt, Scope},
-    pod::shapes::PodParts,
     runtime::agent::info::{
-        Draft, KeyValues, PodInfo, PodRecord, Presence,
+        KeyValues, PodInfo, PodRecord, Presence,
         shared::{Node, SharedFields},
     },
 };
@@ -23,23 +22,25 @@ const SIBLINGS_TRIED: usize = 4;
 
 impl Writer {
     /// Files an event of a pod, which is live or has just been deleted.
-    pub fn put(&mut self, pod: &PodParts, presence: Presence, now: Now) {
-        let earlier = self.find(&pod.metadata, |it| Some(it.uid()) == pod.metadata.uid());
+    pub fn put(&mut self, mut record: PodRecord, meta: &ObjectMeta, now: Now) {
+        let earlier = self.find(meta, |it| Some(it.uid()) == meta.uid());
         if earlier.is_none()
-            && presence == Presence::Live
-            && let Some((predecessor, _)) = self.find(&pod.metadata, PodInfo::is_live)
+            && record.presence == Presence::Live
+            && let Some((predecessor, _)) = self.find(meta, PodInfo::is_live)
         {
             self.retire(predecessor, now);
         }
 
-        let mut draft = Draft::of(pod, &self.settings.kept, presence, now.unix_second);
-        if let Some((_, earlier)) = &earlier
-            && let Some(past) = draft.succeed(earlier, now.unix_second)
-        {
+        let retention = self.settings.retention.max_age();
+        let past = earlier
+            .as_ref()
+            .and_then(|(_, earlier)| record.succeed(earlier, now.unix_second, retention));
+        let earlier_record = earlier.as_ref().map(|(_, earlier)| &*earlier.0);
+        let record = self.complete(record, meta, earlier_record);
+        self.note_wanted(&record, earlier_record);
+        if let Some(past) = past {
             self.insert(past, now);
         }
-        let earlier_record = earlier.as_ref().map(|(_, earlier)| &*earlier.0);
-        let record = self.complete(draft.record, &pod.metadata, earlier_record);
         match earlier {
             Some((id, earlier)) if *earlier.0 == record => self.stamp(id, now),
             Some((id, _)) => self.update(id, PodInfo(Arc::new(record)), now),
@@ -93,8 +94,11 @@ impl Writer {
         if self.settings.watches_services {
             shared.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
         }
+        // A pod keeps the labels of a namespace or a node that has gone before it.
+        shared.namespace_labels = earlier.and_then(|it| it.shared.namespace_labels.clone());
         self.surroundings.describe(shared);
-        record.node = record.node.map(|node| self.node(&node.name));
+        record.node =
+            record.node.map(|node| self.node(&node.name, earlier.and_then(|it| it.node.as_ref())));
 
         let models = self.models_for(&record.shared);
         let models = || earlier.into_iter().chain(models.iter().map(|pod| &*pod.0));
@@ -109,7 +113,32 @@ impl Writer {
             Some(it) if it.shared.controller == record.shared.controller => it.workload.clone(),
             _ => self.workload(&record.shared),
         };
+        let is_sibling = |it: &&PodRecord| {
+            it.presence == Presence::Live && it.shared.controller == record.shared.controller
+        };
+        if record.workload.is_pending()
+            && let Some(sibling) = models().filter(is_sibling).find(|it| !it.workload.is_pending())
+        {
+            record.workload = sibling.workload.clone();
+        }
         record
+    }
+
+    fn note_wanted(&mut self, record: &PodRecord, earlier: Option<&PodRecord>) {
+        let Some(on_wanted) = &mut self.settings.on_wanted else { return };
+        let earlier = earlier.filter(|it| it.presence == Presence::Live);
+        let shared = &record.shared;
+        if earlier.is_none() {
+            on_wanted((
+                Wanted::Namespace(shared.namespace.to_string()),
+                shared.namespace_labels.is_none(),
+            ));
+        }
+        if let Some(controller) = &shared.controller
+            && earlier.is_none_or(|it| it.shared.controller != shared.controller)
+        {
+            on_wanted((Wanted::Owner(controller.clone()), record.workload.is_pending()));
+        }
     }
 
     /// The latest siblings, or for the first of its kind any pod of its namespace.
@@ -126,9 +155,11 @@ impl Writer {
         models
     }
 
-    fn node(&self, name: &str) -> Arc<Node> {
-        if let Some(labelled) = self.surroundings.nodes.get(name) {
-            return Arc::clone(labelled);
+    fn node(&self, name: &str, earlier: Option<&Arc<Node>>) -> Arc<Node> {
+        if let Some(known) =
+            self.surroundings.nodes.get(name).or(earlier.filter(|it| &*it.name == name))
+        {
+            return Arc::clone(known);
         }
         let table = self.directory.table.read();
         let neighbour = table.members(Group::Node(name)).next_back();

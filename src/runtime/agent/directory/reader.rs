@@ -1,16 +1,23 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
+use smallvec::SmallVec;
 
-use super::table::PodTable;
+use super::{
+    peers::{Peer, Peers},
+    table::PodTable,
+};
 use crate::{
     collections::ShardedRwLock,
     health::{
-        Health,
+        FeedHealth, FeedState, Health,
         feeds::{Feeds, NotReady},
     },
     object::Scope,
-    runtime::agent::info::{ContainerInfo, PodInfo, bare_id},
+    runtime::{
+        agent::info::{ContainerInfo, PodInfo, bare_id, second},
+        watch::{backlog::Backlog, graph::intermediate_kinds},
+    },
 };
 
 /// A cluster's pods, by the keys that log lines, packets and cgroups carry. Clones are cheap and
@@ -22,13 +29,17 @@ use crate::{
 #[derive(Clone)]
 pub struct PodDirectory {
     pub(super) table: Arc<ShardedRwLock<PodTable>>,
+    pub(crate) peers: Arc<ShardedRwLock<Peers>>,
     pub(crate) feeds: Arc<Feeds>,
+    /// The changes that the listeners have yet to hear of.
+    pub(crate) backlog: Arc<Backlog>,
 }
 
 impl PodDirectory {
     /// The pod that has `address`, or else the last that had it.
     ///
     /// Finished pods keep their addresses in their status, but one that is still running always wins.
+    /// It has a [secondary](PodInfo::secondary_ips) address only while that is no such pod's primary one.
     /// A pod on the host's network never answers. An IPv4 address may be mapped into IPv6.
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
@@ -52,18 +63,46 @@ impl PodDirectory {
         Some(read(PodInfo::from_ref(&lent)))
     }
 
-    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
+    /// What `address` is: a pod, a Service if [those](crate::runtime::Resolver::with_services) are
+    /// watched, or a node if [those](crate::runtime::Resolver::with_node_addresses) are.
     ///
-    /// A pod has its address from its start time until its last container exits. Where its status
-    /// does not say when that was, as after a forced deletion, the end is when the watch told us.
-    /// This costs a step for each known pod that has had the address.
-    pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
-        self.table.read().by_ip_at(address.to_canonical(), time.as_second()).cloned()
+    /// A pod comes first while this is its primary address. Otherwise it comes last.
+    pub fn identify(&self, address: IpAddr) -> Option<Peer> {
+        let address = address.to_canonical();
+        let pod = self.by_ip(address);
+        if pod.as_ref().is_some_and(|pod| pod.holds_ips() && pod.ips().contains(&address)) {
+            return pod.map(Peer::Pod);
+        }
+        let peers = self.peers.read();
+        let other = peers
+            .services
+            .get(address)
+            .map(Peer::Service)
+            .or_else(|| peers.nodes.get(address).map(Peer::Node));
+        drop(peers);
+        other.or(pod.map(Peer::Pod))
     }
 
-    /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node).
+    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
+    ///
+    /// A pod has its address from when its sandbox is made until that is lost or its last container exits.
+    /// Where its status does not say when that was, as after a forced deletion, the end is when the watch
+    /// told us.
+    /// This costs a step for each known pod that has had the address.
+    pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
+        self.table.read().by_ip_at(address.to_canonical(), second(time.as_second())).cloned()
+    }
+
+    /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node). It may have
+    /// `_` for `-`, as in a systemd cgroup.
     pub fn by_uid(&self, uid: &str) -> Option<PodInfo> {
-        self.table.read().by_uid(uid).cloned()
+        let table = self.table.read();
+        let respelt = || {
+            let bytes: SmallVec<[u8; 64]> =
+                uid.bytes().map(|it| if it == b'_' { b'-' } else { it }).collect();
+            table.by_uid(str::from_utf8(&bytes).ok()?)
+        };
+        table.by_uid(uid).or_else(respelt).cloned()
     }
 
     /// The pod of this name.
@@ -71,34 +110,56 @@ impl PodDirectory {
         self.table.read().by_name(namespace, name).cloned()
     }
 
-    /// The container whose latest or previous run has this whole ID, with or without a prefix such
-    /// as `containerd://`.
+    /// The container that has had this whole ID, with or without a prefix such as `containerd://`. A pod's
+    /// status has those of the latest run and the one before. Up to 32 older ones are remembered, for at
+    /// least as long as a deleted pod is.
     pub fn by_container_id(&self, id: &str) -> Option<ContainerInfo> {
         let id = bare_id(id);
         let pod = self.table.read().by_container_id(id).cloned()?;
-        pod.containers().find(|it| it.id() == Some(id) || it.previous_id() == Some(id))
+        pod.container_by_id(id)
     }
 
-    /// Whether the pods have been listed, and every other kind has been listed or refused.
+    /// The pods that have not been deleted, in no particular order. Unlike a lookup, it allocates, and holds
+    /// up writes for a step a pod.
+    pub fn pods(&self) -> Vec<PodInfo> {
+        let table = self.table.read();
+        table.live_in(Scope::All).into_iter().map(|id| table.get(id).clone()).collect()
+    }
+
+    /// Whether the pods have been listed, and every other kind has been read or has failed.
     pub fn is_ready(&self) -> bool {
         self.feeds.is_ready(Scope::All)
     }
 
-    /// Waits until [`is_ready`](Self::is_ready).
+    /// Waits until [`is_ready`](Self::is_ready), and until any listener has heard of the changes up to then.
     ///
     /// # Errors
     /// As for [`Index::wait_until_ready`](crate::Index::wait_until_ready).
     pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
+        self.feeds.wait_until_ready(Scope::All).await?;
+        self.backlog.flush().await;
+        // A listener may have panicked meanwhile.
         self.feeds.wait_until_ready(Scope::All).await
     }
 
-    /// The number of pods, and the state of each watch. A kind that is refused shows as failing.
+    /// The number of pods, and the state of each watch. A kind that is refused shows as failing, but a
+    /// kind of owners that no pod has is then left out.
     pub fn health(&self) -> Health {
         let table = self.table.read();
         let live = table.live();
         let departed = table.departed();
         drop(table);
-        self.feeds.health(live, departed)
+        let mut health = self.feeds.health(live, departed);
+        health
+            .feeds
+            .retain(|feed| !matches!(feed.state, FeedState::Failing { .. }) || self.needs(feed));
+        health
+    }
+
+    fn needs(&self, feed: &FeedHealth) -> bool {
+        let kind = feed.kind.as_deref().unwrap_or_default();
+        !intermediate_kinds().iter().any(|it| it.kind == kind)
+            || self.table.read().has_controller_of_kind(kind, Scope::of(feed.namespace.as_deref()))
     }
 }
 

@@ -31,7 +31,9 @@ impl Surroundings {
     }
 
     pub fn describe(&self, shared: &mut SharedFields) {
-        shared.namespace_labels = self.namespaces.get(&*shared.namespace).cloned();
+        if let Some(labels) = self.namespaces.get(&*shared.namespace) {
+            shared.namespace_labels = Some(labels.clone());
+        }
         shared.services = self.services_of(shared);
     }
 

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
+use ahash::AHashMap;
+use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::{addresses::Addresses, holders::Holder};
@@ -9,7 +11,7 @@ pub(crate) use crate::collections::catalog::Id;
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, IdTable},
     object::Scope,
-    runtime::agent::info::{KeyValues, PodInfo, Presence},
+    runtime::agent::info::{KeyValues, PodInfo, Presence, Second},
     selector::Selector,
 };
 
@@ -22,6 +24,8 @@ pub(crate) struct PodTable {
     /// The entries that are not live, by their stamps, and so oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
     latest: Stamp,
+    /// How many entries have a controller of each kind, by namespace.
+    controller_kinds: AHashMap<(CompactString, CompactString), usize>,
 }
 
 struct Entry {
@@ -77,8 +81,8 @@ impl PodTable {
         self.addresses.holders.get(address)
     }
 
-    pub fn by_ip_at(&self, address: IpAddr, second: i64) -> Option<&PodInfo> {
-        self.addresses.holder_at(address, second)
+    pub fn by_ip_at(&self, address: IpAddr, time: Second) -> Option<&PodInfo> {
+        self.addresses.holder_at(address, time)
     }
 
     pub fn by_uid(&self, uid: &str) -> Option<&PodInfo> {
@@ -149,6 +153,13 @@ impl PodTable {
             .collect()
     }
 
+    pub fn has_controller_of_kind(&self, kind: &str, scope: Scope<'_>) -> bool {
+        match scope.namespace() {
+            Some(namespace) => self.controller_kinds.contains_key(&(kind.into(), namespace.into())),
+            None => self.controller_kinds.keys().any(|(it, _)| it == kind),
+        }
+    }
+
     pub fn latest_stamp(&self) -> Stamp {
         self.latest
     }
@@ -178,6 +189,7 @@ impl PodTable {
         let mut table = Self { latest: self.latest, ..Self::default() };
         for (_, Entry { pod, stamp }) in self.entries.iter() {
             table.addresses.add(pod);
+            table.count_controllers(Some(pod), None);
             let id = table.file(Entry { pod: pod.clone(), stamp: *stamp });
             if let Some(&(_, at)) = self.departures.get(stamp) {
                 table.departures.insert(*stamp, (id, at));
@@ -192,6 +204,7 @@ impl PodTable {
     pub fn insert(&mut self, pod: PodInfo, now: Instant) -> Written {
         let id = self.file(Entry { pod: pod.clone(), stamp: Stamp::default() });
         self.stamp(id, now);
+        self.count_controllers(Some(&pod), None);
         self.choose_holders(Some(&pod), None)
     }
 
@@ -209,6 +222,7 @@ impl PodTable {
             }
         }
         self.entries.refile(id, &mut groups(&pod).map(Fingerprint::of).collect());
+        self.count_controllers(Some(&pod), Some(&old));
         self.choose_holders(Some(&pod), Some(old))
     }
 
@@ -229,6 +243,7 @@ impl PodTable {
         for key in keys(&pod) {
             self.by_key.remove(key, id);
         }
+        self.count_controllers(None, Some(&pod));
         self.choose_holders(None, Some(pod))
     }
 
@@ -240,6 +255,21 @@ impl PodTable {
             self.by_key.insert(key, id);
         }
         id
+    }
+
+    fn count_controllers(&mut self, added: Option<&PodInfo>, displaced: Option<&PodInfo>) {
+        let key = |pod: &PodInfo| Some((pod.controller()?.kind().into(), pod.namespace().into()));
+        if let Some(key) = added.and_then(key) {
+            *self.controller_kinds.entry(key).or_default() += 1;
+        }
+        if let Some(key) = displaced.and_then(key)
+            && let Some(count) = self.controller_kinds.get_mut(&key)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.controller_kinds.remove(&key);
+            }
+        }
     }
 
     /// Chooses the answer again for each address that a write has touched.

@@ -8,24 +8,34 @@ use std::{mem, sync::Arc, time::Instant};
 use super::{change::Change, reader::PodDirectory, surroundings::Surroundings, table::Written};
 use crate::{
     collections::{Id, Retention},
+    object::Owner,
     owners::OwnerGraph,
-    runtime::agent::info::{KeptKeys, OwnedWorkload, PodInfo, Presence, shared::SharedFields},
+    runtime::agent::info::{OwnedWorkload, PodInfo, Presence, Second, shared::SharedFields},
 };
 
-type Listener = Box<dyn FnMut(&Change) + Send>;
+/// What a new pod names.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Wanted {
+    Owner(Owner),
+    Namespace(String),
+}
+
+/// It runs on the writer's turn, so it is never the caller's own code.
+type Hook<T> = Option<Box<dyn FnMut(T) + Send>>;
 
 #[derive(Default)]
 pub(crate) struct Settings {
-    pub kept: KeptKeys,
     pub watches_services: bool,
     pub retention: Retention,
-    pub listeners: Vec<Listener>,
+    pub on_change: Hook<Change>,
+    /// It hears with each whether that is unknown so far.
+    pub on_wanted: Hook<(Wanted, bool)>,
 }
 
 /// Pods' statuses go by the wall clock, and retention by one that never steps back.
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
-    pub unix_second: i64,
+    pub unix_second: Second,
     pub instant: Instant,
 }
 
@@ -33,12 +43,17 @@ pub(crate) struct Writer {
     pub directory: PodDirectory,
     graph: OwnerGraph,
     pub(super) surroundings: Surroundings,
-    pub(super) settings: Settings,
+    pub settings: Settings,
 }
 
 impl Writer {
     pub fn new(graph: OwnerGraph, settings: Settings) -> Self {
-        let directory = PodDirectory { table: Arc::default(), feeds: Arc::default() };
+        let directory = PodDirectory {
+            table: Arc::default(),
+            peers: Arc::default(),
+            feeds: Arc::default(),
+            backlog: Arc::default(),
+        };
         Self { directory, graph, surroundings: Surroundings::default(), settings }
     }
 
@@ -105,10 +120,8 @@ impl Writer {
         self.directory.feeds.count_changes(usize::from(of_pod.is_some()));
         let of_addresses = written.addresses.into_iter();
         let of_addresses = of_addresses.map(|(address, pod)| Change::Address { address, pod });
-        for change in of_pod.into_iter().chain(of_addresses) {
-            for listener in &mut self.settings.listeners {
-                listener(&change);
-            }
+        if let Some(on_change) = &mut self.settings.on_change {
+            of_pod.into_iter().chain(of_addresses).for_each(on_change);
         }
     }
 }

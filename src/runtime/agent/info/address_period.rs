@@ -1,58 +1,147 @@
-//! When a pod had its addresses. Times are Unix seconds, which is as fine as a pod's status is.
+//! When a pod had its addresses.
+//!
+//! An address belongs to a pod's sandbox, which is made again when its node restarts. A status has no
+//! field for when that was, so it is pieced together from the conditions and the containers' runs.
 
-use std::cmp::Reverse;
+use crate::{
+    object::time::AnyTime,
+    pod::shapes::{State, Status},
+};
+
+const SANDBOX: &str = "PodReadyToStartContainers";
+
+/// The kubelet notes a new sandbox only after it has started the first containers in it.
+const SANDBOX_NOTED_WITHIN: Second = 10;
+
+/// Unix time, which is as fine as a pod's status is.
+pub(crate) type Second = u32;
+
+pub(crate) fn second(unix: i64) -> Second {
+    unix.clamp(0, Second::MAX.into()) as Second
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AddressPeriod {
-    pub since: i64,
-    pub end: End,
+    /// The same as `first_sign`, or the pod's start if its kubelet says nothing of sandboxes.
+    since: Second,
+    /// The first and the last moment at which it is known to have had them.
+    first_sign: Second,
+    pub last_sign: Second,
+    end: End,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum End {
+enum End {
     Open,
-    /// When the kubelet says that the last container exited.
-    Reported(i64),
+    Reported(Second),
     /// When the watch told us. The real end was earlier, by any length of time.
-    Noticed(i64),
+    Noticed(Second),
 }
 
 impl AddressPeriod {
+    /// From one status alone. It is open unless that says otherwise.
+    pub fn of(status: &Status, is_finished: bool) -> Self {
+        let start_time = time(status.start_time).unwrap_or(0);
+        let sandbox = status.conditions.iter().find(|it| it.r#type == SANDBOX);
+        let made =
+            sandbox.filter(|it| it.status == "True").and_then(|it| time(it.last_transition_time));
+        let starts =
+            || status.containers().flat_map(|it| [&it.state, &it.last_state]).filter_map(start);
+        let mut last_sign = starts().chain(made).max().unwrap_or(start_time);
+
+        let running =
+            status.containers().filter_map(|it| time(it.state.running.as_ref()?.started_at));
+        let has_one_sandbox = status
+            .containers()
+            .all(|it| it.restart_count == 0 && it.last_state.terminated.is_none());
+        let is_in_sandbox = |start: &Second| match made {
+            Some(made) => *start >= made.saturating_sub(SANDBOX_NOTED_WITHIN),
+            None => has_one_sandbox,
+        };
+        let first_sign =
+            starts().filter(is_in_sandbox).chain(running).chain(made).min().unwrap_or(last_sign);
+
+        let exit = last_exit(status).filter(|&exit| is_finished && exit >= last_sign);
+        let end = exit.or(last_decline(status, is_finished).filter(|&end| end >= last_sign));
+        last_sign = exit.unwrap_or(last_sign);
+        // The creation time is no stand-in: a static pod starts before its mirror is created.
+        let since = if sandbox.is_some() { first_sign } else { start_time.min(first_sign) };
+        Self { since, first_sign, last_sign, end: end.map_or(End::Open, End::Reported) }
+    }
+
     pub fn is_open(&self) -> bool {
         self.end == End::Open
     }
 
     /// Ends it, unless it has ended.
-    pub fn closed(self, now: i64) -> Self {
+    pub fn closed(self, now: Second) -> Self {
         if self.is_open() { Self { end: End::Noticed(now), ..self } } else { self }
     }
 
-    /// Keeps what an earlier version of the same pod knew better.
-    pub fn following(self, earlier: Self) -> Self {
+    /// Whether its sandbox was made after all that is known of `earlier`, which is of the same pod.
+    pub fn is_in_new_sandbox(&self, earlier: &Self) -> bool {
+        self.is_open() && self.since > earlier.last_sign
+    }
+
+    /// Keeps what an earlier status knew better of the same sandbox.
+    pub fn continuing(self, earlier: Self) -> Self {
         let end = match self.end {
             End::Noticed(_) if !earlier.is_open() => earlier.end,
             end => end,
         };
-        Self { since: self.since.max(earlier.since), end }
+        Self { end, last_sign: self.last_sign.max(earlier.last_sign), ..earlier }
     }
 
-    pub fn covers(&self, time: i64) -> bool {
+    /// The periods of the old sandbox and of the new one, in which every container starts again.
+    pub fn replacing(self, earlier: Self, now: Second) -> (Self, Self) {
+        let since = if self.first_sign > earlier.last_sign { self.first_sign } else { now };
+        let new = Self { since, first_sign: since, last_sign: self.last_sign.max(since), ..self };
+        (earlier.closed(since), new)
+    }
+
+    pub fn covers(&self, time: Second) -> bool {
         match self.end {
             End::Open => self.since <= time,
             End::Reported(end) | End::Noticed(end) => (self.since..=end).contains(&time),
         }
     }
 
-    /// Of several periods that cover one moment, the greatest is the true one.
-    ///
-    /// A start may be too early, since a pod can wait long for its address. A reported end is exact, so
-    /// the pod with the first of those had the address before the others. Among the rest, an end may
-    /// be too late, so the one that started last is the likeliest.
-    pub fn likelihood(&self) -> impl Ord + use<> {
-        let reported = match self.end {
-            End::Reported(end) => Some(Reverse(end)),
-            End::Open | End::Noticed(_) => None,
-        };
-        (reported, self.since)
+    /// Of several periods that cover `time`, the one with the latest sign up to then is the true one. The
+    /// others had ended, though their statuses do not say so.
+    pub fn last_sign_by(&self, time: Second) -> Option<Second> {
+        (self.first_sign <= time).then_some(self.last_sign.min(time))
     }
+}
+
+fn time(time: Option<AnyTime>) -> Option<Second> {
+    time.map(|time| second(time.0.as_second())).filter(|&second| second > 0)
+}
+
+fn start(state: &State) -> Option<Second> {
+    let running = state.running.as_ref().map(|run| run.started_at);
+    time(running.or(state.terminated.as_ref().map(|run| run.started_at))?)
+}
+
+/// When the last container exited. A pod that fails with its node still says that they are running.
+fn last_exit(status: &Status) -> Option<Second> {
+    let mut last = None;
+    for container in status.containers() {
+        if container.state.running.is_some() {
+            return None;
+        }
+        if let Some(exit) = &container.state.terminated {
+            last = last.max(Some(time(exit.finished_at)?));
+        }
+    }
+    last
+}
+
+/// When the sandbox was found gone. For a finished pod, any later sign of its end counts too.
+fn last_decline(status: &Status, is_finished: bool) -> Option<Second> {
+    let declines = status.conditions.iter().filter(|it| match (&*it.r#type, &*it.status) {
+        (SANDBOX, "False") => true,
+        ("Ready" | "ContainersReady", "False") | ("DisruptionTarget", "True") => is_finished,
+        _ => false,
+    });
+    declines.filter_map(|it| time(it.last_transition_time)).max()
 }

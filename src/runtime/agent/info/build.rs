@@ -1,13 +1,15 @@
 //! From a decoded pod to its record.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::{
     OwnedWorkload,
-    address_period::{AddressPeriod, End},
+    address_period::{AddressPeriod, Second},
     container::bare_id,
     key_values::KeyValues,
-    pod::PodInfo,
+    networks::{address, secondary_addresses},
     record::{ContainerKind, ContainerRecord, NOT_STARTED, PodRecord, Presence, Profile},
     shared::{Node, SharedFields},
     text::TextBuilder,
@@ -16,7 +18,7 @@ use crate::{
     object::{MetaExt, Owner, meta::non_empty},
     pod::{
         by_name::ByName,
-        shapes::{ContainerSpec, ContainerStatus, PodParts, Status},
+        shapes::{ContainerSpec, ContainerStatus, PodParts},
     },
 };
 
@@ -32,21 +34,15 @@ pub(crate) struct KeptKeys {
     pub annotations: KeyFilter,
 }
 
-/// A record that has only what the pod itself says, and shares no memory yet.
-pub(crate) struct Draft {
-    pub record: PodRecord,
-    /// When the oldest of its running containers started.
-    running_since: Option<i64>,
-}
-
 impl Default for KeptKeys {
     fn default() -> Self {
         Self { labels: Arc::new(|_| true), annotations: Arc::new(|_| true) }
     }
 }
 
-impl Draft {
-    pub fn of(pod: &PodParts, kept: &KeptKeys, presence: Presence, now: i64) -> Self {
+impl PodRecord {
+    /// It has only what the pod itself says, and shares no memory yet.
+    pub fn of(pod: &PodParts, kept: &KeptKeys, presence: Presence, now: Second) -> Self {
         let PodParts { metadata, spec, status } = pod;
         let mut text = TextBuilder::default();
         let name = text.push(metadata.name().unwrap_or_default());
@@ -82,13 +78,19 @@ impl Draft {
             non_empty(Some(&spec.node_name)).map(|it| Node { name: it.into(), labels: None });
         let is_finished = matches!(&*status.phase, "Succeeded" | "Failed");
         let start_time = status.start_time.map_or(NOT_STARTED, |time| time.0.as_second());
-        // The creation time is no stand-in: a static pod starts before its mirror is created.
-        let mut period = AddressPeriod { since: start_time, end: End::Open };
+        let mut period = AddressPeriod::of(status, is_finished);
         if is_finished || presence == Presence::Deleted {
-            let exit = last_exit(status).filter(|&exit| is_finished && exit >= period.since);
-            period.end = exit.map_or(End::Noticed(now), End::Reported);
+            period = period.closed(now);
         }
-        let record = PodRecord {
+        // The server allows one of each family.
+        let mut ips: SmallVec<[_; 1]> = status.ips().filter_map(address).take(2).collect();
+        let primary_ips = ips.len() as u8;
+        if !spec.host_network {
+            let mut secondary = secondary_addresses(metadata);
+            secondary.retain(|ip| !ips.contains(ip));
+            ips.extend(secondary);
+        }
+        Self {
             workload: OwnedWorkload::None,
             shared: Arc::new(shared),
             node: node.map(Arc::new),
@@ -99,37 +101,16 @@ impl Draft {
             name,
             uid,
             static_uid,
-            ips: status.ips().filter_map(address).collect(),
+            ips,
+            primary_ips,
             annotations: KeyValues::of(metadata.annotations.as_ref(), &*kept.annotations),
             containers: containers.as_slice().into(),
             start_time,
             uses_host_network: spec.host_network,
             is_finished,
-        };
-        let starts = status.containers().filter_map(|it| it.state.running.as_ref()?.started_at);
-        Self { record, running_since: starts.map(|time| time.0.as_second()).min() }
-    }
-
-    /// Carries on the history of `earlier`, which is a version of the same pod. If the pod has left its
-    /// addresses, as after its node's restart, this returns what is to answer for them.
-    pub fn succeed(&mut self, earlier: &PodInfo, now: i64) -> Option<PodInfo> {
-        let period = &mut self.record.period;
-        *period = period.following(earlier.0.period);
-        if earlier.own_ips().iter().all(|ip| self.record.ips.contains(ip)) {
-            return None;
         }
-        let past = AddressPeriod { end: period.end, ..earlier.0.period }.closed(now);
-        // A new address comes with a new sandbox, in which every container starts again.
-        let restart = self.running_since.filter(|&restart| restart > period.since);
-        period.since = restart.unwrap_or(now);
-        Some(earlier.with(|record| {
-            record.presence = Presence::Moved;
-            record.period = past;
-        }))
     }
-}
 
-impl PodRecord {
     /// Points to the memory of `model` for all that both have in common, the node aside.
     pub fn share_with(&mut self, model: &Self) {
         if self.shared == model.shared {
@@ -166,28 +147,6 @@ fn container(
         id: text.push(bare_id(&status.container_id)),
         previous_id: text.push(bare_id(previous_id)),
         restarts: status.restart_count.try_into().unwrap_or(0),
+        ended: None,
     }
-}
-
-/// When the last container exited. A pod that fails with its node still says that they are running.
-fn last_exit(status: &Status) -> Option<i64> {
-    let mut last = None;
-    for container in status.containers() {
-        if container.state.running.is_some() {
-            return None;
-        }
-        if let Some(exit) = &container.state.terminated {
-            last = last.max(Some(exit.finished_at?.0.as_second()));
-        }
-    }
-    last
-}
-
-/// The server also takes an IPv4 address with leading zeros, which it reads as decimal.
-fn address(text: &str) -> Option<IpAddr> {
-    if let Ok(address) = text.parse::<IpAddr>() {
-        return Some(address.to_canonical());
-    }
-    let octets: Option<Vec<u8>> = text.split('.').map(|octet| octet.parse().ok()).collect();
-    <[u8; 4]>::try_from(octets?).ok().map(IpAddr::from)
 }

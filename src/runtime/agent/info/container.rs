@@ -3,10 +3,13 @@ use std::fmt;
 use super::{
     pod::PodInfo,
     record::{ContainerKind, ContainerRecord},
+    text::Span,
 };
 use crate::object::meta::non_empty;
 
 /// One container of a [`PodInfo`]. Clones are cheap.
+///
+/// For an ID that the pod's status no longer has, or that of a run with another image, it describes that run.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ContainerInfo {
     pub(super) pod: PodInfo,
@@ -16,7 +19,16 @@ pub struct ContainerInfo {
 impl PodInfo {
     /// Its init, app and debug containers, in that order.
     pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
-        (0..self.0.containers.len()).map(|position| ContainerInfo { pod: self.clone(), position })
+        let count = self.0.containers.partition_point(|it| it.ended.is_none());
+        (0..count).map(|position| ContainerInfo { pod: self.clone(), position })
+    }
+
+    pub(crate) fn container_by_id(self, id: &str) -> Option<ContainerInfo> {
+        let find = |span: fn(&ContainerRecord) -> Span| {
+            self.0.containers.iter().position(|it| self.0.text.get(span(it)) == id)
+        };
+        let position = find(|it| it.id).or_else(|| find(|it| it.previous_id))?;
+        Some(ContainerInfo { pod: self, position })
     }
 }
 
@@ -36,7 +48,7 @@ impl ContainerInfo {
         self.record().profile.kind
     }
 
-    /// The image that its spec asks for.
+    /// The image that its spec asked for when the run was first seen.
     pub fn image(&self) -> &str {
         &self.record().profile.image
     }

@@ -3,7 +3,9 @@
 mod address_period;
 mod build;
 mod container;
+mod history;
 mod key_values;
+mod networks;
 mod pod;
 mod record;
 pub(crate) mod shared;
@@ -11,8 +13,10 @@ mod text;
 mod workload;
 
 pub(crate) use self::{
-    build::{Draft, KeptKeys},
+    address_period::{Second, second},
+    build::KeptKeys,
     container::bare_id,
+    networks::address,
     record::{PodRecord, Presence},
     workload::OwnedWorkload,
 };

@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use ref_cast::{RefCastCustom, ref_cast_custom};
 
 use super::{
+    OwnedWorkload,
     key_values::KeyValues,
     record::{PodRecord, Presence},
 };
@@ -51,6 +52,12 @@ impl PodInfo {
         self.0.workload.as_workload()
     }
 
+    /// Whether its ReplicaSet, ReplicationController or Job was gone before it could be read. That is then
+    /// given as its [`workload`](Self::workload), since nothing says what was above it.
+    pub fn is_workload_gone(&self) -> bool {
+        matches!(self.0.workload, OwnedWorkload::Gone(_))
+    }
+
     /// Its direct controller, such as its ReplicaSet.
     pub fn controller(&self) -> Option<&Owner> {
         self.0.shared.controller.as_ref()
@@ -69,11 +76,16 @@ impl PodInfo {
     /// Its addresses, the primary one first. On the host's network they are the node's.
     #[inline]
     pub fn ips(&self) -> &[IpAddr] {
-        &self.0.ips
+        &self.0.ips[..self.0.primary_ips.into()]
+    }
+
+    /// Its addresses on further networks, from the annotation `k8s.v1.cni.cncf.io/network-status`.
+    pub fn secondary_ips(&self) -> &[IpAddr] {
+        &self.0.ips[self.0.primary_ips.into()..]
     }
 
     /// Whether [`ips`](Self::ips) are still its own. They are not once it has finished, has been
-    /// deleted or has moved to other addresses, and never on the host's network.
+    /// deleted, has lost its sandbox or has moved to other addresses, and never on the host's network.
     pub fn holds_ips(&self) -> bool {
         self.0.period.is_open() && !self.own_ips().is_empty()
     }
@@ -128,7 +140,7 @@ impl PodInfo {
 
     /// The addresses that it answers for.
     pub(crate) fn own_ips(&self) -> &[IpAddr] {
-        if self.uses_host_network() { &[] } else { self.ips() }
+        if self.uses_host_network() { &[] } else { &self.0.ips }
     }
 
     pub(crate) fn container_ids(&self) -> impl Iterator<Item = &str> {

@@ -1,12 +1,12 @@
 //! How a pod is stored.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, num::NonZero, sync::Arc};
 
 use smallvec::SmallVec;
 
 use super::{
     OwnedWorkload,
-    address_period::AddressPeriod,
+    address_period::{AddressPeriod, Second},
     key_values::KeyValues,
     shared::{Node, SharedFields},
     text::{Span, Text},
@@ -23,6 +23,7 @@ pub(crate) struct PodRecord {
     pub(super) name: Span,
     pub workload: OwnedWorkload,
 
+    /// Those of its status, and then those on other networks.
     pub(super) ips: SmallVec<[IpAddr; 1]>,
     pub shared: Arc<SharedFields>,
     pub node: Option<Arc<Node>>,
@@ -31,9 +32,12 @@ pub(crate) struct PodRecord {
     /// Empty unless it is a mirror pod.
     pub(super) static_uid: Span,
     pub(super) annotations: KeyValues,
+    /// Those of its spec, and then their past runs.
     pub(super) containers: Box<[ContainerRecord]>,
     /// In Unix seconds, or [`NOT_STARTED`].
     pub(super) start_time: i64,
+    /// How many of `ips` are from its status.
+    pub(super) primary_ips: u8,
     pub presence: Presence,
     pub is_terminating: bool,
     pub(super) uses_host_network: bool,
@@ -66,6 +70,8 @@ pub(super) struct ContainerRecord {
     pub id: Span,
     pub previous_id: Span,
     pub restarts: u32,
+    /// For a past run, when it was found to be one.
+    pub ended: Option<NonZero<Second>>,
 }
 
 /// What siblings' containers have in common.

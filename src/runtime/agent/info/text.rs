@@ -21,6 +21,11 @@ impl Text {
 }
 
 impl TextBuilder {
+    /// The spans of `text` stay valid.
+    pub fn continuing(text: &Text) -> Self {
+        Self(text.0.to_string())
+    }
+
     pub fn push(&mut self, text: &str) -> Span {
         let start = self.end();
         self.0.push_str(text);

@@ -314,6 +314,8 @@ pub struct Terminated {
     pub exit_code: i32,
     #[prost(bytes = "bytes", tag = 3)]
     pub reason: Bytes,
+    #[prost(message, required, tag = 5)]
+    pub started_at: Time,
     #[prost(message, required, tag = 6)]
     pub finished_at: Time,
     #[prost(bytes = "bytes", tag = 7)]

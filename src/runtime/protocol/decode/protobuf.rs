@@ -254,6 +254,7 @@ fn state(message: &messages::State) -> shapes::State {
         terminated: message.terminated.as_ref().map(|end| shapes::Stop {
             reason: text(&end.reason).into(),
             exit_code: end.exit_code,
+            started_at: any_time(&end.started_at),
             finished_at: any_time(&end.finished_at),
             container_id: text(&end.container_id).into(),
         }),

@@ -139,3 +139,40 @@ fn only_the_latest_deletions_are_remembered_through_a_compaction() {
     assert_eq!(found(&writer), ["0"]);
     assert!(writer.directory.by_container_id("0-0").is_some());
 }
+
+#[test]
+fn a_uid_is_found_as_a_cgroup_spells_it() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    put(&mut writer, &running("1f-2e-3d", "", 100), Presence::Live, 100);
+    assert_eq!(uid(writer.directory.by_uid("1f_2e_3d")).unwrap(), "1f-2e-3d");
+}
+
+fn attached(uid: &str, networks: Value, since: i64) -> Value {
+    let mut pod = running(uid, "10.0.0.99", since);
+    pod["metadata"]["annotations"] =
+        json!({"k8s.v1.cni.cncf.io/network-status": networks.to_string()});
+    pod
+}
+
+#[test]
+fn a_further_address_answers_but_is_never_taken_from_a_pod_whose_primary_one_it_is() {
+    let networks =
+        json!([{"default": true, "ips": ["10.0.0.98"]}, {"ips": [ADDRESS, "fd00::1/64"]}, {}]);
+    let (mut first, second) = (running("first", ADDRESS, 100), attached("second", networks, 200));
+    assert_eq!(answers([&first, &second], [250]), ("first".into(), ["first".into()]));
+    finish(&mut first, 300);
+    let (now, then) = answers([&first, &second], [250, 350]);
+    assert_eq!((&*now, then), ("second", ["first", "second"].map(String::from)));
+
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    put(&mut writer, &second, Presence::Live, 200);
+    let pod = writer.directory.by_uid("second").unwrap();
+    assert_eq!(
+        format!("{:?} {:?}", pod.ips(), pod.secondary_ips()),
+        "[10.0.0.99] [10.0.0.7, fd00::1]"
+    );
+
+    put(&mut writer, &attached("second", json!("damaged"), 200), Presence::Live, 400);
+    let then = |second| uid(writer.directory.by_ip_at(ADDRESS.parse().unwrap(), time(second)));
+    assert_eq!([then(399), then(401)], [Some("second".to_owned()), None]);
+}

@@ -3,7 +3,7 @@ mod model;
 mod owners;
 
 use std::{
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,8 @@ use super::{Now, Settings, Writer};
 use crate::{
     collections::Retention,
     owners::OwnerGraph,
-    runtime::agent::info::{PodInfo, Presence},
+    pod::shapes::PodParts,
+    runtime::agent::info::{KeptKeys, PodInfo, PodRecord, Presence},
     support::parse,
 };
 
@@ -22,7 +23,7 @@ const REMEMBERED: i64 = 60;
 
 fn at(second: i64) -> Now {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    Now { unix_second: second, instant: *START + Duration::from_secs(second as u64) }
+    Now { unix_second: second as u32, instant: *START + Duration::from_secs(second as u64) }
 }
 
 fn time(second: i64) -> Timestamp {
@@ -35,7 +36,9 @@ fn settings() -> Settings {
 }
 
 fn put(writer: &mut Writer, pod: &Value, presence: Presence, second: i64) {
-    writer.put(&parse(pod.clone()), presence, at(second));
+    let pod: PodParts = parse(pod.clone());
+    let kept = KeptKeys { labels: Arc::new(|key| key != "hidden"), ..KeptKeys::default() };
+    writer.put(PodRecord::of(&pod, &kept, presence, second as u32), &pod.metadata, at(second));
 }
 
 fn running(uid: &str, address: &str, since: i64) -> Value {

@@ -4,7 +4,6 @@
 use std::{
     collections::{BTreeMap, HashMap},
     net::IpAddr,
-    sync::Arc,
 };
 
 use fastrand::Rng;
@@ -58,8 +57,8 @@ struct Mirror {
 }
 
 impl Mirror {
-    fn follow(&mut self, change: &Change) {
-        match change.clone() {
+    fn follow(&mut self, change: Change) {
+        match change {
             Change::Pod(pod) => {
                 assert_ne!(self.by_uid.insert(pod.uid().into(), pod.clone()), Some(pod))
             }
@@ -77,8 +76,7 @@ impl World {
         let (graph, mirror) = (OwnerGraph::default(), Arc::<Mutex<Mirror>>::default());
         let listening = Arc::clone(&mirror);
         let mut settings = Settings { watches_services: true, ..settings() };
-        settings.kept.labels = Arc::new(|key| key != "hidden");
-        settings.listeners.push(Box::new(move |change| listening.lock().follow(change)));
+        settings.on_change = Some(Box::new(move |change| listening.lock().follow(change)));
         let mut writer = Writer::new(graph.clone(), settings);
         writer.replace_services(Scope::All, Default::default());
         Self {
@@ -266,12 +264,12 @@ impl World {
     }
 
     fn change_labels(&mut self) {
-        let (name, zone) = (self.pick(&["a", "b", "one", "two"]), self.pick(&["east", "west", ""]));
+        let (name, zone) = (self.pick(&["a", "b", "one", "two"]), self.pick(&["east", "west"]));
         let meta = object::<Pod>(name).with_label("zone", zone).with_label("hidden", "").metadata;
-        self.labels.remove(name);
-        self.labels.extend((!zone.is_empty()).then(|| (name.to_owned(), meta)));
+        let kept = KeyValues::of(meta.labels.as_ref(), |key| key != "hidden");
+        self.labels.insert(name.to_owned(), meta);
         let put = if name.len() == 1 { Writer::put_namespace } else { Writer::put_node };
-        put(&mut self.writer, name, self.labels.get(name));
+        put(&mut self.writer, name, Some(kept));
     }
 
     fn check_keys(&self) {

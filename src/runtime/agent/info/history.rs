@@ -1,0 +1,112 @@
+//! What a pod's record keeps of its earlier versions, since a status forgets.
+
+use std::{cmp::Reverse, num::NonZero, sync::Arc, time::Duration};
+
+use ahash::AHashSet;
+
+use super::{
+    address_period::Second,
+    pod::PodInfo,
+    record::{ContainerRecord, PodRecord, Presence, Profile},
+    text::{Span, TextBuilder},
+};
+use crate::pod::by_name::ByName;
+
+/// Beyond those in the status, for all of a pod's containers together.
+const MAX_PAST_RUNS: usize = 32;
+
+impl PodRecord {
+    /// Carries on the history of `earlier`, which is a version of the same pod. If the pod has left an
+    /// address or a sandbox, this returns what is to answer for that.
+    pub fn succeed(
+        &mut self,
+        earlier: &PodInfo,
+        now: Second,
+        retention: Duration,
+    ) -> Option<PodInfo> {
+        self.keep_runs(&earlier.0, now, retention);
+        if earlier.own_ips().is_empty() {
+            return None;
+        }
+
+        let is_left = |ip: &_| !self.ips.contains(ip);
+        let has_moved = earlier.ips().iter().any(is_left) && self.primary_ips > 0;
+        let (left, period) = if has_moved || self.period.is_in_new_sandbox(&earlier.0.period) {
+            let (past, new) = self.period.replacing(earlier.0.period, now);
+            self.period = new;
+            (earlier.0.ips.clone(), past)
+        } else {
+            self.period = self.period.continuing(earlier.0.period);
+            (earlier.0.ips.iter().copied().filter(is_left).collect(), self.period.closed(now))
+        };
+        (!left.is_empty()).then(|| {
+            earlier.with(|past| {
+                past.primary_ips =
+                    earlier.ips().iter().filter(|ip| left.contains(ip)).count() as u8;
+                past.ips = left;
+                past.period = period;
+                past.presence = Presence::Moved;
+            })
+        })
+    }
+
+    /// A run keeps the image that it started with, and its ID for a while after the status has dropped that.
+    fn keep_runs(&mut self, earlier: &Self, now: Second, retention: Duration) {
+        let profiles = Vec::from_iter(self.containers.iter().map(|it| Arc::clone(&it.profile)));
+        let by_name = ByName::new(profiles.iter().map(|it| &*it.name));
+        let mut past = Vec::new();
+        for (id, run) in earlier.runs() {
+            let Some(position) = by_name.find(&run.profile.name) else { continue };
+            let current = &mut self.containers[position];
+            let ended = run.ended.or(NonZero::new(now));
+            let is_kept = if id == self.text.get(current.id) {
+                if run.profile.image != current.profile.image {
+                    current.profile = Arc::clone(&run.profile);
+                }
+                false
+            } else if id == self.text.get(current.previous_id) {
+                !is_alike(&run.profile, &current.profile)
+            } else {
+                ended.is_some_and(|ended| {
+                    u64::from(now.saturating_sub(ended.get())) < retention.as_secs()
+                })
+            };
+            if is_kept {
+                past.push((id, ContainerRecord { ended, ..run }));
+            }
+        }
+        if past.is_empty() {
+            return;
+        }
+
+        let mut text = TextBuilder::continuing(&self.text);
+        let mut containers = self.containers.to_vec();
+        past.sort_by_key(|(_, run)| Reverse(run.ended));
+        for (id, run) in past.into_iter().take(MAX_PAST_RUNS) {
+            containers.push(ContainerRecord {
+                id: text.push(id),
+                previous_id: Span::default(),
+                ..run
+            });
+        }
+        self.containers = containers.into();
+        self.text = text.finish();
+    }
+
+    /// Each run that has an ID, once.
+    fn runs(&self) -> Vec<(&str, ContainerRecord)> {
+        let latest = self.containers.iter().map(|it| (self.text.get(it.id), it.clone()));
+        let previous = self.containers.iter().map(|it| {
+            (
+                self.text.get(it.previous_id),
+                ContainerRecord { restarts: it.restarts.saturating_sub(1), ..it.clone() },
+            )
+        });
+        let mut seen = AHashSet::from([""]);
+        latest.chain(previous).filter(|(id, _)| seen.insert(id)).collect()
+    }
+}
+
+fn is_alike(one: &Profile, other: &Profile) -> bool {
+    one.image == other.image && (one.image_id == other.image_id || one.image_id.is_empty())
+}

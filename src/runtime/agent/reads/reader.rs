@@ -1,0 +1,220 @@
+//! The task that reads one kind in one scope.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, channel::mpsc};
+use kube_client::Client;
+use kube_core::{ApiResource, PartialObjectMetaExt, Resource};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout_at},
+};
+
+use super::schedule::{SPACING, Schedule};
+use crate::{
+    health::{
+        feeds::Feed,
+        status::{FeedStatus, OutageEnd},
+    },
+    object::syntax::is_subdomain,
+    owners::Record,
+    runtime::{
+        agent::{directory::Wanted, sinks::Target},
+        protocol::{Fault, backoff::Backoff, by_name::read_by_name, decode::Decoder},
+        requests::{concurrently::concurrently, writes::now},
+        watch::graph::Bare,
+    },
+};
+
+/// An object is read again after this, and up to as long again at random.
+const REREAD: Duration = Duration::from_mins(20);
+
+/// How long a watch is given to deliver the owner of a new pod.
+const WATCH_GRACE: Duration = Duration::from_secs(2);
+
+const BATCH: usize = 32;
+
+pub(crate) enum Message {
+    /// With whether it is unknown so far.
+    Wanted(Wanted, bool),
+    /// The pods have been listed. Nothing is read before, so that siblings share one read.
+    Listed,
+}
+
+pub(crate) enum Mode {
+    /// There is no watch of the kind, so the reads have its place in health.
+    Alone(Feed),
+    /// Only an owner that the watch has not delivered is read, to tell whether it is gone.
+    BesideWatch(Arc<FeedStatus>),
+}
+
+pub(crate) struct Reader {
+    pub client: Client,
+    pub kind: ApiResource,
+    pub mode: Mode,
+    pub target: Target,
+    /// Bounds the requests of all readers together.
+    pub permits: Arc<Semaphore>,
+}
+
+impl Reader {
+    pub async fn run(self, mut messages: mpsc::UnboundedReceiver<Message>) {
+        let mut schedule = Schedule::new();
+        while let Some(Message::Wanted(wanted, is_unknown)) = messages.next().await {
+            self.note(&mut schedule, wanted, is_unknown);
+        }
+
+        let mut backoff = Backoff::new(fastrand::Rng::new());
+        let mut is_failing = false;
+        loop {
+            while let Ok(message) = messages.try_recv() {
+                if let Message::Wanted(wanted, is_unknown) = message {
+                    self.note(&mut schedule, wanted, is_unknown);
+                }
+            }
+            if matches!(&self.mode, Mode::BesideWatch(watch) if !watch.is_live())
+                && schedule.next_due().is_some()
+            {
+                sleep(WATCH_GRACE).await;
+                continue;
+            }
+
+            // One at a time while it fails, so that thousands of agents do not keep a server down.
+            let batch = self.take_due(&mut schedule, if is_failing { 1 } else { BATCH });
+            if batch.is_empty() {
+                is_failing = false;
+                self.report_idle();
+                match wait(&mut messages, schedule.next_due()).await {
+                    Some(Message::Wanted(wanted, is_unknown)) => {
+                        self.note(&mut schedule, wanted, is_unknown)
+                    }
+                    Some(Message::Listed) | None => {}
+                }
+            } else if let Err(fault) = self.read_all(&mut schedule, batch).await {
+                is_failing = true;
+                self.report(&fault);
+                sleep(backoff.wait(fault.retry_after()).max(SPACING)).await;
+            } else {
+                is_failing = false;
+                backoff.reset();
+            }
+        }
+    }
+
+    fn is_beside_watch(&self) -> bool {
+        matches!(self.mode, Mode::BesideWatch(_))
+    }
+
+    fn note(&self, schedule: &mut Schedule<Wanted>, wanted: Wanted, is_unknown: bool) {
+        if !self.is_beside_watch() {
+            schedule.add(wanted, now());
+        } else if is_unknown {
+            schedule.add(wanted, now() + WATCH_GRACE);
+        }
+    }
+
+    /// It forgets those that no pod needs any more.
+    fn take_due(&self, schedule: &mut Schedule<Wanted>, most: usize) -> Vec<Wanted> {
+        let mut batch = Vec::new();
+        while batch.len() < most
+            && let Some(wanted) = schedule.take_due(now())
+        {
+            let mut writer = self.target.writer.lock();
+            if writer.needs(&wanted, self.is_beside_watch()) {
+                batch.push(wanted);
+                continue;
+            }
+            schedule.forget(&wanted);
+            if let Wanted::Namespace(name) = &wanted {
+                writer.put_namespace(name, None);
+            }
+        }
+        batch
+    }
+
+    /// After a fault, the reads that have not begun are put off too.
+    async fn read_all(
+        &self,
+        schedule: &mut Schedule<Wanted>,
+        batch: Vec<Wanted>,
+    ) -> Result<(), Fault> {
+        let fault = OnceLock::new();
+        let read = async |wanted: &Wanted| {
+            let _permit = self.permits.acquire().await;
+            fault.get().is_none() && self.read(wanted).await.map_err(|it| fault.set(it)).is_ok()
+        };
+        let are_read = concurrently(batch.iter().map(read).collect()).await;
+        for (wanted, is_read) in batch.into_iter().zip(are_read) {
+            if !is_read {
+                schedule.add(wanted, now());
+            } else if self.is_beside_watch() {
+                schedule.forget(&wanted);
+            } else {
+                schedule.add(wanted, now() + REREAD.mul_f64(1.0 + fastrand::f64()));
+            }
+        }
+        fault.into_inner().map_or(Ok(()), Err)
+    }
+
+    async fn read(&self, wanted: &Wanted) -> Result<(), Fault> {
+        let (namespace, name) = match wanted {
+            Wanted::Owner(owner) => (owner.namespace(), owner.name()),
+            Wanted::Namespace(name) => (None, name.as_str()),
+        };
+        // A reference can give any text, and no object has such a name.
+        let mut found = None;
+        if is_subdomain(name) {
+            let path = Bare::url_path(&self.kind, namespace);
+            found = read_by_name(self.client.clone(), path, name, &Decoder::<Bare>::new()).await?;
+        }
+        let found = found.map(|it| it.meta().clone());
+
+        match wanted {
+            Wanted::Owner(owner) => {
+                let object: Option<Bare> = found.map(|it| it.into_response_partial());
+                let record = object.and_then(|it| Record::of(&it, &self.kind).ok());
+                self.target.writer.lock().owner_read(
+                    owner,
+                    record.as_ref(),
+                    self.is_beside_watch(),
+                );
+            }
+            Wanted::Namespace(name) => {
+                let labels = found.map(|it| self.target.labels_of(&it));
+                self.target.writer.lock().put_namespace(name, labels);
+            }
+        }
+        Ok(())
+    }
+
+    fn report_idle(&self) {
+        match &self.mode {
+            Mode::Alone(feed) if feed.has_listed() => feed.status().watching(),
+            Mode::Alone(feed) => feed.mark_listed(),
+            Mode::BesideWatch(_) => {}
+        }
+    }
+
+    fn report(&self, fault: &Fault) {
+        tracing::warn!("reading a {}: {fault}", self.kind.kind);
+        if let Mode::Alone(feed) = &self.mode {
+            feed.status().failed(fault.to_string(), fault.is_passing(), OutageEnd::Reported);
+            feed.excuse();
+        }
+    }
+}
+
+/// For the next message, or until `due`.
+async fn wait(
+    messages: &mut mpsc::UnboundedReceiver<Message>,
+    due: Option<Instant>,
+) -> Option<Message> {
+    // The writer has the sender, and lasts as long as any reader.
+    match due {
+        Some(due) => timeout_at(due.into(), messages.next()).await.ok()?,
+        None => messages.next().await,
+    }
+}

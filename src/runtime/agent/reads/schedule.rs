@@ -1,0 +1,62 @@
+//! When each object is next read.
+
+use std::{
+    collections::BTreeMap,
+    hash::Hash,
+    time::{Duration, Instant},
+};
+
+use ahash::AHashMap;
+
+/// However many new pods name an object, it is read no more often than this.
+pub(super) const SPACING: Duration = Duration::from_secs(1);
+
+/// The number keeps those of one moment in their order.
+type Turn = (Instant, u64);
+
+pub(super) struct Schedule<T> {
+    queue: BTreeMap<Turn, T>,
+    entries: AHashMap<T, Entry>,
+    issued: u64,
+}
+
+#[derive(Default)]
+struct Entry {
+    turn: Option<Turn>,
+    last_read: Option<Instant>,
+}
+
+impl<T: Clone + Eq + Hash> Schedule<T> {
+    pub fn new() -> Self {
+        Self { queue: BTreeMap::new(), entries: AHashMap::new(), issued: 0 }
+    }
+
+    /// Unless it is due sooner.
+    pub fn add(&mut self, object: T, due: Instant) {
+        let entry = self.entries.entry(object.clone()).or_default();
+        let due = entry.last_read.map_or(due, |last| due.max(last + SPACING));
+        if entry.turn.is_some_and(|(sooner, _)| sooner <= due) {
+            return;
+        }
+        self.issued += 1;
+        if let Some(later) = entry.turn.replace((due, self.issued)) {
+            self.queue.remove(&later);
+        }
+        self.queue.insert((due, self.issued), object);
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.queue.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    /// Afterwards, [`add`](Self::add) it again or [`forget`](Self::forget) it.
+    pub fn take_due(&mut self, now: Instant) -> Option<T> {
+        let object = self.queue.first_entry().filter(|first| first.key().0 <= now)?.remove();
+        self.entries.insert(object.clone(), Entry { turn: None, last_read: Some(now) });
+        Some(object)
+    }
+
+    pub fn forget(&mut self, object: &T) {
+        self.entries.remove(object);
+    }
+}
