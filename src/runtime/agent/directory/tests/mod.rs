@@ -1,6 +1,9 @@
 mod addresses;
+mod kubelet;
+mod late_start;
 mod model;
 mod owners;
+mod runs;
 
 use std::{
     sync::{Arc, LazyLock},

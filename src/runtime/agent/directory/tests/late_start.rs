@@ -1,0 +1,229 @@
+//! An agent that starts at any moment, against one that has watched all along, and both against what
+//! really happened on a node.
+
+use std::net::IpAddr;
+
+use fastrand::Rng;
+
+use super::{kubelet::Kubelet, *};
+
+const ADDRESSES: u8 = 4;
+const STEP: i64 = 20;
+
+struct Node {
+    random: Rng,
+    now: i64,
+    reports_sandboxes: bool,
+    pods: Vec<Kubelet>,
+    tenancies: Vec<Tenancy>,
+    watcher: Writer,
+}
+
+#[derive(Debug)]
+struct Tenancy {
+    address: IpAddr,
+    uid: String,
+    from: i64,
+    until: Option<i64>,
+    /// When a status that is still on the server said that it had ended.
+    end_is_told: bool,
+}
+
+fn agent() -> Writer {
+    let retention = Retention::new(10_000, Duration::MAX);
+    Writer::new(OwnerGraph::default(), Settings { retention, ..settings() })
+}
+
+impl Node {
+    fn step(&mut self) {
+        self.now += STEP;
+        match self.random.u8(..20) {
+            0 => self.reboot(),
+            1..5 if self.pods.len() < 6 => {
+                let pod =
+                    Kubelet::admit(&format!("p{}", self.now), self.reports_sandboxes, self.now);
+                put(&mut self.watcher, &pod.pod, Presence::Live, self.now);
+                self.pods.push(pod);
+            }
+            _ if self.pods.is_empty() => {}
+            _ => self.change_pod(),
+        }
+    }
+
+    /// No status says so until the kubelet comes to that pod.
+    fn reboot(&mut self) {
+        for tenancy in &mut self.tenancies {
+            tenancy.until.get_or_insert(self.now);
+        }
+    }
+
+    fn change_pod(&mut self) {
+        let (mut pod, now) =
+            (self.pods.swap_remove(self.random.usize(..self.pods.len())), self.now);
+        let has_sandbox = self.tenancies.iter().any(|it| it.uid == pod.uid && it.until.is_none());
+        match self.random.u8(..12) {
+            0 => {
+                self.release(&pod, false);
+                return put(&mut self.watcher, &pod.pod, Presence::Deleted, now);
+            }
+            _ if pod.is_finished() => {}
+            _ if !has_sandbox => self.make_sandbox(&mut pod),
+            1 => {
+                pod.evict(now);
+                self.release(&pod, true);
+            }
+            _ if !pod.is_running() => pod.start(now),
+            2 => {
+                pod.complete(now);
+                self.release(&pod, true);
+            }
+            3 | 4 => {
+                pod.find_sandbox_gone(now);
+                self.release(&pod, self.reports_sandboxes);
+            }
+            _ => pod.crash(now),
+        }
+        put(&mut self.watcher, &pod.pod, Presence::Live, now);
+        self.pods.push(pod);
+    }
+
+    fn make_sandbox(&mut self, pod: &mut Kubelet) {
+        pod.find_sandbox_gone(self.now - 1);
+        if self.random.bool() {
+            put(&mut self.watcher, &pod.pod, Presence::Live, self.now);
+        }
+        let address = IpAddr::from([10, 0, 0, self.random.u8(..ADDRESSES)]);
+        // Without the condition, nothing tells a second sandbox with the same address from a crash.
+        let is_barred =
+            |it: &Tenancy| it.until.is_none() || (it.uid == pod.uid && !self.reports_sandboxes);
+        if self.tenancies.iter().any(|it| it.address == address && is_barred(it)) {
+            return;
+        }
+        let uid = pod.uid.clone();
+        self.tenancies.push(Tenancy {
+            address,
+            uid,
+            from: self.now,
+            until: None,
+            end_is_told: false,
+        });
+        pod.make_sandbox(address, self.now);
+        // Otherwise its image is missing. A kubelet that reports no sandboxes then gives no time at all.
+        if !self.reports_sandboxes || self.random.u8(..4) > 0 {
+            pod.start(self.now);
+        }
+    }
+
+    fn release(&mut self, pod: &Kubelet, end_is_told: bool) {
+        for tenancy in
+            self.tenancies.iter_mut().filter(|it| it.uid == pod.uid && it.until.is_none())
+        {
+            tenancy.until = Some(self.now);
+            tenancy.end_is_told = end_is_told;
+        }
+    }
+
+    fn newcomer(&mut self) -> Writer {
+        let mut newcomer = agent();
+        self.random.shuffle(&mut self.pods);
+        for pod in &self.pods {
+            put(&mut newcomer, &pod.pod, Presence::Live, self.now);
+        }
+        newcomer
+    }
+
+    /// A status tells only of its pod's latest sandbox.
+    fn is_on_server(&self, tenancy: &Tenancy) -> bool {
+        let latest = self.tenancies.iter().rfind(|it| it.uid == tenancy.uid);
+        latest.is_some_and(|it| it.from == tenancy.from)
+            && self.pods.iter().any(|it| it.uid == tenancy.uid)
+    }
+
+    /// Returns the number of past moments for which the newcomer named a pod.
+    fn check(&mut self) -> usize {
+        let newcomer = self.newcomer().directory;
+        let (watcher, mut named) = (&self.watcher.directory, 0);
+        for tenancy in self.tenancies.iter().rev().take(8) {
+            let (address, holder) = (tenancy.address, Some(tenancy.uid.clone()));
+            let both_at =
+                |second| [watcher, &newcomer].map(|it| uid(it.by_ip_at(address, time(second))));
+            if tenancy.until.is_none() {
+                let both = [holder.clone(), holder.clone()];
+                assert_eq!(
+                    [watcher, &newcomer].map(|it| uid(it.by_ip(address))),
+                    both,
+                    "{tenancy:?}"
+                );
+                assert_eq!(both_at(self.now + 1), both, "{tenancy:?}");
+            }
+
+            for second in
+                (tenancy.from + 1..tenancy.until.unwrap_or(self.now)).step_by(STEP as usize)
+            {
+                let [all_along, late] = both_at(second);
+                assert_eq!(all_along, holder, "{tenancy:?} at {second}");
+                // Once a sandbox is gone, its condition no longer says when it was made.
+                if self.reports_sandboxes && tenancy.until.is_none() {
+                    assert_eq!(late, holder, "{tenancy:?} at {second}");
+                }
+                named += usize::from(late == holder);
+            }
+
+            if let Some(until) =
+                tenancy.until.filter(|_| tenancy.end_is_told && self.is_on_server(tenancy))
+            {
+                assert!(!both_at(until + 1).contains(&holder), "{tenancy:?}");
+                assert!(!watcher.by_uid(&tenancy.uid).unwrap().holds_ips(), "{tenancy:?}");
+            }
+        }
+
+        for pod in &self.pods {
+            let [all_along, late] = [watcher, &newcomer].map(|it| it.by_uid(&pod.uid).unwrap());
+            assert_eq!(
+                (all_along.ips(), all_along.holds_ips()),
+                (late.ips(), late.holds_ips()),
+                "{}",
+                pod.pod
+            );
+            for id in late.container_ids() {
+                assert_eq!(watcher.by_container_id(id).unwrap().pod(), &all_along);
+            }
+        }
+        named
+    }
+}
+
+#[test]
+fn an_agent_that_starts_at_any_moment_answers_as_one_that_watched_all_along() {
+    let mut named = 0;
+    for seed in 0..48 {
+        println!("seed {seed}");
+        let mut node = Node {
+            random: Rng::with_seed(seed),
+            now: 1000,
+            reports_sandboxes: seed % 4 > 0,
+            pods: Vec::new(),
+            tenancies: Vec::new(),
+            watcher: agent(),
+        };
+        for _ in 0..80 {
+            node.step();
+            named += node.check();
+        }
+    }
+    assert!(named > 5000, "{named}");
+}
+
+#[test]
+fn a_pod_that_was_evicted_days_ago_did_not_have_its_address_a_minute_ago() {
+    for reports_sandbox in [true, false] {
+        let (mut pod, address) = (Kubelet::admit("p", reports_sandbox, 100), [10, 0, 0, 7].into());
+        pod.make_sandbox(address, 100);
+        pod.start(100);
+        pod.evict(500);
+        let mut agent = agent();
+        put(&mut agent, &pod.pod, Presence::Live, 260_000);
+        let then = |second| uid(agent.directory.by_ip_at(address, time(second)));
+        assert_eq!([then(500), then(259_940)], [Some("p".to_owned()), None]);
+    }
+}
