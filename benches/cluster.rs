@@ -4,7 +4,7 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `strangers`, `adoption`, `outage`, `scaling` and `window` to run only those.
+//! After `--`, name any of `lists`, `strangers`, `node`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -20,6 +20,7 @@ mod faults;
 mod lists;
 #[path = "../examples/maintenance/controller.rs"]
 mod maintenance;
+mod node;
 #[path = "../examples/replicas/controller.rs"]
 mod replicas;
 mod strangers;
@@ -69,6 +70,10 @@ async fn run() {
     if is_wanted("strangers") {
         strangers::operator(1000 / shrink as usize).await;
         strangers::packed_deployments(500 / shrink as usize).await;
+    }
+    if is_wanted("node") {
+        let elsewhere = [2000, 20_000].map(|sets| sets / shrink as usize);
+        node::agent(110 / shrink as usize, elsewhere, 60 * second).await;
     }
     if is_wanted("adoption") {
         adoption(second).await;
