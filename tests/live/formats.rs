@@ -142,12 +142,13 @@ async fn add_pod_that_is_not_utf8(cluster: &Cluster) {
     assert_eq!(cluster.client.send(request).await.unwrap().status(), 201);
 }
 
-/// Waits until each index has every object as kube's own client reads it.
+/// Waits until each index has every object as kube's own client reads it, but for `managedFields`.
 async fn agree<K>(api: Api<K>, indexes: &[Running<Index<K>>], count: usize)
 where
     K: Watchable<DynamicType = ()>,
 {
-    let expected = api.list(&Default::default()).await.unwrap().items;
+    let mut expected = api.list(&Default::default()).await.unwrap().items;
+    expected.iter_mut().for_each(|object| object.meta_mut().managed_fields = None);
     assert_eq!(expected.len(), count);
     for (index, object) in indexes.iter().flat_map(|it| expected.iter().map(move |o| (it, o))) {
         let stored = || index.get(object.meta().namespace.as_deref(), &object.name_any());

@@ -117,7 +117,7 @@ where
         }
         eventually(async || {
             let listed = ours
-                .list(&Default::default())
+                .list(&kube::api::ListParams::default().fields("metadata.name=it"))
                 .await
                 .unwrap()
                 .items
