@@ -94,7 +94,10 @@ impl Registry {
         let has_failed = |key: &FeedKey| self.overdue.get(key) > Some(&failures);
         if scope == Scope::All {
             let failed = self.overdue.keys().filter(|key| has_failed(key));
-            if let Some(key) = self.abandoned.keys().chain(failed).next() {
+            // One that was aborted knows the cause, and may have ended the others.
+            let aborted =
+                self.abandoned.iter().filter(|(_, status)| status.is_aborted()).map(|it| it.0);
+            if let Some(key) = aborted.chain(self.abandoned.keys()).chain(failed).next() {
                 return Some(Err(key.clone()));
             }
             let is_ready =

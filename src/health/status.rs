@@ -48,6 +48,10 @@ impl FeedStatus {
         status.version = status.listed_version.take();
     }
 
+    pub(super) fn is_aborted(&self) -> bool {
+        self.0.lock().abort.is_some()
+    }
+
     pub(super) fn describe(&self, feed: &mut FeedHealth) {
         let status = self.0.lock();
         feed.errors = status.errors;

@@ -203,6 +203,8 @@ async fn a_missing_role_for_owners_that_no_pod_has_is_no_fault() {
         server.cluster.add(web("of-job", "one").controlled_by(&job)).unwrap();
         pass(60).await;
         assert!(!pods.health().is_healthy());
+        delete::<Pod>(&server, "a/of-job").await;
+        assert!(pods.health().is_healthy());
     }
 }
 
@@ -268,10 +270,30 @@ async fn on_a_node_few_reads_are_under_way_and_one_while_they_fail() {
     *server.network.lock() =
         |line| if line.contains("replicasets") { Fate::Answered(429) } else { Fate::Served };
     pass(600).await;
-    assert!(server.count("replicasets") < 60, "{}", server.count("replicasets"));
+    assert!(server.count("replicasets") < 100 + 30, "{}", server.count("replicasets"));
     *server.network.lock() = |_| Fate::Served;
-    pass(60).await;
+    pass(61).await;
     assert_eq!(pods.pods().iter().filter(|pod| summary(pod).starts_with("set-")).count(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_an_owner_that_cannot_be_read_holds_up_no_other() {
+    let server = shop();
+    *server.network.lock() =
+        |line| if line.contains("web-1") { Fate::Answered(403) } else { Fate::Served };
+    let pods = Resolver::new(server.client()).on_node("one").spawn();
+    for number in 0..10 {
+        pass(37).await;
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{number}"))).unwrap();
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+        pass(2).await;
+        assert_eq!(
+            summary(&pods.by_name("a", &format!("p{number}")).unwrap()),
+            format!("set-{number} [?] ? ?")
+        );
+        assert!(!pods.health().is_healthy());
+    }
+    assert!(server.count("web-1") < 20);
 }
 
 #[tokio::test(start_paused = true)]
@@ -346,9 +368,12 @@ async fn a_listener_that_blocks_holds_up_no_task() {
 
 #[tokio::test(start_paused = true)]
 async fn a_listener_that_panics_is_reported() {
-    let pods = Resolver::new(shop().client()).on_change(|_| panic!("a bug")).spawn();
-    pods.wait_until_ready().await.unwrap_err();
-    assert!(!pods.health().is_healthy());
+    for is_on_node in [false, true] {
+        let resolver = placed(everything(shop().client()), is_on_node);
+        let pods = resolver.on_change(|_| panic!("a bug")).spawn();
+        let error = pods.wait_until_ready().await.unwrap_err();
+        assert!(error.to_string().contains("a bug") && !pods.health().is_healthy(), "{error}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -69,6 +69,7 @@ pub(super) fn spawn(mut resolver: Resolver) -> Running<PodDirectory> {
         feeds: Vec::new(),
         upkeep: vec![expire(target.clone(), graph).boxed()],
         readers: Readers::new(),
+        read_feeds: Vec::new(),
         permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
     };
     for scope in resolver.source.feed_scopes() {
@@ -76,7 +77,7 @@ pub(super) fn spawn(mut resolver: Resolver) -> Running<PodDirectory> {
     }
     watches.add_cluster_scoped();
 
-    let Watches { feeds, mut upkeep, readers, .. } = watches;
+    let Watches { feeds, mut upkeep, readers, read_feeds, .. } = watches;
     let mut writer = target.writer.lock();
     writer.settings.on_wanted =
         Some(Box::new(move |(wanted, is_unknown)| route(&readers, wanted, is_unknown)));
@@ -87,10 +88,10 @@ pub(super) fn spawn(mut resolver: Resolver) -> Running<PodDirectory> {
     }
     drop(writer);
     let mut tasks = with_upkeep(feeds, join_all(upkeep).map(drop).boxed());
-    // The first feed ends after it has reported a panic, or with all others.
+    // The first feed ends after it has reported a panic, or with all others. Nothing is to end before.
     let closing = Closing(Arc::clone(&directory.backlog));
     let first = tasks.remove(0);
-    tasks.push(first.map(move |()| drop(closing)).boxed());
+    tasks.push(first.map(move |()| drop((read_feeds, closing))).boxed());
     Running::spawn(directory, tasks)
 }
 
@@ -112,6 +113,7 @@ struct Watches<'a> {
     feeds: Vec<Box<dyn FeedTask>>,
     upkeep: Vec<BoxFuture<'static, ()>>,
     readers: Readers,
+    read_feeds: Vec<Arc<Feed>>,
     permits: Arc<Semaphore>,
 }
 
@@ -124,7 +126,7 @@ impl Watches<'_> {
         for kind in intermediate_kinds() {
             let feed = self.open::<Bare>(scope, &kind).optional();
             let mode = if node.is_some() {
-                Mode::Alone(feed)
+                self.alone(feed)
             } else {
                 let mode = Mode::BesideWatch(Arc::clone(feed.status()));
                 let graph = GraphWriter::new(&self.graph, scope, &kind);
@@ -135,7 +137,7 @@ impl Watches<'_> {
             readers.push(self.add_reader(scope, kind, mode));
         }
         if node.is_some() && *has_namespace_labels {
-            let mode = Mode::Alone(self.open::<Namespace>(scope, &()).optional());
+            let mode = self.alone(self.open::<Namespace>(scope, &()).optional());
             readers.push(self.add_reader(scope, ApiResource::erase::<Namespace>(&()), mode));
         }
 
@@ -183,6 +185,12 @@ impl Watches<'_> {
             let kind = ApiResource::erase::<Node>(&());
             self.add_each(&self.on_node(&cluster, "metadata.name"), &kind, put_node_labels::<Bare>);
         }
+    }
+
+    fn alone(&mut self, feed: Feed) -> Mode {
+        let feed = Arc::new(feed);
+        self.read_feeds.push(Arc::clone(&feed));
+        Mode::Alone(feed)
     }
 
     fn on_node(&self, source: &Source, field: &'static str) -> Source {

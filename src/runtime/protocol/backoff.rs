@@ -6,7 +6,7 @@ const FIRST: Duration = Duration::from_millis(800);
 const LONGEST: Duration = Duration::from_secs(30);
 
 /// A mistaken `Retry-After` must not stop a watch for hours.
-const LONGEST_ASKED: Duration = Duration::from_secs(300);
+pub(crate) const LONGEST_ASKED: Duration = Duration::from_secs(300);
 
 /// Waits that double, each up to twice as long again at random, so that clients spread out.
 pub(crate) struct Backoff {

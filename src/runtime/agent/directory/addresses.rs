@@ -34,7 +34,9 @@ impl Addresses {
 
     pub fn holder_at(&self, address: IpAddr, time: Second) -> Option<&PodInfo> {
         let others = self.outranked.get(&address).into_iter().flatten().map(|it| &it.pod);
-        let covering = others.chain(self.holder(address)).filter(|pod| pod.0.period.covers(time));
+        let covering = others.chain(self.holder(address)).filter(|pod| {
+            pod.0.period.covers(time) && (pod.0.attached_at <= time || pod.ips().contains(&address))
+        });
         // Of equals, this takes the last, which has the highest rank.
         covering.max_by_key(|pod| (pod.ips().contains(&address), pod.0.period.last_sign_by(time)))
     }

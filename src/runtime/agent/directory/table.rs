@@ -24,7 +24,7 @@ pub(crate) struct PodTable {
     /// The entries that are not live, by their stamps, and so oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
     latest: Stamp,
-    /// How many entries have a controller of each kind, by namespace.
+    /// How many live pods have a controller of each kind, by namespace.
     controller_kinds: AHashMap<(CompactString, CompactString), usize>,
 }
 
@@ -258,7 +258,10 @@ impl PodTable {
     }
 
     fn count_controllers(&mut self, added: Option<&PodInfo>, displaced: Option<&PodInfo>) {
-        let key = |pod: &PodInfo| Some((pod.controller()?.kind().into(), pod.namespace().into()));
+        let key = |pod: &PodInfo| {
+            let controller = pod.controller().filter(|_| pod.is_live())?;
+            Some((controller.kind().into(), pod.namespace().into()))
+        };
         if let Some(key) = added.and_then(key) {
             *self.controller_kinds.entry(key).or_default() += 1;
         }

@@ -45,8 +45,9 @@ impl AddressPeriod {
         let sandbox = status.conditions.iter().find(|it| it.r#type == SANDBOX);
         let made =
             sandbox.filter(|it| it.status == "True").and_then(|it| time(it.last_transition_time));
-        let starts =
-            || status.containers().flat_map(|it| [&it.state, &it.last_state]).filter_map(start);
+        // The condition can stay true through a reboot that the kubelet did not report.
+        let made = made.filter(|&made| runs(status).filter_map(lost_at).all(|lost| lost <= made));
+        let starts = || runs(status).filter_map(start);
         let mut last_sign = starts().chain(made).max().unwrap_or(start_time);
 
         let running =
@@ -60,6 +61,8 @@ impl AddressPeriod {
         };
         let first_sign =
             starts().filter(is_in_sandbox).chain(running).chain(made).min().unwrap_or(last_sign);
+
+        let first_sign = start_of_unbroken_runs(status, first_sign);
 
         let exit = last_exit(status).filter(|&exit| is_finished && exit >= last_sign);
         let end = exit.or(last_decline(status, is_finished).filter(|&end| end >= last_sign));
@@ -94,7 +97,10 @@ impl AddressPeriod {
 
     /// The periods of the old sandbox and of the new one, in which every container starts again.
     pub fn replacing(self, earlier: Self, now: Second) -> (Self, Self) {
-        let since = if self.first_sign > earlier.last_sign { self.first_sign } else { now };
+        let since = [self.first_sign, self.last_sign]
+            .into_iter()
+            .find(|&it| it > earlier.last_sign)
+            .unwrap_or(now);
         let new = Self { since, first_sign: since, last_sign: self.last_sign.max(since), ..self };
         (earlier.closed(since), new)
     }
@@ -115,6 +121,29 @@ impl AddressPeriod {
 
 fn time(time: Option<AnyTime>) -> Option<Second> {
     time.map(|time| second(time.0.as_second())).filter(|&second| second > 0)
+}
+
+fn runs(status: &Status) -> impl Iterator<Item = &State> {
+    status.containers().flat_map(|it| [&it.state, &it.last_state])
+}
+
+/// containerd gives this reason for a container that it finds dead when its node is back.
+fn lost_at(run: &State) -> Option<Second> {
+    time(run.terminated.as_ref().filter(|end| end.reason == "Unknown")?.finished_at)
+}
+
+/// No run outlasts its sandbox, so one that went on after `sign` began in the same.
+fn start_of_unbroken_runs(status: &Status, mut sign: Second) -> Second {
+    let ended =
+        runs(status).filter_map(|run| time(run.terminated.as_ref()?.finished_at).zip(start(run)));
+    let mut ended = Vec::from_iter(ended);
+    ended.sort_unstable();
+    for (end, start) in ended.into_iter().rev() {
+        if end > sign {
+            sign = sign.min(start);
+        }
+    }
+    sign
 }
 
 fn start(state: &State) -> Option<Second> {

@@ -103,6 +103,7 @@ impl PodRecord {
             static_uid,
             ips,
             primary_ips,
+            attached_at: 0,
             annotations: KeyValues::of(metadata.annotations.as_ref(), &*kept.annotations),
             containers: containers.as_slice().into(),
             start_time,

@@ -37,7 +37,14 @@ impl PodRecord {
             (earlier.0.ips.clone(), past)
         } else {
             self.period = self.period.continuing(earlier.0.period);
-            (earlier.0.ips.iter().copied().filter(is_left).collect(), self.period.closed(now))
+            // A further network can be attached at any time, and nothing says when. The past version then
+            // answers for all that it had on such networks.
+            let secondary = &self.ips[self.primary_ips.into()..];
+            let has_gained = secondary.iter().any(|ip| !earlier.0.ips.contains(ip));
+            self.attached_at = if has_gained { now } else { earlier.0.attached_at };
+            let is_past =
+                |ip: &_| is_left(ip) || (has_gained && earlier.secondary_ips().contains(ip));
+            (earlier.0.ips.iter().copied().filter(is_past).collect(), self.period.closed(now))
         };
         (!left.is_empty()).then(|| {
             earlier.with(|past| {

@@ -1,6 +1,6 @@
 //! A pod's addresses, on the cluster's network and on any others.
 
-use std::net::IpAddr;
+use std::{fmt::Display, net::IpAddr};
 
 use kube_core::ObjectMeta;
 use serde::Deserialize;
@@ -18,36 +18,30 @@ struct Attachment {
     default: Option<bool>,
 }
 
-/// Sorted, and each once. An annotation that is of no use is logged, and gives none.
+/// Sorted, and each once. What is of no use is logged and left out.
 pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     let Some(text) = pod.annotation(NETWORK_STATUS).filter(|text| !text.is_empty()) else {
         return Vec::new();
     };
-    parse(text).unwrap_or_else(|problem| {
-        tracing::warn!("ignoring {NETWORK_STATUS} of {}: {problem}", ObjectName::of_metadata(pod));
-        Vec::new()
-    })
-}
-
-fn parse(text: &str) -> Result<Vec<IpAddr>, String> {
-    let attachments: Option<Vec<Attachment>> =
-        serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let warn = |problem: &dyn Display| {
+        tracing::warn!("in {NETWORK_STATUS} of {}: {problem}", ObjectName::of_metadata(pod));
+    };
+    let attachments =
+        serde_json::from_str::<Option<Vec<Attachment>>>(text).inspect_err(|error| warn(error));
     // The pod's status has those of the default network, and is more up to date.
-    let others = attachments.into_iter().flatten().filter(|it| it.default != Some(true));
-    let mut addresses = Vec::new();
-    for text in others.flat_map(|it| it.ips).flatten() {
-        let without_prefix = text.split('/').next().unwrap_or_default();
-        addresses.push(address(without_prefix).ok_or_else(|| format!("{text:?} is no address"))?);
+    let others = attachments.into_iter().flatten().flatten().filter(|it| it.default != Some(true));
+    let texts = Vec::from_iter(others.flat_map(|it| it.ips).flatten());
+    let without_prefix = texts.iter().filter_map(|text| text.split('/').next());
+    let mut addresses = Vec::from_iter(without_prefix.filter_map(address).take(MAX_SECONDARY));
+    if addresses.len() < texts.len() {
+        let ignored = texts.len() - addresses.len();
+        warn(&format_args!(
+            "ignoring {ignored} addresses that are invalid or beyond {MAX_SECONDARY}"
+        ));
     }
     addresses.sort_unstable();
     addresses.dedup();
-    if addresses.len() > MAX_SECONDARY {
-        return Err(format!(
-            "it has {} addresses, and the limit is {MAX_SECONDARY}",
-            addresses.len()
-        ));
-    }
-    Ok(addresses)
+    addresses
 }
 
 /// The server also takes an IPv4 address with leading zeros, which it reads as decimal.

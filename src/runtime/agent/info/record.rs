@@ -36,6 +36,8 @@ pub(crate) struct PodRecord {
     pub(super) containers: Box<[ContainerRecord]>,
     /// In Unix seconds, or [`NOT_STARTED`].
     pub(super) start_time: i64,
+    /// When it last gained one of the other `ips` while it had an address, or zero.
+    pub attached_at: Second,
     /// How many of `ips` are from its status.
     pub(super) primary_ips: u8,
     pub presence: Presence,

@@ -1,7 +1,10 @@
 //! The task that reads one kind in one scope.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -13,7 +16,7 @@ use tokio::{
     time::{sleep, timeout_at},
 };
 
-use super::schedule::{SPACING, Schedule};
+use super::{retries::Retries, schedule::Schedule};
 use crate::{
     health::{
         feeds::Feed,
@@ -23,7 +26,7 @@ use crate::{
     owners::Record,
     runtime::{
         agent::{directory::Wanted, sinks::Target},
-        protocol::{Fault, backoff::Backoff, by_name::read_by_name, decode::Decoder},
+        protocol::{Fault, by_name::read_by_name, decode::Decoder},
         requests::{concurrently::concurrently, writes::now},
         watch::graph::Bare,
     },
@@ -46,7 +49,7 @@ pub(crate) enum Message {
 
 pub(crate) enum Mode {
     /// There is no watch of the kind, so the reads have its place in health.
-    Alone(Feed),
+    Alone(Arc<Feed>),
     /// Only an owner that the watch has not delivered is read, to tell whether it is gone.
     BesideWatch(Arc<FeedStatus>),
 }
@@ -67,39 +70,29 @@ impl Reader {
             self.note(&mut schedule, wanted, is_unknown);
         }
 
-        let mut backoff = Backoff::new(fastrand::Rng::new());
-        let mut is_failing = false;
+        let mut retries = Retries::new();
         loop {
             while let Ok(message) = messages.try_recv() {
                 if let Message::Wanted(wanted, is_unknown) = message {
                     self.note(&mut schedule, wanted, is_unknown);
                 }
             }
-            if matches!(&self.mode, Mode::BesideWatch(watch) if !watch.is_live())
-                && schedule.next_due().is_some()
-            {
+            let due = schedule.next_due().into_iter().chain(retries.next_due()).min();
+            if matches!(&self.mode, Mode::BesideWatch(watch) if !watch.is_live()) && due.is_some() {
                 sleep(WATCH_GRACE).await;
                 continue;
             }
 
-            // One at a time while it fails, so that thousands of agents do not keep a server down.
-            let batch = self.take_due(&mut schedule, if is_failing { 1 } else { BATCH });
-            if batch.is_empty() {
-                is_failing = false;
+            let batch = self.take_due(&mut schedule, &mut retries);
+            if !batch.is_empty() {
+                self.read_all(&mut schedule, &mut retries, batch).await;
+                continue;
+            }
+            if retries.is_empty() {
                 self.report_idle();
-                match wait(&mut messages, schedule.next_due()).await {
-                    Some(Message::Wanted(wanted, is_unknown)) => {
-                        self.note(&mut schedule, wanted, is_unknown)
-                    }
-                    Some(Message::Listed) | None => {}
-                }
-            } else if let Err(fault) = self.read_all(&mut schedule, batch).await {
-                is_failing = true;
-                self.report(&fault);
-                sleep(backoff.wait(fault.retry_after()).max(SPACING)).await;
-            } else {
-                is_failing = false;
-                backoff.reset();
+            }
+            if let Some(Message::Wanted(wanted, is_unknown)) = wait(&mut messages, due).await {
+                self.note(&mut schedule, wanted, is_unknown);
             }
         }
     }
@@ -117,10 +110,16 @@ impl Reader {
     }
 
     /// It forgets those that no pod needs any more.
-    fn take_due(&self, schedule: &mut Schedule<Wanted>, most: usize) -> Vec<Wanted> {
+    fn take_due(
+        &self,
+        schedule: &mut Schedule<Wanted>,
+        retries: &mut Retries<Wanted>,
+    ) -> Vec<Wanted> {
+        // One at a time while any fails, so that thousands of agents do not keep a server down.
+        let most = if retries.is_empty() { BATCH } else { 1 };
         let mut batch = Vec::new();
         while batch.len() < most
-            && let Some(wanted) = schedule.take_due(now())
+            && let Some(wanted) = schedule.take_due(now()).or_else(|| retries.take_due(now()))
         {
             let mut writer = self.target.writer.lock();
             if writer.needs(&wanted, self.is_beside_watch()) {
@@ -139,24 +138,40 @@ impl Reader {
     async fn read_all(
         &self,
         schedule: &mut Schedule<Wanted>,
+        retries: &mut Retries<Wanted>,
         batch: Vec<Wanted>,
-    ) -> Result<(), Fault> {
-        let fault = OnceLock::new();
+    ) {
+        let has_failed = AtomicBool::new(false);
         let read = async |wanted: &Wanted| {
             let _permit = self.permits.acquire().await;
-            fault.get().is_none() && self.read(wanted).await.map_err(|it| fault.set(it)).is_ok()
+            if has_failed.load(Relaxed) {
+                return None;
+            }
+            Some(self.read(wanted).await.inspect_err(|_| has_failed.store(true, Relaxed)))
         };
-        let are_read = concurrently(batch.iter().map(read).collect()).await;
-        for (wanted, is_read) in batch.into_iter().zip(are_read) {
-            if !is_read {
-                schedule.add(wanted, now());
-            } else if self.is_beside_watch() {
-                schedule.forget(&wanted);
-            } else {
-                schedule.add(wanted, now() + REREAD.mul_f64(1.0 + fastrand::f64()));
+        let outcomes = concurrently(batch.iter().map(read).collect()).await;
+        let mut last_fault = None;
+        for (wanted, outcome) in batch.into_iter().zip(outcomes) {
+            match outcome {
+                None => schedule.add(wanted, now()),
+                Some(Err(fault)) => {
+                    retries.add(wanted, fault.is_passing());
+                    last_fault = Some(fault);
+                }
+                Some(Ok(())) => {
+                    retries.note_success(&wanted);
+                    if self.is_beside_watch() {
+                        schedule.forget(&wanted);
+                    } else {
+                        schedule.add(wanted, now() + REREAD.mul_f64(1.0 + fastrand::f64()));
+                    }
+                }
             }
         }
-        fault.into_inner().map_or(Ok(()), Err)
+        if let Some(fault) = last_fault {
+            self.report(&fault);
+            sleep(retries.back_off(now(), fault.retry_after())).await;
+        }
     }
 
     async fn read(&self, wanted: &Wanted) -> Result<(), Fault> {

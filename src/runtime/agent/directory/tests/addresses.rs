@@ -156,8 +156,7 @@ fn attached(uid: &str, networks: Value, since: i64) -> Value {
 
 #[test]
 fn a_further_address_answers_but_is_never_taken_from_a_pod_whose_primary_one_it_is() {
-    let networks =
-        json!([{"default": true, "ips": ["10.0.0.98"]}, {"ips": [ADDRESS, "fd00::1/64"]}, {}]);
+    let networks = json!([{"default": true, "ips": ["10.0.0.98"]}, {"ips": [ADDRESS, "junk", "fd00::1/64"]}, {}]);
     let (mut first, second) = (running("first", ADDRESS, 100), attached("second", networks, 200));
     assert_eq!(answers([&first, &second], [250]), ("first".into(), ["first".into()]));
     finish(&mut first, 300);
@@ -175,4 +174,58 @@ fn a_further_address_answers_but_is_never_taken_from_a_pod_whose_primary_one_it_
     put(&mut writer, &attached("second", json!("damaged"), 200), Presence::Live, 400);
     let then = |second| uid(writer.directory.by_ip_at(ADDRESS.parse().unwrap(), time(second)));
     assert_eq!([then(399), then(401)], [Some("second".to_owned()), None]);
+}
+
+#[test]
+fn a_further_address_that_moves_is_not_backdated() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    let (with, without) = (json!([{"ips": ["10.1.0.1", ADDRESS]}]), json!([{"ips": ["10.1.0.1"]}]));
+    put(&mut writer, &attached("x", json!([{"ips": [ADDRESS]}]), 100), Presence::Live, 100);
+    let y = |networks| {
+        let mut pod = attached("y", networks, 150);
+        pod["status"]["podIP"] = json!("10.0.0.98");
+        pod
+    };
+    put(&mut writer, &y(without), Presence::Live, 150);
+    put(&mut writer, &attached("x", json!([]), 100), Presence::Live, 200);
+    put(&mut writer, &y(with), Presence::Live, 201);
+    let then = |address: &str, second| {
+        uid(writer.directory.by_ip_at(address.parse().unwrap(), time(second))).unwrap()
+    };
+    assert_eq!(
+        [then(ADDRESS, 160), then(ADDRESS, 202), then("10.1.0.1", 160), then("10.0.0.98", 160)],
+        ["x", "y", "y", "y"]
+    );
+}
+
+fn with_sandbox(mut pod: Value, status: &str, since: i64) -> Value {
+    pod["status"]["conditions"] = json!([{"type": "PodReadyToStartContainers", "status": status, "lastTransitionTime": time(since)}]);
+    pod
+}
+
+#[test]
+fn a_reboot_shows_in_a_lost_run_though_the_condition_stayed_true() {
+    let (mut job, mut rebooted) = (
+        running("job", ADDRESS, 110),
+        with_sandbox(running("rebooted", ADDRESS, 300), "True", 100),
+    );
+    finish(&mut job, 150);
+    let lost = json!({"reason": "Unknown", "exitCode": 255, "startedAt": time(101), "finishedAt": time(290)});
+    rebooted["status"]["containerStatuses"][0]["lastState"] = json!({"terminated": lost});
+    assert_eq!(answers([&job, &rebooted], [105, 130, 200, 300]).1, ["", "job", "", "rebooted"]);
+}
+
+#[test]
+fn a_run_that_spans_anothers_restart_shows_that_the_sandbox_was_the_same() {
+    let mut pod = with_sandbox(running("p", ADDRESS, 100), "False", 302);
+    let run = |from, to| json!({"terminated": {"startedAt": time(from), "finishedAt": time(to)}});
+    pod["status"]["phase"] = json!("Succeeded");
+    pod["status"]["containerStatuses"] = json!([
+        {"name": "app", "state": run(103, 300)},
+        {"name": "sidecar", "restartCount": 1, "state": run(210, 300), "lastState": run(102, 200)},
+    ]);
+    assert_eq!(
+        answers([&pod, &running("other", "", 0)], [101, 102, 205, 301]).1,
+        ["", "p", "p", ""]
+    );
 }
