@@ -3,7 +3,7 @@
 use std::fmt;
 
 use compact_str::CompactString;
-use kube_core::ObjectMeta;
+use kube_core::{ObjectMeta, TypeMeta};
 use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use serde::{
     Deserialize, Deserializer, Serialize,
@@ -35,12 +35,17 @@ pub(super) struct Head {
 pub(super) struct Compressed(Box<[u8]>);
 
 impl Members {
-    /// With the metadata as it is to be read.
-    pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
-        self.json_under(&self.head)
+    /// With the metadata as it is to be read. The items of a built-in kind's list come without their `types`.
+    pub fn to_json(&self, types: Option<TypeMeta>) -> serde_json::Result<Vec<u8>> {
+        let mut head = self.head.clone();
+        if let Some(TypeMeta { api_version, kind }) = types {
+            head.api_version.get_or_insert(api_version.into());
+            head.kind.get_or_insert(kind.into());
+        }
+        self.json_under(&head)
     }
 
-    /// The same with the compressed `managedFields`, unless others have been set.
+    /// With the compressed `managedFields`, unless others have been set.
     pub fn to_managed_json(&self) -> serde_json::Result<Vec<u8>> {
         let mut head = self.head.clone();
         if let (None, Some(fields)) = (&head.metadata.managed_fields, &self.managed_fields) {

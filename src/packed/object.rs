@@ -1,4 +1,5 @@
 use std::{
+    any::Any,
     borrow::Cow,
     fmt,
     hash::{BuildHasher, RandomState},
@@ -7,7 +8,7 @@ use std::{
 };
 
 use educe::Educe;
-use kube_core::{ObjectMeta, Resource};
+use kube_core::{ObjectMeta, Resource, TypeMeta};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, ser::Error};
 
 use super::members::Members;
@@ -32,8 +33,8 @@ use crate::object::{ObjectName, unfit::describe_unfit};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// It serializes as the whole object, with the fields that `K` lacks too. Any `managedFields` are
-/// compressed, and show only in what `unpack` gives.
+/// It serializes with the fields that `K` lacks too, but without `managedFields`. Those are compressed, out
+/// of the reach of `meta_mut` and `trim`, and show only in what `unpack` gives.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Packed<K> {
@@ -126,9 +127,15 @@ impl<'de, K> Deserialize<'de> for Packed<K> {
     }
 }
 
-impl<K> Serialize for Packed<K> {
+impl<K: Resource + 'static> Serialize for Packed<K> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let json = self.members.to_json().map_err(Error::custom)?;
+        // Only a kind that is known at compile time can tell them.
+        let dyntype = (&() as &dyn Any).downcast_ref::<K::DynamicType>();
+        let types = dyntype.map(|it| TypeMeta {
+            api_version: K::api_version(it).into(),
+            kind: K::kind(it).into(),
+        });
+        let json = self.members.to_json(types).map_err(Error::custom)?;
         serde_transcode::transcode(&mut serde_json::Deserializer::from_slice(&json), serializer)
     }
 }

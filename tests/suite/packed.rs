@@ -46,6 +46,7 @@ fn served_pods_come_back_whole_and_with_later_metadata() {
         assert!(packed.meta().managed_fields.is_none() && packed.labels() == whole.labels());
         let mut unmanaged = pod.clone();
         unmanaged["metadata"].as_object_mut().unwrap().remove("managedFields").unwrap();
+        json_patch::merge(&mut unmanaged, &json!({"apiVersion": "v1", "kind": "Pod"}));
         assert_eq!(json!(packed), unmanaged);
         let mut reset = packed.clone();
         reset.meta_mut().managed_fields = Some(vec![Default::default()]);
@@ -76,4 +77,13 @@ fn no_text_shows_a_secret_and_yet_debug_tells_two_apart() {
     assert!(one == same && one != other);
     let error = secret("hunter2").unpack().unwrap_err();
     assert!(!format!("{one} {error} {error:?}").contains("hunter"));
+}
+
+#[test]
+fn an_item_of_a_list_serializes_with_its_kind() {
+    let packed: Packed<Pod> = serde_json::from_value(json!({"metadata": {"name": "p"}})).unwrap();
+    assert_eq!(
+        json!(packed),
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}})
+    );
 }

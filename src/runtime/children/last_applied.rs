@@ -129,12 +129,12 @@ impl Applied {
 
 /// The view for children that are applied as a `D`. A cache of that very type, packed or not, has all their fields.
 pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -> View<K> {
-    fn whole<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
+    fn whole<K: Any, D: Resource + Serialize + 'static>(child: &K) -> Option<Value> {
         packed_json::<D>(child)
             .or_else(|| serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok())
     }
 
-    fn whole_or_slim<K: Any, D: Serialize + 'static>(child: &K) -> Option<Value> {
+    fn whole_or_slim<K: Any, D: Resource + Serialize + 'static>(child: &K) -> Option<Value> {
         match (child as &dyn Any).downcast_ref::<SlimPod>() {
             // The generation of a pod counts each change to its spec.
             Some(pod) => {
@@ -153,7 +153,7 @@ pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -
 }
 
 /// All of `child`, if it is a packed `K`.
-pub(super) fn packed_json<K: 'static>(child: &dyn Any) -> Option<Value> {
+pub(super) fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
     serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
 }
 
