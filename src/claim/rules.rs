@@ -254,7 +254,12 @@ impl<K: Resource> Rules<K> {
         meta.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
     }
 
-    pub(super) fn share(&self) -> Self {
+    #[cfg(feature = "runtime")]
+    pub(crate) fn finalizers(&self) -> &[String] {
+        &self.0.finalizers
+    }
+
+    pub(crate) fn share(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
 
@@ -282,7 +287,7 @@ impl<K: Resource> Rules<K> {
         }
     }
 
-    fn release(&self, object: &Arc<K>, reason: ReleaseReason) -> Release<K> {
+    pub(crate) fn release(&self, object: &Arc<K>, reason: ReleaseReason) -> Release<K> {
         let patch = guarded(object.meta(), patch::release(object.meta(), self));
         Release {
             object: Arc::clone(object),

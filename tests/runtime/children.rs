@@ -213,3 +213,23 @@ async fn a_reconciler_can_run_on_another_task() {
         (1, 1)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_release_takes_off_the_finalizers_of_every_role() {
+    let mut fixture = crate::fixture::Fixture::new();
+    let mut child = pod("a/child").controlled_by(&fixture.pool);
+    child.metadata.finalizers = Some(vec!["example.com/role".into(), "example.com/theirs".into()]);
+    fixture.server.cluster.add(child).unwrap();
+    let [one, other] = [fixture.watch::<Pod>(), fixture.watch::<Pod>()];
+    let plain = fixture.wiring().claims(one, |it| Ok(Rules::new(it, &(), selector("a=1"))?));
+    let _holding = fixture.wiring().claims(other, |it| {
+        Ok(Rules::new(it, &(), selector("a=2"))?.finalizer("example.com/role"))
+    });
+    let _running = fixture.start().await;
+    fixture.sync(&plain).await;
+    let released = fixture.server.cluster.list::<Pod>().unwrap().remove(0).metadata;
+    assert_eq!(
+        json!([released.owner_references, released.finalizers]),
+        json!([null, ["example.com/theirs"]])
+    );
+}

@@ -35,6 +35,8 @@ pub(super) enum RoleMatch {
 
 trait Sibling: Send + Sync {
     fn strength(&self, owner: &Owner, child: &ObjectMeta) -> RoleMatch;
+
+    fn finalizers(&self, owner: &Owner) -> Vec<String>;
 }
 
 impl Siblings {
@@ -51,6 +53,13 @@ impl Siblings {
 
     pub(super) fn is_shared(&self) -> bool {
         self.0.lock().len() > 1
+    }
+
+    /// `rules` with the finalizers of all roles, for releasing a child that may have been in any.
+    pub(super) fn with_all_finalizers<K: Resource>(&self, rules: &Rules<K>) -> Rules<K> {
+        let roles = self.0.lock().clone();
+        let all = roles.iter().flat_map(|role| role.finalizers(rules.owner()));
+        all.fold(rules.share(), Rules::finalizer)
     }
 
     /// The highest of any role but `asking`.
@@ -80,5 +89,12 @@ impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index
             }
         });
         strength.unwrap_or(RoleMatch::Possible)
+    }
+
+    fn finalizers(&self, owner: &Owner) -> Vec<String> {
+        let of_role = |role: Arc<Role<Rules<K>, Parent>>| {
+            role.with_rules(owner.uid(), |it| it.finalizers().to_vec())
+        };
+        self.0.upgrade().and_then(of_role).unwrap_or_default()
     }
 }

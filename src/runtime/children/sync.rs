@@ -137,6 +137,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         if self.siblings.0.is_shared() {
             plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
             plan.release.retain(|it| self.others_match(&mine.rules, &it.object) == RoleMatch::None);
+            let rules = self.siblings.0.with_all_finalizers(&mine.rules);
+            plan.release.iter_mut().for_each(|it| *it = rules.release(&it.object, it.reason));
         }
         mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
         Ok(Some(mine.oldest_first()))
@@ -186,7 +188,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             Some(parent) => children.writing_for(&parent.writes),
             None => children.endpoint.clone(),
         };
-        Ok(send_let_go(&endpoint, rules.let_go(&found)).await?)
+        Ok(send_let_go(&endpoint, self.siblings.0.with_all_finalizers(&rules).let_go(&found))
+            .await?)
     }
 
     /// Stops waiting for the watch to deliver the writes of `owner`. That is needed only after
