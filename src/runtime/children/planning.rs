@@ -20,6 +20,9 @@ use crate::{
     },
 };
 
+/// More orphans than this are read in one list.
+const READS_BY_NAME: usize = 16;
+
 /// The children of any owner of `owner_kind`, since that may be listed after them, and the orphans that an
 /// owner selects. Other orphans are stubs.
 pub(super) fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Parent>>) -> Needs {
@@ -52,9 +55,16 @@ pub(super) async fn plan<K: Watchable>(
     rules: &Rules<K>,
 ) -> Result<Plan<K>, Error> {
     let cache = &children.cache;
-    let are_all_decodable = cache.undecodable.is_empty();
-    let (whole, stubs) =
-        cache.in_one_state(|| (cache.index.maybe_claimable(rules), unread(cache, rules)));
+    let mut are_all_decodable = cache.undecodable.is_empty();
+    let look = || cache.in_one_state(|| (cache.index.maybe_claimable(rules), unread(cache, rules)));
+    let (mut whole, mut stubs) = look();
+    if stubs.len() > READS_BY_NAME
+        && let Some(selector) = rules.selector()
+    {
+        children.fill_matching(rules.owner(), selector).await?;
+        are_all_decodable = cache.undecodable.is_empty();
+        (whole, stubs) = look();
+    }
     if are_all_decodable && stubs.is_empty() {
         return Ok(whole.plan(rules));
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use kube_core::Resource;
+use kube_core::{Resource, params::ListParams};
+use serde_json::Value;
 
 use super::catch_up::{CatchUp, CatchingUp, OnCaughtUp};
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
         protocol::{
             by_name::read_by_name,
             decode::{Decoded, Decoder, Metadata, Watchable},
+            redaction::unreadable,
             versions::is_at_least,
         },
         requests::{
@@ -31,6 +33,7 @@ use crate::{
             stubs::Stub,
         },
     },
+    selector::Selector,
 };
 
 pub(crate) struct WatchedKind<K> {
@@ -98,6 +101,27 @@ impl<K: Watchable> WatchedKind<K> {
             _ => {}
         }
         Ok(self.source.would_see(current.meta()).then_some(current))
+    }
+
+    /// Fills the stubs that `selector` matches within the reach of `owner`, but for any that have changed.
+    pub async fn fill_matching(&self, owner: &Owner, selector: &Selector) -> Result<(), Error> {
+        let mut fill = |object: Value| {
+            // From text, so that the watch's limits hold.
+            let decoded = self.decoder.listed_json(&mut object.to_string().as_bytes());
+            if let Decoded::Object(object) = decoded.map_err(unreadable)?
+                && let Some(stub) = same_object(&self.cache.stubs, object.meta())
+            {
+                self.cache.fill(&stub, &object);
+            }
+            Ok(())
+        };
+        for namespace in self.namespaces_for(owner)? {
+            let params = ListParams::default().labels(&selector.to_string());
+            let listed = self.endpoint.list_mentioning(namespace, params, "", &mut fill).await;
+            listed
+                .map_err(|it| Failure::request("list the orphans for", &owner.object_name(), it))?;
+        }
+        Ok(())
     }
 
     /// Whether the cache shows all that has been written for `owner`, and its watch hides nothing.

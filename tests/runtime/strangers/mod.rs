@@ -236,3 +236,25 @@ async fn an_orphan_over_the_limit_is_read_once_and_is_not_adopted() {
         assert_eq!(fixture.server.methods(), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_orphans_are_read_in_one_list() {
+    let mut fixture = Fixture::new();
+    for number in 0..50 {
+        fixture.server.cluster.add(pod(&format!("a/p{number}")).with_label("app", "db")).unwrap();
+    }
+    let watch = fixture.watch::<Pod>();
+    let pods = fixture.wiring().claims(watch, |pool| {
+        Ok(Rules::new(pool, &(), selector(&pool.spec.selector))?
+            .require(|pod: &Pod| pod.name_any() == "p7"))
+    });
+    let mut triggers = fixture.start().await;
+    fixture
+        .server
+        .edit::<crate::replicas_example::PodPool>("web", json!({"spec": {"selector": "app=db"}}))
+        .await;
+    fixture.pool = fixture.latest_pool();
+    woken(&mut triggers).await;
+    assert_eq!(names(&*fixture.sync(&pods).await), ["a/p7"]);
+    assert_eq!(fixture.server.methods(), ["GET", "GET", "PATCH"]);
+}
