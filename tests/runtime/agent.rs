@@ -297,6 +297,29 @@ async fn on_a_node_an_owner_that_cannot_be_read_holds_up_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn on_a_node_new_failures_do_not_put_off_a_retry_for_ever() {
+    let server = shop();
+    *server.network.lock() =
+        |line| if line.contains("replicasets") { Fate::Answered(429) } else { Fate::Served };
+    let pods = Resolver::new(server.client())
+        .on_node("one")
+        .retention(Retention::new(0, Duration::ZERO))
+        .spawn();
+    for number in 0..40 {
+        pass(5).await;
+        if number == 10 {
+            *server.network.lock() =
+                |line| if line.contains("set-") { Fate::Answered(403) } else { Fate::Served };
+        }
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{number}"))).unwrap();
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+        pass(2).await;
+        delete::<Pod>(&server, &format!("a/p{number}")).await;
+    }
+    assert_eq!(summary(&pods.by_name("a", "p").unwrap()), "web [?] ? ?");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_address_is_a_pod_a_service_or_a_node() {
     let server = shop();
     server

@@ -4,7 +4,7 @@ use std::{panic, sync::Arc};
 
 use futures::{StreamExt, channel::mpsc};
 
-use super::Change;
+use super::directory::Change;
 use crate::runtime::watch::backlog::Backlog;
 
 const BATCH: usize = 256;

@@ -8,6 +8,7 @@ mod nodes;
 mod reads;
 mod resolver;
 mod sinks;
+mod target;
 mod watches;
 
 pub use self::{

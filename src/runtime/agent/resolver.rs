@@ -3,13 +3,10 @@ use std::{fmt, sync::Arc};
 use kube_client::Client;
 use kube_runtime::watcher;
 
-use super::{Change, PodDirectory, info::KeptKeys, listeners::Listener, watches};
-use crate::{
-    collections::Retention,
-    runtime::watch::{Running, source::Source},
-};
+use super::{directory::Change, info::KeptKeys, listeners::Listener};
+use crate::{collections::Retention, runtime::watch::source::Source};
 
-/// Which pods to keep in a [`PodDirectory`], and what to know of them.
+/// Which pods to keep in a [`PodDirectory`](super::PodDirectory), and what to know of them.
 ///
 /// ```no_run
 /// use podindex::runtime::Resolver;
@@ -84,7 +81,7 @@ impl Resolver {
     }
 
     /// Watches all Services, for [`PodInfo::services`](super::PodInfo::services) and
-    /// [`PodDirectory::identify`].
+    /// [`identify`](super::PodDirectory::identify).
     pub fn with_services(mut self) -> Self {
         self.has_services = true;
         self
@@ -102,7 +99,7 @@ impl Resolver {
         self
     }
 
-    /// Watches all nodes, even with [`on_node`](Self::on_node), for [`PodDirectory::identify`].
+    /// Watches all nodes, even with [`on_node`](Self::on_node), for [`identify`](super::PodDirectory::identify).
     pub fn with_node_addresses(mut self) -> Self {
         self.has_node_addresses = true;
         self
@@ -135,14 +132,6 @@ impl Resolver {
     pub fn on_change(mut self, listener: impl FnMut(&Change) + Send + 'static) -> Self {
         self.listeners.push(Box::new(listener));
         self
-    }
-
-    /// Starts watching, on tasks that last until the result and its clones are dropped.
-    ///
-    /// # Panics
-    /// Outside a Tokio runtime.
-    pub fn spawn(self) -> Running<PodDirectory> {
-        watches::spawn(self)
     }
 }
 

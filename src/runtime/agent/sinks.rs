@@ -1,18 +1,17 @@
 //! What each watched kind does to the directory.
 
-use std::{cell::RefCell, sync::Arc};
+use std::cell::RefCell;
 
 use ahash::AHashSet;
 use futures::channel::mpsc;
-use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
+use k8s_openapi::api::core::v1::Service;
 use kube_core::{ObjectMeta, Resource};
-use parking_lot::Mutex;
 
 use super::{
-    PodDirectory,
-    directory::{Now, Writer, surroundings, table::Stamp},
-    info::{KeptKeys, KeyValues, PodRecord, Presence, address, second},
+    directory::{surroundings, table::Stamp},
+    info::{PodRecord, Presence, address},
     reads::Message,
+    target::{Target, now},
 };
 use crate::{
     health::feeds::Feed,
@@ -22,7 +21,6 @@ use crate::{
     pod::shapes::PodParts,
     runtime::{
         protocol::decode::Decoded,
-        requests::writes,
         watch::{
             graph::{Bare, GraphWriter},
             sink::Sink,
@@ -31,28 +29,8 @@ use crate::{
     selector::Selector,
 };
 
-pub(super) fn now() -> Now {
-    Now { unix_second: second(Timestamp::now().as_second()), instant: writes::now() }
-}
-
 /// The writer announces its changes itself, so a sink has none to return.
 type Written = Result<Vec<()>, WriteError>;
-
-/// Where the watches and the readers write.
-#[derive(Clone)]
-pub(crate) struct Target {
-    /// They take turns at it, so that changes are queued in the order that they were made.
-    pub writer: Arc<Mutex<Writer>>,
-    pub directory: PodDirectory,
-    /// The caller's code, so it is run before a turn is taken.
-    pub kept: KeptKeys,
-}
-
-impl Target {
-    pub fn labels_of(&self, object: &ObjectMeta) -> KeyValues {
-        KeyValues::of(object.labels.as_ref(), &*self.kept.labels)
-    }
-}
 
 fn listed(feed: &Feed) -> Vec<()> {
     feed.mark_listed();

@@ -14,12 +14,13 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{
-    PodDirectory, Resolver,
-    directory::{Settings, Wanted, Writer},
+    directory::{PodDirectory, Settings, Wanted, Writer},
     listeners,
     nodes::NodeParts,
     reads::{Message, Mode, Reader},
-    sinks::{Each, Owners, Pods, Services, Target, now},
+    resolver::Resolver,
+    sinks::{Each, Owners, Pods, Services},
+    target::{Target, now},
 };
 use crate::{
     health::{feeds::Feed, key::FeedKey},
@@ -46,7 +47,17 @@ const READS_AT_ONCE: usize = 8;
 /// By kind, and by the namespace of their scope.
 type Readers = AHashMap<(String, Option<String>), mpsc::UnboundedSender<Message>>;
 
-pub(super) fn spawn(mut resolver: Resolver) -> Running<PodDirectory> {
+impl Resolver {
+    /// Starts watching, on tasks that last until the result and its clones are dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn spawn(self) -> Running<PodDirectory> {
+        spawn(self)
+    }
+}
+
+fn spawn(mut resolver: Resolver) -> Running<PodDirectory> {
     let graph = OwnerGraph::default();
     let settings = Settings {
         watches_services: resolver.has_services,

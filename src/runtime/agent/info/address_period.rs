@@ -33,6 +33,8 @@ pub(crate) struct AddressPeriod {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum End {
     Open,
+    /// It is open, but no container has run in its sandbox, and the status may still have the last one's address.
+    Untried,
     Reported(Second),
     /// When the watch told us. The real end was earlier, by any length of time.
     Noticed(Second),
@@ -55,9 +57,12 @@ impl AddressPeriod {
         let has_one_sandbox = status
             .containers()
             .all(|it| it.restart_count == 0 && it.last_state.terminated.is_none());
-        let is_in_sandbox = |start: &Second| match made {
-            Some(made) => *start >= made.saturating_sub(SANDBOX_NOTED_WITHIN),
-            None => has_one_sandbox,
+        let is_since_made = |start: &Second| {
+            made.is_none_or(|made| *start >= made.saturating_sub(SANDBOX_NOTED_WITHIN))
+        };
+        let is_tried = starts().any(|start| is_since_made(&start));
+        let is_in_sandbox = |start: &Second| {
+            (has_one_sandbox && is_tried) || (made.is_some() && is_since_made(start))
         };
         let first_sign =
             starts().filter(is_in_sandbox).chain(running).chain(made).min().unwrap_or(last_sign);
@@ -69,11 +74,17 @@ impl AddressPeriod {
         last_sign = exit.unwrap_or(last_sign);
         // The creation time is no stand-in: a static pod starts before its mirror is created.
         let since = if sandbox.is_some() { first_sign } else { start_time.min(first_sign) };
-        Self { since, first_sign, last_sign, end: end.map_or(End::Open, End::Reported) }
+        let open = if is_tried || made.is_none() { End::Open } else { End::Untried };
+        Self { since, first_sign, last_sign, end: end.map_or(open, End::Reported) }
     }
 
     pub fn is_open(&self) -> bool {
-        self.end == End::Open
+        matches!(self.end, End::Open | End::Untried)
+    }
+
+    /// Whether it is of the same sandbox as `earlier`, whose addresses were then never that sandbox's.
+    pub fn corrects(&self, earlier: &Self) -> bool {
+        earlier.end == End::Untried && self.first_sign == earlier.first_sign
     }
 
     /// Ends it, unless it has ended.
@@ -107,7 +118,7 @@ impl AddressPeriod {
 
     pub fn covers(&self, time: Second) -> bool {
         match self.end {
-            End::Open => self.since <= time,
+            End::Open | End::Untried => self.since <= time,
             End::Reported(end) | End::Noticed(end) => (self.since..=end).contains(&time),
         }
     }

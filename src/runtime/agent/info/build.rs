@@ -85,7 +85,8 @@ impl PodRecord {
         // The server allows one of each family.
         let mut ips: SmallVec<[_; 1]> = status.ips().filter_map(address).take(2).collect();
         let primary_ips = ips.len() as u8;
-        if !spec.host_network {
+        // Without an address in its status it has no sandbox, and the annotation may be a copy.
+        if !spec.host_network && primary_ips > 0 {
             let mut secondary = secondary_addresses(metadata);
             secondary.retain(|ip| !ips.contains(ip));
             ips.extend(secondary);

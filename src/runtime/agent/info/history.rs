@@ -31,6 +31,9 @@ impl PodRecord {
 
         let is_left = |ip: &_| !self.ips.contains(ip);
         let has_moved = earlier.ips().iter().any(is_left) && self.primary_ips > 0;
+        if has_moved && self.period.corrects(&earlier.0.period) {
+            return None;
+        }
         let (left, period) = if has_moved || self.period.is_in_new_sandbox(&earlier.0.period) {
             let (past, new) = self.period.replacing(earlier.0.period, now);
             self.period = new;
@@ -65,7 +68,9 @@ impl PodRecord {
         for (id, run) in earlier.runs() {
             let Some(position) = by_name.find(&run.profile.name) else { continue };
             let current = &mut self.containers[position];
-            let ended = run.ended.or(NonZero::new(now));
+            let was_in_status =
+                || earlier.containers.iter().any(|it| earlier.text.get(it.previous_id) == id);
+            let ended = run.ended.filter(|_| !was_in_status()).or(NonZero::new(now));
             let is_kept = if id == self.text.get(current.id) {
                 if run.profile.image != current.profile.image {
                     current.profile = Arc::clone(&run.profile);
@@ -79,6 +84,9 @@ impl PodRecord {
                 })
             };
             if is_kept {
+                // While the status has it, the time does not matter, and must not make the record differ.
+                let is_in_status = id == self.text.get(current.previous_id);
+                let ended = if is_in_status { run.ended.or(ended) } else { ended };
                 past.push((id, ContainerRecord { ended, ..run }));
             }
         }

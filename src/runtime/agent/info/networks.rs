@@ -16,6 +16,15 @@ const MAX_SECONDARY: usize = 256;
 struct Attachment {
     ips: Option<Vec<String>>,
     default: Option<bool>,
+    interface: Option<String>,
+}
+
+impl Attachment {
+    /// The pod's status has the addresses of `eth0`, and is more up to date. Under OVN-Kubernetes the default
+    /// network can be on another interface.
+    fn is_in_status(&self) -> bool {
+        self.default == Some(true) && matches!(self.interface.as_deref(), None | Some("" | "eth0"))
+    }
 }
 
 /// Sorted, and each once. What is of no use is logged and left out.
@@ -28,8 +37,7 @@ pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     };
     let attachments =
         serde_json::from_str::<Option<Vec<Attachment>>>(text).inspect_err(|error| warn(error));
-    // The pod's status has those of the default network, and is more up to date.
-    let others = attachments.into_iter().flatten().flatten().filter(|it| it.default != Some(true));
+    let others = attachments.into_iter().flatten().flatten().filter(|it| !it.is_in_status());
     let texts = Vec::from_iter(others.flat_map(|it| it.ips).flatten());
     let without_prefix = texts.iter().filter_map(|text| text.split('/').next());
     let mut addresses = Vec::from_iter(without_prefix.filter_map(address).take(MAX_SECONDARY));

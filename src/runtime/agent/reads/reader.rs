@@ -25,7 +25,7 @@ use crate::{
     object::syntax::is_subdomain,
     owners::Record,
     runtime::{
-        agent::{directory::Wanted, sinks::Target},
+        agent::{directory::Wanted, target::Target},
         protocol::{Fault, by_name::read_by_name, decode::Decoder},
         requests::{concurrently::concurrently, writes::now},
         watch::graph::Bare,
@@ -79,6 +79,7 @@ impl Reader {
             }
             let due = schedule.next_due().into_iter().chain(retries.next_due()).min();
             if matches!(&self.mode, Mode::BesideWatch(watch) if !watch.is_live()) && due.is_some() {
+                schedule.retain(|wanted| self.is_needed(wanted));
                 sleep(WATCH_GRACE).await;
                 continue;
             }
@@ -121,17 +122,24 @@ impl Reader {
         while batch.len() < most
             && let Some(wanted) = schedule.take_due(now()).or_else(|| retries.take_due(now()))
         {
-            let mut writer = self.target.writer.lock();
-            if writer.needs(&wanted, self.is_beside_watch()) {
+            if self.is_needed(&wanted) {
                 batch.push(wanted);
-                continue;
-            }
-            schedule.forget(&wanted);
-            if let Wanted::Namespace(name) = &wanted {
-                writer.put_namespace(name, None);
+            } else {
+                self.forget(schedule, &wanted);
             }
         }
         batch
+    }
+
+    fn is_needed(&self, wanted: &Wanted) -> bool {
+        self.target.writer.lock().needs(wanted, self.is_beside_watch())
+    }
+
+    fn forget(&self, schedule: &mut Schedule<Wanted>, wanted: &Wanted) {
+        schedule.forget(wanted);
+        if let Wanted::Namespace(name) = wanted {
+            self.target.writer.lock().put_namespace(name, None);
+        }
     }
 
     /// After a fault, the reads that have not begun are put off too.
@@ -169,6 +177,13 @@ impl Reader {
             }
         }
         if let Some(fault) = last_fault {
+            retries.retain(|wanted| {
+                let is_needed = self.is_needed(wanted);
+                if !is_needed {
+                    self.forget(schedule, wanted);
+                }
+                is_needed
+            });
             self.report(&fault);
             sleep(retries.back_off(now(), fault.retry_after())).await;
         }

@@ -40,6 +40,10 @@ impl<T: Clone + PartialEq> Retries<T> {
         }
     }
 
+    pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        self.queue.retain(keep);
+    }
+
     pub fn note_success(&mut self, object: &T) {
         self.queue.retain(|other| other != object);
         if self.queue.is_empty() || self.latest.as_ref() == Some(object) {
@@ -49,7 +53,10 @@ impl<T: Clone + PartialEq> Retries<T> {
 
     /// Puts off the next turn. Returns how long all other reads are to wait.
     pub fn back_off(&mut self, now: Instant, asked: Duration) -> Duration {
-        self.due = Some(now + self.backoff.wait(asked));
+        // A turn that is still to come is kept, or new failures could put it off for ever.
+        if self.due.is_none_or(|due| due <= now) {
+            self.due = Some(now + self.backoff.wait(asked));
+        }
         asked.clamp(SPACING, LONGEST_ASKED)
     }
 

@@ -56,7 +56,14 @@ impl<T: Clone + Eq + Hash> Schedule<T> {
         Some(object)
     }
 
+    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        self.entries.retain(|object, _| keep(object));
+        self.queue.retain(|_, object| self.entries.contains_key(object));
+    }
+
     pub fn forget(&mut self, object: &T) {
-        self.entries.remove(object);
+        if let Some(turn) = self.entries.remove(object).and_then(|entry| entry.turn) {
+            self.queue.remove(&turn);
+        }
     }
 }

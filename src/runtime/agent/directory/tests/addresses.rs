@@ -229,3 +229,22 @@ fn a_run_that_spans_anothers_restart_shows_that_the_sandbox_was_the_same() {
         ["", "p", "p", ""]
     );
 }
+
+#[test]
+fn a_default_network_beside_eth0_answers_but_no_network_of_a_pod_without_a_sandbox() {
+    let networks = json!([{"interface": "ovn-udn1", "default": true, "ips": [ADDRESS]}]);
+    let mut copy = attached("copy", networks.clone(), 0);
+    copy["status"] = json!({});
+    assert_eq!(
+        answers([&attached("real", networks, 100), &copy], [50, 150]),
+        ("real".into(), ["".into(), "real".into()])
+    );
+}
+
+#[test]
+fn a_container_that_ended_while_another_was_pulled_counts() {
+    let mut pod = with_sandbox(running("p", ADDRESS, 400), "True", 401);
+    let short = json!({"name": "short", "state": {"terminated": {"startedAt": time(100), "finishedAt": time(105)}}});
+    pod["status"]["containerStatuses"].as_array_mut().unwrap().push(short);
+    assert_eq!(answers([&pod, &running("other", "", 0)], [99, 102]).1, ["", "p"]);
+}

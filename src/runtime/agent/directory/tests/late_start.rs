@@ -227,3 +227,26 @@ fn a_pod_that_was_evicted_days_ago_did_not_have_its_address_a_minute_ago() {
         assert_eq!([then(500), then(259_940)], [Some("p".to_owned()), None]);
     }
 }
+
+/// As newer kubelets do, which report a sandbox before they pull its images.
+#[test]
+fn a_new_sandbox_that_is_reported_beside_the_old_address_never_had_that() {
+    let (old, new) = ([10, 0, 0, 1].into(), [10, 0, 0, 2].into());
+    let (mut pod, mut agent) = (Kubelet::admit("p", true, 100), agent());
+    let mut report = |pod: &Kubelet, second| put(&mut agent, &pod.pod, Presence::Live, second);
+    pod.make_sandbox(old, 100);
+    pod.start(100);
+    report(&pod, 100);
+    pod.find_sandbox_gone(200);
+    report(&pod, 200);
+    pod.make_sandbox(old, 210);
+    report(&pod, 210);
+    pod.make_sandbox(new, 270);
+    pod.start(270);
+    report(&pod, 270);
+    let had = |address, second| agent.directory.by_ip_at(address, time(second)).is_some();
+    assert_eq!(
+        [had(old, 150), had(old, 240), had(new, 205), had(new, 240)],
+        [true, false, false, true]
+    );
+}

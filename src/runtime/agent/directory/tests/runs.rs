@@ -44,6 +44,7 @@ fn a_run_keeps_the_image_that_it_had() {
     assert_eq!(images_after(&pod), ["app:1", "-"]);
     pod.start(100);
     assert_eq!(images_after(&pod), ["app:1", "app:2"]);
-    pod.crash(100);
-    assert_eq!(images_after(&pod), ["app:1", "app:2"]);
+    pod.crash(5000);
+    put(&mut writer, &pod.pod, Presence::Live, 5000);
+    assert_eq!(writer.directory.by_container_id("p-0").unwrap().image(), "app:1");
 }
