@@ -130,6 +130,12 @@ impl Feeds {
     pub fn covering(&self, scope: Scope<'_>) -> Vec<super::FeedHealth> {
         self.registry.lock().feeds(scope)
     }
+
+    /// Whether one of those last found its kind missing, even if it is failing now.
+    #[cfg(feature = "runtime")]
+    pub fn is_absent_in(&self, scope: Scope<'_>) -> bool {
+        self.registry.lock().is_absent_in(scope)
+    }
 }
 
 /// One writer's exclusive hold on its objects.

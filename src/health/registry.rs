@@ -125,6 +125,15 @@ impl Registry {
         }
     }
 
+    #[cfg(feature = "runtime")]
+    pub fn is_absent_in(&self, scope: Scope<'_>) -> bool {
+        if scope == Scope::All {
+            return self.writers.values().any(|(_, status)| status.is_absent());
+        }
+        let writer = self.responsible_for(scope).and_then(|key| self.writers.get(&key));
+        writer.is_some_and(|(_, status)| status.is_absent())
+    }
+
     pub fn feed(&self, key: &FeedKey) -> FeedHealth {
         let mut feed = FeedHealth {
             kind: key.kind.as_ref().map(|(_, kind)| kind.clone()),

@@ -24,7 +24,9 @@ impl Health {
     /// Whether the contents are complete and are being kept up to date. A routine relist counts as
     /// healthy, and so does a watch on which nothing happens.
     pub fn is_healthy(&self) -> bool {
-        let works = |feed: &FeedHealth| matches!(feed.state, FeedState::Listing | FeedState::Live);
+        let works = |feed: &FeedHealth| {
+            matches!(feed.state, FeedState::Listing | FeedState::Live | FeedState::Absent)
+        };
         self.ready && self.feeds.iter().all(works)
     }
 }
@@ -57,6 +59,8 @@ pub enum FeedState {
     Listing,
     /// It has listed, and is watching.
     Live,
+    /// Its kind is optional, and the server does not have it. It is empty, and keeps asking.
+    Absent,
     /// Its watch is failing and is being retried. Readers see what it delivered before.
     #[non_exhaustive]
     Failing {
@@ -79,11 +83,12 @@ pub enum FeedState {
 }
 
 impl FeedState {
-    /// `listing`, `live`, `failing`, `ended` or `aborted`, for a metric's label.
+    /// `listing`, `live`, `absent`, `failing`, `ended` or `aborted`, for a metric's label.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Listing => "listing",
             Self::Live => "live",
+            Self::Absent => "absent",
             Self::Failing { .. } => "failing",
             Self::Ended => "ended",
             Self::Aborted { .. } => "aborted",

@@ -21,6 +21,10 @@ struct Status {
     version: Option<String>,
     /// That of the list which is being committed.
     listed_version: Option<String>,
+    /// Whether the last list stood for a kind that the server does not have.
+    is_absent: bool,
+    /// The same for the list which is being committed.
+    is_listed_absent: bool,
 }
 
 struct Outage {
@@ -46,6 +50,7 @@ impl FeedStatus {
         status.is_current = true;
         status.outage = None;
         status.version = status.listed_version.take();
+        status.is_absent = std::mem::take(&mut status.is_listed_absent);
     }
 
     pub(super) fn is_aborted(&self) -> bool {
@@ -63,6 +68,7 @@ impl FeedStatus {
                 reason: reason.clone(),
                 is_transient: *is_transient,
             },
+            None if status.is_absent => FeedState::Absent,
             None if status.is_current => FeedState::Live,
             None => FeedState::Listing,
         };
@@ -91,6 +97,20 @@ impl FeedStatus {
     /// The version shows together with the list, so that whoever sees a feed ready sees both.
     pub fn committing(&self, version: Option<String>) {
         self.0.lock().listed_version = version;
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.0.lock().is_absent
+    }
+
+    /// The next list is to stand for a kind that the server does not have.
+    pub fn committing_absence(&self) {
+        self.0.lock().is_listed_absent = true;
+    }
+
+    /// The server has answered, so any outage is over.
+    pub fn still_absent(&self) {
+        self.0.lock().outage = None;
     }
 
     pub fn reach(&self, version: Option<String>) {

@@ -1,8 +1,10 @@
 //! Recognising a Secret, and its data in other text.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::ByteString;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::syntax::is_label_value;
 
@@ -27,4 +29,13 @@ pub(crate) fn may_quote_data(secret: &Value, text: &str) -> bool {
                 || ByteString::deserialize(encoded)
                     .is_ok_and(|it| String::from_utf8_lossy(&it.0).lines().any(is_quoted))
         })
+}
+
+/// As the server does. A Secret of the wrong shape is left as it is.
+pub(crate) fn fold_string_data(secret: &mut Value) {
+    let Ok(texts) = BTreeMap::<String, String>::deserialize(&secret["stringData"]) else { return };
+    for (key, text) in texts {
+        json_patch::merge(secret, &json!({"data": {key: ByteString(text.into_bytes())}}));
+    }
+    json_patch::merge(secret, &json!({"stringData": null}));
 }

@@ -75,6 +75,9 @@ pub enum Error {
         /// What it is doing.
         state: FeedState,
     },
+    /// This optional kind [is not installed](super::Claimed::is_installed), so no child of it can be made.
+    #[error("the kind {0} is not installed")]
+    NotInstalled(String),
     /// An object does not fit its Rust type. If it is a child, its siblings cannot be counted.
     #[error("cannot decode {object}: {reason}")]
     #[non_exhaustive]
@@ -138,6 +141,9 @@ pub enum Error {
     /// Requests of ours failed.
     #[error(transparent)]
     Failed(#[from] Failures),
+    /// More than one part of [`apply_all`](super::Claimed::apply_all) failed.
+    #[error("{}", describe_several(.0))]
+    Several(Vec<Self>),
     /// The objects of a kind that a rule needs could not be listed.
     #[error("cannot list the objects of kind {kind}: {}", describe(.error))]
     #[non_exhaustive]
@@ -184,6 +190,9 @@ pub enum ChildProblem {
     /// It is the template for several children, and has a name.
     #[error("it is to be one of many, and has a name")]
     Named,
+    /// It has the name of an earlier one in the same set.
+    #[error("its name is in the set twice")]
+    Repeated,
 }
 
 impl Error {
@@ -199,6 +208,7 @@ impl Error {
             Self::UnknownOwner(_) => true,
             Self::WatchDown { state: FeedState::Failing { is_transient, .. }, .. } => *is_transient,
             Self::Failed(failures) => failures.iter().any(Failure::is_transient),
+            Self::Several(errors) => errors.iter().any(Self::is_transient),
             Self::Kube(error) | Self::List { error, .. } => is_transient(error),
             // The watch itself wakes the owner when it recovers or delivers.
             _ => false,
@@ -218,6 +228,13 @@ pub(crate) fn decode<K: Watchable>(object: &serde_json::Value) -> Result<K, Erro
         let bad = undecodable::<K>(object.to_string().as_bytes(), &error).map_err(unreadable)?;
         Err(bad.into())
     })
+}
+
+/// It may end up in a status, so it is kept short.
+fn describe_several(errors: &[Error]) -> String {
+    const SHOWN: usize = 5;
+    let shown = Vec::from_iter(errors.iter().take(SHOWN).map(Error::to_string)).join("; ");
+    if errors.len() > SHOWN { format!("{shown}; and {} more", errors.len() - SHOWN) } else { shown }
 }
 
 fn describe_holder(holder: &Option<Owner>) -> String {

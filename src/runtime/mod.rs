@@ -5,7 +5,7 @@
 //! A controller takes five types, in this order:
 //!
 //! 1. A [`Watch`] says which objects of one kind to cache.
-//! 2. A [`Wiring`] owns the watches, and tells kube which owners to reconcile.
+//! 2. A [`Wiring`] owns the watches, and runs the reconciler for each owner that is due.
 //! 3. [`Children`], from the wiring, is what the reconciler calls `sync` on.
 //! 4. [`Claimed`], from `sync`, is one owner's children, and the way to create, change and delete them.
 //! 5. [`Error`] is whatever goes wrong in all that.
@@ -16,6 +16,7 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | sync several kinds in one call | [`SyncAll`] |
 //! | write an owner's status or finalizers | [`Owners`] |
 //! | read a Secret that an owner names | [`References`] |
 //! | run two replicas | [`Wiring::elect`] |
@@ -43,7 +44,7 @@ mod wiring;
 #[doc(no_inline)]
 pub use self::agent::Resolver;
 pub use self::{
-    children::{Children, Claimed},
+    children::{Children, Claimed, SyncAll},
     error::{ChildProblem, Error},
     evict::{evict, plan_restarts, read_related},
     fake::FakeCluster,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kube_core::{ObjectMeta, Resource};
+use kube_core::{ObjectMeta, Resource, params::PropagationPolicy};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -47,7 +47,7 @@ pub(super) enum Existing {
 pub(super) struct Applier<'a, K> {
     mine: &'a Claimed<'a, K>,
     existing: Existing,
-    name: ObjectName,
+    pub name: ObjectName,
     body: Value,
     digest: u64,
     view: View<K>,
@@ -61,6 +61,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         desired: &(impl Resource + Serialize + 'static),
         existing: Existing,
     ) -> Result<Self, Error> {
+        mine.check_installed()?;
         let meta = mine.placed(desired.meta());
         let name = ObjectName::of_metadata(&meta);
         if meta.name().is_none() {
@@ -202,7 +203,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
     async fn send(&self, current: &mut Value, body: &Value) -> kube_client::Result<Value> {
         let endpoint = &self.mine.endpoint;
         let meta = whole_metadata(current)?;
-        if let Some(entries) = as_if_applied(&meta, self.manager(), is_secret(&self.body)) {
+        let former = self.mine.kinds.former_managers.lock().clone();
+        if let Some(entries) = as_if_applied(&meta, self.manager(), &former, is_secret(&self.body))
+        {
             let patch = guarded(&meta, [set_metadata("managedFields", &entries)]);
             *current = endpoint.patch(&self.name, &patch, Run::Real).await?;
         }
@@ -235,7 +238,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
     async fn recreate(&self, child: &K) -> Result<Option<K>, Error> {
         // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
         let version = child.meta().resource_version.clone();
-        if self.mine.delete_version(child, version).await? && self.read().await?.is_none() {
+        if self.mine.delete_version(child, version, PropagationPolicy::Background).await?
+            && self.read().await?.is_none()
+        {
             return self.create().await;
         }
         Ok(None)

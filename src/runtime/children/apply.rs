@@ -1,6 +1,6 @@
 //! Keeping a child that has a name.
 
-use std::sync::Arc;
+use std::{hash::Hash, sync::Arc};
 
 use kube_core::Resource;
 use serde::Serialize;
@@ -8,8 +8,21 @@ use serde::Serialize;
 use super::{
     applier::{Applier, Existing},
     claimed::Claimed,
+    managers::FormerManagers,
 };
-use crate::runtime::{error::Error, protocol::decode::Watchable};
+use crate::runtime::{error::Error, protocol::decode::Watchable, wiring::Wiring};
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Names a field manager under which an earlier release wrote its children. The first [`Claimed::apply`] of
+    /// each child then takes over that one's fields, and so removes those that it does not set. Finalizers and
+    /// owner references stay. Call it once for each such manager.
+    ///
+    /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
+    /// program, whose fields on your children then go too, that one time.
+    pub fn former_field_manager(&mut self, manager: &str) {
+        self.extensions.get_or_insert_default::<FormerManagers>().lock().push(manager.to_owned());
+    }
+}
 
 impl<K: Watchable> Claimed<'_, K> {
     /// Makes the child that `desired` names as it says, with a forced server-side apply, and returns it.

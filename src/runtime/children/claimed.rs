@@ -10,12 +10,17 @@ use ahash::AHashMap;
 use compact_str::CompactString;
 use kube_core::{
     ObjectMeta, Resource,
-    params::{Patch, Preconditions},
+    params::{DeleteParams, Patch, Preconditions, PropagationPolicy},
 };
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{managers::patch_manager, parent::Parent, waiting::Waiting};
+use super::{
+    managers::{FormerManagers, patch_manager},
+    parent::Parent,
+    siblings::Siblings,
+    waiting::Waiting,
+};
 use crate::{
     claim::Rules,
     object::{MetaExt, ObjectName},
@@ -40,6 +45,7 @@ pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
     pub children: Arc<WatchedKind<K>>,
     pub waiting: Arc<Waiting>,
+    pub former_managers: FormerManagers,
 }
 
 /// An owner's children, oldest first, and the way to write to them. Dereferences to a slice.
@@ -48,6 +54,7 @@ pub(super) struct Kinds<K> {
 /// |---|---|
 /// | keep a number of pods that are all alike | [`scale_to`](Self::scale_to) |
 /// | keep a child with a name as it should be | [`apply`](Self::apply) |
+/// | keep a set of them, and no others | [`apply_all`](Self::apply_all) |
 /// | keep one that cannot be changed in place | [`create_if_missing`](Self::create_if_missing), [`apply_or_recreate`](Self::apply_or_recreate) |
 /// | find, make, change or remove one | [`named`](Self::named), [`create`](Self::create), [`patch`](Self::patch), [`delete`](Self::delete) |
 ///
@@ -62,12 +69,21 @@ pub struct Claimed<'a, K> {
     pub(super) owner_state: OwnerState,
     /// Whether to ask the server for the owner before the next create.
     pub(super) doubts_owner: AtomicBool,
+    /// The roles in this kind, and the number of this one.
+    pub(super) siblings: &'a (Arc<Siblings>, usize),
+    pub(super) is_installed: bool,
     pub(super) children: Vec<Arc<K>>,
     /// Their positions. Only under a cluster-scoped owner can a name have several.
     pub(super) by_name: OnceLock<ByName>,
 }
 
 impl<K: Watchable> Claimed<'_, K> {
+    /// Whether the server has this kind. It is `false` only for an [optional](crate::runtime::Watch::optional)
+    /// one, which then has no children and takes none. The owner is woken when that changes.
+    pub fn is_installed(&self) -> bool {
+        self.is_installed
+    }
+
     /// The child with this name. Under a cluster-scoped owner, it is the oldest in any namespace.
     pub fn named(&self, name: &str) -> Option<&Arc<K>> {
         self.all_named(name).next()
@@ -108,11 +124,21 @@ impl<K: Watchable> Claimed<'_, K> {
     /// # Errors
     /// If the owner does not control `child` or does not decode, or the request fails.
     pub async fn delete(&self, child: &K) -> Result<(), Error> {
-        self.check_controlled(child)?;
-        self.send_delete(child).await
+        self.delete_with(child, PropagationPolicy::Background).await
     }
 
-    /// The same, but only if `child` is the version that the server has. If not, this returns `false`,
+    /// The same, but `Orphan` lets what it owns live on, and with `Foreground` it stays, terminating, until
+    /// that is gone. The call does not wait for either. The owner is woken when the child is gone.
+    ///
+    /// # Errors
+    /// As for [`delete`](Self::delete).
+    pub async fn delete_with(&self, child: &K, policy: PropagationPolicy) -> Result<(), Error> {
+        self.check_controlled(child)?;
+        self.parent.fights.lock().forget(&ObjectName::of(child));
+        self.delete_version(child, None, policy).await.map(drop)
+    }
+
+    /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this returns `false`,
     /// and the newer version wakes the owner. A change of its status counts too.
     ///
     /// # Errors
@@ -120,7 +146,12 @@ impl<K: Watchable> Claimed<'_, K> {
     pub async fn delete_if_unchanged(&self, child: &K) -> Result<bool, Error> {
         self.check_controlled(child)?;
         self.parent.fights.lock().forget(&ObjectName::of(child));
-        self.delete_version(child, child.meta().resource_version.clone()).await
+        self.delete_version(
+            child,
+            child.meta().resource_version.clone(),
+            PropagationPolicy::Background,
+        )
+        .await
     }
 
     /// Counts a write to a child that you made with an `Api` of your own, so that the next `sync` shows
@@ -141,22 +172,32 @@ impl<K: Watchable> Claimed<'_, K> {
 
     pub(super) async fn send_delete(&self, child: &K) -> Result<(), Error> {
         self.parent.fights.lock().forget(&ObjectName::of(child));
-        self.delete_version(child, None).await.map(drop)
+        self.delete_version(child, None, PropagationPolicy::Background).await.map(drop)
     }
 
     pub(super) async fn delete_version(
         &self,
         child: &K,
         resource_version: Option<String>,
+        policy: PropagationPolicy,
     ) -> Result<bool, Error> {
         let name = ObjectName::of(child);
         self.parent.last_applied.lock().distrust_cache(child.meta());
         self.parent.recent.lock().note_deleted(child.meta().uid().unwrap_or_default());
         let wanted = Preconditions { uid: child.meta().uid.clone(), resource_version };
-        let deleted = self.endpoint.delete(&name, wanted).await;
+        let params = DeleteParams { propagation_policy: Some(policy), ..DeleteParams::default() };
+        let deleted = self.endpoint.delete(&name, &params.preconditions(wanted)).await;
         let is_deleted = deleted.map_err(|error| Failure::request("delete", &name, error))?;
         tracing::info!(action = "delete", object = %name, "{}", if is_deleted { "done" } else { "skipped" });
         Ok(is_deleted)
+    }
+
+    pub(super) fn check_installed(&self) -> Result<(), Error> {
+        if self.is_installed {
+            Ok(())
+        } else {
+            Err(Error::NotInstalled(self.kinds.children.cache.kind.clone()))
+        }
     }
 
     fn check_controlled(&self, child: &K) -> Result<(), Error> {

@@ -2,12 +2,10 @@
 
 use std::{
     any::TypeId,
-    collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use k8s_openapi::ByteString;
 use kube_core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,7 +13,10 @@ use serde_json::{Value, json};
 use super::{claimed::Claimed, claims::send_let_go, names::GeneratedName};
 use crate::{
     claim::Decision,
-    object::{MetaExt, ObjectName, Owner, secret::is_secret},
+    object::{
+        MetaExt, ObjectName, Owner,
+        secret::{fold_string_data, is_secret},
+    },
     runtime::{
         error::{ChildProblem, Error, decode},
         protocol::{
@@ -64,6 +65,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// the owner would not count the child or the watch would not see it. If a webhook makes it such
     /// a child, it is deleted again, and later creates stop at a dry run for as long as that lasts.
     pub async fn create(&self, template: &(impl Resource + Serialize)) -> Result<K, Error> {
+        self.check_installed()?;
         let mut meta = self.placed(template.meta());
         let mut generated = None;
         if meta.name().is_none() {
@@ -210,6 +212,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
         let mut body = Value::Object(members);
         if is_secret(&body) {
+            // So that we own the keys of `data`.
             fold_string_data(&mut body);
         }
         self.check(&K::deserialize(&body).map_err(malformed)?)?;
@@ -247,14 +250,4 @@ impl<K: Watchable> Claimed<'_, K> {
 
 pub(super) fn whole_metadata(object: &Value) -> kube_client::Result<ObjectMeta> {
     ObjectMeta::deserialize(&object["metadata"]).map_err(unreadable)
-}
-
-/// As the server would, but so that we own the keys of `data`. A Secret of the wrong shape is left for
-/// the server to refuse.
-fn fold_string_data(secret: &mut Value) {
-    let Ok(texts) = BTreeMap::<String, String>::deserialize(&secret["stringData"]) else { return };
-    for (key, text) in texts {
-        json_patch::merge(secret, &json!({"data": {key: ByteString(text.into_bytes())}}));
-    }
-    json_patch::merge(secret, &json!({"stringData": null}));
 }

@@ -1,10 +1,16 @@
 //! Who owns which fields of a child.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube_core::ObjectMeta;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::object::managed_fields::{Owned, owned, tree};
+
+/// Shared by the roles of a wiring, so that they can be named at any point of its making.
+pub(super) type FormerManagers = Arc<Mutex<Vec<String>>>;
 
 /// Apart from `manager`, so that a first apply can take over what a create has set and no more.
 pub(super) fn patch_manager(manager: &str) -> String {
@@ -29,6 +35,7 @@ pub(super) fn applied_fields<'a>(meta: &'a ObjectMeta, manager: &str) -> Option<
 pub(super) fn as_if_applied(
     meta: &ObjectMeta,
     manager: &str,
+    former: &[String],
     is_secret: bool,
 ) -> Option<Vec<ManagedFieldsEntry>> {
     let repairer = repair_manager(manager);
@@ -36,7 +43,15 @@ pub(super) fn as_if_applied(
     let mut entries = meta.managed_fields.clone()?;
     let is_ours =
         |entry: &mut _| is_of(entry, manager, operation) || is_of(entry, &repairer, "Update");
-    let ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
+    let mut ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
+    // Only once, since others may write under the same name.
+    if applied_fields(meta, manager).is_none() {
+        let is_former = |entry: &ManagedFieldsEntry| {
+            former.iter().any(|it| is_of(entry, it, "Update") || is_of(entry, it, "Apply"))
+        };
+        ours.extend(entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents));
+        entries.retain(|entry| !is_former(entry) || !owned(entry).is_empty());
+    }
     let first = ours.first()?;
 
     let mut paths = Owned::new();
@@ -57,6 +72,14 @@ pub(super) fn as_if_applied(
         ..first.clone()
     });
     Some(entries)
+}
+
+/// Leaves `entry` its finalizers and owner references, whose loss could delete something or skip a cleanup.
+fn take_contents(entry: &mut ManagedFieldsEntry) -> ManagedFieldsEntry {
+    let is_left = |path: &Vec<String>| matches!(&path[..], [top, field, ..] if top == "f:metadata" && matches!(&**field, "f:finalizers" | "f:ownerReferences"));
+    let (left, taken): (Owned, Owned) = owned(entry).into_iter().partition(is_left);
+    entry.fields_v1 = Some(tree(&left));
+    ManagedFieldsEntry { fields_v1: Some(tree(&taken)), ..entry.clone() }
 }
 
 /// The fields that all others own.

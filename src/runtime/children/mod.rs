@@ -2,6 +2,7 @@
 
 mod applier;
 mod apply;
+mod apply_all;
 mod backoff;
 mod claimed;
 mod claims;
@@ -19,6 +20,7 @@ mod repair;
 mod scale;
 mod siblings;
 mod sync;
+mod sync_all;
 mod waiting;
 
-pub use self::{claimed::Claimed, sync::Children};
+pub use self::{claimed::Claimed, sync::Children, sync_all::SyncAll};

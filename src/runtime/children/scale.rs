@@ -109,7 +109,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
-    fn is_still_wanted(&self) -> Result<bool, Error> {
+    pub(super) fn is_still_wanted(&self) -> Result<bool, Error> {
         let now = self.kinds.owners.owner_state(self.rules.owner())?;
         Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
     }

@@ -12,6 +12,7 @@ use kube_core::{Resource, params::ListParams};
 use super::{
     claimed::{Claimed, Kinds},
     claims::{send_claim, send_let_go},
+    managers::FormerManagers,
     parent::Parent,
     planning::{check_decodable, needs, plan},
     siblings::{RoleMatch, Siblings, SiblingsByKind},
@@ -94,7 +95,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let by_kind = self.extensions.get_or_insert_default::<SiblingsByKind>();
         let siblings = Arc::clone(by_kind.entry(kind).or_default());
         let number = siblings.add(&role, children.cache.index.clone());
-        let kinds = Arc::new(Kinds { owners: self.owners.clone(), children, waiting });
+        let former_managers = self.extensions.get_or_insert_default::<FormerManagers>().clone();
+        let kinds =
+            Arc::new(Kinds { owners: self.owners.clone(), children, waiting, former_managers });
         Children { rules_of, role, kinds, siblings: (siblings, number) }
     }
 }
@@ -241,6 +244,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         {
             return Ok(None);
         }
+        let is_installed = !children.is_absent(owner.scope());
         let owner_state = OwnerState::of(given.meta());
         let is_live = |uid: &str| {
             children.cache.index.by_uid(uid).is_some_and(|it| !it.meta().is_terminating())
@@ -253,6 +257,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             parent,
             endpoint,
             owner_state,
+            siblings: &self.siblings,
+            is_installed,
             children: Vec::new(),
             by_name: OnceLock::new(),
         }))

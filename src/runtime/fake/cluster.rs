@@ -51,15 +51,20 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 ///   the common lists by key.
 /// - `status`, `generation` and `managedFields` are kept up, and a list's `limit` gives pages.
 /// - A delete honours its dry run, preconditions, grace period and policy. Garbage is collected at
-///   once.
+///   once, and a deleted Namespace takes its contents with it and refuses new ones.
+/// - Invalid names and labels are refused, and so are changes to a workload's selector, a Job's template, a
+///   pod's containers and volumes, a cluster IP, a `roleRef` and immutable data.
+/// - A Secret's `stringData` becomes `data`, and the built-in workloads have a `scale`.
+/// - Discovery lists the common built-in kinds, and those of the CustomResourceDefinitions that you add.
 ///
 /// # Limits
 ///
-/// - There are no defaults, schemas, admission, roles, discovery or controllers. No kubelet ends a
-///   terminating pod: delete it again with a grace period of zero.
+/// - There are no defaults, schemas, admission, roles or controllers, and no other validation. No kubelet
+///   ends a terminating pod: delete it again with a grace period of zero.
 /// - An empty map or a zero in a built-in kind is kept, where the server may drop it.
-/// - Namespaces need not exist, and deleting one deletes nothing else. Each API version of a kind has
-///   objects of its own.
+/// - A namespace need not exist unless it was deleted, nor a kind's definition unless it was
+///   [uninstalled](Self::uninstall). Each API version of a kind has objects of its own.
+/// - Discovery is not aggregated. A `scale` has no selector, and takes no server-side apply.
 /// - Every kind has a status subresource, through which no metadata changes. A custom resource's
 ///   lists are replaced whole, and a merged list keeps its old order.
 /// - The collector takes every kind to be served, except those of a group that ends in `.invalid`.
@@ -80,7 +85,7 @@ impl FakeCluster {
     /// one, a UID. For a dynamic kind, create it through the [`client`](Self::client).
     ///
     /// # Errors
-    /// If it has no name, or that name is taken.
+    /// If it has no valid name, that name is taken, or its kind or namespace is gone.
     pub fn add<K>(&self, object: K) -> kube_client::Result<K>
     where
         K: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
@@ -89,6 +94,7 @@ impl FakeCluster {
         let object = serde_json::to_value(object).map_err(kube_client::Error::SerdeError)?;
         let store = &mut *self.0.lock();
         let stored = Target::parse(&path, "").and_then(|target| {
+            store.check_installed(&target.collection)?;
             let stored = add(store, &target, object, &Writer::Update)?;
             collect(store).map(|()| stored)
         });
@@ -108,6 +114,17 @@ impl FakeCluster {
         let objects = self.0.lock().selected(&target);
         let decoded = objects.iter().map(|(_, object)| K::deserialize(&**object));
         decoded.collect::<Result<_, _>>().map_err(kube_client::Error::SerdeError)
+    }
+
+    /// Stops serving a kind, and removes its objects, as deleting its definition does. `name` is that of the
+    /// definition, such as `servicemonitors.monitoring.coreos.com`. [`add`](Self::add) that to install it.
+    ///
+    /// # Errors
+    /// If a dependent of those objects is so invalid that it cannot be collected.
+    pub fn uninstall(&self, name: &str) -> kube_client::Result<()> {
+        let store = &mut *self.0.lock();
+        store.uninstall(name);
+        collect(store).map_err(kube_client::Error::Api)
     }
 
     /// A client of this cluster.

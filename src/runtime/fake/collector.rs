@@ -1,4 +1,4 @@
-//! The garbage collector. Unlike the real one, it has finished when a write is answered.
+//! The garbage collector and the namespaces' controller. Unlike the real ones, they have finished when a write is answered.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,6 +18,8 @@ enum Action {
     Delete(&'static str),
     /// Leave only these items in this list of the metadata.
     Keep(&'static str, Vec<Value>),
+    /// It is a terminating namespace that nothing holds any more.
+    Remove,
 }
 
 pub(super) fn collect(store: &mut Store) -> Answer<()> {
@@ -27,10 +29,15 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
             break;
         }
         for (key, object, action) in actions {
+            // It has gone with its definition.
+            if !store.objects.contains_key(&key) {
+                continue;
+            }
             match action {
                 Action::Delete(policy) => {
                     delete(store, &key, &json!({"propagationPolicy": policy}))?;
                 }
+                Action::Remove => drop(store.commit(key, None)),
                 Action::Keep(field, items) => {
                     let mut object = Value::clone(&object);
                     object["metadata"][field] = json!(items);
@@ -45,10 +52,24 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
 fn actions(store: &Store) -> Vec<(Key, Arc<Value>, Action)> {
     let graph = Graph::of(store);
     let with_action = |(key, object): (&Key, &Arc<Value>)| {
-        let action = graph.as_owner(object).or_else(|| graph.as_dependent(object))?;
+        let action = graph
+            .as_owner(object)
+            .or_else(|| graph.as_dependent(object))
+            .or_else(|| for_namespace(store, key, object))?;
         Some((key.clone(), Arc::clone(object), action))
     };
     store.objects.iter().filter_map(with_action).collect()
+}
+
+fn for_namespace(store: &Store, key: &Key, object: &Value) -> Option<Action> {
+    if is_terminating(object) {
+        let is_free = key.collection.is_namespaces()
+            && listed(object, "finalizers").is_empty()
+            && !store.has_objects_in(&key.name);
+        return is_free.then_some(Action::Remove);
+    }
+    is_terminating(store.namespace(key.namespace.as_ref()?)?)
+        .then_some(Action::Delete("Background"))
 }
 
 struct Graph<'a> {

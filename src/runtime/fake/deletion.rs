@@ -52,6 +52,9 @@ fn mark(store: &Store, key: &Key, object: &mut Value, options: &Value) {
         }
     }
 
+    if key.collection.is_namespaces() {
+        object["status"]["phase"] = json!("Terminating");
+    }
     let meta = &mut object["metadata"];
     meta["finalizers"] = json!(finalizers);
     if meta["deletionGracePeriodSeconds"] != grace {

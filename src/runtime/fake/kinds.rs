@@ -15,6 +15,19 @@ impl Collection {
         self.group.is_empty() && self.plural == "pods"
     }
 
+    pub fn is_namespaces(&self) -> bool {
+        self.group.is_empty() && self.plural == "namespaces"
+    }
+
+    pub fn is_definitions(&self) -> bool {
+        self.group == "apiextensions.k8s.io" && self.plural == "customresourcedefinitions"
+    }
+
+    /// As its CustomResourceDefinition would be named.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+
     pub fn is_leases(&self) -> bool {
         self.group == "coordination.k8s.io" && self.plural == "leases"
     }

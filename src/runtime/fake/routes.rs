@@ -17,8 +17,10 @@ use serde_json::{Value, json};
 use super::{
     collector::collect,
     deletion::delete,
+    discovery::discover,
     eviction::evict,
     ownership::{Writer, apply},
+    scale::{read_scale, write_scale},
     schema::Schema,
     status::{Answer, bad_request, conflict, invalid, refusal, unsupported},
     store::Store,
@@ -26,6 +28,8 @@ use super::{
     update::{create, update},
     watch::watch,
 };
+
+const APPLY: &str = "application/apply-patch+yaml";
 
 pub(crate) type Reply = Response<BoxStream<'static, Bytes>>;
 
@@ -48,8 +52,12 @@ where
 }
 
 pub(crate) fn answer(store: &Arc<Mutex<Store>>, request: &Request<Bytes>) -> Reply {
+    if let Some(discovered) = discover(&store.lock(), request.uri().path()) {
+        return discovered.map_or_else(|status| refused(&status), |body| with_body(200, &body));
+    }
     let target = Target::parse(request.uri().path(), request.uri().query().unwrap_or_default());
     let reply = target.and_then(|target| {
+        store.lock().check_installed(&target.collection)?;
         if target.parameter("watch") == Some("true") {
             return watch(store, target).map(Response::new);
         }
@@ -84,6 +92,8 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
         b"" => json!({}),
         text => serde_json::from_slice(text).map_err(bad_request)?,
     };
+    let content_type =
+        request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
     match (request.method(), &target.name, target.subresource.as_deref()) {
         (&Method::GET, None, _) => store.list(target),
         (&Method::POST, None, _) => create(store, target, body, &Writer::Update),
@@ -96,9 +106,18 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
             store.get(&target.key()).map(Arc::unwrap_or_clone)
         }
         (&Method::PUT, _, None | Some("status")) => replace(store, target, body),
+        (&Method::PATCH, _, None | Some("status")) if content_type == APPLY => {
+            server_side_apply(store, target, &body)
+        }
         (&Method::PATCH, _, None | Some("status")) => {
-            let content_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
-            patch(store, target, content_type.unwrap_or_default(), &body)
+            let object = Arc::unwrap_or_clone(store.get(&target.key())?);
+            update(store, target, patched(object, target, content_type, &body)?, &Writer::Update)
+        }
+        (&Method::GET, _, Some("scale")) => read_scale(store, target),
+        (&Method::PUT, _, Some("scale")) => write_scale(store, target, &body),
+        (&Method::PATCH, _, Some("scale")) if content_type != APPLY => {
+            let scale = patched(read_scale(store, target)?, target, content_type, &body)?;
+            write_scale(store, target, &scale)
         }
         (&Method::DELETE, _, None) => {
             let deleted = delete(store, &target.key(), &body)?;
@@ -129,11 +148,7 @@ fn replace(store: &mut Store, target: &Target, object: Value) -> Answer {
     update(store, target, object, &Writer::Update)
 }
 
-fn patch(store: &mut Store, target: &Target, content_type: &str, patch: &Value) -> Answer {
-    if content_type == "application/apply-patch+yaml" {
-        return server_side_apply(store, target, patch);
-    }
-    let mut object = Arc::unwrap_or_clone(store.get(&target.key())?);
+fn patched(mut object: Value, target: &Target, content_type: &str, patch: &Value) -> Answer {
     match content_type {
         "application/json-patch+json" => json_patch(&mut object, patch)?,
         "application/strategic-merge-patch+json" => {
@@ -151,7 +166,7 @@ fn patch(store: &mut Store, target: &Target, content_type: &str, patch: &Value) 
         }
         _ => json_patch::merge(&mut object, patch),
     }
-    update(store, target, object, &Writer::Update)
+    Ok(object)
 }
 
 fn server_side_apply(store: &mut Store, target: &Target, desired: &Value) -> Answer {

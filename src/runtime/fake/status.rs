@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
-use kube_core::Status;
+use kube_core::{
+    Status,
+    response::{StatusCause, StatusDetails},
+};
 use serde_json::Value;
 
 pub(crate) type Answer<T = Value> = Result<T, Box<Status>>;
@@ -12,6 +15,20 @@ pub(crate) const UNSUPPORTED: u16 = 405;
 pub(crate) fn refusal(code: u16, reason: &str, about: impl Display) -> Box<Status> {
     let message = format!("the fake cluster refuses {about}: {reason}");
     Status::failure(&message, reason).with_code(code).boxed()
+}
+
+pub(super) fn with_cause(status: Status, reason: &str, field: &str) -> Box<Status> {
+    let cause =
+        StatusCause { reason: reason.into(), message: status.message.clone(), field: field.into() };
+    let details = StatusDetails {
+        name: String::new(),
+        group: String::new(),
+        kind: String::new(),
+        uid: String::new(),
+        causes: vec![cause],
+        retry_after_seconds: 0,
+    };
+    status.with_details(details).boxed()
 }
 
 pub(super) fn invalid(about: impl Display) -> Box<Status> {

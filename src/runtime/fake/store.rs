@@ -1,7 +1,7 @@
 //! The fake cluster's objects, and the history of their changes.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -12,10 +12,14 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
+    kinds::Collection,
     status::{Answer, refusal},
     target::{Key, Target},
 };
-use crate::runtime::{protocol::Update, watch::follower::FeedTask};
+use crate::runtime::{
+    protocol::{Fault, Update},
+    watch::follower::FeedTask,
+};
 
 /// How many changes a watch can go back.
 const HISTORY: usize = 10_000;
@@ -31,6 +35,10 @@ pub(crate) struct Store {
     /// The version and the remaining objects of each paged list, by continue token.
     pages: BTreeMap<String, (u64, Vec<Arc<Value>>)>,
     followers: Vec<(Target, Box<dyn FeedTask>)>,
+    /// The full names of the kinds that it does not serve.
+    pub uninstalled: BTreeSet<String>,
+    /// Other namespaces need not exist to be used.
+    pub deleted_namespaces: BTreeSet<String>,
     pub changed: Event,
     /// What time it was at an instant of a clock that may be paused.
     pub epoch: Option<(Timestamp, Instant)>,
@@ -52,6 +60,60 @@ impl Store {
 
     pub fn get(&self, key: &Key) -> Answer<Arc<Value>> {
         self.objects.get(key).cloned().ok_or_else(|| refusal(404, "NotFound", &key.name))
+    }
+
+    pub fn check_installed(&self, collection: &Collection) -> Answer<()> {
+        let name = collection.full_name();
+        if self.uninstalled.contains(&name) {
+            Err(refusal(404, "NotFound", format_args!("the kind {name}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Removes its definition and its objects too.
+    pub fn uninstall(&mut self, name: &str) {
+        let definition =
+            self.objects.keys().find(|key| key.collection.is_definitions() && key.name == name);
+        if let Some(definition) = definition.cloned() {
+            // That comes back here.
+            self.commit(definition, None);
+            return;
+        }
+        let keys = Vec::from_iter(
+            self.objects.keys().filter(|key| key.collection.full_name() == name).cloned(),
+        );
+        for key in keys {
+            self.commit(key, None);
+        }
+        self.uninstalled.insert(name.to_owned());
+        self.reconnect(name);
+    }
+
+    fn install(&mut self, name: &str) {
+        if self.uninstalled.remove(name) {
+            self.reconnect(name);
+        }
+    }
+
+    fn reconnect(&mut self, name: &str) {
+        let concerned = Vec::from_iter(
+            self.followers.extract_if(.., |(target, _)| target.collection.full_name() == name),
+        );
+        for (target, feed) in concerned {
+            self.follow(target, feed);
+        }
+        self.changed.notify(usize::MAX);
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Arc<Value>> {
+        let collection =
+            Collection { group: String::new(), version: "v1".into(), plural: "namespaces".into() };
+        self.objects.get(&Key { collection, namespace: None, name: name.to_owned() })
+    }
+
+    pub fn has_objects_in(&self, namespace: &str) -> bool {
+        self.objects.keys().any(|key| key.namespace.as_deref() == Some(namespace))
     }
 
     pub fn selected(&self, target: &Target) -> Vec<(Key, Arc<Value>)> {
@@ -103,8 +165,15 @@ impl Store {
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }
+        let Key { collection, name, .. } = change.key.clone();
         self.history.push_back(change);
         self.changed.notify(usize::MAX);
+        match &after {
+            Some(_) if collection.is_definitions() => self.install(&name),
+            None if collection.is_definitions() => self.uninstall(&name),
+            None if collection.is_namespaces() => drop(self.deleted_namespaces.insert(name)),
+            _ => {}
+        }
         after
     }
 
@@ -119,16 +188,24 @@ impl Store {
     }
 
     /// From now on, `feed` has each change by the time that it is answered.
-    pub fn connect(&mut self, mut feed: Box<dyn FeedTask>) -> Answer<()> {
+    pub fn connect(&mut self, feed: Box<dyn FeedTask>) -> Answer<()> {
         let (path, config) = feed.target();
         let mut target = Target::parse(path, "")?;
         target.select(config.label_selector.as_deref(), config.field_selector.as_deref())?;
-        for (_, object) in self.selected(&target) {
-            feed.take(Update::Stage(&object), None);
-        }
-        feed.take(Update::Commit, Some(self.version.to_string()));
-        self.followers.push((target, feed));
+        self.follow(target, feed);
         Ok(())
+    }
+
+    fn follow(&mut self, target: Target, mut feed: Box<dyn FeedTask>) {
+        if let Err(status) = self.check_installed(&target.collection) {
+            feed.take_fault(&Fault::Refused(status));
+        } else {
+            for (_, object) in self.selected(&target) {
+                feed.take(Update::Stage(&object), None);
+            }
+            feed.take(Update::Commit, Some(self.version.to_string()));
+        }
+        self.followers.push((target, feed));
     }
 }
 

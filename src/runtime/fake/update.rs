@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 
 use super::{
     ownership::{Writer, record},
-    status::{Answer, bad_request, conflict, invalid, refusal},
+    status::{Answer, bad_request, conflict, invalid, refusal, with_cause},
     store::{Store, is_terminating, listed, set},
     target::{Key, Target},
+    validation::{check_change, check_labels, check_name},
 };
+use crate::object::secret::{fold_string_data, is_secret};
 
 /// The metadata that only the server sets.
 const SERVERS_OWN: [&str; 5] =
@@ -45,12 +47,15 @@ pub(super) fn add(
     let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
     let meta = meta.ok_or_else(|| invalid("no metadata"))?;
     if let Some(Value::String(prefix)) = meta.get("generateName").cloned() {
+        let prefix = &prefix[..prefix.floor_char_boundary(58)];
         meta.entry("name").or_insert(json!(format!("{prefix}{serial:05}")));
     }
     let key = target.key_of(meta.get("name").and_then(Value::as_str).unwrap_or_default());
     if key.name.is_empty() {
         return Err(invalid("no name"));
     }
+    check_namespace(store, &key)?;
+    check_name(&target.collection, &key.name)?;
     if store.objects.contains_key(&key) {
         return Err(refusal(409, "AlreadyExists", &key.name));
     }
@@ -61,6 +66,12 @@ pub(super) fn add(
     meta.entry("creationTimestamp").or_insert(store.time_in(Duration::ZERO));
     drop_empty_metadata(&mut object);
     record(&json!({}), &mut object, target, writer)?;
+    if is_secret(&object) {
+        fold_string_data(&mut object);
+    }
+    if target.collection.is_namespaces() && object["status"].is_null() {
+        object["status"] = json!({"phase": "Active"});
+    }
     if target.collection.has_generation(&object) && object["metadata"]["generation"].is_null() {
         object["metadata"]["generation"] = json!(1);
     }
@@ -90,6 +101,10 @@ pub(super) fn update(
     drop_empty_metadata(&mut new);
     new = as_the_server_would(target, &old, new)?;
     record(&old, &mut new, target, writer)?;
+    if is_secret(&new) {
+        fold_string_data(&mut new);
+    }
+    check_change(&target.collection, &old, &new)?;
     let is_added = |finalizer| !listed(&old, "finalizers").contains(finalizer);
     if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
         return Err(invalid("a new finalizer on a terminating object"));
@@ -109,7 +124,8 @@ pub(super) fn update(
 pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
     let is_gone = is_terminating(&object)
         && listed(&object, "finalizers").is_empty()
-        && object["metadata"]["deletionGracePeriodSeconds"] == 0;
+        && object["metadata"]["deletionGracePeriodSeconds"] == 0
+        && !(key.collection.is_namespaces() && store.has_objects_in(&key.name));
     store.commit(key, if is_gone { None } else { Some(object.clone()) });
     object["metadata"]["resourceVersion"] = json!(store.version.to_string());
     object
@@ -160,7 +176,26 @@ fn checked_metadata(target: &Target, object: &Value) -> Answer<ObjectMeta> {
     {
         return Err(bad_request("another namespace"));
     }
+    check_labels(&meta)?;
     Ok(meta)
+}
+
+fn check_namespace(store: &Store, key: &Key) -> Answer<()> {
+    let Some(name) = &key.namespace else { return Ok(()) };
+    match store.namespace(name) {
+        Some(namespace) if is_terminating(namespace) => {
+            let status = refusal(
+                403,
+                "Forbidden",
+                format_args!("new content in the terminating namespace {name}"),
+            );
+            Err(with_cause(*status, "NamespaceTerminating", "metadata.namespace"))
+        }
+        None if store.deleted_namespaces.contains(name) => {
+            Err(refusal(404, "NotFound", format_args!("the namespace {name}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The API server keeps no empty lists or maps there.

@@ -79,6 +79,9 @@ impl Watcher {
         let events = changes.filter_map(|change| change.seen_by(&self.target));
         self.unsent.extend(events.map(|(kind, object)| line(kind, &object)));
         self.version = self.version.max(store.version);
+        if store.check_installed(&self.target.collection).is_err() {
+            self.end = Instant::now();
+        }
     }
 
     fn bookmark(&mut self, annotations: Value) {

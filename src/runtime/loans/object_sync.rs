@@ -10,6 +10,7 @@
 use std::collections::BTreeSet;
 
 use json_patch::Patch;
+use kube_core::params::DeleteParams;
 use kube_core::{DynamicObject, ObjectMeta};
 
 use super::{as_recorded::AsRecorded, copies::Copies, recovery::Recovery};
@@ -282,7 +283,7 @@ impl<'a> ObjectSync<'a> {
 
     async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
         for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
-            let deleted = self.copies.endpoint.delete(copy, Default::default()).await;
+            let deleted = self.copies.endpoint.delete(copy, &DeleteParams::background()).await;
             deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
         }
         self.known.clear();

@@ -65,6 +65,10 @@ impl Fault {
         status.code == 410 || causes.any(|cause| cause.reason == "ResourceVersionTooLarge")
     }
 
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 404)
+    }
+
     /// Whether the very same request may well succeed later.
     pub fn is_passing(&self) -> bool {
         match self {

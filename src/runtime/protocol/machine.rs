@@ -201,6 +201,11 @@ impl<T> Protocol<T> {
         self.open(now);
     }
 
+    /// Whether it will watch only after a list.
+    pub fn is_listing(&self) -> bool {
+        matches!(self.task, Task::Page { .. } | Task::StreamingList)
+    }
+
     fn on_deadline(&mut self, now: Duration) -> Result<(), Fault> {
         match self.stage {
             Stage::Resting => self.open(now),

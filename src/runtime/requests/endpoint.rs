@@ -7,7 +7,7 @@ use json_patch::Patch;
 use kube_client::{Client, Error, Result, client::Body};
 use kube_core::{
     ListMeta, ObjectMeta, Request, Resource,
-    params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions},
+    params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams},
     request,
     subresource::EvictParams,
 };
@@ -378,11 +378,11 @@ impl Endpoint {
     }
 
     /// Returns `false` if the object exists and fails the preconditions. One that is gone is no failure.
-    pub async fn delete(&self, object: &ObjectName, wanted: Preconditions) -> Result<bool> {
+    pub async fn delete(&self, object: &ObjectName, params: &DeleteParams) -> Result<bool> {
+        let wanted = params.preconditions.clone().unwrap_or_default();
         let term = self.check_leading()?;
         let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);
-        let params = DeleteParams::background().preconditions(wanted.clone());
-        let request = self.of_object(object).delete(object.name(), &params);
+        let request = self.of_object(object).delete(object.name(), params);
         let reply = match self.gate.while_open(term, self.text(request)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                 // The change that it ran into may be this very delete, if the client has sent it twice.

@@ -10,3 +10,4 @@ mod run;
 mod transcript;
 
 pub use self::{run::Simulation, transcript::Counterexample};
+pub use crate::runtime::fake::workloads::run_workloads;

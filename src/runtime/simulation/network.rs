@@ -31,6 +31,9 @@ use crate::runtime::fake::{
 const TICK: Duration = Duration::from_millis(1);
 const LONGEST_LATENCY: Duration = Duration::from_millis(40);
 
+/// A write that changes nothing may repeat this often.
+const SLOW_PACE: Duration = Duration::from_secs(10);
+
 pub(super) struct Network {
     pub store: Arc<Mutex<Store>>,
     pub state: Mutex<State>,
@@ -51,7 +54,10 @@ pub(super) struct State {
     busy_until: Instant,
     /// When the last late write so far is carried out.
     late_until: Instant,
+    /// The last one that is a sign of restlessness.
     pub last_write: Instant,
+    /// The last write to each URL.
+    written: BTreeMap<String, Instant>,
     pub requests: usize,
     pub unsupported: Option<String>,
 }
@@ -81,6 +87,7 @@ impl Network {
             busy_until: Instant::now(),
             late_until: Instant::now(),
             last_write: Instant::now(),
+            written: BTreeMap::new(),
             requests: 0,
             unsupported: None,
         };
@@ -227,7 +234,9 @@ impl Network {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         self.note_changes();
+        let version = self.store.lock().version;
         let reply = answer(&self.store, request);
+        let is_idle = reply.status().is_success() && self.store.lock().version == version;
         let mut state = self.state.lock();
         // Renewals would crowd out all else.
         if verb(request) != Verb::Elect || !remark.is_empty() {
@@ -235,7 +244,11 @@ impl Network {
         }
         state.transcript.note_changes(&self.store.lock());
         if verb(request) == Verb::Write {
-            state.last_write = Instant::now();
+            let now = Instant::now();
+            let earlier = state.written.insert(request.uri().to_string(), now);
+            if !is_idle || earlier.is_some_and(|earlier| now < earlier + SLOW_PACE) {
+                state.last_write = now;
+            }
         }
         if reply.status() == UNSUPPORTED {
             state.unsupported = Some(describe(request));

@@ -30,15 +30,16 @@ const EPOCH: Timestamp = Timestamp::constant(1_577_836_800, 0);
 
 type Verdict = Result<(), Box<dyn Error + Send + Sync>>;
 type Check = Box<dyn Fn(&FakeCluster) -> Verdict>;
+type Invariant = Box<dyn FnMut(&FakeCluster) -> Verdict>;
+type StandIn = Box<dyn Fn(FakeCluster) -> LocalBoxFuture<'static, Verdict>>;
 type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>>;
 
 /// A controller, what happens around it, and what must hold.
 ///
 /// ```
-/// # use std::{sync::Arc, time::Duration};
-/// # use futures::StreamExt;
+/// # use std::sync::Arc;
 /// # use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-/// # use kube::runtime::{applier, controller::Action};
+/// # use kube::runtime::controller::Action;
 /// # use podindex::{claim::Rules, runtime::{Children, Error, Watch, Wiring}};
 /// use podindex::runtime::simulation::Simulation;
 ///
@@ -51,10 +52,7 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 /// # async fn one_pod_for_each_config_map(client: kube::Client) {
 /// #     let mut wiring = Wiring::new("test", Watch::new(client.clone()));
 /// #     let pods = wiring.claims(Watch::new(client), |it| Ok(Rules::match_everything(it, &())?));
-/// #     let (store, triggers) = wiring.start();
-/// #     let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
-/// #     applier(|a, b| Box::pin(reconcile(a, b)), retry, Arc::new(pods), store, triggers, Default::default())
-/// #         .for_each(async |_| {}).await
+/// #     wiring.run(reconcile, Arc::new(pods)).await
 /// # }
 /// Simulation::new(one_pod_for_each_config_map)
 ///     .scenario(async |cluster, _seed| {
@@ -78,7 +76,8 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 /// does, the controller had missed something. A run fails too on a panic, after 10,000 requests, and
 /// on a request that the fake cluster does not implement.
 ///
-/// Requests for Leases count as no writes. They get lost, and hang for up to 40 seconds.
+/// A write that is accepted and changes nothing counts only if it repeats within ten seconds. Requests for
+/// Leases never count. Those get lost, and hang for up to 40 seconds.
 ///
 /// A seed gives the same run each time, unless your own code decides by the real clock, by random
 /// numbers that are not `fastrand`'s, or by the order of a hash map or of an index's results.
@@ -86,7 +85,9 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 pub struct Simulation {
     controller: Box<dyn Fn(Client) -> LocalBoxFuture<'static, ()>>,
     scenarios: Vec<Scenario>,
-    invariants: Vec<Check>,
+    stand_ins: Vec<StandIn>,
+    /// Each gives a fresh one for a seed.
+    invariants: Vec<Box<dyn Fn() -> Invariant>>,
     goals: Vec<Check>,
     replicas: usize,
     is_rewound: bool,
@@ -100,6 +101,7 @@ impl Simulation {
         Self {
             controller,
             scenarios: Vec::new(),
+            stand_ins: Vec::new(),
             invariants: Vec::new(),
             goals: Vec::new(),
             replicas: 1,
@@ -117,6 +119,16 @@ impl Simulation {
         self
     }
 
+    /// Adds another part of the cluster, such as [`run_workloads`](super::run_workloads). It is like a
+    /// scenario, but runs for the whole run, and nothing waits for its end.
+    pub fn stand_in<F>(mut self, stand_in: impl Fn(FakeCluster) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Box<dyn Error + Send + Sync>>> + 'static,
+    {
+        self.stand_ins.push(Box::new(move |cluster| stand_in(cluster).boxed_local()));
+        self
+    }
+
     /// Runs two of the controller, which must [hold an election](crate::runtime::Wiring::elect). Crashes
     /// and hung renewals hand the lead over. A late write is then at most four seconds late, which is
     /// within the election's margin.
@@ -130,12 +142,15 @@ impl Simulation {
         Self { is_rewound: true, ..self }
     }
 
-    /// Adds an invariant, which must hold after each of the controller's writes.
+    /// Adds an invariant, which must hold after each of the controller's writes. Each seed gets a clone of it,
+    /// so it can keep state in what it has captured.
     pub fn always(
         mut self,
-        invariant: impl Fn(&FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>> + 'static,
+        invariant: impl FnMut(&FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>>
+        + Clone
+        + 'static,
     ) -> Self {
-        self.invariants.push(Box::new(invariant));
+        self.invariants.push(Box::new(move || Box::new(invariant.clone())));
         self
     }
 
@@ -183,6 +198,9 @@ impl Simulation {
         parts.extend(
             (0..self.replicas).map(|replica| self.keep_running(&network, replica).boxed_local()),
         );
+        parts.extend(
+            self.stand_ins.iter().map(|stand_in| for_ever(stand_in(cluster.clone())).boxed_local()),
+        );
         let reason = match AssertUnwindSafe(select_all(parts)).catch_unwind().await {
             Ok((Ok(()), ..)) => return Ok(()),
             Ok((Err(reason), ..)) => reason,
@@ -194,10 +212,14 @@ impl Simulation {
     }
 
     async fn guard(&self, cluster: &FakeCluster, network: &Network) -> Result<(), String> {
+        let mut invariants = Vec::from_iter(self.invariants.iter().map(|fresh| fresh()));
         loop {
             let changed = cluster.0.lock().changed.listen();
             network.note_changes();
-            check(&self.invariants, cluster).map_err(|it| format!("an invariant broke: {it}"))?;
+            invariants
+                .iter_mut()
+                .try_for_each(|check| check(cluster))
+                .map_err(|it| format!("an invariant broke: {it}"))?;
             changed.await;
         }
     }
@@ -258,7 +280,9 @@ impl Simulation {
             let outcome = if state.last_write.max(calm).elapsed() < QUIET {
                 Err("the controller never goes quiet".to_owned())
             } else {
-                check(&self.goals, cluster)
+                self.goals
+                    .iter()
+                    .try_for_each(|check| check(cluster))
                     .map_err(|it| format!("the controller is quiet, but {it}"))
             };
             if outcome.is_ok() || is_over {
@@ -268,8 +292,9 @@ impl Simulation {
     }
 }
 
-fn check(checks: &[Check], cluster: &FakeCluster) -> Verdict {
-    checks.iter().try_for_each(|check| check(cluster))
+async fn for_ever(stand_in: impl Future<Output = Verdict>) -> Result<(), String> {
+    stand_in.await.map_err(|error| format!("a stand-in failed: {error}"))?;
+    std::future::pending().await
 }
 
 fn message(panic: &(dyn Any + Send)) -> &str {

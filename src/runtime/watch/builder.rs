@@ -112,6 +112,17 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
+    /// Lets the kind be missing from the server, as a custom resource is until its definition is installed.
+    ///
+    /// The watch is then ready, healthy and empty, and its state is [`Absent`](crate::health::FeedState::Absent).
+    /// A reconciler asks [`is_installed`](crate::runtime::Claimed::is_installed). It notices within a
+    /// minute that the kind has come. Its role is needed all along, since the server checks that first. A kind
+    /// that is served only in other versions counts as missing.
+    pub fn optional(mut self) -> Self {
+        self.source.is_optional = true;
+        self.unshared()
+    }
+
     /// Runs `trim` on each object before it is stored, to drop what you never read.
     ///
     /// ```

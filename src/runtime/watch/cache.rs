@@ -54,7 +54,7 @@ pub(crate) enum CacheEvent<K> {
     },
     /// An object that was not kept whole is gone. After a list, which may lack any, this has no name.
     Vacated(Option<ObjectName>),
-    /// A feed's first list is complete. This holds its namespace.
+    /// A feed's first list is complete, or its kind has come or gone. This holds its namespace.
     Ready(Option<String>),
 }
 

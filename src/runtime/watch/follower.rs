@@ -45,6 +45,9 @@ pub(crate) trait FeedTask: Send {
 
     /// Takes an update from a fake cluster, in place of running.
     fn take(&mut self, update: Update<&Value>, version: Option<String>);
+
+    /// The same for a refusal.
+    fn take_fault(&mut self, fault: &Fault);
 }
 
 /// The tasks of `feeds`, and one for `upkeep`, which calls the same listeners. It outlasts any feed, and
@@ -144,8 +147,15 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         loop {
             let busy = Instant::now();
             while let Some(command) = protocol.next_command() {
-                let is_commit = matches!(command, Command::Update(Update::Commit, _));
-                for change in self.obey(command, &mut connection) {
+                let is_absence = matches!(&command, Command::Failing(fault) if self.is_absence(fault))
+                    && protocol.is_listing();
+                let is_commit = is_absence || matches!(command, Command::Update(Update::Commit, _));
+                let changes = if is_absence {
+                    self.commit_absence()
+                } else {
+                    self.obey(command, &mut connection)
+                };
+                for change in changes {
                     (self.announce)(change);
                     // A list's changes are all ready at once, and would keep other tasks waiting.
                     consume_budget().await;
@@ -213,6 +223,22 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         })
     }
 
+    fn is_absence(&self, fault: &Fault) -> bool {
+        self.source.is_optional && fault.is_not_found()
+    }
+
+    /// An empty list stands for the kind until there is a real one.
+    fn commit_absence(&mut self) -> Vec<S::Change> {
+        let status = self.sink.feed().status();
+        if status.is_absent() {
+            status.still_absent();
+            return Vec::new();
+        }
+        tracing::info!("watching {}: the server does not have this kind", self.subject);
+        status.committing_absence();
+        self.update(Update::Commit, None)
+    }
+
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
         self.sink.feed().status().failed(
@@ -261,6 +287,16 @@ where
                 }
             }
             Err(error) => self.report(&Fault::malformed(error)),
+        }
+    }
+
+    fn take_fault(&mut self, fault: &Fault) {
+        self.take(Update::BeginList, None);
+        if !self.is_absence(fault) {
+            return self.report(fault);
+        }
+        for change in self.commit_absence() {
+            (self.announce)(change);
         }
     }
 }

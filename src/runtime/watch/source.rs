@@ -23,11 +23,19 @@ pub(crate) struct Source {
     /// The node that the field selector names, if this crate has set that.
     node: Option<String>,
     pub config: watcher::Config,
+    /// Whether the server may lack the kind.
+    pub is_optional: bool,
 }
 
 impl Source {
     pub fn new(client: Client) -> Self {
-        Self { client, namespaces: None, node: None, config: watcher::Config::default() }
+        Self {
+            client,
+            namespaces: None,
+            node: None,
+            config: watcher::Config::default(),
+            is_optional: false,
+        }
     }
 
     pub fn add_namespaces(&mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) {

@@ -123,6 +123,7 @@ impl<K: Resource + Debug> Sink<Decoded<K>> for CacheWriter<K> {
     }
 
     fn commit(&mut self, staged: Staged<K>) -> Vec<CacheEvent<K>> {
+        let was_absent = self.feed().status().is_absent();
         let mut names = self.cache.partial.as_ref().map(|partial| partial.names.write());
         let stubs = self.stubs.commit(staged.stubs);
         if let Some(names) = &mut names {
@@ -133,7 +134,9 @@ impl<K: Resource + Debug> Sink<Decoded<K>> for CacheWriter<K> {
         drop(names);
 
         let mut events = self.events(objects, stubs);
-        if !mem::replace(&mut self.has_listed, true) {
+        if !mem::replace(&mut self.has_listed, true)
+            || was_absent != self.feed().status().is_absent()
+        {
             events.push(CacheEvent::Ready(self.feed().scope().namespace().map(str::to_owned)));
         } else if self.cache.partial.is_some() {
             events.push(CacheEvent::Vacated(None));

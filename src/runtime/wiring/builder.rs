@@ -1,9 +1,10 @@
 //! The entry point for controllers.
 
-use std::{fmt, hash::Hash, sync::Arc};
+use std::{any::TypeId, collections::BTreeSet, fmt, hash::Hash, sync::Arc};
 
 use futures::future::BoxFuture;
 use http::Extensions;
+use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::reflector::Store;
 use parking_lot::Mutex;
 
@@ -21,7 +22,7 @@ use crate::{
     runtime::{
         protocol::decode::Watchable,
         requests::{gate::Gate, writes::Writes},
-        watch::{Watch, cache::CacheEvent, follower::FeedTask, shared::Feeds},
+        watch::{Watch, cache::CacheEvent, follower::FeedTask, shared::Feeds, source::Source},
     },
 };
 
@@ -29,10 +30,9 @@ use crate::{
 /// woken only by a change that its reconciler can already read.
 ///
 /// ```no_run
-/// # use std::{sync::Arc, time::Duration};
-/// # use futures::StreamExt;
+/// # use std::sync::Arc;
 /// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
-/// # use kube::runtime::{applier, controller::Action};
+/// # use kube::runtime::controller::Action;
 /// use podindex::{claim::Rules, runtime::{Children, Error, Watch, Wiring}};
 ///
 /// async fn reconcile(set: Arc<ReplicaSet>, pods: Arc<Children<ReplicaSet, Pod>>) -> Result<Action, Error> {
@@ -42,18 +42,11 @@ use crate::{
 /// }
 ///
 /// # async fn run(client: kube::Client) {
-/// let mut wiring = Wiring::new("my-controller", Watch::new(client.clone()));
-/// let pods = wiring.claims(Watch::new(client), |set| Ok(Rules::of_workload(set)?));
-///
-/// let (store, triggers) = wiring.start();
-/// let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
-/// applier(|set, pods| Box::pin(reconcile(set, pods)), retry, Arc::new(pods), store, triggers, Default::default())
-///     .for_each(async |result| println!("{result:?}"))
-///     .await;
+/// let mut wiring = Wiring::new("my-controller", Watch::new(client));
+/// let pods = wiring.claims(wiring.watch(), |set| Ok(Rules::of_workload(set)?));
+/// wiring.run(reconcile, Arc::new(pods)).await;
 /// # }
 /// ```
-///
-/// With the `unstable-controller` feature, `into_controller` gives kube's `Controller` instead.
 ///
 /// The owners' watch is ours too. So it can cover a set of namespaces, survives an owner that does
 /// not decode, and reconciles one that was created while the watch was down. The price is a second
@@ -63,6 +56,8 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(crate) owner_store: Arc<OwnerStore<O>>,
     pub(crate) owners: Arc<WatchedKind<O>>,
     pub(super) field_manager: Arc<str>,
+    /// For [`watch`](Self::watch). `None` stands for all.
+    namespaces: Option<BTreeSet<String>>,
     pub(super) monitor: Monitor,
     feeds: Vec<Box<dyn Feeds>>,
     pub(crate) gate: Arc<Gate>,
@@ -87,6 +82,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         monitor.add(&owners.cache);
         let kinds = Arc::new(Mutex::new(vec![Arc::clone(&owners) as _]));
         Self {
+            namespaces: owners.source.namespaces.clone(),
             owner_store,
             owners,
             field_manager,
@@ -97,6 +93,31 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             extensions: Extensions::new(),
             tasks: Vec::new(),
         }
+    }
+
+    /// Keeps each later [`watch`](Self::watch) to these namespaces, for owners that have none. It takes them as
+    /// [`Watch::namespaces`] does.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
+    where
+        O: Resource<Scope = ClusterResourceScope>,
+    {
+        self.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into));
+        self
+    }
+
+    /// A watch to wire, with the client and the namespaces of the owners' watch. A cluster-scoped kind is
+    /// watched whole.
+    pub fn watch<K: Watchable<DynamicType: Default>>(&self) -> Watch<K> {
+        self.watch_with(K::DynamicType::default())
+    }
+
+    /// The same for a kind that is known only at run time. A `DynamicObject`'s is taken to have namespaces.
+    pub fn watch_with<K: Watchable>(&self, dyntype: K::DynamicType) -> Watch<K> {
+        let mut source = Source::new(self.owners.source.client.clone());
+        if TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>() {
+            source.namespaces.clone_from(&self.namespaces);
+        }
+        Watch::from_source(source, dyntype)
     }
 
     /// The owners. Like all indexes of a wiring, it fills once that is started.
@@ -125,7 +146,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// `watches`, configuration and shutdown. Needs the `unstable-controller` feature, which turns
     /// on kube's `unstable-runtime-reconcile-on` and `unstable-runtime-stream-control`.
     ///
-    /// It runs up to 64 reconciles at once, since kube polls all of them whenever one wakes.
+    /// It runs up to 64 reconciles at once.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
@@ -137,7 +158,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let (store, triggers) = self.start();
         kube_runtime::Controller::for_stream_with(stream::empty(), store, dyntype)
             .reconcile_on(triggers.map(|Ok(owner)| owner))
-            .with_config(kube_runtime::Config::default().concurrency(64))
+            .with_config(kube_runtime::Config::default().concurrency(super::run::CONCURRENCY))
     }
 
     pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {

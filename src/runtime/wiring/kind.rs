@@ -124,6 +124,11 @@ impl<K: Watchable> WatchedKind<K> {
         Ok(())
     }
 
+    /// Whether the kind is optional, and the server does not have it.
+    pub fn is_absent(&self, scope: Scope<'_>) -> bool {
+        self.source.is_optional && self.cache.index.feeds.is_absent_in(scope)
+    }
+
     /// Whether the cache shows all that has been written for `owner`, and its watch hides nothing.
     pub fn shows_all_of(&self, owner: &Owner, writes: &Writes) -> bool {
         let feeds = self.cache.index.feeds.covering(owner.scope());

@@ -14,6 +14,7 @@ mod owners;
 mod references;
 mod registry;
 pub(crate) mod role;
+mod run;
 mod triggers;
 
 pub use self::{

@@ -1,6 +1,7 @@
 //! The strict fake cluster and a real server get the same requests, and must give the same answers.
 
 mod random;
+mod refusals;
 mod scenarios;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,79 @@
+//! What the API server most often refuses in an object.
+
+use kube_core::{ObjectMeta, Status};
+use serde_json::{Value, json};
+
+use super::{
+    kinds::Collection,
+    status::{Answer, invalid, with_cause},
+    store::set,
+};
+use crate::object::syntax::{is_dns_label, is_label_value, is_qualified_name, is_subdomain};
+
+pub(super) fn check_name(collection: &Collection, name: &str) -> Answer<()> {
+    let is_valid = match (&*collection.group, &*collection.plural) {
+        ("", "namespaces" | "services") | ("apps", "statefulsets") => is_dns_label(name),
+        ("batch", "jobs") => is_subdomain(name) && name.len() <= 63,
+        ("batch", "cronjobs") => is_subdomain(name) && name.len() <= 52,
+        ("rbac.authorization.k8s.io" | "certificates.k8s.io", _)
+        | ("" | "events.k8s.io", "events")
+        | ("networking.k8s.io", "ipaddresses")
+        | ("policy", _) => !name.contains(['/', '%']) && !matches!(name, "." | ".."),
+        _ => is_subdomain(name),
+    };
+    if is_valid {
+        Ok(())
+    } else {
+        Err(invalid_field("metadata.name", &format!("the value {name:?}")))
+    }
+}
+
+pub(super) fn check_labels(meta: &ObjectMeta) -> Answer<()> {
+    for (key, value) in meta.labels.iter().flatten() {
+        if !is_qualified_name(key) || !is_label_value(value) {
+            return Err(invalid_field("metadata.labels", &format!("the label {key}={value}")));
+        }
+    }
+    let mut keys = meta.annotations.iter().flatten().map(|(key, _)| key);
+    match keys.find(|key| !is_qualified_name(&key.to_lowercase())) {
+        Some(key) => Err(invalid_field("metadata.annotations", &format!("the key {key}"))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) -> Answer<()> {
+    let has_cluster_ip =
+        |it: &Value| it["spec"]["clusterIP"].as_str().is_some_and(|ip| !ip.is_empty());
+    let fixed: &[&str] = match (&*collection.group, &*collection.plural) {
+        ("apps", "deployments" | "replicasets" | "daemonsets") => &["spec.selector"],
+        ("apps", "statefulsets") => {
+            &["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"]
+        }
+        ("batch", "jobs") if old["spec"]["suspend"] != true => &["spec.template"],
+        ("", "services") if has_cluster_ip(old) && has_cluster_ip(new) => &["spec.clusterIP"],
+        ("", "persistentvolumeclaims") => &["spec.accessModes"],
+        ("", "configmaps" | "secrets") if old["immutable"] == true => {
+            &["immutable", "data", "binaryData"]
+        }
+        ("", "pods") => &["spec.volumes", "spec.containers"],
+        ("rbac.authorization.k8s.io", "rolebindings" | "clusterrolebindings") => &["roleRef"],
+        _ => &[],
+    };
+    match fixed.iter().find(|field| fixed_part(old, field) != fixed_part(new, field)) {
+        Some(field) => Err(invalid_field(field, "a change")),
+        None => Ok(()),
+    }
+}
+
+fn fixed_part(object: &Value, field: &str) -> Value {
+    let mut part = field.split('.').fold(object, |parent, member| &parent[member]).clone();
+    if let ("spec.containers", Some(containers)) = (field, part.as_array_mut()) {
+        containers.iter_mut().for_each(|container| set(container, "image", Value::Null));
+    }
+    // The server keeps no empty lists or maps.
+    if part == json!([]) || part == json!({}) { Value::Null } else { part }
+}
+
+fn invalid_field(field: &str, what: &str) -> Box<Status> {
+    with_cause(*invalid(format_args!("{what} in {field}")), "FieldValueInvalid", field)
+}

@@ -1,0 +1,75 @@
+//! A stand-in for the kubelet and the workloads' controllers.
+
+use std::{error::Error, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::{
+    FakeCluster,
+    collector::collect,
+    deletion::delete,
+    ownership::Writer,
+    status::Answer,
+    store::{Store, is_terminating},
+    target::{Key, Target},
+    update::update,
+};
+
+/// A [stand-in](crate::runtime::simulation::Simulation::stand_in) that makes pods ready, Deployments and
+/// StatefulSets available, and Jobs complete, and removes terminating pods. It acts every two seconds, writes
+/// only statuses, and makes no pods for a workload. A pod or a Job that has failed stays so.
+///
+/// # Errors
+/// If the fake cluster refuses one of its writes. Otherwise it never ends.
+pub async fn run_workloads(cluster: FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>> {
+    loop {
+        let changed = cluster.0.lock().changed.listen();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        advance(&mut cluster.0.lock())?;
+        changed.await;
+    }
+}
+
+fn advance(store: &mut Store) -> Answer<()> {
+    for (key, object) in store.objects.clone() {
+        if key.collection.is_pods()
+            && object["metadata"]["deletionGracePeriodSeconds"].as_u64() > Some(0)
+        {
+            delete(store, &key, &json!({"gracePeriodSeconds": 0}))?;
+        } else if let Some(status) = good_status(&key, &object).filter(|_| !is_terminating(&object))
+        {
+            let mut new = Value::clone(&object);
+            json_patch::merge(&mut new, &json!({"status": status}));
+            if new != *object {
+                let mut target = Target::of(key);
+                target.subresource = Some("status".to_owned());
+                update(store, &target, new, &Writer::Update)?;
+            }
+        }
+    }
+    collect(store)
+}
+
+fn good_status(key: &Key, object: &Value) -> Option<Value> {
+    let spec = &object["spec"];
+    let status = &object["status"];
+    let holding = |condition: &str| json!([{"type": condition, "status": "True"}]);
+    let replicas = spec["replicas"].as_i64().unwrap_or(1);
+    match (&*key.collection.group, &*key.collection.plural) {
+        ("", "pods") if !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) => {
+            Some(json!({"phase": "Running", "conditions": holding("Ready")}))
+        }
+        ("apps", "deployments" | "statefulsets") => Some(json!({
+            "observedGeneration": object["metadata"]["generation"],
+            "replicas": replicas,
+            "updatedReplicas": replicas,
+            "readyReplicas": replicas,
+            "availableReplicas": replicas,
+            "conditions": (key.collection.plural == "deployments").then(|| holding("Available")),
+        })),
+        ("batch", "jobs") if spec["suspend"] != true && status["conditions"].is_null() => Some(
+            json!({"succeeded": spec["completions"].as_i64().unwrap_or(1), "conditions": holding("Complete")}),
+        ),
+        _ => None,
+    }
+}
