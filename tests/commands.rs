@@ -98,6 +98,14 @@ async fn every_documented_command_works() {
     kubectl_create(&cluster, "Database", spec).await;
     eventually(async || cluster.list::<Service>().await.len() == 1).await;
 
+    let _tenant = start("tenant").await;
+    kubectl_create(&cluster, "Tenant", json!({"image": "app", "replicas": 0, "tier": "free"}))
+        .await;
+    let has_home = async || {
+        shell("kubectl get job --namespace tenant-it setup-1").status().await.unwrap().success()
+    };
+    eventually(has_home).await;
+
     let mut workloads = start("workloads").await;
     let mut lines = BufReader::new(workloads.stdout.take().unwrap()).lines();
     while !lines.next_line().await.unwrap().unwrap().ends_with("\tPodPool/it") {}

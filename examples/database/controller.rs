@@ -1,15 +1,10 @@
-use std::{collections::BTreeMap, hash::Hasher, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, hash::Hasher, sync::Arc};
 
-use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::runtime::{
-    applier,
-    controller::{Action, Config},
-    reflector::ObjectRef,
-};
-use kube::{Client, Resource, ResourceExt, api::Patch, core::NamespaceResourceScope};
-use podindex::runtime::{Children, Claimed, Error, Owners, References, Watch, Watchable, Wiring};
+use kube::runtime::{controller::Action, reflector::ObjectRef};
+use kube::{Client, Resource, ResourceExt, api::Patch};
+use podindex::runtime::{Children, Claimed, Error, Owners, References, SyncAll, Watch, Wiring};
 use podindex::{Selector, SlimPod, claim::Rules, pod::PodView};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -46,46 +41,24 @@ pub struct Context {
 }
 
 pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Context>) {
-    let mut wiring = Wiring::<Database>::new("database-operator", watch(&client, namespaces));
+    let all = Watch::<Database>::new(client);
+    let databases = if namespaces.is_empty() { all } else { all.namespaces(namespaces) };
+    let mut wiring = Wiring::new("database-operator", databases);
     let context = Context {
         databases: wiring.owners(),
-        secrets: wiring
-            .references(watch(&client, namespaces), |db| [ObjectRef::new(&db.spec.secret)]),
-        pods: wiring.claims(watch(&client, namespaces), |db| Ok(rules(db)?.ignore_inactive())),
-        volumes: wiring.claims(watch(&client, namespaces), rules),
-        services: wiring.claims(watch(&client, namespaces), rules),
-        configs: wiring.claims(watch(&client, namespaces), rules),
-        budgets: wiring.claims(watch(&client, namespaces), rules),
+        secrets: wiring.references(wiring.watch(), |db| [ObjectRef::new(&db.spec.secret)]),
+        pods: wiring.claims(wiring.watch(), |db| Ok(rules(db)?.ignore_inactive())),
+        volumes: wiring.claims(wiring.watch(), rules),
+        services: wiring.claims(wiring.watch(), rules),
+        configs: wiring.claims(wiring.watch(), rules),
+        budgets: wiring.claims(wiring.watch(), rules),
     };
     (wiring, Arc::new(context))
-}
-
-fn watch<K>(client: &Client, namespaces: &[String]) -> Watch<K>
-where
-    K: Watchable<DynamicType = (), Scope = NamespaceResourceScope>,
-{
-    let all = Watch::new(client.clone());
-    if namespaces.is_empty() { all } else { all.namespaces(namespaces) }
 }
 
 /// It adopts what an earlier database of its name has left behind.
 fn rules<K: Resource>(db: &Database) -> Result<Rules<K>, Error> {
     Ok(Rules::named(db, &())?.adopting(Selector::from_labels([(LABEL, db.name_any())])?)?)
-}
-
-pub async fn run(wiring: Wiring<Database>, context: Arc<Context>) {
-    let (store, triggers) = wiring.start();
-    let reconciler = |db, context| reconcile(db, context).boxed();
-    let retry = |_, error: &Error, _| {
-        Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 30 }))
-    };
-    applier(reconciler, retry, context, store, triggers, Config::default().concurrency(64))
-        .for_each(async |result| {
-            if let Err(error) = result {
-                tracing::warn!("{error}");
-            }
-        })
-        .await;
 }
 
 pub async fn reconcile(db: Arc<Database>, context: Arc<Context>) -> Result<Action, Error> {
@@ -114,12 +87,10 @@ pub async fn reconcile(db: Arc<Database>, context: Arc<Context>) -> Result<Actio
 
 /// Returns how many pods are ready and up to date, unless the caches cannot be trusted yet.
 async fn converge(db: &Database, context: &Context) -> Result<Option<u8>, Error> {
-    let Some(pods) = context.pods.sync(db).await? else { return Ok(None) };
-    let Some(volumes) = context.volumes.sync(db).await? else { return Ok(None) };
-    let Some(services) = context.services.sync(db).await? else { return Ok(None) };
-    let Some(configs) = context.configs.sync(db).await? else { return Ok(None) };
-    let Some(budgets) = context.budgets.sync(db).await? else { return Ok(None) };
-    let Some(secret) = context.secrets.read(db).await?.pop() else {
+    let Context { pods, volumes, services, configs, budgets, secrets, .. } = context;
+    let synced = (pods, volumes, services, configs, budgets).sync(db).await?;
+    let Some((pods, volumes, services, configs, budgets)) = synced else { return Ok(None) };
+    let Some(secret) = secrets.read(db).await?.pop() else {
         return Err(Error::other(format!("the Secret {} does not exist", db.spec.secret)));
     };
     services.apply(&service(db)?).await?;

@@ -43,6 +43,6 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let (mut wiring, context) = controller::wire(Client::try_default().await?, &cli.namespace);
     wiring.elect("database-operator");
-    controller::run(wiring, context).await;
+    wiring.run(controller::reconcile, context).await;
     Ok(())
 }

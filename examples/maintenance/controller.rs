@@ -1,11 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt};
 use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::runtime::{
-    applier,
-    controller::{Action, Config},
-};
+use kube::runtime::controller::Action;
 use podindex::runtime::{Error, Loans, Watch, Wiring};
 use podindex::{Selector, loan::Terms};
 use serde::{Deserialize, Serialize};
@@ -22,16 +18,7 @@ pub async fn run(windows: Watch<MaintenanceWindow>, deployments: Watch<Deploymen
         let selector = Selector::try_from(&window.spec.selector)?;
         Ok(Terms::new(window, &(), selector)?.set(["spec", "replicas"], 0)?)
     });
-    let (store, triggers) = wiring.start();
-    let reconciler = |window, loans| reconcile(window, loans).boxed();
-    let retry = |_, _: &Error, _| Action::requeue(Duration::from_secs(5));
-    applier(reconciler, retry, Arc::new(loans), store, triggers, Config::default().concurrency(64))
-        .for_each(async |result| {
-            if let Err(error) = result {
-                tracing::warn!("{error}");
-            }
-        })
-        .await;
+    wiring.run(reconcile, Arc::new(loans)).await;
 }
 
 async fn reconcile(

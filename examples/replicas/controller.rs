@@ -1,12 +1,8 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use kube::api::ObjectMeta;
-use kube::runtime::{
-    applier,
-    controller::{Action, Config},
-};
+use kube::runtime::controller::Action;
 use podindex::runtime::{Children, Error, Watch, Wiring};
 use podindex::{Selector, claim::Rules};
 use serde::{Deserialize, Serialize};
@@ -22,16 +18,8 @@ pub struct PodPoolSpec {
 
 pub async fn run(pools: Watch<PodPool>, pods: Watch<Pod>) {
     let mut wiring = Wiring::new("podpool-controller", pools);
-    let pods = Arc::new(wiring.claims(pods, rules));
-    let (store, triggers) = wiring.start();
-    let reconciler = |pool, pods| reconcile(pool, pods).boxed();
-    applier(reconciler, retry, pods, store, triggers, Config::default().concurrency(64))
-        .for_each(async |result| {
-            if let Err(error) = result {
-                tracing::warn!("{error}");
-            }
-        })
-        .await;
+    let pods = wiring.claims(pods, rules);
+    wiring.run(reconcile, Arc::new(pods)).await;
 }
 
 pub fn rules(pool: &PodPool) -> Result<Rules<Pod>, Error> {
@@ -48,10 +36,6 @@ pub async fn reconcile(pool: Arc<PodPool>, pods: Pods) -> Result<Action, Error> 
     let Some(mine) = pods.sync(&pool).await? else { return Ok(Action::await_change()) };
     mine.scale_to(pool.spec.replicas.into(), &new_pod(&pool)).await?;
     Ok(Action::await_change())
-}
-
-fn retry(_: Arc<PodPool>, error: &Error, _: Pods) -> Action {
-    Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 10 }))
 }
 
 fn new_pod(pool: &PodPool) -> Pod {

@@ -60,7 +60,7 @@ impl Fixture {
         let (client, writes) = self.client();
         let (wiring, context) =
             controller::wire(client, std::slice::from_ref(&self.cluster.namespace));
-        (controller::run(wiring, context), writes)
+        (wiring.run(controller::reconcile, context), writes)
     }
 
     async fn uids(&self) -> Vec<String> {
@@ -103,7 +103,7 @@ impl Fixture {
 async fn run_as_replica(client: Client, namespaces: &[String]) {
     let (mut wiring, context) = controller::wire(client, namespaces);
     wiring.elect("database-operator");
-    controller::run(wiring, context).await;
+    wiring.run(controller::reconcile, context).await;
 }
 
 #[tokio::test]

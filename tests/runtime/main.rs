@@ -4,12 +4,13 @@
 mod support;
 
 #[path = "../../examples/database/controller.rs"]
-#[expect(dead_code, reason = "the tests call the reconciler themselves")]
 mod database_example;
 #[path = "../support/database.rs"]
 mod database_support;
 #[path = "../../examples/replicas/controller.rs"]
 mod replicas_example;
+#[path = "../support/tenant.rs"]
+mod tenant_support;
 
 mod adoption;
 mod agent;
@@ -26,12 +27,16 @@ mod growth;
 mod leaders;
 mod loans;
 mod operators;
+mod optional;
 mod owners;
 mod packed;
+mod run;
 mod scaling;
 mod scripted;
 mod secrets;
 mod server;
+mod sets;
 mod strangers;
+mod tenant;
 mod wake;
 mod watch;

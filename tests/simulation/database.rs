@@ -20,7 +20,7 @@ pub fn simulation() -> Simulation {
     let counts = Rc::clone(&is_rolling);
     let controller = async |client| {
         let (wiring, context) = database_example::wire(client, &[]);
-        database_example::run(wiring, context).await;
+        wiring.run(database_example::reconcile, context).await;
     };
     Simulation::new(controller)
         .scenario(move |cluster, seed| meddle(cluster, seed, Rc::clone(&is_rolling)))
@@ -35,7 +35,7 @@ pub fn rollbacks() -> Simulation {
     let controller = async |client| {
         let (mut wiring, context) = database_example::wire(client, &[]);
         wiring.elect("database-operator");
-        database_example::run(wiring, context).await;
+        wiring.run(database_example::reconcile, context).await;
     };
     Simulation::new(controller).with_two_replicas().scenario(roll_back).eventually(is_as_wished)
 }

@@ -19,6 +19,8 @@ mod replicas_example;
 
 #[path = "../support/shuffle.rs"]
 mod shuffle;
+#[path = "../support/tenant.rs"]
+mod tenant_support;
 
 mod bugs;
 mod database;
@@ -27,6 +29,7 @@ mod meddling;
 mod moves;
 mod pool;
 mod settings;
+mod tenant;
 
 use std::time::{Duration, Instant};
 
