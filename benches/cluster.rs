@@ -4,7 +4,7 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `strangers`, `node`, `adoption`, `outage`, `scaling` and `window` to run only those.
+//! After `--`, name any of `lists`, `strangers`, `node`, `tenants`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -26,6 +26,9 @@ mod replicas;
 mod strangers;
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[path = "../tests/support/tenant.rs"]
+mod tenant_support;
+mod tenants;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -50,7 +53,7 @@ use tokio::time::sleep;
 use self::{admission::Webhooks, cluster::*, faults::through, support::*};
 
 fn main() {
-    if !lists::run_as_client() && !strangers::run_as_operator() {
+    if !lists::run_as_client() && !strangers::run_as_operator() && !tenants::run_as_operator() {
         run();
     }
 }
@@ -74,6 +77,9 @@ async fn run() {
     if is_wanted("node") {
         let elsewhere = [2000, 20_000].map(|sets| sets / shrink as usize);
         node::agent(110 / shrink as usize, elsewhere, 60 * second).await;
+    }
+    if is_wanted("tenants") {
+        tenants::compare(100 / shrink as usize, second).await;
     }
     if is_wanted("adoption") {
         adoption(second).await;

@@ -34,15 +34,20 @@ pub fn run_as_operator() -> bool {
 async fn operate() {
     let (wiring, context) = database::wire(Client::try_default().await.unwrap(), &[]);
     let monitor = wiring.monitor();
-    tokio::spawn(database::run(wiring, context));
+    tokio::spawn(wiring.run(database::reconcile, context));
     while !monitor.is_healthy() {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     // For the reconciles.
     tokio::time::sleep(Duration::from_secs(1)).await;
+    println!("{}", peak_memory());
+}
+
+/// The most bytes that this process has had resident.
+pub fn peak_memory() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    println!("{}", 1024 * kibibytes.parse::<u64>().unwrap());
+    1024 * kibibytes.parse::<u64>().unwrap()
 }
 
 /// The median of three processes, in MB.
