@@ -53,16 +53,16 @@ def draw_memory() -> None:
 
     def kilobytes(row: str) -> list[float]:
         """Ours, and the baseline's."""
-        line = next(line for line in scorecard.splitlines() if line.split()[1:2] == [row])
+        line = next(line for line in scorecard.splitlines() if line.split()[:1] == [row])
         return [int(figure) / 1e3 for figure in re.findall(r"(\d+) B\b", line)]
 
     bars = {
         "podindex, Resolver": kilobytes("agent-bytes")[0],
         "podindex, SlimPod": kilobytes("slim-both-bytes")[0],
         "Store<SlimPod>": kilobytes("slim-both-bytes")[1],
-        "Store<Pod>, without managedFields": kilobytes("slim-trimmed")[1],
-        "podindex, Pod": kilobytes("whole-bytes")[0],
-        "Store<Pod>": kilobytes("whole-bytes")[1],
+        "podindex, Packed<Pod>": kilobytes("packed-bytes")[0],
+        "podindex, Pod": kilobytes("whole-store")[0],
+        "Store<Pod>": kilobytes("whole-store")[1],
     }
     figure, axes = plt.subplots(figsize=(7, 2.9), layout="constrained")
     draw_bars(axes, bars, "{:.1f}")

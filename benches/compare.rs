@@ -12,12 +12,10 @@ use common::{
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 
 fn targets(criterion: &mut Criterion) {
-    // The plain `nodeFit` takes a minute, which is too long for criterion's samples.
     common::each_contest(
-        |numbers| numbers != [25],
+        |_| true,
         |mut contest| {
-            let number = contest.number.map(|number| format!("{number} ")).unwrap_or_default();
-            let mut group = criterion.benchmark_group(number + contest.measure);
+            let mut group = criterion.benchmark_group(contest.name);
             group.sampling_mode(SamplingMode::Flat);
             group.bench_function("podindex", |bencher| bencher.iter_custom(&mut contest.ours));
             group.bench_function(contest.baseline_name, |it| it.iter_custom(&mut contest.baseline));

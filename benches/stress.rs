@@ -126,7 +126,7 @@ fn growth() {
     for size in [15_000, 150_000, 1_500_000].map(scaled) {
         let reads = Reads::new(&Workload::new(bare(size / 3 * 2, size / 3, Orphans::Spread)));
         let baseline = ("port", reads.candidates_in(&reads.port));
-        let [ours, port] = Contest::new(None, "", reads.our_candidates(), baseline).run().map(time);
+        let [ours, port] = Contest::new("", "", reads.our_candidates(), baseline).run().map(time);
         let ([load, port_load], bytes) = (load_times(&reads.pods), bytes_a_pod(&reads.pods));
         println!(
             "{size:>9} pods: candidates {ours} ({port}), load {load} a pod ({port_load}), {bytes} B a pod"
@@ -157,14 +157,14 @@ fn awkward_shapes() {
 
         let ours = on_random(&clients, |it| index.candidates(&it.owner, &selector));
         let theirs = on_random(&clients, |it| port.candidates(&it.owner, &selector));
-        let [read, port_read] = Contest::new(None, "", ours, ("", theirs)).run().map(time);
+        let [read, port_read] = Contest::new("", "", ours, ("", theirs)).run().map(time);
         let input = || {
             let mut random = fastrand::Rng::with_seed(6);
             move || build(random.usize(..owned * 3 / 2))
         };
         let ours = on_fresh(32, input(), |pod| writer.apply(pod));
         let theirs = on_fresh(32, input(), |pod| port.update(pod));
-        let [write, port_write] = Contest::new(None, "", ours, ("", theirs)).run().map(time);
+        let [write, port_write] = Contest::new("", "", ours, ("", theirs)).run().map(time);
         let ([load, port_load], bytes) = (load_times(&pods), bytes_a_pod(&pods));
         println!(
             "{name}: {found} candidates in {read} ({port_read}), update {write} ({port_write}), \

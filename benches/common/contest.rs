@@ -5,14 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-const TOO_SLOW_TO_REPEAT: Duration = Duration::from_secs(10);
-
 /// Runs an operation the given number of times, and returns the time that counts.
 pub type Side<'a> = Box<dyn FnMut(u64) -> Duration + 'a>;
 
 pub struct Contest<'a> {
-    /// Its row in the scorecard, if it has one.
-    pub number: Option<u8>,
+    /// Its row in the scorecard.
+    pub name: &'static str,
     pub measure: &'static str,
     pub ours: Side<'a>,
     pub baseline_name: &'static str,
@@ -21,12 +19,12 @@ pub struct Contest<'a> {
 
 impl<'a> Contest<'a> {
     pub fn new(
-        number: impl Into<Option<u8>>,
+        name: &'static str,
         measure: &'static str,
         ours: Side<'a>,
         (baseline_name, baseline): (&'static str, Side<'a>),
     ) -> Self {
-        Self { number: number.into(), measure, ours, baseline_name, baseline }
+        Self { name, measure, ours, baseline_name, baseline }
     }
 
     /// The median seconds an operation for our side and the baseline, over rounds that take turns.
@@ -34,19 +32,14 @@ impl<'a> Contest<'a> {
         let (rounds, slice) = if super::is_smoke_test() { (1, 0.0) } else { (21, 0.15) };
         let mut sides = [&mut self.ours, &mut self.baseline].map(|side| {
             let mut count = 1;
-            loop {
-                match timed(|| side(count)) {
-                    (counted, took) if took > TOO_SLOW_TO_REPEAT => {
-                        return (side, 0, vec![counted.as_secs_f64() / count as f64]);
-                    }
-                    (_, took) if took.as_secs_f64() >= slice => return (side, count, Vec::new()),
-                    _ => count *= 2,
-                }
+            while timed(|| side(count)).1.as_secs_f64() < slice {
+                count *= 2;
             }
+            (side, count, Vec::new())
         });
         let start = Instant::now();
         for _ in (0..rounds).take_while(|&round| round < 5 || start.elapsed().as_secs() < 5) {
-            for (side, count, samples) in sides.iter_mut().filter(|(_, count, _)| *count > 0) {
+            for (side, count, samples) in &mut sides {
                 samples.push(side(*count).as_secs_f64() / *count as f64);
             }
         }

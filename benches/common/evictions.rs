@@ -2,7 +2,6 @@
 
 use std::{slice, sync::Arc, time::Instant};
 
-use ahash::AHashMap;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, StatefulSet},
     batch::v1::Job,
@@ -13,7 +12,6 @@ use k8s_openapi::{
         core::v1::{Node, Pod},
         policy::v1::PodDisruptionBudget,
     },
-    apimachinery::pkg::api::resource::Quantity,
     jiff::Timestamp,
 };
 use kube::ResourceExt;
@@ -61,9 +59,9 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
             .len()
     };
     let expected = shape.len() / 50 - shape.len() / 500;
-    let plain = on_random(index, |index| assert_eq!(plain_node_fit(index, &nodes), expected));
+    let bare = ("bare pass", on_random(index, super::reads::bare_pass));
     let ours = on_random(index, |index| assert_eq!(plan(index), expected));
-    judge(Contest::new(25, "Restart plan with nodeFit", ours, ("plain", plain)));
+    judge(Contest::new("node-fit", "Restart plan with nodeFit", ours, bare));
 
     let related = Related::new()
         .with(&nodes)
@@ -90,7 +88,7 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
         index.list(Scope::All).iter().map(|pod| pod.restarts(Containers::App)).sum()
     };
     let bare = ("bare pass", on_random(index, bare_pass));
-    judge(Contest::new(26, "Drain verdict of every node", on_random(index, drain), bare));
+    judge(Contest::new("drain", "Drain verdict of every node", on_random(index, drain), bare));
 }
 
 /// One restarting pod on each node, all of which repel each other and so fit nowhere else.
@@ -150,34 +148,4 @@ fn budget(shape: &Shape, app: usize) -> PodDisruptionBudget {
         "status": {"disruptionsAllowed": i32::from(app % 50 != 49)},
     }))
     .unwrap()
-}
-
-/// The descheduler's method: each candidate against each node until one fits, summing its residents.
-/// It knows only this workload's units, and makes none of the other tests.
-fn plain_node_fit(index: &Index<Pod>, nodes: &[Node]) -> usize {
-    let amount = |it: Option<&Quantity>| -> u64 {
-        it.map_or(0, |it| it.0.trim_end_matches(char::is_alphabetic).parse().unwrap())
-    };
-    let add = |[cpu, memory, count]: [u64; 3], pod: &Pod| {
-        let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-        let requests = containers.filter_map(|it| it.resources.as_ref()?.requests.as_ref());
-        requests.fold([cpu, memory, count + 1], |[cpu, memory, count], it| {
-            [cpu + amount(it.get("cpu")), memory + amount(it.get("memory")), count]
-        })
-    };
-    let (pods, mut residents) = (index.list(Scope::All), AHashMap::<&str, Vec<&Pod>>::new());
-    pods.iter().for_each(|pod| residents.entry(pod.node_name().unwrap()).or_default().push(pod));
-    let fits = |pod: &Pod, node: &Node| {
-        let (name, room) =
-            (node.name_any(), node.status.as_ref().unwrap().allocatable.as_ref().unwrap());
-        let used = residents[&*name].iter().copied().chain([pod]).fold([0; 3], add);
-        pod.node_name() != Some(&name)
-            && ["cpu", "memory", "pods"]
-                .iter()
-                .zip(used)
-                .all(|(it, used)| used <= amount(room.get(*it)))
-    };
-    let candidates =
-        pods.iter().filter(|pod| pod.restarts(Containers::App) >= RESTART_THRESHOLD as u64);
-    candidates.filter(|pod| nodes.iter().any(|node| fits(pod, node))).count()
 }

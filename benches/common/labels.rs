@@ -24,16 +24,25 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
     assert_eq!(select(&clients[0]), scan(&clients[0]));
     let scan = ("scan", on_random(&clients, scan));
     judge(Contest::new(
-        21,
+        "select",
         "Select 30 of 30,000, reading each name",
         on_random(&clients, select),
         scan,
     ));
 
     let [few, many] = [1_000, 100_000].map(|size| Selectors::new(scaled(size)));
-    judge(Contest::new(22, "A pod's selectors among 1,000", few.ours(), ("scan", few.scan())));
-    judge(Contest::new(23, "A pod's selectors among 100,000", many.ours(), ("scan", many.scan())));
-    judge(Contest::new(24, "The same, as they grow", many.ours(), ("among 1,000", few.ours())));
+    judge(Contest::new(
+        "selectors-few",
+        "A pod's selectors among 1,000",
+        few.ours(),
+        ("scan", few.scan()),
+    ));
+    judge(Contest::new(
+        "selectors-many",
+        "A pod's selectors among 100,000",
+        many.ours(),
+        ("scan", many.scan()),
+    ));
 }
 
 /// One for each app, in one namespace. Each pod matches one.

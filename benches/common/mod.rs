@@ -28,38 +28,52 @@ pub fn is_smoke_test() -> bool {
     !env::args().any(|argument| argument == "--bench")
 }
 
-/// Hands each timed contest in turn to `judge`, and builds only what the wanted numbers need.
-pub fn each_contest(is_wanted: impl Fn(&[u8]) -> bool, mut judge: impl FnMut(Contest<'_>)) {
+/// Hands each timed contest in turn to `judge`, and builds only what the wanted names need.
+pub fn each_contest(is_wanted: impl Fn(&[&str]) -> bool, mut judge: impl FnMut(Contest<'_>)) {
     let mut judge = |contest: Contest<'_>| {
-        if is_wanted(contest.number.as_slice()) {
+        if is_wanted(&[contest.name]) {
             judge(contest);
         }
     };
     let spread = Workload::new(Shape::standard(Orphans::Spread));
     let crowded = Workload::new(Shape::standard(Orphans::Crowded));
-    if is_wanted(&[1, 2, 3, 4, 5, 6, 11, 16, 17, 18, 20]) {
+    if is_wanted(&[
+        "owner-handle",
+        "owner-small",
+        "owner-small-floor",
+        "owner-large",
+        "owner-large-floor",
+        "candidates-flat",
+        "candidates-port",
+        "candidates-store",
+        "candidates-floor",
+        "claim",
+        "chain",
+        "load",
+        "restart-plan",
+    ]) {
         let reads = Reads::new(&spread);
         reads.spread(&reads.store()).into_iter().for_each(&mut judge);
         judge(Chains::new(&spread.shape, &reads).contest(&reads));
         judge(writes::load(&reads.pods));
     }
-    if is_wanted(&[7]) {
+    if is_wanted(&["candidates-crowded"]) {
         judge(Reads::new(&crowded).crowded());
     }
     type Write = fn(&Workload) -> Contest<'_>;
-    let writes: [(u8, Write, _); 4] = [
-        (8, writes::status_update, &spread),
-        (9, writes::owner_change, &spread),
-        (19, writes::move_between_owners, &spread),
-        (10, writes::held_update, &crowded),
+    let writes: [(&str, Write, _); 4] = [
+        ("update", writes::status_update, &spread),
+        ("owner-change", writes::owner_change, &spread),
+        ("move", writes::move_between_owners, &spread),
+        ("held-update", writes::held_update, &crowded),
     ];
-    for (_, contest, workload) in writes.into_iter().filter(|(number, ..)| is_wanted(&[*number])) {
+    for (_, contest, workload) in writes.into_iter().filter(|(name, ..)| is_wanted(&[name])) {
         judge(contest(workload));
     }
-    if is_wanted(&[21, 22, 23, 24]) {
+    if is_wanted(&["select", "selectors-few", "selectors-many"]) {
         labels::each_contest(&mut judge);
     }
-    if is_wanted(&[25, 26]) {
+    if is_wanted(&["node-fit", "drain"]) {
         evictions::each_contest(&mut judge);
     }
 }

@@ -90,6 +90,6 @@ impl Chains {
             on_random(&self.owned, |(position, ..)| self.graph.chain(&*reads.pods[*position]));
         let get =
             on_random(&self.owned, |(_, namespace, name)| reads.index.get(Some(namespace), name));
-        Contest::new(16, "Three-step chain", chain, ("lookup by name", get))
+        Contest::new("chain", "Three-step chain", chain, ("lookup by name", get))
     }
 }

@@ -1,6 +1,6 @@
 //! Lookups and plans, on one set of pods held in each structure.
 
-use std::{slice, sync::Arc};
+use std::{hint::black_box, slice, sync::Arc};
 
 use k8s_openapi::{
     api::core::v1::{Node, Pod},
@@ -11,12 +11,13 @@ use kube::runtime::reflector::{self, Store};
 use podindex::{
     Index, Related, Scope,
     claim::Rules,
+    index::Objects,
     pod::{Containers, PodView},
     restarts::{EvictorArgs, Limits, Planner, Policy, RestartArgs},
 };
 
 use super::{
-    contest::{Contest, Side, on_random},
+    contest::{Contest, Side, on_random, timed},
     port::{OrphanKey, Port, controller_uid, namespace},
     workload::*,
 };
@@ -52,6 +53,29 @@ pub fn scan(store: &Store<Pod>, Client { owner, selector, .. }: &Client) -> Vec<
         Some(namespace(pod)) == owner.namespace()
             && controller_uid(pod).map_or_else(|| selector.matches(pod), |uid| uid == owner.uid())
     })
+}
+
+/// The caller's own reading, from slices that are ready-made.
+fn floor<'a>(answers: Vec<Vec<Arc<Pod>>>) -> (&'static str, Side<'a>) {
+    let mut random = fastrand::Rng::with_seed(7);
+    let read = move |count| {
+        timed(|| {
+            (0..count)
+                .for_each(|_| _ = black_box(read_names(&answers[random.usize(..answers.len())])))
+        })
+        .1
+    };
+    ("floor", Box::new(read))
+}
+
+fn against_floor<'a>(
+    name: &'static str,
+    measure: &'static str,
+    clients: &'a [Client],
+    find: impl Fn(&Client) -> Objects<Pod> + 'a,
+) -> Contest<'a> {
+    let floor = floor(clients.iter().map(|it| find(it).into_iter().collect()).collect());
+    Contest::new(name, measure, on_random(clients, move |it| read_names(&find(it))), floor)
 }
 
 impl Reads {
@@ -105,29 +129,33 @@ impl Reads {
 
     pub fn spread<'a>(&'a self, store: &'a Store<Pod>) -> Vec<Contest<'a>> {
         let Self { index, port, flat, clients, large, .. } = self;
-        let reading = |number, measure, clients: &'a [Client]| {
+        let reading = |name, measure, clients: &'a [Client]| {
             let ours = on_random(clients, |it| read_names(&index.owned_by(&it.owner)));
             let port = on_random(clients, |it| read_names(&port.owned_by(&it.owner)));
-            Contest::new(number, measure, ours, ("port", port))
+            Contest::new(name, measure, ours, ("port", port))
         };
-        let candidates = |number, baseline| {
-            Contest::new(number, "Candidates, spread orphans", self.our_candidates(), baseline)
+        let candidates = |name, baseline| {
+            Contest::new(name, "Candidates, spread orphans", self.our_candidates(), baseline)
         };
+        let owned = |it: &Client| index.owned_by(&it.owner);
         let rules = |it: &Client| Rules::new(&*it.set, &(), it.selector.clone()).unwrap();
         vec![
             Contest::new(
-                1,
+                "owner-handle",
                 "Owner of 30, handle only",
                 on_random(clients, |it| index.owned_by(&it.owner)),
                 ("port", on_random(clients, |it| port.owned_by(&it.owner))),
             ),
-            reading(2, "Owner of 30, reading each name", clients),
-            reading(3, "Owner of 5,000, reading each name", slice::from_ref(large)),
-            candidates(4, ("flat", self.candidates_in(flat))),
-            candidates(5, ("port", self.candidates_in(port))),
-            candidates(6, ("Store", on_random(clients, |it| read_names(&scan(store, it))))),
+            reading("owner-small", "Owner of 30, reading each name", clients),
+            reading("owner-large", "Owner of 5,000, reading each name", slice::from_ref(large)),
+            candidates("candidates-flat", ("flat", self.candidates_in(flat))),
+            candidates("candidates-port", ("port", self.candidates_in(port))),
+            candidates(
+                "candidates-store",
+                ("Store", on_random(clients, |it| read_names(&scan(store, it)))),
+            ),
             Contest::new(
-                20,
+                "claim",
                 "A whole claim",
                 on_random(clients, move |it| index.claim(&rules(it))),
                 (
@@ -138,19 +166,39 @@ impl Reads {
                     }),
                 ),
             ),
-            self.restart_plan(17, "Restart plan", 0),
-            self.restart_plan(18, "Restart plan with minReplicas", 2),
+            against_floor("owner-small-floor", "Owner of 30, reading each name", clients, owned),
+            against_floor(
+                "owner-large-floor",
+                "Owner of 5,000, reading each name",
+                slice::from_ref(large),
+                owned,
+            ),
+            self.candidates_against_floor(),
+            self.restart_plan(),
         ]
+    }
+
+    fn candidates_against_floor(&self) -> Contest<'_> {
+        let found = |it: &Client| {
+            Vec::from_iter(self.index.candidates(&it.owner, &it.selector).iter().cloned())
+        };
+        let floor = floor(self.clients.iter().map(found).collect());
+        Contest::new("candidates-floor", "Candidates, spread orphans", self.our_candidates(), floor)
     }
 
     pub fn crowded(&self) -> Contest<'_> {
         let port = ("port", self.candidates_in(&self.port));
-        Contest::new(7, "Candidates, crowded orphans", self.our_candidates(), port)
+        Contest::new(
+            "candidates-crowded",
+            "Candidates, crowded orphans",
+            self.our_candidates(),
+            port,
+        )
     }
 
-    fn restart_plan(&self, number: u8, measure: &'static str, min_replicas: u64) -> Contest<'_> {
-        let (mut evictor, mut limits) = (EvictorArgs::default(), Limits::default());
-        (evictor.min_replicas, limits.per_node) = (min_replicas, Some(2));
+    fn restart_plan(&self) -> Contest<'_> {
+        let (evictor, mut limits) = (EvictorArgs::default(), Limits::default());
+        limits.per_node = Some(2);
         let policy = Policy::new(&RestartArgs::new(RESTART_THRESHOLD), &evictor, limits).unwrap();
         let nodes = self.pods.iter().filter_map(|pod| pod.node_name()).map(|name| Node {
             metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
@@ -168,8 +216,8 @@ impl Reads {
 
         let index = slice::from_ref(&self.index);
         Contest::new(
-            number,
-            measure,
+            "restart-plan",
+            "Restart plan",
             on_random(index, plan),
             ("bare pass", on_random(index, bare_pass)),
         )

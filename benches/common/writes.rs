@@ -64,17 +64,17 @@ fn port<'a>(workload: &Workload, input: impl FnMut() -> Arc<Pod> + 'a) -> (&'sta
 
 pub fn status_update(workload: &Workload) -> Contest<'_> {
     let input = || status_updates(workload, 0);
-    Contest::new(8, "Status update", ours(workload, input()), port(workload, input()))
+    Contest::new("update", "Status update", ours(workload, input()), port(workload, input()))
 }
 
 pub fn owner_change(workload: &Workload) -> Contest<'_> {
     let input = || owner_changes(workload);
-    Contest::new(9, "Owner change", ours(workload, input()), port(workload, input()))
+    Contest::new("owner-change", "Owner change", ours(workload, input()), port(workload, input()))
 }
 
 pub fn move_between_owners(workload: &Workload) -> Contest<'_> {
     let input = || moves(workload);
-    Contest::new(19, "Move between owners", ours(workload, input()), port(workload, input()))
+    Contest::new("move", "Move between owners", ours(workload, input()), port(workload, input()))
 }
 
 /// On the crowded workload. The time includes taking and dropping the reader's result.
@@ -87,7 +87,7 @@ pub fn held_update(workload: &Workload) -> Contest<'_> {
         drop(writer.apply(pod).unwrap());
     });
     Contest::new(
-        10,
+        "held-update",
         "Update in a held bucket of 50,000",
         held,
         ("plain update", ours(workload, orphans())),
@@ -97,5 +97,5 @@ pub fn held_update(workload: &Workload) -> Contest<'_> {
 pub fn load(pods: &[Arc<Pod>]) -> Contest<'_> {
     let ours = on_fresh(1, || (), |()| load_index(pods));
     let port = on_fresh(1, || (), |()| load_port(pods, OrphanKey::PerNamespace));
-    Contest::new(11, "Load 150,000", ours, ("port", port))
+    Contest::new("load", "Load 150,000", ours, ("port", port))
 }

@@ -31,38 +31,35 @@ fn main() -> ExitCode {
     let Ok(chosen) = rows::chosen(&names).inspect_err(|error| eprintln!("{error}")) else {
         return ExitCode::FAILURE;
     };
-    let is_wanted = |numbers: &[u8]| numbers.iter().any(|number| chosen.contains(number));
+    let is_wanted = |names: &[&str]| names.iter().any(|name| chosen.contains(name));
     let mut rows = Vec::new();
 
     #[cfg(feature = "runtime")]
-    for (numbers, measure) in [
-        (
-            &[27, 28, 29, 30, 31, 32, 33, 39, 40, 41, 42, 43, 44][..],
-            served::cache_rows as fn() -> _,
-        ),
-        (&[34, 37], served::resolver_rows),
-        (&[35, 36, 38, 45], served::lookups::rows),
+    for (starts, measure) in [
+        (&["slim", "whole", "packed", "labels"][..], served::cache_rows as fn() -> _),
+        (&["agent-bytes", "agent-alone"], served::resolver_rows),
+        (&["agent-parts", "agent-map", "agent-lent"], served::lookups::rows),
     ] {
-        if is_wanted(numbers) {
-            eprintln!("measuring rows {numbers:?} on served pods");
+        if chosen.iter().any(|name| starts.iter().any(|start| name.starts_with(start))) {
+            eprintln!("measuring {} on served pods", starts.join(", "));
             rows.extend(measure());
         }
     }
-    #[cfg(not(feature = "runtime"))]
-    if chosen.iter().any(|&number| number >= 27) {
-        eprintln!("the rows from 27 on need --features runtime");
-    }
     common::each_contest(is_wanted, |mut contest| {
-        let (figures, Contest { number, measure, baseline_name, .. }) = (contest.run(), contest);
-        let [ours, theirs] = figures.map(time);
-        eprintln!("{measure}: {ours}, {baseline_name} {theirs}");
-        rows.extend(number.map(|number| Row::new(number, measure, baseline_name, figures, time)));
+        let (figures, Contest { name, measure, baseline_name, .. }) = (contest.run(), contest);
+        eprintln!("measured {name}");
+        rows.push(Row::new(name, measure, baseline_name, figures, time));
     });
-    if is_wanted(&[12, 13, 14, 15]) {
+    if is_wanted(&["index-bytes", "relist-stall", "relist-peak", "graph-bytes"]) {
         eprintln!("measuring memory and stalls");
         rows.extend(relists::rows());
     }
-    rows.sort_by_key(|row| row.number);
-    rows.iter().filter(|row| is_wanted(&[row.number])).for_each(Row::print);
+    for name in chosen {
+        match rows.iter().find(|row| row.name == name) {
+            Some(row) => row.print(),
+            None if cfg!(feature = "runtime") => panic!("nothing measures {name}"),
+            None => eprintln!("{name} needs --features runtime"),
+        }
+    }
     ExitCode::SUCCESS
 }

@@ -74,9 +74,9 @@ pub fn rows() -> Vec<Row> {
 
     let owner_bytes = weighed(|| graph_of_replica_sets(&workload.shape)).1 / replica_sets() as f64;
     vec![
-        Row::new(12, "Index bytes a pod", "limit", [index_bytes / count, 170.0], bytes),
-        Row::new(13, "Longest reader stall in a relist", "Store", [ours, theirs], time),
-        Row::new(14, "Peak memory in a relist", "steady state", [peak, steady], bytes),
-        Row::new(15, "Graph bytes an owner", "limit", [owner_bytes, 400.0], bytes),
+        Row::new("index-bytes", "Index bytes a pod", "limit", [index_bytes / count, 170.0], bytes),
+        Row::new("relist-stall", "Longest reader stall in a relist", "Store", [ours, theirs], time),
+        Row::new("relist-peak", "Peak memory in a relist", "steady state", [peak, steady], bytes),
+        Row::new("graph-bytes", "Graph bytes an owner", "limit", [owner_bytes, 400.0], bytes),
     ]
 }

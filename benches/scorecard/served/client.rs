@@ -38,8 +38,6 @@ pub enum Cache {
     Whole,
     Packed,
     Store,
-    /// Without `managedFields`.
-    TrimmedStore,
     SlimStore,
     /// It says nothing of versions, so its events are not timed.
     Resolver,
@@ -70,12 +68,9 @@ async fn run(Job { cache, port, last_changed }: Job) {
         }
         Cache::Whole => index::<Pod>(client, Index::builder(), last_changed).await,
         Cache::Packed => index::<Packed<Pod>>(client, Index::builder(), last_changed).await,
-        Cache::Store => store::<Pod>(client, |_| {}, last_changed).await,
-        Cache::SlimStore => store::<SlimPod>(client, |_| {}, last_changed).await,
+        Cache::Store => store::<Pod>(client, last_changed).await,
+        Cache::SlimStore => store::<SlimPod>(client, last_changed).await,
         Cache::Resolver => resolver(client, last_changed).await,
-        Cache::TrimmedStore => {
-            store::<Pod>(client, |pod| pod.metadata.managed_fields = None, last_changed).await
-        }
     };
     println!("{}\n{}", anonymous_bytes() - bytes, cpu_seconds() - cpu);
     let start = Instant::now();
@@ -101,13 +96,9 @@ async fn resolver(client: Client, name: String) -> Probe {
     Box::new(move || pods.by_name(NAMESPACE, &name).map(|_| CHANGED_VERSION.to_owned()))
 }
 
-async fn store<K: Watchable<DynamicType = ()>>(
-    client: Client,
-    trim: fn(&mut K),
-    name: String,
-) -> Probe {
+async fn store<K: Watchable<DynamicType = ()>>(client: Client, name: String) -> Probe {
     let (pods, writer) = reflector::store();
-    let events = watcher(Api::all(client), Default::default()).modify(trim).reflect(writer);
+    let events = watcher(Api::<K>::all(client), Default::default()).reflect(writer);
     tokio::spawn(events.for_each(async |event| drop(event.unwrap())));
     pods.wait_until_ready().await.unwrap();
     let key = ObjectRef::new(&name).within(NAMESPACE);

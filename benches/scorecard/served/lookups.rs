@@ -1,18 +1,13 @@
 //! From an address to the names of its pod and its workload, as an agent does for each packet.
 
-use std::{
-    hint::black_box,
-    net::IpAddr,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{hint::black_box, net::IpAddr};
 
 use ahash::AHashMap;
 use podindex::{
     Index, SlimPod,
     owners::Workload,
     pod::PodView,
-    runtime::{GraphWatch, Resolver, Watch, agent::PodDirectory},
+    runtime::{GraphWatch, Resolver, Watch},
 };
 
 use super::{
@@ -21,7 +16,7 @@ use super::{
 };
 use crate::{
     common::{
-        contest::{Contest, on_random, time, timed},
+        contest::{Contest, on_random, time},
         scaled,
         workload::PODS_PER_OWNER,
     },
@@ -40,26 +35,13 @@ fn name_of(workload: Workload<'_>) -> &str {
     owner.name()
 }
 
-/// The longest lookup while the first list is read, and how long that takes. It is the worst kind of
-/// list, since every pod is a write and the tables grow.
-fn longest_lookup_until_ready(directory: &PodDirectory) -> [f64; 2] {
-    let (start, mut longest) = (Instant::now(), Duration::ZERO);
-    while !directory.is_ready() {
-        longest = longest.max(timed(|| directory.by_ip(address(0).into())).1);
-    }
-    [longest, start.elapsed()].map(|it| it.as_secs_f64())
-}
-
 #[tokio::main(flavor = "current_thread")]
 pub async fn rows() -> Vec<Row> {
     let size = Size { pods: scaled(150_000), pods_per_owner: PODS_PER_OWNER };
     let client = connect(Server::start(size, 1).await.port);
 
     let directory = Resolver::new(client.clone()).spawn();
-    let read = PodDirectory::clone(&directory);
-    let reader = thread::spawn(move || longest_lookup_until_ready(&read));
     directory.wait_until_ready().await.unwrap();
-    let stall = reader.join().unwrap();
 
     let mut indexes = Index::<SlimPod>::builder();
     let by_ip = indexes.add_index::<str>(|pod, emit| {
@@ -101,19 +83,19 @@ pub async fn rows() -> Vec<Row> {
         })
     };
     let assembled = on_random(&texts, |address| assembled(&mut other, address));
-    let mut rows =
-        vec![Row::new(38, "Longest lookup while pods are listed", "the list", stall, time)];
-    for (number, baseline) in [(35, ("index and graph", assembled)), (36, ("bare map", bare()))] {
+    let mut rows = Vec::new();
+    for (name, baseline) in
+        [("agent-parts", ("index and graph", assembled)), ("agent-map", ("bare map", bare()))]
+    {
         let mut line = String::new();
         let ours = on_random(&addresses, |address| ours(&mut line, address));
-        let mut contest =
-            Contest::new(number, "An address to its pod and workload", ours, baseline);
-        rows.push(Row::new(number, contest.measure, contest.baseline_name, contest.run(), time));
+        let mut contest = Contest::new(name, "An address to its pod and workload", ours, baseline);
+        rows.push(Row::new(name, contest.measure, contest.baseline_name, contest.run(), time));
     }
     let lent = on_random(&addresses, |address| {
         directory.with_ip(*address, |pod| write(&mut line, pod.name(), name_of(pod.workload())))
     });
-    let figures = Contest::new(45, "", lent, ("", bare())).run();
-    rows.push(Row::new(45, "The same, with the answer lent", "bare map", figures, time));
+    let figures = Contest::new("agent-lent", "", lent, ("", bare())).run();
+    rows.push(Row::new("agent-lent", "The same, with the answer lent", "bare map", figures, time));
     rows
 }

@@ -70,38 +70,47 @@ pub fn cache_rows() -> Vec<Row> {
     let few = |cache| cost(cache, scaled(15_000), PODS_PER_OWNER);
     let [slim, labelled, slim_store] =
         [Cache::Slim, Cache::SlimWithLabels, Cache::SlimStore].map(many);
-    let [packed, trimmed] = [Cache::Packed, Cache::TrimmedStore].map(few);
+    let packed = few(Cache::Packed);
     let [timed_slim, timed_slim_store, whole, store] =
         interleaved([Cache::Slim, Cache::SlimStore, Cache::Whole, Cache::Store]);
-    let memory = |number, measure, name, ours: &Cost, theirs| {
-        Row::new(number, measure, name, [ours.bytes, theirs], bytes)
+    let memory = |row, measure, name, ours: &Cost, theirs| {
+        Row::new(row, measure, name, [ours.bytes, theirs], bytes)
     };
-    let ready = |number, measure, name, ours: &Cost, theirs: &Cost| {
-        Row::new(number, measure, name, [ours.cpu_to_ready, theirs.cpu_to_ready], time)
+    let ready = |row, measure, name, ours: &Cost, theirs: &Cost| {
+        Row::new(row, measure, name, [ours.cpu_to_ready, theirs.cpu_to_ready], time)
     };
-    let event = |number, measure, name, ours: &Cost, theirs: &Cost| {
-        Row::new(number, measure, name, [ours.event, theirs.event], time)
+    let event = |row, measure, name, ours: &Cost, theirs: &Cost| {
+        Row::new(row, measure, name, [ours.event, theirs.event], time)
     };
     vec![
-        memory(27, "Bytes a SlimPod", "limit", &slim, 3500.0),
-        memory(28, "Bytes a SlimPod", "Store", &slim, store.bytes),
-        memory(29, "Bytes a SlimPod", "trimmed Store", &slim, trimmed.bytes),
-        memory(30, "Bytes a whole Pod", "limit", &whole, 34_000.0),
-        ready(31, "CPU a SlimPod until ready", "Store", &timed_slim, &store),
-        event(32, "A SlimPod's event, bytes to readable", "Store", &timed_slim, &store),
-        memory(33, "Bytes a SlimPod, all labels indexed", "without", &labelled, slim.bytes),
-        memory(39, "Bytes a SlimPod", "Store<SlimPod>", &slim, slim_store.bytes),
-        ready(40, "CPU a SlimPod until ready", "Store<SlimPod>", &timed_slim, &timed_slim_store),
+        memory("slim-bytes", "Bytes a SlimPod", "limit", &slim, 3500.0),
+        memory("whole-bytes", "Bytes a whole Pod", "limit", &whole, 34_000.0),
+        memory(
+            "labels-bytes",
+            "Bytes a SlimPod, all labels indexed",
+            "without",
+            &labelled,
+            slim.bytes,
+        ),
+        memory("slim-both-bytes", "Bytes a SlimPod", "Store<SlimPod>", &slim, slim_store.bytes),
+        ready(
+            "slim-both-ready",
+            "CPU a SlimPod until ready",
+            "Store<SlimPod>",
+            &timed_slim,
+            &timed_slim_store,
+        ),
         event(
-            41,
+            "slim-both-events",
             "A SlimPod's event, bytes to readable",
             "Store<SlimPod>",
             &timed_slim,
             &timed_slim_store,
         ),
-        ready(42, "CPU a whole Pod until ready", "Store", &whole, &store),
-        event(43, "A whole Pod's event, bytes to readable", "Store", &whole, &store),
-        memory(44, "Bytes a packed Pod", "limit", &packed, 5500.0),
+        ready("whole-ready", "CPU a whole Pod until ready", "Store", &whole, &store),
+        event("whole-events", "A whole Pod's event, bytes to readable", "Store", &whole, &store),
+        memory("whole-store", "Bytes a whole Pod", "Store", &whole, store.bytes),
+        memory("packed-bytes", "Bytes a packed Pod", "limit", &packed, 5500.0),
     ]
 }
 
@@ -109,7 +118,13 @@ pub fn resolver_rows() -> Vec<Row> {
     let [together, alone] =
         [PODS_PER_OWNER, 1].map(|it| cost(Cache::Resolver, scaled(150_000), it).bytes);
     vec![
-        Row::new(34, "Bytes a resolved pod", "limit", [together, 1000.0], bytes),
-        Row::new(37, "Bytes a resolved pod without siblings", "with", [alone, together], bytes),
+        Row::new("agent-bytes", "Bytes a resolved pod", "limit", [together, 1000.0], bytes),
+        Row::new(
+            "agent-alone",
+            "Bytes a resolved pod without siblings",
+            "with",
+            [alone, together],
+            bytes,
+        ),
     ]
 }
