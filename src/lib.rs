@@ -64,11 +64,14 @@ mod manual {
     pages! {
         Readme: "../README.md",
         Agents: "../docs/guides/agents.md",
+        Annotations: "../docs/guides/annotations.md",
         Evictions: "../docs/guides/evictions.md",
+        Index: "../docs/guides/index.md",
         Loans: "../docs/guides/loans.md",
         Memory: "../docs/guides/memory.md",
         Migrating: "../docs/guides/migrating.md",
         Monitoring: "../docs/guides/monitoring.md",
+        Owners: "../docs/guides/owners.md",
         Sharding: "../docs/guides/sharding.md",
         UnitTests: "../docs/guides/unit-tests.md",
     }

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A running, ready pod on the node that is named after the test's namespace.
-async fn restarting(cluster: &Cluster, parent: &ConfigMap, name: &str, restarts: i32) {
+pub async fn restarting(cluster: &Cluster, parent: &ConfigMap, name: &str, restarts: i32) {
     let mut spec = pod_spec();
     spec["nodeName"] = json!(cluster.namespace);
     let metadata =
@@ -61,7 +61,7 @@ async fn evictor_client(cluster: &Cluster) -> kube::Client {
     config.try_into().unwrap()
 }
 
-fn one_eviction(cluster: &Cluster) -> Policy {
+pub fn one_eviction(cluster: &Cluster) -> Policy {
     let (mut args, mut limits) = (RestartArgs::new(5), Limits::default());
     (args.namespaces.include, limits.total) = (vec![cluster.namespace.clone()], Some(1));
     Policy::new(&args, &EvictorArgs::default(), limits).unwrap()
@@ -131,7 +131,7 @@ async fn gone_replaced_and_doubly_budgeted_pods_do_not_stop_the_rest() {
 }
 
 /// The test's own node and a spare one, both labelled with the namespace.
-async fn two_nodes(cluster: &Cluster) -> ConfigMap {
+pub async fn two_nodes(cluster: &Cluster) -> ConfigMap {
     for name in [cluster.namespace.clone(), format!("{}-spare", cluster.namespace)] {
         let metadata = json!({"name": name, "labels": {"test": cluster.namespace}});
         let status = json!({"allocatable": {"cpu": "1", "pods": "10"}});

@@ -21,6 +21,8 @@ mod monitor_example;
 mod replicas_example;
 #[path = "../support/shuffle.rs"]
 mod shuffle;
+#[path = "../support/tenant.rs"]
+mod tenant_support;
 #[path = "../../examples/webhook/mutate.rs"]
 mod webhook_example;
 #[path = "../../examples/workloads/watch.rs"]
@@ -39,10 +41,12 @@ mod formats;
 mod loans;
 mod monitor;
 mod operator;
+mod permissions;
 mod replicas;
 mod scaling;
 mod selectors;
 mod slim;
+mod tenant;
 mod twins;
 mod watch;
 mod webhook;

@@ -1,7 +1,7 @@
 //! Promises about the source tree itself.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -167,6 +167,7 @@ fn the_controller_guide_quotes_the_examples_as_they_are() {
         include_str!("../../examples/database/controller.rs"),
         include_str!("../../examples/database/main.rs"),
         include_str!("../../examples/replicas/controller.rs"),
+        include_str!("../../examples/tenant/controller.rs"),
     ));
     let blocks = include_str!("../../docs/guides/controller.md").split("```rs\n").skip(1);
     let quotes = Vec::from_iter(blocks.map(|block| block.split_once("```").unwrap().0));
@@ -174,4 +175,21 @@ fn the_controller_guide_quotes_the_examples_as_they_are() {
     for quote in quotes {
         assert!(examples.contains(&unindented(quote)), "no example has:\n{quote}");
     }
+}
+
+#[test]
+fn the_manual_says_what_to_do_about_each_error() {
+    let source = syn::parse_file(include_str!("../../src/runtime/error.rs")).unwrap();
+    let Some(syn::Item::Enum(error)) =
+        source.items.iter().find(|it| matches!(it, syn::Item::Enum(it) if it.ident == "Error"))
+    else {
+        panic!("there is no Error");
+    };
+    let rows = include_str!("../../docs/errors.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
+    let listed = BTreeSet::from_iter(
+        rows.flat_map(|cell| cell.split(", ")).map(|it| it.trim_matches('`').to_owned()),
+    );
+    assert_eq!(listed, error.variants.iter().map(|it| it.ident.to_string()).collect());
 }
