@@ -14,7 +14,7 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// Sorts an owner's active `pods` as a ReplicaSet does when it scales down: the first goes first.
 ///
-/// The first line on which two pods differ decides:
+/// The first of these tests on which two pods differ decides:
 ///
 /// 1. One without a node.
 /// 2. Pending, then Unknown, then Running.

@@ -97,7 +97,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The verdict on each node, as if it were the only one to be removed. The nodes are those of
-    /// `pods`, and any others that are related. It takes one pass.
+    /// `pods`, and any others in the `Related`. It takes one pass.
     pub fn nodes<'p, P: PodView>(
         &self,
         pods: impl IntoIterator<Item = &'p Arc<P>>,

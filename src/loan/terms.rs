@@ -51,7 +51,8 @@ impl Terms {
         Claimant::new(holder, dyntype, selector).map(Self::of)
     }
 
-    /// Borrows for `holder` every object within its reach, whatever its labels.
+    /// Borrows for `holder` every object in its namespace, or in the cluster if it has none, whatever its
+    /// labels.
     ///
     /// # Errors
     /// If the holder's identity is incomplete.

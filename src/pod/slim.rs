@@ -15,7 +15,7 @@ use super::{
 };
 use crate::object::meta::{LAST_APPLIED, non_empty};
 
-/// A pod in about 3 KB, where a `Pod` takes 80: its metadata, and what [`PodView`] and the rules read.
+/// A pod in about 3 KB, where a `Pod` takes 30 or more: its metadata, and what [`PodView`] and the rules read.
 /// Use it wherever kube takes a `Pod` that you only read.
 ///
 /// ```no_run
@@ -29,8 +29,8 @@ use crate::object::meta::{LAST_APPLIED, non_empty};
 /// # Ok(()) }
 /// ```
 ///
-/// It is decoded straight from the server's JSON, and what it does not keep is skipped and never
-/// built. Of the metadata, that is `managedFields` and kubectl's last-applied annotation.
+/// It is decoded straight from the server's reply, and what it does not keep is skipped and never
+/// built. Of the metadata, it skips `managedFields` and kubectl's last-applied annotation.
 ///
 /// It cannot be serialized, so that it cannot be written back in place of the whole pod. Patch it,
 /// and create pods from a `Pod`.

@@ -94,6 +94,7 @@ async fn make(call: &str, cluster: &Cluster, client: Client) {
     if call != "`Children::sync`, to adopt" {
         map = map.controlled_by(&owner);
     }
+    map.metadata.resource_version = None;
     let map: ConfigMap = cluster.create(json!(map)).await;
     let new: ConfigMap = parse(json!({"metadata": {"name": "new", "labels": {"app": "it"}}}));
     let note = Patch::Merge(json!({"metadata": {"annotations": {"a": ""}}}));

@@ -87,6 +87,7 @@ async fn an_apply_removes_the_fields_of_a_former_manager_and_of_no_other() {
     let maps: Api<ConfigMap> = cluster.api();
     let mut old = object::<ConfigMap>(&format!("{}/it", cluster.namespace)).controlled_by(&parent);
     old.finalizers_mut().push("example.com/anothers".into());
+    old.metadata.resource_version = None;
     old.data = Some(parse(json!({"kept": "1", "dropped": "1"})));
     assert_eq!(managers(&maps.create(&Default::default(), &old).await.unwrap()), ["unknown"]);
     let editor = kube::api::PatchParams::apply("editor");

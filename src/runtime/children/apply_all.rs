@@ -20,11 +20,13 @@ use crate::{
 };
 
 impl<K: Watchable> Claimed<'_, K> {
-    /// [Applies](Self::apply) each of `wanted`, and then deletes this role's other children. Returns the
+    /// [Applies](Self::apply) each of `wanted`, and then deletes the other children that `sync` returned.
+    /// Returns the
     /// wanted children, without any for which `apply` gives `None`.
     ///
     /// It spares a child with a `generateName`, such as a pod of [`scale_to`](Self::scale_to), and one that
-    /// another role in this kind could count too. So give two named roles filters that exclude each other. It
+    /// another call of `claims` for this kind could count too. So give two `Rules::named` filters that exclude
+    /// each other. It
     /// also stops deleting once the owner's spec has changed.
     ///
     /// ```

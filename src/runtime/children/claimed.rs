@@ -103,7 +103,8 @@ impl<K: Watchable> Claimed<'_, K> {
         by_name.get(name).into_iter().flatten().map(|&position| &self.children[position])
     }
 
-    /// Patches `child`, and returns it as the server stored it. A successor of the same name is safe.
+    /// Patches `child`, and returns it as the server stored it. A newer object of the same name is never
+    /// touched.
     ///
     /// Its field manager is the wiring's with `-patch` added, so that it and
     /// [`apply`](Self::apply) never remove each other's fields.
@@ -119,7 +120,7 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     /// Deletes `child`, and in the background whatever it owns. A child that is already gone is no
-    /// failure, and a successor of the same name is safe.
+    /// failure, and a newer object of the same name is never touched.
     ///
     /// # Errors
     /// If the owner does not control `child` or does not decode, or the request fails.

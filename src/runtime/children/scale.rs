@@ -40,7 +40,7 @@ impl<K: Watchable> Claimed<'_, K> {
     ///
     /// # Errors
     /// With the first error of [`create`](Self::create) or [`delete`](Self::delete), once its batch is
-    /// done. A terminating namespace is no error. A `template` that has a name is one.
+    /// done. A terminating namespace is no error. A `template` that has a name is an error.
     pub async fn scale_to(
         &self,
         count: usize,

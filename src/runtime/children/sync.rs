@@ -69,8 +69,8 @@ pub struct Children<O, K> {
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `children` claimable, under the rules that `rules_of` gives for each
-    /// owner. Call it once for each kind of child, or for each role within a kind: no role
-    /// releases a child that another one would keep.
+    /// owner. Call it once for each kind of child, or several times to split a kind into roles, such as primary
+    /// and replica pods. No role releases a child that another one would keep.
     ///
     /// An owner is woken when one of its children changes, and when an orphan that it would adopt
     /// does. An error from `rules_of` changes nothing, and comes out of [`Children::sync`].

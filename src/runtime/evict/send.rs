@@ -33,11 +33,12 @@ pub(super) const FIELD_MANAGER: &str = "podindex";
 /// # Ok(()) }
 /// ```
 ///
-/// Each request carries the pod's UID, so a successor of the same name is safe. A definite refusal
-/// passes the slot to the next pod. An [unknown](Outcome::Unknown) outcome uses it up, so the limits
+/// Each request carries the pod's UID, so a newer pod of the same name is never evicted. A definite refusal
+/// frees the pod's place under the policy's limits for the next pod. An [unknown](Outcome::Unknown) outcome
+/// uses it up, so the limits
 /// hold even when replies are lost.
 ///
-/// It ends with any client, whose own retries it passes by. A request gets 40 seconds, and a
+/// It bypasses the client's own retries, so it always ends. A request gets 40 seconds, and a
 /// throttled one is sent up to four times, with waits of at most a minute. If the server does not
 /// answer or is still too busy, this stops, and the remaining pods stay in the plan for another call.
 ///

@@ -60,8 +60,8 @@ struct InUse {
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
-    /// holder. Call it once for each kind, each time with another `finalizer`. Loans that repeat
-    /// either do nothing, and fail with [`Error::DuplicateLoans`].
+    /// holder. Call it once for each kind, each time with another `finalizer`. If a call repeats the kind or
+    /// the finalizer, its `sync` does nothing and fails with [`Error::DuplicateLoans`].
     ///
     /// A holder is woken when an object that it selects or holds changes in its spec, its labels or
     /// a field that the terms read, and when a record is damaged, mended or removed. A task of the
@@ -162,7 +162,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         Ok(Some(holdings.merged_with(synced)))
     }
 
-    /// Takes the loan record on `object` for its own, though it was written for another UID. Call it
+    /// Treats the loan record on `object` as belonging to it, though it was written for another UID. Call it
     /// after [`CopiedRecord`](crate::loan::ErrorKind::CopiedRecord), when you know that the object
     /// was restored from a backup made during a loan.
     ///

@@ -39,7 +39,7 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// # Ok(()) }
 /// ```
 ///
-/// A spawned watch keeps every object. So does a wired one that is [`shared`](Self::shared), or has
+/// A spawned watch keeps every object. So does one in a wiring that is [`shared`](Self::shared), or has
 /// [`indexes`](Self::indexes) or a [listener](Self::on_change). Of any other, the wiring keeps whole only
 /// the objects that concern its owners, and decodes no others.
 ///
@@ -155,8 +155,9 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
-    /// Calls `listener` with each change once it is readable, those of the first list included. It
-    /// runs on the watch's task with no lock held, and holds the watch up until it returns.
+    /// Calls `listener` with each change once it is readable, those of the first list included. It runs on the
+    /// watch's task, and holds the watch up until it returns. The index is not locked meanwhile. On a shared
+    /// watch that is already running, the first calls come from the thread that starts this one.
     pub fn on_change(mut self, listener: impl Fn(&Change<K>) + Send + Sync + 'static) -> Self {
         self.on_change.push(Arc::new(listener));
         self.is_read_by_caller = true;
@@ -254,7 +255,8 @@ pub struct SharedWatch<K: Watchable> {
 }
 
 impl<K: Watchable> SharedWatch<K> {
-    /// A watch to wire or spawn, which reads the shared objects. It may have listeners of its own. Any
+    /// A watch to spawn or to give to a wiring, which reads the shared objects. It may have listeners of its
+    /// own. Any
     /// other setting makes it a separate watch again, as does [`loans`](crate::runtime::Wiring::loans),
     /// which needs indexes of its own.
     pub fn watch(&self) -> Watch<K> {

@@ -43,7 +43,7 @@ pub enum FeedError {
 /// what differs, including the objects that were deleted or replaced while the watch was down.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
-/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. So it does with any error
+/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. It also fails with any error
 /// that comes 30 seconds or more after the first, while there is still no list.
 ///
 /// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not

@@ -3,10 +3,11 @@ use std::{ops::Deref, sync::Arc};
 use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
-/// An index, a graph or a directory, and the tasks that feed it. Dereferences to the former.
+/// An index, a graph or a directory, and the tasks that feed it. Dereferences to that index, graph or
+/// directory.
 ///
-/// Clones are cheap. The tasks stop when the last is dropped, and any bare clone of what they
-/// fed then reports its feeds as ended.
+/// Clones are cheap. The tasks stop when the last is dropped, and a clone of the index alone then reports its
+/// feeds as ended.
 #[derive(Clone, Debug)]
 #[must_use = "the watches stop when this is dropped"]
 pub struct Running<T> {

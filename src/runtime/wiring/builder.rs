@@ -48,7 +48,8 @@ use crate::{
 /// # }
 /// ```
 ///
-/// The owners' watch is ours too. So it can cover a set of namespaces, survives an owner that does
+/// The wiring also runs the watch of the owners, in place of kube's. So that can cover a set of namespaces,
+/// survives an owner that does
 /// not decode, and reconciles one that was created while the watch was down. The price is a second
 /// copy of each owner, in the [`Store`] that kube needs.
 #[must_use = "nothing is watched until this is started"]
@@ -95,7 +96,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         }
     }
 
-    /// Keeps each later [`watch`](Self::watch) to these namespaces, for owners that have none. It takes them as
+    /// Keeps each later [`watch`](Self::watch) to these namespaces, for owners that are cluster-scoped. It
+    /// takes them as
     /// [`Watch::namespaces`] does.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
     where
@@ -105,7 +107,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self
     }
 
-    /// A watch to wire, with the client and the namespaces of the owners' watch. A cluster-scoped kind is
+    /// A watch for `claims`, `references` or `loans`, with the client and the namespaces of the owners' watch.
+    /// A cluster-scoped kind is
     /// watched whole.
     pub fn watch<K: Watchable<DynamicType: Default>>(&self) -> Watch<K> {
         self.watch_with(K::DynamicType::default())

@@ -79,7 +79,7 @@ impl Leadership {
     /// the request that renewed your lease, and end it well before another replica could take that.
     ///
     /// If the wiring was not leading, every watch lists again, so that it shows all that the last
-    /// leader wrote. Each owner is reconciled once the watches that it needs have.
+    /// leader wrote. Each owner is reconciled once the watches that it needs have done so.
     ///
     /// # Panics
     /// Outside a Tokio runtime.

@@ -39,7 +39,7 @@ use crate::{
 /// }
 /// ```
 ///
-/// No write reaches a successor of the same name. Needs `patch` on the owners, or on their `status`.
+/// No write reaches a newer object of the same name. Needs `patch` on the owners, or on their `status`.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Owners<O: Watchable<DynamicType: Eq + Hash>> {

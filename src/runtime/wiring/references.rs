@@ -35,7 +35,8 @@ type NamesOf<O> = Arc<dyn Fn(&O) -> Names + Send + Sync>;
 
 struct Names(Vec<ObjectName>);
 
-/// Reads the objects of kind `K` that owners of kind `O` name and do not own. Get it from
+/// Reads the objects of kind `K` that owners of kind `O` refer to by name and do not own, such as a Secret. Get
+/// it from
 /// [`Wiring::references`]. Clones are cheap.
 ///
 /// ```

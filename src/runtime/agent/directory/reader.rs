@@ -66,7 +66,8 @@ impl PodDirectory {
     /// What `address` is: a pod, a Service if [those](crate::runtime::Resolver::with_services) are
     /// watched, or a node if [those](crate::runtime::Resolver::with_node_addresses) are.
     ///
-    /// A pod comes first while this is its primary address. Otherwise it comes last.
+    /// A pod that holds it as its primary address comes first, then a Service, then a node, and then any other
+    /// pod that `by_ip` gives.
     pub fn identify(&self, address: IpAddr) -> Option<Peer> {
         let address = address.to_canonical();
         let pod = self.by_ip(address);
