@@ -145,7 +145,8 @@ impl<K: Resource> Rules<K> {
         self.with(|settings| settings.ignored.push(Filter::opaque(filter)))
     }
 
-    /// Adds `finalizer` to each object on adoption, and removes it on release.
+    /// Adds `finalizer` to each object on adoption, and removes it on release. A child that is deleted keeps it
+    /// until you remove it, also in another role.
     #[must_use]
     pub fn finalizer(self, finalizer: impl Into<String>) -> Self {
         self.with(|settings| settings.finalizers.push(finalizer.into()))

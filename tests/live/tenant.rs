@@ -90,6 +90,10 @@ async fn an_apply_removes_the_fields_of_a_former_manager_and_of_no_other() {
     old.metadata.resource_version = None;
     old.data = Some(parse(json!({"kept": "1", "dropped": "1"})));
     assert_eq!(managers(&maps.create(&Default::default(), &old).await.unwrap()), ["unknown"]);
+    let earlier = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"kept": "1"}});
+    maps.patch("it", &kube::api::PatchParams::apply("new"), &kube::api::Patch::Apply(earlier))
+        .await
+        .unwrap();
     let editor = kube::api::PatchParams::apply("editor");
     maps.patch("it", &editor, &kube::api::Patch::Merge(json!({"data": {"theirs": "1"}})))
         .await

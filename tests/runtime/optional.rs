@@ -59,7 +59,12 @@ async fn only_a_404_of_an_optional_kind_is_no_fault() {
         (false, (|_| Fate::Answered(404)) as fn(&str) -> Fate, "failing"),
         (true, |_| Fate::Answered(403), "failing"),
         (true, |_| Fate::Answered(503), "failing"),
-        (true, |_| Fate::Answered(404), "absent"),
+        (true, |_| Fate::Answered(404), "failing"),
+        (
+            true,
+            |line| if line.contains("podmonitors") { Fate::Answered(404) } else { Fate::Served },
+            "absent",
+        ),
     ] {
         let server = Server::new();
         *server.network.lock() = network;
@@ -87,12 +92,13 @@ async fn it_stays_absent_through_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_false_404_does_not_pass_for_having_let_go() {
+async fn a_404_for_a_kind_that_the_server_has_is_no_absence() {
     let server = Server::new();
     server.cluster.add(PodMonitor::crd()).unwrap();
     *server.network.lock() =
         |line| if line.contains("podmonitors") { Fate::Answered(404) } else { Fate::Served };
     let (parent, monitors, _running) =
         server.children(Watch::<PodMonitor>::new(server.client()).optional()).await;
+    assert!(matches!(monitors.sync(&parent).await, Err(Error::WatchDown { .. })));
     monitors.let_go(&parent).await.unwrap_err();
 }

@@ -4,7 +4,10 @@ use std::{cell::Cell, rc::Rc, time::Duration};
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
 use kube::{Api, ResourceExt, api::Patch};
-use podindex::runtime::{FakeCluster, simulation::Simulation};
+use podindex::runtime::{
+    FakeCluster,
+    simulation::{Simulation, run_workloads},
+};
 use serde_json::json;
 
 use crate::{
@@ -23,6 +26,7 @@ pub fn simulation() -> Simulation {
         wiring.run(database_example::reconcile, context).await;
     };
     Simulation::new(controller)
+        .stand_in(run_workloads)
         .scenario(move |cluster, seed| meddle(cluster, seed, Rc::clone(&is_rolling)))
         .always(move |cluster| {
             ensure(!counts.get() || up(cluster)? >= 2, || "two pods are down".into())
@@ -37,13 +41,16 @@ pub fn rollbacks() -> Simulation {
         wiring.elect("database-operator");
         wiring.run(database_example::reconcile, context).await;
     };
-    Simulation::new(controller).with_two_replicas().scenario(roll_back).eventually(is_as_wished)
+    Simulation::new(controller)
+        .stand_in(run_workloads)
+        .with_two_replicas()
+        .scenario(roll_back)
+        .eventually(is_as_wished)
 }
 
 async fn roll_back(cluster: FakeCluster, seed: u64) -> Outcome {
     let mut random = fastrand::Rng::with_seed(seed);
     let databases = Api::<Database>::namespaced(cluster.client(), "a");
-    tokio::spawn(kubelet(Api::namespaced(cluster.client(), "a"), Duration::from_secs(4)));
     cluster.add::<Database>(parse(database("a")))?;
     cluster.add::<Secret>(parse(secret("a")))?;
     let configs =
@@ -71,7 +78,6 @@ async fn meddle(cluster: FakeCluster, seed: u64, is_rolling: Rc<Cell<bool>>) -> 
     );
     let params = Default::default();
     is_rolling.set(false);
-    tokio::spawn(kubelet(pods.clone(), Duration::from_secs(4)));
     cluster.add::<Database>(parse(database("a")))?;
     pause(&mut random).await;
     cluster.add::<Secret>(parse(secret("a")))?;

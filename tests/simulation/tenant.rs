@@ -57,7 +57,7 @@ async fn meddle(cluster: FakeCluster, seed: u64) -> Outcome {
         let spec = match random.u8(..5) {
             0 => json!({"image": format!("app:{step}"), "replicas": step}),
             1 => json!({"tier": format!("t{}", step % 2)}),
-            2 => json!({"configs": {"one": null, format!("c{step}"): {"a": "1"}}}),
+            2 => json!({"configs": {"one": null, format!("c{step}"): {}}}),
             _ if cluster.list::<CustomResourceDefinition>()?.is_empty() => {
                 cluster.add(PodMonitor::crd())?;
                 continue;
@@ -93,6 +93,23 @@ fn is_as_wished(cluster: &FakeCluster) -> Outcome {
 #[test]
 fn a_tenant_gets_what_it_asks_for_and_no_job_runs_again() {
     simulation().run(0..30).unwrap();
+}
+
+#[test]
+fn the_stand_in_carries_on_after_a_rewind() {
+    let idle =
+        Simulation::new(|_| std::future::pending::<()>()).stand_in(run_workloads).with_rewind();
+    // A pod comes each second until the outage, so any backup has some that are not ready.
+    let busy = idle.scenario(async |cluster, _| {
+        for number in 0..120 {
+            cluster.add(pod(&format!("a/p{number}")))?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    });
+    busy.eventually(|it| ensure(it.list::<Pod>()?.iter().all(Pod::is_ready), String::new))
+        .run(0..2)
+        .unwrap();
 }
 
 #[test]

@@ -13,12 +13,14 @@ use super::{
 use crate::runtime::{error::Error, protocol::decode::Watchable, wiring::Wiring};
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Names a field manager under which an earlier release wrote its children. The first [`Claimed::apply`] of
-    /// each child then takes over that one's fields, and so removes those that it does not set. Finalizers and
-    /// owner references stay. Call it once for each such manager.
+    /// Names a field manager under which an earlier release wrote its children. Each [`Claimed::apply`] that is
+    /// sent then takes over that one's fields, and so removes those that it does not set. Finalizers, owner
+    /// references and what was written through a subresource such as `scale` stay. Call it once for each such
+    /// manager.
     ///
     /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
-    /// program, whose fields on your children then go too, that one time.
+    /// program, whose fields on your children then go too. So drop the call once all children have been
+    /// applied.
     pub fn former_field_manager(&mut self, manager: &str) {
         self.extensions.get_or_insert_default::<FormerManagers>().lock().push(manager.to_owned());
     }

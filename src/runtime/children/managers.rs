@@ -44,14 +44,12 @@ pub(super) fn as_if_applied(
     let is_ours =
         |entry: &mut _| is_of(entry, manager, operation) || is_of(entry, &repairer, "Update");
     let mut ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
-    // Only once, since others may write under the same name.
-    if applied_fields(meta, manager).is_none() {
-        let is_former = |entry: &ManagedFieldsEntry| {
-            former.iter().any(|it| is_of(entry, it, "Update") || is_of(entry, it, "Apply"))
-        };
-        ours.extend(entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents));
-        entries.retain(|entry| !is_former(entry) || !owned(entry).is_empty());
-    }
+    let is_former = |entry: &ManagedFieldsEntry| {
+        former.iter().any(|it| is_of(entry, it, "Update") || is_of(entry, it, "Apply"))
+    };
+    let taken = entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents);
+    ours.extend(taken.filter(|entry| !owned(entry).is_empty()));
+    entries.retain(|entry| !is_former(entry) || !owned(entry).is_empty());
     let first = ours.first()?;
 
     let mut paths = Owned::new();

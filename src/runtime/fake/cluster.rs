@@ -64,7 +64,9 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 /// - An empty map or a zero in a built-in kind is kept, where the server may drop it.
 /// - A namespace need not exist unless it was deleted, nor a kind's definition unless it was
 ///   [uninstalled](Self::uninstall). Each API version of a kind has objects of its own.
-/// - Discovery is not aggregated. A `scale` has no selector, and takes no server-side apply.
+/// - A deleted definition goes at once with its objects, whatever their finalizers.
+/// - Discovery is not aggregated, and lists no subresources. A `scale` has no selector, and takes no
+///   server-side apply. A Service's name may start with a digit, as only newer servers allow.
 /// - Every kind has a status subresource, through which no metadata changes. A custom resource's
 ///   lists are replaced whole, and a merged list keeps its old order.
 /// - The collector takes every kind to be served, except those of a group that ends in `.invalid`.

@@ -185,6 +185,7 @@ impl Store {
         self.objects = objects;
         self.history.retain(|change| change.version <= version);
         self.pages.clear();
+        self.changed.notify(usize::MAX);
     }
 
     /// From now on, `feed` has each change by the time that it is answered.

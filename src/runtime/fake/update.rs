@@ -11,7 +11,7 @@ use super::{
     status::{Answer, bad_request, conflict, invalid, refusal, with_cause},
     store::{Store, is_terminating, listed, set},
     target::{Key, Target},
-    validation::{check_change, check_labels, check_name},
+    validation::{check_change, check_labels, check_name, check_template},
 };
 use crate::object::secret::{fold_string_data, is_secret};
 
@@ -65,6 +65,8 @@ pub(super) fn add(
     meta.entry("uid").or_insert(json!(format!("00000000-0000-0000-0000-{serial:012}")));
     meta.entry("creationTimestamp").or_insert(store.time_in(Duration::ZERO));
     drop_empty_metadata(&mut object);
+    drop_empty_data(target, &mut object);
+    check_template(&target.collection, &object)?;
     record(&json!({}), &mut object, target, writer)?;
     if is_secret(&object) {
         fold_string_data(&mut object);
@@ -104,6 +106,7 @@ pub(super) fn update(
     if is_secret(&new) {
         fold_string_data(&mut new);
     }
+    check_template(&target.collection, &new)?;
     check_change(&target.collection, &old, &new)?;
     let is_added = |finalizer| !listed(&old, "finalizers").contains(finalizer);
     if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
@@ -146,9 +149,7 @@ fn as_the_server_would(target: &Target, old: &Value, mut new: Value) -> Answer {
     for field in SERVERS_OWN.into_iter().chain(["namespace"]) {
         set(&mut new["metadata"], field, old["metadata"][field].clone());
     }
-    if !target.collection.is_custom() && new["data"] == json!({}) {
-        set(&mut new, "data", Value::Null);
-    }
+    drop_empty_data(target, &mut new);
     if let Some(generation) = old["metadata"]["generation"].as_i64()
         && spec(target, old) != spec(target, &new)
     {
@@ -195,6 +196,12 @@ fn check_namespace(store: &Store, key: &Key) -> Answer<()> {
             Err(refusal(404, "NotFound", format_args!("the namespace {name}")))
         }
         _ => Ok(()),
+    }
+}
+
+fn drop_empty_data(target: &Target, object: &mut Value) {
+    if !target.collection.is_custom() && object["data"] == json!({}) {
+        set(object, "data", Value::Null);
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the API server most often refuses in an object.
 
 use kube_core::{ObjectMeta, Status};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     kinds::Collection,
-    status::{Answer, invalid, with_cause},
+    status::{Answer, bad_request, invalid, with_cause},
     store::set,
 };
 use crate::object::syntax::{is_dns_label, is_label_value, is_qualified_name, is_subdomain};
@@ -41,15 +42,29 @@ pub(super) fn check_labels(meta: &ObjectMeta) -> Answer<()> {
     }
 }
 
+pub(super) fn check_template(collection: &Collection, object: &Value) -> Answer<()> {
+    let template = &object["spec"]["template"]["metadata"];
+    if collection.is_custom() || template.is_null() {
+        return Ok(());
+    }
+    check_labels(&ObjectMeta::deserialize(template).map_err(bad_request)?)
+}
+
 pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) -> Answer<()> {
     let has_cluster_ip =
         |it: &Value| it["spec"]["clusterIP"].as_str().is_some_and(|ip| !ip.is_empty());
     let fixed: &[&str] = match (&*collection.group, &*collection.plural) {
-        ("apps", "deployments" | "replicasets" | "daemonsets") => &["spec.selector"],
-        ("apps", "statefulsets") => {
-            &["spec.selector", "spec.serviceName", "spec.volumeClaimTemplates"]
+        ("apps", "deployments" | "replicasets" | "daemonsets") => {
+            &["spec.selector.matchLabels", "spec.selector.matchExpressions"]
         }
+        ("apps", "statefulsets") => &[
+            "spec.selector.matchLabels",
+            "spec.selector.matchExpressions",
+            "spec.serviceName",
+            "spec.volumeClaimTemplates",
+        ],
         ("batch", "jobs") if old["spec"]["suspend"] != true => &["spec.template"],
+        ("batch", "jobs") => &["spec.template.spec.containers"],
         ("", "services") if has_cluster_ip(old) && has_cluster_ip(new) => &["spec.clusterIP"],
         ("", "persistentvolumeclaims") => &["spec.accessModes"],
         ("", "configmaps" | "secrets") if old["immutable"] == true => {

@@ -11,6 +11,7 @@ pub(crate) mod backoff;
 pub(crate) mod by_name;
 pub(crate) mod connection;
 pub(crate) mod decode;
+pub(crate) mod discovery;
 mod fault;
 mod machine;
 mod messages;

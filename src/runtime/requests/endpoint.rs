@@ -16,13 +16,13 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    discovery::is_removed,
     gate::{Gate, NotLeading},
     patches,
     reply::{Refusal, is_refused, refusal, unless_gone},
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
+use crate::runtime::protocol::discovery::is_removed;
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
     runtime::protocol::{

@@ -1,7 +1,6 @@
 //! Single requests: sending each, reading its reply, and waiting until the caches show its write.
 
 pub(crate) mod concurrently;
-mod discovery;
 pub(crate) mod endpoint;
 pub(crate) mod failure;
 pub(crate) mod finalizers;

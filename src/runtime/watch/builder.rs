@@ -117,7 +117,7 @@ impl<K: Watchable> Watch<K> {
     /// The watch is then ready, healthy and empty, and its state is [`Absent`](crate::health::FeedState::Absent).
     /// A reconciler asks [`is_installed`](crate::runtime::Claimed::is_installed). It notices within a
     /// minute that the kind has come. Its role is needed all along, since the server checks that first. A kind
-    /// that is served only in other versions counts as missing.
+    /// that the server has in another version or scope is not missing, so its watch fails.
     pub fn optional(mut self) -> Self {
         self.source.is_optional = true;
         self.unshared()

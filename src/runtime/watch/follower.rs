@@ -5,6 +5,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     pin::pin,
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{
@@ -12,9 +13,13 @@ use futures::{
     channel::{mpsc, oneshot},
     future::{self, BoxFuture, Either, select},
 };
+use kube_client::Client;
 use kube_runtime::watcher;
 use serde_json::Value;
-use tokio::{task::coop::consume_budget, time::Instant};
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, timeout},
+};
 
 use super::{
     backlog::Backlog, ready_timeout::ReadyTimeout, sink::Sink, source::Source,
@@ -26,8 +31,11 @@ use crate::{
         Command, Fault, Input, Protocol, Update,
         connection::Connection,
         decode::{Decoded, Decoder, Watchable},
+        discovery::is_removed,
     },
 };
+
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A [`Follower`] of any kind, which has its writer and has not started.
 pub(crate) trait FeedTask: Send {
@@ -148,7 +156,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             let busy = Instant::now();
             while let Some(command) = protocol.next_command() {
                 let is_absence = matches!(&command, Command::Failing(fault) if self.is_absence(fault))
-                    && protocol.is_listing();
+                    && protocol.is_listing()
+                    && is_missing(&self.source.client, &self.path).await;
                 let is_commit = is_absence || matches!(command, Command::Update(Update::Commit, _));
                 let changes = if is_absence {
                     self.commit_absence()
@@ -299,6 +308,18 @@ where
             (self.announce)(change);
         }
     }
+}
+
+/// A 404 can also mean another version or scope, or a server that is starting.
+async fn is_missing(client: &Client, collection: &str) -> bool {
+    let answer = timeout(DISCOVERY_TIMEOUT, is_removed(client, collection)).await;
+    let failure = match answer {
+        Ok(Ok(is_missing)) => return is_missing,
+        Ok(Err(error)) => error.to_string(),
+        Err(elapsed) => elapsed.to_string(),
+    };
+    tracing::warn!("cannot tell whether the server has {collection}: {failure}");
+    false
 }
 
 fn message_of(panic: &(dyn Any + Send)) -> &str {

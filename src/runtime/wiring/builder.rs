@@ -114,7 +114,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self.watch_with(K::DynamicType::default())
     }
 
-    /// The same for a kind that is known only at run time. A `DynamicObject`'s is taken to have namespaces.
+    /// The same for a kind that is known only at run time. A `DynamicObject`'s is taken to have namespaces, so
+    /// for a cluster-scoped one use [`Watch::new_with`].
     pub fn watch_with<K: Watchable>(&self, dyntype: K::DynamicType) -> Watch<K> {
         let mut source = Source::new(self.owners.source.client.clone());
         if TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>() {

@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use ahash::AHashMap;
+use ahash::{AHashMap, RandomState};
+use fastrand::Rng;
 use futures::{FutureExt, StreamExt};
 use kube_core::Resource;
 use kube_runtime::{
@@ -45,7 +46,7 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         E: Display,
     {
         let (store, triggers) = self.start();
-        let retries = &Retries::default();
+        let retries = &Retries::new();
         let reconciler = move |owner: Arc<O>, context| {
             let outcome = reconcile(Arc::clone(&owner), context);
             Box::pin(outcome.map(move |outcome| Ok(retries.next_action(&*owner, outcome))))
@@ -67,23 +68,32 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
     }
 }
 
-/// The UID and the next delay of each owner whose last reconcile failed.
-#[derive(Default)]
-struct Retries(Mutex<AHashMap<ObjectName, (Option<String>, Duration)>>);
+struct Retries {
+    /// The UID and the next delay of each owner whose last reconcile failed.
+    delays: Mutex<AHashMap<ObjectName, (Option<String>, Duration)>>,
+    /// The jitter is a hash, so that a simulation does not depend on the order in which kube polls.
+    jitter: RandomState,
+}
 
 impl Retries {
+    fn new() -> Self {
+        let [a, b, c, d] = std::array::from_fn(|_| fastrand::u64(..));
+        Self { delays: Mutex::default(), jitter: RandomState::with_seeds(a, b, c, d) }
+    }
+
     fn next_action(&self, owner: &impl Resource, outcome: Result<Action, impl Display>) -> Action {
-        let name = ObjectName::of(owner);
-        let earlier = self.0.lock().remove(&name).filter(|(uid, _)| *uid == owner.meta().uid);
+        let (name, uid) = (ObjectName::of(owner), &owner.meta().uid);
+        let earlier = self.delays.lock().remove(&name).filter(|(failed, _)| failed == uid);
         outcome.unwrap_or_else(|error| {
             tracing::warn!(owner = %name, "cannot reconcile: {error:#}");
             let delay = earlier.map_or(FIRST_RETRY, |(_, delay)| delay);
-            self.0.lock().insert(name, (owner.meta().uid.clone(), SLOWEST_RETRY.min(2 * delay)));
-            Action::requeue(delay.mul_f64(1.0 - fastrand::f64() / 2.0))
+            let share = Rng::with_seed(self.jitter.hash_one((&name, delay))).f64();
+            self.delays.lock().insert(name, (uid.clone(), SLOWEST_RETRY.min(2 * delay)));
+            Action::requeue(delay.mul_f64(1.0 - share / 2.0))
         })
     }
 
     fn forget(&self, owner: &ObjectName) {
-        self.0.lock().remove(owner);
+        self.delays.lock().remove(owner);
     }
 }

@@ -85,6 +85,10 @@ async fn the_same_names_and_labels_are_refused() {
             .await;
         }
     }
+    let mut labelled = DEPLOYMENT.object("d", valid(DEPLOYMENT));
+    labelled["spec"]["template"]["metadata"]["labels"]["a b"] = json!("");
+    assert_eq!(both.agree_on("POST", DEPLOYMENT, "", &labelled, &["reason"]).await.0, 422);
+    both.agree_on("POST", MAP, "", &MAP.object("empty", json!({"data": {}})), &["data"]).await;
     for field in ["labels", "annotations"] {
         for pair in [
             json!({"a b": ""}),

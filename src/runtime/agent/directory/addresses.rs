@@ -38,7 +38,7 @@ impl Addresses {
             pod.0.period.covers(time) && (pod.0.attached_at <= time || pod.ips().contains(&address))
         });
         // Of equals, this takes the last, which has the highest rank.
-        covering.max_by_key(|pod| (pod.ips().contains(&address), pod.0.period.last_sign_by(time)))
+        covering.max_by_key(|pod| (pod.ips().contains(&address), pod.0.period.likelihood_at(time)))
     }
 
     pub fn add(&mut self, pod: &PodInfo) {
@@ -87,7 +87,7 @@ impl Ranked {
         (
             period.is_open(),
             *is_primary,
-            period.last_sign,
+            period.last_proof(),
             pod.is_live(),
             !pod.0.is_terminating,
             identity,

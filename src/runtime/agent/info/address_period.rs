@@ -26,7 +26,7 @@ pub(crate) struct AddressPeriod {
     since: Second,
     /// The first and the last moment at which it is known to have had them.
     first_sign: Second,
-    pub last_sign: Second,
+    last_sign: Second,
     end: End,
 }
 
@@ -34,7 +34,8 @@ pub(crate) struct AddressPeriod {
 enum End {
     Open,
     /// It is open, but no container has run in its sandbox, and the status may still have the last one's address.
-    Untried,
+    /// This holds the latest sign from before.
+    Untried(Second),
     Reported(Second),
     /// When the watch told us. The real end was earlier, by any length of time.
     Noticed(Second),
@@ -49,7 +50,8 @@ impl AddressPeriod {
             sandbox.filter(|it| it.status == "True").and_then(|it| time(it.last_transition_time));
         // The condition can stay true through a reboot that the kubelet did not report.
         let made = made.filter(|&made| runs(status).filter_map(lost_at).all(|lost| lost <= made));
-        let starts = || runs(status).filter_map(start);
+        let may_count = |run: &&State| made.is_none() || lost_at(run).is_none();
+        let starts = || runs(status).filter(may_count).filter_map(start);
         let mut last_sign = starts().chain(made).max().unwrap_or(start_time);
 
         let running =
@@ -74,17 +76,26 @@ impl AddressPeriod {
         last_sign = exit.unwrap_or(last_sign);
         // The creation time is no stand-in: a static pod starts before its mirror is created.
         let since = if sandbox.is_some() { first_sign } else { start_time.min(first_sign) };
-        let open = if is_tried || made.is_none() { End::Open } else { End::Untried };
+        let open = if is_tried || made.is_none() {
+            End::Open
+        } else {
+            End::Untried(last_end(status).or(made).unwrap_or(0))
+        };
         Self { since, first_sign, last_sign, end: end.map_or(open, End::Reported) }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.end, End::Open | End::Untried)
+        matches!(self.end, End::Open | End::Untried(_))
     }
 
     /// Whether it is of the same sandbox as `earlier`, whose addresses were then never that sandbox's.
     pub fn corrects(&self, earlier: &Self) -> bool {
-        earlier.end == End::Untried && self.first_sign == earlier.first_sign
+        matches!(earlier.end, End::Untried(_)) && self.first_sign == earlier.first_sign
+    }
+
+    /// Of two pods that claim an address, the one for which this is later has it.
+    pub fn last_proof(&self) -> Second {
+        if let End::Untried(before) = self.end { before } else { self.last_sign }
     }
 
     /// Ends it, unless it has ended.
@@ -118,15 +129,16 @@ impl AddressPeriod {
 
     pub fn covers(&self, time: Second) -> bool {
         match self.end {
-            End::Open | End::Untried => self.since <= time,
+            End::Open | End::Untried(_) => self.since <= time,
             End::Reported(end) | End::Noticed(end) => (self.since..=end).contains(&time),
         }
     }
 
     /// Of several periods that cover `time`, the one with the latest sign up to then is the true one. The
     /// others had ended, though their statuses do not say so.
-    pub fn last_sign_by(&self, time: Second) -> Option<Second> {
-        (self.first_sign <= time).then_some(self.last_sign.min(time))
+    /// Where two have signs on both sides of it, the later one lies within a gap of the other.
+    pub fn likelihood_at(&self, time: Second) -> impl Ord + use<> {
+        (self.first_sign <= time).then_some((self.last_proof().min(time), self.first_sign))
     }
 }
 
@@ -136,6 +148,10 @@ fn time(time: Option<AnyTime>) -> Option<Second> {
 
 fn runs(status: &Status) -> impl Iterator<Item = &State> {
     status.containers().flat_map(|it| [&it.state, &it.last_state])
+}
+
+fn last_end(status: &Status) -> Option<Second> {
+    runs(status).filter_map(|run| time(run.terminated.as_ref()?.finished_at)).max()
 }
 
 /// containerd gives this reason for a container that it finds dead when its node is back.

@@ -185,7 +185,11 @@ impl Reader {
                 is_needed
             });
             self.report(&fault);
-            sleep(retries.back_off(now(), fault.retry_after())).await;
+            let pause = retries.back_off(now(), fault.retry_after());
+            // A refusal says nothing of the server's health, nor of other namespaces.
+            if fault.is_passing() {
+                sleep(pause).await;
+            }
         }
     }
 

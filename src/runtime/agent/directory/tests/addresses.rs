@@ -213,6 +213,9 @@ fn a_reboot_shows_in_a_lost_run_though_the_condition_stayed_true() {
     let lost = json!({"reason": "Unknown", "exitCode": 255, "startedAt": time(101), "finishedAt": time(290)});
     rebooted["status"]["containerStatuses"][0]["lastState"] = json!({"terminated": lost});
     assert_eq!(answers([&job, &rebooted], [105, 130, 200, 300]).1, ["", "job", "", "rebooted"]);
+    rebooted["status"]["containerStatuses"][0]["lastState"]["terminated"]["reason"] =
+        json!("Error");
+    assert_eq!(answers([&job, &rebooted], [130]).1, ["job"]);
 }
 
 #[test]

@@ -99,6 +99,8 @@ impl Node {
         if self.tenancies.iter().any(|it| it.address == address && is_barred(it)) {
             return;
         }
+        // Until a container runs, such an address could as well be the one from the pod's last sandbox.
+        let is_disputed = self.tenancies.iter().any(|it| it.address == address && !it.end_is_told);
         let uid = pod.uid.clone();
         self.tenancies.push(Tenancy {
             address,
@@ -109,7 +111,7 @@ impl Node {
         });
         pod.make_sandbox(address, self.now);
         // Otherwise its image is missing. A kubelet that reports no sandboxes then gives no time at all.
-        if !self.reports_sandboxes || self.random.u8(..4) > 0 {
+        if !self.reports_sandboxes || is_disputed || self.random.u8(..4) > 0 {
             pod.start(self.now);
         }
     }
@@ -241,6 +243,14 @@ fn a_new_sandbox_that_is_reported_beside_the_old_address_never_had_that() {
     report(&pod, 200);
     pod.make_sandbox(old, 210);
     report(&pod, 210);
+    let mut late = self::agent();
+    put(&mut late, &pod.pod, Presence::Live, 220);
+    put(&mut late, &running("taker", "10.0.0.1", 205), Presence::Live, 220);
+    assert_eq!(
+        [late.directory.by_ip(old), late.directory.by_ip_at(old, time(215))]
+            .map(|it| uid(it).unwrap()),
+        ["taker"; 2]
+    );
     pod.make_sandbox(new, 270);
     pod.start(270);
     report(&pod, 270);

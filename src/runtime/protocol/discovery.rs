@@ -3,7 +3,7 @@
 use kube_client::{Client, Result};
 
 /// Whether no version of its group has the `collection`, which is a path. Then its objects are gone.
-pub(super) async fn is_removed(client: &Client, collection: &str) -> Result<bool> {
+pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool> {
     let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
         return Ok(false);
     };
