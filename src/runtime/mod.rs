@@ -5,7 +5,8 @@
 //! A controller takes five types, in this order:
 //!
 //! 1. A [`Watch`] says which objects of one kind to cache.
-//! 2. A [`Wiring`] owns the watches, and runs the reconciler for each owner that is due.
+//! 2. A [`Wiring`] owns the watches, and runs the reconciler for each owner that has changed, or whose children
+//!    have.
 //! 3. [`Children`], from the wiring, is what the reconciler calls `sync` on.
 //! 4. [`Claimed`], from `sync`, is one owner's children, and the way to create, change and delete them.
 //! 5. [`Error`] is whatever goes wrong in all that.

@@ -64,7 +64,8 @@ impl Resolver {
         self
     }
 
-    /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all.
+    /// Watches only these namespaces, so that a Role in each is enough, unless you ask for nodes or for the
+    /// labels of namespaces. Without this call it watches all.
     ///
     /// An empty list watches nothing. That, or an invalid name, shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
@@ -118,7 +119,7 @@ impl Resolver {
         self
     }
 
-    /// Sets how long deleted pods go on answering.
+    /// Sets how long lookups still find deleted pods.
     pub fn retention(mut self, retention: Retention) -> Self {
         self.retention = retention;
         self
@@ -127,8 +128,8 @@ impl Resolver {
     /// Calls `listener` with each change once it is readable, those of the first list included. Calls
     /// come one at a time and in order, so applying each keeps a map of your own in step.
     ///
-    /// It runs on Tokio's threads for blocking work, so it may block. It may look pods up, and then finds them
-    /// at least as new. While it is over 1,024 changes behind, the watches pause.
+    /// It runs on Tokio's threads for blocking work, so it may block. It may look pods up, and gets answers at
+    /// least as new as the change. While it is over 1,024 changes behind, the watches pause.
     pub fn on_change(mut self, listener: impl FnMut(&Change) + Send + 'static) -> Self {
         self.listeners.push(Box::new(listener));
         self

@@ -14,20 +14,20 @@ use crate::runtime::{error::Error, protocol::decode::Watchable, wiring::Wiring};
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Names a field manager under which an earlier release wrote its children. Each [`Claimed::apply`] that is
-    /// sent then takes over that one's fields, and so removes those that it does not set. Finalizers, owner
+    /// sent then takes over that manager's fields, and so removes those that it does not set. Finalizers, owner
     /// references and what was written through a subresource such as `scale` stay. Call it once for each such
     /// manager.
     ///
     /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
-    /// program, whose fields on your children then go too. So drop the call once all children have been
-    /// applied.
+    /// client, your own `Api` calls included, and its fields on your children are removed too. So drop the call
+    /// once all children have been applied.
     pub fn former_field_manager(&mut self, manager: &str) {
         self.extensions.get_or_insert_default::<FormerManagers>().lock().push(manager.to_owned());
     }
 }
 
 impl<K: Watchable> Claimed<'_, K> {
-    /// Makes the child that `desired` names as it says, with a forced server-side apply, and returns it.
+    /// Creates or updates the child to match `desired`, with a forced server-side apply, and returns it.
     ///
     /// ```
     /// # use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::ConfigMap};
@@ -39,14 +39,14 @@ impl<K: Watchable> Claimed<'_, K> {
     /// ```
     ///
     /// It creates a missing child, mends an edit by hand, and removes what an earlier apply or
-    /// [`create`](Self::create) set and this one does not, unless someone else or a
-    /// [`patch`](Self::patch) has set that since. As with `create`, the child gets the owner as
-    /// its controller. If a default or someone's edit has left a list or a union such that the server
-    /// refuses the apply, the least that is in the way is removed, and logged. A Secret's `stringData` is sent as `data`.
+    /// [`create`](Self::create) set and this one does not, unless someone else or a [`patch`](Self::patch) has
+    /// set that since. As with `create`, the child gets the owner as its controller. If a default or someone's
+    /// edit has left a list or a union such that the server refuses the apply, as little as possible of that is
+    /// removed, and logged. A Secret's `stringData` is sent as `data`.
     ///
-    /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until
-    /// `desired` changes, or the value of a field that it sets. To tell, it reads a child that has
-    /// changed only if the cache lacks those fields, or has listed again since.
+    /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until `desired`
+    /// changes, or the value of a field that it sets. It checks those values in the cache. It reads a changed
+    /// child from the server only if the cached type lacks those fields, or the watch has listed again since.
     ///
     /// `None` means that the name is still held by a child of this owner that is terminating, or that
     /// [has finished](crate::claim::Rules::ignore_inactive) and has now been deleted. The owner is
@@ -68,11 +68,11 @@ impl<K: Watchable> Claimed<'_, K> {
     /// The same, but a child that cannot be changed in place is deleted and made again, as a Job has to be.
     /// That is so too if `desired` is the same, and someone else's edit cannot be undone in place.
     ///
-    /// It is deleted only once a dry run has shown that the server would take the new one beside it.
-    /// So it takes room for one more in a quota, and a fixed node port prevents it.
+    /// It is deleted only once a dry run has shown that the server would take the new one beside it. So a quota
+    /// must have room for both, and a Service with a fixed node port cannot be made again.
     ///
     /// # Errors
-    /// As for [`apply`](Self::apply), but for `Immutable`.
+    /// As for [`apply`](Self::apply), except `Immutable`.
     pub async fn apply_or_recreate(
         &self,
         desired: &(impl Resource + Serialize + 'static),

@@ -21,13 +21,12 @@ use crate::{
 
 impl<K: Watchable> Claimed<'_, K> {
     /// [Applies](Self::apply) each of `wanted`, and then deletes the other children that `sync` returned.
-    /// Returns the
-    /// wanted children, without any for which `apply` gives `None`.
+    /// Returns the wanted children, without any for which `apply` gives `None`.
     ///
     /// It spares a child with a `generateName`, such as a pod of [`scale_to`](Self::scale_to), and one that
-    /// another call of `claims` for this kind could count too. So give two `Rules::named` filters that exclude
-    /// each other. To move a child from one role to another, apply it in the new one first. It stops deleting
-    /// once the owner's spec has changed.
+    /// another call of `claims` for this kind could count too. So if two roles use `Rules::named`, give them
+    /// [`require`](crate::claim::Rules::require) filters that exclude each other. To move a child from one role
+    /// to another, apply it in the new one first. It stops deleting once the owner's spec has changed.
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::ConfigMap;
@@ -40,10 +39,9 @@ impl<K: Watchable> Claimed<'_, K> {
     ///
     /// # Errors
     /// As for `apply` and [`delete`](Self::delete), with [`Error::Several`] for more than one. A child that the
-    /// server refuses stops neither the other applies nor the deletes. If one of `wanted` is [no possible
-    /// child](Error::NotAChild), or
-    /// repeats a name, the set is not known, so nothing is deleted. Nor is it after a transient error, since the
-    /// child that failed may be the successor of one that would go.
+    /// server refuses stops neither the other applies nor the deletes. If one of `wanted`
+    /// [cannot be a child](Error::NotAChild) or repeats a name, nothing is deleted. Nothing is deleted after a
+    /// transient error either, since the child that failed may be meant to replace one of the others.
     pub async fn apply_all<D>(&self, wanted: &[D]) -> Result<Vec<Arc<K>>, Error>
     where
         D: Resource + Serialize + 'static,

@@ -79,7 +79,7 @@ pub struct Claimed<'a, K> {
 
 impl<K: Watchable> Claimed<'_, K> {
     /// Whether the server has this kind. It is `false` only for an [optional](crate::runtime::Watch::optional)
-    /// one, which then has no children and takes none. The owner is woken when that changes.
+    /// one, which then has no children, and fails to create any. The owner is woken when that changes.
     pub fn is_installed(&self) -> bool {
         self.is_installed
     }
@@ -128,8 +128,9 @@ impl<K: Watchable> Claimed<'_, K> {
         self.delete_with(child, PropagationPolicy::Background).await
     }
 
-    /// The same, but `Orphan` lets what it owns live on, and with `Foreground` it stays, terminating, until
-    /// that is gone. The call does not wait for either. The owner is woken when the child is gone.
+    /// The same, with a propagation policy. `Orphan` leaves the child's dependents. `Foreground` keeps the
+    /// child, terminating, until they are gone. The call does not wait for either. The owner is woken when the
+    /// child is gone.
     ///
     /// # Errors
     /// As for [`delete`](Self::delete).
@@ -139,8 +140,8 @@ impl<K: Watchable> Claimed<'_, K> {
         self.delete_version(child, None, policy).await.map(drop)
     }
 
-    /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this returns `false`,
-    /// and the newer version wakes the owner. A change of its status counts too.
+    /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this
+    /// returns `false`, and the newer version wakes the owner. A change of its status counts too.
     ///
     /// # Errors
     /// As for [`delete`](Self::delete).
@@ -155,8 +156,8 @@ impl<K: Watchable> Claimed<'_, K> {
         .await
     }
 
-    /// Counts a write to a child that you made with an `Api` of your own, so that the next `sync` shows
-    /// it. Pass the server's reply to a create, a replace or a patch.
+    /// Reports a write to a child that you made with an `Api` of your own, so that the next `sync` shows it.
+    /// Pass the server's reply to a create, a replace or a patch.
     pub fn report(&self, written: &impl Resource) {
         self.parent.last_applied.lock().distrust_cache(written.meta());
         self.endpoint.note_stored(Effect::Appears, written.meta());

@@ -52,8 +52,7 @@ impl<K: Watchable> Claimed<'_, K> {
         self.scale_to_by(count, template, |pods| sort_for_deletion(pods, Timestamp::now())).await
     }
 
-    /// The same for any kind and in an order of your own: `sort` puts first the children to delete
-    /// first.
+    /// The same for any kind and in an order of your own: `sort` moves the children to delete to the front.
     ///
     /// # Errors
     /// As for [`scale_to`](Self::scale_to).

@@ -117,8 +117,8 @@ impl<K: Resource> Interest<K> for Rules<K> {
 impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// Adopts and releases for `owner`, and returns the children that it then has.
     ///
-    /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so if
-    /// the owner is being deleted, and in these cases, at whose end it is woken again:
+    /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so if the
+    /// owner is being deleted, and in the cases below. The owner is woken when one of these ends:
     ///
     /// - its namespace is still being listed;
     /// - a watch has yet to deliver one of its writes, to a child of any kind or to itself;

@@ -24,7 +24,7 @@ pub trait SyncAll<O> {
     /// `None` means that there is nothing to do now, as for [`Children::sync`].
     ///
     /// # Errors
-    /// With the first of any of them.
+    /// The first error of any of the calls.
     fn sync(self, owner: &O) -> impl Future<Output = Result<Option<Self::Claimed>, Error>> + Send;
 }
 

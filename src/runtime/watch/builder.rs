@@ -40,8 +40,8 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// ```
 ///
 /// A spawned watch keeps every object. So does one in a wiring that is [`shared`](Self::shared), or has
-/// [`indexes`](Self::indexes) or a [listener](Self::on_change). Of any other, the wiring keeps whole only
-/// the objects that concern its owners, and decodes no others.
+/// [`indexes`](Self::indexes) or a [listener](Self::on_change). Otherwise a wiring keeps whole only the objects
+/// that concern its owners, and of the rest decodes at most the metadata.
 ///
 /// Each namespace has its own watch and backoff, so one that fails holds up no other. Errors are
 /// logged with their kind and namespace, and show in [`Index::health`], as does a request that gets
@@ -114,10 +114,12 @@ impl<K: Watchable> Watch<K> {
 
     /// Lets the kind be missing from the server, as a custom resource is until its definition is installed.
     ///
-    /// The watch is then ready, healthy and empty, and its state is [`Absent`](crate::health::FeedState::Absent).
-    /// A reconciler asks [`is_installed`](crate::runtime::Claimed::is_installed). It notices within a
-    /// minute that the kind has come. Its role is needed all along, since the server checks that first. A kind
-    /// that the server has in another version or scope is not missing, so its watch fails.
+    /// The watch is then ready, healthy and empty, and its state is
+    /// [`Absent`](crate::health::FeedState::Absent). A reconciler asks
+    /// [`is_installed`](crate::runtime::Claimed::is_installed). The watch notices within a minute that the kind
+    /// has been installed. It needs `list` permission even before, since the server checks that first. The kind
+    /// counts as missing only if API discovery has it in no version. If the server has it in another version or
+    /// scope, or discovery cannot be read, the watch fails.
     pub fn optional(mut self) -> Self {
         self.source.is_optional = true;
         self.unshared()
@@ -256,9 +258,8 @@ pub struct SharedWatch<K: Watchable> {
 
 impl<K: Watchable> SharedWatch<K> {
     /// A watch to spawn or to give to a wiring, which reads the shared objects. It may have listeners of its
-    /// own. Any
-    /// other setting makes it a separate watch again, as does [`loans`](crate::runtime::Wiring::loans),
-    /// which needs indexes of its own.
+    /// own. Any other setting makes it a separate watch again, as does
+    /// [`loans`](crate::runtime::Wiring::loans), which needs indexes of its own.
     pub fn watch(&self) -> Watch<K> {
         let Self { source, dyntype, decoder, shared } = self.clone();
         Watch {

@@ -48,10 +48,9 @@ use crate::{
 /// # }
 /// ```
 ///
-/// The wiring also runs the watch of the owners, in place of kube's. So that can cover a set of namespaces,
-/// survives an owner that does
-/// not decode, and reconciles one that was created while the watch was down. The price is a second
-/// copy of each owner, in the [`Store`] that kube needs.
+/// The wiring also runs the watch of the owners, in place of kube's. So it can cover a set of namespaces,
+/// survives an owner that does not decode, and reconciles one that was created while the watch was down. The
+/// price is a second copy of each owner, in the [`Store`] that kube needs.
 #[must_use = "nothing is watched until this is started"]
 pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(crate) owner_store: Arc<OwnerStore<O>>,
@@ -70,8 +69,8 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Reconciles what `owners` watches. Every write is made as `field_manager`, or for a patch or a repair
-    /// of a child under that name with a suffix.
+    /// Reconciles what `owners` watches. Writes are made as `field_manager`. A patch of a child adds `-patch`
+    /// to that name, and a repair by `apply` adds `-repair`.
     pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
         let field_manager = Arc::from(field_manager);
         let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));
@@ -96,9 +95,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         }
     }
 
-    /// Keeps each later [`watch`](Self::watch) to these namespaces, for owners that are cluster-scoped. It
-    /// takes them as
-    /// [`Watch::namespaces`] does.
+    /// Limits each later [`watch`](Self::watch) to these namespaces, as [`Watch::namespaces`] does. It is for
+    /// cluster-scoped owners, whose own watch has no namespaces to pass on.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
     where
         O: Resource<Scope = ClusterResourceScope>,
@@ -108,14 +106,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     }
 
     /// A watch for `claims`, `references` or `loans`, with the client and the namespaces of the owners' watch.
-    /// A cluster-scoped kind is
-    /// watched whole.
+    /// A cluster-scoped kind is watched across the cluster.
     pub fn watch<K: Watchable<DynamicType: Default>>(&self) -> Watch<K> {
         self.watch_with(K::DynamicType::default())
     }
 
-    /// The same for a kind that is known only at run time. A `DynamicObject`'s is taken to have namespaces, so
-    /// for a cluster-scoped one use [`Watch::new_with`].
+    /// The same for a kind that is known only at run time. A `DynamicObject` is assumed to be namespaced, so
+    /// for a cluster-scoped kind use [`Watch::new_with`].
     pub fn watch_with<K: Watchable>(&self, dyntype: K::DynamicType) -> Watch<K> {
         let mut source = Source::new(self.owners.source.client.clone());
         if TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>() {

@@ -42,8 +42,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// client. In a pod, that is the pod's own. Needs `get`, `create` and `patch` on `leases`.
     ///
     /// The leader renews it every 2 seconds, and stops writing 10 seconds after its last renewal. Another
-    /// replica takes it after 15 to 20. One that loses the lead stands by, and may win it again. The
-    /// election runs while the wiring does, and shows in its [`Monitor`](super::Monitor).
+    /// replica takes it 15 to 20 seconds after that renewal. One that loses the lead stands by, and may win it
+    /// again. The election runs while the wiring does, and shows in its [`Monitor`](super::Monitor).
     ///
     /// Do not delete the Lease: as with client-go, a replica that starts just then leads at once.
     pub fn elect(&mut self, name: &str) -> Leadership {

@@ -104,7 +104,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         Ok(())
     }
 
-    /// Counts a write to an owner that you made with an `Api` of your own. Pass the server's reply.
+    /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits for it. Pass
+    /// the server's reply.
     pub fn report(&self, written: &O) {
         if let Some(writes) = self.writes(written) {
             self.kind.writing_for(&writes).note_stored(Effect::Changes, written.meta());

@@ -36,8 +36,7 @@ type NamesOf<O> = Arc<dyn Fn(&O) -> Names + Send + Sync>;
 struct Names(Vec<ObjectName>);
 
 /// Reads the objects of kind `K` that owners of kind `O` refer to by name and do not own, such as a Secret. Get
-/// it from
-/// [`Wiring::references`]. Clones are cheap.
+/// it from [`Wiring::references`]. Clones are cheap.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
@@ -52,8 +51,9 @@ struct Names(Vec<ObjectName>);
 /// # Ok(()) }
 /// ```
 ///
-/// It watches only metadata, and keeps of each object only its name and version. One that an owner names
-/// is read from the server once for each version, and after each relist. Needs `list` and `watch` on the kind.
+/// Unless the caller reads the watch too, as with a [shared](Watch::shared) one, it watches only metadata, and
+/// keeps of each object only its name and version. One that an owner names is read from the server once for
+/// each version, and after each relist. Needs `list` and `watch` on the kind.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct References<O: Resource, K> {

@@ -29,8 +29,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_mins(5);
 
 impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
-    /// Starts the watches, and calls `reconcile` for each owner that is due, up to 64 at once. It never
-    /// ends, and is safe to drop at any moment.
+    /// Starts the watches, and calls `reconcile` for each owner that is woken or requeued, up to 64 at once. It
+    /// never ends, and is safe to drop at any moment.
     ///
     /// An error is logged, and the owner is tried again after a quarter of a second. That doubles with each
     /// of its failures in a row, up to five minutes, and up to half is taken off at random. A change that

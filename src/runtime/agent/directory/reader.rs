@@ -23,9 +23,8 @@ use crate::{
 /// A cluster's pods, by the keys that log lines, packets and cgroups carry. Clones are cheap and
 /// share the contents.
 ///
-/// Every lookup also finds deleted pods for as long as they are remembered, and prefers a live one.
-/// None but a thread's first allocates, and none waits for more than the write of one pod, even during a
-/// relist.
+/// Every lookup also finds deleted pods for as long as they are remembered, and prefers a live one. Only a
+/// thread's first lookup allocates, and none waits for more than the write of one pod, even during a relist.
 #[derive(Clone)]
 pub struct PodDirectory {
     pub(super) table: Arc<ShardedRwLock<PodTable>>,
@@ -38,16 +37,17 @@ pub struct PodDirectory {
 impl PodDirectory {
     /// The pod that has `address`, or else the last that had it.
     ///
-    /// Finished pods keep their addresses in their status, but one that is still running always wins.
-    /// It has a [secondary](PodInfo::secondary_ips) address only while that is no such pod's primary one.
-    /// A pod on the host's network never answers. An IPv4 address may be mapped into IPv6.
+    /// Finished pods keep their addresses in their status, but one that is still running always wins. Among
+    /// running pods, one that has it as its primary address wins over one that has it as a
+    /// [secondary](PodInfo::secondary_ips) one. A pod on the host's network never answers. An IPv4 address may
+    /// be mapped into IPv6.
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
         self.table.read().by_ip(address.to_canonical()).cloned()
     }
 
-    /// Lends `read` the answer of [`by_ip`](Self::by_ip), if there is one. Use it for each packet: it counts
-    /// no reference, so threads do not slow each other down even where all read one pod.
+    /// Lends `read` the answer of [`by_ip`](Self::by_ip), if there is one. Use it for each packet: it changes
+    /// no reference count, so threads do not slow each other down even where all read one pod.
     ///
     /// ```
     /// # use podindex::runtime::agent::PodDirectory;
@@ -87,9 +87,8 @@ impl PodDirectory {
     /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
     ///
     /// A pod has its address from when its sandbox is made until that is lost or its last container exits.
-    /// Where its status does not say when that was, as after a forced deletion, the end is when the watch
-    /// told us.
-    /// This costs a step for each known pod that has had the address.
+    /// Where its status does not say when that was, as after a forced deletion, the end is when the watch told
+    /// us. It takes time in proportion to the known pods that have had the address.
     pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
         self.table.read().by_ip_at(address.to_canonical(), second(time.as_second())).cloned()
     }
@@ -120,8 +119,8 @@ impl PodDirectory {
         pod.container_by_id(id)
     }
 
-    /// The pods that have not been deleted, in no particular order. Unlike a lookup, it allocates, and holds
-    /// up writes for a step a pod.
+    /// The pods that have not been deleted, in no particular order. Unlike a lookup, it allocates, and holds up
+    /// writes for a time in proportion to the number of pods.
     pub fn pods(&self) -> Vec<PodInfo> {
         let table = self.table.read();
         table.live_in(Scope::All).into_iter().map(|id| table.get(id).clone()).collect()
@@ -143,8 +142,8 @@ impl PodDirectory {
         self.feeds.wait_until_ready(Scope::All).await
     }
 
-    /// The number of pods, and the state of each watch. A kind that is refused shows as failing, but a
-    /// kind of owners that no pod has is then left out.
+    /// The number of pods, and the state of each watch. A kind that cannot be read shows as failing. A failing
+    /// kind of owners, such as Jobs, is left out if no live pod has a controller of that kind.
     pub fn health(&self) -> Health {
         let table = self.table.read();
         let live = table.live();

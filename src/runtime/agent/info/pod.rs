@@ -121,12 +121,15 @@ impl PodInfo {
         Some(self.0.shared.services.as_ref()?.iter().map(|name| &**name))
     }
 
-    /// The labels of its namespace. `None` unless namespaces are watched and that one has been seen.
+    /// The labels of its namespace. `None` without
+    /// [`with_namespace_labels`](crate::runtime::Resolver::with_namespace_labels), or until that namespace has
+    /// been read.
     pub fn namespace_labels(&self) -> Option<&KeyValues> {
         self.0.shared.namespace_labels.as_ref()
     }
 
-    /// The labels of its node. `None` unless nodes are watched and that one has been seen.
+    /// The labels of its node. `None` without [`with_node_labels`](crate::runtime::Resolver::with_node_labels),
+    /// or until that node has been seen.
     pub fn node_labels(&self) -> Option<&KeyValues> {
         self.0.node.as_ref()?.labels.as_ref()
     }
