@@ -98,9 +98,18 @@ impl AddressPeriod {
         if let End::Untried(before) = self.end { before } else { self.last_sign }
     }
 
+    /// For addresses that were seen to change, and so are the new sandbox's.
+    pub fn proven(self) -> Self {
+        if self.is_open() { Self { end: End::Open, ..self } } else { self }
+    }
+
     /// Ends it, unless it has ended.
     pub fn closed(self, now: Second) -> Self {
-        if self.is_open() { Self { end: End::Noticed(now), ..self } } else { self }
+        if self.is_open() {
+            Self { end: End::Noticed(now), last_sign: self.last_proof(), ..self }
+        } else {
+            self
+        }
     }
 
     /// Whether its sandbox was made after all that is known of `earlier`, which is of the same pod.
@@ -112,9 +121,10 @@ impl AddressPeriod {
     pub fn continuing(self, earlier: Self) -> Self {
         let end = match self.end {
             End::Noticed(_) if !earlier.is_open() => earlier.end,
+            End::Untried(_) if earlier.end == End::Open => End::Open,
             end => end,
         };
-        Self { end, last_sign: self.last_sign.max(earlier.last_sign), ..earlier }
+        Self { end, last_sign: self.last_sign.max(earlier.last_proof()), ..earlier }
     }
 
     /// The periods of the old sandbox and of the new one, in which every container starts again.

@@ -31,8 +31,11 @@ impl PodRecord {
 
         let is_left = |ip: &_| !self.ips.contains(ip);
         let has_moved = earlier.ips().iter().any(is_left) && self.primary_ips > 0;
-        if has_moved && self.period.corrects(&earlier.0.period) {
-            return None;
+        if has_moved {
+            self.period = self.period.proven();
+            if self.period.corrects(&earlier.0.period) {
+                return None;
+            }
         }
         let (left, period) = if has_moved || self.period.is_in_new_sandbox(&earlier.0.period) {
             let (past, new) = self.period.replacing(earlier.0.period, now);

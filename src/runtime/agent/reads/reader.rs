@@ -158,13 +158,13 @@ impl Reader {
             Some(self.read(wanted).await.inspect_err(|_| has_failed.store(true, Relaxed)))
         };
         let outcomes = concurrently(batch.iter().map(read).collect()).await;
-        let mut last_fault = None;
+        let mut worst = None;
         for (wanted, outcome) in batch.into_iter().zip(outcomes) {
             match outcome {
                 None => schedule.add(wanted, now()),
                 Some(Err(fault)) => {
                     retries.add(wanted, fault.is_passing());
-                    last_fault = Some(fault);
+                    worst = worst.filter(Fault::is_passing).or(Some(fault));
                 }
                 Some(Ok(())) => {
                     retries.note_success(&wanted);
@@ -176,7 +176,7 @@ impl Reader {
                 }
             }
         }
-        if let Some(fault) = last_fault {
+        if let Some(fault) = worst {
             retries.retain(|wanted| {
                 let is_needed = self.is_needed(wanted);
                 if !is_needed {
@@ -186,7 +186,7 @@ impl Reader {
             });
             self.report(&fault);
             let pause = retries.back_off(now(), fault.retry_after());
-            // A refusal says nothing of the server's health, nor of other namespaces.
+            // A missing role may be missing in only one namespace.
             if fault.is_passing() {
                 sleep(pause).await;
             }

@@ -251,6 +251,8 @@ fn a_new_sandbox_that_is_reported_beside_the_old_address_never_had_that() {
             .map(|it| uid(it).unwrap()),
         ["taker"; 2]
     );
+    put(&mut late, &pod.pod, Presence::Deleted, 230);
+    assert_eq!(uid(late.directory.by_ip_at(old, time(215))).unwrap(), "taker");
     pod.make_sandbox(new, 270);
     pod.start(270);
     report(&pod, 270);
@@ -259,4 +261,19 @@ fn a_new_sandbox_that_is_reported_beside_the_old_address_never_had_that() {
         [had(old, 150), had(old, 240), had(new, 205), had(new, 240)],
         [true, false, false, true]
     );
+}
+
+#[test]
+fn an_address_that_was_seen_to_change_is_held_before_any_container_runs() {
+    let (mut pod, mut agent) = (Kubelet::admit("p", true, 100), agent());
+    pod.make_sandbox([10, 0, 0, 1].into(), 100);
+    pod.start(100);
+    pod.find_sandbox_gone(200);
+    put(&mut agent, &pod.pod, Presence::Live, 200);
+    put(&mut agent, &running("stale", "10.0.0.2", 205), Presence::Live, 205);
+    pod.make_sandbox([10, 0, 0, 2].into(), 300);
+    for second in [300, 301] {
+        put(&mut agent, &pod.pod, Presence::Live, second);
+        assert_eq!(uid(agent.directory.by_ip([10, 0, 0, 2].into())).unwrap(), "p");
+    }
 }
