@@ -122,3 +122,26 @@ async fn a_child_that_another_role_counts_is_not_pruned() {
     fixture.sync(&all).await.apply_all(&wanted(&[])).await.unwrap();
     assert_eq!(names(&fixture.server), ["theirs"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_takeover_leaves_a_loans_fields_alone() {
+    for manager in ["test", "old"] {
+        let mut fixture = crate::fixture::Fixture::new();
+        fixture
+            .server
+            .cluster
+            .add(object::<ConfigMap>("a/it").controlled_by(&fixture.pool))
+            .unwrap();
+        let loan = json!({"metadata": {"labels": {podindex::loan::MARK_KEY: "it"}}, "data": {"lent": "0"}});
+        let maps = kube::Api::<ConfigMap>::namespaced(fixture.server.cluster.client(), "a");
+        maps.patch("it", &kube::api::PatchParams::apply(manager), &kube::api::Patch::Merge(loan))
+            .await
+            .unwrap();
+        fixture.wiring().former_field_manager(manager);
+        let maps = fixture.named(fixture.watch::<ConfigMap>());
+        let _running = fixture.start().await;
+        let wanted: ConfigMap = parse(json!({"metadata": {"name": "it"}, "data": {"own": "1"}}));
+        let applied = fixture.sync(&maps).await.apply(&wanted).await.unwrap().unwrap();
+        assert_eq!(json!(applied.data), json!({"lent": "0", "own": "1"}));
+    }
+}

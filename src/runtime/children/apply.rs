@@ -16,7 +16,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Names a field manager under which an earlier release wrote its children. Each [`Claimed::apply`] that is
     /// sent then takes over that manager's fields, and so removes those that it does not set. Finalizers, owner
     /// references and what was written through a subresource such as `scale` stay. Call it once for each such
-    /// manager.
+    /// manager. The wiring's own name needs no call, since a first apply takes over all that was written under
+    /// it.
     ///
     /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
     /// client, your own `Api` calls included, and its fields on your children are removed too. So drop the call

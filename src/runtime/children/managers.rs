@@ -7,7 +7,10 @@ use kube_core::ObjectMeta;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::object::managed_fields::{Owned, owned, tree};
+use crate::{
+    loan::MARK_KEY,
+    object::managed_fields::{Owned, owned, tree},
+};
 
 /// Shared by the roles of a wiring, so that they can be named at any point of its making.
 pub(super) type FormerManagers = Arc<Mutex<Vec<String>>>;
@@ -41,11 +44,13 @@ pub(super) fn as_if_applied(
     let repairer = repair_manager(manager);
     let operation = if applied_fields(meta, manager).is_some() { "Apply" } else { "Update" };
     let mut entries = meta.managed_fields.clone()?;
-    let is_ours =
-        |entry: &mut _| is_of(entry, manager, operation) || is_of(entry, &repairer, "Update");
+    let is_ours = |entry: &mut _| {
+        (is_of(entry, manager, operation) && !is_loan(entry)) || is_of(entry, &repairer, "Update")
+    };
     let mut ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
     let is_former = |entry: &ManagedFieldsEntry| {
-        former.iter().any(|it| is_of(entry, it, "Update") || is_of(entry, it, "Apply"))
+        let wrote = |it: &String| is_of(entry, it, "Update") || is_of(entry, it, "Apply");
+        former.iter().any(wrote) && !is_loan(entry)
     };
     let taken = entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents);
     ours.extend(taken.filter(|entry| !owned(entry).is_empty()));
@@ -70,6 +75,13 @@ pub(super) fn as_if_applied(
         ..first.clone()
     });
     Some(entries)
+}
+
+/// An apply that removed an override and its record would lose the original.
+fn is_loan(entry: &ManagedFieldsEntry) -> bool {
+    let record = format!("f:{MARK_KEY}");
+    entry.operation.as_deref() == Some("Update")
+        && owned(entry).iter().any(|path| path[0] == "f:metadata" && path.last() == Some(&record))
 }
 
 /// Leaves `entry` its finalizers and owner references, whose loss could delete something or skip a cleanup.

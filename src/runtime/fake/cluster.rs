@@ -52,7 +52,8 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 /// - `status`, `generation` and `managedFields` are kept up, and a list's `limit` gives pages.
 /// - A delete honours its dry run, preconditions, grace period and policy. Garbage is collected at
 ///   once, and a deleted Namespace takes its contents with it and refuses new ones.
-/// - Invalid names and labels are refused, and so are changes to a workload's selector, a Job's template, a
+/// - Invalid names and labels are refused, and so are changes to a workload's selector, the template of a Job
+///   that is not suspended, a
 ///   pod's containers and volumes, a cluster IP, a `roleRef` and immutable data.
 /// - A Secret's `stringData` becomes `data`, and the built-in workloads have a `scale`.
 /// - Discovery lists the common built-in kinds, and those of the CustomResourceDefinitions that you add.

@@ -177,7 +177,7 @@ fn checked_metadata(target: &Target, object: &Value) -> Answer<ObjectMeta> {
     {
         return Err(bad_request("another namespace"));
     }
-    check_labels(&meta)?;
+    check_labels("metadata", &meta)?;
     Ok(meta)
 }
 

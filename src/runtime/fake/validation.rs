@@ -29,15 +29,18 @@ pub(super) fn check_name(collection: &Collection, name: &str) -> Answer<()> {
     }
 }
 
-pub(super) fn check_labels(meta: &ObjectMeta) -> Answer<()> {
+pub(super) fn check_labels(path: &str, meta: &ObjectMeta) -> Answer<()> {
     for (key, value) in meta.labels.iter().flatten() {
         if !is_qualified_name(key) || !is_label_value(value) {
-            return Err(invalid_field("metadata.labels", &format!("the label {key}={value}")));
+            return Err(invalid_field(
+                &format!("{path}.labels"),
+                &format!("the label {key}={value}"),
+            ));
         }
     }
     let mut keys = meta.annotations.iter().flatten().map(|(key, _)| key);
     match keys.find(|key| !is_qualified_name(&key.to_lowercase())) {
-        Some(key) => Err(invalid_field("metadata.annotations", &format!("the key {key}"))),
+        Some(key) => Err(invalid_field(&format!("{path}.annotations"), &format!("the key {key}"))),
         None => Ok(()),
     }
 }
@@ -47,7 +50,7 @@ pub(super) fn check_template(collection: &Collection, object: &Value) -> Answer<
     if collection.is_custom() || template.is_null() {
         return Ok(());
     }
-    check_labels(&ObjectMeta::deserialize(template).map_err(bad_request)?)
+    check_labels("spec.template", &ObjectMeta::deserialize(template).map_err(bad_request)?)
 }
 
 pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) -> Answer<()> {
@@ -64,7 +67,6 @@ pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) ->
             "spec.volumeClaimTemplates",
         ],
         ("batch", "jobs") if old["spec"]["suspend"] != true => &["spec.template"],
-        ("batch", "jobs") => &["spec.template.spec.containers"],
         ("", "services") if has_cluster_ip(old) && has_cluster_ip(new) => &["spec.clusterIP"],
         ("", "persistentvolumeclaims") => &["spec.accessModes"],
         ("", "configmaps" | "secrets") if old["immutable"] == true => {
