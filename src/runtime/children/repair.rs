@@ -22,7 +22,7 @@ use crate::{
     object::{ObjectName, patch::guarded},
     runtime::requests::{
         endpoint::{Endpoint, Run},
-        reply::{Refusal, invalid_fields, is_refused},
+        reply::{Refusal, immutable_fields, invalid_fields, is_refused},
     },
 };
 
@@ -59,38 +59,47 @@ impl Repair {
     }
 
     pub async fn run(&self) -> Result<Repaired> {
-        let Some(invalid) = self.invalid_without(&[]).await? else { return self.store(&[]).await };
+        let refusal = match self.send(&[], Run::Dry).await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
+            Err(error) => return Err(error),
+            Ok(_) => return self.store(&[]).await,
+        };
+        if immutable_fields(&refusal).into_iter().any(|field| self.is_all_ours(&pointer(field))) {
+            return Ok(Repaired::Refused);
+        }
+        let invalid = Vec::from_iter(invalid_fields(&refusal).into_iter().map(pointer));
         let suspects = suspects(&self.merged, &invalid);
         let mut removed = Vec::new();
         for suspect in &suspects {
             removed.push(suspect);
-            if self.invalid_without(&removed).await?.is_none() {
+            if self.is_valid_without(&removed).await? {
                 return self.store(&self.fewest_of(removed).await?).await;
             }
         }
-        let is_valid_alone =
-            self.invalid_without(&Vec::from_iter(&self.merged.foreign)).await?.is_none();
+        let is_valid_alone = self.is_valid_without(&Vec::from_iter(&self.merged.foreign)).await?;
         Ok(if is_valid_alone { Repaired::Clash } else { Repaired::Refused })
+    }
+
+    /// Then no removal changes it.
+    fn is_all_ours(&self, field: &Pointer) -> bool {
+        !self.merged.foreign.iter().any(|part| part.starts_with(field) || field.starts_with(part))
     }
 
     /// The last is known to be needed.
     async fn fewest_of<'a>(&self, mut removed: Vec<&'a PointerBuf>) -> Result<Vec<&'a PointerBuf>> {
         for position in (0..removed.len() - 1).rev() {
             let spared = removed.remove(position);
-            if self.invalid_without(&removed).await?.is_some() {
+            if !self.is_valid_without(&removed).await? {
                 removed.push(spared);
             }
         }
         Ok(removed)
     }
 
-    /// The fields that the server objects to. `None` if it would take the child without those `parts`.
-    async fn invalid_without(&self, parts: &[&PointerBuf]) -> Result<Option<Vec<PointerBuf>>> {
+    async fn is_valid_without(&self, parts: &[&PointerBuf]) -> Result<bool> {
         match self.send(parts, Run::Dry).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
-                Ok(Some(invalid_fields(&error).into_iter().map(pointer).collect()))
-            }
-            reply => reply.map(|_| None),
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => Ok(false),
+            reply => reply.map(|_| true),
         }
     }
 
