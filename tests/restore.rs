@@ -28,7 +28,9 @@ async fn run(program: &str) {
 async fn the_cache_goes_back_with_etcd_and_an_undone_apply_is_made_again() {
     let cluster = Cluster::new("restore").await;
     let client = &cluster.client;
-    let operator = Operator::start(&cluster, client, cluster.watch::<ConfigMap>(client)).await;
+    // Shared, so that its index has the objects that are no children too.
+    let watch = cluster.watch::<ConfigMap>(client).shared().watch();
+    let operator = Operator::start(&cluster, client, watch).await;
     let apply = async |data| {
         let wish: ConfigMap = parse(json!({"metadata": {"name": "child"}, "data": data}));
         operator.sync().await.apply(&wish).await.unwrap();
