@@ -136,8 +136,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// As for [`delete`](Self::delete).
     pub async fn delete_with(&self, child: &K, policy: PropagationPolicy) -> Result<(), Error> {
         self.check_controlled(child)?;
-        self.parent.fights.lock().forget(&ObjectName::of(child));
-        self.delete_version(child, None, policy).await.map(drop)
+        self.delete_for_good(child, None, policy).await.map(drop)
     }
 
     /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this
@@ -147,13 +146,8 @@ impl<K: Watchable> Claimed<'_, K> {
     /// As for [`delete`](Self::delete).
     pub async fn delete_if_unchanged(&self, child: &K) -> Result<bool, Error> {
         self.check_controlled(child)?;
-        self.parent.fights.lock().forget(&ObjectName::of(child));
-        self.delete_version(
-            child,
-            child.meta().resource_version.clone(),
-            PropagationPolicy::Background,
-        )
-        .await
+        let version = child.meta().resource_version.clone();
+        self.delete_for_good(child, version, PropagationPolicy::Background).await
     }
 
     /// Reports a write to a child that you made with an `Api` of your own, so that the next `sync` shows it.
@@ -173,8 +167,18 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     pub(super) async fn send_delete(&self, child: &K) -> Result<(), Error> {
+        self.delete_for_good(child, None, PropagationPolicy::Background).await.map(drop)
+    }
+
+    /// Unlike a delete in order to recreate, this ends any fight over the child.
+    async fn delete_for_good(
+        &self,
+        child: &K,
+        resource_version: Option<String>,
+        policy: PropagationPolicy,
+    ) -> Result<bool, Error> {
         self.parent.fights.lock().forget(&ObjectName::of(child));
-        self.delete_version(child, None, PropagationPolicy::Background).await.map(drop)
+        self.delete_version(child, resource_version, policy).await
     }
 
     pub(super) async fn delete_version(
