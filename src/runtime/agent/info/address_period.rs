@@ -76,10 +76,9 @@ impl AddressPeriod {
         last_sign = exit.unwrap_or(last_sign);
         // The creation time is no stand-in: a static pod starts before its mirror is created.
         let since = if sandbox.is_some() { first_sign } else { start_time.min(first_sign) };
-        let open = if is_tried || made.is_none() {
-            End::Open
-        } else {
-            End::Untried(last_end(status).or(made).unwrap_or(0))
+        let open = match made {
+            Some(made) if !is_tried => End::Untried(last_end(status).unwrap_or(made)),
+            _ => End::Open,
         };
         Self { since, first_sign, last_sign, end: end.map_or(open, End::Reported) }
     }

@@ -71,26 +71,26 @@ impl PodRecord {
         for (id, run) in earlier.runs() {
             let Some(position) = by_name.find(&run.profile.name) else { continue };
             let current = &mut self.containers[position];
-            let was_in_status =
-                || earlier.containers.iter().any(|it| earlier.text.get(it.previous_id) == id);
-            let ended = run.ended.filter(|_| !was_in_status()).or(NonZero::new(now));
-            let is_kept = if id == self.text.get(current.id) {
+            if id == self.text.get(current.id) {
                 if run.profile.image != current.profile.image {
                     current.profile = Arc::clone(&run.profile);
                 }
-                false
             } else if id == self.text.get(current.previous_id) {
-                !is_alike(&run.profile, &current.profile)
+                if !is_alike(&run.profile, &current.profile) {
+                    past.push((
+                        id,
+                        ContainerRecord { ended: run.ended.or(NonZero::new(now)), ..run },
+                    ));
+                }
             } else {
-                ended.is_some_and(|ended| {
-                    u64::from(now.saturating_sub(ended.get())) < retention.as_secs()
-                })
-            };
-            if is_kept {
-                // While the status has it, the time does not matter, and must not make the record differ.
-                let is_in_status = id == self.text.get(current.previous_id);
-                let ended = if is_in_status { run.ended.or(ended) } else { ended };
-                past.push((id, ContainerRecord { ended, ..run }));
+                // Its retention begins when the status drops it.
+                let was_in_status =
+                    || earlier.containers.iter().any(|it| earlier.text.get(it.previous_id) == id);
+                let ended = run.ended.filter(|_| !was_in_status()).or(NonZero::new(now));
+                let age = ended.map(|ended| u64::from(now.saturating_sub(ended.get())));
+                if age.is_some_and(|age| age < retention.as_secs()) {
+                    past.push((id, ContainerRecord { ended, ..run }));
+                }
             }
         }
         if past.is_empty() {
