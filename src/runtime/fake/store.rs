@@ -75,11 +75,13 @@ impl Store {
     pub fn uninstall(&mut self, name: &str) {
         let definition =
             self.objects.keys().find(|key| key.collection.is_definitions() && key.name == name);
-        if let Some(definition) = definition.cloned() {
-            // That comes back here.
-            self.commit(definition, None);
-            return;
+        match definition.cloned() {
+            Some(definition) => drop(self.commit(definition, None)),
+            None => self.stop_serving(name),
         }
+    }
+
+    fn stop_serving(&mut self, name: &str) {
         let keys = Vec::from_iter(
             self.objects.keys().filter(|key| key.collection.full_name() == name).cloned(),
         );
@@ -170,7 +172,7 @@ impl Store {
         self.changed.notify(usize::MAX);
         match &after {
             Some(_) if collection.is_definitions() => self.install(&name),
-            None if collection.is_definitions() => self.uninstall(&name),
+            None if collection.is_definitions() => self.stop_serving(&name),
             None if collection.is_namespaces() => drop(self.deleted_namespaces.insert(name)),
             _ => {}
         }

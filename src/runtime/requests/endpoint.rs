@@ -22,12 +22,12 @@ use super::{
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
-use crate::runtime::protocol::discovery::is_removed;
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
     runtime::protocol::{
         connection::status_of,
         decode::Metadata,
+        discovery::is_removed,
         field_is,
         pages::PageCount,
         redaction::{is_secrets, redact},
