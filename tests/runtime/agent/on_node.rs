@@ -1,0 +1,98 @@
+//! How a node's agent reads its owners by name.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_siblings_share_a_read_that_is_repeated_until_the_last_is_gone() {
+    let server = shop();
+    let set = server.cluster.list::<ReplicaSet>().unwrap().remove(0);
+    let foreign = server.cluster.add(object::<ReplicaSet>("a/foreign")).unwrap();
+    server.cluster.add(web("q", "one").controlled_by(&set)).unwrap();
+    server.cluster.add(web("r", "two").controlled_by(&foreign)).unwrap();
+    let pods = Resolver::new(server.client()).on_node("one").with_namespace_labels().spawn();
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(answer(&pods), "web [?] shop ?");
+    pass(19 * 60).await;
+    assert_eq!(["replicasets", "namespaces?", "jobs"].map(|it| server.count(it)), [1, 1, 0]);
+
+    server.edit::<ReplicaSet>("web-1", json!({"metadata": {"ownerReferences": null}})).await;
+    pass(21 * 60).await;
+    assert_eq!(answer(&pods), "web-1 [?] shop ?");
+
+    let adopter = reference("apps/v1", "Deployment", "web", "w");
+    server.edit::<ReplicaSet>("web-1", json!({"metadata": {"ownerReferences": [adopter]}})).await;
+    server.cluster.add(web("s", "one").controlled_by(&set)).unwrap();
+    pass(2).await;
+    assert_eq!(Vec::from_iter(pods.pods().iter().map(summary)), ["web [?] shop ?"; 3]);
+
+    for name in ["a/p", "a/q", "a/s"] {
+        delete::<Pod>(&server, name).await;
+    }
+    server.methods();
+    pass(3 * 3600).await;
+    assert_eq!(["replicasets", "namespaces?"].map(|it| server.count(it)), [0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_few_reads_are_under_way_and_one_while_they_fail() {
+    let server = Server::new();
+    for number in 0..100 {
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{number}"))).unwrap();
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+    }
+    *server.network.lock() =
+        |line| if line.contains("replicasets") { Fate::Hung } else { Fate::Served };
+    let pods = Resolver::new(server.client()).on_node("one").spawn();
+    pass(5).await;
+    assert_eq!(server.count("replicasets"), 8);
+    *server.network.lock() =
+        |line| if line.contains("replicasets") { Fate::Answered(429) } else { Fate::Served };
+    pass(600).await;
+    assert!(server.count("replicasets") < 100 + 30, "{}", server.count("replicasets"));
+    *server.network.lock() = |_| Fate::Served;
+    pass(61).await;
+    assert_eq!(pods.pods().iter().filter(|pod| summary(pod).starts_with("set-")).count(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_an_owner_that_cannot_be_read_holds_up_no_other() {
+    let server = shop();
+    *server.network.lock() =
+        |line| if line.contains("web-1") { Fate::Answered(403) } else { Fate::Served };
+    let pods = Resolver::new(server.client()).on_node("one").spawn();
+    for number in 0..10 {
+        pass(37).await;
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{number}"))).unwrap();
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+        pass(2).await;
+        assert_eq!(
+            summary(&pods.by_name("a", &format!("p{number}")).unwrap()),
+            format!("set-{number} [?] ? ?")
+        );
+        assert!(!pods.health().is_healthy());
+    }
+    assert!(server.count("web-1") < 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_node_new_failures_do_not_put_off_a_retry_for_ever() {
+    let server = shop();
+    *server.network.lock() =
+        |line| if line.contains("replicasets") { Fate::Answered(429) } else { Fate::Served };
+    let pods = Resolver::new(server.client())
+        .on_node("one")
+        .retention(Retention::new(0, Duration::ZERO))
+        .spawn();
+    for number in 0..40 {
+        pass(5).await;
+        if number == 10 {
+            *server.network.lock() =
+                |line| if line.contains("set-") { Fate::Answered(403) } else { Fate::Served };
+        }
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{number}"))).unwrap();
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+        pass(2).await;
+        delete::<Pod>(&server, &format!("a/p{number}")).await;
+    }
+    assert_eq!(summary(&pods.by_name("a", "p").unwrap()), "web [?] ? ?");
+}
