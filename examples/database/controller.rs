@@ -48,7 +48,7 @@ pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Con
         databases: wiring.owners(),
         secrets: wiring.references(wiring.watch(), |db| [ObjectRef::new(&db.spec.secret)]),
         pods: wiring.claims(wiring.watch(), |db| Ok(rules(db)?.ignore_inactive())),
-        volumes: wiring.claims(wiring.watch(), rules),
+        volumes: wiring.claims(wiring.watch(), volume_rules),
         services: wiring.claims(wiring.watch(), rules),
         configs: wiring.claims(wiring.watch(), rules),
         budgets: wiring.claims(wiring.watch(), rules),
@@ -56,33 +56,37 @@ pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Con
     (wiring, Arc::new(context))
 }
 
-/// It adopts what an earlier database of its name has left behind.
 fn rules<K: Resource>(db: &Database) -> Result<Rules<K>, Error> {
-    Ok(Rules::named(db, &())?.adopting(Selector::from_labels([(LABEL, db.name_any())])?)?)
+    Ok(Rules::named(db, &())?)
+}
+
+/// Volumes outlive their database. Those that lack the tie, as older ones do, are found by label.
+fn volume_rules(db: &Database) -> Result<Rules<PersistentVolumeClaim>, Error> {
+    Ok(Rules::tied(db, &())?.adopting(Selector::from_labels([(LABEL, db.name_any())])?)?)
 }
 
 pub async fn reconcile(db: Arc<Database>, context: Arc<Context>) -> Result<Action, Error> {
     if db.meta().deletion_timestamp.is_some() {
-        if context.volumes.remaining(&db).await?.is_some() {
+        // An older database has this finalizer, and may still control its volumes.
+        if db.finalizers().iter().any(|name| name == KEEP_VOLUMES) {
             context.volumes.let_go(&db).await?;
             context.databases.remove_finalizer(&db, KEEP_VOLUMES).await?;
         }
-    } else if context.databases.ensure_finalizer(&db, KEEP_VOLUMES).await? {
-        let outcome = converge(&db, &context).await;
-        let status = match &outcome {
-            Ok(ready) => ready.map(|ready| Status { ready, problem: None }),
-            Err(error) if error.is_transient() => None,
-            Err(error) => Some(Status {
-                problem: Some(error.to_string()),
-                ..db.status.clone().unwrap_or_default()
-            }),
-        };
-        if status.is_some() && status != db.status {
-            context.databases.patch_status(&db, &Patch::Merge(json!({"status": status}))).await?;
-        }
-        outcome?;
+        return Ok(Action::await_change());
     }
-    Ok(Action::await_change())
+    let outcome = converge(&db, &context).await;
+    let status = match &outcome {
+        Ok(ready) => ready.map(|ready| Status { ready, problem: None }),
+        Err(error) if error.is_transient() => None,
+        Err(error) => Some(Status {
+            problem: Some(error.to_string()),
+            ..db.status.clone().unwrap_or_default()
+        }),
+    };
+    if status.is_some() && status != db.status {
+        context.databases.patch_status(&db, &Patch::Merge(json!({"status": status}))).await?;
+    }
+    outcome.map(|_| Action::await_change())
 }
 
 /// Returns how many pods are ready and up to date, unless the caches cannot be trusted yet.

@@ -16,7 +16,7 @@ pub async fn run(windows: Watch<MaintenanceWindow>, deployments: Watch<Deploymen
     let mut wiring = Wiring::new("maintenance-controller", windows);
     let loans = wiring.loans(deployments, "example.com/give-back", |window| {
         let selector = Selector::try_from(&window.spec.selector)?;
-        Ok(Terms::new(window, &(), selector)?.set(["spec", "replicas"], 0)?)
+        Ok(Terms::new(window, &(), selector)?.ignore_controlled().set(["spec", "replicas"], 0)?)
     });
     wiring.run(reconcile, Arc::new(loans)).await;
 }

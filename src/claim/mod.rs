@@ -24,9 +24,10 @@ mod filter;
 mod order;
 mod patch;
 mod plan;
-#[cfg(feature = "runtime")]
-mod revise;
 mod rules;
+pub(crate) mod tie;
+#[cfg(feature = "runtime")]
+mod upkeep;
 mod workloads;
 
 pub use self::{
@@ -38,6 +39,6 @@ pub use self::{
 };
 #[cfg(feature = "runtime")]
 pub(crate) use self::{
-    revise::{Goal, Revision},
     rules::Decision,
+    upkeep::{Goal, Revision},
 };

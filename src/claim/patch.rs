@@ -1,11 +1,14 @@
 //! The operations that adopt and release, with tests of the lists that they replace.
 
-use json_patch::PatchOperation;
+use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{ObjectMeta, Resource};
 use serde_json::json;
 
-use super::Rules;
+use super::{
+    Rules,
+    tie::{TIE_KEY, Tie},
+};
 use crate::object::{
     MetaExt, Owner,
     patch::{metadata_path, set_metadata, test, test_absent},
@@ -13,7 +16,23 @@ use crate::object::{
 
 pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
     let (owners, finalizers) = once_adopted(meta, rules);
-    rewrite(meta, &owners, &finalizers)
+    let mut operations = rewrite(meta, &owners, &finalizers);
+    if rules.is_tied() {
+        let annotation = Tie::between(rules.owner(), meta).annotation();
+        let entries = [
+            ("labels", &meta.labels, Tie::label(rules.owner())),
+            ("annotations", &meta.annotations, annotation),
+        ];
+        for (field, map, value) in entries {
+            if map.is_none() {
+                operations
+                    .extend([test_absent(metadata_path(field)), set_metadata(field, &json!({}))]);
+            }
+            let path = metadata_path(field).with_trailing_token(TIE_KEY);
+            operations.push(PatchOperation::Add(AddOperation { path, value: json!(value) }));
+        }
+    }
+    operations
 }
 
 /// The owner references and the finalizers.
@@ -23,14 +42,16 @@ pub(super) fn once_adopted<K: Resource>(
 ) -> (Vec<OwnerReference>, Vec<String>) {
     let owner = rules.owner();
     let mut owners = other_owners(meta, owner);
-    owners.push(OwnerReference {
-        api_version: owner.api_version().to_owned(),
-        kind: owner.kind().to_owned(),
-        name: owner.name().to_owned(),
-        uid: owner.uid().to_owned(),
-        controller: Some(true),
-        block_owner_deletion: Some(true),
-    });
+    if !rules.is_tied() {
+        owners.push(OwnerReference {
+            api_version: owner.api_version().to_owned(),
+            kind: owner.kind().to_owned(),
+            name: owner.name().to_owned(),
+            uid: owner.uid().to_owned(),
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        });
+    }
     let mut finalizers = finalizers_of(meta).to_vec();
     for finalizer in &rules.0.finalizers {
         if !finalizers.contains(finalizer) {

@@ -4,7 +4,7 @@ use json_patch::Patch;
 use kube_core::Resource;
 
 use super::{Rules, patch};
-use crate::object::{MetaExt, Owner, patch::guarded};
+use crate::object::{MetaExt, ObjectName, Owner, patch::guarded};
 
 /// What an owner should do with the objects within its reach.
 #[must_use]
@@ -32,7 +32,7 @@ impl<K> Plan<K> {
 pub struct Adoptions<K> {
     pub(super) owner: Owner,
     pub(crate) rules: Rules<K>,
-    pub(super) objects: Vec<Arc<K>>,
+    pub(crate) objects: Vec<Arc<K>>,
 }
 
 impl<K: Resource> Adoptions<K> {
@@ -89,7 +89,6 @@ impl StaleOwner {
 }
 
 /// An orphan, and the patch that makes the owner its controller.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Adoption<K> {
     /// The orphan.
@@ -99,7 +98,6 @@ pub struct Adoption<K> {
 }
 
 /// A child, and the patch that takes the owner's reference off it.
-#[derive(Debug)]
 #[non_exhaustive]
 pub struct Release<K> {
     /// The child.
@@ -165,6 +163,18 @@ impl<K> fmt::Debug for Plan<K> {
 impl<K> fmt::Debug for Adoptions<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} for {}", self.objects.len(), self.owner)
+    }
+}
+
+impl<K: Resource> fmt::Debug for Adoption<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Adoption({})", ObjectName::of(&*self.object))
+    }
+}
+
+impl<K: Resource> fmt::Debug for Release<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Release({}, {:?})", ObjectName::of(&*self.object), self.reason)
     }
 }
 

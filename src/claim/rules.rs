@@ -1,16 +1,17 @@
 use std::{fmt, sync::Arc};
 
 use educe::Educe;
-use kube_core::Resource;
+use kube_core::{ObjectMeta, Resource};
 
 use super::{
     Adoptions, LetGo, Plan, Release, ReleaseReason,
     claimant::{Claimant, OwnerError},
     filter::Filter,
     patch,
+    tie::{TIE_KEY, Tie},
 };
 use crate::{
-    object::{MetaExt, Owner, patch::guarded},
+    object::{MetaExt, Owner, Scope, patch::guarded},
     selector::Selector,
 };
 
@@ -36,7 +37,7 @@ use crate::{
 /// | none, otherwise | | | | ignore |
 ///
 /// An owner never adopts itself or one of its own owners, since the garbage collector could then
-/// delete neither.
+/// delete neither. Nor does it adopt an object that is [tied](Self::tied) to another owner.
 pub struct Rules<K>(pub(super) Arc<Settings<K>>);
 
 /// Shared with the plans made from them, which judge an object again if it changes meanwhile.
@@ -49,10 +50,23 @@ pub(super) struct Settings<K> {
     pub required: Vec<Filter<K>>,
     pub ignored: Vec<Filter<K>>,
     pub finalizers: Vec<String>,
-    /// Whether children are known by name, so that the selector is only for adopting.
-    is_for_named: bool,
+    bond: Bond,
+    pub role: String,
     /// Which of the ignored objects have run to their end, and may be replaced.
     pub finished: Option<fn(&K) -> bool>,
+}
+
+/// What makes an object a child.
+#[derive(Clone, Copy, PartialEq)]
+enum Bond {
+    /// The owner controls it, and it matches the selector.
+    Selector,
+    /// The owner controls it.
+    Name,
+    /// It has a [`Tie`] to the owner, and is in the owner's namespace.
+    Tie,
+    /// It has a [`Tie`] to the owner.
+    TieAnywhere,
 }
 
 /// What the rules say about one object.
@@ -93,8 +107,7 @@ impl<K: Resource> Rules<K> {
     /// that it controls, whatever their labels. It releases none, since that would lose the name, and
     /// adopts none unless you ask with [`adopting`](Self::adopting).
     ///
-    /// A child that fails a [required](Self::require) filter is left out of plans. That is how two
-    /// such roles in one kind tell their children apart.
+    /// A child that fails a [required](Self::require) filter is left out of plans.
     ///
     /// # Errors
     /// If the owner's identity is incomplete.
@@ -103,11 +116,38 @@ impl<K: Resource> Rules<K> {
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
         let claimant = Claimant::of_nothing(owner, dyntype)?;
-        Ok(Self::of(owner, claimant).with(|settings| settings.is_for_named = true))
+        Ok(Self::of(owner, claimant).with(|settings| settings.bond = Bond::Name))
     }
 
-    /// Has [`named`](Self::named) rules adopt the orphans that match `selector`, such as the volumes
-    /// that an earlier owner of the same name has left. A child that stops matching is still kept.
+    /// For named children that outlive their owner, such as a database's volumes. They get the label and the
+    /// annotation `podindex/owner` in place of an owner reference, so the garbage collector never deletes them,
+    /// and a later owner of the same kind and name has them as its children.
+    ///
+    /// A child that the owner still controls is adopted: it gets the tie, and loses its owner reference.
+    ///
+    /// # Errors
+    /// If the owner's identity is incomplete.
+    pub fn tied<O: Resource + 'static>(
+        owner: &O,
+        dyntype: &O::DynamicType,
+    ) -> Result<Self, OwnerError> {
+        Ok(Self::named(owner, dyntype)?.with(|settings| settings.bond = Bond::Tie))
+    }
+
+    /// As [`tied`](Self::tied), but a namespaced owner's children can also be in other namespaces, or
+    /// cluster-scoped. Its reconciles then wait for the watch of every namespace.
+    ///
+    /// # Errors
+    /// If the owner's identity is incomplete.
+    pub fn tied_anywhere<O: Resource + 'static>(
+        owner: &O,
+        dyntype: &O::DynamicType,
+    ) -> Result<Self, OwnerError> {
+        Ok(Self::named(owner, dyntype)?.with(|settings| settings.bond = Bond::TieAnywhere))
+    }
+
+    /// Has [`named`](Self::named) or [`tied`](Self::tied) rules adopt the orphans that match `selector` within
+    /// the owner's [scope](Owner::scope). A child that stops matching is still kept.
     ///
     /// On any other rules, it replaces their selector, for releases too.
     ///
@@ -128,9 +168,17 @@ impl<K: Resource> Rules<K> {
             required: Vec::new(),
             ignored: Vec::new(),
             finalizers: Vec::new(),
-            is_for_named: false,
+            bond: Bond::Selector,
+            role: String::new(),
             finished: None,
         }))
+    }
+
+    /// Names the role, for a kind whose children are split over several calls of `claims`. The name is recorded
+    /// on each applied child, and a role prunes or recreates only the children that carry its name.
+    #[must_use]
+    pub fn role(self, name: impl Into<String>) -> Self {
+        self.with(|settings| settings.role = name.into())
     }
 
     /// Makes `filter` part of matching: an object that fails it is not adopted, and is released.
@@ -167,16 +215,37 @@ impl<K: Resource> Rules<K> {
     }
 
     pub(crate) fn is_for_named(&self) -> bool {
-        self.0.is_for_named
+        self.0.bond != Bond::Selector
+    }
+
+    pub(crate) fn is_tied(&self) -> bool {
+        matches!(self.0.bond, Bond::Tie | Bond::TieAnywhere)
+    }
+
+    /// Where the children can be.
+    pub(crate) fn scope(&self) -> Scope<'_> {
+        if self.0.bond == Bond::TieAnywhere { Scope::All } else { self.owner().scope() }
+    }
+
+    /// Whether `object` belongs to the owner, whatever the selector and the filters say.
+    #[inline]
+    pub(crate) fn holds(&self, object: &ObjectMeta) -> bool {
+        if !self.is_tied() {
+            return self.owner().controls_metadata(object);
+        }
+        let label = object.labels.as_ref().and_then(|labels| labels.get(TIE_KEY));
+        object.controller().is_none()
+            && label == Some(&Tie::label(self.owner()))
+            && self.has_tie(object)
+    }
+
+    pub(super) fn has_tie(&self, object: &ObjectMeta) -> bool {
+        self.scope().covers(object.namespace())
+            && Tie::of(object) == Some(Tie::between(self.owner(), object))
     }
 
     pub(crate) fn passes_filters(&self, object: &K) -> bool {
         self.0.required.iter().all(|filter| filter.accepts(object))
-    }
-
-    #[cfg(feature = "runtime")]
-    pub(crate) fn has_finished(&self, object: &K) -> bool {
-        self.0.finished.is_some_and(|finished| finished(object))
     }
 
     /// Decides on each of `objects`, which may be any list.
@@ -212,6 +281,7 @@ impl<K: Resource> Rules<K> {
     {
         let Settings { claimant, required, ignored, .. } = &*self.0;
         if !required.is_empty()
+            || self.is_tied()
             || !children.clone().next().is_some_and(|it| claimant.selects::<K>(it))
         {
             return self.plan(children.chain(others));
@@ -224,17 +294,13 @@ impl<K: Resource> Rules<K> {
     }
 
     pub(crate) fn decide(&self, object: &K) -> Decision {
-        let Settings { claimant, above, ignored, .. } = &*self.0;
+        let Settings { claimant, ignored, .. } = &*self.0;
         let is_ignored = || ignored.iter().any(|filter| filter.accepts(object));
-        if object.meta().controller().is_none() {
-            let is_adoptable = claimant.reaches(object)
-                && claimant.may_take(object)
-                && self.mismatch(object).is_none()
-                && !above.iter().any(|uid| object.meta().uid() == Some(uid))
-                && !is_ignored();
-            return if is_adoptable { Decision::Adopt } else { Decision::Ignore };
+        if !self.holds(object.meta()) {
+            let adopts = self.is_adoptable(object) && claimant.may_take(object) && !is_ignored();
+            return if adopts { Decision::Adopt } else { Decision::Ignore };
         }
-        if !self.owner().controls(object) || is_ignored() {
+        if is_ignored() {
             return Decision::Ignore;
         }
         if self.is_for_named() {
@@ -247,17 +313,15 @@ impl<K: Resource> Rules<K> {
         }
     }
 
-    /// Makes the metadata of an object that is yet to be created as an adoption would leave it.
-    #[cfg(feature = "runtime")]
-    pub(crate) fn take_control(&self, meta: &mut kube_core::ObjectMeta) {
-        let (owners, finalizers) = patch::once_adopted(meta, self);
-        meta.owner_references = Some(owners);
-        meta.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
-    }
-
-    #[cfg(feature = "runtime")]
-    pub(crate) fn finalizers(&self) -> &[String] {
-        &self.0.finalizers
+    fn is_adoptable(&self, object: &K) -> bool {
+        let meta = object.meta();
+        if meta.controller().is_some() {
+            return self.is_tied() && self.owner().controls(object) && self.passes_filters(object);
+        }
+        self.0.claimant.reaches(object)
+            && self.mismatch(object).is_none()
+            && !self.0.above.iter().any(|uid| meta.uid() == Some(uid))
+            && Tie::of(meta).is_none()
     }
 
     pub(crate) fn share(&self) -> Self {
@@ -268,8 +332,8 @@ impl<K: Resource> Rules<K> {
     /// it. Call this while a finalizer of yours holds the terminating owner. To let only some go,
     /// pass only those; the garbage collector deletes the rest.
     ///
-    /// **Foreground deletion takes the children at once, finalizer or not.** Objects that must
-    /// survive every kind of deletion should be [borrowed](crate::loan) instead.
+    /// **Foreground deletion takes the children at once, finalizer or not.** Only [tied](Self::tied) children
+    /// survive every kind of deletion.
     pub fn let_go<'a>(&self, children: impl IntoIterator<Item = &'a Arc<K>>) -> LetGo<K>
     where
         K: 'a,

@@ -11,7 +11,10 @@ use super::{
     table::{Labels, uid_fingerprint},
 };
 use crate::{
-    claim::{Plan, Rules},
+    claim::{
+        Plan, Rules,
+        tie::{TIE_KEY, Tie},
+    },
     health::{
         Health,
         feeds::{Feeds, NotReady, ScopeTaken},
@@ -205,6 +208,7 @@ impl<K: Resource> Index<K> {
     #[inline]
     pub(crate) fn maybe_claimable(&self, rules: &Rules<K>) -> Candidates<K> {
         match rules.selector() {
+            _ if rules.is_tied() => self.maybe_tied(rules),
             Some(selector) => self.maybe_candidates(rules.owner(), selector),
             None => Candidates {
                 owned: self.owned_by(rules.owner()),
@@ -212,6 +216,26 @@ impl<K: Resource> Index<K> {
                 labels: Labels::Mixed,
             },
         }
+    }
+
+    /// The candidates of tied rules, whose children are orphans to the index.
+    fn maybe_tied(&self, rules: &Rules<K>) -> Candidates<K> {
+        let owner = rules.owner();
+        let tie = Selector::from_labels([(TIE_KEY, Tie::label(owner))])
+            .expect("a digest is a valid label");
+        let [mut owned, mut tied, mut free] = std::array::from_fn(|_| Objects::default());
+        self.table.read(|table| {
+            table.owned_by(owner, &mut owned);
+            table.maybe_matching_orphans(rules.scope(), &tie, &mut tied);
+            if let Some(selector) = rules.selector() {
+                table.maybe_matching_orphans(owner.scope(), selector, &mut free);
+            }
+        });
+        let mut orphans = free.filtered(|object| !tie.matches(object));
+        tied.iter()
+            .filter(|object| tie.matches(&***object))
+            .for_each(|object| orphans.push(object));
+        Candidates { owned, orphans, labels: Labels::Mixed }
     }
 
     pub(crate) fn owned_by_any(&self, owners: &[Owner]) -> Objects<K> {

@@ -88,13 +88,19 @@ pub enum ErrorKind {
          should be, then remove the label podindex/loan"
     )]
     OriginalLost,
-    /// Saving this field would put a Secret's data in an annotation. Of a Secret, only labels and
-    /// annotations can be overridden, and only with text.
+    /// Saving this field would put a Secret's data in an annotation. Of a Secret, only labels can be
+    /// overridden, and only with text.
     #[error("cannot override {0} of a Secret")]
     SecretData(PointerBuf),
     /// The API server would not let this field be changed back.
     #[error("a change to {0} could not be undone")]
     Irreversible(PointerBuf),
+    /// The object is a StatefulSet that deletes the claims of the pods which the overrides would remove.
+    #[error(
+        "scaling it down would delete its claims, unless the terms also set \
+         /spec/persistentVolumeClaimRetentionPolicy/whenScaled to Retain"
+    )]
+    DeletesClaims,
     /// The holder's copy has originals that the object's own record lacks, and nothing tells whether
     /// they still count, as after an old manifest has replaced the object. The copy is kept.
     #[error(

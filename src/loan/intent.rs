@@ -53,7 +53,7 @@ impl Intent {
     pub fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, ErrorKind> {
         let meta = &object.metadata;
         let terms = self.terms();
-        let selects = terms.is_some_and(|terms| terms.claimant.selects(object));
+        let selects = terms.is_some_and(|terms| terms.selects(object));
         let wanting = terms.filter(|terms| selects && terms.claimant.may_take(object));
         let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
         match state {

@@ -1,11 +1,10 @@
 //! The label that says whether a loan is running. A rollback replaces annotations but not labels.
 
-use std::{fmt, hash::Hasher};
+use std::fmt;
 
-use fnv::FnvHasher;
 use kube_core::ObjectMeta;
 
-use crate::object::syntax::is_label_value;
+use crate::object::{digest::stable_digest, syntax::is_label_value};
 
 /// The label that a borrowed object carries for as long as its loan runs.
 pub const MARK_KEY: &str = "podindex/loan";
@@ -39,12 +38,9 @@ impl fmt::Display for Mark<'_> {
 
 /// Stands for a UID in a label. That is the UID itself if it fits, as the API server's all do.
 pub(crate) fn token(uid: &str) -> String {
-    if (1..=36).contains(&uid.len()) && is_label_value(uid) { uid.to_owned() } else { digest(uid) }
-}
-
-/// FNV-1a, because the result is stored and so must not change between releases.
-pub(super) fn digest(text: &str) -> String {
-    let mut hasher = FnvHasher::default();
-    hasher.write(text.as_bytes());
-    format!("{:016x}", hasher.finish())
+    if (1..=36).contains(&uid.len()) && is_label_value(uid) {
+        uid.to_owned()
+    } else {
+        stable_digest(uid)
+    }
 }

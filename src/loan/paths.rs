@@ -4,7 +4,7 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
 use super::{ErrorKind, FieldError, MARK_KEY, RECORD_KEY, field::at};
-use crate::object::{meta::LAST_APPLIED, secret::may_quote_data};
+use crate::object::secret::quotes_data;
 
 /// Changes that the API server allows in one direction only. A dry run cannot show that, because
 /// it cannot start from the borrowed state.
@@ -80,10 +80,9 @@ pub(super) fn check_change<'a>(
     let kind = built_in_kind(before);
     for (path, value) in overrides.filter(|_| kind == Some("Secret")) {
         // The server quotes the whole object when it refuses a value of the wrong type.
-        let is_harmless = path.starts_with(Pointer::from_static("/metadata"))
-            && path.last().is_some_and(|key| key.decoded() != LAST_APPLIED)
+        let is_harmless = path.starts_with(Pointer::from_static("/metadata/labels"))
             && (value.is_string() || value.is_null())
-            && !may_quote_data(before, at(before, path).as_str().unwrap_or_default());
+            && !quotes_data(before, at(before, path).as_str().unwrap_or_default());
         if !is_harmless && path != "/immutable" {
             return Err(ErrorKind::SecretData(path.clone()));
         }
@@ -94,13 +93,28 @@ pub(super) fn check_change<'a>(
             return Err(ErrorKind::Irreversible(path.to_buf()));
         }
     }
+    if kind == Some("StatefulSet") && deletes_claims(&before["spec"], &after["spec"]) {
+        return Err(ErrorKind::DeletesClaims);
+    }
     Ok(())
 }
 
-/// The kind, if the object is of one of the groups in `ONE_WAY`.
+/// Whether a StatefulSet would lose pods by this change of its spec, and their claims with them.
+fn deletes_claims(before: &Value, after: &Value) -> bool {
+    let ordinals = |spec: &Value| {
+        let start = spec["ordinals"]["start"].as_i64().unwrap_or(0);
+        start..start.saturating_add(spec["replicas"].as_i64().unwrap_or(1))
+    };
+    let (had, has) = (ordinals(before), ordinals(after));
+    after["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
+        && !had.is_empty()
+        && (has.start > had.start || has.end < had.end)
+}
+
+/// The kind, if the object is of one of the groups that `check_change` knows.
 fn built_in_kind(object: &Value) -> Option<&str> {
     let version = object["apiVersion"].as_str()?;
-    if version == "v1" || version.starts_with("networking.k8s.io/") {
+    if version == "v1" || version == "apps/v1" || version.starts_with("networking.k8s.io/") {
         object["kind"].as_str()
     } else {
         None

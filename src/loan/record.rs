@@ -8,10 +8,10 @@ use super::{
     ErrorKind,
     field::Field,
     managers::borrower,
-    mark::{Mark, digest, token},
+    mark::{Mark, token},
     paths::check_paths,
 };
-use crate::object::{MetaExt, Owner, owner::ControllerKey};
+use crate::object::{MetaExt, Owner, digest::stable_digest, owner::ControllerKey};
 
 /// The annotation that holds a borrowed object's loan record.
 pub const RECORD_KEY: &str = "podindex/loan";
@@ -79,7 +79,7 @@ impl LoanRecord {
         // With the version in it, a later loan on the same terms has another digest.
         let versioned = Self { mark: object.resource_version.clone(), ..self.clone() };
         let holder = token(&self.holder.uid);
-        let serial = digest(&versioned.text());
+        let serial = stable_digest(&versioned.text());
         self.mark = Some(Mark { holder: &holder, serial: Some(&serial) }.to_string());
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{FieldError, field::ancestors, paths::check_paths};
 use crate::{
     claim::{OwnerError, claimant::Claimant},
-    object::Owner,
+    object::{MetaExt, Owner},
     selector::Selector,
 };
 
@@ -27,6 +27,7 @@ use crate::{
 pub struct Terms {
     pub(crate) claimant: Claimant,
     pub(super) overrides: BTreeMap<PointerBuf, Override>,
+    skips_controlled: bool,
 }
 
 type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
@@ -72,7 +73,19 @@ impl Terms {
     }
 
     fn of(claimant: Claimant) -> Self {
-        Self { claimant, overrides: BTreeMap::new() }
+        Self { claimant, overrides: BTreeMap::new(), skips_controlled: false }
+    }
+
+    /// Leaves out the objects that have a controller, such as an operator that would undo the overrides. A
+    /// borrowed object that gains one is given back.
+    #[must_use]
+    pub fn ignore_controlled(self) -> Self {
+        Self { skips_controlled: true, ..self }
+    }
+
+    pub(crate) fn selects(&self, object: &impl Resource) -> bool {
+        self.claimant.selects(object)
+            && !(self.skips_controlled && object.meta().controller().is_some())
     }
 
     /// Overrides the field at `path` with `value`, or removes it if `value` is `null`. Each part

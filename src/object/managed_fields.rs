@@ -33,3 +33,22 @@ pub(crate) fn tree(paths: &Owned) -> FieldsV1 {
     }
     FieldsV1(root)
 }
+
+/// What `object` has at `path`.
+pub(crate) fn value_at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Value> {
+    path.iter().try_fold(object, |parent, step| match step.split_once(':')? {
+        ("f", name) => parent.get(name),
+        (_, key) => {
+            let key: Value = serde_json::from_str(key).ok()?;
+            parent.as_array()?.iter().find(|item| match key.as_object() {
+                Some(members) => members.iter().all(|(name, value)| item[name] == *value),
+                None => **item == key,
+            })
+        }
+    })
+}
+
+/// The names of the fields on `path`, without the keys of list items.
+pub(crate) fn field_names(path: &[String]) -> Vec<&str> {
+    path.iter().filter_map(|step| step.strip_prefix("f:")).collect()
+}

@@ -1,5 +1,6 @@
 //! What any Kubernetes object is to this crate: its name, its owner, and how to patch it safely.
 
+pub(crate) mod digest;
 #[cfg(feature = "runtime")]
 pub(crate) mod managed_fields;
 pub(crate) mod meta;

@@ -161,7 +161,11 @@ impl Owner {
 
     /// Whether `object`'s controller is this owner.
     pub fn controls<K: Resource>(&self, object: &K) -> bool {
-        let meta = object.meta();
+        self.controls_metadata(object.meta())
+    }
+
+    #[inline]
+    pub(crate) fn controls_metadata(&self, meta: &kube_core::ObjectMeta) -> bool {
         meta.controller().is_some_and(|reference| self.fits(meta.namespace(), reference.into()))
     }
 

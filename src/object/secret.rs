@@ -6,29 +6,18 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::syntax::is_label_value;
-
-/// A shorter value, such as `true`, is found in any text by chance.
+/// A shorter value, such as `true`, equals a label by chance.
 const SHORTEST_QUOTE: usize = 8;
 
 pub(crate) fn is_secret(object: &Value) -> bool {
     object["apiVersion"] == "v1" && object["kind"] == "Secret"
 }
 
-/// Whether `text` has a value of `secret`, plain or in base64, or could be a tool's copy of its manifest.
-pub(crate) fn may_quote_data(secret: &Value, text: &str) -> bool {
-    // A label `postgres-standby` says nothing of a user `postgres`.
-    let is_word = is_label_value(text);
-    let is_quoted = |value: &str| {
-        value.len() >= SHORTEST_QUOTE && if is_word { text == value } else { text.contains(value) }
-    };
+/// Whether `label` is one of the values of `secret`, plain or in base64.
+pub(crate) fn quotes_data(secret: &Value, label: &str) -> bool {
+    let spellings = [json!(label), json!(ByteString(label.into()))];
     let mut values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
-    text.contains(['{', '\n'])
-        || values.any(|encoded| {
-            encoded.as_str().is_some_and(is_quoted)
-                || ByteString::deserialize(encoded)
-                    .is_ok_and(|it| String::from_utf8_lossy(&it.0).lines().any(is_quoted))
-        })
+    label.len() >= SHORTEST_QUOTE && values.any(|value| spellings.contains(value))
 }
 
 /// As the server does. A Secret of the wrong shape is left as it is.

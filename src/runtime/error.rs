@@ -96,6 +96,17 @@ pub enum Error {
         /// The watch's label and field selectors.
         selector: String,
     },
+    /// The rules release children by their labels, and the watch would not show a child that loses its labels.
+    #[error(
+        "the watch of kind {kind} has the selector {selector:?}, and so would hide the children to release"
+    )]
+    #[non_exhaustive]
+    WatchedByLabel {
+        /// The kind of the children.
+        kind: String,
+        /// The watch's label selector.
+        selector: String,
+    },
     /// The server has had a write for over a minute, and the watch has not delivered it.
     #[error("the watch has not delivered a write to {0} for over a minute")]
     Lagging(ObjectName),
@@ -120,13 +131,37 @@ pub enum Error {
         holder: Option<Owner>,
     },
     /// The server would take a child as a new object, but not as a change to the one that exists.
-    #[error("cannot change {object} in place, so keep it with `create_if_missing` or `apply_or_recreate`: {}", describe(.error))]
+    #[error("cannot change {object} in place, and {reason}: {}", describe(.error))]
     #[non_exhaustive]
     Immutable {
         /// The child.
         object: ObjectName,
+        /// Why it has not been deleted and made again.
+        reason: NotRecreated,
         /// The server's refusal.
         error: Box<kube_client::Error>,
+    },
+    /// The server refuses an apply beside what someone else has set, which is left as it is.
+    #[error("cannot apply {object} beside {field} of the field manager {manager:?}: {}", describe(.error))]
+    #[non_exhaustive]
+    Clash {
+        /// The child.
+        object: ObjectName,
+        /// Of the fields that others have set, the nearest to those that the server has named.
+        field: String,
+        /// Who has set it.
+        manager: String,
+        /// The server's refusal.
+        error: Box<kube_client::Error>,
+    },
+    /// A child is wanted, but its predecessor is terminating and has a finalizer of the rules.
+    #[error("{object} cannot be made again until you remove its finalizer {finalizer:?}")]
+    #[non_exhaustive]
+    Finalizing {
+        /// The child.
+        object: ObjectName,
+        /// The finalizer.
+        finalizer: String,
     },
     /// Someone else has undone five applies in a row, each within a minute. The next waits for a second,
     /// doubling up to five minutes, or until you apply something else. The owner is woken then.
@@ -153,7 +188,7 @@ pub enum Error {
         /// What the client reported.
         error: Box<kube_client::Error>,
     },
-    /// A request of yours failed.
+    /// A request of yours failed. A refusal that could be about a Secret has lost its explanation.
     #[error("{}", describe(.0))]
     Kube(#[source] Box<kube_client::Error>),
     /// An error of your own, from [`Error::other`].
@@ -165,9 +200,12 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChildProblem {
-    /// It has another controller, or none, or is in another namespace.
-    #[error("it is not that owner's to manage")]
+    /// It has another controller, or none.
+    #[error("it does not belong to that owner")]
     NotControlled,
+    /// It is outside the owner's namespace, where an owner reference cannot reach.
+    #[error("it is outside the owner's namespace, which takes `Rules::tied_anywhere`")]
+    OtherNamespace,
     /// The owner's rules would not count it, so it would be replaced for ever.
     #[error("it does not match the owner's selector and filters")]
     NotMatching,
@@ -193,6 +231,30 @@ pub enum ChildProblem {
     /// It has the name of an earlier one in the same set.
     #[error("its name is in the set twice")]
     Repeated,
+    /// It is to be pruned, and its record does not say which of several roles has applied it.
+    #[error("another role may have applied it, so give each role a name with `Rules::role`")]
+    UnnamedRole,
+}
+
+/// Why a child that cannot be changed in place has not been deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotRecreated {
+    /// The call was one that never does that.
+    #[error("only `apply_or_recreate` would make it again")]
+    NotAsked,
+    /// It is a claim, a volume, a namespace or a CRD.
+    #[error("deleting it would lose data")]
+    HoldsData,
+    /// It was adopted or created, or was applied by another role or before there were records.
+    #[error("it has no record of an apply by this role, so it is for you to delete")]
+    NoRecord,
+    /// The desired object is the one that was applied last.
+    #[error("the desired object has not changed")]
+    Unchanged,
+    /// It is a StatefulSet, and the desired one has another selector.
+    #[error("with another selector, a successor might not adopt its pods")]
+    NewSelector,
 }
 
 impl Error {
@@ -258,8 +320,12 @@ impl From<Arc<Undecodable>> for Error {
 
 impl From<kube_client::Error> for Error {
     fn from(error: kube_client::Error) -> Self {
-        let is_about_secret = matches!(&error, kube_client::Error::Api(status) if status.details.as_ref().is_some_and(|it| matches!(&*it.kind, "Secret" | "secrets")));
-        Self::Kube(Box::new(if is_about_secret { redact(error) } else { error }))
+        // Only a refusal that names its kind, in the server's own words, is known not to be about a Secret.
+        let kube_client::Error::Api(status) = &error else { return Self::Kube(error.into()) };
+        let kind = status.details.as_ref().map_or("", |details| &details.kind);
+        let is_safe =
+            !matches!(kind, "" | "Secret" | "secrets") && !is_refused(&error, &[Refusal::Denied]);
+        Self::Kube(Box::new(if is_safe { error } else { redact(error) }))
     }
 }
 

@@ -46,7 +46,7 @@ mod wiring;
 pub use self::agent::Resolver;
 pub use self::{
     children::{Children, Claimed, SyncAll},
-    error::{ChildProblem, Error},
+    error::{ChildProblem, Error, NotRecreated},
     evict::{evict, plan_restarts, read_related},
     fake::FakeCluster,
     loans::{Holdings, Loans},

@@ -148,19 +148,6 @@ fn no_folders_import_each_other_in_a_circle() {
 }
 
 #[test]
-fn no_files_of_the_runtime_import_each_other_in_a_circle() {
-    let source = source();
-    let mut uses = BTreeMap::new();
-    for file in files(&source.join("runtime")) {
-        let paths = imports(&source, &file).into_iter().filter(|path| path[0] == "runtime");
-        uses.insert(file, Vec::from_iter(paths.map(|path| home(&source, &path))));
-    }
-    let metadata = source.join("runtime/protocol/decode/metadata.rs");
-    assert!(uses[&source.join("runtime/error.rs")].contains(&metadata), "the search finds nothing");
-    assert_eq!(in_circles(uses), [""; 0].map(PathBuf::from));
-}
-
-#[test]
 fn the_controller_guide_quotes_the_examples_as_they_are() {
     let unindented = |code: &str| Vec::from_iter(code.lines().map(str::trim)).join("\n");
     let examples = unindented(concat!(

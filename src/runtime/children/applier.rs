@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use kube_core::{ObjectMeta, Resource, params::PropagationPolicy};
+use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use kube_core::{ObjectMeta, Resource};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     claimed::Claimed,
     create::{Method, Occupant, whole_metadata},
-    last_applied::{Applied, InCache, View, digest, digest_of_view, view_for},
-    managers::{applied_fields, as_if_applied, rival},
-    merge::contents,
+    last_applied::{Applied, InCache, digest, metadata_digest},
+    managers::{ForeignField, Managers},
     owned_values::{fields_of, owned_values},
-    repair::{Repair, Repaired},
+    record::Record,
+    removal::{holds_data, may_recreate, removable_fields},
 };
 use crate::{
     object::{
@@ -22,12 +24,12 @@ use crate::{
         secret::is_secret,
     },
     runtime::{
-        error::{ChildProblem, Error, decode},
+        error::{ChildProblem, Error, NotRecreated, decode},
         protocol::decode::Watchable,
         requests::{
             Failure,
-            endpoint::Run,
-            reply::{Refusal, invalid_fields, is_refused},
+            endpoint::{Grounds, Run},
+            reply::{Refusal, invalid_fields, is_refused, is_transient},
             writes::now,
         },
     },
@@ -41,6 +43,8 @@ const REREADS: usize = 5;
 pub(super) enum Existing {
     Keep,
     Update,
+    /// As one of a set, whose other children are pruned.
+    UpdateInSet,
     UpdateOrRecreate,
 }
 
@@ -48,9 +52,10 @@ pub(super) struct Applier<'a, K> {
     mine: &'a Claimed<'a, K>,
     existing: Existing,
     pub name: ObjectName,
+    /// The desired object, with its record.
     body: Value,
+    record: Record,
     digest: u64,
-    view: View<K>,
     /// From before any request, so that it is no later than a reply.
     relists: u64,
 }
@@ -58,7 +63,7 @@ pub(super) struct Applier<'a, K> {
 impl<'a, K: Watchable> Applier<'a, K> {
     pub fn new(
         mine: &'a Claimed<'a, K>,
-        desired: &(impl Resource + Serialize + 'static),
+        desired: &(impl Resource + Serialize),
         existing: Existing,
     ) -> Result<Self, Error> {
         mine.check_installed()?;
@@ -67,25 +72,23 @@ impl<'a, K: Watchable> Applier<'a, K> {
         if meta.name().is_none() {
             return Err(mine.not_a_child(&name, ChildProblem::Nameless));
         }
-        let body = mine.body(desired, meta).map_err(|it| mine.not_a_child(&name, it))?;
+        let mut body = mine.body(desired, meta).map_err(|it| mine.not_a_child(&name, it))?;
+        let former = mine.kinds.former_managers.lock().clone();
+        let record = Record::new(&name, mine.author(), &body, former);
+        record.write_to(&mut body);
         let relists = mine.kinds.children.cache.index.feeds.relists();
-        Ok(Self {
-            mine,
-            existing,
-            name,
-            digest: digest(&body),
-            body,
-            view: view_for(desired),
-            relists,
-        })
+        Ok(Self { mine, existing, name, digest: digest(&body), body, record, relists })
     }
 
     pub async fn run(self) -> Result<Option<Arc<K>>, Error> {
         let cache = &self.mine.kinds.children.cache;
         let cached = cache.index.get(self.name.namespace(), self.name.name());
-        if let Some(cached) = &cached {
+        if let Some(cached) = &cached
+            && self.mine.rules.adoption_by_name(cached.meta()).is_none()
+        {
             match self.mine.occupant(cached)? {
-                Occupant::Leaving => return Ok(None),
+                Occupant::Leaving => return self.check_can_go(cached.meta()).map(|()| None),
+                Occupant::Finished if self.mine.must_wait() => return Ok(None),
                 Occupant::Child
                     if self.existing == Existing::Keep || self.holds_in_cache(cached) =>
                 {
@@ -114,12 +117,16 @@ impl<'a, K: Watchable> Applier<'a, K> {
 
     async fn converge(&self) -> Result<Option<K>, Error> {
         let Some(mut current) = self.read().await? else { return self.create().await };
+        if let Some(adoption) = self.mine.rules.adoption_by_name(&whole_metadata(&current)?) {
+            current = self.patch(&adoption, Run::Real).await.map_err(|error| self.fail(error))?;
+            tracing::info!(action = "adopt", object = %self.name, "done");
+        }
         let child: K = decode(&current)?;
         match self.mine.occupant(&child)? {
             Occupant::Child if self.existing == Existing::Keep => return Ok(Some(child)),
             Occupant::Child => {}
-            Occupant::Leaving => return Ok(None),
-            Occupant::Finished => return self.mine.send_delete(&child).await.map(|()| None),
+            Occupant::Leaving => return self.check_can_go(child.meta()).map(|()| None),
+            Occupant::Finished => return self.mine.delete(&child).await.map(|()| None),
         }
 
         // The Rust type may lack `managedFields`.
@@ -128,7 +135,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let is_undone = last.as_ref().is_some_and(|last| !last.has_values(&current));
         if let Some(last) = &last {
             if is_undone {
-                self.check_no_fight(|| rival(&meta, self.manager(), last.fields()))?;
+                self.check_no_fight(|| self.managers(&meta).rival(last.fields()))?;
             } else if last.owns_same_fields(&meta, self.manager()) {
                 return self.remember(&current).map(Some);
             }
@@ -139,10 +146,13 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.mine.parent.last_applied.lock().forget(&meta);
         let before = current.clone();
         let applied = match self.update(&mut current).await {
-            Err(Error::Immutable { .. }) if self.existing == Existing::UpdateOrRecreate => {
-                return self.recreate(&decode(&current)?).await;
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
+                match self.update_as_admitted(&current, error).await? {
+                    Ok(applied) => applied,
+                    Err(immutable) => return self.recreate(&current, immutable).await,
+                }
             }
-            applied => applied?,
+            applied => applied.map_err(|error| self.fail(error))?,
         };
         let has_changed =
             |fields: Value| owned_values(&fields, &before) != owned_values(&fields, &applied);
@@ -152,98 +162,168 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.remember(&applied).map(Some)
     }
 
-    /// It keeps `current` up to date with the writes that come before the apply.
-    async fn update(&self, current: &mut Value) -> Result<Value, Error> {
-        let fail = |error| self.fail(error);
+    /// Keeps `current` up to date with the changes of field ownership that come before an apply.
+    async fn update(&self, current: &mut Value) -> kube_client::Result<Value> {
+        let meta = whole_metadata(current)?;
+        let recorded = Record::of(&meta).filter(|record| record.author.manager == self.manager());
+        let mut former = self.record.former_managers.clone();
+        former.retain(|name| !recorded.iter().any(|record| record.former_managers.contains(name)));
+        let entries = self.managers(&meta).as_if_applied(&former, is_secret(&self.body));
+        self.set_managers(current, entries).await?;
         let refusal = match self.send(current, &self.body).await {
             Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
-            reply => return reply.map_err(fail),
+            reply => return reply,
         };
-        let repair = Repair::new(&self.mine.endpoint, current, &self.body).map_err(fail)?;
-        // A repair leaves the metadata as it is.
-        let is_metadata =
-            invalid_fields(&refusal).iter().any(|field| field.starts_with("metadata"));
-        match if is_metadata { Repaired::Clash } else { repair.run().await.map_err(fail)? } {
-            Repaired::Child(repaired) => {
-                *current = repaired;
-                match self.send(current, &self.body).await {
-                    // A repair keeps the order of lists, which may be all that cannot be changed.
-                    Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
-                        self.update_as_admitted(current, error).await
-                    }
-                    reply => reply.map_err(fail),
-                }
-            }
-            Repaired::Clash => Err(fail(refusal)),
-            Repaired::Refused => self.update_as_admitted(current, refusal).await,
+
+        let meta = whole_metadata(current)?;
+        let managers = self.managers(&meta);
+        let is_unchanged = recorded.is_some_and(|record| record.digest == self.record.digest);
+        let invalid = invalid_fields(&refusal);
+        let removable = removable_fields(current, &managers, &self.body, is_unchanged, &invalid);
+        if removable.is_empty() {
+            return Err(refusal);
         }
+        self.set_managers(current, managers.taking(&removable)).await?;
+        let applied = self.send(current, &self.body).await?;
+        tracing::warn!(object = %self.name, "removed {removable:?}, which made the apply invalid");
+        Ok(applied)
     }
 
-    /// What admission adds to a new object, as to a pod's node selector, a plain apply would take away.
-    async fn update_as_admitted(
+    async fn set_managers(
         &self,
         current: &mut Value,
-        refusal: kube_client::Error,
-    ) -> Result<Value, Error> {
-        let fresh = self.try_afresh().await;
-        let fresh =
-            fresh.map_err(|error| Failure::request("apply, or make anew,", &self.name, error))?;
-        let admitted = contents(&owned_values(&self.fields_in(&whole_metadata(&fresh)?), &fresh));
-        let mut body = self.body.clone();
-        json_patch::merge(&mut body, &admitted);
-        match self.send(current, &body).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
-                Err(Error::Immutable { object: self.name.clone(), error: refusal.into() })
-            }
-            reply => reply.map_err(|error| self.fail(error)),
+        entries: Option<Vec<ManagedFieldsEntry>>,
+    ) -> kube_client::Result<()> {
+        if let Some(entries) = entries {
+            let patch =
+                guarded(&whole_metadata(current)?, [set_metadata("managedFields", &entries)]);
+            *current = self.patch(&patch, Run::Real).await?;
         }
+        Ok(())
     }
 
     /// Applies to this very version, or it could take back a child that has just been orphaned.
-    async fn send(&self, current: &mut Value, body: &Value) -> kube_client::Result<Value> {
-        let endpoint = &self.mine.endpoint;
-        let meta = whole_metadata(current)?;
-        let former = self.mine.kinds.former_managers.lock().clone();
-        if let Some(entries) = as_if_applied(&meta, self.manager(), &former, is_secret(&self.body))
-        {
-            let patch = guarded(&meta, [set_metadata("managedFields", &entries)]);
-            *current = endpoint.patch(&self.name, &patch, Run::Real).await?;
-        }
+    async fn send(&self, current: &Value, body: &Value) -> kube_client::Result<Value> {
         let mut body = body.clone();
         for field in ["uid", "resourceVersion"] {
             body["metadata"][field] = current["metadata"][field].clone();
         }
-        let applied = endpoint.apply(&self.name, &body, Run::Real).await?;
+        let applied = self.mine.endpoint.apply(&self.name, &body, Run::Real).await?;
         tracing::info!(action = "apply", object = %self.name, "done");
         Ok(applied)
     }
 
-    /// What the server would make of the child if it were new. That takes a name that is free.
-    async fn try_afresh(&self) -> kube_client::Result<Value> {
-        // The shortest limit on a name, a CronJob's, is 52.
-        let stem = &self.name.name()[..self.name.name().floor_char_boundary(47)];
-        let alias = format!("{stem}{:05x}", fastrand::u32(..1 << 20));
-        let mut body = self.body.clone();
-        body["metadata"]["name"] = json!(alias);
-        let fresh = self
-            .mine
-            .endpoint
-            .apply(&ObjectName::new(self.name.namespace(), &alias), &body, Run::Dry)
-            .await?;
-        // A webhook may have put the name into other fields.
-        serde_json::from_str(&fresh.to_string().replace(&alias, self.name.name()))
-            .map_err(kube_client::Error::SerdeError)
+    /// Finds out by dry runs why the server has refused an apply as invalid. If it is only that admission adds
+    /// to a new object, as to a pod's node selector, this applies with those additions. It hands the `refusal`
+    /// back if the child is immutable.
+    async fn update_as_admitted(
+        &self,
+        current: &Value,
+        refusal: kube_client::Error,
+    ) -> Result<kube_client::Result<Value>, Error> {
+        let meta = whole_metadata(current)?;
+        let nearest_foreign =
+            |invalid: &[&str]| self.managers(&meta).nearest_foreign(current, &self.body, invalid);
+        let refusal_alone = match self.patch(&self.replacement(current, &meta), Run::Dry).await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
+            Err(error) if is_transient(&error) => return Err(self.fail(error)),
+            _ => return Err(self.clash(nearest_foreign(&invalid_fields(&refusal)), refusal)),
+        };
+        let admitted = match self.as_admitted().await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => return Err(self.fail(refusal)),
+            Err(error) => {
+                return Err(Failure::request("apply, or make anew,", &self.name, error).into());
+            }
+            Ok(admitted) => admitted,
+        };
+        if admitted != self.body {
+            match self.send(current, &admitted).await {
+                Err(error) if is_refused(&error, &[Refusal::Invalid]) => {}
+                applied => return applied.map(Ok).map_err(|error| self.fail(error)),
+            }
+        }
+        match nearest_foreign(&[invalid_fields(&refusal), invalid_fields(&refusal_alone)].concat())
+        {
+            Some(foreign) if foreign.is_named => Err(self.clash(Some(foreign), refusal)),
+            _ => Ok(Err(refusal)),
+        }
     }
 
-    async fn recreate(&self, child: &K) -> Result<Option<K>, Error> {
+    /// The patch that would leave the child with the desired contents, and none of anyone else's.
+    fn replacement(&self, current: &Value, meta: &ObjectMeta) -> Patch {
+        let path = |name: String| PointerBuf::from_tokens([name]);
+        let mut operations = Vec::new();
+        for (name, _) in contents(current) {
+            operations.push(PatchOperation::Remove(RemoveOperation { path: path(name) }));
+        }
+        for (name, value) in contents(&self.body) {
+            operations.push(PatchOperation::Add(AddOperation { path: path(name), value }));
+        }
+        guarded(meta, operations)
+    }
+
+    /// The desired object with the values that the server would give it if it were new.
+    async fn as_admitted(&self) -> kube_client::Result<Value> {
+        // A dry run needs a name that is free. The shortest limit on a name, a CronJob's, is 52.
+        let stem = &self.name.name()[..self.name.name().floor_char_boundary(47)];
+        let alias = ObjectName::new(
+            self.name.namespace(),
+            &format!("{stem}{:05x}", fastrand::u32(..1 << 20)),
+        );
+        let mut renamed = self.body.clone();
+        renamed["metadata"]["name"] = json!(alias.name());
+        let fresh = self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await?;
+        let values =
+            json!(contents(&owned_values(&self.fields_in(&whole_metadata(&fresh)?), &fresh)));
+        let mut body = self.body.clone();
+        // Values that a webhook has derived from the alias are wrong for the child.
+        if !values.to_string().contains(alias.name()) {
+            json_patch::merge(&mut body, &values);
+        }
+        Ok(body)
+    }
+
+    fn clash(&self, foreign: Option<ForeignField>, refusal: kube_client::Error) -> Error {
+        let Some(ForeignField { field, manager, .. }) = foreign else { return self.fail(refusal) };
+        Error::Clash { object: self.name.clone(), field, manager, error: refusal.into() }
+    }
+
+    async fn recreate(
+        &self,
+        current: &Value,
+        refusal: kube_client::Error,
+    ) -> Result<Option<K>, Error> {
+        let meta = whole_metadata(current)?;
+        let policy = if self.existing == Existing::UpdateOrRecreate || holds_data(&self.body) {
+            may_recreate((current, Record::of(&meta)), (&self.body, &self.record))
+        } else {
+            Err(NotRecreated::NotAsked)
+        };
+        let policy = policy.map_err(|reason| Error::Immutable {
+            object: self.name.clone(),
+            reason,
+            error: refusal.into(),
+        })?;
         // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
-        let version = child.meta().resource_version.clone();
-        if self.mine.delete_version(child, version, PropagationPolicy::Background).await?
+        let version = meta.resource_version.clone();
+        if self.mine.send_delete(&meta, version, policy, Grounds::Replaced).await?
             && self.read().await?.is_none()
         {
             return self.create().await;
         }
         Ok(None)
+    }
+
+    /// The calls that delete by themselves would wait for ever on a child that the role's own finalizer holds.
+    fn check_can_go(&self, terminating: &ObjectMeta) -> Result<(), Error> {
+        let ours = self.mine.rules.finalizers();
+        let held_by = terminating.finalizers.iter().flatten().find(|name| ours.contains(name));
+        match (self.existing, held_by) {
+            (Existing::UpdateInSet | Existing::UpdateOrRecreate, Some(finalizer)) => {
+                Err(Error::Finalizing { object: self.name.clone(), finalizer: finalizer.clone() })
+            }
+            _ => Ok(()),
+        }
     }
 
     fn check_no_fight(&self, rival: impl FnOnce() -> Option<String>) -> Result<(), Error> {
@@ -257,7 +337,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
     fn holds_in_cache(&self, cached: &Arc<K>) -> bool {
         let Some(mut last) = self.last_applied(cached.meta()) else { return false };
         let relists = self.mine.kinds.children.cache.index.feeds.relists();
-        let holds = last.recognises(cached, self.view, relists, self.manager());
+        let holds = last.recognises(cached, relists, self.manager());
         self.mine.parent.last_applied.lock().insert(cached.meta(), last);
         holds
     }
@@ -272,15 +352,20 @@ impl<'a, K: Watchable> Applier<'a, K> {
     fn remember(&self, stored: &Value) -> Result<K, Error> {
         let child = decode(stored)?;
         // An earlier apply that is still on its way could add a field that this one does not look at.
-        if self.existing == Existing::Keep || self.mine.endpoint.may_yet_store(&self.name) {
+        if self.existing == Existing::Keep
+            || self.mine.endpoint.may_yet_store(|name| *name == self.name)
+        {
             return Ok(child);
         }
         let meta = whole_metadata(stored)?;
         let fields = self.fields_in(&meta);
+        // Some kinds without a spec, such as a PriorityClass, have a generation that never changes.
+        let has_only_spec = contents(&self.body).keys().all(|name| name == "spec");
         let in_cache = InCache {
             relists: self.relists,
             version: meta.resource_version.clone(),
-            values_digest: digest_of_view(&fields, self.view, &child),
+            generation: meta.generation.filter(|_| has_only_spec),
+            metadata_digest: metadata_digest(&fields, &meta),
             checked: None,
         };
         let applied = Applied {
@@ -295,11 +380,19 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     fn fields_in(&self, child: &ObjectMeta) -> Value {
-        applied_fields(child, self.manager()).cloned().unwrap_or_else(|| fields_of(&self.body))
+        self.managers(child).applied().cloned().unwrap_or_else(|| fields_of(&self.body))
     }
 
     async fn read(&self) -> Result<Option<Value>, Error> {
         self.mine.endpoint.current(&self.name).await.map_err(|error| self.fail(error))
+    }
+
+    async fn patch(&self, patch: &Patch, run: Run) -> kube_client::Result<Value> {
+        self.mine.endpoint.patch(&self.name, patch, run).await
+    }
+
+    fn managers<'m>(&'m self, child: &'m ObjectMeta) -> Managers<'m> {
+        Managers::of(child, self.manager())
     }
 
     fn manager(&self) -> &str {
@@ -309,4 +402,12 @@ impl<'a, K: Watchable> Applier<'a, K> {
     fn fail(&self, error: kube_client::Error) -> Error {
         Failure::request("apply", &self.name, error).into()
     }
+}
+
+/// `object` without its type, its metadata and its status.
+fn contents(object: &Value) -> Map<String, Value> {
+    let mut members = object.as_object().cloned().unwrap_or_default();
+    members
+        .retain(|name, _| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()));
+    members
 }

@@ -12,15 +12,11 @@ use kube_core::{
     ObjectMeta, Resource,
     params::{DeleteParams, Patch, Preconditions, PropagationPolicy},
 };
+use parking_lot::Mutex;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{
-    managers::{FormerManagers, patch_manager},
-    parent::Parent,
-    siblings::Siblings,
-    waiting::Waiting,
-};
+use super::{parent::Parent, record::Author, siblings::Siblings, waiting::Waiting};
 use crate::{
     claim::Rules,
     object::{MetaExt, ObjectName},
@@ -29,7 +25,7 @@ use crate::{
         protocol::decode::Watchable,
         requests::{
             Failure,
-            endpoint::{Endpoint, Part},
+            endpoint::{Endpoint, Grounds, Part},
             tracker::Effect,
         },
         wiring::{
@@ -40,6 +36,9 @@ use crate::{
 };
 
 type ByName = AHashMap<CompactString, SmallVec<[usize; 1]>>;
+
+/// Shared by the roles of a wiring, so that they can be named at any point of its making.
+pub(super) type FormerManagers = Arc<Mutex<Vec<String>>>;
 
 pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
@@ -73,7 +72,7 @@ pub struct Claimed<'a, K> {
     pub(super) siblings: &'a (Arc<Siblings>, usize),
     pub(super) is_installed: bool,
     pub(super) children: Vec<Arc<K>>,
-    /// Their positions. Only under a cluster-scoped owner can a name have several.
+    /// Their positions. A name can have several where the children span namespaces.
     pub(super) by_name: OnceLock<ByName>,
 }
 
@@ -84,7 +83,7 @@ impl<K: Watchable> Claimed<'_, K> {
         self.is_installed
     }
 
-    /// The child with this name. Under a cluster-scoped owner, it is the oldest in any namespace.
+    /// The child with this name. If several namespaces have one, it is the oldest.
     pub fn named(&self, name: &str) -> Option<&Arc<K>> {
         self.all_named(name).next()
     }
@@ -114,7 +113,8 @@ impl<K: Watchable> Claimed<'_, K> {
     pub async fn patch(&self, child: &K, patch: &Patch<impl Serialize>) -> Result<K, Error> {
         self.check_controlled(child)?;
         self.parent.last_applied.lock().distrust_cache(child.meta());
-        let endpoint = self.endpoint.writing_as(&patch_manager(self.endpoint.field_manager()));
+        let endpoint =
+            self.endpoint.writing_as(&format!("{}-patch", self.endpoint.field_manager()));
         let patched = endpoint.patch_this(child.meta(), Part::Whole, patch).await;
         Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(child), error))?)
     }
@@ -136,7 +136,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// As for [`delete`](Self::delete).
     pub async fn delete_with(&self, child: &K, policy: PropagationPolicy) -> Result<(), Error> {
         self.check_controlled(child)?;
-        self.delete_for_good(child, None, policy).await.map(drop)
+        self.send_delete(child.meta(), None, policy, Grounds::Named).await.map(drop)
     }
 
     /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this
@@ -147,7 +147,7 @@ impl<K: Watchable> Claimed<'_, K> {
     pub async fn delete_if_unchanged(&self, child: &K) -> Result<bool, Error> {
         self.check_controlled(child)?;
         let version = child.meta().resource_version.clone();
-        self.delete_for_good(child, version, PropagationPolicy::Background).await
+        self.send_delete(child.meta(), version, PropagationPolicy::Background, Grounds::Named).await
     }
 
     /// Reports a write to a child that you made with an `Api` of your own, so that the next `sync` shows it.
@@ -166,33 +166,28 @@ impl<K: Watchable> Claimed<'_, K> {
         self
     }
 
-    pub(super) async fn send_delete(&self, child: &K) -> Result<(), Error> {
-        self.delete_for_good(child, None, PropagationPolicy::Background).await.map(drop)
+    pub(super) fn author(&self) -> Author {
+        Author {
+            owner_uid: self.rules.owner().uid().to_owned(),
+            manager: self.endpoint.field_manager().to_owned(),
+            role: self.rules.role_name().to_owned(),
+        }
     }
 
-    /// Unlike a delete in order to recreate, this ends any fight over the child.
-    async fn delete_for_good(
+    pub(super) async fn send_delete(
         &self,
-        child: &K,
+        child: &ObjectMeta,
         resource_version: Option<String>,
         policy: PropagationPolicy,
+        grounds: Grounds,
     ) -> Result<bool, Error> {
-        self.parent.fights.lock().forget(&ObjectName::of(child));
-        self.delete_version(child, resource_version, policy).await
-    }
-
-    pub(super) async fn delete_version(
-        &self,
-        child: &K,
-        resource_version: Option<String>,
-        policy: PropagationPolicy,
-    ) -> Result<bool, Error> {
-        let name = ObjectName::of(child);
-        self.parent.last_applied.lock().distrust_cache(child.meta());
-        self.parent.recent.lock().note_deleted(child.meta().uid().unwrap_or_default());
-        let wanted = Preconditions { uid: child.meta().uid.clone(), resource_version };
+        let name = ObjectName::of_metadata(child);
+        self.parent.fights.lock().forget(&name);
+        self.parent.last_applied.lock().distrust_cache(child);
+        self.parent.recent.lock().note_deleted(child.uid().unwrap_or_default());
+        let wanted = Preconditions { uid: child.uid.clone(), resource_version };
         let params = DeleteParams { propagation_policy: Some(policy), ..DeleteParams::default() };
-        let deleted = self.endpoint.delete(&name, &params.preconditions(wanted)).await;
+        let deleted = self.endpoint.delete(&name, &params.preconditions(wanted), grounds).await;
         let is_deleted = deleted.map_err(|error| Failure::request("delete", &name, error))?;
         tracing::info!(action = "delete", object = %name, "{}", if is_deleted { "done" } else { "skipped" });
         Ok(is_deleted)
@@ -207,7 +202,7 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     fn check_controlled(&self, child: &K) -> Result<(), Error> {
-        if !self.rules.owner().controls(child) {
+        if !self.rules.holds(child.meta()) {
             return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::NotControlled));
         }
         self.kinds.owners.owner_state(self.rules.owner()).map(drop)

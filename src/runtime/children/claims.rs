@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use json_patch::Patch;
-use kube_core::Resource;
+use kube_core::{Resource, Status};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::{
-    claim::{Goal, LetGo, Plan, Release, Revision, Rules, StaleOwner},
+    claim::{Goal, Plan, Release, Revision, Rules, StaleOwner},
+    index::Objects,
     object::{ObjectName, Owner},
     runtime::{
         protocol::{decode::Metadata, redaction::unreadable},
@@ -17,6 +17,7 @@ use crate::{
             concurrently::concurrently,
             endpoint::{Endpoint, Run},
             failure::FailureLog,
+            metadata::replace_metadata,
             reply::{Refusal, is_refused},
             tracker::Effect,
         },
@@ -26,8 +27,8 @@ use crate::{
 /// How often a patch is sent again because its object changed in a way that does not matter.
 const RESENDS: usize = 5;
 
-/// What a failed precondition of a patch looks like.
-const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Invalid];
+/// The refusals after which the object is read again. A 404 may be about its namespace or its kind.
+const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Gone, Refusal::Invalid];
 
 pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
     owners: &Endpoint,
@@ -45,8 +46,8 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
             let change = Rewrite { rules, goal: Goal::Adopt, object: &*adoption.object };
             jobs.push(change.send(children, Some(owners), &adoption.patch));
         }
-        for (adoption, reply) in adoptions.iter().zip(concurrently(jobs).await) {
-            if let Some(adopted) = log.settle("adopt", &*adoption.object, reply) {
+        for reply in concurrently(jobs).await {
+            if let Some(adopted) = log.check(reply).flatten() {
                 claimed.push(Arc::new(adopted));
             }
         }
@@ -55,14 +56,7 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
     Ok(claimed)
 }
 
-pub(crate) async fn send_let_go<K: Resource + DeserializeOwned>(
-    children: &Endpoint,
-    plan: LetGo<K>,
-) -> Result<(), Failures> {
-    send_releases(children, &plan.release).await.close()
-}
-
-async fn send_releases<K: Resource + DeserializeOwned>(
+pub(super) async fn send_releases<K: Resource + DeserializeOwned>(
     children: &Endpoint,
     releases: &[Release<K>],
 ) -> FailureLog {
@@ -72,10 +66,29 @@ async fn send_releases<K: Resource + DeserializeOwned>(
         jobs.push(change.send(children, None, patch));
     }
     let mut log = FailureLog::default();
-    for (release, reply) in releases.iter().zip(concurrently(jobs).await) {
-        log.settle("release", &*release.object, reply);
+    for reply in concurrently(jobs).await {
+        log.check(reply);
     }
     log
+}
+
+/// Moves the `children`'s references to the owner's API version. A child that has changed wakes the owner again.
+pub(super) async fn update_references<K: Resource>(
+    endpoint: &Endpoint,
+    rules: &Rules<K>,
+    children: &Objects<K>,
+) -> Result<(), Failures> {
+    let mut jobs = Vec::new();
+    for child in children {
+        if let Some(owners) = rules.updated_references(child.meta()) {
+            jobs.push(replace_metadata(endpoint, child.meta(), "ownerReferences", owners));
+        }
+    }
+    let mut log = FailureLog::default();
+    for reply in concurrently(jobs).await {
+        log.check(reply);
+    }
+    log.close()
 }
 
 async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Failure> {
@@ -93,29 +106,37 @@ struct Rewrite<'a, K> {
 }
 
 impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
-    /// Returns the object as the server has it afterwards. `owners` is needed to adopt.
+    /// Returns the object as the server has it afterwards, unless it is gone. `owners` is needed to adopt.
     async fn send(
         self,
         children: &Endpoint,
         owners: Option<&Endpoint>,
         planned: &Patch,
-    ) -> Result<K, Failure> {
+    ) -> Result<Option<K>, Failure> {
         let name = ObjectName::of(self.object);
         let action = if self.goal == Goal::Adopt { "adopt" } else { "release" };
         let fail = |error| Failure::request(action, &name, error);
+        let done = |reply: kube_client::Result<K>| {
+            let object = reply.map_err(fail)?;
+            tracing::info!(action, object = %name, "done");
+            Ok(Some(object))
+        };
 
         let conflict = match children.patch(&name, planned, Run::Real).await {
             Err(error) if is_refused(&error, OUTDATED) => error,
-            reply => return reply.map_err(fail),
+            reply => return done(reply),
         };
         let mut refused: Option<(Patch, kube_client::Error)> = None;
         for _ in 0..RESENDS {
-            let current = children.current(&name).await.map_err(fail)?;
-            let current = decode::<K>(current).map_err(fail)?;
+            let Some(current) = children.current(&name).await.map_err(fail)? else {
+                tracing::info!(action, object = %name, "skipped");
+                return Ok(None);
+            };
+            let current = K::deserialize(current).map_err(unreadable).map_err(fail)?;
             let patch = match self.rules.revise(self.goal, self.object, &current) {
                 Revision::Achieved => {
                     children.note_stored(Effect::Changes, current.meta());
-                    return Ok(current);
+                    return done(Ok(current));
                 }
                 Revision::Overtaken => break,
                 Revision::Resend(patch) => patch,
@@ -132,20 +153,12 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
                 Err(error) if is_refused(&error, OUTDATED) => {
                     refused = Some((patch, error));
                 }
-                reply => return reply.map_err(fail),
+                reply => return done(reply),
             }
         }
         // As a conflict, so that it counts as transient.
-        let changed = || status(409, "Conflict", "the object has changed since the plan was made");
-        Err(fail(if is_refused(&conflict, &[Refusal::Conflict]) { conflict } else { changed() }))
+        let changed = Status::failure("the object has changed since the plan was made", "Conflict");
+        let changed = kube_client::Error::Api(changed.with_code(409).boxed());
+        Err(fail(if is_refused(&conflict, &[Refusal::Conflict]) { conflict } else { changed }))
     }
-}
-
-fn decode<K: DeserializeOwned>(current: Option<Value>) -> kube_client::Result<K> {
-    let current = current.ok_or_else(|| status(404, "NotFound", "the object is gone"))?;
-    K::deserialize(current).map_err(unreadable)
-}
-
-fn status(code: u16, reason: &str, message: &str) -> kube_client::Error {
-    kube_client::Error::Api(kube_core::Status::failure(message, reason).with_code(code).boxed())
 }

@@ -6,15 +6,17 @@ use std::{
     time::Duration,
 };
 
-use kube_core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource};
+use kube_core::{
+    ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource, params::PropagationPolicy,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{claimed::Claimed, claims::send_let_go, names::GeneratedName};
+use super::{claimed::Claimed, claims::send_releases, names::GeneratedName, record::RECORD_KEY};
 use crate::{
-    claim::Decision,
+    claim::{Decision, ReleaseReason, tie::TIE_KEY},
     object::{
-        MetaExt, ObjectName, Owner,
+        MetaExt, ObjectName, Owner, Scope,
         secret::{fold_string_data, is_secret},
     },
     runtime::{
@@ -23,7 +25,13 @@ use crate::{
             decode::Watchable,
             redaction::{redact_json, unreadable},
         },
-        requests::{Failure, endpoint::Run, reply::Refusal, tracker::Effect, writes::now},
+        requests::{
+            Failure,
+            endpoint::{Grounds, Run},
+            reply::Refusal,
+            tracker::Effect,
+            writes::now,
+        },
         wiring::owner_state::check_live,
     },
 };
@@ -48,7 +56,7 @@ pub(super) enum Occupant {
 impl<K: Watchable> Claimed<'_, K> {
     /// Creates `template` as a child, and returns it as the server stored it.
     ///
-    /// The child gets the owner as its controller, the rules' finalizers and, unless it has one,
+    /// The child gets the owner as its controller or a tie to it, the rules' finalizers and, unless it has one,
     /// the owner's namespace. Unless it has a name, one is chosen here from its `generateName` or
     /// the owner's name. That is what makes a lost reply harmless: the request is sent again under
     /// the same name, so it can be stored only once.
@@ -106,7 +114,7 @@ impl<K: Watchable> Claimed<'_, K> {
                 Ok(current)
             }
             Occupant::Finished => {
-                self.send_delete(&current).await?;
+                self.delete(&current).await?;
                 decode(&self.make(&ObjectName::of(&current), body, Method::Post).await?)
             }
             Occupant::Child | Occupant::Leaving => Err(exists),
@@ -115,7 +123,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// The error is for an object that is not this owner's.
     pub(super) fn occupant(&self, object: &K) -> Result<Occupant, Error> {
-        if !self.rules.owner().controls(object) {
+        if !self.rules.holds(object.meta()) {
             self.wake_when_gone(object);
             Err(Error::NameTaken {
                 object: ObjectName::of(object),
@@ -174,10 +182,27 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
-    /// In the owner's namespace, unless it has one.
+    /// The metadata that a client may set, in the owner's namespace unless it has one. The rest would be that of
+    /// the object which the template was cloned from.
     pub(super) fn placed(&self, meta: &ObjectMeta) -> ObjectMeta {
-        let namespace = meta.namespace().or(self.rules.owner().namespace());
-        ObjectMeta { namespace: namespace.map(str::to_owned), ..meta.clone() }
+        let needs_namespace = self.rules.scope() != Scope::All
+            || TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let home = self.rules.owner().namespace().filter(|_| needs_namespace);
+        let mut annotations = meta.annotations.clone();
+        let mut labels = meta.labels.clone();
+        for map in [&mut annotations, &mut labels].into_iter().flatten() {
+            map.retain(|key, _| key != RECORD_KEY && key != TIE_KEY);
+        }
+        ObjectMeta {
+            namespace: meta.namespace().or(home).map(str::to_owned),
+            name: meta.name.clone(),
+            generate_name: meta.generate_name.clone(),
+            labels,
+            annotations,
+            owner_references: meta.owner_references.clone(),
+            finalizers: meta.finalizers.clone(),
+            ..ObjectMeta::default()
+        }
     }
 
     pub(super) fn body(
@@ -186,10 +211,11 @@ impl<K: Watchable> Claimed<'_, K> {
         mut meta: ObjectMeta,
     ) -> Result<Value, ChildProblem> {
         let owner = self.rules.owner();
-        if meta.controller().is_some_and(|it| it.uid != owner.uid())
-            || !owner.scope().covers(meta.namespace())
-        {
+        if meta.controller().is_some_and(|it| it.uid != owner.uid()) {
             return Err(ChildProblem::NotControlled);
+        }
+        if !self.rules.scope().covers(meta.namespace()) {
+            return Err(ChildProblem::OtherNamespace);
         }
         let wrong_scope = match meta.namespace() {
             Some(_) => TypeId::of::<ClusterResourceScope>(),
@@ -240,9 +266,11 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// Left alone, it would be released and outlive the owner.
     async fn take_back(&self, stored: K) -> Result<(), Error> {
-        self.send_delete(&stored).await?;
+        self.send_delete(stored.meta(), None, PropagationPolicy::Background, Grounds::Named)
+            .await?;
         if stored.meta().finalizers.is_some() {
-            send_let_go(&self.endpoint, self.rules.let_go([&Arc::new(stored)])).await?;
+            let release = self.rules.release(&Arc::new(stored), ReleaseReason::LetGo);
+            send_releases(&self.endpoint, &[release]).await.close()?;
         }
         Ok(())
     }

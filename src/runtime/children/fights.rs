@@ -12,6 +12,9 @@ const FREE_MENDS: u32 = 5;
 /// A fight is over if no mend is needed for this long after one was allowed.
 const TRUCE: Duration = Duration::from_secs(60);
 
+/// A child that lasts this long is made again at once, as an evicted pod has to be.
+const SHORT_LIFE: Duration = Duration::from_secs(10);
+
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// By name, since a mend may be to make the child again.
@@ -46,11 +49,13 @@ impl Fights {
         self.0.insert(child.clone(), Fight { desired_digest, mends, next_mend: now + wait });
     }
 
-    /// Making a child again is a mend, unless we have deleted it ourselves.
+    /// Making a child again is a mend if someone else has deleted it right away.
     pub fn note_create(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
         match self.current(child, desired_digest, now) {
-            Some(_) => self.note_mend(child, desired_digest, now),
-            None => {
+            Some(fight) if now < fight.next_mend + SHORT_LIFE => {
+                self.note_mend(child, desired_digest, now)
+            }
+            _ => {
                 _ = self.0.insert(child.clone(), Fight { desired_digest, mends: 0, next_mend: now })
             }
         }

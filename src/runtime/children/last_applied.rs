@@ -11,15 +11,10 @@ use std::{
 
 use ahash::{AHashMap, AHashSet};
 use kube_core::{ObjectMeta, Resource};
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{managers::applied_fields, owned_values::owned_values};
-use crate::{
-    object::{MetaExt, meta::LAST_APPLIED},
-    packed::Packed,
-    pod::SlimPod,
-};
+use super::{managers::Managers, owned_values::owned_values};
+use crate::object::MetaExt;
 
 /// By the child's UID.
 #[derive(Default)]
@@ -44,14 +39,12 @@ pub(super) struct InCache {
     /// The cache's count of lists. Across a list, a version can come again with other contents.
     pub relists: u64,
     pub version: Option<String>,
-    /// Of what the cache's type shows of the values, unless that is too little.
-    pub values_digest: Option<u64>,
+    /// `None` unless it counts each change to the applied fields outside the metadata.
+    pub generation: Option<i64>,
+    pub metadata_digest: u64,
     /// The cached object that was last found to have them.
     pub checked: Option<Weak<dyn Any + Send + Sync>>,
 }
-
-/// Gives what a cached `K` shows of a child, if any change to an applied field changes that too.
-pub(super) type View<K> = fn(&K) -> Option<Value>;
 
 impl LastApplied {
     pub fn get(&self, child: &ObjectMeta) -> Option<Applied> {
@@ -94,17 +87,12 @@ impl Applied {
     /// If it does not, a field that a later apply leaves out would stay. Without any `managedFields`,
     /// there is nothing to go by.
     pub fn owns_same_fields(&self, child: &ObjectMeta, manager: &str) -> bool {
-        child.managed_fields.is_none() || applied_fields(child, manager) == Some(&self.fields())
+        child.managed_fields.is_none()
+            || Managers::of(child, manager).applied() == Some(&self.fields())
     }
 
     /// Whether `cached` is known to have the same values. If not, it still may.
-    pub fn recognises<K>(
-        &mut self,
-        cached: &Arc<K>,
-        view: View<K>,
-        relists: u64,
-        manager: &str,
-    ) -> bool
+    pub fn recognises<K>(&mut self, cached: &Arc<K>, relists: u64, manager: &str) -> bool
     where
         K: Resource + Send + Sync + 'static,
     {
@@ -113,13 +101,15 @@ impl Applied {
         if known.checked.as_ref().is_some_and(|checked| checked.ptr_eq(&pointer)) {
             return true;
         }
+        let meta = cached.meta();
         let has_values = || {
-            known.values_digest.is_some()
-                && known.values_digest == digest_of_view(&self.fields(), view, cached)
-                && self.owns_same_fields(cached.meta(), manager)
+            known.generation.is_some()
+                && known.generation == meta.generation
+                && known.metadata_digest == metadata_digest(&self.fields(), meta)
+                && self.owns_same_fields(meta, manager)
         };
-        let is_same = known.relists == relists
-            && (known.version == cached.meta().resource_version || has_values());
+        let is_same =
+            known.relists == relists && (known.version == meta.resource_version || has_values());
         if is_same {
             self.in_cache = Some(InCache { checked: Some(pointer), ..known.clone() });
         }
@@ -127,39 +117,8 @@ impl Applied {
     }
 }
 
-/// The view for children that are applied as a `D`. A cache of that very type, packed or not, has all their fields.
-pub(super) fn view_for<K: Any, D: Resource + Serialize + 'static>(desired: &D) -> View<K> {
-    fn whole<K: Any, D: Resource + Serialize + 'static>(child: &K) -> Option<Value> {
-        packed_json::<D>(child)
-            .or_else(|| serde_json::to_value((child as &dyn Any).downcast_ref::<D>()?).ok())
-    }
-
-    fn whole_or_slim<K: Any, D: Resource + Serialize + 'static>(child: &K) -> Option<Value> {
-        match (child as &dyn Any).downcast_ref::<SlimPod>() {
-            // The generation of a pod counts each change to its spec.
-            Some(pod) => {
-                Some(json!({"metadata": pod.meta(), "generation": pod.meta().generation?}))
-            }
-            None => whole::<K, D>(child),
-        }
-    }
-
-    // A slim pod drops this annotation.
-    if desired.meta().annotation(LAST_APPLIED).is_some() {
-        whole::<K, D>
-    } else {
-        whole_or_slim::<K, D>
-    }
-}
-
-/// All of `child`, if it is a packed `K`.
-pub(super) fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
-    serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
-}
-
-pub(super) fn digest_of_view<K>(fields: &Value, view: View<K>, child: &K) -> Option<u64> {
-    let shown = view(child)?;
-    Some(digest((owned_values(fields, &shown), &shown["generation"])))
+pub(super) fn metadata_digest(fields: &Value, child: &ObjectMeta) -> u64 {
+    digest(owned_values(&fields["f:metadata"], &json!(child)))
 }
 
 pub(super) fn digest(value: impl Hash) -> u64 {

@@ -1,80 +1,161 @@
 //! Who owns which fields of a child.
 
-use std::sync::Arc;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube_core::ObjectMeta;
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
     loan::MARK_KEY,
-    object::managed_fields::{Owned, owned, tree},
+    object::managed_fields::{Owned, field_names, owned, tree, value_at},
 };
 
-/// Shared by the roles of a wiring, so that they can be named at any point of its making.
-pub(super) type FormerManagers = Arc<Mutex<Vec<String>>>;
-
-/// Apart from `manager`, so that a first apply can take over what a create has set and no more.
-pub(super) fn patch_manager(manager: &str) -> String {
-    format!("{manager}-patch")
+/// A child's `managedFields`, as one manager sees them.
+pub(super) struct Managers<'a> {
+    pub entries: &'a [ManagedFieldsEntry],
+    ours: &'a str,
 }
 
-/// Apart from `manager`, so that the next apply can take over what a repair has set and no more.
-pub(super) fn repair_manager(manager: &str) -> String {
-    format!("{manager}-repair")
+/// A field of another manager's that the server may object to.
+pub(super) struct ForeignField {
+    pub field: String,
+    pub manager: String,
+    /// Whether it lies within a field that the server has named, and not just near one.
+    pub is_named: bool,
 }
 
-/// The fields that `manager` owns by its applies.
-pub(super) fn applied_fields<'a>(meta: &'a ObjectMeta, manager: &str) -> Option<&'a Value> {
-    let entry =
-        meta.managed_fields.iter().flatten().find(|entry| is_of(entry, manager, "Apply"))?;
-    Some(&entry.fields_v1.as_ref()?.0)
-}
+impl<'a> Managers<'a> {
+    pub fn of(child: &'a ObjectMeta, ours: &'a str) -> Self {
+        Self { entries: child.managed_fields.as_deref().unwrap_or_default(), ours }
+    }
 
-/// The `managedFields` that the child would have if we had only ever applied it, unless it has those.
-/// The server counts our create as another manager's, and would keep each field of it that an apply
-/// leaves out.
-pub(super) fn as_if_applied(
-    meta: &ObjectMeta,
-    manager: &str,
-    former: &[String],
-    is_secret: bool,
-) -> Option<Vec<ManagedFieldsEntry>> {
-    let repairer = repair_manager(manager);
-    let operation = if applied_fields(meta, manager).is_some() { "Apply" } else { "Update" };
-    let mut entries = meta.managed_fields.clone()?;
-    let is_ours = |entry: &mut _| {
-        (is_of(entry, manager, operation) && !is_loan(entry)) || is_of(entry, &repairer, "Update")
-    };
-    let mut ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
-    let is_former = |entry: &ManagedFieldsEntry| {
-        let wrote = |it: &String| is_of(entry, it, "Update") || is_of(entry, it, "Apply");
-        former.iter().any(wrote) && !is_loan(entry)
-    };
-    let taken = entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents);
-    ours.extend(taken.filter(|entry| !owned(entry).is_empty()));
-    entries.retain(|entry| !is_former(entry) || !owned(entry).is_empty());
-    let first = ours.first()?;
+    /// The fields that we own by our applies.
+    pub fn applied(&self) -> Option<&'a Value> {
+        let entry = self.entries.iter().find(|entry| is_of(entry, self.ours, "Apply"))?;
+        Some(&entry.fields_v1.as_ref()?.0)
+    }
 
-    let mut paths = Owned::new();
-    for mut path in ours.iter().flat_map(owned) {
-        // The server records `stringData` as such, though it stores only `data`.
-        if is_secret && path[0] == "f:stringData" {
-            path[0] = "f:data".to_owned();
+    /// Whether the server tracks the child's fields, and nobody owns `path` or any part of it.
+    pub fn is_unowned(&self, path: &[String]) -> bool {
+        !self.entries.is_empty()
+            && !self.entries.iter().flat_map(owned).any(|owned| owned.starts_with(path))
+    }
+
+    /// The entries that the child would have if we had applied what we created and what the `former` managers
+    /// wrote, unless it has those. The server would keep each such field that an apply leaves out.
+    pub fn as_if_applied(
+        &self,
+        former: &[String],
+        is_secret: bool,
+    ) -> Option<Vec<ManagedFieldsEntry>> {
+        let operation = if self.applied().is_some() { "Apply" } else { "Update" };
+        let mut entries = self.entries.to_vec();
+        let is_ours = |entry: &mut _| is_of(entry, self.ours, operation) && !is_loan(entry);
+        let mut ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
+        let is_former = |entry: &ManagedFieldsEntry| {
+            let wrote = |name: &String| is_of(entry, name, "Update") || is_of(entry, name, "Apply");
+            former.iter().any(wrote) && !is_loan(entry)
+        };
+        let taken = entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents);
+        ours.extend(taken.filter(|entry| !owned(entry).is_empty()));
+        entries.retain(|entry| !is_former(entry) || !owned(entry).is_empty());
+        let first = ours.first()?;
+
+        let mut paths = Owned::new();
+        for mut path in ours.iter().flat_map(owned) {
+            // The server records `stringData` as such, though it stores only `data`.
+            if is_secret && path[0] == "f:stringData" {
+                path[0] = "f:data".to_owned();
+            }
+            paths.insert(path);
         }
-        paths.insert(path);
+        if ours.len() == 1 && is_of(first, self.ours, "Apply") && paths == owned(first) {
+            return None;
+        }
+        entries.push(self.apply_entry(first, &paths));
+        Some(entries)
     }
-    if ours.len() == 1 && is_of(first, manager, "Apply") && paths == owned(first) {
-        return None;
+
+    /// The entries under which `taken` are ours alone, so that the next apply removes them.
+    pub fn taking(&self, taken: &Owned) -> Option<Vec<ManagedFieldsEntry>> {
+        let ours = self.entries.iter().find(|entry| is_of(entry, self.ours, "Apply"));
+        let paths = taken | &ours.map(owned).unwrap_or_default();
+        let mut entries = vec![self.apply_entry(ours.or(self.entries.first())?, &paths)];
+        for entry in self.others() {
+            let mut left = owned(entry);
+            left.retain(|path| !taken.iter().any(|taken| path.starts_with(taken)));
+            if !left.is_empty() {
+                entries.push(ManagedFieldsEntry { fields_v1: Some(tree(&left)), ..entry.clone() });
+            }
+        }
+        Some(entries)
     }
-    entries.push(ManagedFieldsEntry {
-        manager: Some(manager.to_owned()),
-        operation: Some("Apply".to_owned()),
-        fields_v1: Some(tree(&paths)),
-        ..first.clone()
-    });
-    Some(entries)
+
+    /// Who has taken any of the `fields` that we once applied. Whoever only removes one leaves no trace.
+    pub fn rival(&self, fields: Value) -> Option<String> {
+        let lost = &paths_in(Some(&fields)) - &paths_in(self.applied());
+        // One who changes the key of an item owns another item of that list.
+        let lost_from: Owned = lost.iter().map(|path| up_to_last_list(path).to_vec()).collect();
+        let taker = self.others().find(|entry| !owned(entry).is_disjoint(&lost)).or_else(|| {
+            let is_near = |path: &Vec<String>| lost_from.contains(up_to_last_list(path));
+            self.others().find(|entry| owned(entry).iter().any(is_near))
+        });
+        taker?.manager.clone()
+    }
+
+    /// Of the fields that others have set and `desired` does not agree with, the nearest to an `invalid` one.
+    pub fn nearest_foreign(
+        &self,
+        existing: &Value,
+        desired: &Value,
+        invalid: &[&str],
+    ) -> Option<ForeignField> {
+        let ours = paths_in(self.applied());
+        let invalid = Vec::from_iter(invalid.iter().map(|field| invalid_path(field)));
+        let mut found = Vec::new();
+        for entry in self.others() {
+            for path in &owned(entry) - &ours {
+                let names = field_names(&path);
+                let is_content = !matches!(names.first(), Some(&"metadata" | &"status"));
+                if !is_content || value_at(existing, &path) == value_at(desired, &path) {
+                    continue;
+                }
+                for field in &invalid {
+                    let shared = field.iter().zip(&names).take_while(|(a, b)| a == b).count();
+                    let is_named = shared == field.len();
+                    if is_named || shared > 0 {
+                        found.push((is_named, shared, names.join("."), &entry.manager));
+                    }
+                }
+            }
+        }
+        let (is_named, _, field, manager) = found.into_iter().max()?;
+        Some(ForeignField { field, manager: manager.clone().unwrap_or_default(), is_named })
+    }
+
+    fn others(&self) -> impl Iterator<Item = &'a ManagedFieldsEntry> {
+        self.entries.iter().filter(|entry| !is_of(entry, self.ours, "Apply"))
+    }
+
+    /// `model` gives the API version at which the `paths` are read.
+    fn apply_entry(&self, model: &ManagedFieldsEntry, paths: &Owned) -> ManagedFieldsEntry {
+        ManagedFieldsEntry {
+            manager: Some(self.ours.to_owned()),
+            operation: Some("Apply".to_owned()),
+            subresource: None,
+            fields_v1: Some(tree(paths)),
+            ..model.clone()
+        }
+    }
+}
+
+/// The field names in the server's `spec.ports[1].name`. A rule on the whole object is reported at `<nil>`.
+pub(super) fn invalid_path(field: &str) -> Vec<&str> {
+    let names = field.split('.').filter(|name| *name != "<nil>");
+    names.map(|name| name.split_once('[').map_or(name, |(list, _)| list)).collect()
+}
+
+fn paths_in(fields: Option<&Value>) -> Owned {
+    owned(&ManagedFieldsEntry { fields_v1: fields.cloned().map(FieldsV1), ..Default::default() })
 }
 
 /// An apply that removed an override and its record would lose the original.
@@ -86,32 +167,12 @@ fn is_loan(entry: &ManagedFieldsEntry) -> bool {
 
 /// Leaves `entry` its finalizers and owner references, whose loss could delete something or skip a cleanup.
 fn take_contents(entry: &mut ManagedFieldsEntry) -> ManagedFieldsEntry {
-    let is_left = |path: &Vec<String>| matches!(&path[..], [top, field, ..] if top == "f:metadata" && matches!(&**field, "f:finalizers" | "f:ownerReferences"));
+    let is_left = |path: &Vec<String>| {
+        matches!(field_names(path)[..], ["metadata", "finalizers" | "ownerReferences", ..])
+    };
     let (left, taken): (Owned, Owned) = owned(entry).into_iter().partition(is_left);
     entry.fields_v1 = Some(tree(&left));
     ManagedFieldsEntry { fields_v1: Some(tree(&taken)), ..entry.clone() }
-}
-
-/// The fields that all others own.
-pub(super) fn others_fields(meta: &ObjectMeta, manager: &str) -> Value {
-    let others = meta.managed_fields.iter().flatten().filter(|it| !is_of(it, manager, "Apply"));
-    tree(&others.flat_map(owned).collect()).0
-}
-
-/// Who has taken any of the `fields` that `manager` once applied. Whoever only removes one leaves no trace.
-pub(super) fn rival(meta: &ObjectMeta, manager: &str, fields: Value) -> Option<String> {
-    let paths = |fields| {
-        owned(&ManagedFieldsEntry { fields_v1: Some(FieldsV1(fields)), ..Default::default() })
-    };
-    let lost = &paths(fields) - &paths(applied_fields(meta, manager).cloned().unwrap_or_default());
-    // One who changes the key of an item owns another item of that list.
-    let lost_from: Owned = lost.iter().map(|path| up_to_last_list(path).to_vec()).collect();
-    let others = || meta.managed_fields.iter().flatten().filter(|it| !is_of(it, manager, "Apply"));
-    let taker = others().find(|entry| !owned(entry).is_disjoint(&lost)).or_else(|| {
-        others()
-            .find(|entry| owned(entry).iter().any(|path| lost_from.contains(up_to_last_list(path))))
-    });
-    taker?.manager.clone()
 }
 
 fn up_to_last_list(path: &[String]) -> &[String] {

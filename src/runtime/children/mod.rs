@@ -2,21 +2,19 @@
 
 mod applier;
 mod apply;
-mod apply_all;
-mod backoff;
 mod claimed;
 mod claims;
 mod create;
 mod fights;
 mod last_applied;
 mod managers;
-mod merge;
 mod names;
 mod owned_values;
 mod parent;
 mod planning;
 mod recent;
-mod repair;
+pub(crate) mod record;
+mod removal;
 mod scale;
 mod siblings;
 mod sync;

@@ -4,10 +4,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 
-use super::{
-    backoff::EarlyFailures, fights::Fights, last_applied::LastApplied, names::Names,
-    recent::RecentChildren,
-};
+use super::{fights::Fights, last_applied::LastApplied, names::Names, recent::RecentChildren};
 use crate::runtime::requests::writes::Writes;
 
 pub(super) struct Parent {
@@ -16,7 +13,6 @@ pub(super) struct Parent {
     pub last_applied: Mutex<LastApplied>,
     pub recent: Mutex<RecentChildren>,
     pub fights: Mutex<Fights>,
-    pub failures: Mutex<EarlyFailures>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
 }
@@ -29,7 +25,6 @@ impl Parent {
             last_applied: Mutex::default(),
             recent: Mutex::default(),
             fights: Mutex::default(),
-            failures: Mutex::default(),
             was_rewritten: AtomicBool::new(false),
         })
     }

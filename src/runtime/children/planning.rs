@@ -6,7 +6,7 @@ use kube_core::{ObjectMeta, Resource};
 
 use super::parent::Parent;
 use crate::{
-    claim::{Plan, Rules},
+    claim::{Plan, Rules, tie::Tie},
     object::MetaExt,
     runtime::{
         error::Error,
@@ -30,7 +30,10 @@ pub(super) fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Pa
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| match object.controller() {
         Some(controller) => controller.kind == owner_kind,
-        None => role.upgrade().is_some_and(|role| role.selects(object)),
+        None => {
+            Tie::of(object).is_some_and(|tie| tie.kind == owner_kind)
+                || role.upgrade().is_some_and(|role| role.selects(object))
+        }
     };
     Needs {
         whole: Some(Arc::new(is_wanted)),
@@ -42,7 +45,7 @@ pub(super) fn check_decodable<K: Resource>(
     cache: &Cache<K>,
     rules: &Rules<K>,
 ) -> Result<(), Error> {
-    match cache.undecodable.owned_by(rules.owner()).into_iter().next() {
+    match cache.undecodable.list(rules.scope()).into_iter().find(|bad| rules.holds(&bad.metadata)) {
         Some(child) => Err(child.into()),
         None => Ok(()),
     }
@@ -78,7 +81,7 @@ pub(super) async fn plan<K: Watchable>(
     let mut found = Vec::from_iter(whole.iter().map(latest));
     for read in concurrently(stubs.iter().map(|stub| children.read_whole(stub)).collect()).await {
         let Some(object) = read? else { continue };
-        if object.meta().controller().is_some_and(|it| it.uid == rules.owner().uid()) {
+        if rules.holds(object.meta()) {
             // The cache is behind, and a later sync must not count fewer.
             endpoint.note_stored(Effect::Changes, object.meta());
         }
@@ -89,7 +92,7 @@ pub(super) async fn plan<K: Watchable>(
     for object in found.into_iter().filter_map(Decoded::into_result) {
         match object {
             Ok(object) => current.push(object),
-            Err(bad) if rules.owner().controls(&*bad) => return Err(bad.into()),
+            Err(bad) if rules.holds(&bad.metadata) => return Err(bad.into()),
             Err(_) => {}
         }
     }

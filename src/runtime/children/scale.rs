@@ -8,15 +8,16 @@ use kube_core::{DynamicObject, Resource};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{claimed::Claimed, last_applied::packed_json};
+use super::claimed::Claimed;
 use crate::{
     claim::sort_for_deletion,
     object::{MetaExt, ObjectName},
+    packed::Packed,
     pod::{PodView, SlimPod, view::is_finished},
     runtime::{
         error::{ChildProblem, Error},
         protocol::decode::Watchable,
-        requests::reply::Refusal,
+        requests::{reply::Refusal, writes::now},
     },
 };
 
@@ -89,22 +90,13 @@ impl<K: Watchable> Claimed<'_, K> {
         let mut batch = 1;
         while missing > 0 && self.is_still_wanted()? && !self.must_wait() {
             batch = batch.min(missing);
-            match all((0..batch).map(|_| self.create_on_probation(template)).collect()).await {
+            match all((0..batch).map(|_| self.create(template)).collect()).await {
                 Err(error) if error.is_refused(Refusal::NamespaceTerminating) => break,
                 outcome => outcome?,
             }
             missing -= batch;
             batch = LARGEST_BATCH.min(2 * batch);
         }
-        Ok(())
-    }
-
-    async fn create_on_probation(
-        &self,
-        template: &(impl Resource + Serialize),
-    ) -> Result<(), Error> {
-        let uid = self.create(template).await?.meta().uid.clone();
-        self.parent.failures.lock().note_created(uid.unwrap_or_default());
         Ok(())
     }
 
@@ -127,10 +119,11 @@ impl<K: Watchable> Claimed<'_, K> {
                 || packed_json::<DynamicObject>(child).is_some_and(|it| has_ended(&it)))
     }
 
-    fn must_wait(&self) -> bool {
+    /// Whether new pods have been failing at once, so that the next has to wait.
+    pub(super) fn must_wait(&self) -> bool {
         let index = &self.kinds.children.cache.index;
         let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| self.is_finished_pod(&it));
-        let end = self.parent.failures.lock().blocked_until(self.owner_state.generation, has_ended);
+        let end = self.parent.recent.lock().blocked_until(has_ended, now());
         if let Some(end) = end {
             tracing::warn!(
                 "new children of {} fail at once, so creating waits",
@@ -142,8 +135,13 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 }
 
+/// All of `child`, if it is a packed `K`.
+fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
+    serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
+}
+
 /// Each runs to its end, since a dropped write has an unknown outcome.
-async fn all(writes: Vec<impl Future<Output = Result<(), Error>>>) -> Result<(), Error> {
+async fn all<T>(writes: Vec<impl Future<Output = Result<T, Error>>>) -> Result<(), Error> {
     let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(LARGEST_BATCH).collect().await;
     let mut errors = outcomes.into_iter().filter_map(Result::err);
     let first = errors.next();

@@ -8,7 +8,7 @@ use std::{
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 
-use super::parent::Parent;
+use super::{parent::Parent, record::Record};
 use crate::{
     claim::Rules,
     index::Index,
@@ -29,7 +29,7 @@ pub(super) enum RoleMatch {
     None,
     /// Its rules are for named children or are invalid, so the child could be one of its own.
     Possible,
-    /// Its selector and filters match.
+    /// Its selector and filters match, or the child's record has its name.
     Certain,
 }
 
@@ -81,7 +81,12 @@ impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
                 RoleMatch::None
             } else if rules.is_for_named() {
-                RoleMatch::Possible
+                let role = Record::of(child).map(|record| record.author.role).unwrap_or_default();
+                match role.as_str() {
+                    "" => RoleMatch::Possible,
+                    role if role == rules.role_name() => RoleMatch::Certain,
+                    _ => RoleMatch::None,
+                }
             } else if rules.selector().is_some_and(|it| it.passes(child.labels.as_ref())) {
                 RoleMatch::Certain
             } else {

@@ -4,15 +4,15 @@ use std::{
     fmt,
     hash::Hash,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use educe::Educe;
 use kube_core::{Resource, params::ListParams};
 
 use super::{
-    claimed::{Claimed, Kinds},
-    claims::{send_claim, send_let_go},
-    managers::FormerManagers,
+    claimed::{Claimed, FormerManagers, Kinds},
+    claims::{send_claim, send_releases, update_references},
     parent::Parent,
     planning::{check_decodable, needs, plan},
     siblings::{RoleMatch, Siblings, SiblingsByKind},
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     claim::{Decision, Rules},
     index::Index,
-    object::{MetaExt, Owner},
+    object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error,
         protocol::{
@@ -39,6 +39,9 @@ use crate::{
     },
     selector::Selector,
 };
+
+/// How often an owner looks whether other namespaces than its own have been listed, which wakes only theirs.
+const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
 type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 
@@ -109,13 +112,21 @@ impl<K: Resource> Interest<K> for Rules<K> {
         self.selector()
     }
 
-    fn is_affected_by(&self, _: &K, new: &K) -> bool {
-        new.meta().controller().is_some() || self.decide(new) == Decision::Adopt
+    fn names(&self) -> Vec<ObjectName> {
+        Vec::from_iter(self.is_tied().then(|| self.owner().object_name()))
+    }
+
+    fn is_affected_by(&self, old: &K, new: &K) -> bool {
+        new.meta().controller().is_some()
+            || self.holds(old.meta())
+            || self.holds(new.meta())
+            || self.decide(new) == Decision::Adopt
     }
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
-    /// Adopts and releases for `owner`, and returns the children that it then has.
+    /// Adopts and releases for `owner`, and returns the children that it then has. It also moves their owner
+    /// references to the owner's API version.
     ///
     /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so if the
     /// owner is being deleted, and in the cases below. The owner is woken when one of these ends:
@@ -139,11 +150,19 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         mine.parent.fights.lock().forget_ended(now());
         if self.siblings.0.is_shared() {
             plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
+            // Tied rules would adopt all that the owner controls.
+            let is_free = |child: &K| {
+                child.meta().controller().is_none()
+                    || self.others_match(&mine.rules, child) == RoleMatch::None
+            };
+            plan.adopt.objects.retain(|child| is_free(child));
             plan.release.retain(|it| self.others_match(&mine.rules, &it.object) == RoleMatch::None);
             let rules = self.siblings.0.with_all_finalizers(&mine.rules);
             plan.release.iter_mut().for_each(|it| *it = rules.release(&it.object, it.reason));
         }
         mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
+        let controlled = self.index().owned_by(mine.rules.owner());
+        update_references(&mine.endpoint, &mine.rules, &controlled).await?;
         Ok(Some(mine.oldest_first()))
     }
 
@@ -158,41 +177,43 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
         check_decodable(&self.kinds.children.cache, &mine.rules)?;
-        let owned = self.index().owned_by(mine.rules.owner()).into_iter();
-        mine.children = owned.filter(|child| self.is_in_role(&mine.rules, child)).collect();
+        let is_child =
+            |child: &&Arc<K>| mine.rules.holds(child.meta()) && self.is_in_role(&mine.rules, child);
+        let children =
+            self.index().maybe_claimable(&mine.rules).iter().filter(is_child).cloned().collect();
+        mine.children = children;
         Ok(Some(mine.oldest_first()))
     }
 
-    /// Releases all children of `owner`, so that they outlive it. Call it while a finalizer of yours
-    /// holds the terminating owner, and remove that on success. It lists the children from the server if
-    /// the watch has a selector, is failing, or is found to be behind.
+    /// Releases all children that `owner` controls, so that they outlive it. Call it while a finalizer of yours
+    /// holds the terminating owner, and remove that on success. It lists the children from the server.
     ///
-    /// **Foreground deletion takes the children at once, finalizer or not.**
+    /// Foreground deletion takes the children at once, finalizer or not. Only those of
+    /// [tied](Rules::tied) rules survive that.
     ///
     /// # Errors
-    /// If the rules are invalid, the owner or a child does not decode, or a request fails.
+    /// If the rules are invalid, the owner or a child does not decode, or a request fails. Also if the list may
+    /// lack a child: while an earlier write may yet be stored, or the server does not serve a kind whose
+    /// CustomResourceDefinition may still exist.
     pub async fn let_go(&self, owner: &O) -> Result<(), Error> {
         let Kinds { owners, children, .. } = &*self.kinds;
         let rules = (self.rules_of)(owner)?;
         let owner = rules.owner();
         owners.owner_state(owner)?;
-        let parent = self.role.state(owner.uid());
-        let mut found =
-            if parent.as_ref().is_some_and(|it| children.shows_all_of(owner, &it.writes))
-                && children.agrees_with_server(owner).await?
-            {
-                check_decodable(&children.cache, &rules)?;
-                self.index().owned_by(owner).into_iter().collect()
-            } else {
-                self.list_children(owner).await?
-            };
-        found.retain(|child| self.is_in_role(&rules, child));
-        let endpoint = match parent {
+        let endpoint = match self.role.state(owner.uid()) {
             Some(parent) => children.writing_for(&parent.writes),
             None => children.endpoint.clone(),
         };
-        Ok(send_let_go(&endpoint, self.siblings.0.with_all_finalizers(&rules).let_go(&found))
-            .await?)
+        if endpoint.may_yet_store(|_| true) {
+            let unknown = kube_client::Error::Service("an earlier write may yet be stored".into());
+            return Err(
+                Failure::request("list the children of", &owner.object_name(), unknown).into()
+            );
+        }
+        let mut found = self.list_children(owner).await?;
+        found.retain(|child| self.is_in_role(&rules, child));
+        let plan = self.siblings.0.with_all_finalizers(&rules).let_go(&found);
+        Ok(send_releases(&endpoint, &plan.release).await.close()?)
     }
 
     /// Stops waiting for the watch to deliver the writes of `owner`. That is needed only after
@@ -220,13 +241,18 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             }
             Ok(())
         };
+        let fail = |error| Failure::request("list the children of", &owner.object_name(), error);
         for namespace in children.namespaces_for(owner)? {
-            let listed = children
-                .endpoint
-                .list_mentioning(namespace, ListParams::default(), owner.uid(), &mut keep_if_child)
-                .await;
-            listed
-                .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
+            let list = children.endpoint.list_mentioning(
+                namespace,
+                ListParams::default(),
+                owner.uid(),
+                &mut keep_if_child,
+            );
+            let is_served = list.await.map_err(fail)?;
+            if !is_served {
+                children.endpoint.check_undefined().await.map_err(fail)?;
+            }
         }
         Ok(found.into_iter().filter_map(Decoded::into_result).collect::<Result<_, _>>()?)
     }
@@ -239,17 +265,23 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let parent = self.role.state(owner.uid());
         let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
         let endpoint = children.writing_for(&parent.writes);
-        if !children.is_ready_for(owner)?
-            || !may_go_on(&**owners, &parent.writes, owner, given.meta()).await?
-        {
+        self.check_sees_releases(&rules)?;
+        if !children.is_ready_in(rules.scope(), owner)? {
+            if rules.scope() != owner.scope() {
+                parent.writes.wake_at(now() + LISTING_INTERVAL);
+            }
             return Ok(None);
         }
-        let is_installed = !children.is_absent(owner.scope());
+        if !may_go_on(&**owners, &parent.writes, owner, given.meta()).await? {
+            return Ok(None);
+        }
+        let is_installed = !children.is_absent(rules.scope());
         let owner_state = OwnerState::of(given.meta());
         let is_live = |uid: &str| {
             children.cache.index.by_uid(uid).is_some_and(|it| !it.meta().is_terminating())
         };
-        let doubts_owner = parent.recent.lock().has_lost_any(is_live, now()).into();
+        let doubts_owner =
+            parent.recent.lock().begin_reconcile(owner_state.generation, is_live, now()).into();
         Ok(Some(Claimed {
             doubts_owner,
             kinds: &self.kinds,
@@ -262,6 +294,20 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             children: Vec::new(),
             by_name: OnceLock::new(),
         }))
+    }
+
+    /// To a watch with a label selector, a child that loses the label looks deleted, so it would never be released.
+    fn check_sees_releases(&self, rules: &Rules<K>) -> Result<(), Error> {
+        let watched = &self.kinds.children;
+        let releases =
+            !rules.is_for_named() && rules.selector().is_some_and(|it| !it.is_everything());
+        match &watched.source.config.label_selector {
+            Some(selector) if releases && !selector.is_empty() => Err(Error::WatchedByLabel {
+                kind: watched.cache.kind.clone(),
+                selector: selector.clone(),
+            }),
+            _ => Ok(()),
+        }
     }
 
     /// Whether `child` belongs to this role and not to another in its kind. It goes to a role whose

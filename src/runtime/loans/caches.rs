@@ -152,7 +152,9 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         for object in whole.into_iter().filter(|it| terms.claimant.reaches::<K>(it)) {
             objects.insert(DueObjects::key(object.meta()), object);
         }
-        for stub in stubs.iter().filter(|stub| terms.claimant.may_take(&***stub)) {
+        for stub in
+            stubs.iter().filter(|stub| terms.selects(&***stub) && terms.claimant.may_take(&***stub))
+        {
             let reading = self.readings.get(&stub.metadata);
             if !terms.are_declined_by(|path: &Pointer| reading.as_ref()?.value(path).cloned()) {
                 due.add(&stub.metadata);
@@ -167,7 +169,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                 cached.or_else(|| reading.as_ref()?.value(path)).cloned()
             };
             let meta = object.meta();
-            let selects = terms.claimant.selects(&*object);
+            let selects = terms.selects(&*object);
             let is_wanted = selects && terms.claimant.may_take(&*object);
             let is_due = match LoanState::of(meta) {
                 LoanState::Held(record) if record.holder().key() == holder.key() => {
@@ -207,7 +209,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         }
         // An `ObjectSync` reads plain JSON, so it can serve the objects that do not fit the Rust type.
         for bad in &self.objects.cache.undecodable.list(holder.scope()) {
-            if terms.claimant.selects(&**bad) || mentions(&bad.metadata, holder) {
+            if terms.selects(&**bad) || mentions(&bad.metadata, holder) {
                 let name = ObjectName::of(&**bad);
                 holdings.held.retain(|held| *held != name);
                 holdings.changed_by_others.retain(|(changed, _)| *changed != name);

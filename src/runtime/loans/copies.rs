@@ -94,12 +94,13 @@ impl Copies {
             name: object.name().unwrap_or_default().to_owned(),
             uid: object.uid().unwrap_or_default().to_owned(),
         };
-        // The same for all, since the garbage collector asks after each such owner for ever.
+        // One owner for each namespace. The garbage collector keeps asking after each such owner, and after each
+        // object that cites a UID which it knows from another namespace.
         let controller = json!({
             "apiVersion": "podindex.invalid/v1",
             "kind": "Loan",
             "name": "podindex-loan",
-            "uid": "podindex-loan",
+            "uid": format!("podindex-loan-{}", name.namespace().unwrap_or_default()),
             "controller": true,
         });
         let copy = json!({

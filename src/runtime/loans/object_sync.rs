@@ -30,7 +30,7 @@ use crate::{
         protocol::redaction::unreadable,
         requests::{
             Failure,
-            endpoint::{Endpoint, Run},
+            endpoint::{Endpoint, Grounds, Run},
             reply::{Refusal, describe, is_refused},
         },
     },
@@ -150,7 +150,10 @@ impl<'a> ObjectSync<'a> {
             _ => (Holding::Free(reading(object)), None),
         };
         // A borrowing patch that lands later needs its copy, even if the holder is gone by then.
-        if copy.is_none() && !self.known.is_empty() && self.objects.may_yet_store(&self.name) {
+        if copy.is_none()
+            && !self.known.is_empty()
+            && self.objects.may_yet_store(|name| *name == self.name)
+        {
             let unknown = kube_client::Error::Service("an earlier patch may yet be stored".into());
             return Err(self.failed("give back", unknown));
         }
@@ -283,7 +286,11 @@ impl<'a> ObjectSync<'a> {
 
     async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
         for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
-            let deleted = self.copies.endpoint.delete(copy, &DeleteParams::background()).await;
+            let deleted = self
+                .copies
+                .endpoint
+                .delete(copy, &DeleteParams::background(), Grounds::Named)
+                .await;
             deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
         }
         self.known.clear();

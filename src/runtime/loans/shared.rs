@@ -14,7 +14,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::Watchable,
-        requests::{finalizers::set_finalizers, writes::Writes},
+        requests::{metadata::replace_metadata, writes::Writes},
         wiring::{kind::WatchedKind, role::Role},
     },
 };
@@ -53,7 +53,13 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         }
         finalizers.push(self.finalizer.clone());
         writes.expect_newer_owner();
-        Ok(set_finalizers(&self.holders.writing_for(writes), holder.meta(), &finalizers).await?)
+        Ok(replace_metadata(
+            &self.holders.writing_for(writes),
+            holder.meta(),
+            "finalizers",
+            finalizers,
+        )
+        .await?)
     }
 
     /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
@@ -69,7 +75,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
                 && self.caches.objects.shows_all_of(terms.holder(), &writes);
             LoanWriter::new(&self.caches, &writes).give_all_back(terms, has_all).await?;
             finalizers.retain(|it| *it != self.finalizer);
-            set_finalizers(&self.holders.endpoint, holder.meta(), &finalizers).await?;
+            replace_metadata(&self.holders.endpoint, holder.meta(), "finalizers", finalizers)
+                .await?;
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ pub(crate) mod versions;
 mod wire;
 
 pub(crate) use self::{
-    fault::Fault,
+    fault::{Fault, MAX_FRAME},
     machine::Protocol,
     messages::{Command, Input, Request, Update, field_is},
 };

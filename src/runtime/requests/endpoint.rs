@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
 use json_patch::Patch;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::{Client, Error, Result, client::Body};
 use kube_core::{
     ListMeta, ObjectMeta, Request, Resource,
@@ -25,6 +27,7 @@ use super::{
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
     runtime::protocol::{
+        MAX_FRAME,
         connection::status_of,
         decode::Metadata,
         discovery::is_removed,
@@ -51,6 +54,8 @@ pub(crate) struct Endpoint {
 /// How often a patch of a status is sent again because its object has changed.
 const RESENDS: usize = 5;
 
+const PAGE_SIZE: u32 = 500;
+
 type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 
 /// Whether a write is stored.
@@ -58,6 +63,15 @@ type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 pub(crate) enum Run {
     Dry,
     Real,
+}
+
+/// Why an object is deleted. It travels with the request, so that a simulation can check it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Grounds {
+    /// The caller has named it, or it is the crate's own bookkeeping.
+    Named,
+    Pruned,
+    Replaced,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -134,10 +148,10 @@ impl Endpoint {
         }
     }
 
-    /// Whether an earlier write of this owner's to `object` may still be stored.
-    pub fn may_yet_store(&self, object: &ObjectName) -> bool {
+    /// Whether an earlier write of this owner's may still be stored, to an object whose name `is_wanted`.
+    pub fn may_yet_store(&self, is_wanted: impl Fn(&ObjectName) -> bool) -> bool {
         self.tracking.as_ref().is_some_and(|(writes, ours)| {
-            writes.has_unsettled(|(observer, name)| Arc::ptr_eq(observer, ours) && name == object)
+            writes.has_unsettled(|(observer, name)| Arc::ptr_eq(observer, ours) && is_wanted(name))
         })
     }
 
@@ -167,7 +181,8 @@ impl Endpoint {
     /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
     /// need be allowed to `get`. An empty patch is the second choice, because webhooks see it.
     pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
-        let by_name = ListParams::default().fields(&field_is("metadata.name", object.name()));
+        let by_name =
+            ListParams::default().fields(&field_is("metadata.name", object.name())).limit(1);
         let mut found = None;
         let keep = |listed: Value| {
             if listed["metadata"]["name"] == object.name() {
@@ -213,23 +228,6 @@ impl Endpoint {
         Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == uid))
     }
 
-    /// The server's version, and the number of objects in `namespace` if it says.
-    pub async fn census(&self, namespace: Option<&str>) -> Result<(Option<String>, Option<usize>)> {
-        let Page { metadata, items, .. } = self
-            .send(Request::new((self.url)(namespace)).list(&ListParams::default().limit(1)))
-            .await?;
-        let is_whole = metadata.continue_.is_none_or(|token| token.is_empty());
-        let remaining = if is_whole {
-            Some(0)
-        } else {
-            metadata.remaining_item_count.and_then(|it| usize::try_from(it).ok())
-        };
-        Ok((
-            metadata.resource_version,
-            remaining.map(|it| it + items.map_or(0, |items| items.len())),
-        ))
-    }
-
     /// Hands over each object of a consistent list, with only one page in memory at a time. A kind
     /// that has been removed has none.
     pub async fn list(
@@ -238,29 +236,29 @@ impl Endpoint {
         params: ListParams,
         each: impl FnMut(Value) -> Result<()>,
     ) -> Result<()> {
-        self.list_mentioning(namespace, params, "", each).await
+        self.list_mentioning(namespace, params, "", each).await.map(drop)
     }
 
-    /// The same, but it parses only the objects whose JSON has `text`, so that no other can fail it.
+    /// The same, but it parses only the objects whose JSON has `text`, so that no other can fail it. It
+    /// returns whether the server serves the kind.
     pub async fn list_mentioning(
         &self,
         namespace: Option<&str>,
-        params: ListParams,
+        mut params: ListParams,
         text: &str,
         mut each: impl FnMut(Value) -> Result<()>,
-    ) -> Result<()> {
-        let mut params = params.limit(500);
+    ) -> Result<bool> {
+        params.limit.get_or_insert(PAGE_SIZE);
         let mut pages = PageCount::default();
         loop {
-            let page: Page =
-                match self.send(Request::new((self.url)(namespace)).list(&params)).await {
-                    Err(error) if is_refused(&error, &[Refusal::Gone]) => {
-                        let removed =
-                            self.in_time(is_removed(&self.client, &(self.url)(None))).await?;
-                        return if removed { Ok(()) } else { Err(error) };
-                    }
-                    page => page?,
-                };
+            let request = Request::new((self.url)(namespace)).list(&params);
+            let page: Page = match self.text(request, params.limit.unwrap_or(1) as usize).await {
+                Err(error) if is_refused(&error, &[Refusal::Gone]) => {
+                    let removed = self.in_time(is_removed(&self.client, &(self.url)(None))).await?;
+                    return if removed { Ok(false) } else { Err(error) };
+                }
+                page => self.parse(&page?)?,
+            };
             let kind = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
             for item in page.items.iter().flatten() {
                 pages.note_item();
@@ -277,10 +275,26 @@ impl Endpoint {
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(());
+                return Ok(true);
             }
             pages.note_page(params.limit).map_err(|endless| Error::Service(endless.into()))?;
         }
+    }
+
+    /// Fails unless the kind has no CustomResourceDefinition. One whose versions are all switched off is missing
+    /// from discovery too, but still has its objects.
+    pub async fn check_undefined(&self) -> Result<()> {
+        let collection = (self.url)(None);
+        let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
+            return Ok(());
+        };
+        let name = format!("{plural}.{group}");
+        let definitions = Request::new(CustomResourceDefinition::url_path(&(), None));
+        let request = definitions.get_metadata(&name, &GetParams::default());
+        if unless_gone(self.text(request, 1).await)?.is_some() {
+            return Err(Error::Service(format!("the server serves no version of {name}").into()));
+        }
+        Ok(())
     }
 
     pub async fn create<T: DeserializeOwned>(
@@ -378,12 +392,20 @@ impl Endpoint {
     }
 
     /// Returns `false` if the object exists and fails the preconditions. One that is gone is no failure.
-    pub async fn delete(&self, object: &ObjectName, params: &DeleteParams) -> Result<bool> {
+    pub async fn delete(
+        &self,
+        object: &ObjectName,
+        params: &DeleteParams,
+        grounds: Grounds,
+    ) -> Result<bool> {
         let wanted = params.preconditions.clone().unwrap_or_default();
         let term = self.check_leading()?;
         let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);
-        let request = self.of_object(object).delete(object.name(), params);
-        let reply = match self.gate.while_open(term, self.text(request)).await {
+        let mut request = self.of_object(object).delete(object.name(), params);
+        if let Ok(request) = &mut request {
+            request.extensions_mut().insert(grounds);
+        }
+        let reply = match self.gate.while_open(term, self.text(request, 1)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                 // The change that it ran into may be this very delete, if the client has sent it twice.
                 match self.metadata(object, wanted.uid.as_deref()).await? {
@@ -416,7 +438,7 @@ impl Endpoint {
         };
         let request =
             self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
-        self.in_time(self.exchange(without_retries(request).await?)).await.map(drop)
+        self.in_time(self.exchange(without_retries(request).await?, 1)).await.map(drop)
     }
 
     fn post_params(&self, run: Run) -> PostParams {
@@ -450,7 +472,7 @@ impl Endpoint {
     ) -> Result<T> {
         let term = self.check_leading()?;
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
-        let reply = self.gate.while_open(term, self.text(request)).await;
+        let reply = self.gate.while_open(term, self.text(request, 1)).await;
         if let Some(pending) = pending {
             match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
                 Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
@@ -467,21 +489,23 @@ impl Endpoint {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
-        self.parse(&self.text(request).await?)
+        self.parse(&self.text(request, 1).await?)
     }
 
     /// Not `Client::request` or `request_text`, which log what a reply says, even of a Secret.
-    async fn text(&self, request: Built) -> Result<Bytes> {
+    async fn text(&self, request: Built, objects: usize) -> Result<Bytes> {
         let request = request.map_err(Error::BuildRequest)?.map(Body::from);
-        self.in_time(self.exchange(request)).await
+        self.in_time(self.exchange(request, objects)).await
     }
 
-    async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
+    /// The reply may be as large as so many `objects`.
+    async fn exchange(&self, request: http::Request<Body>, objects: usize) -> Result<Bytes> {
         let reply = self.client.send(request).await?;
         if !reply.status().is_success() {
             return Err(self.redacted(Error::Api(status_of(reply).await.boxed())));
         }
-        reply.into_body().collect_bytes().await
+        let body = Limited::new(reply.into_body(), objects.saturating_mul(MAX_FRAME));
+        Ok(body.collect().await.map_err(Error::Service)?.to_bytes())
     }
 
     fn parse<T: DeserializeOwned>(&self, reply: &[u8]) -> Result<T> {

@@ -1,8 +1,6 @@
 use std::{fmt, ops::Deref};
 
-use kube_core::Resource;
-
-use super::reply::{Refusal, describe, is_refused, is_transient};
+use super::reply::{describe, is_transient};
 use crate::{
     claim::StaleOwner,
     loan,
@@ -90,32 +88,11 @@ impl fmt::Display for Failures {
 
 impl std::error::Error for Failures {}
 
-/// Logs how each request went, and gathers the failures.
+/// Logs and gathers the failures of a plan.
 #[derive(Default)]
 pub(crate) struct FailureLog(Vec<Failure>);
 
 impl FailureLog {
-    /// The reply if the request succeeded. An object that is gone is no failure.
-    pub fn settle<T>(
-        &mut self,
-        action: &'static str,
-        object: &impl Resource,
-        reply: Result<T, Failure>,
-    ) -> Option<T> {
-        let object = ObjectName::of(object);
-        match reply {
-            Err(Failure::Request { error, .. }) if is_refused(&error, &[Refusal::Gone]) => {
-                tracing::info!(action, %object, error = describe(&error), "skipped");
-                None
-            }
-            reply => {
-                let reply = self.check(reply)?;
-                tracing::info!(action, %object, "done");
-                Some(reply)
-            }
-        }
-    }
-
     pub fn check<T>(&mut self, outcome: Result<T, Failure>) -> Option<T> {
         match outcome {
             Ok(value) => Some(value),

@@ -3,8 +3,8 @@
 pub(crate) mod concurrently;
 pub(crate) mod endpoint;
 pub(crate) mod failure;
-pub(crate) mod finalizers;
 pub(crate) mod gate;
+pub(crate) mod metadata;
 mod patches;
 pub(crate) mod reply;
 #[cfg(test)]

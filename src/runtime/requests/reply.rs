@@ -113,10 +113,3 @@ pub(crate) fn describe(error: &Error) -> String {
     };
     text.lines().map(str::trim).collect::<Vec<_>>().join(" ")
 }
-
-/// Those of the [`invalid_fields`] that no update can change.
-pub(crate) fn immutable_fields(error: &Error) -> Vec<&str> {
-    let Error::Api(status) = error else { return Vec::new() };
-    let causes = status.details.iter().flat_map(|details| &details.causes);
-    causes.filter(|it| it.message.ends_with("field is immutable")).map(|it| &*it.field).collect()
-}

@@ -3,6 +3,7 @@
 
 mod contents;
 mod delivery;
+mod losses;
 mod network;
 mod request;
 mod rewind;

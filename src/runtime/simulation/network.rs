@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     delivery::{Delivery, FaultInjector, Verb},
+    losses::loss,
     request::{describe, verb},
     transcript::Transcript,
 };
@@ -59,7 +60,8 @@ pub(super) struct State {
     /// The last write to each URL.
     written: BTreeMap<String, Instant>,
     pub requests: usize,
-    pub unsupported: Option<String>,
+    /// Why the run has failed, if a request has shown that.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone)]
@@ -89,7 +91,7 @@ impl Network {
             last_write: Instant::now(),
             written: BTreeMap::new(),
             requests: 0,
-            unsupported: None,
+            failure: None,
         };
         let crashed = (0..replicas).map(|_| Event::new()).collect();
         Arc::new(Self { store, state: Mutex::new(state), crashed, went_down: Event::new() })
@@ -251,7 +253,11 @@ impl Network {
             }
         }
         if reply.status() == UNSUPPORTED {
-            state.unsupported = Some(describe(request));
+            state.failure =
+                Some(format!("the fake cluster does not implement {}", describe(request)));
+        }
+        for change in self.store.lock().changes_after(version).into_iter().flatten() {
+            state.failure = state.failure.take().or_else(|| loss(request, change));
         }
         if verb(request) == Verb::Watch {
             return Ok(reply.map(|events| events.take_until(self.went_down.listen()).boxed()));

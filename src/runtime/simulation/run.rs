@@ -76,6 +76,9 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 /// does, the controller had missed something. A run fails too on a panic, after 10,000 requests, and
 /// on a request that the fake cluster does not implement.
 ///
+/// It also fails if an apply takes a field from another manager without setting it, if an object that the
+/// controller has not applied is pruned or made again, or if making a child again deletes a claim.
+///
 /// A write that is accepted and changes nothing counts only if it repeats within ten seconds. Requests for
 /// Leases never count. Those get lost, and hang for up to 40 seconds.
 ///
@@ -273,8 +276,8 @@ impl Simulation {
         loop {
             sleep(Duration::from_secs(10)).await;
             let state = network.state.lock();
-            if let Some(request) = &state.unsupported {
-                return Err(format!("the fake cluster does not implement {request}"));
+            if let Some(failure) = &state.failure {
+                return Err(failure.clone());
             }
             let is_over = calm.elapsed() > SETTLING || state.requests > REQUESTS;
             let outcome = if state.last_write.max(calm).elapsed() < QUIET {

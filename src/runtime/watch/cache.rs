@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     index::{Change, Index},
-    object::{MetaExt, ObjectName, Scope},
+    object::{MetaExt, ObjectName},
     runtime::protocol::decode::Undecodable,
 };
 
@@ -87,14 +87,6 @@ impl<K: Resource> Cache<K> {
         match &self.partial {
             Some(partial) => partial.names.read().contains(name),
             None => self.index.get(name.namespace(), name.name()).is_some(),
-        }
-    }
-
-    /// The number of the watch's objects, however little is kept of them.
-    pub fn count(&self, scope: Scope<'_>) -> usize {
-        match &self.partial {
-            Some(partial) => partial.names.read().count(scope),
-            None => self.index.list(scope).len(),
         }
     }
 

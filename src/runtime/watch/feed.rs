@@ -1,6 +1,11 @@
 //! From a watcher's events to writes.
 
-use std::{any::type_name, fmt::Debug, sync::Arc, time::Duration};
+use std::{
+    any::{Any, type_name},
+    fmt::Debug,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
@@ -76,10 +81,12 @@ pub fn feed_index<K: Resource + Debug>(
     .flatten()
 }
 
-fn redacted<K>(error: watcher::Error) -> watcher::Error {
+/// A kind that is known only at run time could be `Secret`.
+fn redacted<K: Resource>(error: watcher::Error) -> watcher::Error {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    let dyntype = (&() as &dyn Any).downcast_ref::<K::DynamicType>();
     match error {
-        _ if !type_name::<K>().contains("Secret") => error,
+        _ if dyntype.is_some_and(|dyntype| K::kind(dyntype) != "Secret") => error,
         InitialListFailed(error) => InitialListFailed(redact(error)),
         WatchStartFailed(error) => WatchStartFailed(redact(error)),
         WatchFailed(error) => WatchFailed(redact(error)),

@@ -41,13 +41,6 @@ impl Names {
         let names = self.0.get(object.namespace().unwrap_or_default());
         names.is_some_and(|names| names.contains(&digest(object.name())))
     }
-
-    pub fn count(&self, scope: Scope<'_>) -> usize {
-        match scope.namespace() {
-            None => self.0.values().map(|names| names.len()).sum(),
-            Some(namespace) => self.0.get(namespace).map_or(0, |names| names.len()),
-        }
-    }
 }
 
 fn digest(name: &str) -> u64 {

@@ -49,6 +49,7 @@ impl Stub {
         let mut stub = Self::of_identity(object);
         stub.metadata.labels.clone_from(&object.labels);
         stub.metadata.deletion_timestamp.clone_from(&object.deletion_timestamp);
+        stub.metadata.owner_references = object.controller().map(|owner| vec![owner.clone()]);
         stub.metadata.generation = object.generation;
         stub
     }

@@ -3,6 +3,7 @@
 use kube_core::{ObjectMeta, Resource};
 
 use crate::{
+    claim::tie::Tie,
     index::Change,
     loan::{RECORD_KEY, mark::Mark, state::LoanState},
     object::{MetaExt, ObjectName, Owner},
@@ -26,7 +27,7 @@ pub(crate) enum Affected<'a> {
     Reaching(Option<&'a str>),
     /// Each owner whose selector matches.
     Selecting(&'a ObjectMeta),
-    /// Each owner that refers to it.
+    /// Each owner that refers to this object, or that has this name and ties its children.
     Naming(ObjectName),
 }
 
@@ -52,6 +53,11 @@ impl<'a> Versions<'a> {
                 Relation::Control => {
                     if let Some(controller) = Owner::controller_in(meta) {
                         affected.push(Affected::Holder(controller));
+                    } else if let Some(tie) = Tie::of(meta) {
+                        affected.push(Affected::Naming(ObjectName::new(
+                            tie.namespace.as_deref(),
+                            &tie.name,
+                        )));
                     }
                 }
                 Relation::Reference => {

@@ -70,7 +70,7 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Reconciles what `owners` watches. Writes are made as `field_manager`. A patch of a child adds `-patch`
-    /// to that name, and a repair by `apply` adds `-repair`.
+    /// to that name.
     pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
         let field_manager = Arc::from(field_manager);
         let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));

@@ -16,7 +16,6 @@ use crate::{
             by_name::read_by_name,
             decode::{Decoded, Decoder, Metadata, Watchable},
             redaction::unreadable,
-            versions::is_at_least,
         },
         requests::{
             Failure,
@@ -136,22 +135,6 @@ impl<K: Watchable> WatchedKind<K> {
             && self.is_ready_for(owner).unwrap_or(false)
             && feeds.iter().all(|feed| feed.state == FeedState::Live)
             && writes.are_all_shown()
-    }
-
-    /// Whether the cache has the server's version, or failing that as many objects, wherever `owner` reaches.
-    /// A watch can lag while it looks sound, and that of a quiet kind reaches a version only with a bookmark.
-    pub async fn agrees_with_server(&self, owner: &Owner) -> Result<bool, Error> {
-        for namespace in self.namespaces_for(owner)? {
-            let census = self.endpoint.census(namespace).await;
-            let (version, count) = census
-                .map_err(|it| Failure::request("list the children of", &owner.object_name(), it))?;
-            let has_reached =
-                self.reached(namespace).zip(version).and_then(|(ours, it)| is_at_least(&ours, &it));
-            if has_reached != Some(true) && count != Some(self.cache.count(Scope::of(namespace))) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     /// The namespaces to list for all of `owner`'s objects. `None` stands for all.

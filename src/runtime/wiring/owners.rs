@@ -15,8 +15,8 @@ use crate::{
         requests::{
             Failure,
             endpoint::{Endpoint, Part},
-            finalizers::set_finalizers,
             gate::NotLeading,
+            metadata::replace_metadata,
             tracker::Effect,
             writes::Writes,
         },
@@ -86,7 +86,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
             && self.kind.is_ready_for(&self.owner_store.identify(owner)?)?
         {
             finalizers.push(finalizer.to_owned());
-            set_finalizers(&self.endpoint(owner)?, owner.meta(), &finalizers).await?;
+            replace_metadata(&self.endpoint(owner)?, owner.meta(), "finalizers", finalizers)
+                .await?;
         }
         Ok(false)
     }
@@ -99,7 +100,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     pub async fn remove_finalizer(&self, owner: &O, finalizer: &str) -> Result<(), Error> {
         let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
         if finalizers.extract_if(.., |it| it == finalizer).count() > 0 {
-            set_finalizers(&self.endpoint(owner)?, owner.meta(), &finalizers).await?;
+            replace_metadata(&self.endpoint(owner)?, owner.meta(), "finalizers", finalizers)
+                .await?;
         }
         Ok(())
     }

@@ -105,8 +105,8 @@ impl<K> Interest<K> for Names {
         None
     }
 
-    fn names(&self) -> &[ObjectName] {
-        &self.0
+    fn names(&self) -> Vec<ObjectName> {
+        self.0.clone()
     }
 
     fn is_affected_by(&self, _: &K, _: &K) -> bool {

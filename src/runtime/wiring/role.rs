@@ -22,8 +22,8 @@ pub(crate) trait Interest<K> {
 
     fn selector(&self) -> Option<&Selector>;
 
-    fn names(&self) -> &[ObjectName] {
-        &[]
+    fn names(&self) -> Vec<ObjectName> {
+        Vec::new()
     }
 
     /// Whether an update could alter a decision, though it does not [affect all](Versions::affects_all).
@@ -53,7 +53,7 @@ impl<R, S> Role<R, S> {
     {
         let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
         let state = self.state(owner.uid()).unwrap_or_else(new_state);
-        let names = rules.as_ref().map(|rules| rules.names().to_vec()).unwrap_or_default();
+        let names = rules.as_ref().map(|rules| rules.names()).unwrap_or_default();
         let member = Member { owner: owner.clone(), rules, names, state };
         // The old rules hold the caller's closures, so they are freed after the lock is released.
         let replaced = self.members.lock().insert(member, selector);

@@ -1,10 +1,14 @@
-//! Judging an object again, after it changed between a plan and its patch.
+//! What only the runtime asks of the rules, such as judging an object again after it has changed.
 
 use json_patch::{Patch, PatchOperation, jsonptr::Pointer};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{ObjectMeta, Resource};
 use serde_json::json;
 
-use super::{Decision, ReleaseReason, Rules, patch};
+use super::{
+    Decision, ReleaseReason, Rules, patch,
+    tie::{TIE_KEY, Tie},
+};
 use crate::object::{
     MetaExt,
     patch::{are_unambiguous, guarded, metadata_path, test},
@@ -27,11 +31,64 @@ pub(crate) enum Revision {
 }
 
 impl<K: Resource> Rules<K> {
+    /// Empty if the role has no name.
+    pub(crate) fn role_name(&self) -> &str {
+        &self.0.role
+    }
+
+    pub(crate) fn finalizers(&self) -> &[String] {
+        &self.0.finalizers
+    }
+
+    pub(crate) fn has_finished(&self, object: &K) -> bool {
+        self.0.finished.is_some_and(|finished| finished(object))
+    }
+
+    /// Makes the metadata of an object that is yet to be created as an adoption would leave it.
+    pub(crate) fn take_control(&self, meta: &mut ObjectMeta) {
+        let (owners, finalizers) = patch::once_adopted(meta, self);
+        meta.owner_references = Some(owners).filter(|owners| !owners.is_empty());
+        meta.finalizers = Some(finalizers).filter(|finalizers| !finalizers.is_empty());
+        if self.is_tied() {
+            let annotation = Tie::between(self.owner(), meta).annotation();
+            meta.labels.get_or_insert_default().insert(TIE_KEY.into(), Tie::label(self.owner()));
+            meta.annotations.get_or_insert_default().insert(TIE_KEY.into(), annotation);
+        }
+    }
+
+    /// Adopts an object that the reconciler has asked for by name, if that object already names the owner.
+    pub(crate) fn adoption_by_name(&self, meta: &ObjectMeta) -> Option<Patch> {
+        let is_owner = |uid: &str| uid == self.owner().uid();
+        let names_owner = match meta.controller() {
+            Some(_) => self.owner().controls_metadata(meta),
+            None if self.is_tied() && self.has_tie(meta) => true,
+            None => {
+                Tie::of(meta).is_none() && meta.owners().iter().any(|owner| is_owner(&owner.uid))
+            }
+        };
+        (names_owner && !self.holds(meta)).then(|| guarded(meta, patch::adopt(meta, self)))
+    }
+
+    /// The references that `child` should have, if its controller's is at another API version than the owner.
+    /// The garbage collector ignores a child whose reference has a version that is no longer served.
+    pub(crate) fn updated_references(&self, child: &ObjectMeta) -> Option<Vec<OwnerReference>> {
+        let api_version = self.owner().api_version();
+        if child.controller()?.api_version == api_version {
+            return None;
+        }
+        let mut owners = child.owners().to_vec();
+        let reference = owners.iter_mut().find(|owner| owner.controller == Some(true))?;
+        reference.api_version = api_version.to_owned();
+        Some(owners)
+    }
+
     pub(crate) fn revise(&self, goal: Goal, planned: &K, current: &K) -> Revision {
         let meta = current.meta();
         let is_same_object = meta.uid() == planned.meta().uid();
         let stands = match (goal, self.decide(current)) {
-            (Goal::Release(_), _) if !is_same_object || !self.owner().controls(current) => {
+            (Goal::Release(_), _)
+                if !is_same_object || !(self.owner().controls(current) || self.holds(meta)) =>
+            {
                 return Revision::Achieved;
             }
             (Goal::Release(ReleaseReason::LetGo), _) | (Goal::Release(_), Decision::Release(_)) => {

@@ -1,0 +1,58 @@
+//! The annotation that says who applied a child, and what. `docs/child-records.md` has the format.
+
+use kube_core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::object::{MetaExt, ObjectName, digest::stable_digest, secret::is_secret};
+
+pub(crate) const RECORD_KEY: &str = "podindex/applied";
+
+const VERSION: u32 = 1;
+
+/// One role of one controller, at work for one owner.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Author {
+    pub owner_uid: String,
+    pub manager: String,
+    pub role: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Record {
+    version: u32,
+    /// The child's own name, which tells the record from one that was copied to another object.
+    object: String,
+    pub author: Author,
+    pub digest: String,
+    /// The managers whose fields have been taken over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_managers: Vec<String>,
+}
+
+impl Record {
+    pub fn new(name: &ObjectName, author: Author, desired: &Value, former: Vec<String>) -> Self {
+        let mut digested = desired.clone();
+        json_patch::merge(&mut digested, &json!({"metadata": {"ownerReferences": null}}));
+        if is_secret(desired) {
+            // Whoever can read the digest could test guesses at the data.
+            json_patch::merge(&mut digested, &json!({"data": null}));
+        }
+        digested.sort_all_objects();
+        let digest = stable_digest(&digested.to_string());
+        Self { version: VERSION, object: name.to_string(), author, digest, former_managers: former }
+    }
+
+    /// `None` for a record that is damaged, copied or of a later version, since that proves nothing.
+    pub fn of(child: &ObjectMeta) -> Option<Self> {
+        let record: Self = serde_json::from_str(child.annotation(RECORD_KEY)?).ok()?;
+        let is_its_own = record.object == ObjectName::of_metadata(child).to_string();
+        (record.version == VERSION && is_its_own).then_some(record)
+    }
+
+    pub fn write_to(&self, desired: &mut Value) {
+        desired["metadata"]["annotations"][RECORD_KEY] = json!(json!(self).to_string());
+    }
+}

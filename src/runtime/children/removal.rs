@@ -1,0 +1,121 @@
+//! What the crate may remove without being told to.
+//!
+//! It deletes an object or a field only if the caller named it, or if the crate can show that it made it. Each
+//! removal that the caller did not name is decided here.
+
+use kube_core::{ObjectMeta, params::PropagationPolicy};
+use serde_json::Value;
+
+use super::{
+    managers::{Managers, invalid_path},
+    record::{Author, Record},
+};
+use crate::{
+    object::{
+        managed_fields::{Owned, field_names, owned, value_at},
+        secret::is_secret,
+    },
+    runtime::error::NotRecreated,
+};
+
+/// The groups and kinds whose deletion takes data or other objects with it.
+const HOLDING_DATA: [(&str, &str); 4] = [
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+];
+
+/// Whether `author` may delete `child` when it no longer wants it.
+pub(super) fn may_prune(author: &Author, child: &ObjectMeta) -> bool {
+    Record::of(child).is_some_and(|record| record.author == *author)
+}
+
+pub(super) fn holds_data(object: &Value) -> bool {
+    HOLDING_DATA.contains(&group_and_kind(object))
+}
+
+/// How to delete the `existing` child to make room for `desired`, each with its record.
+pub(super) fn may_recreate(
+    (existing, recorded): (&Value, Option<Record>),
+    (desired, record): (&Value, &Record),
+) -> Result<PropagationPolicy, NotRecreated> {
+    if holds_data(desired) {
+        return Err(NotRecreated::HoldsData);
+    }
+    let recorded = recorded.filter(|recorded| recorded.author == record.author);
+    // The digest leaves out a Secret's data.
+    let has_new_data = is_secret(desired) && desired["data"] != existing["data"];
+    if recorded.ok_or(NotRecreated::NoRecord)?.digest == record.digest && !has_new_data {
+        return Err(NotRecreated::Unchanged);
+    }
+    if group_and_kind(desired) != ("apps", "StatefulSet") {
+        Ok(PropagationPolicy::Background)
+    } else if desired["spec"]["selector"] == existing["spec"]["selector"] {
+        Ok(PropagationPolicy::Orphan)
+    } else {
+        Err(NotRecreated::NewSelector)
+    }
+}
+
+/// The fields that may go because they make the server refuse an apply for the `invalid` fields. There are
+/// none unless they account for every one of those.
+pub(super) fn removable_fields(
+    existing: &Value,
+    managers: &Managers<'_>,
+    desired: &Value,
+    is_unchanged: bool,
+    invalid: &[&str],
+) -> Owned {
+    let mut removable = Owned::new();
+    if is_unchanged {
+        removable = renumbered_items(existing, managers, desired);
+    }
+    // The server names no field for a duplicate node port.
+    if invalid.is_empty() {
+        return removable;
+    }
+    let is_in =
+        |field: &str, list: &Vec<String>| invalid_path(field).starts_with(&field_names(list));
+    removable.retain(|item| invalid.iter().any(|field| is_in(field, item)));
+    for field in invalid {
+        if removable.iter().any(|path| is_in(field, path)) {
+            continue;
+        }
+        let path = Vec::from_iter(field.split('.').map(|name| format!("f:{name}")));
+        let is_default = value_at(existing, &path).is_some()
+            && value_at(desired, &path).is_none()
+            && managers.is_unowned(&path);
+        if !is_default {
+            return Owned::new();
+        }
+        removable.insert(path);
+    }
+    removable
+}
+
+/// The list items that have taken the place of one of ours by an edit of its key, as of a port's number. Such
+/// an item has the name of a desired one, and no other item has. Only an update can replace our item.
+fn renumbered_items(existing: &Value, managers: &Managers<'_>, desired: &Value) -> Owned {
+    let (edits, applies): (Vec<_>, Vec<_>) =
+        managers.entries.iter().partition(|entry| entry.operation.as_deref() == Some("Update"));
+    let applied: Owned = applies.into_iter().flat_map(owned).collect();
+    let is_renumbered = |path: &Vec<String>| {
+        let (_, list) = path.split_last().filter(|(key, _)| key.starts_with("k:"))?;
+        let name = &value_at(existing, path)?["name"];
+        let has_one_of_that_name = |object| {
+            let items = value_at(object, list)?.as_array()?;
+            let count = items.iter().filter(|item| item["name"] == *name).count();
+            Some(count == 1 && (name.is_string() || items.len() == 1))
+        };
+        Some(has_one_of_that_name(existing)? && has_one_of_that_name(desired)?)
+    };
+    let edited = edits.into_iter().flat_map(owned);
+    edited.filter(|path| !applied.contains(path) && is_renumbered(path) == Some(true)).collect()
+}
+
+fn group_and_kind(object: &Value) -> (&str, &str) {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    (group, object["kind"].as_str().unwrap_or_default())
+}

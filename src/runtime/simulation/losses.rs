@@ -1,0 +1,80 @@
+//! Checking that a controller's request has taken nothing that belongs to others.
+
+use bytes::Bytes;
+use http::Request;
+use kube_core::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    object::managed_fields::{Owned, field_names, owned, value_at},
+    runtime::{children::record::RECORD_KEY, fake::store::Change, requests::endpoint::Grounds},
+};
+
+/// What has been lost by `change`, which is one of the effects of `request`.
+pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> {
+    let (key, before) = (&change.key, change.before.as_deref()?);
+    let is_target =
+        request.uri().path().ends_with(&format!("/{}/{}", key.collection.plural, key.name));
+    let after = change.after.as_deref();
+    let is_deleted = after.is_none_or(|after| !after["metadata"]["deletionTimestamp"].is_null());
+    let applier = applier_of(before);
+    match request.extensions().get::<Grounds>() {
+        Some(Grounds::Replaced)
+            if is_deleted && key.collection.plural == "persistentvolumeclaims" =>
+        {
+            Some(format!("the controller has deleted {key} to make a child again"))
+        }
+        Some(Grounds::Pruned | Grounds::Replaced) if is_target && applier.is_none() => {
+            Some(format!("the controller has deleted {key}, which it has not applied"))
+        }
+        // A first apply may take over the fields of former managers, and a patch of the caller's names its own.
+        None if is_target && is_about_ownership(request) => {
+            let field = lost_field(before, after?, &applier?, request.body())?;
+            Some(format!("the controller has taken {field} of {key} from another manager"))
+        }
+        _ => None,
+    }
+}
+
+/// Whether `request` is an apply, or rewrites `managedFields` ahead of one.
+fn is_about_ownership(request: &Request<Bytes>) -> bool {
+    let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+    body["metadata"]["annotations"].get(RECORD_KEY).is_some()
+        || (body[2]["path"] == "/metadata/managedFields" && body.get(3).is_none())
+}
+
+/// A field that others owned `before`, and no longer do though the `body` does not set it. What lies within a
+/// list item of the applier's goes with that item.
+fn lost_field(before: &Value, after: &Value, applier: &str, body: &[u8]) -> Option<String> {
+    let body: Value = serde_json::from_slice(body).ok()?;
+    let ours = fields(before, |manager| manager == applier);
+    let is_in_our_item = |path: &[String]| {
+        (1..path.len()).any(|end| path[end - 1].starts_with("k:") && ours.contains(&path[..end]))
+    };
+    let is_other = |manager: &str| manager != applier;
+    let lost = &fields(before, is_other) - &fields(after, is_other);
+    let path = lost.iter().find(|path| value_at(&body, path).is_none() && !is_in_our_item(path))?;
+    Some(field_names(path).join("."))
+}
+
+/// The manager that has applied the record of `object`.
+fn applier_of(object: &Value) -> Option<String> {
+    let record = ["f:metadata".to_owned(), "f:annotations".to_owned(), format!("f:{RECORD_KEY}")];
+    let mut entries =
+        ObjectMeta::deserialize(&object["metadata"]).ok()?.managed_fields?.into_iter();
+    entries
+        .find(|entry| {
+            entry.operation.as_deref() == Some("Apply") && owned(entry).contains(&record[..])
+        })?
+        .manager
+}
+
+fn fields(object: &Value, is_wanted: impl Fn(&str) -> bool) -> Owned {
+    let meta = ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default();
+    let entries = meta.managed_fields.iter().flatten();
+    entries
+        .filter(|entry| is_wanted(entry.manager.as_deref().unwrap_or_default()))
+        .flat_map(owned)
+        .collect()
+}
