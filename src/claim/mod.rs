@@ -20,7 +20,6 @@
 //! been replaced, or if its owners or finalizers are not as the plan saw them, as in a trimmed cache.
 
 pub(crate) mod claimant;
-mod filter;
 mod order;
 mod patch;
 mod plan;

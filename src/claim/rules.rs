@@ -2,11 +2,11 @@ use std::{fmt, sync::Arc};
 
 use educe::Educe;
 use kube_core::{ObjectMeta, Resource};
+use serde_json::Value;
 
 use super::{
     Adoptions, LetGo, Plan, Release, ReleaseReason,
     claimant::{Claimant, OwnerError},
-    filter::Filter,
     patch,
     tie::{TIE_KEY, Tie},
 };
@@ -370,5 +370,42 @@ impl<K> fmt::Debug for Rules<K> {
             .field("claimant", &self.0.claimant)
             .field("finalizers", &self.0.finalizers)
             .finish_non_exhaustive()
+    }
+}
+
+/// The fields outside the metadata that a filter reads, as JSON Pointers with their values.
+type Inputs<K> = fn(&K) -> Vec<(&'static str, Value)>;
+
+type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
+
+/// A test of an object beyond its labels.
+#[derive(Educe)]
+#[educe(Clone)]
+pub(super) struct Filter<K> {
+    predicate: Arc<Predicate<K>>,
+    /// `None` for a caller's closure, which may read anything.
+    #[cfg_attr(
+        not(feature = "runtime"),
+        expect(dead_code, reason = "only a resent patch tests them")
+    )]
+    pub inputs: Option<Inputs<K>>,
+}
+
+impl<K> Filter<K> {
+    pub fn opaque(predicate: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self { predicate: Arc::new(predicate), inputs: None }
+    }
+
+    /// For a predicate that reads only `inputs`, the name and the deletion timestamp.
+    pub fn reading(
+        predicate: impl Fn(&K) -> bool + Send + Sync + 'static,
+        inputs: Inputs<K>,
+    ) -> Self {
+        Self { inputs: Some(inputs), ..Self::opaque(predicate) }
+    }
+
+    #[inline]
+    pub fn accepts(&self, object: &K) -> bool {
+        (self.predicate)(object)
     }
 }

@@ -12,7 +12,7 @@ use k8s_openapi::{
 use kube_core::Resource;
 use serde_json::json;
 
-use super::{Rules, claimant::OwnerError, filter::Filter};
+use super::{Rules, claimant::OwnerError, rules::Filter};
 use crate::{
     object::{MetaExt, Owner, meta::optional as spec},
     pod::{PodView, view::is_finished},

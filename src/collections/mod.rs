@@ -2,7 +2,6 @@
 
 pub(crate) mod catalog;
 mod fingerprint;
-mod id_table;
 mod retention;
 mod sequence;
 mod sharded;
@@ -10,8 +9,7 @@ mod sharded;
 pub use self::retention::Retention;
 pub(crate) use self::{
     catalog::{Catalog, Id, List},
-    fingerprint::{Fingerprint, Fingerprints},
-    id_table::IdTable,
+    fingerprint::{Fingerprint, Fingerprints, IdTable},
     sequence::Sequence,
     sharded::ShardedRwLock,
 };

@@ -22,17 +22,14 @@
 //! These are the rules of cluster autoscaler 1.36 about pods. A node that passes them must still be
 //! underused, in a group that may shrink, and have its pods fit elsewhere.
 
-mod error;
 mod judge;
 mod obstacle;
-mod rules;
 mod warning;
 
 use std::{collections::BTreeSet, time::Duration};
 
 pub use self::{
-    error::Error,
-    judge::{Blocker, Judge, NodeVerdict},
+    judge::{Blocker, Error, Judge, NodeVerdict},
     obstacle::{Obstacle, Verdict},
     warning::Warning,
 };

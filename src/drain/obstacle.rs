@@ -2,7 +2,7 @@ use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::rules::SAFE_TO_EVICT;
+use super::judge::SAFE_TO_EVICT;
 use crate::{
     annotations::{Edit, OnConflict},
     object::{ObjectName, Owner},

@@ -13,8 +13,7 @@ use parking_lot::Mutex;
 
 use super::{
     FeedState,
-    key::FeedKey,
-    registry::{Registry, Stage},
+    registry::{FeedKey, Registry, Stage},
     snapshot::Health,
     status::FeedStatus,
 };

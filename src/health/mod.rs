@@ -17,8 +17,7 @@
 //! ```
 
 pub(crate) mod feeds;
-pub(crate) mod key;
-mod registry;
+pub(crate) mod registry;
 mod snapshot;
 pub(crate) mod status;
 

@@ -6,7 +6,6 @@ mod custom;
 mod locked;
 mod objects;
 mod reader;
-mod relist;
 pub(crate) mod table;
 mod writer;
 
@@ -14,8 +13,7 @@ pub use self::{
     builder::Builder,
     custom::{CustomIndex, pod_node},
     reader::Index,
-    relist::Relist,
-    writer::{WriteError, Writer},
+    writer::{Relist, WriteError, Writer},
 };
 pub use self::{
     change::{Change, Changes},

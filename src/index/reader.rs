@@ -18,7 +18,7 @@ use crate::{
     health::{
         Health,
         feeds::{Feeds, NotReady, ScopeTaken},
-        key::FeedKey,
+        registry::FeedKey,
     },
     object::{MetaExt, Owner, Scope, meta::non_empty},
     selector::Selector,

@@ -10,9 +10,8 @@ use super::{
     ErrorKind, Terms,
     document::Document,
     draft::Draft,
-    mark::Mark,
     record::LoanRecord,
-    state::{LoanState, mentions, record_on},
+    state::{LoanState, Mark, mentions, record_on},
 };
 use crate::object::Owner;
 

@@ -14,16 +14,13 @@
 pub(crate) mod copy_status;
 mod document;
 pub(crate) mod draft;
-mod dry_run;
 mod error;
 mod fate;
 mod field;
 pub(crate) mod intent;
 mod managers;
-pub(crate) mod mark;
 pub(crate) mod patches;
 mod paths;
-mod place;
 pub(crate) mod reading;
 pub(crate) mod record;
 pub(crate) mod state;
@@ -34,8 +31,8 @@ use kube_core::Resource;
 use self::state::LoanState;
 pub use self::{
     error::{Error, ErrorKind, FieldError},
-    mark::MARK_KEY,
     record::RECORD_KEY,
+    state::MARK_KEY,
     terms::Terms,
 };
 use crate::object::Owner;

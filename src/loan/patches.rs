@@ -14,9 +14,9 @@ use super::{
     draft::{Draft, clear, undo},
     field::{Field, at, is_same},
     managers,
-    mark::{Mark, token},
     paths::{mark_path, record_path},
     record::LoanRecord,
+    state::{Mark, token},
 };
 use crate::object::patch::{are_unambiguous, guarded};
 

@@ -6,7 +6,12 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use kube_core::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
-use super::{Terms, field::at, mark::Mark, record::LoanRecord, state::LoanState};
+use super::{
+    Terms,
+    field::at,
+    record::LoanRecord,
+    state::{LoanState, Mark},
+};
 
 pub(crate) struct ServerReading {
     version: Option<String>,

@@ -8,8 +8,8 @@ use super::{
     ErrorKind,
     field::Field,
     managers::borrower,
-    mark::{Mark, token},
     paths::check_paths,
+    state::{Mark, token},
 };
 use crate::object::{MetaExt, Owner, digest::stable_digest, owner::ControllerKey};
 

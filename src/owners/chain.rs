@@ -3,7 +3,7 @@ use std::borrow::Borrow;
 use kube_core::Resource;
 use smallvec::SmallVec;
 
-use super::record::Record;
+use super::table::Record;
 use crate::object::Owner;
 
 /// The most owners that a chain lists. Real chains have two to five.

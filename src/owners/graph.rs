@@ -9,7 +9,7 @@ use crate::{
     health::{
         Health,
         feeds::{Feeds, NotReady, ScopeTaken},
-        key::FeedKey,
+        registry::FeedKey,
     },
     index::{Index, Objects},
     object::{Owner, Scope},

@@ -6,17 +6,14 @@
 
 pub(crate) mod chain;
 mod graph;
-mod record;
-pub(crate) mod relist;
 mod table;
-mod writer;
+pub(crate) mod writer;
 
 #[cfg(feature = "runtime")]
 pub(crate) use self::chain::is_intermediate;
 pub use self::{
     chain::{Chain, End, MAX_DEPTH, Workload, chain},
     graph::OwnerGraph,
-    record::Record,
-    relist::Relist,
-    writer::Writer,
+    table::Record,
+    writer::{Relist, Writer},
 };

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, num::NonZeroU64, time::Instant};
 
 use ahash::AHashSet;
+use kube_core::Resource;
 
-use super::record::Record;
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable},
-    object::{Owner, Scope},
+    object::{IdentityError, Owner, Scope},
 };
 
 #[derive(Default)]
@@ -170,5 +170,41 @@ impl Graph {
 
     fn listed(&self, key: Key<'_>) -> impl Iterator<Item = &Entry> + use<'_> {
         self.entries.listed(Fingerprint::of(key)).map(|id| &self.entries[id])
+    }
+}
+
+/// All that an owner chain needs of an object: who it is, and who controls it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub(super) identity: Owner,
+    pub(super) controller: Option<Owner>,
+}
+
+impl Record {
+    /// The record of `object`.
+    ///
+    /// # Errors
+    /// As for [`Owner::of`].
+    pub fn of<K: Resource + 'static>(
+        object: &K,
+        dyntype: &K::DynamicType,
+    ) -> Result<Self, IdentityError> {
+        Ok(Self { identity: Owner::of(object, dyntype)?, controller: Owner::controller_of(object) })
+    }
+
+    /// The object itself.
+    pub fn identity(&self) -> &Owner {
+        &self.identity
+    }
+
+    /// Its controller, as [`Owner::controller_of`] gives it.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.controller.as_ref()
+    }
+
+    /// Whether this is the object that `reference` names.
+    #[inline]
+    pub(crate) fn answers(&self, reference: &Owner) -> bool {
+        self.identity.fits(reference.namespace(), reference.key())
     }
 }

@@ -8,7 +8,6 @@
 //! | restart plans | [`Planner::with_policy`](crate::restarts::Planner::with_policy) |
 //! | drain verdicts | [`Judge`](crate::drain::Judge) |
 
-mod assemble;
 pub(crate) mod by_name;
 mod container;
 pub(crate) mod quantity;
@@ -16,7 +15,6 @@ pub(crate) mod requests;
 mod restarts;
 pub(crate) mod shapes;
 mod slim;
-mod stored;
 pub(crate) mod view;
 pub(crate) mod volumes;
 mod whole;

@@ -36,7 +36,6 @@
 //! Under a total or namespace limit the worst pods of the whole cluster go first, and not those of
 //! whichever node the descheduler visits first. `docs/differences.md` lists all that differs from it.
 
-mod error;
 mod fit;
 mod plan;
 mod planner;
@@ -46,9 +45,8 @@ mod reason;
 mod report;
 
 pub use self::{
-    error::PlanError,
     fit::Misfits,
-    plan::{Eviction, Plan},
+    plan::{Eviction, Plan, PlanError},
     planner::Planner,
     policy::{
         EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, Policy, PolicyError,

@@ -7,6 +7,7 @@ use super::{Candidate, Limits, Outcome, Policy, Reason, Report, Spared};
 use crate::{
     object::{MetaExt, ObjectName},
     pod::PodView,
+    related::MissingKind,
 };
 
 /// Pods to evict, handed out one at a time.
@@ -157,4 +158,21 @@ impl<P: PodView> fmt::Debug for Eviction<'_, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Eviction({})", ObjectName::of(&*self.pod))
     }
+}
+
+/// What has to be given before there can be a plan.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    /// A kind that the policy reads.
+    #[error(transparent)]
+    Missing(#[from] MissingKind),
+    /// The whole `Pod` of each of these slim ones, which pass every test but `nodeFit`.
+    #[error(
+        "nodeFit reads the affinity and tolerations of {} slim pods, such as {}; add each whole Pod \
+         to the `Related`",
+        .0.len(),
+        .0.first().map(ToString::to_string).unwrap_or_default()
+    )]
+    WholePods(Vec<ObjectName>),
 }

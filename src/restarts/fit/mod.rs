@@ -5,7 +5,6 @@
 //! constraints share one pass over the nodes.
 
 mod constraints;
-mod target;
 
 use std::{
     cell::{OnceCell, RefCell},
@@ -16,10 +15,7 @@ use std::{
 use ahash::AHashMap;
 use k8s_openapi::api::core::v1::Pod;
 
-use self::{
-    constraints::{Constraints, Key},
-    target::Target,
-};
+use self::constraints::{Constraints, Key, Target};
 use crate::{
     object::MetaExt,
     pod::{PodView, view::is_finished},

@@ -17,7 +17,7 @@ use crate::{
     health::feeds::Feed,
     index::WriteError,
     object::{MetaExt, ObjectName, Owner, Scope},
-    owners::relist::Listed,
+    owners::writer::Listed,
     pod::shapes::PodParts,
     runtime::{
         protocol::decode::Decoded,

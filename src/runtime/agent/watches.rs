@@ -23,7 +23,7 @@ use super::{
     target::{Target, now},
 };
 use crate::{
-    health::{feeds::Feed, key::FeedKey},
+    health::{feeds::Feed, registry::FeedKey},
     object::{ObjectName, Scope},
     owners::{OwnerGraph, is_intermediate},
     runtime::{

@@ -12,7 +12,7 @@ use kube_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{claimed::Claimed, claims::send_releases, names::GeneratedName, record::RECORD_KEY};
+use super::{claimed::Claimed, claims::send_releases, parent::GeneratedName, record::RECORD_KEY};
 use crate::{
     claim::{Decision, ReleaseReason, tie::TIE_KEY},
     object::{

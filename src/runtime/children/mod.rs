@@ -8,17 +8,17 @@ mod create;
 mod fights;
 mod last_applied;
 mod managers;
-mod names;
 mod owned_values;
 mod parent;
 mod planning;
-mod recent;
 pub(crate) mod record;
 mod removal;
 mod scale;
 mod siblings;
 mod sync;
-mod sync_all;
 mod waiting;
 
-pub use self::{claimed::Claimed, sync::Children, sync_all::SyncAll};
+pub use self::{
+    claimed::Claimed,
+    sync::{Children, SyncAll},
+};

@@ -1,11 +1,17 @@
 //! What lasts from one reconcile of an owner to the next.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    iter,
+    sync::{Arc, atomic::AtomicBool},
+    time::{Duration, Instant},
+};
 
+use ahash::{AHashMap, AHashSet};
+use kube_core::Resource;
 use parking_lot::Mutex;
 
-use super::{fights::Fights, last_applied::LastApplied, names::Names, recent::RecentChildren};
-use crate::runtime::requests::writes::Writes;
+use super::{fights::Fights, last_applied::LastApplied};
+use crate::{object::ObjectName, runtime::requests::writes::Writes};
 
 pub(super) struct Parent {
     pub writes: Arc<Writes>,
@@ -27,5 +33,124 @@ impl Parent {
             fights: Mutex::default(),
             was_rewritten: AtomicBool::new(false),
         })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Names {
+    /// The prefixes and names of creates that were not confirmed. Such a create may yet be stored,
+    /// whatever a read says now. If the next one takes its name, only one of them can be.
+    unconfirmed: Vec<(ObjectName, ObjectName)>,
+    random: fastrand::Rng,
+}
+
+/// A name for one create. If it is dropped without being settled, the create's outcome is unknown, and
+/// the next create with the same prefix gets this name.
+pub(super) struct GeneratedName<'a> {
+    names: &'a Mutex<Names>,
+    prefix: Option<ObjectName>,
+    pub name: ObjectName,
+}
+
+impl Names {
+    /// Forgets the unconfirmed names of `children`, which the reconciler is about to count.
+    pub fn retire<K: Resource>(&mut self, children: &[Arc<K>]) {
+        if !self.unconfirmed.is_empty() {
+            let counted: AHashSet<_> = children.iter().map(|it| ObjectName::of(&**it)).collect();
+            self.unconfirmed.retain(|(_, name)| !counted.contains(name));
+        }
+    }
+
+    /// As the API server would make it: at most 63 bytes, and with no vowels to spell words.
+    fn name_with(&mut self, prefix: &ObjectName) -> ObjectName {
+        const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+        if let Some(place) = self.unconfirmed.iter().rposition(|(other, _)| other == prefix) {
+            return self.unconfirmed.remove(place).1;
+        }
+        let stem = prefix.name()[..prefix.name().floor_char_boundary(58)].chars();
+        let letter = || char::from(LETTERS[self.random.usize(..LETTERS.len())]);
+        let name: String = stem.chain(iter::repeat_with(letter).take(5)).collect();
+        ObjectName::new(prefix.namespace(), &name)
+    }
+}
+
+impl<'a> GeneratedName<'a> {
+    pub fn new(names: &'a Mutex<Names>, prefix: ObjectName) -> Self {
+        let name = names.lock().name_with(&prefix);
+        Self { names, prefix: Some(prefix), name }
+    }
+
+    pub fn settle(mut self) {
+        self.prefix = None;
+    }
+}
+
+impl Drop for GeneratedName<'_> {
+    fn drop(&mut self) {
+        if let Some(prefix) = self.prefix.take() {
+            self.names.lock().unconfirmed.push((prefix, self.name.clone()));
+        }
+    }
+}
+
+/// Within this long, the garbage collector takes a child of a missing owner, and a pod that ends has failed
+/// at once.
+const PROBATION: Duration = Duration::from_secs(60);
+
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
+/// The children that were made within the last minute.
+#[derive(Default)]
+pub(super) struct RecentChildren {
+    /// When each was made, by UID.
+    created: AHashMap<String, Instant>,
+    /// The latest wait after an early failure, and its end.
+    wait: Option<(Duration, Instant)>,
+    /// The owner's. A new spec may fix the pods, so it ends the wait.
+    generation: Option<i64>,
+}
+
+impl RecentChildren {
+    pub fn note_created(&mut self, uid: &str, now: Instant) {
+        self.created.insert(uid.to_owned(), now);
+    }
+
+    pub fn note_deleted(&mut self, uid: &str) {
+        self.created.remove(uid);
+    }
+
+    /// Says whether someone else has deleted a recent child, as happens when the owner is gone and its watch
+    /// has hung.
+    pub fn begin_reconcile(
+        &mut self,
+        generation: Option<i64>,
+        is_live: impl Fn(&str) -> bool,
+        now: Instant,
+    ) -> bool {
+        self.created.retain(|_, created| now < *created + PROBATION);
+        let has_lost_any = !self.created.keys().all(|uid| is_live(uid));
+        if self.generation != generation {
+            *self = Self { generation, ..Self::default() };
+        }
+        has_lost_any
+    }
+
+    /// When pods may be replaced again, if that is not now. The wait doubles while new ones keep failing.
+    pub fn blocked_until(
+        &mut self,
+        has_ended: impl Fn(&str) -> bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        if self.created.keys().any(|uid| has_ended(uid)) {
+            // The pods of one pass fail one after another, and count once.
+            self.created.clear();
+            let wait = match self.wait {
+                Some((last, end)) if now < end + 2 * PROBATION => LONGEST_WAIT.min(2 * last),
+                _ => FIRST_WAIT,
+            };
+            self.wait = Some((wait, now + wait));
+        }
+        self.wait.map(|(_, end)| end).filter(|&end| now < end)
     }
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{
-    status::{Answer, refusal},
     store::Store,
+    validation::{Answer, refusal},
 };
 
 /// By API version, the kinds that have namespaces and those that have none.

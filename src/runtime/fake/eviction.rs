@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    deletion::delete,
-    status::{Answer, refusal},
+    collector::delete,
     store::{Store, is_terminating},
     target::{Key, Target, has_labels},
+    validation::{Answer, refusal},
 };
 use crate::selector::Selector;
 

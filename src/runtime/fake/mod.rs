@@ -2,19 +2,16 @@
 
 mod cluster;
 mod collector;
-mod deletion;
 mod discovery;
 mod eviction;
-mod kinds;
 mod ownership;
 pub(crate) mod routes;
 mod scale;
 mod schema;
-pub(crate) mod status;
 pub(crate) mod store;
 pub(crate) mod target;
 mod update;
-mod validation;
+pub(crate) mod validation;
 mod watch;
 #[cfg(feature = "simulation")]
 pub(crate) mod workloads;

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::{
     schema::{Part, Path, Schema},
-    status::{Answer, conflict},
     store::set,
     target::Target,
+    validation::{Answer, conflict},
 };
 use crate::object::managed_fields::{Owned, owned, tree};
 

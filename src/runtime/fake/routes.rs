@@ -3,7 +3,10 @@
 use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use http::{Method, Request, Response, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -15,17 +18,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    collector::collect,
-    deletion::delete,
+    collector::{collect, delete},
     discovery::discover,
     eviction::evict,
     ownership::{Writer, apply},
     scale::{read_scale, write_scale},
     schema::Schema,
-    status::{Answer, bad_request, conflict, invalid, refusal, unsupported},
     store::Store,
     target::Target,
     update::{create, update},
+    validation::{Answer, bad_request, conflict, invalid, refusal, unsupported},
     watch::watch,
 };
 

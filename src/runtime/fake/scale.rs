@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     ownership::Writer,
-    status::{Answer, invalid, refusal, unsupported},
     store::Store,
     target::Target,
     update::update,
+    validation::{Answer, invalid, refusal, unsupported},
 };
 
 pub(super) fn read_scale(store: &Store, target: &Target) -> Answer {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::kinds::Collection;
+use super::target::Collection;
 
 /// The keys that lead to a part, as `managedFields` spells them.
 pub(super) type Path = Vec<String>;

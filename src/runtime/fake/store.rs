@@ -12,9 +12,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    kinds::Collection,
-    status::{Answer, refusal},
-    target::{Key, Target},
+    target::{Collection, Key, Target},
+    validation::{Answer, refusal},
 };
 use crate::runtime::{
     protocol::{Fault, Update},

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 
 use super::{
     ownership::{Writer, record},
-    status::{Answer, bad_request, conflict, invalid, refusal, with_cause},
     store::{Store, is_terminating, listed, set},
     target::{Key, Target},
-    validation::{check_change, check_labels, check_name, check_template},
+    validation::{
+        Answer, bad_request, check_change, check_labels, check_name, check_template, conflict,
+        invalid, refusal, with_cause,
+    },
 };
 use crate::object::secret::{fold_string_data, is_secret};
 

@@ -3,15 +3,18 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    status::{Answer, bad_request, refusal},
     store::Store,
     target::Target,
+    validation::{Answer, bad_request, refusal},
 };
 use crate::runtime::protocol::decode::END_OF_LIST;
 

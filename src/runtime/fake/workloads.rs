@@ -6,13 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     FakeCluster,
-    collector::collect,
-    deletion::delete,
+    collector::{collect, delete},
     ownership::Writer,
-    status::Answer,
     store::{Store, is_terminating},
     target::{Key, Target},
     update::update,
+    validation::Answer,
 };
 
 /// A [stand-in](crate::runtime::simulation::Simulation::stand_in) that makes pods ready, Deployments and

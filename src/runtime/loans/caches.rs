@@ -2,25 +2,25 @@
 
 use std::{any::TypeId, cell::LazyCell, collections::BTreeMap, hash::Hash, sync::Arc};
 
+use ahash::AHashMap;
 use json_patch::jsonptr::Pointer;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
 use kube_runtime::watcher;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
     copies::{Copies, HOLDER_LABEL},
-    due::DueObjects,
-    holdings::Holdings,
-    readings::ServerReadings,
+    orphaned::DueObjects,
+    writer::Holdings,
 };
 use crate::{
     index::{Change, CustomIndex, Objects},
     loan::{
         RECORD_KEY, Terms,
-        mark::{Mark, token},
         reading::ServerReading,
-        state::{LoanState, mentions},
+        state::{LoanState, Mark, mentions, token},
     },
     object::{MetaExt, ObjectName, Owner},
     runtime::{
@@ -29,7 +29,7 @@ use crate::{
         requests::writes::Writes,
         watch::{
             Watch,
-            cache::CacheEvent,
+            cache::{Cache, CacheEvent},
             stubs::{Needs, Stub},
         },
         wiring::{
@@ -263,4 +263,37 @@ fn loan_keys<K: Resource>(object: &K, emit: &mut dyn FnMut(&LoanKey)) {
         None => emit(&LoanKey::UnknownHolder),
     }
     emit(&LoanKey::AnyHolder);
+}
+
+/// What the server has shown of cached objects, so that an unchanged object is not read again.
+#[derive(Default)]
+pub(super) struct ServerReadings(Mutex<AHashMap<String, Arc<ServerReading>>>);
+
+impl ServerReadings {
+    pub fn get(&self, object: &ObjectMeta) -> Option<Arc<ServerReading>> {
+        let reading = self.0.lock().get(object.uid()?).cloned();
+        reading.filter(|reading| reading.still_holds(object))
+    }
+
+    pub fn note<K: Resource>(
+        &self,
+        cache: &Cache<K>,
+        uid: &str,
+        mut reading: ServerReading,
+    ) -> Arc<ServerReading> {
+        if let Some(earlier) = self.forget(uid) {
+            reading.absorb(&earlier);
+        }
+        let reading = Arc::new(reading);
+        let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&reading));
+        // If the object's deletion has been announced already, nothing else would remove this entry.
+        if !cache.has(uid) {
+            self.forget(uid);
+        }
+        reading
+    }
+
+    pub fn forget(&self, uid: &str) -> Option<Arc<ServerReading>> {
+        self.0.lock().remove(uid)
+    }
 }

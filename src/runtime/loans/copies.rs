@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use crate::{
     loan::{
         ErrorKind,
-        mark::{Mark, token},
         record::LoanRecord,
+        state::{Mark, token},
     },
     object::{MetaExt, ObjectName, meta::optional},
     runtime::requests::{

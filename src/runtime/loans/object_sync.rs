@@ -10,20 +10,21 @@
 use std::collections::BTreeSet;
 
 use json_patch::Patch;
-use kube_core::params::DeleteParams;
-use kube_core::{DynamicObject, ObjectMeta};
+use kube_core::{DynamicObject, ObjectMeta, params::DeleteParams};
 
-use super::{as_recorded::AsRecorded, copies::Copies, recovery::Recovery};
+use super::{
+    copies::Copies,
+    recovery::{AsRecorded, Recovery},
+};
 use crate::{
     loan::{
         self, ErrorKind,
         draft::Draft,
         intent::{Intent, Verdict},
-        mark::Mark,
         patches::{clearing, have_same_preconditions},
         reading::ServerReading,
         record::LoanRecord,
-        state::LoanState,
+        state::{LoanState, Mark},
     },
     object::{ObjectName, Owner},
     runtime::{

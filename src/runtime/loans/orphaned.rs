@@ -1,17 +1,23 @@
-//! Finding the loans whose holders are not in the watch.
+//! Which objects to read from the server, and finding the loans whose holders are not in the watch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::AHashMap;
+use k8s_openapi::api::apps::v1::ControllerRevision;
+use kube_core::ObjectMeta;
 use serde::Serialize;
 
 use super::{
     caches::{LoanCaches, LoanKey, holder_token},
-    due::DueObjects,
+    copies::{Copies, Subject},
 };
 use crate::{
-    loan::{ErrorKind, mark::token, record::LoanRecord, state::LoanState},
-    object::{ObjectName, Owner, Scope},
+    loan::{
+        ErrorKind,
+        record::LoanRecord,
+        state::{LoanState, token},
+    },
+    object::{MetaExt, ObjectName, Owner, Scope},
     runtime::protocol::decode::Watchable,
 };
 
@@ -75,4 +81,25 @@ pub(super) fn find_orphaned<K: Watchable + Serialize>(
 
 fn is_copy(error: &ErrorKind) -> bool {
     matches!(error, ErrorKind::CopiedRecord(_))
+}
+
+/// The objects to read from the server, by name and UID, each with the copies that are known for it.
+#[derive(Default)]
+pub(super) struct DueObjects(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
+
+impl DueObjects {
+    pub fn add(&mut self, object: &ObjectMeta) {
+        self.0.entry(Self::key(object)).or_default();
+    }
+
+    pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
+        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
+            let key = (ObjectName::new(namespace.as_deref(), &name), uid);
+            self.0.entry(key).or_default().insert(ObjectName::of(copy));
+        }
+    }
+
+    pub fn key(object: &ObjectMeta) -> (ObjectName, String) {
+        (ObjectName::of_metadata(object), object.uid().unwrap_or_default().to_owned())
+    }
 }

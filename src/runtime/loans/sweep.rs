@@ -9,7 +9,11 @@ use kube_core::{ObjectMeta, PartialObjectMetaExt, params::ListParams};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{due::DueObjects, orphaned::find_orphaned, shared::Shared, writer::LoanWriter};
+use super::{
+    orphaned::{DueObjects, find_orphaned},
+    shared::Shared,
+    writer::LoanWriter,
+};
 use crate::{
     loan::{Terms, intent::Intent},
     object::{MetaExt, ObjectName, Owner, Scope},

@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
-    caches::LoanCaches, holdings::Holdings, shared::Shared, sweep::Sweeper, writer::LoanWriter,
+    caches::LoanCaches,
+    shared::Shared,
+    sweep::Sweeper,
+    writer::{Holdings, LoanWriter},
 };
 use crate::{
     index::Index,

@@ -27,9 +27,8 @@ use kube_runtime::watcher::{Config, InitialListStrategy, ListSemantic};
 
 use super::{
     backoff::Backoff,
-    fault::Fault,
+    fault::{Fault, PageCount},
     messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update},
-    pages::PageCount,
     versions::is_at_least,
 };
 

@@ -12,10 +12,9 @@ pub(crate) mod by_name;
 pub(crate) mod connection;
 pub(crate) mod decode;
 pub(crate) mod discovery;
-mod fault;
+pub(crate) mod fault;
 mod machine;
 mod messages;
-pub(crate) mod pages;
 pub(crate) mod redaction;
 pub(crate) mod retries;
 #[cfg(test)]

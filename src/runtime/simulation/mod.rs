@@ -1,12 +1,9 @@
 //! Running a whole controller under faults, on a paused clock. Needs the `simulation` feature, which
 //! belongs in your `dev-dependencies`.
 
-mod contents;
 mod delivery;
 mod losses;
 mod network;
-mod request;
-mod rewind;
 mod run;
 mod transcript;
 

@@ -12,7 +12,7 @@ use futures::{
     channel::{mpsc, oneshot},
     stream,
 };
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use kube_client::Client;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -20,13 +20,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{
     delivery::{Delivery, FaultInjector, Verb},
     losses::loss,
-    request::{describe, verb},
     transcript::Transcript,
 };
 use crate::runtime::fake::{
     routes::{Reply, answer, client, refused},
-    status::{UNSUPPORTED, refusal},
     store::Store,
+    validation::{UNSUPPORTED, refusal},
 };
 
 const TICK: Duration = Duration::from_millis(1);
@@ -327,4 +326,24 @@ fn unsteady(reply: Reply, lag: Duration, lifetime: Duration) -> Reply {
         });
         delayed.take_until(sleep_until(end)).boxed()
     })
+}
+
+pub(super) fn verb(request: &Request<Bytes>) -> Verb {
+    let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+    match *request.method() {
+        Method::GET if is_watch => Verb::Watch,
+        _ if request.uri().path().starts_with("/apis/coordination.k8s.io/") => Verb::Elect,
+        Method::GET => Verb::Read,
+        _ => Verb::Write,
+    }
+}
+
+pub(super) fn describe(request: &Request<Bytes>) -> String {
+    const TELLING: [&str; 4] = ["watch", "resourceVersion", "fieldSelector", "dryRun"];
+    let parameters = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let mut text = format!("{} {}", request.method(), request.uri().path());
+    for (name, value) in parameters.filter(|(name, _)| TELLING.contains(&&**name)) {
+        text.push_str(&format!(" {name}={value}"));
+    }
+    text
 }

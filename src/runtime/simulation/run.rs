@@ -1,4 +1,7 @@
-use std::{any::Any, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    any::Any, collections::BTreeMap, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use futures::{
@@ -7,13 +10,11 @@ use futures::{
 };
 use k8s_openapi::jiff::Timestamp;
 use kube_client::Client;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    contents::Contents, delivery::FaultInjector, network::Network, rewind::back_up_and_restore,
-    transcript::Counterexample,
-};
-use crate::runtime::fake::FakeCluster;
+use super::{delivery::FaultInjector, network::Network, transcript::Counterexample};
+use crate::runtime::fake::{FakeCluster, target::Key};
 
 /// Faults go on for this long after the scenario's end.
 const AFTERMATH: Duration = Duration::from_secs(20);
@@ -308,5 +309,61 @@ fn message(panic: &(dyn Any + Send)) -> &str {
 impl fmt::Debug for Simulation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Simulation").finish_non_exhaustive()
+    }
+}
+
+/// The backup is made within this long of the start, and restored within this long of that.
+const SPAN: Duration = Duration::from_secs(60);
+
+const DOWNTIME: Duration = Duration::from_secs(120);
+
+pub(super) async fn back_up_and_restore(network: &Network) {
+    let pause = || sleep(network.state.lock().faults.up_to(SPAN));
+    pause().await;
+    let (version, objects) = {
+        let store = network.store.lock();
+        (store.version, store.objects.clone())
+    };
+    pause().await;
+
+    network.note(format_args!("the server stops, and is restored to version {version}"));
+    network.state.lock().is_down = true;
+    network.went_down.notify(usize::MAX);
+    network.store.lock().rewind(version, objects);
+    network.state.lock().transcript.version = version;
+    sleep(DOWNTIME).await;
+    network.state.lock().is_down = false;
+    network.note("the server is back");
+}
+
+/// Every object but the Leases, without what the server notes of each write.
+pub(super) struct Contents(BTreeMap<Key, Value>);
+
+impl Contents {
+    pub fn of(cluster: &FakeCluster) -> Self {
+        let notes = json!({"metadata": {"resourceVersion": null, "managedFields": null}});
+        let mut contents = BTreeMap::new();
+        for (key, object) in &cluster.0.lock().objects {
+            if !key.collection.is_leases() {
+                let mut object = Value::clone(object);
+                json_patch::merge(&mut object, &notes);
+                contents.insert(key.clone(), object);
+            }
+        }
+        Self(contents)
+    }
+
+    /// The first change that leads from these to the `later` ones. It gives no value, which could be a Secret's.
+    pub fn first_change(&self, later: &Self) -> Option<String> {
+        self.0.keys().chain(later.0.keys()).find_map(|key| {
+            match (self.0.get(key), later.0.get(key)) {
+                (None, _) => Some(format!("added {key}")),
+                (_, None) => Some(format!("removed {key}")),
+                (Some(before), Some(after)) => Some(format!(
+                    "changed {} of {key}",
+                    json_patch::diff(before, after).first()?.path()
+                )),
+            }
+        })
     }
 }

@@ -5,7 +5,10 @@ use kube_core::{ObjectMeta, Resource};
 use crate::{
     claim::tie::Tie,
     index::Change,
-    loan::{RECORD_KEY, mark::Mark, state::LoanState},
+    loan::{
+        RECORD_KEY,
+        state::{LoanState, Mark},
+    },
     object::{MetaExt, ObjectName, Owner},
 };
 

@@ -16,7 +16,7 @@ use super::{builder::Wiring, candidate::Candidate, leadership::Leadership};
 use crate::{
     health::{
         feeds::{Feed, Feeds},
-        key::FeedKey,
+        registry::FeedKey,
         status::OutageEnd,
     },
     object::{ObjectName, Scope},

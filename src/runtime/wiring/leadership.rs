@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{
     builder::Wiring,
-    catch_up::{CatchingUp, OnCaughtUp},
+    kind::{CatchingUp, OnCaughtUp},
 };
 use crate::{
     object::Scope,

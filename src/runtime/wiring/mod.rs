@@ -3,11 +3,9 @@
 pub(crate) mod affected;
 mod builder;
 mod candidate;
-mod catch_up;
 mod election;
 pub(crate) mod kind;
 mod leadership;
-mod monitor;
 pub(crate) mod owner_state;
 pub(crate) mod owner_store;
 mod owners;
@@ -18,6 +16,9 @@ mod run;
 mod triggers;
 
 pub use self::{
-    builder::Wiring, leadership::Leadership, monitor::Monitor, owners::Owners,
-    references::References, triggers::Triggers,
+    builder::{Monitor, Wiring},
+    leadership::Leadership,
+    owners::Owners,
+    references::References,
+    triggers::Triggers,
 };
