@@ -57,12 +57,22 @@ pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Con
 }
 
 fn rules<K: Resource>(db: &Database) -> Result<Rules<K>, Error> {
-    Ok(Rules::named(db, &())?)
+    adopting(Rules::named(db, &())?, db)
 }
 
-/// Volumes outlive their database. Those that lack the tie, as older ones do, are found by label.
+/// Volumes outlive their database.
 fn volume_rules(db: &Database) -> Result<Rules<PersistentVolumeClaim>, Error> {
-    Ok(Rules::tied(db, &())?.adopting(Selector::from_labels([(LABEL, db.name_any())])?)?)
+    adopting(Rules::tied(db, &())?, db)
+}
+
+/// Others copy labels, as `kubectl expose` does, so an orphan also needs a name such as `db` or `db-0`.
+fn adopting<K: Resource>(rules: Rules<K>, db: &Database) -> Result<Rules<K>, Error> {
+    let name = db.name_any();
+    let rules = rules.adopting(Selector::from_labels([(LABEL, &name)])?)?;
+    Ok(rules.require(move |child| match child.name_any().rsplit_once('-') {
+        Some((stem, ordinal)) if stem == name => ordinal.parse::<u8>().is_ok(),
+        _ => child.name_any() == name,
+    }))
 }
 
 pub async fn reconcile(db: Arc<Database>, context: Arc<Context>) -> Result<Action, Error> {

@@ -11,15 +11,15 @@ use super::{
     MARK_KEY, RECORD_KEY,
     field::{ancestors, at},
 };
-use crate::object::managed_fields::{Owned, owned, tree};
+use crate::object::managed_fields::{Owned, is_of, owned, tree};
 
 /// Whether a version 1 record was put there by `kubectl rollout undo`, which writes as plain
 /// `kubectl`, while the writer of such records, which had no name, owns nothing any more.
 pub(super) fn is_revived_by_rollback(meta: &ObjectMeta) -> bool {
     let entries = || meta.managed_fields.iter().flatten();
     entries().any(|entry| {
-        is_update_by(entry, "kubectl") && owns_metadata(entry, "annotations", RECORD_KEY)
-    }) && !entries().any(|entry| is_update_by(entry, "unknown"))
+        is_of(entry, "kubectl", "Update") && owns_metadata(entry, "annotations", RECORD_KEY)
+    }) && !entries().any(|entry| is_of(entry, "unknown", "Update"))
 }
 
 /// The entry of the patch that made the running loan.
@@ -59,7 +59,7 @@ pub(super) fn save_losses(
     after: &[ManagedFieldsEntry],
     manager: &str,
 ) {
-    for entry in before.iter().filter(|entry| !is_update_by(entry, manager)) {
+    for entry in before.iter().filter(|entry| !is_of(entry, manager, "Update")) {
         let kept =
             after.iter().find(|it| is_same_manager(it, entry)).map(owned).unwrap_or_default();
         grant(saved, entry, &owned(entry) - &kept);
@@ -71,7 +71,7 @@ pub(super) fn own_entries(
     entries: &[ManagedFieldsEntry],
     manager: &str,
 ) -> Vec<ManagedFieldsEntry> {
-    entries.iter().filter(|entry| is_update_by(entry, manager)).cloned().collect()
+    entries.iter().filter(|entry| is_of(entry, manager, "Update")).cloned().collect()
 }
 
 /// Whether `manager` owns anything that it did not own before the loan with these `saved` entries.
@@ -98,7 +98,8 @@ pub(super) fn is_set_by_another(
     };
     let mut owners = current.iter().filter(owns).peekable();
     owners.peek().is_some()
-        && !owners.any(|it| is_update_by(it, manager) || is_update_by(it, "before-first-apply"))
+        && !owners
+            .any(|it| is_of(it, manager, "Update") || is_of(it, "before-first-apply", "Update"))
 }
 
 /// `current` without `manager`, whose fields go back to those in `saved` who had them. A field that
@@ -110,7 +111,7 @@ pub(super) fn handed_back(
 ) -> Vec<ManagedFieldsEntry> {
     let ours = owned_by(current, manager);
     let mut entries = current.to_vec();
-    entries.retain(|entry| !is_update_by(entry, manager));
+    entries.retain(|entry| !is_of(entry, manager, "Update"));
     for earlier in saved {
         grant(&mut entries, earlier, &owned(earlier) & &ours);
     }
@@ -127,12 +128,6 @@ fn grant(entries: &mut Vec<ManagedFieldsEntry>, to: &ManagedFieldsEntry, paths: 
     }
 }
 
-fn is_update_by(entry: &ManagedFieldsEntry, manager: &str) -> bool {
-    entry.manager.as_deref() == Some(manager)
-        && entry.operation.as_deref() == Some("Update")
-        && entry.subresource.is_none()
-}
-
 /// As the API server tells entries apart: only updates have one for each API version.
 fn is_same_manager(one: &ManagedFieldsEntry, other: &ManagedFieldsEntry) -> bool {
     (&one.manager, &one.operation, &one.subresource)
@@ -141,5 +136,5 @@ fn is_same_manager(one: &ManagedFieldsEntry, other: &ManagedFieldsEntry) -> bool
 }
 
 fn owned_by(entries: &[ManagedFieldsEntry], manager: &str) -> Owned {
-    entries.iter().filter(|entry| is_update_by(entry, manager)).flat_map(owned).collect()
+    entries.iter().filter(|entry| is_of(entry, manager, "Update")).flat_map(owned).collect()
 }

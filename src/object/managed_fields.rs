@@ -52,3 +52,10 @@ pub(crate) fn value_at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Val
 pub(crate) fn field_names(path: &[String]) -> Vec<&str> {
     path.iter().filter_map(|step| step.strip_prefix("f:")).collect()
 }
+
+/// Whether `entry` is of this `manager` and `operation`, and is not for a subresource.
+pub(crate) fn is_of(entry: &ManagedFieldsEntry, manager: &str, operation: &str) -> bool {
+    entry.manager.as_deref() == Some(manager)
+        && entry.operation.as_deref() == Some(operation)
+        && entry.subresource.is_none()
+}

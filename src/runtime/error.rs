@@ -142,15 +142,13 @@ pub enum Error {
         error: Box<kube_client::Error>,
     },
     /// The server refuses an apply beside what someone else has set, which is left as it is.
-    #[error("cannot apply {object} beside {field} of the field manager {manager:?}: {}", describe(.error))]
+    #[error("cannot apply {object} beside {}: {}", describe_fields(.fields), describe(.error))]
     #[non_exhaustive]
     Clash {
         /// The child.
         object: ObjectName,
-        /// Of the fields that others have set, the nearest to those that the server has named.
-        field: String,
-        /// Who has set it.
-        manager: String,
+        /// The fields of others that are nearest to those that the server has named, each with its manager.
+        fields: Vec<(String, String)>,
         /// The server's refusal.
         error: Box<kube_client::Error>,
     },
@@ -177,7 +175,7 @@ pub enum Error {
     #[error(transparent)]
     Failed(#[from] Failures),
     /// More than one part of [`apply_all`](super::Claimed::apply_all) failed.
-    #[error("{}", describe_several(.0))]
+    #[error("{}", first_few(.0.iter().map(Self::to_string)))]
     Several(Vec<Self>),
     /// The objects of a kind that a rule needs could not be listed.
     #[error("cannot list the objects of kind {kind}: {}", describe(.error))]
@@ -292,11 +290,14 @@ pub(crate) fn decode<K: Watchable>(object: &serde_json::Value) -> Result<K, Erro
     })
 }
 
-/// It may end up in a status, so it is kept short.
-fn describe_several(errors: &[Error]) -> String {
-    const SHOWN: usize = 5;
-    let shown = Vec::from_iter(errors.iter().take(SHOWN).map(Error::to_string)).join("; ");
-    if errors.len() > SHOWN { format!("{shown}; and {} more", errors.len() - SHOWN) } else { shown }
+/// A message may end up in a status, so it is kept short.
+fn first_few(mut parts: impl ExactSizeIterator<Item = String>) -> String {
+    let shown = Vec::from_iter(parts.by_ref().take(5)).join("; ");
+    if parts.len() > 0 { format!("{shown}; and {} more", parts.len()) } else { shown }
+}
+
+fn describe_fields(fields: &[(String, String)]) -> String {
+    first_few(fields.iter().map(|(field, manager)| format!("{field}, set by {manager:?}")))
 }
 
 fn describe_holder(holder: &Option<Owner>) -> String {

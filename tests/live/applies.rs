@@ -1,17 +1,18 @@
 //! Applies that only a real server refuses or misreads.
 
 use k8s_openapi::api::{
-    apps::v1::Deployment,
+    apps::v1::{Deployment, StatefulSet},
     batch::v1::Job,
-    core::v1::{ConfigMap, Pod, Secret, Service},
+    core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
     node::v1::RuntimeClass,
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{
     ResourceExt,
     api::{Patch, PatchParams},
     core::NamespaceResourceScope,
 };
-use podindex::runtime::{Error, Watchable};
+use podindex::runtime::{Error, NotRecreated, Watchable};
 use serde_json::{Value, json};
 
 use crate::{cluster::*, operator::Operator, support::*};
@@ -24,6 +25,20 @@ where
     let operator = start::<K>(cluster).await;
     let applied = operator.sync().await.apply(&parse::<K>(wish.clone())).await?;
     Ok(json!(applied.as_deref()))
+}
+
+/// The fields of others, with their managers, that keep `desired` from being applied. No field may change.
+async fn clash<K>(cluster: &Cluster, desired: &Value) -> Vec<String>
+where
+    K: Object<Scope = NamespaceResourceScope> + Watchable,
+{
+    let name = desired["metadata"]["name"].as_str().unwrap();
+    let spec = async || json!(cluster.api::<K>().get(name).await.unwrap())["spec"].take();
+    let (before, operator) = (spec().await, start::<K>(cluster).await);
+    let outcome = operator.sync().await.apply_or_recreate(&parse::<K>(desired.clone())).await;
+    assert_eq!(spec().await, before);
+    let Err(Error::Clash { fields, .. }) = outcome else { panic!("{outcome:?}") };
+    fields.into_iter().map(|(field, manager)| format!("{field} of {manager}")).collect()
 }
 
 async fn start<K: Object<Scope = NamespaceResourceScope> + Watchable>(
@@ -54,21 +69,6 @@ async fn a_renumbered_port_comes_back_and_the_ports_of_others_stay() {
     .await;
     assert_eq!(apply::<Service>(&cluster, &fixed).await.unwrap()["spec"]["ports"][0]["port"], 80);
 
-    let balanced = json!({"metadata": {"name": "l"}, "spec": {"type": "LoadBalancer", "ports": [{"name": "dns", "port": 53}]}});
-    apply::<Service>(
-        &cluster,
-        &json!({"metadata": {"name": "l"}, "spec": {"ports": balanced["spec"]["ports"]}}),
-    )
-    .await
-    .unwrap();
-    let edit = json!({"type": "LoadBalancer", "loadBalancerClass": "theirs", "ports": [{"name": "dns", "port": 53, "protocol": "UDP"}]});
-    merge(&cluster.api::<Service>(), "l", json!({"spec": edit})).await;
-    let spec = &apply::<Service>(&cluster, &balanced).await.unwrap()["spec"];
-    assert_eq!(
-        json!([spec["loadBalancerClass"], spec["ports"][0]["protocol"]]),
-        json!(["theirs", "TCP"])
-    );
-
     let unnamed = json!({"metadata": {"name": "t"}, "spec": {"ports": [{"port": 80}]}});
     apply::<Service>(&cluster, &unnamed).await.unwrap();
     merge(&cluster.api::<Service>(), "t", json!({"spec": {"ports": [{"port": 81}]}})).await;
@@ -79,7 +79,27 @@ async fn a_renumbered_port_comes_back_and_the_ports_of_others_stay() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn a_union_takes_the_member_that_is_applied() {
+async fn a_port_of_another_manager_is_kept_though_it_has_the_name_of_a_new_one() {
+    let cluster = Cluster::new("mesh").await;
+    let service = |name: &str, ports| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"ports": ports}});
+    let (http, theirs) = (json!({"name": "http", "port": 80}), json!({"name": "admin", "port": 9}));
+    for (name, patch) in [
+        ("applied", Patch::Apply(service("applied", json!([theirs])))),
+        ("updated", Patch::Strategic(service("updated", json!([theirs])))),
+    ] {
+        apply::<Service>(&cluster, &service(name, json!([http]))).await.unwrap();
+        cluster.api::<Service>().patch(name, &PatchParams::apply("mesh"), &patch).await.unwrap();
+        let desired = service(name, json!([http, {"name": "admin", "port": 81}]));
+        // A refused apply must not count as the last one, or the next would take the port for a renumbered one.
+        for _ in 0..2 {
+            assert_eq!(clash::<Service>(&cluster, &desired).await, ["spec.ports.name of mesh"]);
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_default_that_the_server_names_goes_but_no_field_of_another_manager_does() {
     let cluster = Cluster::new("unions").await;
     let mut wish = deployment("d", "d", 0);
     wish["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "A", "value": "1"}]);
@@ -123,115 +143,122 @@ async fn a_union_takes_the_member_that_is_applied() {
         json!({"spec": {"template": {"spec": {"containers": containers}}}}),
     )
     .await;
-    let containers = &apply::<Deployment>(&cluster, &wish).await.unwrap()["spec"]["template"]["spec"]
-        ["containers"];
-    assert_eq!(containers[1]["env"], json!([{"name": "A", "value": "1"}, {"name": "B"}]));
+    let fields = clash::<Deployment>(&cluster, &wish).await;
+    assert!(fields[0].starts_with("spec.template.spec.containers.env.valueFrom"), "{fields:?}");
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn what_is_left_of_a_dropped_probe_goes_but_no_sidecar_does() {
-    let cluster = Cluster::new("probe").await;
-    let with = |fields: Value| {
-        let mut wish = deployment("d", "d", 0);
-        json_patch::merge(&mut wish["spec"]["template"]["spec"]["containers"][0], &fields);
-        wish
-    };
-    apply::<Deployment>(&cluster, &with(json!({"livenessProbe": {"tcpSocket": {"port": 1}}})))
-        .await
-        .unwrap();
-    let ports = json!([{"containerPort": 1, "hostPort": 80}]);
-    let containers = json!([{"name": "sidecar", "image": "s", "ports": ports}, {"name": "app", "livenessProbe": {"timeoutSeconds": 9}}]);
-    let edit =
-        Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
-    cluster.api::<Deployment>().patch("d", &Default::default(), &edit).await.unwrap();
-
-    let repaired = apply::<Deployment>(&cluster, &with(json!({}))).await.unwrap();
-    assert!(!repaired["spec"].to_string().contains("livenessProbe"));
-    let clash = apply::<Deployment>(&cluster, &with(json!({"ports": ports}))).await.unwrap_err();
-    assert!(matches!(clash, Error::Failed(_)), "{clash}");
-    assert_eq!(
-        json!(cluster.api::<Deployment>().get("d").await.unwrap())["spec"],
-        repaired["spec"]
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane"]
-async fn a_repair_takes_the_least_from_others_and_a_clash_is_no_reason_to_recreate() {
+async fn a_setting_of_another_manager_stays_and_the_apply_is_refused() {
     let cluster = Cluster::new("clashes").await;
-    let wish = |volumes: Value, memory: &str| {
-        let mut wish = deployment("d", "d", 0);
-        wish["spec"]["template"]["spec"]["volumes"] = volumes;
-        wish["spec"]["template"]["spec"]["containers"][0]["resources"] =
-            json!({"requests": {"memory": memory}});
-        wish
-    };
-    apply::<Deployment>(&cluster, &wish(json!([{"name": "old"}]), "1Gi")).await.unwrap();
-    let mounts =
-        json!([{"name": "old", "mountPath": "/old"}, {"name": "certs", "mountPath": "/certs"}]);
-    let containers = json!([{"name": "app", "resources": {"limits": {"memory": "1Gi"}}}, {"name": "sidecar", "image": "s", "volumeMounts": mounts}]);
-    let edit = json!({"spec": {"template": {"spec": {"volumes": [{"name": "certs"}], "containers": containers}}}});
-    cluster
-        .api::<Deployment>()
-        .patch("d", &Default::default(), &Patch::Strategic(edit))
-        .await
-        .unwrap();
+    let mut desired = deployment("d", "d", 0);
+    apply::<Deployment>(&cluster, &desired).await.unwrap();
+    let container = json!({"name": "app", "securityContext": {"allowPrivilegeEscalation": false}});
+    let edit =
+        Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
+    cluster.api::<Deployment>().patch("d", &PatchParams::apply("policy"), &edit).await.unwrap();
+    desired["spec"]["template"]["spec"]["containers"][0]["securityContext"] =
+        json!({"privileged": true});
+    let field = "spec.template.spec.containers.securityContext.allowPrivilegeEscalation of policy";
+    assert!(clash::<Deployment>(&cluster, &desired).await.contains(&field.to_owned()));
 
-    let repaired = apply::<Deployment>(&cluster, &wish(json!(null), "1Gi")).await.unwrap();
-    let containers = &repaired["spec"]["template"]["spec"]["containers"];
-    assert_eq!(
-        json!([containers[0]["resources"]["limits"], containers[1]["volumeMounts"]]),
-        json!([{"memory": "1Gi"}, [mounts[1]]])
-    );
-
-    let operator = start::<Deployment>(&cluster).await;
-    let error = operator
-        .sync()
-        .await
-        .apply_or_recreate(&parse::<Deployment>(wish(json!(null), "2Gi")))
-        .await
-        .unwrap_err();
-    assert!(matches!(error, Error::Failed(_)), "{error}");
-    assert_eq!(
-        json!(cluster.api::<Deployment>().get("d").await.unwrap())["spec"],
-        repaired["spec"]
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane"]
-async fn a_union_right_under_the_spec_is_repaired_and_an_immutable_wish_stores_nothing() {
-    use k8s_openapi::api::{apps::v1::StatefulSet, policy::v1::PodDisruptionBudget};
-    let cluster = Cluster::new("spec").await;
-    let wish = json!({"metadata": {"name": "b"}, "spec": {"minAvailable": 1}});
-    apply::<PodDisruptionBudget>(&cluster, &wish).await.unwrap();
-    let edit = json!({"spec": {"minAvailable": null, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}});
+    let desired = json!({"metadata": {"name": "b"}, "spec": {"minAvailable": 1}});
+    apply::<PodDisruptionBudget>(&cluster, &desired).await.unwrap();
+    let edit = json!({"spec": {"minAvailable": null, "maxUnavailable": 1}});
     merge(&cluster.api::<PodDisruptionBudget>(), "b", edit).await;
     assert_eq!(
-        apply::<PodDisruptionBudget>(&cluster, &wish).await.unwrap()["spec"],
-        json!({"minAvailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"})
+        clash::<PodDisruptionBudget>(&cluster, &desired).await,
+        ["spec.maxUnavailable of unknown"]
     );
+}
 
-    let wish =
-        json!({"metadata": {"name": "s"}, "spec": {"type": "ClusterIP", "ports": [{"port": 80}]}});
-    apply::<Service>(&cluster, &wish).await.unwrap();
-    merge(
-        &cluster.api::<Service>(),
-        "s",
-        json!({"spec": {"type": "LoadBalancer", "loadBalancerSourceRanges": ["10.0.0.0/8"]}}),
-    )
-    .await;
-    assert_eq!(apply::<Service>(&cluster, &wish).await.unwrap()["spec"]["type"], "ClusterIP");
+#[derive(
+    Clone, Debug, kube::CustomResource, serde::Deserialize, serde::Serialize, kube::KubeSchema,
+)]
+#[kube(group = "example.com", version = "v1", kind = "Pinnable", namespaced)]
+#[x_kube(validation = "!has(self.pinned) || self.version == oldSelf.version")]
+struct PinnableSpec {
+    version: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pinned: Option<bool>,
+}
 
-    let mut wish = deployment("s", "s", 0);
-    let first = apply::<StatefulSet>(&cluster, &wish).await.unwrap();
-    json_patch::merge(
-        &mut wish,
-        &json!({"spec": {"serviceName": "new", "updateStrategy": {"type": "OnDelete"}}}),
-    );
-    assert!(matches!(apply::<StatefulSet>(&cluster, &wish).await, Err(Error::Immutable { .. })));
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_field_that_forbids_an_upgrade_is_neither_removed_nor_recreated_away() {
+    let cluster = Cluster::new("pinned").await;
+    cluster.install::<Pinnable>().await;
+    let desired = |version| json!({"metadata": {"name": "p"}, "spec": {"version": version}});
+    apply::<Pinnable>(&cluster, &desired(1)).await.unwrap();
+    merge(&cluster.api::<Pinnable>(), "p", json!({"spec": {"pinned": true}})).await;
+    assert_eq!(clash::<Pinnable>(&cluster, &desired(2)).await, ["spec.pinned of unknown"]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_refused_apply_stores_nothing() {
+    let cluster = Cluster::new("refused").await;
+    let secret = |data, finalizers| json!({"metadata": {"name": "s", "finalizers": finalizers}, "stringData": {"a": data}});
+    let first = apply::<Secret>(&cluster, &secret("1", json!(null))).await.unwrap();
+    apply::<Secret>(&cluster, &secret("2", json!(["not a name"]))).await.unwrap_err();
+    assert_eq!(json!(cluster.api::<Secret>().get("s").await.unwrap()), first);
+
+    let mut desired = deployment("s", "s", 0);
+    let first = apply::<StatefulSet>(&cluster, &desired).await.unwrap();
+    let change = json!({"spec": {"serviceName": "new", "updateStrategy": {"type": "OnDelete"}}});
+    json_patch::merge(&mut desired, &change);
+    let outcome = apply::<StatefulSet>(&cluster, &desired).await;
+    assert!(matches!(outcome, Err(Error::Immutable { .. })), "{outcome:?}");
     assert_eq!(json!(cluster.api::<StatefulSet>().get("s").await.unwrap().spec), first["spec"]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_claim_is_never_recreated() {
+    let cluster = Cluster::new("claim").await;
+    let claim = |size| json!({"metadata": {"name": "c"}, "spec": claim_spec(size)});
+    let first = apply::<PersistentVolumeClaim>(&cluster, &claim("2Gi")).await.unwrap();
+    let operator = start::<PersistentVolumeClaim>(&cluster).await;
+    let smaller: PersistentVolumeClaim = parse(claim("1Gi"));
+    let outcome = operator.sync().await.apply_or_recreate(&smaller).await;
+    let is_kept = matches!(outcome, Err(Error::Immutable { reason: NotRecreated::HoldsData, .. }));
+    assert!(is_kept, "{outcome:?}");
+    assert_eq!(json!(cluster.list::<PersistentVolumeClaim>().await[0].spec), first["spec"]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_recreated_stateful_set_keeps_its_pods_and_claims() {
+    let cluster = Cluster::new("set").await;
+    let sets = start::<StatefulSet>(&cluster).await;
+    let apply = async |size| {
+        let set: StatefulSet = parse(stateful_set("s", size));
+        sets.sync().await.apply_or_recreate(&set).await.unwrap()
+    };
+    let first = apply("1Gi").await.unwrap();
+    eventually(async || cluster.list::<Pod>().await.len() == 1).await;
+    let pod = cluster.list::<Pod>().await.remove(0);
+    let claim = cluster.list::<PersistentVolumeClaim>().await.remove(0);
+
+    eventually(async || apply("2Gi").await.is_some()).await;
+    let second = apply("2Gi").await.unwrap();
+    assert_ne!(first.uid(), second.uid());
+    eventually(async || owner(&*second).controls(&cluster.list::<Pod>().await[0])).await;
+    let kept = cluster.list::<PersistentVolumeClaim>().await.remove(0);
+    assert_eq!(cluster.list::<Pod>().await[0].uid(), pod.uid());
+    assert_eq!((kept.uid(), kept.metadata.deletion_timestamp), (claim.uid(), None));
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_child_gets_its_first_record_without_a_new_generation_of_pods() {
+    let cluster = Cluster::new("record").await;
+    let desired = deployment("d", "d", 0);
+    let operator = start::<Deployment>(&cluster).await;
+    let before = operator.sync().await.create(&parse::<Deployment>(desired.clone())).await.unwrap();
+    let after = apply::<Deployment>(&cluster, &desired).await.unwrap();
+    assert!(after["metadata"]["annotations"]["podindex/applied"].is_string());
+    assert_eq!(after["spec"], json!(before.spec));
 }
 
 #[tokio::test]

@@ -184,6 +184,19 @@ pub fn deployment(name: &str, app: &str, replicas: i32) -> Value {
     })
 }
 
+pub fn claim_spec(size: &str) -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}})
+}
+
+/// Of one pod, whose claim of this `size` is deleted with the set.
+pub fn stateful_set(name: &str, size: &str) -> Value {
+    let mut set = deployment(name, name, 1);
+    set["spec"]["volumeClaimTemplates"] =
+        json!([{"metadata": {"name": "data"}, "spec": claim_spec(size)}]);
+    set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete"});
+    set
+}
+
 pub async fn create<K: Object>(api: &Api<K>, object: Value) -> K {
     api.create(&Default::default(), &parse(object)).await.unwrap()
 }

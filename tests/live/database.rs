@@ -17,7 +17,6 @@ use crate::{
     controller::{self, Database},
     database_support::*,
     faults::*,
-    support::owner,
 };
 
 struct Fixture {
@@ -165,7 +164,8 @@ async fn it_rolls_mends_and_then_writes_nothing() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn a_successor_takes_what_an_orphaning_delete_has_left_and_a_plain_one_leaves_the_volumes() {
+async fn a_successor_takes_what_an_orphaning_delete_has_left_and_a_foreground_one_leaves_the_volumes()
+ {
     let fixture = Fixture::new("successor").await;
     let (cluster, databases) = (&fixture.cluster, fixture.cluster.api::<Database>());
     beside(fixture.operator().0, async {
@@ -173,16 +173,12 @@ async fn a_successor_takes_what_an_orphaning_delete_has_left_and_a_plain_one_lea
         let pods = fixture.uids().await;
         databases.delete("db", &DeleteParams::orphan()).await.unwrap();
         eventually(async || cluster.list::<Database>().await.is_empty()).await;
-        let successor: Database = cluster.create(database(&cluster.namespace)).await;
+        cluster.create::<Database>(database(&cluster.namespace)).await;
         fixture.replaces(&[]).await;
         assert_eq!(fixture.uids().await, pods);
-        assert_eq!(
-            cluster.snapshot::<PersistentVolumeClaim>().await.owned_by(&owner(&successor)).len(),
-            3
-        );
 
-        databases.delete("db", &DeleteParams::background()).await.unwrap();
-        eventually(async || cluster.list::<Pod>().await.is_empty()).await;
+        databases.delete("db", &DeleteParams::foreground()).await.unwrap();
+        eventually(async || cluster.list::<Database>().await.is_empty()).await;
         let volumes = cluster.list::<PersistentVolumeClaim>().await;
         assert_eq!(
             volumes

@@ -31,6 +31,7 @@ mod workloads_example;
 mod admission;
 mod agent;
 mod applies;
+mod bystander;
 mod claims;
 mod cluster;
 mod database;

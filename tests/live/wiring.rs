@@ -47,7 +47,9 @@ async fn a_controller_claims_several_kinds_and_keeps_its_own_watches_and_shutdow
     let shard = cluster.watch(client).config(watcher::Config::default().labels("shard=1"));
     let secrets = Watch::new_with(client.clone(), ApiResource::erase::<Secret>(&()));
     let context = (
-        wiring.claims(shard.indexes(indexes), |it| Ok(Rules::new(it, &(), selector("app"))?)),
+        wiring.claims(shard.indexes(indexes), |it| {
+            Ok(Rules::named(it, &())?.adopting(selector("app"))?)
+        }),
         wiring.claims(secrets.namespaces([&name]), |it| Ok(Rules::new(it, &(), selector("app"))?)),
     );
     let (monitor, (stop, stopped)) = (wiring.monitor(), oneshot::channel::<()>());

@@ -175,7 +175,7 @@ async fn the_owner_is_read_once_before_adoptions_and_an_orphan_that_is_gone_is_n
     assert_eq!(fixture.claim().await.unwrap(), ["a/kept", "a/p"]);
     let mut requests = fixture.requests();
     requests[1..].sort();
-    assert_eq!(requests, ["GET web", "PATCH gone", "PATCH p"]);
+    assert_eq!(requests, ["GET web", "GET pods", "PATCH gone", "PATCH p"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -187,7 +187,7 @@ async fn a_release_needs_no_read_of_the_owner_and_spares_a_successor() {
     assert_eq!(fixture.claim().await.unwrap(), NONE);
     let mut requests = fixture.requests();
     requests.sort();
-    assert_eq!(requests, ["GET pods", "PATCH gone", "PATCH replaced"]);
+    assert_eq!(requests, ["GET pods", "GET pods", "PATCH gone", "PATCH replaced"]);
     assert_eq!(fixture.controlled(), ["replaced"]);
 }
 
@@ -326,13 +326,17 @@ async fn after_a_lost_reply_the_server_is_asked_and_the_adoption_is_not_sent_aga
 }
 
 #[tokio::test(start_paused = true)]
-async fn letting_go_excuses_a_child_that_is_gone_but_not_a_refused_release() {
-    let fixture = Fixture::new([stray("a/gone"), stray("a/refused")]).await;
-    fixture.inject("PATCH gone", Fault::Refusal(404));
+async fn letting_go_fails_on_a_refused_release_and_does_not_trust_a_404() {
+    let fixture = Fixture::new([stray("a/p")]).await;
     *fixture.server.admission.lock() =
         |method, _| (method == Method::PATCH).then_some((422, "it is invalid"));
     let error = fixture.pods.let_go(&fixture.set).await.unwrap_err();
-    assert_eq!(error.to_string(), "cannot release a/refused: it is invalid");
+    assert_eq!(error.to_string(), "cannot release a/p: it is invalid");
+
+    *fixture.server.admission.lock() = |_, _| None;
+    fixture.inject("PATCH p", Fault::Refusal(404));
+    fixture.pods.let_go(&fixture.set).await.unwrap();
+    assert_eq!(fixture.controlled(), NONE);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,13 +1,28 @@
 //! An apply is skipped only if it would change nothing.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use axum::http::{Request, Response};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod, Secret},
+    rbac::v1::ClusterRole,
+};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
+    client::Body,
 };
-use podindex::{SlimPod, runtime::Error};
+use podindex::{
+    SlimPod,
+    claim::Rules,
+    runtime::{ChildProblem, Error, Watch},
+};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -204,4 +219,95 @@ async fn no_name_changes_how_a_reply_is_read() {
     *fixture.server.admission.lock() =
         |_, _| Some((500, "etcd has lost \"failed to create typed patch\""));
     assert!(mine.apply(&settings(json!({}))).await.unwrap_err().is_transient());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_pod_that_is_evicted_now_and_then_is_made_again_at_once() {
+    let mut fixture = Fixture::new();
+    let pods = fixture.named::<Pod>(fixture.watch());
+    let _running = fixture.start().await;
+    let api = Api::<Pod>::namespaced(fixture.server.cluster.client(), "a");
+    for _ in 0..20 {
+        fixture.sync(&pods).await.create_if_missing(&named_pod("p")).await.unwrap().unwrap();
+        pass(49).await;
+        api.delete("p", &DeleteParams::default().grace_period(0)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_pod_that_keeps_failing_at_once_is_made_again_ever_more_slowly() {
+    let mut fixture = Fixture::new();
+    let watch = fixture.watch::<Pod>();
+    let pods = fixture.wiring().claims(watch, |it| Ok(Rules::named(it, &())?.ignore_inactive()));
+    let _running = fixture.start().await;
+    let mut made = 0;
+    for _ in 0..120 {
+        if fixture.sync(&pods).await.create_if_missing(&named_pod("p")).await.unwrap().is_some() {
+            made += 1;
+            fixture.server.edit::<Pod>("p", json!({"status": {"phase": "Failed"}})).await;
+        }
+    }
+    assert_eq!(made, 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_the_childs_rust_type_hides_is_undone() {
+    #[derive(Clone, Debug, kube::Resource, serde::Deserialize, serde::Serialize)]
+    #[resource(inherit = ClusterRole)]
+    struct FewFields {
+        metadata: kube::api::ObjectMeta,
+        rules: Vec<Verbs>,
+    }
+    #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
+    struct Verbs {
+        verbs: Vec<String>,
+    }
+
+    let mut fixture = Fixture::new();
+    let watch = fixture.watch::<FewFields>();
+    let roles = fixture.wiring().claims(watch, |it| Ok(Rules::tied_anywhere(it, &())?));
+    let _running = fixture.start().await;
+    let desired: FewFields =
+        parse(json!({"metadata": {"name": "r"}, "rules": [{"verbs": ["get"]}]}));
+    fixture.sync(&roles).await.apply(&desired).await.unwrap();
+    let api = Api::<ClusterRole>::all(fixture.server.cluster.client());
+    let edit = json!({"rules": [{"verbs": ["get"], "resources": ["secrets"]}]});
+    api.patch("r", &Default::default(), &Patch::Merge(edit)).await.unwrap();
+    fixture.sync(&roles).await.apply(&desired).await.unwrap();
+    assert_eq!(json!(api.get("r").await.unwrap().rules), json!([{"verbs": ["get"]}]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_the_watch_would_not_see_is_never_sent() {
+    let mut fixture = Fixture::new();
+    let config = kube::runtime::watcher::Config::default().labels("shard=1");
+    let maps = fixture.named::<ConfigMap>(fixture.watch().config(config));
+    let _running = fixture.start().await;
+    let error = fixture.sync(&maps).await.apply(&settings(json!({}))).await.unwrap_err();
+    assert!(matches!(error, Error::NotAChild { problem: ChildProblem::NotWatched, .. }), "{error}");
+    assert_eq!(fixture.server.methods(), NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_reply_to_an_apply_is_cut_off_at_the_limit() {
+    let mut fixture = Fixture::new();
+    let (server, mebibytes) = (fixture.server.clone(), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&mebibytes);
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let (server, counted) = (server.clone(), Arc::clone(&counted));
+        async move {
+            if request.method() != "PATCH" {
+                return server.answer(request).await;
+            }
+            let chunks = futures::stream::iter((0..200).map(move |_| {
+                counted.fetch_add(1, Relaxed);
+                Ok::<_, std::io::Error>(vec![b' '; 1 << 20])
+            }));
+            Ok(Response::new(axum::body::Body::from_stream(chunks)))
+        }
+    });
+    let maps = fixture.named(Watch::<ConfigMap>::new(kube::Client::new(service, "a")));
+    let _running = fixture.start().await;
+    fixture.sync(&maps).await.apply(&settings(json!({}))).await.unwrap_err();
+    assert_eq!(mebibytes.load(Relaxed), 17);
 }

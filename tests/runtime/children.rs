@@ -103,12 +103,11 @@ async fn a_created_child_is_named_placed_and_tracked() {
 
 #[tokio::test]
 async fn a_child_that_would_not_be_counted_is_never_sent() {
-    let fixture = Fixture::new(|watch| watch.config(watcher::Config::default().labels("shard=1")));
+    let fixture = Fixture::new(|watch| watch);
     let mine = fixture.pods.sync(&fixture.parent).await.unwrap().unwrap();
     let cases = [
         (Pod::default(), ChildProblem::NotMatching),
-        (template(), ChildProblem::NotWatched),
-        (pod("b/p").with_label("app", ""), ChildProblem::NotControlled),
+        (pod("b/p").with_label("app", ""), ChildProblem::OtherNamespace),
         (template().controlled_by(&pod("a/rival")), ChildProblem::NotControlled),
     ];
     for (child, expected) in cases {
@@ -121,6 +120,13 @@ async fn a_child_that_would_not_be_counted_is_never_sent() {
     assert!(mine.delete(&pod("a/someone-elses")).await.is_err());
     let all = Api::<Pod>::all(fixture.cluster.client()).list(&Default::default()).await.unwrap();
     assert_eq!(all.items, []);
+}
+
+#[tokio::test]
+async fn rules_that_release_by_label_refuse_a_watch_that_would_hide_the_child() {
+    let fixture = Fixture::new(|watch| watch.config(watcher::Config::default().labels("app")));
+    let error = fixture.pods.sync(&fixture.parent).await.unwrap_err();
+    assert!(matches!(error, Error::WatchedByLabel { .. }), "{error}");
 }
 
 #[tokio::test]

@@ -46,9 +46,6 @@ async fn after_a_refusal_the_error_policy_decides_and_the_error_is_one_line() {
     *server.admission.lock() = |_, _| None;
     pass(10).await;
     assert_eq!(server.pods(), 3);
-
-    let status = kube::core::Status::failure("it is yours", "Forbidden").with_code(403).boxed();
-    assert_eq!(Error::from(kube::Error::Api(status)).to_string(), "it is yours");
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
-use kube::{Api, ResourceExt};
+use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
 
 use crate::{
@@ -149,16 +149,53 @@ async fn a_missing_secret_and_a_strangers_object_show_in_the_status() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_volumes_outlive_it_and_go_to_its_successor() {
-    let operator = Operator::settled().await;
-    let volumes = || operator.server.cluster.list::<PersistentVolumeClaim>().unwrap();
-    let uids = || Vec::from_iter(volumes().iter().map(ResourceExt::uid));
-    let before = uids();
-    let databases = Api::<Database>::namespaced(operator.server.cluster.client(), "a");
-    databases.delete("db", &Default::default()).await.unwrap();
-    assert_eq!((operator.reconcile().await, operator.server.pods()), (Value::Null, 0));
+async fn the_volumes_outlive_any_deletion_and_go_to_a_successor() {
+    for cascade in [DeleteParams::background(), DeleteParams::foreground()] {
+        let operator = Operator::settled().await;
+        let volumes = || operator.server.cluster.list::<PersistentVolumeClaim>().unwrap();
+        let before = volumes();
+        let databases = Api::<Database>::namespaced(operator.server.cluster.client(), "a");
+        databases.delete("db", &cascade).await.unwrap();
+        assert_eq!((operator.reconcile().await, operator.server.pods()), (Value::Null, 0));
 
-    let successor = operator.server.cluster.add::<Database>(parse(database("a"))).unwrap();
+        operator.server.cluster.add::<Database>(parse(database("a"))).unwrap();
+        assert_eq!(operator.reconcile().await["problem"], Value::Null);
+        assert_eq!((volumes(), operator.server.pods()), (before, 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_with_a_copied_label_is_left_alone() {
+    let operator = Operator::settled().await;
+    let copy = pod("a/db-debug").with_label("example.com/database", "db");
+    let copy = operator.server.cluster.add(copy).unwrap();
     operator.reconcile().await;
-    assert!(uids() == before && volumes().iter().all(|it| owner(&successor).controls(it)));
+    assert!(operator.server.cluster.list::<Pod>().unwrap().contains(&copy));
+}
+
+#[tokio::test(start_paused = true)]
+async fn volumes_that_it_controlled_or_had_released_become_tied() {
+    let server = Server::new();
+    server.cluster.add::<Secret>(parse(secret("a"))).unwrap();
+    let mut db: Database = parse(database("a"));
+    db.finalizers_mut().push("example.com/keep-volumes".into());
+    let db = server.cluster.add(db).unwrap();
+    let volume =
+        |name| object::<PersistentVolumeClaim>(name).with_label("example.com/database", "db");
+    server.cluster.add(volume("a/db-0").controlled_by(&db)).unwrap();
+    server.cluster.add(volume("a/db-1")).unwrap();
+    server.cluster.add(volume("a/db-7").controlled_by(&db)).unwrap();
+
+    let operator = Operator::on(server);
+    assert_eq!(operator.reconcile().await["problem"], Value::Null);
+    let databases = Api::<Database>::namespaced(operator.server.cluster.client(), "a");
+    databases.delete("db", &DeleteParams::foreground()).await.unwrap();
+    operator.reconcile().await;
+    assert!(operator.server.cluster.list::<Database>().unwrap().is_empty());
+    let volumes = operator.server.cluster.list::<PersistentVolumeClaim>().unwrap();
+    assert_eq!(
+        Vec::from_iter(volumes.iter().map(|it| it.name_any())),
+        ["db-0", "db-1", "db-2", "db-7"]
+    );
+    assert!(volumes.iter().all(|it| it.labels().contains_key("podindex/owner")));
 }

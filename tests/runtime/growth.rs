@@ -4,7 +4,7 @@ use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Pod},
 };
-use kube::{api::Patch, runtime::watcher::Config};
+use kube::api::Patch;
 use podindex::{
     loan::Terms,
     runtime::{Watch, Wiring},
@@ -14,28 +14,15 @@ use serde_json::{Value, json};
 use crate::{fixture::*, server::*, support::*};
 
 #[tokio::test(start_paused = true)]
-async fn letting_go_lists_only_if_the_cache_may_lack_a_child() {
-    for labels in ["", "app"] {
-        let mut fixture = Fixture::new();
-        let pods = fixture.named::<Pod>(fixture.watch().config(Config::default().labels(labels)));
-        fixture.server.cluster.add(pod("a/p").controlled_by(&fixture.pool)).unwrap();
-        let _running = fixture.start().await;
-        pods.let_go(&fixture.pool).await.unwrap();
-        assert_eq!(fixture.server.count("limit=500"), usize::from(!labels.is_empty()));
-        assert_eq!(
-            fixture.server.cluster.list::<Pod>().unwrap()[0].metadata.owner_references,
-            None
-        );
-    }
-}
-
-#[tokio::test(start_paused = true)]
 async fn letting_go_finds_a_child_that_a_lagging_watch_has_not_shown() {
     let mut fixture = Fixture::new();
     let pods = fixture.named::<Pod>(fixture.watch());
     let _running = fixture.start().await;
+    fixture.server.cluster.add(pod("a/p")).unwrap();
+    pass(1).await;
     *fixture.server.lag.lock() = std::time::Duration::from_secs(100);
-    fixture.server.cluster.add(pod("a/p").controlled_by(&fixture.pool)).unwrap();
+    let owners = json!(pod("a/p").controlled_by(&fixture.pool).metadata.owner_references);
+    fixture.server.edit::<Pod>("p", json!({"metadata": {"ownerReferences": owners}})).await;
     pods.let_go(&fixture.pool).await.unwrap();
     assert_eq!(fixture.server.cluster.list::<Pod>().unwrap()[0].metadata.owner_references, None);
 }

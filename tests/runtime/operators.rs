@@ -24,10 +24,7 @@ use crate::{fixture::*, replicas_example::PodPool, server::*, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_keeps() {
-    async fn check<K: Watchable<DynamicType = ()>>(
-        trim: fn(Watch<K>) -> Watch<K>,
-        after_status: &[&str],
-    ) {
+    async fn check<K: Watchable<DynamicType = ()>>(trim: fn(Watch<K>) -> Watch<K>) {
         let mut fixture = Fixture::new();
         let services = fixture.named(trim(fixture.watch()));
         let _running = fixture.start().await;
@@ -40,7 +37,7 @@ async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_ke
         };
         assert_eq!([apply().await, apply().await], [&["PATCH"][..], &[]]);
         fixture.server.edit::<Service>("s", json!({"status": {"conditions": []}})).await;
-        assert_eq!([apply().await, apply().await], [after_status, &[]]);
+        assert_eq!([apply().await, apply().await], [&["GET"][..], &[]]);
 
         for edit in [json!({"spec": {"type": "ClusterIP"}}), json!({"metadata": {"labels": null}})]
         {
@@ -50,10 +47,10 @@ async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_ke
             assert_eq!((stored.labels(), &stored.spec), (wish.labels(), &wish.spec));
         }
     }
-    check::<Service>(|watch| watch, &[]).await;
-    check::<Service>(Watch::keep_managed_fields, &[]).await;
-    check::<PartialObjectMeta<Service>>(|watch| watch, &["GET"]).await;
-    check::<Service>(|watch| watch.trim(|it| it.spec = None), &["GET"]).await;
+    check::<Service>(|watch| watch).await;
+    check::<Service>(Watch::keep_managed_fields).await;
+    check::<PartialObjectMeta<Service>>(|watch| watch).await;
+    check::<Service>(|watch| watch.trim(|it| it.spec = None)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +112,8 @@ async fn a_name_that_a_finished_or_terminating_child_holds_is_no_error() {
     fail().await;
     let second = fixture.sync(&pods).await.create(&named_pod("db-0")).await.unwrap().uid().unwrap();
     fail().await;
-    assert_eq!(apply().await, None);
+    // The first call starts the wait for a pod that failed at once, and the second deletes that pod.
+    assert_eq!([apply().await, apply().await], [None, None]);
     let third = apply().await.unwrap();
     assert!(first != second && second != third);
 

@@ -41,7 +41,7 @@ async fn an_apply_is_skipped_while_others_edit_other_fields() {
     let wish = settings(json!({"a": "ours"}));
     fixture.sync(&maps).await.apply(&wish).await.unwrap();
     fixture.server.methods();
-    for (edit, requests) in [("b", &[][..]), ("a", &["GET", "PATCH"])] {
+    for (edit, requests) in [("b", &["GET"][..]), ("a", &["GET", "PATCH"])] {
         fixture.server.edit::<ConfigMap>("settings", json!({"data": {edit: "theirs"}})).await;
         let applied = fixture.sync(&maps).await.apply(&wish).await.unwrap().unwrap();
         assert_eq!(json!(applied.unpack().unwrap().data), json!({"a": "ours", "b": "theirs"}));

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
 use kube::{
     Api, Client,
-    api::Patch,
+    api::{ApiResource, DynamicObject, Patch},
     client::Body,
     runtime::{reflector::ObjectRef, watcher},
 };
@@ -124,7 +124,7 @@ async fn everything_said(refusal: (u16, String)) -> String {
     say(mine.apply(&secret("new")).await.map(drop));
     say(mine.apply_or_recreate(&secret("child")).await.map(drop));
     say(mine.create_if_missing(&secret("other")).await.map(drop));
-    say(mine.create(&parse::<kube::api::DynamicObject>(json!({"data": PLAIN}))).await.map(drop));
+    say(mine.create(&parse::<DynamicObject>(json!({"data": PLAIN}))).await.map(drop));
     say(mine.patch(&child, &patch).await.map(drop));
     say(mine.delete_if_unchanged(&child).await.map(drop));
     say(children.let_go(&fixture.pool).await);
@@ -140,9 +140,15 @@ async fn everything_said(refusal: (u16, String)) -> String {
     let errors = Vec::from_iter(
         feed_index(fed.writer(Scope::All).unwrap(), events).take(1).collect::<Vec<_>>().await,
     );
+    let dynamic =
+        Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Secret>(&()));
+    let dynamic =
+        feed_index(Index::new().writer(Scope::All).unwrap(), watcher(dynamic, Default::default()));
+    let errors = (errors, dynamic.take(1).collect::<Vec<_>>().await);
     pass(5).await;
     let index = children.index();
     let plan = index.claim(&Rules::new(&fixture.pool, &(), selector("role=orphan")).unwrap());
+    said += &format!("{:?} {:?}", plan.release, plan.adopt);
     said + &format!(
         "{:?} {:?} {errors:?} {mine:?} {loans:?} {references:?} {index:?} {:?} {plan:?}",
         watched.health(),
@@ -174,9 +180,9 @@ async fn no_refusal_is_repeated() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_loan_saves_neither_what_a_webhook_does_to_the_data_nor_an_annotation_that_quotes_it() {
+async fn a_loan_saves_neither_what_a_webhook_does_to_the_data_nor_any_annotation() {
     for (map, key, is_lent) in
-        [("labels", "a", true), ("annotations", "manifest", false), ("annotations", "json", false)]
+        [("labels", "a", true), ("annotations", "manifest", false), ("annotations", "new", false)]
     {
         let mut fixture = Fixture::new();
         fixture.server.cluster.add(secret("lent")).unwrap();
@@ -201,5 +207,15 @@ async fn a_loan_saves_neither_what_a_webhook_does_to_the_data_nor_an_annotation_
                 && !copies.contains(BASE64)
                 && !copies.contains("cm90")
         );
+    }
+}
+
+#[test]
+fn a_refusal_of_the_callers_own_request_is_repeated_only_if_it_names_another_kind() {
+    for (kind, is_repeated) in [("secrets", false), ("Secret", false), ("", false), ("pods", true)]
+    {
+        let status = parse(json!({"code": 422, "message": PLAIN, "details": {"kind": kind}}));
+        let error = podindex::runtime::Error::from(kube::Error::Api(status));
+        assert_eq!(format!("{error} {error:?}").contains(PLAIN), is_repeated, "{kind}");
     }
 }

@@ -168,3 +168,29 @@ fn a_panic_or_a_request_that_is_not_implemented_fails_the_run() {
     let reason = simulation(reads_logs).run([0]).unwrap_err().reason;
     assert_eq!(reason, "the fake cluster does not implement GET /api/v1/namespaces/a/pods/p/log");
 }
+
+#[test]
+fn an_apply_that_takes_a_field_of_another_manager_is_a_loss() {
+    async fn reconcile(parent: &ConfigMap, context: &Context, takes: bool) -> Result<(), Error> {
+        let Some(mine) = context.pods.sync(parent).await? else { return Ok(()) };
+        let Some(pod) = mine.apply(&pod("a/p")).await? else { return Ok(()) };
+        let pods = Api::<Pod>::namespaced(context.client.clone(), "a");
+        if !pod.labels().contains_key("theirs") {
+            let label = Patch::Merge(json!({"metadata": {"labels": {"theirs": ""}}}));
+            pods.patch("p", &kube::api::PatchParams::apply("other"), &label).await?;
+        } else if takes {
+            let mut entries = pods.get("p").await?.metadata.managed_fields.unwrap_or_default();
+            entries.retain(|entry| entry.manager.as_deref() != Some("other"));
+            let test = json!({"op": "test", "path": "/metadata/name", "value": "p"});
+            let set = json!({"op": "add", "path": "/metadata/managedFields", "value": entries});
+            let patch = Patch::<()>::Json(parse(json!([test, test, set])));
+            pods.patch("p", &Default::default(), &patch).await?;
+        }
+        Ok(())
+    }
+    assert_finds(
+        simulation(|parent, context| async move { reconcile(&parent, &context, true).await }),
+        simulation(|parent, context| async move { reconcile(&parent, &context, false).await }),
+        "the controller has taken metadata.labels of",
+    );
+}

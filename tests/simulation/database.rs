@@ -3,7 +3,10 @@
 use std::{cell::Cell, rc::Rc, time::Duration};
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
-use kube::{Api, ResourceExt, api::Patch};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch},
+};
 use podindex::runtime::{
     FakeCluster,
     simulation::{Simulation, run_workloads},
@@ -128,7 +131,8 @@ async fn meddle(cluster: FakeCluster, seed: u64, is_rolling: Rc<Cell<bool>>) -> 
         }
         1 => {
             is_rolling.set(false);
-            databases.delete("db", &Default::default()).await?;
+            let cascades = [DeleteParams::background(), DeleteParams::foreground()];
+            databases.delete("db", &cascades[random.usize(..2)]).await?;
         }
         _ => {}
     }
@@ -141,8 +145,9 @@ fn is_as_wished(cluster: &FakeCluster) -> Outcome {
     let Some(db) = cluster.list::<Database>()?.pop() else {
         return ensure(pods.is_empty(), || "pods are left".into());
     };
+    let revision = |pod: &Pod| pod.annotations()["example.com/revision"].clone();
     let is_current = |pod: &Pod| {
-        is_up(pod) && image(pod) == db.spec.image && pod.annotations() == pods[0].annotations()
+        is_up(pod) && image(pod) == db.spec.image && revision(pod) == revision(&pods[0])
     };
     ensure(pods.iter().filter(|pod| is_current(pod)).count() == 3, || {
         "the roll is not done".into()

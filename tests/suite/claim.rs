@@ -221,13 +221,15 @@ fn any_pods() -> impl Strategy<Value = Vec<Pod>> {
     })
 }
 
-fn all_rules() -> [Rules<Pod>; 5] {
+fn all_rules() -> [Rules<Pod>; 7] {
     [
         Rules::of_workload(&web::<ReplicaSet>()),
         Rules::of_workload(&web::<ReplicaSet>().terminating()),
         Rules::of_workload(&web::<StatefulSet>()),
         Rules::of_workload(&web::<Job>()),
         Rules::new(&object::<Node>("n"), &(), selector("app!=db")),
+        Rules::tied(&web::<ReplicaSet>(), &()).unwrap().adopting(selector("app=db")),
+        Rules::tied_anywhere(&web::<Job>(), &()),
     ]
     .map(Result::unwrap)
 }
@@ -255,6 +257,7 @@ proptest! {
                 writer.apply(patched(&*pod, &patch).unwrap()).unwrap();
             }
             prop_assert_eq!(summary(&index.claim(&rules)), [claimed, vec![], vec![]]);
+            prop_assert_eq!(summary(&index.claim(&rules)), summary(&rules.plan(&index.list(Scope::All))));
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{
     claimed::Claimed,
     create::{Method, Occupant, whole_metadata},
     last_applied::{Applied, InCache, digest, metadata_digest},
-    managers::{ForeignField, Managers},
+    managers::{Foreign, Managers},
     owned_values::{fields_of, owned_values},
     record::Record,
     removal::{holds_data, may_recreate, removable_fields},
@@ -83,8 +83,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
     pub async fn run(self) -> Result<Option<Arc<K>>, Error> {
         let cache = &self.mine.kinds.children.cache;
         let cached = cache.index.get(self.name.namespace(), self.name.name());
+        // The cache may not show an adoption yet, so only the server can say that a name is someone else's.
         if let Some(cached) = &cached
-            && self.mine.rules.adoption_by_name(cached.meta()).is_none()
+            && self.mine.rules.holds(cached.meta())
         {
             match self.mine.occupant(cached)? {
                 Occupant::Leaving => return self.check_can_go(cached.meta()).map(|()| None),
@@ -242,11 +243,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
                 applied => return applied.map(Ok).map_err(|error| self.fail(error)),
             }
         }
-        match nearest_foreign(&[invalid_fields(&refusal), invalid_fields(&refusal_alone)].concat())
-        {
-            Some(foreign) if foreign.is_named => Err(self.clash(Some(foreign), refusal)),
-            _ => Ok(Err(refusal)),
-        }
+        let invalid = [invalid_fields(&refusal), invalid_fields(&refusal_alone)].concat();
+        let foreign = nearest_foreign(&invalid);
+        if foreign.is_named { Err(self.clash(foreign, refusal)) } else { Ok(Err(refusal)) }
     }
 
     /// The patch that would leave the child with the desired contents, and none of anyone else's.
@@ -283,9 +282,12 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(body)
     }
 
-    fn clash(&self, foreign: Option<ForeignField>, refusal: kube_client::Error) -> Error {
-        let Some(ForeignField { field, manager, .. }) = foreign else { return self.fail(refusal) };
-        Error::Clash { object: self.name.clone(), field, manager, error: refusal.into() }
+    fn clash(&self, foreign: Foreign, refusal: kube_client::Error) -> Error {
+        if foreign.fields.is_empty() {
+            return self.fail(refusal);
+        }
+        let fields = foreign.fields.into_iter().collect();
+        Error::Clash { object: self.name.clone(), fields, error: refusal.into() }
     }
 
     async fn recreate(

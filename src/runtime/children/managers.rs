@@ -1,12 +1,14 @@
 //! Who owns which fields of a child.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube_core::ObjectMeta;
 use serde_json::Value;
 
 use crate::{
     loan::MARK_KEY,
-    object::managed_fields::{Owned, field_names, owned, tree, value_at},
+    object::managed_fields::{Owned, field_names, is_of, owned, tree, value_at},
 };
 
 /// A child's `managedFields`, as one manager sees them.
@@ -15,11 +17,11 @@ pub(super) struct Managers<'a> {
     ours: &'a str,
 }
 
-/// A field of another manager's that the server may object to.
-pub(super) struct ForeignField {
-    pub field: String,
-    pub manager: String,
-    /// Whether it lies within a field that the server has named, and not just near one.
+/// The fields of other managers that the server may object to.
+pub(super) struct Foreign {
+    /// Each with its manager.
+    pub fields: BTreeSet<(String, String)>,
+    /// Whether they lie within a field that the server has named, and not just near one.
     pub is_named: bool,
 }
 
@@ -102,16 +104,11 @@ impl<'a> Managers<'a> {
         taker?.manager.clone()
     }
 
-    /// Of the fields that others have set and `desired` does not agree with, the nearest to an `invalid` one.
-    pub fn nearest_foreign(
-        &self,
-        existing: &Value,
-        desired: &Value,
-        invalid: &[&str],
-    ) -> Option<ForeignField> {
+    /// Of the fields that others have set and `desired` does not agree with, those nearest to an `invalid` one.
+    pub fn nearest_foreign(&self, existing: &Value, desired: &Value, invalid: &[&str]) -> Foreign {
         let ours = paths_in(self.applied());
         let invalid = Vec::from_iter(invalid.iter().map(|field| invalid_path(field)));
-        let mut found = Vec::new();
+        let mut by_nearness = BTreeMap::<_, BTreeSet<_>>::new();
         for entry in self.others() {
             for path in &owned(entry) - &ours {
                 let names = field_names(&path);
@@ -123,13 +120,14 @@ impl<'a> Managers<'a> {
                     let shared = field.iter().zip(&names).take_while(|(a, b)| a == b).count();
                     let is_named = shared == field.len();
                     if is_named || shared > 0 {
-                        found.push((is_named, shared, names.join("."), &entry.manager));
+                        let found = (names.join("."), entry.manager.clone().unwrap_or_default());
+                        by_nearness.entry((is_named, shared)).or_default().insert(found);
                     }
                 }
             }
         }
-        let (is_named, _, field, manager) = found.into_iter().max()?;
-        Some(ForeignField { field, manager: manager.clone().unwrap_or_default(), is_named })
+        let ((is_named, _), fields) = by_nearness.pop_last().unwrap_or_default();
+        Foreign { fields, is_named }
     }
 
     fn others(&self) -> impl Iterator<Item = &'a ManagedFieldsEntry> {
@@ -177,10 +175,4 @@ fn take_contents(entry: &mut ManagedFieldsEntry) -> ManagedFieldsEntry {
 
 fn up_to_last_list(path: &[String]) -> &[String] {
     &path[..path.iter().rposition(|key| key.starts_with("k:")).unwrap_or(path.len())]
-}
-
-fn is_of(entry: &ManagedFieldsEntry, manager: &str, operation: &str) -> bool {
-    entry.manager.as_deref() == Some(manager)
-        && entry.operation.as_deref() == Some(operation)
-        && entry.subresource.is_none()
 }

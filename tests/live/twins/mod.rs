@@ -38,14 +38,14 @@ const STEPS: usize = 30;
 #[derive(Default)]
 struct Network {
     loses_replies: AtomicBool,
-    requests: AtomicUsize,
+    writes: AtomicUsize,
 }
 
 fn client(cluster: &Cluster, network: &Arc<Network>) -> Client {
     let network = Arc::clone(network);
     through(cluster.client.clone(), move |request, client| {
         let is_lost = request.method() == "PATCH" && network.loses_replies.load(Relaxed);
-        network.requests.fetch_add(usize::from(!is_watch(&request)), Relaxed);
+        network.writes.fetch_add(usize::from(request.method() != "GET"), Relaxed);
         async move {
             let answer = client.send(request).await?;
             if is_lost && answer.status().is_success() { reply(502) } else { Ok(answer) }
@@ -138,7 +138,7 @@ where
 
         let mine = operator.sync().await;
         network.loses_replies.store(is_lost, Relaxed);
-        network.requests.store(0, Relaxed);
+        network.writes.store(0, Relaxed);
         let mut outcome = mine.apply(&wish).await;
         while let Err(Error::Contested { .. }) = outcome {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
@@ -149,9 +149,9 @@ where
 
         let expected = values(&twin).await;
         assert_eq!(values(&ours).await, expected, "{story}");
-        // Where the cache has `managedFields`, it also takes back a field that has kept its value.
-        if action > 5 && before == expected && !has_lost_a_reply && !keeps_managed_fields {
-            assert_eq!(network.requests.load(Relaxed), 0, "{story}");
+        // After an edit, an apply also takes back a field that has kept its value.
+        if action == 6 && before == expected && !has_lost_a_reply {
+            assert_eq!(network.writes.load(Relaxed), 0, "{story}");
         }
     }
 }

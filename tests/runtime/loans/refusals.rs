@@ -1,5 +1,9 @@
 //! Overrides that are refused, before anything is written.
 
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::Node,
+};
 use kube::{
     api::{ApiResource, DynamicObject},
     core::GroupVersionKind,
@@ -149,4 +153,30 @@ async fn loans_that_repeat_a_kind_or_a_finalizer_do_nothing() {
     assert_eq!(cluster.list::<ConfigMap>().unwrap(), std::slice::from_ref(&holder));
     assert!(first.sync(&holder).await.unwrap().is_some());
     second_try.sync(&holder).await.unwrap();
+}
+
+#[tokio::test]
+async fn scaling_down_a_stateful_set_that_would_delete_its_claims_is_refused() {
+    let spec =
+        json!({"replicas": 3, "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}});
+    let set: StatefulSet = web(json!({"spec": spec}));
+    for (path, value) in [(&["spec", "replicas"][..], 0), (&["spec", "ordinals", "start"], 1)] {
+        let refusal = refusal_of(&parse(json!(set)), path, json!(value)).await;
+        assert_eq!(refusal, Some(ErrorKind::DeletesClaims));
+    }
+    let retaining = |terms: Terms| {
+        let policy = ["spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"];
+        terms.set(["spec", "replicas"], 0)?.set(policy, "Retain")
+    };
+    assert_eq!(Lender::of(&set).borrow(retaining).await.unwrap().held.len(), 1);
+}
+
+#[tokio::test]
+async fn terms_can_leave_out_an_object_that_has_a_controller() {
+    let lender = Lender::empty(ApiResource::erase::<Deployment>(&()), |_| {});
+    let operator = lender.cluster.add(object::<Node>("operator")).unwrap();
+    lender.cluster.add(deployment(3).controlled_by(&operator)).unwrap();
+    let ignoring = |terms: Terms| terms.ignore_controlled().set(["spec", "replicas"], 0);
+    assert_eq!(lender.borrow(ignoring).await.unwrap().held, []);
+    assert_eq!(lender.borrow(scale_to(0)).await.unwrap().held.len(), 1);
 }
