@@ -65,6 +65,7 @@ mod manual {
         Readme: "../README.md",
         Agents: "../docs/guides/agents.md",
         Annotations: "../docs/guides/annotations.md",
+        Controller: "../docs/guides/controller.md",
         Evictions: "../docs/guides/evictions.md",
         Index: "../docs/guides/index.md",
         Loans: "../docs/guides/loans.md",
