@@ -47,7 +47,7 @@ pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Con
     let context = Context {
         databases: wiring.owners(),
         secrets: wiring.references(wiring.watch(), |db| [ObjectRef::new(&db.spec.secret)]),
-        pods: wiring.claims(wiring.watch(), |db| Ok(rules(db)?.ignore_inactive())),
+        pods: wiring.claims(wiring.watch(), pod_rules),
         volumes: wiring.claims(wiring.watch(), volume_rules),
         services: wiring.claims(wiring.watch(), rules),
         configs: wiring.claims(wiring.watch(), rules),
@@ -56,23 +56,27 @@ pub fn wire(client: Client, namespaces: &[String]) -> (Wiring<Database>, Arc<Con
     (wiring, Arc::new(context))
 }
 
+fn label(db: &Database) -> Result<Selector, Error> {
+    Ok(Selector::from_labels([(LABEL, db.name_any())])?)
+}
+
+/// Others copy labels, as `kubectl expose` does, so an orphan also needs the right name.
 fn rules<K: Resource>(db: &Database) -> Result<Rules<K>, Error> {
-    adopting(Rules::named(db, &())?, db)
+    let name = db.name_any();
+    Ok(Rules::named(db, &())?.adopting(label(db)?)?.require(move |it: &K| it.name_any() == name))
+}
+
+fn pod_rules(db: &Database) -> Result<Rules<SlimPod>, Error> {
+    let prefix = format!("{}-", db.name_any());
+    let has_ordinal = move |pod: &SlimPod| {
+        pod.name_any().strip_prefix(&prefix).is_some_and(|ordinal| ordinal.parse::<u8>().is_ok())
+    };
+    Ok(Rules::named(db, &())?.adopting(label(db)?)?.require(has_ordinal).ignore_inactive())
 }
 
 /// Volumes outlive their database.
 fn volume_rules(db: &Database) -> Result<Rules<PersistentVolumeClaim>, Error> {
-    adopting(Rules::tied(db, &())?, db)
-}
-
-/// Others copy labels, as `kubectl expose` does, so an orphan also needs a name such as `db` or `db-0`.
-fn adopting<K: Resource>(rules: Rules<K>, db: &Database) -> Result<Rules<K>, Error> {
-    let name = db.name_any();
-    let rules = rules.adopting(Selector::from_labels([(LABEL, &name)])?)?;
-    Ok(rules.require(move |child| match child.name_any().rsplit_once('-') {
-        Some((stem, ordinal)) if stem == name => ordinal.parse::<u8>().is_ok(),
-        _ => child.name_any() == name,
-    }))
+    Ok(Rules::tied(db, &())?.adopting(label(db)?)?)
 }
 
 pub async fn reconcile(db: Arc<Database>, context: Arc<Context>) -> Result<Action, Error> {

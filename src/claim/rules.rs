@@ -123,7 +123,8 @@ impl<K: Resource> Rules<K> {
     /// annotation `podindex/owner` in place of an owner reference, so the garbage collector never deletes them,
     /// and a later owner of the same kind and name has them as its children.
     ///
-    /// A child that the owner still controls is adopted: it gets the tie, and loses its owner reference.
+    /// A child that the owner still controls gets the tie and loses its owner reference when it is applied, or
+    /// if it matches the selector of [`adopting`](Self::adopting).
     ///
     /// # Errors
     /// If the owner's identity is incomplete.
@@ -316,7 +317,9 @@ impl<K: Resource> Rules<K> {
     fn is_adoptable(&self, object: &K) -> bool {
         let meta = object.meta();
         if meta.controller().is_some() {
-            return self.is_tied() && self.owner().controls(object) && self.passes_filters(object);
+            return self.is_tied()
+                && self.owner().controls(object)
+                && self.mismatch(object).is_none();
         }
         self.0.claimant.reaches(object)
             && self.mismatch(object).is_none()

@@ -95,10 +95,10 @@ pub enum ErrorKind {
     /// The API server would not let this field be changed back.
     #[error("a change to {0} could not be undone")]
     Irreversible(PointerBuf),
-    /// The object is a StatefulSet that deletes the claims of the pods which the overrides would remove.
+    /// The object is a StatefulSet that deletes the claims of the pods which the loan or its end would remove.
     #[error(
-        "scaling it down would delete its claims, unless the terms also set \
-         /spec/persistentVolumeClaimRetentionPolicy/whenScaled to Retain"
+        "it would delete claims when it is scaled down, by the loan or at its end; terms that scale it down \
+         can also set /spec/persistentVolumeClaimRetentionPolicy/whenScaled to Retain"
     )]
     DeletesClaims,
     /// The holder's copy has originals that the object's own record lacks, and nothing tells whether

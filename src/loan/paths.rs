@@ -93,7 +93,10 @@ pub(super) fn check_change<'a>(
             return Err(ErrorKind::Irreversible(path.to_buf()));
         }
     }
-    if kind == Some("StatefulSet") && deletes_claims(&before["spec"], &after["spec"]) {
+    let (original, lent) = (&before["spec"], &after["spec"]);
+    if kind == Some("StatefulSet")
+        && (deletes_claims(original, lent) || deletes_claims(lent, original))
+    {
         return Err(ErrorKind::DeletesClaims);
     }
     Ok(())

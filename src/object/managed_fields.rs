@@ -41,7 +41,10 @@ pub(crate) fn value_at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Val
         (_, key) => {
             let key: Value = serde_json::from_str(key).ok()?;
             parent.as_array()?.iter().find(|item| match key.as_object() {
-                Some(members) => members.iter().all(|(name, value)| item[name] == *value),
+                // A desired item may leave part of its key to a default, as a port does its protocol.
+                Some(members) => {
+                    members.iter().all(|(name, value)| item.get(name).is_none_or(|it| it == value))
+                }
                 None => **item == key,
             })
         }

@@ -141,13 +141,13 @@ pub enum Error {
         /// The server's refusal.
         error: Box<kube_client::Error>,
     },
-    /// The server refuses an apply beside what someone else has set, which is left as it is.
+    /// The server refuses an apply beside what someone else has set, or making the child again would lose that.
     #[error("cannot apply {object} beside {}: {}", describe_fields(.fields), describe(.error))]
     #[non_exhaustive]
     Clash {
         /// The child.
         object: ObjectName,
-        /// The fields of others that are nearest to those that the server has named, each with its manager.
+        /// Those fields, or the nearest to what the server has named, each with its manager.
         fields: Vec<(String, String)>,
         /// The server's refusal.
         error: Box<kube_client::Error>,
@@ -230,7 +230,9 @@ pub enum ChildProblem {
     #[error("its name is in the set twice")]
     Repeated,
     /// It is to be pruned, and its record does not say which of several roles has applied it.
-    #[error("another role may have applied it, so give each role a name with `Rules::role`")]
+    #[error(
+        "another role may have applied it, so give each role a name of its own with `Rules::role`"
+    )]
     UnnamedRole,
 }
 

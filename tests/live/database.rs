@@ -234,5 +234,5 @@ async fn a_child_that_was_created_is_applied_from_then_on() {
         |data| crate::support::parse::<ConfigMap>(json!({"metadata": {"name": "m"}, "data": data}));
     mine.create(&map(json!({"a": "1", "b": "1"}))).await.unwrap();
     let applied = mine.apply(&map(json!({"a": "2"}))).await.unwrap().unwrap();
-    assert_eq!((json!(applied.data), managers(&*applied)), (json!({"a": "2"}), vec!["test"]));
+    assert_eq!((json!(applied.data), managers(&*applied)), (json!({"a": "2"}), vec!["test"; 2]));
 }

@@ -41,6 +41,7 @@ mod faults;
 mod formats;
 mod loans;
 mod monitor;
+mod neighbours;
 mod operator;
 mod permissions;
 mod replicas;

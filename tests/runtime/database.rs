@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service};
 use kube::{Api, ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
 
@@ -169,8 +169,11 @@ async fn an_object_with_a_copied_label_is_left_alone() {
     let operator = Operator::settled().await;
     let copy = pod("a/db-debug").with_label("example.com/database", "db");
     let copy = operator.server.cluster.add(copy).unwrap();
+    let exposed = object::<Service>("a/db-0").with_label("example.com/database", "db");
+    let exposed = operator.server.cluster.add(exposed).unwrap();
     operator.reconcile().await;
     assert!(operator.server.cluster.list::<Pod>().unwrap().contains(&copy));
+    assert!(operator.server.cluster.list::<Service>().unwrap().contains(&exposed));
 }
 
 #[tokio::test(start_paused = true)]
@@ -184,7 +187,7 @@ async fn volumes_that_it_controlled_or_had_released_become_tied() {
         |name| object::<PersistentVolumeClaim>(name).with_label("example.com/database", "db");
     server.cluster.add(volume("a/db-0").controlled_by(&db)).unwrap();
     server.cluster.add(volume("a/db-1")).unwrap();
-    server.cluster.add(volume("a/db-7").controlled_by(&db)).unwrap();
+    server.cluster.add(volume("a/db-resized").controlled_by(&db)).unwrap();
 
     let operator = Operator::on(server);
     assert_eq!(operator.reconcile().await["problem"], Value::Null);
@@ -195,7 +198,7 @@ async fn volumes_that_it_controlled_or_had_released_become_tied() {
     let volumes = operator.server.cluster.list::<PersistentVolumeClaim>().unwrap();
     assert_eq!(
         Vec::from_iter(volumes.iter().map(|it| it.name_any())),
-        ["db-0", "db-1", "db-2", "db-7"]
+        ["db-0", "db-1", "db-2", "db-resized"]
     );
     assert!(volumes.iter().all(|it| it.labels().contains_key("podindex/owner")));
 }

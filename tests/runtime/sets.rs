@@ -56,6 +56,7 @@ async fn what_was_adopted_created_or_copied_is_never_pruned() {
     let mine = secrets.sync(&parent).await.unwrap().unwrap();
     let applied = mine.apply_all(&wanted(&["applied"])).await.unwrap().remove(0);
     mine.create(&wanted(&["created"])[0]).await.unwrap();
+    mine.create_if_missing(&wanted(&["missing"])[0]).await.unwrap();
     server.cluster.add(object::<Secret>("a/adopted")).unwrap();
     let mut copied = object::<Secret>("a/copied").controlled_by(&parent);
     copied.metadata.annotations = applied.metadata.annotations.clone();
@@ -63,9 +64,9 @@ async fn what_was_adopted_created_or_copied_is_never_pruned() {
 
     pass(1).await;
     let mine = secrets.sync(&parent).await.unwrap().unwrap();
-    assert_eq!(mine.len(), 4);
+    assert_eq!(mine.len(), 5);
     mine.apply_all(&wanted(&[])).await.unwrap();
-    assert_eq!(names(&server), ["adopted", "copied", "created"]);
+    assert_eq!(names(&server), ["adopted", "copied", "created", "missing"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -24,6 +24,7 @@ mod tenant_support;
 
 mod bugs;
 mod database;
+mod losses;
 mod maintenance;
 mod meddling;
 mod moves;

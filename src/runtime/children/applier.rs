@@ -6,18 +6,19 @@ use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_core::{ObjectMeta, Resource};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     claimed::Claimed,
     create::{Method, Occupant, whole_metadata},
     last_applied::{Applied, InCache, digest, metadata_digest},
-    managers::{Foreign, Managers},
+    managers::{Foreign, Managers, nearest},
     owned_values::{fields_of, owned_values},
-    record::Record,
+    record::{Record, contents},
     removal::{holds_data, may_recreate, removable_fields},
 };
 use crate::{
+    claim::Decision,
     object::{
         MetaExt, ObjectName,
         patch::{guarded, set_metadata},
@@ -75,7 +76,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let mut body = mine.body(desired, meta).map_err(|it| mine.not_a_child(&name, it))?;
         let former = mine.kinds.former_managers.lock().clone();
         let record = Record::new(&name, mine.author(), &body, former);
-        record.write_to(&mut body);
+        if existing != Existing::Keep {
+            record.write_to(&mut body);
+        }
         let relists = mine.kinds.children.cache.index.feeds.relists();
         Ok(Self { mine, existing, name, digest: digest(&body), body, record, relists })
     }
@@ -88,7 +91,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
             && self.mine.rules.holds(cached.meta())
         {
             match self.mine.occupant(cached)? {
-                Occupant::Leaving => return self.check_can_go(cached.meta()).map(|()| None),
+                Occupant::Leaving => return self.check_can_go(cached).map(|()| None),
                 Occupant::Finished if self.mine.must_wait() => return Ok(None),
                 Occupant::Child
                     if self.existing == Existing::Keep || self.holds_in_cache(cached) =>
@@ -99,12 +102,14 @@ impl<'a, K: Watchable> Applier<'a, K> {
             }
         }
         let is_taken = cached.is_some() || cache.is_taken(&self.name);
-        let mut outcome = if is_taken { self.converge().await } else { self.create().await };
+        // Boxed, or the future of each reconciler would hold all of these for each of its applies.
+        let mut outcome =
+            if is_taken { Box::pin(self.converge()).await } else { Box::pin(self.create()).await };
         for _ in 0..REREADS {
             if !outcome.as_ref().is_err_and(|error| error.is_refused(Refusal::Conflict)) {
                 break;
             }
-            outcome = self.converge().await;
+            outcome = Box::pin(self.converge()).await;
         }
         Ok(outcome?.map(Arc::new))
     }
@@ -126,7 +131,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         match self.mine.occupant(&child)? {
             Occupant::Child if self.existing == Existing::Keep => return Ok(Some(child)),
             Occupant::Child => {}
-            Occupant::Leaving => return self.check_can_go(child.meta()).map(|()| None),
+            Occupant::Leaving => return self.check_can_go(&child).map(|()| None),
             Occupant::Finished => return self.mine.delete(&child).await.map(|()| None),
         }
 
@@ -147,10 +152,16 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.mine.parent.last_applied.lock().forget(&meta);
         let before = current.clone();
         let applied = match self.update(&mut current).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
-                match self.update_as_admitted(&current, error).await? {
-                    Ok(applied) => applied,
-                    Err(immutable) => return self.recreate(&current, immutable).await,
+            Err(refusal) if is_refused(&refusal, &[Refusal::Invalid]) => {
+                match self.patch(&self.replacement(&current)?, Run::Dry).await {
+                    Err(error) if is_transient(&error) => return Err(self.fail(error)),
+                    Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
+                        match self.update_as_admitted(&current, refusal).await? {
+                            Ok(applied) => applied,
+                            Err(immutable) => return self.recreate(&current, immutable).await,
+                        }
+                    }
+                    _ => self.update_without_removable(&mut current, refusal).await?,
                 }
             }
             applied => applied.map_err(|error| self.fail(error))?,
@@ -166,28 +177,38 @@ impl<'a, K: Watchable> Applier<'a, K> {
     /// Keeps `current` up to date with the changes of field ownership that come before an apply.
     async fn update(&self, current: &mut Value) -> kube_client::Result<Value> {
         let meta = whole_metadata(current)?;
-        let recorded = Record::of(&meta).filter(|record| record.author.manager == self.manager());
+        let taken = self.recorded(&meta).map(|record| record.former_managers).unwrap_or_default();
         let mut former = self.record.former_managers.clone();
-        former.retain(|name| !recorded.iter().any(|record| record.former_managers.contains(name)));
+        former.retain(|name| !taken.contains(name));
         let entries = self.managers(&meta).as_if_applied(&former, is_secret(&self.body));
         self.set_managers(current, entries).await?;
-        let refusal = match self.send(current, &self.body).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
-            reply => return reply,
-        };
+        self.send(current, &self.body).await
+    }
 
+    /// For a desired object that the server would take by itself, but not beside the child's other fields.
+    async fn update_without_removable(
+        &self,
+        current: &mut Value,
+        refusal: kube_client::Error,
+    ) -> Result<Value, Error> {
         let meta = whole_metadata(current)?;
         let managers = self.managers(&meta);
-        let is_unchanged = recorded.is_some_and(|record| record.digest == self.record.digest);
+        let is_unchanged = self.recorded(&meta).is_some_and(|it| it.digest == self.record.digest);
         let invalid = invalid_fields(&refusal);
         let removable = removable_fields(current, &managers, &self.body, is_unchanged, &invalid);
         if removable.is_empty() {
-            return Err(refusal);
+            let fields = nearest(managers.foreign(current, &self.body), &invalid);
+            return Err(self.clash(fields, refusal));
         }
-        self.set_managers(current, managers.taking(&removable)).await?;
-        let applied = self.send(current, &self.body).await?;
+        let fail = |error| self.fail(error);
+        self.set_managers(current, managers.taking(&removable)).await.map_err(fail)?;
+        let applied = self.send(current, &self.body).await.map_err(fail)?;
         tracing::warn!(object = %self.name, "removed {removable:?}, which made the apply invalid");
         Ok(applied)
+    }
+
+    fn recorded(&self, child: &ObjectMeta) -> Option<Record> {
+        Record::of(child).filter(|record| record.author.manager == self.manager())
     }
 
     async fn set_managers(
@@ -214,22 +235,14 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(applied)
     }
 
-    /// Finds out by dry runs why the server has refused an apply as invalid. If it is only that admission adds
-    /// to a new object, as to a pod's node selector, this applies with those additions. It hands the `refusal`
-    /// back if the child is immutable.
+    /// For a desired object that the server refuses even in place of all the child's fields. If that is because
+    /// admission adds to a new object, as to a pod's node selector, this applies with those additions. It hands
+    /// the `refusal` back if the child is immutable.
     async fn update_as_admitted(
         &self,
         current: &Value,
         refusal: kube_client::Error,
     ) -> Result<kube_client::Result<Value>, Error> {
-        let meta = whole_metadata(current)?;
-        let nearest_foreign =
-            |invalid: &[&str]| self.managers(&meta).nearest_foreign(current, &self.body, invalid);
-        let refusal_alone = match self.patch(&self.replacement(current, &meta), Run::Dry).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => error,
-            Err(error) if is_transient(&error) => return Err(self.fail(error)),
-            _ => return Err(self.clash(nearest_foreign(&invalid_fields(&refusal)), refusal)),
-        };
         let admitted = match self.as_admitted().await {
             Err(error) if is_refused(&error, &[Refusal::Invalid]) => return Err(self.fail(refusal)),
             Err(error) => {
@@ -243,13 +256,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
                 applied => return applied.map(Ok).map_err(|error| self.fail(error)),
             }
         }
-        let invalid = [invalid_fields(&refusal), invalid_fields(&refusal_alone)].concat();
-        let foreign = nearest_foreign(&invalid);
-        if foreign.is_named { Err(self.clash(foreign, refusal)) } else { Ok(Err(refusal)) }
+        Ok(Err(refusal))
     }
 
     /// The patch that would leave the child with the desired contents, and none of anyone else's.
-    fn replacement(&self, current: &Value, meta: &ObjectMeta) -> Patch {
+    fn replacement(&self, current: &Value) -> kube_client::Result<Patch> {
         let path = |name: String| PointerBuf::from_tokens([name]);
         let mut operations = Vec::new();
         for (name, _) in contents(current) {
@@ -258,7 +269,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         for (name, value) in contents(&self.body) {
             operations.push(PatchOperation::Add(AddOperation { path: path(name), value }));
         }
-        guarded(meta, operations)
+        Ok(guarded(&whole_metadata(current)?, operations))
     }
 
     /// The desired object with the values that the server would give it if it were new.
@@ -282,11 +293,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(body)
     }
 
-    fn clash(&self, foreign: Foreign, refusal: kube_client::Error) -> Error {
-        if foreign.fields.is_empty() {
+    fn clash(&self, fields: Foreign, refusal: kube_client::Error) -> Error {
+        if fields.is_empty() {
             return self.fail(refusal);
         }
-        let fields = foreign.fields.into_iter().collect();
+        let fields = fields.into_iter().collect();
         Error::Clash { object: self.name.clone(), fields, error: refusal.into() }
     }
 
@@ -301,11 +312,15 @@ impl<'a, K: Watchable> Applier<'a, K> {
         } else {
             Err(NotRecreated::NotAsked)
         };
-        let policy = policy.map_err(|reason| Error::Immutable {
-            object: self.name.clone(),
-            reason,
-            error: refusal.into(),
-        })?;
+        let foreign = self.managers(&meta).foreign(current, &self.body);
+        let policy = match policy {
+            Ok(policy) if foreign.is_empty() => policy,
+            Ok(_) => return Err(self.clash(foreign, refusal)),
+            Err(reason) => {
+                let object = self.name.clone();
+                return Err(Error::Immutable { object, reason, error: refusal.into() });
+            }
+        };
         // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
         let version = meta.resource_version.clone();
         if self.mine.send_delete(&meta, version, policy, Grounds::Replaced).await?
@@ -316,12 +331,15 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(None)
     }
 
-    /// The calls that delete by themselves would wait for ever on a child that the role's own finalizer holds.
-    fn check_can_go(&self, terminating: &ObjectMeta) -> Result<(), Error> {
-        let ours = self.mine.rules.finalizers();
-        let held_by = terminating.finalizers.iter().flatten().find(|name| ours.contains(name));
-        match (self.existing, held_by) {
-            (Existing::UpdateInSet | Existing::UpdateOrRecreate, Some(finalizer)) => {
+    /// Fails if the role's own finalizer holds the child, and the reconciler may not know: either the crate has
+    /// deleted that child, or the rules hide it.
+    fn check_can_go(&self, terminating: &K) -> Result<(), Error> {
+        let rules = &self.mine.rules;
+        let is_known = matches!(self.existing, Existing::Keep | Existing::Update)
+            && rules.decide(terminating) == Decision::Keep;
+        let mut finalizers = terminating.meta().finalizers.iter().flatten();
+        match finalizers.find(|name| rules.finalizers().contains(name)) {
+            Some(finalizer) if !is_known => {
                 Err(Error::Finalizing { object: self.name.clone(), finalizer: finalizer.clone() })
             }
             _ => Ok(()),
@@ -404,12 +422,4 @@ impl<'a, K: Watchable> Applier<'a, K> {
     fn fail(&self, error: kube_client::Error) -> Error {
         Failure::request("apply", &self.name, error).into()
     }
-}
-
-/// `object` without its type, its metadata and its status.
-fn contents(object: &Value) -> Map<String, Value> {
-    let mut members = object.as_object().cloned().unwrap_or_default();
-    members
-        .retain(|name, _| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()));
-    members
 }

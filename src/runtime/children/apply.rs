@@ -81,9 +81,10 @@ impl<K: Watchable> Claimed<'_, K> {
     /// The same, but a child that cannot be changed in place is deleted and made again, as a Job has to be.
     /// That takes its dependents with it, but a StatefulSet's pods and claims pass to its successor.
     ///
-    /// It is deleted only if its record shows that this role applied it, and with another `desired`. A claim, a
-    /// volume, a namespace or a CRD never is. A dry run must also show that the server would take the new
-    /// child beside the old, so a quota must have room for both.
+    /// It is deleted only if its record shows that this role applied it, and with other contents than
+    /// `desired` has, and if no other manager has set any of those. A claim, a volume, a namespace or a CRD never
+    /// is. The labels and annotations of others go with it. A dry run must also show that the server would take the
+    /// new child beside the old, so a quota must have room for both.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply), and [`Error::Finalizing`].
@@ -96,7 +97,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// The same, but a child that exists is returned as it is, with no request. Use it for pods and
     /// volumes, of which little can be changed. If new pods keep failing at once, it replaces them after
-    /// the growing waits of [`scale_to`](Self::scale_to).
+    /// the growing waits of [`scale_to`](Self::scale_to). It writes no record, so its children are never pruned.
     ///
     /// # Errors
     /// As for [`create`](Self::create), and if `desired` has no name.
@@ -172,9 +173,10 @@ impl<K: Watchable> Claimed<'_, K> {
         if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_still_wanted()? {
             return Ok(());
         }
-        // All roles without a name write the same record.
-        if self.rules.role_name().is_empty()
-            && siblings.strength(*role, self.rules.owner(), meta) != RoleMatch::None
+        // Roles with the same name, or with none, write the same record.
+        let rival = siblings.strength(*role, self.rules.owner(), meta);
+        if rival == RoleMatch::Recorded
+            || (rival != RoleMatch::None && self.rules.role_name().is_empty())
         {
             return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::UnnamedRole));
         }

@@ -1,6 +1,6 @@
 //! Who owns which fields of a child.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube_core::ObjectMeta;
@@ -17,13 +17,8 @@ pub(super) struct Managers<'a> {
     ours: &'a str,
 }
 
-/// The fields of other managers that the server may object to.
-pub(super) struct Foreign {
-    /// Each with its manager.
-    pub fields: BTreeSet<(String, String)>,
-    /// Whether they lie within a field that the server has named, and not just near one.
-    pub is_named: bool,
-}
+/// Fields such as `spec.ports.name`, each with its manager.
+pub(super) type Foreign = BTreeSet<(String, String)>;
 
 impl<'a> Managers<'a> {
     pub fn of(child: &'a ObjectMeta, ours: &'a str) -> Self {
@@ -49,13 +44,13 @@ impl<'a> Managers<'a> {
         former: &[String],
         is_secret: bool,
     ) -> Option<Vec<ManagedFieldsEntry>> {
-        let operation = if self.applied().is_some() { "Apply" } else { "Update" };
         let mut entries = self.entries.to_vec();
-        let is_ours = |entry: &mut _| is_of(entry, self.ours, operation) && !is_loan(entry);
-        let mut ours: Vec<ManagedFieldsEntry> = entries.extract_if(.., is_ours).collect();
+        let mut ours = Vec::from_iter(entries.extract_if(.., |it| is_of(it, self.ours, "Apply")));
+        let is_first_apply = ours.is_empty();
         let is_former = |entry: &ManagedFieldsEntry| {
             let wrote = |name: &String| is_of(entry, name, "Update") || is_of(entry, name, "Apply");
-            former.iter().any(wrote) && !is_loan(entry)
+            let is_our_create = is_first_apply && is_of(entry, self.ours, "Update");
+            (is_our_create || former.iter().any(wrote)) && !is_loan(entry)
         };
         let taken = entries.iter_mut().filter(|entry| is_former(entry)).map(take_contents);
         ours.extend(taken.filter(|entry| !owned(entry).is_empty()));
@@ -104,30 +99,20 @@ impl<'a> Managers<'a> {
         taker?.manager.clone()
     }
 
-    /// Of the fields that others have set and `desired` does not agree with, those nearest to an `invalid` one.
-    pub fn nearest_foreign(&self, existing: &Value, desired: &Value, invalid: &[&str]) -> Foreign {
+    /// The fields outside the metadata and the status that others have set, and `desired` does not agree with.
+    pub fn foreign(&self, existing: &Value, desired: &Value) -> Foreign {
         let ours = paths_in(self.applied());
-        let invalid = Vec::from_iter(invalid.iter().map(|field| invalid_path(field)));
-        let mut by_nearness = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut found = Foreign::new();
         for entry in self.others() {
             for path in &owned(entry) - &ours {
-                let names = field_names(&path);
-                let is_content = !matches!(names.first(), Some(&"metadata" | &"status"));
-                if !is_content || value_at(existing, &path) == value_at(desired, &path) {
-                    continue;
-                }
-                for field in &invalid {
-                    let shared = field.iter().zip(&names).take_while(|(a, b)| a == b).count();
-                    let is_named = shared == field.len();
-                    if is_named || shared > 0 {
-                        let found = (names.join("."), entry.manager.clone().unwrap_or_default());
-                        by_nearness.entry((is_named, shared)).or_default().insert(found);
-                    }
+                let is_content = !matches!(&*path[0], "f:metadata" | "f:status");
+                if is_content && value_at(existing, &path) != value_at(desired, &path) {
+                    let manager = entry.manager.clone().unwrap_or_default();
+                    found.insert((field_names(&path).join("."), manager));
                 }
             }
         }
-        let ((is_named, _), fields) = by_nearness.pop_last().unwrap_or_default();
-        Foreign { fields, is_named }
+        found
     }
 
     fn others(&self) -> impl Iterator<Item = &'a ManagedFieldsEntry> {
@@ -144,6 +129,21 @@ impl<'a> Managers<'a> {
             ..model.clone()
         }
     }
+}
+
+/// Those of `fields` that share the longest path with one that the server has found `invalid`.
+pub(super) fn nearest(mut fields: Foreign, invalid: &[&str]) -> Foreign {
+    let nearness = |(field, _): &(String, String)| {
+        let shared_with = |invalid: &&str| {
+            let path = invalid_path(invalid);
+            let shared = path.iter().zip(field.split('.')).take_while(|(a, b)| *a == b).count();
+            (shared > 0 || path.is_empty()).then_some(shared)
+        };
+        invalid.iter().filter_map(shared_with).max()
+    };
+    let best = fields.iter().filter_map(nearness).max();
+    fields.retain(|field| best.is_some() && nearness(field) == best);
+    fields
 }
 
 /// The field names in the server's `spec.ports[1].name`. A rule on the whole object is reported at `<nil>`.

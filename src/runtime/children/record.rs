@@ -2,7 +2,7 @@
 
 use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::object::{MetaExt, ObjectName, digest::stable_digest, secret::is_secret};
 
@@ -13,7 +13,7 @@ const VERSION: u32 = 1;
 /// One role of one controller, at work for one owner.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Author {
+pub(crate) struct Author {
     pub owner_uid: String,
     pub manager: String,
     pub role: String,
@@ -21,7 +21,7 @@ pub(super) struct Author {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Record {
+pub(crate) struct Record {
     version: u32,
     /// The child's own name, which tells the record from one that was copied to another object.
     object: String,
@@ -34,12 +34,12 @@ pub(super) struct Record {
 
 impl Record {
     pub fn new(name: &ObjectName, author: Author, desired: &Value, former: Vec<String>) -> Self {
-        let mut digested = desired.clone();
-        json_patch::merge(&mut digested, &json!({"metadata": {"ownerReferences": null}}));
+        let mut digested = contents(desired);
         if is_secret(desired) {
             // Whoever can read the digest could test guesses at the data.
-            json_patch::merge(&mut digested, &json!({"data": null}));
+            digested.remove("data");
         }
+        let mut digested = Value::Object(digested);
         digested.sort_all_objects();
         let digest = stable_digest(&digested.to_string());
         Self { version: VERSION, object: name.to_string(), author, digest, former_managers: former }
@@ -55,4 +55,12 @@ impl Record {
     pub fn write_to(&self, desired: &mut Value) {
         desired["metadata"]["annotations"][RECORD_KEY] = json!(json!(self).to_string());
     }
+}
+
+/// `object` without its type, its metadata and its status.
+pub(super) fn contents(object: &Value) -> Map<String, Value> {
+    let mut members = object.as_object().cloned().unwrap_or_default();
+    members
+        .retain(|name, _| !["apiVersion", "kind", "metadata", "status"].contains(&name.as_str()));
+    members
 }

@@ -83,7 +83,9 @@ pub(super) fn removable_fields(
             continue;
         }
         let path = Vec::from_iter(field.split('.').map(|name| format!("f:{name}")));
-        let is_default = value_at(existing, &path).is_some()
+        // A custom resource's defaults come back at once, so a field that nobody owns there is a webhook's.
+        let is_default = !group_and_kind(desired).0.contains('.')
+            && value_at(existing, &path).is_some()
             && value_at(desired, &path).is_none()
             && managers.is_unowned(&path);
         if !is_default {

@@ -29,8 +29,15 @@ pub(super) enum RoleMatch {
     None,
     /// Its rules are for named children or are invalid, so the child could be one of its own.
     Possible,
-    /// Its selector and filters match, or the child's record has its name.
-    Certain,
+    /// Its selector and filters match.
+    Selected,
+    /// The child's record has its name.
+    Recorded,
+}
+
+/// The role that has applied `child`, if that has a name.
+pub(super) fn recorded_role(child: &ObjectMeta) -> Option<String> {
+    Record::of(child).map(|record| record.author.role).filter(|role| !role.is_empty())
 }
 
 trait Sibling: Send + Sync {
@@ -78,17 +85,15 @@ impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index
             // Filters need this role's own Rust type, so they read its cache. That may lag, so the
             // selector reads the labels that were passed in.
             let cached = child.uid().and_then(|uid| index.by_uid(uid));
+            let recorded = recorded_role(child);
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
                 RoleMatch::None
+            } else if recorded.as_deref() == Some(rules.role_name()) {
+                RoleMatch::Recorded
             } else if rules.is_for_named() {
-                let role = Record::of(child).map(|record| record.author.role).unwrap_or_default();
-                match role.as_str() {
-                    "" => RoleMatch::Possible,
-                    role if role == rules.role_name() => RoleMatch::Certain,
-                    _ => RoleMatch::None,
-                }
+                if recorded.is_none() { RoleMatch::Possible } else { RoleMatch::None }
             } else if rules.selector().is_some_and(|it| it.passes(child.labels.as_ref())) {
-                RoleMatch::Certain
+                RoleMatch::Selected
             } else {
                 RoleMatch::None
             }

@@ -15,7 +15,7 @@ use super::{
     claims::{send_claim, send_releases, update_references},
     parent::Parent,
     planning::{check_decodable, needs, plan},
-    siblings::{RoleMatch, Siblings, SiblingsByKind},
+    siblings::{RoleMatch, Siblings, SiblingsByKind, recorded_role},
     waiting::Waiting,
 };
 use crate::{
@@ -150,7 +150,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         mine.parent.fights.lock().forget_ended(now());
         if self.siblings.0.is_shared() {
             plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
-            // Tied rules would adopt all that the owner controls.
+            // Tied rules also adopt what the owner controls, which may be in another role.
             let is_free = |child: &K| {
                 child.meta().controller().is_none()
                     || self.others_match(&mine.rules, child) == RoleMatch::None
@@ -310,9 +310,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
     }
 
-    /// Whether `child` belongs to this role and not to another in its kind. It goes to a role whose
-    /// selector matches it, and failing that to one for named children.
+    /// Whether `child` belongs to this role and not to another in its kind. It goes to the role that its record
+    /// names or whose selector matches it, and failing that to one for named children.
     fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
+        if recorded_role(child.meta()).is_some_and(|role| role == rules.role_name()) {
+            return true;
+        }
         if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
             return rules.passes_filters(child)
                 || self.others_match(rules, child) == RoleMatch::None;
@@ -320,7 +323,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         match self.others_match(rules, child) {
             RoleMatch::None => true,
             RoleMatch::Possible => rules.is_for_named() && rules.passes_filters(child),
-            RoleMatch::Certain => false,
+            RoleMatch::Selected | RoleMatch::Recorded => false,
         }
     }
 

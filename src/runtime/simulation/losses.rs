@@ -8,7 +8,11 @@ use serde_json::Value;
 
 use crate::{
     object::managed_fields::{Owned, field_names, owned, value_at},
-    runtime::{children::record::RECORD_KEY, fake::store::Change, requests::endpoint::Grounds},
+    runtime::{
+        children::record::{RECORD_KEY, Record},
+        fake::store::Change,
+        requests::endpoint::Grounds,
+    },
 };
 
 /// What has been lost by `change`, which is one of the effects of `request`.
@@ -18,7 +22,8 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
         request.uri().path().ends_with(&format!("/{}/{}", key.collection.plural, key.name));
     let after = change.after.as_deref();
     let is_deleted = after.is_none_or(|after| !after["metadata"]["deletionTimestamp"].is_null());
-    let applier = applier_of(before);
+    let meta = ObjectMeta::deserialize(&before["metadata"]).ok()?;
+    let applier = Record::of(&meta).map(|record| record.author.manager);
     match request.extensions().get::<Grounds>() {
         Some(Grounds::Replaced)
             if is_deleted && key.collection.plural == "persistentvolumeclaims" =>
@@ -56,18 +61,6 @@ fn lost_field(before: &Value, after: &Value, applier: &str, body: &[u8]) -> Opti
     let lost = &fields(before, is_other) - &fields(after, is_other);
     let path = lost.iter().find(|path| value_at(&body, path).is_none() && !is_in_our_item(path))?;
     Some(field_names(path).join("."))
-}
-
-/// The manager that has applied the record of `object`.
-fn applier_of(object: &Value) -> Option<String> {
-    let record = ["f:metadata".to_owned(), "f:annotations".to_owned(), format!("f:{RECORD_KEY}")];
-    let mut entries =
-        ObjectMeta::deserialize(&object["metadata"]).ok()?.managed_fields?.into_iter();
-    entries
-        .find(|entry| {
-            entry.operation.as_deref() == Some("Apply") && owned(entry).contains(&record[..])
-        })?
-        .manager
 }
 
 fn fields(object: &Value, is_wanted: impl Fn(&str) -> bool) -> Owned {

@@ -156,11 +156,15 @@ async fn loans_that_repeat_a_kind_or_a_finalizer_do_nothing() {
 }
 
 #[tokio::test]
-async fn scaling_down_a_stateful_set_that_would_delete_its_claims_is_refused() {
+async fn scaling_a_stateful_set_that_would_delete_its_claims_is_refused() {
     let spec =
         json!({"replicas": 3, "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}});
     let set: StatefulSet = web(json!({"spec": spec}));
-    for (path, value) in [(&["spec", "replicas"][..], 0), (&["spec", "ordinals", "start"], 1)] {
+    for (path, value) in [
+        (&["spec", "replicas"][..], 0),
+        (&["spec", "replicas"], 4),
+        (&["spec", "ordinals", "start"], 1),
+    ] {
         let refusal = refusal_of(&parse(json!(set)), path, json!(value)).await;
         assert_eq!(refusal, Some(ErrorKind::DeletesClaims));
     }
