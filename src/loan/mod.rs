@@ -11,7 +11,6 @@
 //!
 #![doc = include_str!("../../docs/loan-record.md")]
 
-pub(crate) mod copy_status;
 mod document;
 pub(crate) mod draft;
 mod error;
@@ -19,9 +18,7 @@ mod fate;
 mod field;
 pub(crate) mod intent;
 mod managers;
-pub(crate) mod patches;
 mod paths;
-pub(crate) mod reading;
 pub(crate) mod record;
 pub(crate) mod state;
 mod terms;

@@ -5,15 +5,13 @@
 //! one.
 
 pub(crate) mod chain;
-mod graph;
+pub(crate) mod graph;
 mod table;
-pub(crate) mod writer;
 
 #[cfg(feature = "runtime")]
 pub(crate) use self::chain::is_intermediate;
 pub use self::{
     chain::{Chain, End, MAX_DEPTH, Workload, chain},
-    graph::OwnerGraph,
+    graph::{OwnerGraph, Relist, Writer},
     table::Record,
-    writer::{Relist, Writer},
 };

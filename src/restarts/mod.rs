@@ -37,21 +37,17 @@
 //! whichever node the descheduler visits first. `docs/differences.md` lists all that differs from it.
 
 mod fit;
-mod plan;
 mod planner;
 mod policy;
 mod profile;
-mod reason;
 mod report;
 
 pub use self::{
     fit::Misfits,
-    plan::{Eviction, Plan, PlanError},
-    planner::Planner,
+    planner::{Eviction, Plan, PlanError, Planner},
     policy::{
         EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, Policy, PolicyError,
         PriorityThreshold, Protection, RestartArgs, State,
     },
-    reason::Reason,
-    report::{Candidate, Outcome, Report, Spared},
+    report::{Candidate, Outcome, Reason, Report, Spared},
 };

@@ -1,7 +1,6 @@
 //! Label selectors that have been validated as the API server validates them.
 
 mod convert;
-mod error;
 mod index;
 mod parse;
 mod requirement;
@@ -13,7 +12,7 @@ use kube_core::Resource;
 
 pub(crate) use self::convert::deserialize_strictly;
 use self::requirement::{Requirement, Requirements, Test, values};
-pub use self::{error::Error, index::SelectorIndex};
+pub use self::{index::SelectorIndex, requirement::Error};
 
 /// The most keys and values, counted together, that one selector may hold.
 pub const MAX_TERMS: usize = 65_536;

@@ -283,7 +283,7 @@ async fn a_stateful_set_that_someone_has_scaled_is_not_recreated() {
             .await;
     let set = |size| {
         let mut set: StatefulSet = parse(stateful_set("s", size));
-        set.spec.as_mut().unwrap().replicas = None;
+        set.spec.replicas = None;
         set
     };
     sets.sync().await.apply(&set("1Gi")).await.unwrap();

@@ -48,7 +48,6 @@ fn only_the_runtime_knows_a_client_and_the_pure_parts_know_no_locks_io_or_clock(
         "index/locked.rs",
         "index/reader.rs",
         "owners/graph.rs",
-        "owners/writer.rs",
     ]
     .map(|file| source.join(file));
     for file in files(&source) {

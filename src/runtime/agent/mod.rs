@@ -3,12 +3,10 @@
 
 mod directory;
 mod info;
-mod listeners;
 mod nodes;
 mod reads;
 mod resolver;
 mod sinks;
-mod target;
 mod watches;
 
 pub use self::{

@@ -1,10 +1,14 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, panic, sync::Arc};
 
+use futures::{StreamExt, channel::mpsc};
 use kube_client::Client;
 use kube_runtime::watcher;
 
-use super::{directory::Change, info::KeptKeys, listeners::Listener};
-use crate::{collections::Retention, runtime::watch::source::Source};
+use super::{directory::Change, info::KeptKeys};
+use crate::{
+    collections::Retention,
+    runtime::watch::{backlog::Backlog, source::Source},
+};
 
 /// Which pods to keep in a [`PodDirectory`](super::PodDirectory), and what to know of them.
 ///
@@ -143,4 +147,44 @@ impl fmt::Debug for Resolver {
             .field("namespaces", &self.source.namespaces)
             .finish_non_exhaustive()
     }
+}
+
+const BATCH: usize = 256;
+
+pub(super) type Listener = Box<dyn FnMut(&Change) + Send>;
+
+/// What queues a change, and the task that delivers it on a thread where a slow listener blocks no task.
+pub(super) fn queue_for_listeners(
+    mut listeners: Vec<Listener>,
+    backlog: &Arc<Backlog>,
+) -> (impl FnMut(Change) + Send + use<>, impl Future<Output = ()> + Send + use<>) {
+    let (sender, receiver) = mpsc::unbounded::<Change>();
+    let counted = Arc::clone(backlog);
+    let push = move |change| {
+        counted.note_queued();
+        // It fails only after a listener's panic, which health reports.
+        _ = sender.unbounded_send(change);
+    };
+
+    let backlog = Arc::clone(backlog);
+    let deliver = async move {
+        let mut batches = receiver.ready_chunks(BATCH);
+        while let Some(batch) = batches.next().await {
+            let count = batch.len();
+            let call = tokio::task::spawn_blocking(move || {
+                for change in &batch {
+                    listeners.iter_mut().for_each(|listener| listener(change));
+                }
+                listeners
+            });
+            listeners = match call.await.map_err(|error| error.try_into_panic()) {
+                Ok(listeners) => listeners,
+                Err(Ok(payload)) => panic::resume_unwind(payload),
+                // The runtime is shutting down.
+                Err(Err(_)) => return,
+            };
+            backlog.note_heard(count);
+        }
+    };
+    (push, deliver)
 }

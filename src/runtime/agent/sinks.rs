@@ -1,26 +1,27 @@
 //! What each watched kind does to the directory.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, sync::Arc};
 
 use ahash::AHashSet;
 use futures::channel::mpsc;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 use kube_core::{ObjectMeta, Resource};
+use parking_lot::Mutex;
 
 use super::{
-    directory::{surroundings, table::Stamp},
-    info::{PodRecord, Presence, address},
+    directory::{Now, PodDirectory, Writer, surroundings, table::Stamp},
+    info::{KeptKeys, KeyValues, PodRecord, Presence, address, second},
     reads::Message,
-    target::{Target, now},
 };
 use crate::{
     health::feeds::Feed,
     index::WriteError,
     object::{MetaExt, ObjectName, Owner, Scope},
-    owners::writer::Listed,
+    owners::graph::Listed,
     pod::shapes::PodParts,
     runtime::{
         protocol::decode::Decoded,
+        requests::writes,
         watch::{
             graph::{Bare, GraphWriter},
             sink::Sink,
@@ -268,4 +269,24 @@ impl<K: Resource> Sink<Decoded<K>> for Each<K> {
         self.names.replace(names);
         listed(&self.feed)
     }
+}
+
+/// Where the watches and the readers write.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// They take turns at it, so that changes are queued in the order that they were made.
+    pub writer: Arc<Mutex<Writer>>,
+    pub directory: PodDirectory,
+    /// The caller's code, so it is run before a turn is taken.
+    pub kept: KeptKeys,
+}
+
+impl Target {
+    pub fn labels_of(&self, object: &ObjectMeta) -> KeyValues {
+        KeyValues::of(object.labels.as_ref(), &*self.kept.labels)
+    }
+}
+
+pub(super) fn now() -> Now {
+    Now { unix_second: second(Timestamp::now().as_second()), instant: writes::now() }
 }

@@ -15,12 +15,10 @@ use tokio::sync::Semaphore;
 
 use super::{
     directory::{PodDirectory, Settings, Wanted, Writer},
-    listeners,
     nodes::NodeParts,
     reads::{Message, Mode, Reader},
-    resolver::Resolver,
-    sinks::{Each, Owners, Pods, Services},
-    target::{Target, now},
+    resolver::{Resolver, queue_for_listeners},
+    sinks::{Each, Owners, Pods, Services, Target, now},
 };
 use crate::{
     health::{feeds::Feed, registry::FeedKey},
@@ -52,58 +50,54 @@ impl Resolver {
     ///
     /// # Panics
     /// Outside a Tokio runtime.
-    pub fn spawn(self) -> Running<PodDirectory> {
-        spawn(self)
-    }
-}
+    pub fn spawn(mut self) -> Running<PodDirectory> {
+        let graph = OwnerGraph::default();
+        let settings = Settings {
+            watches_services: self.has_services,
+            retention: self.retention,
+            ..Settings::default()
+        };
+        let writer = Writer::new(graph.clone(), settings);
+        let directory = writer.directory.clone();
+        let target = Target {
+            writer: Arc::new(Mutex::new(writer)),
+            directory: directory.clone(),
+            kept: self.kept.clone(),
+        };
+        let listeners = std::mem::take(&mut self.listeners);
+        let mut watches = Watches {
+            others: self.source.clone().without_selectors(),
+            resolver: &self,
+            target: target.clone(),
+            graph: graph.clone(),
+            feeds: Vec::new(),
+            upkeep: vec![expire(target.clone(), graph).boxed()],
+            readers: Readers::new(),
+            read_feeds: Vec::new(),
+            permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
+        };
+        for scope in self.source.feed_scopes() {
+            watches.add_scope(scope);
+        }
+        watches.add_cluster_scoped();
 
-fn spawn(mut resolver: Resolver) -> Running<PodDirectory> {
-    let graph = OwnerGraph::default();
-    let settings = Settings {
-        watches_services: resolver.has_services,
-        retention: resolver.retention,
-        ..Settings::default()
-    };
-    let writer = Writer::new(graph.clone(), settings);
-    let directory = writer.directory.clone();
-    let target = Target {
-        writer: Arc::new(Mutex::new(writer)),
-        directory: directory.clone(),
-        kept: resolver.kept.clone(),
-    };
-    let listeners = std::mem::take(&mut resolver.listeners);
-    let mut watches = Watches {
-        others: resolver.source.clone().without_selectors(),
-        resolver: &resolver,
-        target: target.clone(),
-        graph: graph.clone(),
-        feeds: Vec::new(),
-        upkeep: vec![expire(target.clone(), graph).boxed()],
-        readers: Readers::new(),
-        read_feeds: Vec::new(),
-        permits: Arc::new(Semaphore::new(READS_AT_ONCE)),
-    };
-    for scope in resolver.source.feed_scopes() {
-        watches.add_scope(scope);
+        let Watches { feeds, mut upkeep, readers, read_feeds, .. } = watches;
+        let mut writer = target.writer.lock();
+        writer.settings.on_wanted =
+            Some(Box::new(move |(wanted, is_unknown)| route(&readers, wanted, is_unknown)));
+        if !listeners.is_empty() {
+            let (push, deliver) = queue_for_listeners(listeners, &directory.backlog);
+            writer.settings.on_change = Some(Box::new(push));
+            upkeep.push(deliver.boxed());
+        }
+        drop(writer);
+        let mut tasks = with_upkeep(feeds, join_all(upkeep).map(drop).boxed());
+        // The first feed ends after it has reported a panic, or with all others. Nothing is to end before.
+        let closing = Closing(Arc::clone(&directory.backlog));
+        let first = tasks.remove(0);
+        tasks.push(first.map(move |()| drop((read_feeds, closing))).boxed());
+        Running::spawn(directory, tasks)
     }
-    watches.add_cluster_scoped();
-
-    let Watches { feeds, mut upkeep, readers, read_feeds, .. } = watches;
-    let mut writer = target.writer.lock();
-    writer.settings.on_wanted =
-        Some(Box::new(move |(wanted, is_unknown)| route(&readers, wanted, is_unknown)));
-    if !listeners.is_empty() {
-        let (push, deliver) = listeners::queue(listeners, &directory.backlog);
-        writer.settings.on_change = Some(Box::new(push));
-        upkeep.push(deliver.boxed());
-    }
-    drop(writer);
-    let mut tasks = with_upkeep(feeds, join_all(upkeep).map(drop).boxed());
-    // The first feed ends after it has reported a panic, or with all others. Nothing is to end before.
-    let closing = Closing(Arc::clone(&directory.backlog));
-    let first = tasks.remove(0);
-    tasks.push(first.map(move |()| drop((read_feeds, closing))).boxed());
-    Running::spawn(directory, tasks)
 }
 
 /// Ends the waits for the listeners.

@@ -1,36 +1,52 @@
-//! An owner's children, and changing or deleting one.
+//! An owner's children, and the ways to keep, change and delete them.
 
 use std::{
+    any::Any,
     fmt,
+    hash::Hash,
     ops::Deref,
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
+use futures::{StreamExt, stream};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube_core::{
-    ObjectMeta, Resource,
+    DynamicObject, ObjectMeta, Resource,
     params::{DeleteParams, Patch, Preconditions, PropagationPolicy},
 };
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::Value;
 use smallvec::SmallVec;
 
-use super::{parent::Parent, record::Author, siblings::Siblings, waiting::Waiting};
+use super::{
+    applier::{Applier, Existing},
+    parent::{Parent, Waiting},
+    record::Author,
+    removal::may_prune,
+    siblings::{RoleMatch, Siblings},
+};
 use crate::{
-    claim::Rules,
+    claim::{Rules, sort_for_deletion},
     object::{MetaExt, ObjectName},
+    packed::Packed,
+    pod::{PodView, SlimPod, view::is_finished},
     runtime::{
         error::{ChildProblem, Error},
         protocol::decode::Watchable,
         requests::{
             Failure,
             endpoint::{Endpoint, Grounds, Part},
+            reply::Refusal,
             tracker::Effect,
+            writes::now,
         },
         wiring::{
+            Wiring,
             kind::WatchedKind,
-            owner_state::{OwnerKind, OwnerState},
+            owners::{OwnerKind, OwnerState},
         },
     },
 };
@@ -225,4 +241,301 @@ impl<K: Resource> fmt::Debug for Claimed<'_, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} children of {}", self.len(), self.rules.owner())
     }
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Names a field manager under which an earlier release wrote its children. The next [`Claimed::apply`] to
+    /// each child takes over that manager's fields, and so removes those that it does not set. That happens once
+    /// for each child. Finalizers, owner references and what was written through a subresource such as `scale`
+    /// stay. The wiring's own name needs no call.
+    ///
+    /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
+    /// client, and the takeover cannot tell their fields from yours.
+    pub fn former_field_manager(&mut self, manager: &str) {
+        self.extensions.get_or_insert_default::<FormerManagers>().lock().push(manager.to_owned());
+    }
+}
+
+impl<K: Watchable> Claimed<'_, K> {
+    /// Creates or updates the child to match `desired`, with a forced server-side apply, and returns it.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::ConfigMap};
+    /// # use podindex::runtime::{Children, Error};
+    /// # async fn reconcile(set: &StatefulSet, maps: &Children<StatefulSet, ConfigMap>, settings: &ConfigMap) -> Result<(), Error> {
+    /// let Some(mine) = maps.sync(set).await? else { return Ok(()) };
+    /// mine.apply(settings).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// It creates a missing child, undoes an edit by hand, and removes what an earlier apply or
+    /// [`create`](Self::create) set and this one does not, unless someone else or a [`patch`](Self::patch) has
+    /// set that since. As with `create`, the child is given to the owner. It also gets the annotation
+    /// `podindex/applied`, which records who applied it. A Secret's `stringData` is sent as `data`.
+    ///
+    /// Where they make the server refuse the apply, two more things are removed: a default that no manager
+    /// owns, such as `rollingUpdate` beside `Recreate`, and one of your own list items that has been renumbered
+    /// by hand while `desired` has stayed the same. A refused apply changes no field.
+    ///
+    /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until `desired`
+    /// changes, or the value of a field that it sets. It reads a changed child from the server, unless the
+    /// generation and the metadata show that those fields are the same.
+    ///
+    /// `None` means that the name is still held by a child of this owner that is terminating, or that
+    /// [has finished](crate::claim::Rules::ignore_inactive) and has now been deleted. The owner is
+    /// woken when that is gone. A live child is never deleted.
+    ///
+    /// # Errors
+    /// As for `create`, and if `desired` has no name. Also:
+    ///
+    /// - [`Error::NameTaken`] if the name is someone else's, whose object is left alone;
+    /// - [`Error::Clash`] if the server refuses `desired` beside a field that someone else has set;
+    /// - [`Error::Immutable`] if the child cannot be changed in this way;
+    /// - [`Error::Contested`] if someone else keeps undoing the apply.
+    pub async fn apply(
+        &self,
+        desired: &(impl Resource + Serialize),
+    ) -> Result<Option<Arc<K>>, Error> {
+        Applier::new(self, desired, Existing::Update)?.run().await
+    }
+
+    /// The same, but a child that cannot be changed in place is deleted and made again, as a Job has to be.
+    /// That takes its dependents with it, but a StatefulSet's pods and claims pass to its successor.
+    ///
+    /// It is deleted only if its record shows that this role applied it, and with other contents than
+    /// `desired` has, and if no other manager has set any of those. A claim, a volume, a namespace or a CRD never
+    /// is. The labels and annotations of others go with it. A dry run must also show that the server would take the
+    /// new child beside the old, so a quota must have room for both.
+    ///
+    /// # Errors
+    /// As for [`apply`](Self::apply), and [`Error::Finalizing`].
+    pub async fn apply_or_recreate(
+        &self,
+        desired: &(impl Resource + Serialize),
+    ) -> Result<Option<Arc<K>>, Error> {
+        Applier::new(self, desired, Existing::UpdateOrRecreate)?.run().await
+    }
+
+    /// The same, but a child that exists is returned as it is, with no request. Use it for pods and
+    /// volumes, of which little can be changed. If new pods keep failing at once, it replaces them after
+    /// the growing waits of [`scale_to`](Self::scale_to). It writes no record, so its children are never pruned.
+    ///
+    /// # Errors
+    /// As for [`create`](Self::create), and if `desired` has no name.
+    pub async fn create_if_missing(
+        &self,
+        desired: &(impl Resource + Serialize),
+    ) -> Result<Option<Arc<K>>, Error> {
+        Applier::new(self, desired, Existing::Keep)?.run().await
+    }
+
+    /// [Applies](Self::apply) each of `wanted`, and then **deletes** the other children that this role has
+    /// applied for this owner, as their records show. Returns the wanted children, without any for which `apply`
+    /// gives `None`.
+    ///
+    /// Nothing is deleted in a namespace where one of `wanted` has failed or is not there yet, since that may be
+    /// meant to replace another. Deleting also stops once the owner's spec has changed. To move a child from one
+    /// [role](crate::claim::Rules::role) to another, apply it in the new one first.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::ConfigMap;
+    /// # use podindex::runtime::{Claimed, Error};
+    /// # async fn keep(mine: Claimed<'_, ConfigMap>, names: &[String], map: fn(&String) -> Result<ConfigMap, Error>) -> Result<(), Error> {
+    /// let wanted: Vec<ConfigMap> = names.iter().map(map).collect::<Result<_, _>>()?;
+    /// mine.apply_all(&wanted).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// As for `apply` and [`delete`](Self::delete), and [`Error::Finalizing`], with [`Error::Several`] for more
+    /// than one. An error stops no other apply. If one of `wanted` [cannot be a child](Error::NotAChild) or
+    /// repeats a name, nothing is deleted in any namespace.
+    pub async fn apply_all<D: Resource + Serialize>(
+        &self,
+        wanted: &[D],
+    ) -> Result<Vec<Arc<K>>, Error> {
+        let mut errors = Vec::new();
+        let mut appliers = Vec::new();
+        let mut names = AHashSet::new();
+        for desired in wanted {
+            match Applier::new(self, desired, Existing::UpdateInSet) {
+                Ok(applier) if names.insert(applier.name.clone()) => appliers.push(applier),
+                Ok(applier) => errors.push(self.not_a_child(&applier.name, ChildProblem::Repeated)),
+                Err(error) => errors.push(error),
+            }
+        }
+        let is_whole = errors.is_empty();
+
+        let mut applied = Vec::new();
+        let mut incomplete = AHashSet::new();
+        for applier in appliers {
+            let namespace = applier.name.namespace().map(str::to_owned);
+            match applier.run().await {
+                Ok(Some(child)) => applied.push(child),
+                outcome => {
+                    errors.extend(outcome.err());
+                    incomplete.insert(namespace);
+                }
+            }
+        }
+        for child in self.iter().filter(|child| !names.contains(&ObjectName::of(&***child))) {
+            if is_whole && !incomplete.contains(&child.meta().namespace) {
+                errors.extend(self.prune(child).await.err());
+            }
+        }
+        if errors.len() > 1 {
+            return Err(Error::Several(errors));
+        }
+        errors.pop().map_or(Ok(applied), Err)
+    }
+
+    async fn prune(&self, child: &K) -> Result<(), Error> {
+        let (meta, (siblings, role)) = (child.meta(), self.siblings);
+        if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_still_wanted()? {
+            return Ok(());
+        }
+        // Roles with the same name, or with none, write the same record.
+        let rival = siblings.strength(*role, self.rules.owner(), meta);
+        if rival == RoleMatch::Recorded
+            || (rival != RoleMatch::None && self.rules.role_name().is_empty())
+        {
+            return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::UnnamedRole));
+        }
+        self.check_live().await?;
+        // At its version, or it could delete a child that has just been orphaned or given to another role.
+        let version = meta.resource_version.clone();
+        self.send_delete(meta, version, PropagationPolicy::Background, Grounds::Pruned)
+            .await
+            .map(drop)
+    }
+}
+
+/// The most that one pass creates or deletes.
+const PASS: usize = 500;
+
+/// The most requests under way at once. Each takes a connection of its own.
+const LARGEST_BATCH: usize = 64;
+
+impl<K: Watchable> Claimed<'_, K> {
+    /// Creates pods from `template` or deletes some, as a ReplicaSet does, until there are `count`.
+    /// Those that have finished or are terminating do not count, whatever the rules.
+    ///
+    /// Creates go in batches of 1, 2, 4 and so on up to 64, so a full quota costs one request. Deletes
+    /// follow [`sort_for_deletion`]. One call makes at most 500 of either, and stops early when the
+    /// owner's spec changes. Its own writes wake the owner for the rest.
+    ///
+    /// Each time that a new pod finishes within a minute, creating waits: a second at first, doubling
+    /// up to five minutes, or until the owner's spec changes. This returns meanwhile, and the
+    /// owner is woken afterwards.
+    ///
+    /// # Errors
+    /// With the first error of [`create`](Self::create) or [`delete`](Self::delete), once its batch is
+    /// done. A terminating namespace is no error. A `template` that has a name is an error.
+    pub async fn scale_to(
+        &self,
+        count: usize,
+        template: &(impl Resource + Serialize),
+    ) -> Result<(), Error>
+    where
+        K: PodView,
+    {
+        self.scale_to_by(count, template, |pods| sort_for_deletion(pods, Timestamp::now())).await
+    }
+
+    /// The same for any kind and in an order of your own: `sort` moves the children to delete to the front.
+    ///
+    /// # Errors
+    /// As for [`scale_to`](Self::scale_to).
+    pub async fn scale_to_by(
+        &self,
+        count: usize,
+        template: &(impl Resource + Serialize),
+        sort: impl FnOnce(&mut [Arc<K>]),
+    ) -> Result<(), Error> {
+        if template.meta().name().is_some() {
+            return Err(self.not_a_child(&ObjectName::of(template), ChildProblem::Named));
+        }
+        let is_active =
+            |child: &&Arc<K>| !child.meta().is_terminating() && !self.is_finished_pod(child);
+        let mut staying = Vec::from_iter(self.iter().filter(is_active).cloned());
+        if staying.len() <= count {
+            return self.grow(PASS.min(count - staying.len()), template).await;
+        }
+        sort(&mut staying);
+        for batch in staying[..PASS.min(staying.len() - count)].chunks(LARGEST_BATCH) {
+            if !self.is_still_wanted()? {
+                break;
+            }
+            all(batch.iter().map(|child| self.delete(child)).collect()).await?;
+        }
+        Ok(())
+    }
+
+    async fn grow(
+        &self,
+        mut missing: usize,
+        template: &(impl Resource + Serialize),
+    ) -> Result<(), Error> {
+        let mut batch = 1;
+        while missing > 0 && self.is_still_wanted()? && !self.must_wait() {
+            batch = batch.min(missing);
+            match all((0..batch).map(|_| self.create(template)).collect()).await {
+                Err(error) if error.is_refused(Refusal::NamespaceTerminating) => break,
+                outcome => outcome?,
+            }
+            missing -= batch;
+            batch = LARGEST_BATCH.min(2 * batch);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_still_wanted(&self) -> Result<bool, Error> {
+        let now = self.kinds.owners.owner_state(self.rules.owner())?;
+        Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
+    }
+
+    fn is_finished_pod(&self, child: &K) -> bool {
+        let kind = &self.kinds.children;
+        let child: &dyn Any = child;
+        let has_ended =
+            |pod: &Value| matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"));
+        (&*kind.api_version, &*kind.cache.kind) == ("v1", "Pod")
+            && (child.downcast_ref::<Pod>().is_some_and(is_finished)
+                || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
+                || child.downcast_ref::<DynamicObject>().is_some_and(|it| has_ended(&it.data))
+                || packed_json::<Pod>(child).is_some_and(|it| has_ended(&it))
+                || packed_json::<SlimPod>(child).is_some_and(|it| has_ended(&it))
+                || packed_json::<DynamicObject>(child).is_some_and(|it| has_ended(&it)))
+    }
+
+    /// Whether new pods have been failing at once, so that the next has to wait.
+    pub(super) fn must_wait(&self) -> bool {
+        let index = &self.kinds.children.cache.index;
+        let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| self.is_finished_pod(&it));
+        let end = self.parent.recent.lock().blocked_until(has_ended, now());
+        if let Some(end) = end {
+            tracing::warn!(
+                "new children of {} fail at once, so creating waits",
+                self.rules.owner()
+            );
+            self.parent.writes.wake_at(end);
+        }
+        end.is_some()
+    }
+}
+
+/// All of `child`, if it is a packed `K`.
+fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
+    serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
+}
+
+/// Each runs to its end, since a dropped write has an unknown outcome.
+async fn all<T>(writes: Vec<impl Future<Output = Result<T, Error>>>) -> Result<(), Error> {
+    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(LARGEST_BATCH).collect().await;
+    let mut errors = outcomes.into_iter().filter_map(Result::err);
+    let first = errors.next();
+    for error in errors {
+        tracing::warn!("{error}");
+    }
+    first.map_or(Ok(()), Err)
 }

@@ -17,7 +17,7 @@ use crate::{
             concurrently::concurrently,
             endpoint::{Endpoint, Run},
             failure::FailureLog,
-            metadata::replace_metadata,
+            patches::replace_metadata,
             reply::{Refusal, is_refused},
             tracker::Effect,
         },

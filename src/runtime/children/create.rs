@@ -32,7 +32,7 @@ use crate::{
             tracker::Effect,
             writes::now,
         },
-        wiring::owner_state::check_live,
+        wiring::owners::check_live,
     },
 };
 

@@ -3,10 +3,8 @@
 mod cluster;
 mod collector;
 mod discovery;
-mod eviction;
 mod ownership;
 pub(crate) mod routes;
-mod scale;
 mod schema;
 pub(crate) mod store;
 pub(crate) mod target;

@@ -12,15 +12,14 @@ use serde::Serialize;
 
 use super::{
     copies::{Copies, HOLDER_LABEL},
-    orphaned::DueObjects,
+    sweep::DueObjects,
     writer::Holdings,
 };
 use crate::{
     index::{Change, CustomIndex, Objects},
     loan::{
         RECORD_KEY, Terms,
-        reading::ServerReading,
-        state::{LoanState, Mark, mentions, token},
+        state::{LoanState, Mark, ServerReading, mentions, token},
     },
     object::{MetaExt, ObjectName, Owner},
     runtime::{
@@ -124,7 +123,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             CacheEvent::Object(change) => {
                 let copy = change.before().or(change.after());
                 let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
-                holders.wake_affected(&Affected::Marked(token));
+                holders.wake_affected(&Affected::Holder(token.to_owned()));
             }
             _ => {}
         });

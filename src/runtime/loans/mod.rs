@@ -3,7 +3,6 @@
 mod caches;
 mod copies;
 mod object_sync;
-mod orphaned;
 mod recovery;
 mod shared;
 mod sweep;

@@ -19,12 +19,10 @@ use super::{
 use crate::{
     loan::{
         self, ErrorKind,
-        draft::Draft,
+        draft::{Draft, clearing, have_same_preconditions},
         intent::{Intent, Verdict},
-        patches::{clearing, have_same_preconditions},
-        reading::ServerReading,
         record::LoanRecord,
-        state::{LoanState, Mark},
+        state::{LoanState, Mark, ServerReading},
     },
     object::{ObjectName, Owner},
     runtime::{

@@ -8,8 +8,7 @@ use super::copies::Copies;
 use crate::{
     loan::{
         ErrorKind,
-        copy_status::{Backing, CopyStatus},
-        record::LoanRecord,
+        record::{Backing, CopyStatus, LoanRecord},
         state::{LoanState, Mark, mentions},
     },
     object::{ObjectName, Owner},

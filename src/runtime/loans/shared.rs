@@ -7,14 +7,14 @@ use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{caches::LoanCaches, orphaned::DueObjects, writer::LoanWriter};
+use super::{caches::LoanCaches, sweep::DueObjects, writer::LoanWriter};
 use crate::{
     loan::{Terms, intent::Intent, state::copied_record},
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::{Error, decode},
         protocol::decode::Watchable,
-        requests::{Failure, metadata::replace_metadata, writes::Writes},
+        requests::{Failure, patches::replace_metadata, writes::Writes},
         wiring::{kind::WatchedKind, role::Role},
     },
 };

@@ -25,8 +25,8 @@ use crate::{
         watch::Watch,
         wiring::{
             Wiring,
-            owner_state::{OwnerKind, may_go_on},
             owner_store::OwnerEvent,
+            owners::{OwnerKind, may_go_on},
         },
     },
 };

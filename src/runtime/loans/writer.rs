@@ -10,14 +10,13 @@ use super::{
     caches::LoanCaches,
     copies::{Copies, HOLDER_LABEL},
     object_sync::{Holding, ObjectSync},
-    orphaned::DueObjects,
+    sweep::DueObjects,
 };
 use crate::{
     loan::{
         MARK_KEY, Terms,
         intent::Intent,
-        reading::ServerReading,
-        state::{mentions, token},
+        state::{ServerReading, mentions, token},
     },
     object::{ObjectName, Owner},
     runtime::{

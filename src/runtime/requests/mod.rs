@@ -4,8 +4,7 @@ pub(crate) mod concurrently;
 pub(crate) mod endpoint;
 pub(crate) mod failure;
 pub(crate) mod gate;
-pub(crate) mod metadata;
-mod patches;
+pub(crate) mod patches;
 pub(crate) mod reply;
 #[cfg(test)]
 mod tests;

@@ -3,11 +3,19 @@
 use std::fmt::Write;
 
 use kube_client::{Error, Result};
-use kube_core::{params::Patch, request};
-use serde::Serialize;
+use kube_core::{ObjectMeta, params::Patch, request};
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::object::patch::{metadata_path, test};
+use super::{
+    endpoint::{Endpoint, Run},
+    failure::Failure,
+    reply::{Refusal, is_refused},
+};
+use crate::object::{
+    MetaExt, ObjectName,
+    patch::{guarded, metadata_path, set_metadata, test},
+};
 
 /// A caller's patch, made to fail on an object with another `uid`.
 pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Result<Patch<Value>> {
@@ -62,4 +70,29 @@ pub(super) fn escape_for_yaml(json: &[u8]) -> Vec<u8> {
         }
     }
     escaped.into_bytes()
+}
+
+/// Replaces a `field` of the metadata, such as the finalizers. Returns `false` if the object is gone or has
+/// changed, in which case its watch has an event to come.
+pub(crate) async fn replace_metadata(
+    endpoint: &Endpoint,
+    object: &ObjectMeta,
+    field: &str,
+    value: impl Serialize,
+) -> Result<bool, Failure> {
+    let name = ObjectName::of_metadata(object);
+    let fail = |error| Failure::request("patch the metadata of", &name, error);
+    let patch = guarded(object, [set_metadata(field, &value)]);
+    match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
+        Ok(_) => Ok(true),
+        Err(error) if is_refused(&error, &[Refusal::Conflict]) => Ok(false),
+        // The 404 may be about the object's namespace or its kind.
+        Err(error) if is_refused(&error, &[Refusal::Gone]) => {
+            match endpoint.metadata(&name, object.uid()).await.map_err(fail)? {
+                Some(_) => Err(fail(error)),
+                None => Ok(false),
+            }
+        }
+        Err(error) => Err(fail(error)),
+    }
 }

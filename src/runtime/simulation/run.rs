@@ -1,6 +1,5 @@
 use std::{
-    any::Any, collections::BTreeMap, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc,
-    time::Duration,
+    collections::BTreeMap, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration,
 };
 
 use fastrand::Rng;
@@ -14,7 +13,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{delivery::FaultInjector, network::Network, transcript::Counterexample};
-use crate::runtime::fake::{FakeCluster, target::Key};
+use crate::runtime::{
+    fake::{FakeCluster, target::Key},
+    watch::follower::message_of,
+};
 
 /// Faults go on for this long after the scenario's end.
 const AFTERMATH: Duration = Duration::from_secs(20);
@@ -208,7 +210,7 @@ impl Simulation {
         let reason = match AssertUnwindSafe(select_all(parts)).catch_unwind().await {
             Ok((Ok(()), ..)) => return Ok(()),
             Ok((Err(reason), ..)) => reason,
-            Err(panic) => format!("there was a panic: {}", message(&*panic)),
+            Err(panic) => format!("there was a panic: {}", message_of(&*panic)),
         };
         network.note_changes();
         let transcript = std::mem::take(&mut network.state.lock().transcript.lines);
@@ -299,11 +301,6 @@ impl Simulation {
 async fn for_ever(stand_in: impl Future<Output = Verdict>) -> Result<(), String> {
     stand_in.await.map_err(|error| format!("a stand-in failed: {error}"))?;
     std::future::pending().await
-}
-
-fn message(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default()
 }
 
 impl fmt::Debug for Simulation {

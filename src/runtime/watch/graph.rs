@@ -15,7 +15,7 @@ use crate::{
     health::feeds::Feed,
     index::WriteError,
     object::{Owner, Scope},
-    owners::{OwnerGraph, Writer, writer::Listed},
+    owners::{OwnerGraph, Writer, graph::Listed},
     runtime::protocol::decode::{Decoded, Decoder},
 };
 

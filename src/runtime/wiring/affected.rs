@@ -9,7 +9,7 @@ use crate::{
         RECORD_KEY,
         state::{LoanState, Mark},
     },
-    object::{MetaExt, ObjectName, Owner},
+    object::{MetaExt, ObjectName},
 };
 
 /// How an object belongs to an owner.
@@ -22,10 +22,8 @@ pub(crate) enum Relation {
 }
 
 pub(crate) enum Affected<'a> {
-    /// The object's controller, or its holder.
-    Holder(Owner),
-    /// The holder with this UID, as a loan's mark gives it.
-    Marked(&'a str),
+    /// The object's controller or its holder, by UID.
+    Holder(String),
     /// Each owner that reaches this namespace.
     Reaching(Option<&'a str>),
     /// Each owner whose selector matches.
@@ -54,8 +52,8 @@ impl<'a> Versions<'a> {
         for meta in self.before.into_iter().chain(self.after) {
             match relation {
                 Relation::Control => {
-                    if let Some(controller) = Owner::controller_in(meta) {
-                        affected.push(Affected::Holder(controller));
+                    if let Some(controller) = meta.controller() {
+                        affected.push(Affected::Holder(controller.uid.clone()));
                     } else if let Some(tie) = Tie::of(meta) {
                         affected.push(Affected::Naming(ObjectName::new(
                             tie.namespace.as_deref(),
@@ -94,11 +92,11 @@ impl<'a> Versions<'a> {
 fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
     let state = LoanState::of(meta);
     if let Some(holder) = state.holder() {
-        return Some(Affected::Holder(holder));
+        return Some(Affected::Holder(holder.uid().to_owned()));
     }
     match (state, Mark::of(meta)) {
         (LoanState::Free, _) => None,
-        (_, Some(mark)) => Some(Affected::Marked(mark.holder)),
+        (_, Some(mark)) => Some(Affected::Holder(mark.holder.to_owned())),
         (_, None) => Some(Affected::Reaching(meta.namespace())),
     }
 }

@@ -12,7 +12,7 @@ use super::{
     kind::{CatchingUp, WatchedKind},
     owner_store::{OwnerEvent, OwnerStore},
     role::{Interest, Role},
-    triggers::Triggers,
+    run::Triggers,
 };
 use crate::{
     health::Health,

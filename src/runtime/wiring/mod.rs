@@ -6,19 +6,17 @@ mod candidate;
 mod election;
 pub(crate) mod kind;
 mod leadership;
-pub(crate) mod owner_state;
 pub(crate) mod owner_store;
-mod owners;
+pub(crate) mod owners;
 mod references;
 mod registry;
 pub(crate) mod role;
 mod run;
-mod triggers;
 
 pub use self::{
     builder::{Monitor, Wiring},
     leadership::Leadership,
     owners::Owners,
     references::References,
-    triggers::Triggers,
+    run::Triggers,
 };

@@ -9,7 +9,7 @@ use kube_runtime::{
 };
 use parking_lot::Mutex;
 
-use super::triggers::Queue;
+use super::run::Queue;
 use crate::{
     claim::OwnerError,
     index::{Change, Objects},

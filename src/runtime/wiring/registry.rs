@@ -67,8 +67,7 @@ impl<R, S> Registry<R, S> {
 
     pub fn find(&self, affected: &Affected<'_>) -> Vec<&Arc<Member<R, S>>> {
         match affected {
-            Affected::Holder(holder) => Vec::from_iter(self.by_uid.get(holder.uid())),
-            Affected::Marked(uid) => Vec::from_iter(self.by_uid.get(*uid)),
+            Affected::Holder(uid) => Vec::from_iter(self.by_uid.get(uid.as_str())),
             Affected::Reaching(namespace) => {
                 let members = self.by_uid.values();
                 members.filter(|it| it.owner.scope().covers(*namespace)).collect()

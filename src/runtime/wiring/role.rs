@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{
     affected::{Affected, Relation, Versions},
     registry::{Member, Registry},
-    triggers::Queue,
+    run::Queue,
 };
 use crate::{
     object::{ObjectName, Owner},

@@ -2,10 +2,7 @@
 
 mod addresses;
 mod change;
-mod holders;
-mod other_events;
 mod peers;
-mod pod_events;
 mod reader;
 pub(crate) mod surroundings;
 pub(crate) mod table;

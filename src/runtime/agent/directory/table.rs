@@ -6,14 +6,15 @@ use ahash::AHashMap;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::{addresses::Addresses, holders::Holder};
-pub(crate) use crate::collections::catalog::Id;
+use super::addresses::{Addresses, Holder};
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, IdTable},
     object::Scope,
     runtime::agent::info::{KeyValues, PodInfo, Presence, Second},
     selector::Selector,
 };
+
+pub(crate) use crate::collections::catalog::Id;
 
 #[derive(Default)]
 pub(crate) struct PodTable {

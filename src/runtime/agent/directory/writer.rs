@@ -5,12 +5,24 @@
 
 use std::{mem, sync::Arc, time::Instant};
 
-use super::{change::Change, reader::PodDirectory, surroundings::Surroundings, table::Written};
+use ahash::AHashMap;
+use kube_core::ObjectMeta;
+
+use super::{
+    change::Change,
+    reader::PodDirectory,
+    surroundings::{Services, Surroundings},
+    table::{Group, Stamp, Written},
+};
 use crate::{
     collections::{Id, Retention},
-    object::Owner,
-    owners::OwnerGraph,
-    runtime::agent::info::{OwnedWorkload, PodInfo, Presence, Second, shared::SharedFields},
+    object::{MetaExt, ObjectName, Owner, Scope},
+    owners::{Chain, OwnerGraph, Record},
+    runtime::agent::info::{
+        KeyValues, OwnedWorkload, PodInfo, PodRecord, Presence, Second,
+        shared::{Node, SharedFields},
+    },
+    selector::Selector,
 };
 
 /// What a new pod names.
@@ -129,4 +141,291 @@ impl Writer {
 /// A version that is kept only for its addresses is no change to the pod.
 fn change_of(pod: PodInfo) -> Option<Change> {
     (pod.0.presence != Presence::Moved).then_some(Change::Pod(pod))
+}
+
+/// How many of a new pod's latest siblings are searched for one whose memory it can share.
+const SIBLINGS_TRIED: usize = 4;
+
+impl Writer {
+    /// Files an event of a pod, which is live or has just been deleted.
+    pub fn put(&mut self, mut record: PodRecord, meta: &ObjectMeta, now: Now) {
+        let earlier = self.find(meta, |it| Some(it.uid()) == meta.uid());
+        if earlier.is_none()
+            && record.presence == Presence::Live
+            && let Some((predecessor, _)) = self.find(meta, PodInfo::is_live)
+        {
+            self.retire(predecessor, now);
+        }
+
+        let retention = self.settings.retention.max_age();
+        let past = earlier
+            .as_ref()
+            .and_then(|(_, earlier)| record.succeed(earlier, now.unix_second, retention));
+        let earlier_record = earlier.as_ref().map(|(_, earlier)| &*earlier.0);
+        let record = self.complete(record, meta, earlier_record);
+        self.note_wanted(&record, earlier_record);
+        if let Some(past) = past {
+            self.insert(past, now);
+        }
+        match earlier {
+            Some((id, earlier)) if *earlier.0 == record => self.stamp(id, now),
+            Some((id, _)) => self.update(id, PodInfo(Arc::new(record)), now),
+            None => self.insert(PodInfo(Arc::new(record)), now),
+        }
+        self.tidy(now);
+    }
+
+    /// The same for a pod that does not decode. Its last version that did stands for it.
+    pub fn put_unread(&mut self, pod: &ObjectMeta, presence: Presence, now: Now) {
+        match self.find(pod, |it| it.is_live() && Some(it.uid()) == pod.uid()) {
+            Some((id, _)) if presence == Presence::Live => self.stamp(id, now),
+            Some((id, _)) => self.retire(id, now),
+            None => {}
+        }
+        self.tidy(now);
+    }
+
+    /// Listed pods are [`put`](Self::put) as they come, so that no list is ever held twice.
+    pub fn begin_list(&self) -> Stamp {
+        self.directory.table.read().latest_stamp()
+    }
+
+    /// Deletes the pods of `scope` that the list lacked.
+    pub fn end_list(&mut self, scope: Scope<'_>, begun: Stamp, now: Now) {
+        let table = self.directory.table.read();
+        let mut vanished = table.live_in(scope);
+        vanished.retain(|&id| !table.is_stamped_after(id, begun));
+        drop(table);
+        for id in vanished {
+            self.retire(id, now);
+        }
+        self.tidy(now);
+    }
+
+    /// A pod of the same name as `meta`.
+    fn find(&self, meta: &ObjectMeta, wanted: impl Fn(&PodInfo) -> bool) -> Option<(Id, PodInfo)> {
+        let table = self.directory.table.read();
+        let found = table.named(meta.namespace()?, meta.name()?).find(|(_, pod)| wanted(pod));
+        found.map(|(id, pod)| (id, pod.clone()))
+    }
+
+    /// Adds what other kinds say of a pod, and shares its memory with the pods that are like it.
+    fn complete(
+        &self,
+        mut record: PodRecord,
+        meta: &ObjectMeta,
+        earlier: Option<&PodRecord>,
+    ) -> PodRecord {
+        let shared = Arc::make_mut(&mut record.shared);
+        if self.settings.watches_services {
+            shared.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
+        }
+        // A pod keeps the labels of a namespace or a node that has gone before it.
+        shared.namespace_labels = earlier.and_then(|it| it.shared.namespace_labels.clone());
+        self.surroundings.describe(shared);
+        record.node =
+            record.node.map(|node| self.node(&node.name, earlier.and_then(|it| it.node.as_ref())));
+
+        let models = self.models_for(&record.shared);
+        let models = || earlier.into_iter().chain(models.iter().map(|pod| &*pod.0));
+        let twin = models().find(|model| model.shared == record.shared);
+        if let Some(model) = twin.or(models().next()) {
+            record.share_with(model);
+        }
+
+        // That of a live pod is up to date, and may name an owner that the graph has forgotten.
+        let current = earlier.filter(|it| it.presence == Presence::Live);
+        record.workload = match current {
+            Some(it) if it.shared.controller == record.shared.controller => it.workload.clone(),
+            _ => self.workload(&record.shared),
+        };
+        let is_sibling = |it: &&PodRecord| {
+            it.presence == Presence::Live && it.shared.controller == record.shared.controller
+        };
+        if record.workload.is_pending()
+            && let Some(sibling) = models().filter(is_sibling).find(|it| !it.workload.is_pending())
+        {
+            record.workload = sibling.workload.clone();
+        }
+        record
+    }
+
+    fn note_wanted(&mut self, record: &PodRecord, earlier: Option<&PodRecord>) {
+        let Some(on_wanted) = &mut self.settings.on_wanted else { return };
+        let earlier = earlier.filter(|it| it.presence == Presence::Live);
+        let shared = &record.shared;
+        if earlier.is_none() {
+            on_wanted((
+                Wanted::Namespace(shared.namespace.to_string()),
+                shared.namespace_labels.is_none(),
+            ));
+        }
+        if let Some(controller) = &shared.controller
+            && earlier.is_none_or(|it| it.shared.controller != shared.controller)
+        {
+            on_wanted((Wanted::Owner(controller.clone()), record.workload.is_pending()));
+        }
+    }
+
+    /// The latest siblings, or for the first of its kind any pod of its namespace.
+    fn models_for(&self, shared: &SharedFields) -> Vec<PodInfo> {
+        let table = self.directory.table.read();
+        let latest = |group| table.members(group).rev().map(|(_, pod)| pod.clone());
+        let mut models = Vec::new();
+        if let Some(controller) = &shared.controller {
+            models.extend(latest(Group::Controller { uid: controller.uid() }).take(SIBLINGS_TRIED));
+        }
+        if models.is_empty() {
+            models.extend(latest(Group::Namespace(&shared.namespace)).next());
+        }
+        models
+    }
+
+    fn node(&self, name: &str, earlier: Option<&Arc<Node>>) -> Arc<Node> {
+        if let Some(known) =
+            self.surroundings.nodes.get(name).or(earlier.filter(|it| &*it.name == name))
+        {
+            return Arc::clone(known);
+        }
+        let table = self.directory.table.read();
+        let neighbour = table.members(Group::Node(name)).next_back();
+        let shared = neighbour.and_then(|(_, pod)| pod.0.node.clone());
+        let unlabelled = shared.filter(|node| node.labels.is_none());
+        unlabelled.unwrap_or_else(|| Arc::new(Node { name: name.into(), labels: None }))
+    }
+}
+
+impl Writer {
+    /// Call it once the graph has the change.
+    pub fn owner_changed(&mut self, owner: &Owner) {
+        for (id, pod) in self.members(Group::Controller { uid: owner.uid() }) {
+            let workload = self.workload(&pod.0.shared);
+            self.offer_workload(id, &pod, workload);
+        }
+    }
+
+    /// Files what the server has under the name of `owner`. Where owners are watched too, the watch may know
+    /// better by now, so it is `only_for_pending` pods.
+    pub fn owner_read(&mut self, owner: &Owner, found: Option<&Record>, only_for_pending: bool) {
+        let workload = match Chain::climb(Some(owner.clone()), |_| found).workload().into() {
+            OwnedWorkload::Pending(owner) => OwnedWorkload::Gone(owner),
+            workload => workload,
+        };
+        for (id, pod) in self.members(Group::Controller { uid: owner.uid() }) {
+            if pod.controller() == Some(owner) && (pod.0.workload.is_pending() || !only_for_pending)
+            {
+                self.offer_workload(id, &pod, workload.clone());
+            }
+        }
+    }
+
+    /// Whether a read of `wanted` could change an answer.
+    pub fn needs(&self, wanted: &Wanted, only_for_pending: bool) -> bool {
+        let table = self.directory.table.read();
+        match wanted {
+            Wanted::Namespace(name) => {
+                table.members(Group::Namespace(name)).any(|(_, pod)| pod.is_live())
+            }
+            Wanted::Owner(owner) => {
+                table.members(Group::Controller { uid: owner.uid() }).any(|(_, pod)| {
+                    let may_be_adopted =
+                        pod.is_live() && !only_for_pending && !pod.is_workload_gone();
+                    pod.controller() == Some(owner)
+                        && (pod.0.workload.is_pending() || may_be_adopted)
+                })
+            }
+        }
+    }
+
+    fn offer_workload(&mut self, id: Id, pod: &PodInfo, workload: OwnedWorkload) {
+        if pod.0.workload.yields_to(&workload, pod.is_live()) {
+            self.revise(id, pod.with(|record| record.workload = workload));
+        }
+    }
+
+    fn members(&self, group: Group<'_>) -> Vec<(Id, PodInfo)> {
+        self.directory.table.read().members(group).map(|(id, pod)| (id, pod.clone())).collect()
+    }
+
+    /// `None` if the Service is gone, or selects nothing.
+    pub fn put_service(
+        &mut self,
+        watched: Scope<'_>,
+        name: ObjectName,
+        selector: Option<Selector>,
+    ) {
+        let scope = Scope::of(name.namespace());
+        let services = self.surroundings.services_mut(watched);
+        let earlier = match &selector {
+            Some(selector) => services.insert(name.clone(), scope, selector.clone()),
+            None => services.remove(&name),
+        };
+        if earlier == selector {
+            return;
+        }
+        let table = self.directory.table.read();
+        let matching =
+            |selector| table.live_matching(name.namespace().unwrap_or_default(), selector);
+        let mut affected = Vec::from_iter(earlier.iter().chain(&selector).flat_map(matching));
+        drop(table);
+        affected.sort_unstable();
+        affected.dedup();
+        self.revise_surroundings(affected);
+    }
+
+    pub fn replace_services(&mut self, watched: Scope<'_>, services: Services) {
+        *self.surroundings.services_mut(watched) = services;
+        let affected = self.directory.table.read().live_in(watched);
+        self.revise_surroundings(affected);
+    }
+
+    /// `None` if it is gone. Its pods then keep the labels that they have.
+    pub fn put_namespace(&mut self, name: &str, labels: Option<KeyValues>) {
+        let Some(labels) = labels else {
+            self.surroundings.namespaces.remove(name);
+            return;
+        };
+        if self.surroundings.namespaces.get(name) != Some(&labels) {
+            self.surroundings.namespaces.insert(name.to_owned(), labels);
+            let affected = self.directory.table.read().live_in(Scope::Namespace(name));
+            self.revise_surroundings(affected);
+        }
+    }
+
+    /// The same for a node.
+    pub fn put_node(&mut self, name: &str, labels: Option<KeyValues>) {
+        if labels.is_none() {
+            self.surroundings.nodes.remove(name);
+            return;
+        }
+        let node = Arc::new(Node { name: name.into(), labels });
+        if self.surroundings.nodes.get(name) == Some(&node) {
+            return;
+        }
+        self.surroundings.nodes.insert(name.to_owned(), Arc::clone(&node));
+        for (id, pod) in self.members(Group::Node(name)) {
+            if pod.is_live() && pod.0.node.as_ref() != Some(&node) {
+                self.revise(id, pod.with(|record| record.node = Some(Arc::clone(&node))));
+            }
+        }
+    }
+
+    /// Describes each set of shared fields among `pods` once, so that they go on sharing it.
+    fn revise_surroundings(&mut self, pods: Vec<Id>) {
+        // Holding the old fields keeps their address from being used again.
+        let mut revised =
+            AHashMap::<*const SharedFields, (Arc<SharedFields>, Option<Arc<SharedFields>>)>::new();
+        for id in pods {
+            let pod = self.directory.table.read().get(id).clone();
+            let old = &pod.0.shared;
+            let (_, new) = revised.entry(Arc::as_ptr(old)).or_insert_with(|| {
+                let mut new = SharedFields::clone(old);
+                self.surroundings.describe(&mut new);
+                (Arc::clone(old), (new != **old).then(|| Arc::new(new)))
+            });
+            if let Some(new) = new {
+                self.revise(id, pod.with(|record| record.shared = Arc::clone(new)));
+            }
+        }
+    }
 }

@@ -1,11 +1,14 @@
-use std::fmt;
+use std::{cmp::Reverse, fmt, num::NonZero, sync::Arc, time::Duration};
+
+use ahash::AHashSet;
 
 use super::{
+    address_period::Second,
     pod::PodInfo,
-    record::{ContainerKind, ContainerRecord},
-    text::Span,
+    record::{ContainerKind, ContainerRecord, PodRecord, Presence, Profile},
+    text::{Span, TextBuilder},
 };
-use crate::object::meta::non_empty;
+use crate::{object::meta::non_empty, pod::by_name::ByName};
 
 /// One container of a [`PodInfo`]. Clones are cheap.
 ///
@@ -91,4 +94,121 @@ impl fmt::Debug for ContainerInfo {
             .field("id", &self.id())
             .finish_non_exhaustive()
     }
+}
+
+/// Beyond those in the status, for all of a pod's containers together.
+const MAX_PAST_RUNS: usize = 32;
+
+impl PodRecord {
+    /// Carries on the history of `earlier`, which is a version of the same pod. If the pod has left an
+    /// address or a sandbox, this returns what is to answer for that.
+    pub fn succeed(
+        &mut self,
+        earlier: &PodInfo,
+        now: Second,
+        retention: Duration,
+    ) -> Option<PodInfo> {
+        self.keep_runs(&earlier.0, now, retention);
+        if earlier.own_ips().is_empty() {
+            return None;
+        }
+
+        let is_left = |ip: &_| !self.ips.contains(ip);
+        let has_moved = earlier.ips().iter().any(is_left) && self.primary_ips > 0;
+        if has_moved {
+            self.period = self.period.proven();
+            if self.period.corrects(&earlier.0.period) {
+                return None;
+            }
+        }
+        let (left, period) = if has_moved || self.period.is_in_new_sandbox(&earlier.0.period) {
+            let (past, new) = self.period.replacing(earlier.0.period, now);
+            self.period = new;
+            (earlier.0.ips.clone(), past)
+        } else {
+            self.period = self.period.continuing(earlier.0.period);
+            // A further network can be attached at any time, and nothing says when. The past version then
+            // answers for all that it had on such networks.
+            let secondary = &self.ips[self.primary_ips.into()..];
+            let has_gained = secondary.iter().any(|ip| !earlier.0.ips.contains(ip));
+            self.attached_at = if has_gained { now } else { earlier.0.attached_at };
+            let is_past =
+                |ip: &_| is_left(ip) || (has_gained && earlier.secondary_ips().contains(ip));
+            (earlier.0.ips.iter().copied().filter(is_past).collect(), self.period.closed(now))
+        };
+        (!left.is_empty()).then(|| {
+            earlier.with(|past| {
+                past.primary_ips =
+                    earlier.ips().iter().filter(|ip| left.contains(ip)).count() as u8;
+                past.ips = left;
+                past.period = period;
+                past.presence = Presence::Moved;
+            })
+        })
+    }
+
+    /// A run keeps the image that it started with, and its ID for a while after the status has dropped that.
+    fn keep_runs(&mut self, earlier: &Self, now: Second, retention: Duration) {
+        let profiles = Vec::from_iter(self.containers.iter().map(|it| Arc::clone(&it.profile)));
+        let by_name = ByName::new(profiles.iter().map(|it| &*it.name));
+        let mut past = Vec::new();
+        for (id, run) in earlier.runs() {
+            let Some(position) = by_name.find(&run.profile.name) else { continue };
+            let current = &mut self.containers[position];
+            if id == self.text.get(current.id) {
+                if run.profile.image != current.profile.image {
+                    current.profile = Arc::clone(&run.profile);
+                }
+            } else if id == self.text.get(current.previous_id) {
+                if !is_alike(&run.profile, &current.profile) {
+                    past.push((
+                        id,
+                        ContainerRecord { ended: run.ended.or(NonZero::new(now)), ..run },
+                    ));
+                }
+            } else {
+                // Its retention begins when the status drops it.
+                let was_in_status =
+                    || earlier.containers.iter().any(|it| earlier.text.get(it.previous_id) == id);
+                let ended = run.ended.filter(|_| !was_in_status()).or(NonZero::new(now));
+                let age = ended.map(|ended| u64::from(now.saturating_sub(ended.get())));
+                if age.is_some_and(|age| age < retention.as_secs()) {
+                    past.push((id, ContainerRecord { ended, ..run }));
+                }
+            }
+        }
+        if past.is_empty() {
+            return;
+        }
+
+        let mut text = TextBuilder::continuing(&self.text);
+        let mut containers = self.containers.to_vec();
+        past.sort_by_key(|(_, run)| Reverse(run.ended));
+        for (id, run) in past.into_iter().take(MAX_PAST_RUNS) {
+            containers.push(ContainerRecord {
+                id: text.push(id),
+                previous_id: Span::default(),
+                ..run
+            });
+        }
+        self.containers = containers.into();
+        self.text = text.finish();
+    }
+
+    /// Each run that has an ID, once.
+    fn runs(&self) -> Vec<(&str, ContainerRecord)> {
+        let latest = self.containers.iter().map(|it| (self.text.get(it.id), it.clone()));
+        let previous = self.containers.iter().map(|it| {
+            (
+                self.text.get(it.previous_id),
+                ContainerRecord { restarts: it.restarts.saturating_sub(1), ..it.clone() },
+            )
+        });
+        let mut seen = AHashSet::from([""]);
+        latest.chain(previous).filter(|(id, _)| seen.insert(id)).collect()
+    }
+}
+
+fn is_alike(one: &Profile, other: &Profile) -> bool {
+    one.image == other.image && (one.image_id == other.image_id || one.image_id.is_empty())
 }

@@ -1,10 +1,7 @@
 //! A pod as an agent wants it: small, immutable, and with its workload already worked out.
 
 mod address_period;
-mod build;
 mod container;
-mod history;
-mod key_values;
 mod networks;
 mod pod;
 mod record;
@@ -14,12 +11,10 @@ mod workload;
 
 pub(crate) use self::{
     address_period::{Second, second},
-    build::KeptKeys,
     container::bare_id,
     networks::address,
+    pod::KeptKeys,
     record::{PodRecord, Presence},
     workload::OwnedWorkload,
 };
-pub use self::{
-    container::ContainerInfo, key_values::KeyValues, pod::PodInfo, record::ContainerKind,
-};
+pub use self::{container::ContainerInfo, pod::PodInfo, record::ContainerKind, shared::KeyValues};

@@ -7,8 +7,7 @@ use smallvec::SmallVec;
 use super::{
     OwnedWorkload,
     address_period::{AddressPeriod, Second},
-    key_values::KeyValues,
-    shared::{Node, SharedFields},
+    shared::{KeyValues, Node, SharedFields},
     text::{Span, Text},
 };
 

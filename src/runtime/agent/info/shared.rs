@@ -1,8 +1,9 @@
 //! What pods have in common with their siblings, and with the other pods of their node.
 
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
 use compact_str::CompactString;
 
-use super::key_values::KeyValues;
 use crate::{object::Owner, selector::Selector};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,5 +43,66 @@ impl SharedFields {
         if self.controller == model.controller {
             self.controller.clone_from(&model.controller);
         }
+    }
+}
+
+/// Labels or annotations, sorted by key. Clones are cheap.
+// Each is `key=value`, since the API server allows no `=` in a key.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct KeyValues(Arc<[Arc<str>]>);
+
+impl KeyValues {
+    pub(crate) fn of(map: Option<&BTreeMap<String, String>>, keep: impl Fn(&str) -> bool) -> Self {
+        let mut pairs = Vec::new();
+        for (key, value) in map.into_iter().flatten().filter(|(key, _)| keep(key)) {
+            pairs.push([key, "=", value].concat().into());
+        }
+        Self(pairs.into())
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.position(key).map(|position| split(&self.0[position]).1)
+    }
+
+    /// Each key and its value.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.0.iter().map(|pair| split(pair))
+    }
+
+    /// The number of keys.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no keys.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Points to the memory of `model` for each pair that both have.
+    pub(crate) fn share_with(&mut self, model: &Self) {
+        if self == model {
+            return self.clone_from(model);
+        }
+        let shared = |pair: &Arc<str>| {
+            let alike = model.position(split(pair).0).map(|position| &model.0[position]);
+            Arc::clone(alike.filter(|alike| *alike == pair).unwrap_or(pair))
+        };
+        self.0 = self.0.iter().map(shared).collect();
+    }
+
+    fn position(&self, key: &str) -> Option<usize> {
+        self.0.binary_search_by(|pair| split(pair).0.cmp(key)).ok()
+    }
+}
+
+fn split(pair: &str) -> (&str, &str) {
+    pair.split_once('=').unwrap_or((pair, ""))
+}
+
+impl fmt::Debug for KeyValues {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
     }
 }

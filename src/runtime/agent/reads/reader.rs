@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout_at},
 };
 
-use super::{retries::Retries, schedule::Schedule};
+use super::schedule::{Retries, Schedule};
 use crate::{
     health::{
         feeds::Feed,
@@ -25,7 +25,7 @@ use crate::{
     object::syntax::is_subdomain,
     owners::Record,
     runtime::{
-        agent::{directory::Wanted, target::Target},
+        agent::{directory::Wanted, sinks::Target},
         protocol::{Fault, by_name::read_by_name, decode::Decoder},
         requests::{concurrently::concurrently, writes::now},
         watch::graph::Bare,
