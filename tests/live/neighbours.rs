@@ -22,7 +22,7 @@ use kube::{
 };
 use podindex::{
     claim::Rules,
-    runtime::{Children, Claimed, Error, Watch, Watchable, Wiring},
+    runtime::{Children, Claimed, Error, NotRecreated, Watch, Watchable, Wiring},
 };
 use serde_json::{Value, json};
 
@@ -294,7 +294,7 @@ async fn a_stateful_set_that_someone_has_scaled_is_not_recreated() {
         .await
         .unwrap();
     let error = sets.sync().await.apply_or_recreate(&set("2Gi")).await.unwrap_err();
-    assert!(error.to_string().contains(r#"spec.replicas, set by "hpa""#), "{error}");
+    assert!(matches!(error, Error::Immutable { reason: NotRecreated::Scaled, .. }), "{error}");
 }
 
 #[tokio::test]

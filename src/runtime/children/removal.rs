@@ -49,6 +49,11 @@ pub(super) fn may_recreate(
     if recorded.ok_or(NotRecreated::NoRecord)?.digest == record.digest && !has_new_data {
         return Err(NotRecreated::Unchanged);
     }
+    // A write to `scale` leaves no manager behind if nobody owned the field.
+    let replicas = existing["spec"]["replicas"].as_u64();
+    if desired["spec"]["replicas"].is_null() && replicas.is_some_and(|count| count != 1) {
+        return Err(NotRecreated::Scaled);
+    }
     if group_and_kind(desired) != ("apps", "StatefulSet") {
         Ok(PropagationPolicy::Background)
     } else if desired["spec"]["selector"] == existing["spec"]["selector"] {
