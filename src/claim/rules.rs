@@ -235,7 +235,11 @@ impl<K: Resource> Rules<K> {
             return self.owner().controls_metadata(object);
         }
         let label = object.labels.as_ref().and_then(|labels| labels.get(TIE_KEY));
-        object.controller().is_none()
+        // With any reference to the owner, the garbage collector would take it.
+        !object
+            .owners()
+            .iter()
+            .any(|it| it.controller == Some(true) || it.uid == self.owner().uid())
             && label == Some(&Tie::label(self.owner()))
             && self.has_tie(object)
     }
@@ -320,6 +324,9 @@ impl<K: Resource> Rules<K> {
             return self.is_tied()
                 && self.owner().controls(object)
                 && self.mismatch(object).is_none();
+        }
+        if self.is_tied() && self.has_tie(meta) {
+            return true;
         }
         self.0.claimant.reaches(object)
             && self.mismatch(object).is_none()

@@ -2,7 +2,7 @@
 
 use json_patch::{Patch, PatchOperation, jsonptr::Pointer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube_core::{ObjectMeta, Resource, Version};
+use kube_core::{ObjectMeta, Resource};
 use serde_json::json;
 
 use super::{
@@ -58,25 +58,19 @@ impl<K: Resource> Rules<K> {
 
     /// Adopts an object that the reconciler has asked for by name, if it names this owner and no other.
     pub(crate) fn adoption_by_name(&self, meta: &ObjectMeta) -> Option<Patch> {
-        let names_owner = match meta.controller() {
-            Some(_) => self.owner().controls_metadata(meta),
-            None if self.is_tied() && self.has_tie(meta) => true,
-            None => {
-                Tie::of(meta).is_none()
-                    && matches!(meta.owners(), [only] if only.uid == self.owner().uid())
-            }
+        let names_owner = match meta.owners() {
+            _ if meta.controller().is_some() => self.owner().controls_metadata(meta),
+            _ if Tie::of(meta).is_some() => self.is_tied() && self.has_tie(meta),
+            owners => matches!(owners, [only] if only.uid == self.owner().uid()),
         };
         (names_owner && !self.holds(meta)).then(|| guarded(meta, patch::adopt(meta, self)))
     }
 
-    /// The references that `child` should have, if its controller's is at an older API version than the owner.
+    /// The references that `child` should have, if its controller's is at another API version than the owner.
     /// The garbage collector ignores a child whose reference has a version that is no longer served.
     pub(crate) fn updated_references(&self, child: &ObjectMeta) -> Option<Vec<OwnerReference>> {
         let api_version = self.owner().api_version();
-        let age = |it: &str| Version::parse(it.rsplit('/').next().unwrap_or(it)).generation();
-        // Never back, or two controllers that watch the owner at different versions would take turns for ever.
-        let cited = &child.controller()?.api_version;
-        if cited == api_version || age(cited) >= age(api_version) {
+        if child.controller()?.api_version == api_version {
             return None;
         }
         let mut owners = child.owners().to_vec();

@@ -16,7 +16,7 @@ use super::{
     document::{Document, original},
     field::{Field, Original, ancestors, at, is_same},
     managers,
-    paths::{check_change, check_paths, mark_path, record_path},
+    paths::{check_change, check_keeps_claims, check_paths, mark_path, record_path},
     record::LoanRecord,
     state::{Mark, token},
 };
@@ -48,6 +48,7 @@ impl Draft {
         terms: &Terms,
         held: Option<&LoanRecord>,
     ) -> Result<Option<Self>, ErrorKind> {
+        let live = document.json.clone();
         // Once a loan runs, a path in the terms stays with the list item that it first meant.
         let earlier = held.iter().flat_map(|record| &record.fields);
         let earlier: BTreeMap<&PointerBuf, (&Field, Option<Field>)> =
@@ -86,6 +87,7 @@ impl Draft {
         }
         let overrides = terms.overrides.iter().map(|(path, wanted)| (path, &wanted.value));
         check_change(&restored, &document.json, overrides)?;
+        check_keeps_claims(&live, &document.json)?;
 
         let overridden: BTreeSet<PointerBuf> = ours.iter().map(|(_, it)| it.path.clone()).collect();
         for (path, field) in ours {
@@ -320,6 +322,7 @@ impl LoanRecord {
     pub fn restoring(&self, object: &DynamicObject) -> Result<(Patch, Vec<PointerBuf>), ErrorKind> {
         let mut document = Document::of(object)?;
         let changed_by_others = undo(&mut document, self)?;
+        check_keeps_claims(&json!(object), &document.json)?;
         let mark = Mark { holder: &token(self.holder().uid()), serial: None }.to_string();
         document.write(&mark_path(), &mark.into())?;
         document.write(&record_path(), &self.text().into())?;

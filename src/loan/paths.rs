@@ -93,25 +93,21 @@ pub(super) fn check_change<'a>(
             return Err(ErrorKind::Irreversible(path.to_buf()));
         }
     }
-    let (original, lent) = (&before["spec"], &after["spec"]);
-    if kind == Some("StatefulSet")
-        && (deletes_claims(original, lent) || deletes_claims(lent, original))
-    {
-        return Err(ErrorKind::DeletesClaims);
-    }
-    Ok(())
+    check_keeps_claims(before, after)?;
+    check_keeps_claims(after, before)
 }
 
-/// Whether a StatefulSet would lose pods by this change of its spec, and their claims with them.
-fn deletes_claims(before: &Value, after: &Value) -> bool {
-    let ordinals = |spec: &Value| {
+/// Refuses a change by which a StatefulSet would lose pods, and their claims with them.
+pub(super) fn check_keeps_claims(before: &Value, after: &Value) -> Result<(), ErrorKind> {
+    let [had, has] = [&before["spec"], &after["spec"]].map(|spec| {
         let start = spec["ordinals"]["start"].as_i64().unwrap_or(0);
         start..start.saturating_add(spec["replicas"].as_i64().unwrap_or(1))
-    };
-    let (had, has) = (ordinals(before), ordinals(after));
-    after["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
+    });
+    let deletes_claims = built_in_kind(before) == Some("StatefulSet")
+        && after["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"] == "Delete"
         && !had.is_empty()
-        && (has.start > had.start || has.end < had.end)
+        && (has.start > had.start || has.end < had.end);
+    if deletes_claims { Err(ErrorKind::DeletesClaims) } else { Ok(()) }
 }
 
 /// The kind, if the object is of one of the groups that `check_change` knows.

@@ -252,9 +252,6 @@ pub enum NotRecreated {
     /// The desired object is the one that was applied last.
     #[error("the desired object has not changed")]
     Unchanged,
-    /// It has been scaled, and the desired object leaves `replicas` to its default.
-    #[error("a successor would lose the number of replicas that it has been scaled to")]
-    Scaled,
     /// It is a StatefulSet, and the desired one has another selector.
     #[error("with another selector, a successor might not adopt its pods")]
     NewSelector,

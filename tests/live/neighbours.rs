@@ -22,7 +22,7 @@ use kube::{
 };
 use podindex::{
     claim::Rules,
-    runtime::{Children, Claimed, Error, NotRecreated, Watch, Watchable, Wiring},
+    runtime::{Children, Claimed, Error, Watch, Watchable, Wiring},
 };
 use serde_json::{Value, json};
 
@@ -294,7 +294,7 @@ async fn a_stateful_set_that_someone_has_scaled_is_not_recreated() {
         .await
         .unwrap();
     let error = sets.sync().await.apply_or_recreate(&set("2Gi")).await.unwrap_err();
-    assert!(matches!(error, Error::Immutable { reason: NotRecreated::Scaled, .. }), "{error}");
+    assert!(error.to_string().contains("beside spec.replicas"), "{error}");
 }
 
 #[tokio::test]
@@ -350,4 +350,175 @@ async fn a_child_that_another_owner_also_cites_is_not_pruned() {
     _ = maps.sync().await.apply_all(&[map("m")]).await;
     maps.sync().await.apply_all::<ConfigMap>(&[]).await.unwrap();
     assert!(cluster.api::<ConfigMap>().get_opt("m").await.unwrap().is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_role_does_not_count_what_another_has_created() {
+    let cluster = Cluster::new("roles").await;
+    let parent = parent(&cluster).await;
+    let mut wiring = Wiring::new("test", cluster.watch::<Sa>(&cluster.client));
+    let [primary, workers] = ["primary", "workers"].map(|role| {
+        wiring.claims(cluster.watch::<Pod>(&cluster.client), move |it| {
+            Ok(Rules::named(it, &())?.role(role))
+        })
+    });
+    let _running = wiring.start();
+    let pod: Pod = parse(json!({"metadata": {"name": "primary"}, "spec": pod_spec()}));
+    sync(&primary, &parent).await.create_if_missing(&pod).await.unwrap();
+    let template: Pod = parse(json!({"metadata": {}, "spec": pod_spec()}));
+    let outcome = sync(&workers, &parent).await.scale_to(0, &template).await;
+    assert!(cluster.api::<Pod>().get_opt("primary").await.unwrap().is_some(), "{outcome:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_recreation_keeps_a_field_that_another_manager_shares() {
+    let cluster = Cluster::new("coowned").await;
+    let maps =
+        Operator::<ConfigMap>::start(&cluster, &cluster.client, cluster.watch(&cluster.client))
+            .await;
+    let with = |data: Value| -> ConfigMap {
+        parse(json!({"metadata": {"name": "m"}, "immutable": true, "data": data}))
+    };
+    maps.sync().await.apply(&with(json!({"a": "1", "b": "1"}))).await.unwrap();
+    let theirs = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"b": "1"}});
+    let api = cluster.api::<ConfigMap>();
+    api.patch("m", &PatchParams::apply("admin"), &Patch::Apply(theirs)).await.unwrap();
+    let outcome = maps.sync().await.apply_or_recreate(&with(json!({"a": "2"}))).await.map(drop);
+    let data = api.get("m").await.unwrap().data.unwrap();
+    assert!(data.contains_key("b"), "{outcome:?} {data:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_forbidden_apply_leaves_the_owners_of_fields() {
+    use k8s_openapi::api::admissionregistration::v1::{
+        ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+    };
+    let cluster = Cluster::new("forbidden").await;
+    let services =
+        Operator::<Service>::start(&cluster, &cluster.client, cluster.watch(&cluster.client)).await;
+    let service = |name: &str, port: &str, number: u16| -> Service {
+        parse(
+            json!({"metadata": {"name": name}, "spec": {"ports": [{"name": port, "port": number}]}}),
+        )
+    };
+    services.sync().await.apply(&service("s", "h", 80)).await.unwrap();
+    let api = cluster.api::<Service>();
+    let edit = Patch::Merge(json!({"spec": service("s", "h", 81).spec}));
+    api.patch("s", &PatchParams::apply("admin"), &edit).await.unwrap();
+
+    let name = &cluster.namespace;
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["services"]});
+    let only_here = json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    let policy = json!({"metadata": {"name": name}, "spec": {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": only_here},
+        "validations": [{"expression": "object.spec.ports.all(p, p.port != 80)", "reason": "Forbidden"}],
+    }});
+    create::<ValidatingAdmissionPolicy>(&cluster.all(), policy).await;
+    let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}});
+    create::<ValidatingAdmissionPolicyBinding>(&cluster.all(), binding).await;
+    let dry = kube::api::PostParams { dry_run: true, field_manager: None };
+    eventually(async || api.create(&dry, &service("t", "h", 80)).await.is_err()).await;
+
+    let refused = services.sync().await.apply(&service("s", "h", 80)).await.map(drop);
+    let refused = refused.unwrap_err().to_string();
+    let owners = format!("{:?}", managers(&api.get("s").await.unwrap()));
+    let next = services.sync().await.apply(&service("s", "other", 82)).await.unwrap().unwrap();
+    let ports = json!(next.spec)["ports"].take();
+    assert_eq!(ports.as_array().unwrap().len(), 2, "{refused}, then {owners}, then {ports}");
+}
+
+/// A kind whose `version` is immutable, and whose `field` has this `default` and can be scaled.
+async fn scalable(cluster: &Cluster, kind: &str, field: &str, default: u8) -> ApiResource {
+    let version =
+        json!({"type": "integer", "x-kubernetes-validations": [{"rule": "self == oldSelf"}]});
+    let spec = json!({"type": "object", "properties": {"version": version, field: {"type": "integer", "default": default}}});
+    let kind = define(cluster, kind, &["v1"], spec).await.remove(0);
+    let scale = json!({"scale": {"specReplicasPath": format!(".spec.{field}"), "statusReplicasPath": ".status.replicas"}});
+    let add = json!([{"op": "add", "path": "/spec/versions/0/subresources", "value": scale}]);
+    let name = format!("{}.example.com", kind.plural);
+    let definitions = cluster.all::<CustomResourceDefinition>();
+    definitions.patch(&name, &Default::default(), &Patch::<()>::Json(parse(add))).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    kind
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_custom_resource_that_was_scaled_keeps_its_size() {
+    let cluster = Cluster::new("size").await;
+    let kind = scalable(&cluster, "Sized", "instances", 1).await;
+    let watch = Watch::<DynamicObject>::new_with(cluster.client.clone(), kind.clone());
+    let operator = Operator::start(&cluster, &cluster.client, watch).await;
+    operator.sync().await.apply(&at_version(1)).await.unwrap();
+    let api = dynamic(&cluster, &kind);
+    let scale = Patch::Merge(json!({"spec": {"replicas": 5}}));
+    api.patch_scale("p", &PatchParams::apply("hpa"), &scale).await.unwrap();
+    let outcome = operator.sync().await.apply_or_recreate(&at_version(2)).await.map(drop);
+    assert_eq!(api.get("p").await.unwrap().data["spec"]["instances"], 5, "{outcome:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_default_of_three_replicas_is_no_scaling() {
+    let cluster = Cluster::new("three").await;
+    let kind = scalable(&cluster, "Triple", "replicas", 3).await;
+    let watch = Watch::<DynamicObject>::new_with(cluster.client.clone(), kind.clone());
+    let operator = Operator::start(&cluster, &cluster.client, watch).await;
+    operator.sync().await.apply(&at_version(1)).await.unwrap();
+    let outcome = operator.sync().await.apply_or_recreate(&at_version(2)).await;
+    outcome.map_err(|error| error.to_string()).unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_job_stays_if_its_successor_is_invalid_under_its_name() {
+    use k8s_openapi::api::batch::v1::Job;
+    let cluster = Cluster::new("alias").await;
+    let jobs =
+        Operator::<Job>::start(&cluster, &cluster.client, cluster.watch(&cluster.client)).await;
+    let name = "j".repeat(61);
+    let job = |completions: u16, image: &str| -> Job {
+        let pod =
+            json!({"restartPolicy": "Never", "containers": [{"name": "app", "image": image}]});
+        parse(
+            json!({"metadata": {"name": name}, "spec": {"suspend": true, "completionMode": "Indexed", "completions": completions, "template": {"spec": pod}}}),
+        )
+    };
+    jobs.sync().await.apply(&job(5, "a")).await.unwrap();
+    let outcome = jobs.sync().await.apply_or_recreate(&job(20, "b")).await.map(drop);
+    let outcome = outcome.map_err(|error| error.to_string());
+    assert!(cluster.api::<Job>().get_opt(&name).await.unwrap().is_some(), "{outcome:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn references_leave_a_version_that_is_not_served() {
+    let cluster = Cluster::new("dated").await;
+    let mut stale = Vec::new();
+    for (kind, old, new) in
+        [("Dated", "v1api20200601", "v1api20230101"), ("Trial", "v2alpha1", "v1")]
+    {
+        let resource = define(&cluster, kind, &[new], json!({"type": "object"})).await.remove(0);
+        let owner =
+            json!({"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": "o"}});
+        let api = dynamic(&cluster, &resource);
+        let owner = api.create(&Default::default(), &parse(owner)).await.unwrap();
+        let reference = json!({"apiVersion": format!("example.com/{old}"), "kind": kind, "name": "o", "uid": owner.uid(), "controller": true});
+        cluster
+            .create::<ConfigMap>(json!({"metadata": {"name": old, "ownerReferences": [reference]}}))
+            .await;
+        let owners = Watch::<DynamicObject>::new_with(cluster.client.clone(), resource.clone());
+        let mut wiring = Wiring::new("test", owners);
+        let maps = wiring.claims(cluster.watch::<ConfigMap>(&cluster.client), move |it| {
+            Ok(Rules::named(it, &resource)?)
+        });
+        let _running = wiring.start();
+        eventually(async || matches!(maps.sync(&owner).await, Ok(Some(it)) if it.len() == 1)).await;
+        let child = cluster.api::<ConfigMap>().get(old).await.unwrap();
+        stale.extend(child.owner_references()[0].api_version.ends_with(old).then_some(old));
+    }
+    assert!(stale.is_empty(), "{stale:?}");
 }

@@ -152,3 +152,21 @@ async fn sync_moves_references_to_the_owners_api_version() {
     fixture.sync(&pods).await;
     assert_eq!(fixture.server.cluster.list::<Pod>().unwrap()[0].owner_references(), current);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_child_is_not_recreated_at_the_cost_of_another_managers_metadata() {
+    let edits = [json!({"labels": {"backup": "yes"}}), json!({"managedFields": [{}]})];
+    for metadata in edits {
+        let mut fixture = Fixture::new();
+        let maps = fixture.named::<ConfigMap>(fixture.watch());
+        let _running = fixture.start().await;
+        let frozen = |value| ConfigMap { immutable: Some(true), ..settings(json!({"a": value})) };
+        fixture.sync(&maps).await.apply(&frozen("1")).await.unwrap();
+        fixture.server.edit::<ConfigMap>("settings", json!({"metadata": metadata})).await;
+        let outcome = fixture.sync(&maps).await.apply_or_recreate(&frozen("2")).await;
+        assert!(
+            matches!(outcome, Err(Error::Clash { .. } | Error::Immutable { .. })),
+            "{outcome:?}"
+        );
+    }
+}

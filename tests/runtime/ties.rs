@@ -94,3 +94,13 @@ async fn only_rules_for_anywhere_reach_other_namespaces_and_a_finalizer_cleans_t
     roles.delete(&roles[0]).await.unwrap();
     assert_eq!(fixture.server.cluster.list::<ClusterRole>().unwrap(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn sync_removes_a_reference_to_the_owner_that_was_added_to_a_tied_child() {
+    let mut fixture = Fixture::new();
+    let plain = kube::Resource::owner_ref(&fixture.pool, &()).unwrap();
+    fixture.server.cluster.add(with_stored_tie("a/settings").with_reference(plain)).unwrap();
+    let maps = tied::<ConfigMap>(&mut fixture);
+    let _running = fixture.start().await;
+    assert_eq!(fixture.sync(&maps).await[0].owner_references(), []);
+}

@@ -30,7 +30,7 @@ use crate::{
         requests::{
             Failure,
             endpoint::{Grounds, Run},
-            reply::{Refusal, invalid_fields, is_refused, is_transient},
+            reply::{Refusal, invalid_fields, is_refused},
             writes::now,
         },
     },
@@ -76,8 +76,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let mut body = mine.body(desired, meta).map_err(|it| mine.not_a_child(&name, it))?;
         let former = mine.kinds.former_managers.lock().clone();
         let record = Record::new(&name, mine.author(), &body, former);
-        if existing != Existing::Keep {
-            record.write_to(&mut body);
+        match existing {
+            Existing::Keep => Record::write_role(&name, mine.author(), &mut body),
+            _ => record.write_to(&mut body),
         }
         let relists = mine.kinds.children.cache.index.feeds.relists();
         Ok(Self { mine, existing, name, digest: digest(&body), body, record, relists })
@@ -154,14 +155,15 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let applied = match self.update(&mut current).await {
             Err(refusal) if is_refused(&refusal, &[Refusal::Invalid]) => {
                 match self.patch(&self.replacement(&current)?, Run::Dry).await {
-                    Err(error) if is_transient(&error) => return Err(self.fail(error)),
+                    Ok(_) => self.update_without_removable(&mut current, refusal).await?,
                     Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
-                        match self.update_as_admitted(&current, refusal).await? {
-                            Ok(applied) => applied,
-                            Err(immutable) => return self.recreate(&current, immutable).await,
+                        let successor = self.successor(refusal).await?;
+                        match self.update_as_admitted(&current, &successor.0).await? {
+                            Some(applied) => applied,
+                            None => return self.recreate(&current, successor).await,
                         }
                     }
-                    _ => self.update_without_removable(&mut current, refusal).await?,
+                    Err(error) => return Err(self.fail(error)),
                 }
             }
             applied => applied.map_err(|error| self.fail(error))?,
@@ -235,28 +237,46 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(applied)
     }
 
-    /// For a desired object that the server refuses even in place of all the child's fields. If that is because
-    /// admission adds to a new object, as to a pod's node selector, this applies with those additions. It hands
-    /// the `refusal` back if the child is immutable.
+    /// The desired object as the server would store it if it were new. The `refusal` of the apply is the error if
+    /// that is invalid too, and is otherwise handed back.
+    async fn successor(
+        &self,
+        refusal: kube_client::Error,
+    ) -> Result<(Value, kube_client::Error), Error> {
+        // A dry run needs a name that is free. Limits on its length begin at 52, so a long one keeps its length.
+        let name = self.name.name();
+        let end =
+            if name.len() > 47 { name.floor_char_boundary(name.len() - 5) } else { name.len() };
+        let alias = format!("{}{:05x}", &name[..end], fastrand::u32(..1 << 20));
+        let mut renamed = self.body.clone();
+        renamed["metadata"]["name"] = json!(alias);
+        let alias = ObjectName::new(self.name.namespace(), &alias);
+        match self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await {
+            Ok(successor) => Ok((successor, refusal)),
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => Err(self.fail(refusal)),
+            Err(error) => Err(Failure::request("apply, or make anew,", &self.name, error).into()),
+        }
+    }
+
+    /// Applies with what admission adds to a new object, as to a pod's node selector. `None` means that the child
+    /// is immutable.
     async fn update_as_admitted(
         &self,
         current: &Value,
-        refusal: kube_client::Error,
-    ) -> Result<kube_client::Result<Value>, Error> {
-        let admitted = match self.as_admitted().await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => return Err(self.fail(refusal)),
-            Err(error) => {
-                return Err(Failure::request("apply, or make anew,", &self.name, error).into());
-            }
-            Ok(admitted) => admitted,
-        };
-        if admitted != self.body {
-            match self.send(current, &admitted).await {
-                Err(error) if is_refused(&error, &[Refusal::Invalid]) => {}
-                applied => return applied.map(Ok).map_err(|error| self.fail(error)),
-            }
+        successor: &Value,
+    ) -> Result<Option<Value>, Error> {
+        let meta = whole_metadata(successor)?;
+        let values = json!(contents(&owned_values(&self.fields_in(&meta), successor)));
+        let mut admitted = self.body.clone();
+        json_patch::merge(&mut admitted, &values);
+        // Values that a webhook has derived from the successor's alias are wrong for the child.
+        if admitted == self.body || values.to_string().contains(meta.name().unwrap_or_default()) {
+            return Ok(None);
         }
-        Ok(Err(refusal))
+        match self.send(current, &admitted).await {
+            Err(error) if is_refused(&error, &[Refusal::Invalid]) => Ok(None),
+            applied => applied.map(Some).map_err(|error| self.fail(error)),
+        }
     }
 
     /// The patch that would leave the child with the desired contents, and none of anyone else's.
@@ -272,27 +292,6 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(guarded(&whole_metadata(current)?, operations))
     }
 
-    /// The desired object with the values that the server would give it if it were new.
-    async fn as_admitted(&self) -> kube_client::Result<Value> {
-        // A dry run needs a name that is free. The shortest limit on a name, a CronJob's, is 52.
-        let stem = &self.name.name()[..self.name.name().floor_char_boundary(47)];
-        let alias = ObjectName::new(
-            self.name.namespace(),
-            &format!("{stem}{:05x}", fastrand::u32(..1 << 20)),
-        );
-        let mut renamed = self.body.clone();
-        renamed["metadata"]["name"] = json!(alias.name());
-        let fresh = self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await?;
-        let values =
-            json!(contents(&owned_values(&self.fields_in(&whole_metadata(&fresh)?), &fresh)));
-        let mut body = self.body.clone();
-        // Values that a webhook has derived from the alias are wrong for the child.
-        if !values.to_string().contains(alias.name()) {
-            json_patch::merge(&mut body, &values);
-        }
-        Ok(body)
-    }
-
     fn clash(&self, fields: Foreign, refusal: kube_client::Error) -> Error {
         if fields.is_empty() {
             return self.fail(refusal);
@@ -304,15 +303,19 @@ impl<'a, K: Watchable> Applier<'a, K> {
     async fn recreate(
         &self,
         current: &Value,
-        refusal: kube_client::Error,
+        (successor, refusal): (Value, kube_client::Error),
     ) -> Result<Option<K>, Error> {
         let meta = whole_metadata(current)?;
+        let managers = self.managers(&meta);
         let policy = if self.existing == Existing::UpdateOrRecreate || holds_data(&self.body) {
-            may_recreate((current, Record::of(&meta)), (&self.body, &self.record))
+            // Without `managedFields`, nothing shows which fields are ours.
+            let recorded = managers.applied().and(Record::of(&meta));
+            may_recreate((current, recorded), (&self.body, &self.record))
         } else {
             Err(NotRecreated::NotAsked)
         };
-        let foreign = self.managers(&meta).foreign(current, &self.body);
+        let mut foreign = managers.foreign(current, &self.body);
+        foreign.extend(managers.scaled(current, &self.body, &successor));
         let policy = match policy {
             Ok(policy) if foreign.is_empty() => policy,
             Ok(_) => return Err(self.clash(foreign, refusal)),

@@ -303,9 +303,9 @@ impl<K: Watchable> Claimed<'_, K> {
     /// That takes its dependents with it, but a StatefulSet's pods and claims pass to its successor.
     ///
     /// It is deleted only if its record shows that this role applied it, and with other contents than
-    /// `desired` has, and if no other manager has set any of those. A claim, a volume, a namespace or a CRD never
-    /// is. The labels and annotations of others go with it. A dry run must also show that the server would take the
-    /// new child beside the old, so a quota must have room for both.
+    /// `desired` has, and if no other manager has set a field that it would lose. A claim, a volume, a namespace or a
+    /// CRD never is. A dry run must also show that the server would take the new child beside the old, so a quota
+    /// must have room for both.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply), and [`Error::Finalizing`].
@@ -318,7 +318,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// The same, but a child that exists is returned as it is, with no request. Use it for pods and
     /// volumes, of which little can be changed. If new pods keep failing at once, it replaces them after
-    /// the growing waits of [`scale_to`](Self::scale_to). It writes no record, so its children are never pruned.
+    /// the growing waits of [`scale_to`](Self::scale_to). Its children are never pruned.
     ///
     /// # Errors
     /// As for [`create`](Self::create), and if `desired` has no name.

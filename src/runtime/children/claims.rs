@@ -72,23 +72,23 @@ pub(super) async fn send_releases<K: Resource + DeserializeOwned>(
     log
 }
 
-/// Moves the `children`'s references to the owner's API version. A child that has changed wakes the owner again.
+/// Moves the `children`'s references to the owner's API version. Returns `false` if a child has
+/// changed, which wakes the owner again.
 pub(super) async fn update_references<K: Resource>(
     endpoint: &Endpoint,
     rules: &Rules<K>,
     children: &Objects<K>,
-) -> Result<(), Failures> {
+) -> Result<bool, Failure> {
     let mut jobs = Vec::new();
     for child in children {
         if let Some(owners) = rules.updated_references(child.meta()) {
             jobs.push(replace_metadata(endpoint, child.meta(), "ownerReferences", owners));
         }
     }
-    let mut log = FailureLog::default();
-    for reply in concurrently(jobs).await {
-        log.check(reply);
-    }
-    log.close()
+    concurrently(jobs)
+        .await
+        .into_iter()
+        .try_fold(true, |are_all_done, reply| Ok(reply? && are_all_done))
 }
 
 async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Failure> {

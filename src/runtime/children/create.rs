@@ -12,7 +12,12 @@ use kube_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{claimed::Claimed, claims::send_releases, parent::GeneratedName, record::RECORD_KEY};
+use super::{
+    claimed::Claimed,
+    claims::send_releases,
+    parent::GeneratedName,
+    record::{RECORD_KEY, Record},
+};
 use crate::{
     claim::{Decision, ReleaseReason, tie::TIE_KEY},
     object::{
@@ -83,7 +88,8 @@ impl<K: Watchable> Claimed<'_, K> {
             generated = Some(name);
         }
         let name = ObjectName::of_metadata(&meta);
-        let body = self.body(template, meta).map_err(|it| self.not_a_child(&name, it))?;
+        let mut body = self.body(template, meta).map_err(|it| self.not_a_child(&name, it))?;
+        Record::write_role(&name, self.author(), &mut body);
 
         let created = match self.make(&name, &body, Method::Post).await {
             Ok(stored) => decode(&stored),

@@ -99,17 +99,36 @@ impl<'a> Managers<'a> {
         taker?.manager.clone()
     }
 
-    /// The fields outside the metadata and the status that others have set, and `desired` does not agree with.
+    /// The fields that others have set, and that a successor made from `desired` would lose.
     pub fn foreign(&self, existing: &Value, desired: &Value) -> Foreign {
         let ours = paths_in(self.applied());
+        let is_lost = |path: &Vec<String>| match (&field_names(path)[..], value_at(desired, path)) {
+            (["metadata", ..], _) if path.len() < 3 => false,
+            (["metadata", "finalizers", ..] | ["status", ..], _) => false,
+            (_, Some(_)) if ours.contains(path) => false,
+            (_, wanted) => value_at(existing, path) != wanted,
+        };
         let mut found = Foreign::new();
-        for entry in self.others() {
-            for path in &owned(entry) - &ours {
-                let is_content = !matches!(&*path[0], "f:metadata" | "f:status");
-                if is_content && value_at(existing, &path) != value_at(desired, &path) {
-                    let manager = entry.manager.clone().unwrap_or_default();
-                    found.insert((field_names(&path).join("."), manager));
-                }
+        for entry in self.others().filter(|it| it.subresource.as_deref() != Some("status")) {
+            let manager = entry.manager.clone().unwrap_or_default();
+            for path in owned(entry).into_iter().filter(is_lost) {
+                found.insert((field_names(&path).join("."), manager.clone()));
+            }
+        }
+        found
+    }
+
+    /// The numbers in the spec that nobody owns and that are not the `successor`'s defaults. A write to `scale`
+    /// leaves no manager behind if the field had none.
+    pub fn scaled(&self, existing: &Value, desired: &Value, successor: &Value) -> Foreign {
+        let mut found = Foreign::new();
+        for (name, value) in existing["spec"].as_object().into_iter().flatten() {
+            if value.is_number()
+                && desired["spec"][name].is_null()
+                && successor["spec"].get(name).is_some_and(|default| default != value)
+                && self.is_unowned(&["f:spec".to_owned(), format!("f:{name}")])
+            {
+                found.insert((format!("spec.{name}"), "unknown".to_owned()));
             }
         }
         found

@@ -25,6 +25,7 @@ pub(super) struct Parent {
     pub fights: Mutex<Fights>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
+    pub has_current_references: AtomicBool,
 }
 
 impl Parent {
@@ -36,6 +37,7 @@ impl Parent {
             recent: Mutex::default(),
             fights: Mutex::default(),
             was_rewritten: AtomicBool::new(false),
+            has_current_references: AtomicBool::new(false),
         })
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct Record {
     /// The child's own name, which tells the record from one that was copied to another object.
     object: String,
     pub author: Author,
+    /// Empty for a child that was only created, whose record just says which role it is in.
     pub digest: String,
     /// The managers whose fields have been taken over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -50,6 +51,18 @@ impl Record {
         let record: Self = serde_json::from_str(child.annotation(RECORD_KEY)?).ok()?;
         let is_its_own = record.object == ObjectName::of_metadata(child).to_string();
         (record.version == VERSION && is_its_own).then_some(record)
+    }
+
+    /// Has a child that is only to be created say which role it is in, if that has a name.
+    pub fn write_role(name: &ObjectName, author: Author, desired: &mut Value) {
+        if !author.role.is_empty() {
+            let record = Self::new(name, author, &Value::Null, Vec::new());
+            Self { digest: String::new(), ..record }.write_to(desired);
+        }
+    }
+
+    pub fn is_applied_by(&self, author: &Author) -> bool {
+        self.author == *author && !self.digest.is_empty()
     }
 
     pub fn write_to(&self, desired: &mut Value) {

@@ -28,7 +28,7 @@ const HOLDING_DATA: [(&str, &str); 4] = [
 
 /// Whether `author` may delete `child` when it no longer wants it.
 pub(super) fn may_prune(author: &Author, child: &ObjectMeta) -> bool {
-    Record::of(child).is_some_and(|record| record.author == *author)
+    Record::of(child).is_some_and(|record| record.is_applied_by(author))
 }
 
 pub(super) fn holds_data(object: &Value) -> bool {
@@ -43,16 +43,11 @@ pub(super) fn may_recreate(
     if holds_data(desired) {
         return Err(NotRecreated::HoldsData);
     }
-    let recorded = recorded.filter(|recorded| recorded.author == record.author);
+    let recorded = recorded.filter(|recorded| recorded.is_applied_by(&record.author));
     // The digest leaves out a Secret's data.
     let has_new_data = is_secret(desired) && desired["data"] != existing["data"];
     if recorded.ok_or(NotRecreated::NoRecord)?.digest == record.digest && !has_new_data {
         return Err(NotRecreated::Unchanged);
-    }
-    // A write to `scale` leaves no manager behind if nobody owned the field.
-    let replicas = existing["spec"]["replicas"].as_u64();
-    if desired["spec"]["replicas"].is_null() && replicas.is_some_and(|count| count != 1) {
-        return Err(NotRecreated::Scaled);
     }
     if group_and_kind(desired) != ("apps", "StatefulSet") {
         Ok(PropagationPolicy::Background)

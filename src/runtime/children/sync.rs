@@ -3,7 +3,7 @@
 use std::{
     fmt,
     hash::Hash,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering},
     time::Duration,
 };
 
@@ -166,8 +166,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             plan.release.iter_mut().for_each(|it| *it = rules.release(&it.object, it.reason));
         }
         mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
-        let controlled = self.index().owned_by(mine.rules.owner());
-        update_references(&mine.endpoint, &mine.rules, &controlled).await?;
+        // Only once, or two controllers that watch the owner at different versions would take turns for ever.
+        if !mine.parent.has_current_references.load(Ordering::Relaxed) {
+            let controlled = self.index().owned_by(mine.rules.owner());
+            let is_done = update_references(&mine.endpoint, &mine.rules, &controlled).await?;
+            mine.parent.has_current_references.store(is_done, Ordering::Relaxed);
+        }
         Ok(Some(mine.oldest_first()))
     }
 

@@ -184,3 +184,14 @@ async fn terms_can_leave_out_an_object_that_has_a_controller() {
     assert_eq!(lender.borrow(ignoring).await.unwrap().held, []);
     assert_eq!(lender.borrow(scale_to(0)).await.unwrap().held.len(), 1);
 }
+
+#[tokio::test]
+async fn a_return_does_not_scale_down_a_set_that_has_begun_to_delete_claims() {
+    let set: StatefulSet = web(json!({"spec": {"replicas": 3}}));
+    let lender = Lender::of(&set);
+    assert_eq!(lender.borrow(scale_to(5)).await.unwrap().held.len(), 1);
+    let deleting = json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}});
+    lender.edit(json!({"spec": deleting})).await;
+    let outcome = lender.give_back().await;
+    assert_eq!(lender.spec().await["replicas"], 5, "{outcome:?}");
+}

@@ -1,8 +1,6 @@
 //! An agent's pods, shared between threads.
 
 mod addresses;
-mod change;
-mod peers;
 mod reader;
 pub(crate) mod surroundings;
 pub(crate) mod table;
@@ -11,4 +9,4 @@ mod tests;
 mod writer;
 
 pub(crate) use self::writer::{Now, Settings, Wanted, Writer};
-pub use self::{change::Change, peers::Peer, reader::PodDirectory};
+pub use self::{reader::PodDirectory, surroundings::Peer, writer::Change};

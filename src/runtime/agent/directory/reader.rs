@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use smallvec::SmallVec;
 
 use super::{
-    peers::{Peer, Peers},
+    surroundings::{Peer, Peers},
     table::PodTable,
 };
 use crate::{

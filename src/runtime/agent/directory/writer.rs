@@ -3,13 +3,12 @@
 //! It builds each answer with no lock held, takes the readers' lock to file that one pod, and then
 //! announces it. As no other writer can queue for that lock, its own reads hold up nobody.
 
-use std::{mem, sync::Arc, time::Instant};
+use std::{mem, net::IpAddr, sync::Arc, time::Instant};
 
 use ahash::AHashMap;
 use kube_core::ObjectMeta;
 
 use super::{
-    change::Change,
     reader::PodDirectory,
     surroundings::{Services, Surroundings},
     table::{Group, Stamp, Written},
@@ -428,4 +427,24 @@ impl Writer {
             }
         }
     }
+}
+
+/// A change to the answers of a [`PodDirectory`](super::PodDirectory).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// A pod has appeared, or something in its answer has changed. That includes a late workload, and
+    /// [its deletion](PodInfo::is_deleted).
+    Pod(PodInfo),
+    /// A deleted pod is no longer remembered.
+    Forgotten(PodInfo),
+    /// [`by_ip`](super::PodDirectory::by_ip) has a new answer: another pod, another version of the
+    /// same pod, or none.
+    #[non_exhaustive]
+    Address {
+        /// The address.
+        address: IpAddr,
+        /// Who answers for it now.
+        pod: Option<PodInfo>,
+    },
 }

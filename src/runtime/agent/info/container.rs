@@ -4,9 +4,8 @@ use ahash::AHashSet;
 
 use super::{
     address_period::Second,
-    pod::PodInfo,
-    record::{ContainerKind, ContainerRecord, PodRecord, Presence, Profile},
-    text::{Span, TextBuilder},
+    pod::{ContainerKind, ContainerRecord, PodInfo, PodRecord, Presence, Profile},
+    shared::{Span, TextBuilder},
 };
 use crate::{object::meta::non_empty, pod::by_name::ByName};
 

@@ -4,17 +4,18 @@ mod address_period;
 mod container;
 mod networks;
 mod pod;
-mod record;
 pub(crate) mod shared;
-mod text;
 mod workload;
 
 pub(crate) use self::{
     address_period::{Second, second},
     container::bare_id,
     networks::address,
-    pod::KeptKeys,
-    record::{PodRecord, Presence},
+    pod::{KeptKeys, PodRecord, Presence},
     workload::OwnedWorkload,
 };
-pub use self::{container::ContainerInfo, pod::PodInfo, record::ContainerKind, shared::KeyValues};
+pub use self::{
+    container::ContainerInfo,
+    pod::{ContainerKind, PodInfo},
+    shared::KeyValues,
+};

@@ -15,7 +15,7 @@ use super::*;
 use crate::{
     object::{ObjectName, Scope},
     owners::{self, Record, chain},
-    runtime::agent::{directory::change::Change, info::KeyValues},
+    runtime::agent::{directory::writer::Change, info::KeyValues},
     selector::Selector,
     support::{Build, object, reference, selector},
 };
