@@ -4,7 +4,7 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `strangers`, `node`, `tenants`, `adoption`, `outage`, `scaling` and `window` to run only those.
+//! After `--`, name any of `lists`, `strangers`, `references`, `node`, `tenants`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -21,6 +21,7 @@ mod lists;
 #[path = "../examples/maintenance/controller.rs"]
 mod maintenance;
 mod node;
+mod references;
 #[path = "../examples/replicas/controller.rs"]
 mod replicas;
 mod strangers;
@@ -73,6 +74,9 @@ async fn run() {
     if is_wanted("strangers") {
         strangers::operator(1000 / shrink as usize).await;
         strangers::packed_deployments(500 / shrink as usize).await;
+    }
+    if is_wanted("references") {
+        references::compare(if is_smoke_test { 1 } else { 7 }).await;
     }
     if is_wanted("node") {
         let elsewhere = [2000, 20_000].map(|sets| sets / shrink as usize);

@@ -47,7 +47,10 @@ async fn the_cache_goes_back_with_etcd_and_an_undone_apply_is_made_again() {
     cluster.create::<ConfigMap>(json!({"metadata": {"name": "new"}})).await;
     let listed = names(cluster.snapshot::<ConfigMap>().await.list(Scope::All));
     assert!(listed.len() < 5);
-    eventually(async || names(operator.children.index().list(Scope::All)) == listed).await;
+    eventually(async || {
+        names(operator.children.index().complete().unwrap().list(Scope::All)) == listed
+    })
+    .await;
     apply(json!({"a": "1"})).await;
     assert_eq!(
         json!(cluster.api::<ConfigMap>().get("child").await.unwrap().data),

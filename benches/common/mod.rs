@@ -7,6 +7,7 @@ pub mod labels;
 pub mod owners;
 pub mod port;
 pub mod reads;
+pub mod subscriptions;
 pub mod workload;
 pub mod writes;
 
@@ -61,14 +62,18 @@ pub fn each_contest(is_wanted: impl Fn(&[&str]) -> bool, mut judge: impl FnMut(C
         judge(Reads::new(&crowded).crowded());
     }
     type Write = fn(&Workload) -> Contest<'_>;
-    let writes: [(&str, Write, _); 4] = [
+    let writes: [(&str, Write, _); 5] = [
         ("update", writes::status_update, &spread),
         ("owner-change", writes::owner_change, &spread),
         ("move", writes::move_between_owners, &spread),
+        ("subscribed", subscriptions::subscribed_update, &spread),
         ("held-update", writes::held_update, &crowded),
     ];
     for (_, contest, workload) in writes.into_iter().filter(|(name, ..)| is_wanted(&[name])) {
         judge(contest(workload));
+    }
+    if is_wanted(&["fan-out"]) {
+        judge(subscriptions::fan_out());
     }
     if is_wanted(&["select", "selectors-few", "selectors-many"]) {
         labels::each_contest(&mut judge);

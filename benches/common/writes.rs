@@ -14,7 +14,7 @@ use super::{
 };
 
 /// As a watch delivers them: the new pod was decoded a moment ago, and the stored one is cold.
-const BATCH: u64 = 32;
+pub const BATCH: u64 = 32;
 
 pub fn status_updates(workload: &Workload, from: usize) -> impl FnMut() -> Arc<Pod> {
     let mut random = fastrand::Rng::with_seed(3);

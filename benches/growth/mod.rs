@@ -35,6 +35,8 @@ pub fn at_ten_times_the_size() {
     println!("\nAt ten times the size; the target is 15 times at most");
     compare("bytes for `let_go` of 50 owners", 50, letting_go);
     compare("bytes to end the loans of 10 holders", 10, ending_loans);
+    compare("time for 150 creates and deletes on a fake cluster", 150, writing_to_the_fake);
+    compare("memory of a watch of 200 namespaces", 200, watching_namespaces);
     compare("time for `named` of 1,000 children", 1000, naming);
     compare("time for a first reconcile of 1,000 owners", 1000, reconciling);
     compare("time for 500 new Services beside 500 pods", 500, adding_services);
@@ -86,6 +88,26 @@ async fn letting_go(count: usize) -> f64 {
         pods.let_go(&owner).await.unwrap();
     }
     bytes.load(Relaxed) as f64
+}
+
+async fn writing_to_the_fake(count: usize) -> f64 {
+    let cluster = FakeCluster::strict();
+    cluster.add::<ConfigMap>(from_value(object("owner", None)).unwrap()).unwrap();
+    let pods = kube::Api::<Pod>::namespaced(cluster.client(), "a");
+    let start = Instant::now();
+    for name in names(count) {
+        cluster.add::<Pod>(from_value(object(&name, Some("owner"))).unwrap()).unwrap();
+    }
+    for name in names(count) {
+        pods.delete(&name, &Default::default()).await.unwrap();
+    }
+    start.elapsed().as_secs_f64()
+}
+
+async fn watching_namespaces(count: usize) -> f64 {
+    let watch = Watch::<Pod>::new(FakeCluster::strict().client()).namespaces(names(count));
+    let mut running = None;
+    allocation_counter::measure(|| running = Some(watch.spawn())).bytes_current as f64
 }
 
 async fn ending_loans(count: usize) -> f64 {

@@ -8,14 +8,16 @@ use std::{
     },
 };
 
+#[cfg(feature = "runtime")]
+use std::time::{Duration, Instant, SystemTime};
+
 use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::{
-    FeedState,
-    registry::{FeedKey, Registry, Stage},
+    FeedHealth, FeedState,
+    registry::{Contents, FeedKey, Record, Registry},
     snapshot::Health,
-    status::FeedStatus,
 };
 use crate::object::Scope;
 
@@ -47,25 +49,32 @@ fn describe(key: &FeedKey, state: &FeedState) -> String {
     }
 }
 
+/// What a subscriber needs to know of the feeds in its scope.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Progress {
+    pub is_ready: bool,
+    /// Whether one of the feeds last found its kind missing, even if it is failing now.
+    pub is_absent: bool,
+    /// Why a part of the scope is no longer kept up to date.
+    pub stopped: Option<FeedState>,
+    /// Whether no change can come any more.
+    pub is_over: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Feeds {
     registry: Mutex<Registry>,
-    stage_changed: Event,
+    /// Notified when a wait could end, or a subscriber's [`Progress`] could change.
+    pub progressed: Event,
     changes: AtomicU64,
     relists: AtomicU64,
 }
 
 impl Feeds {
     pub fn open(self: &Arc<Self>, key: FeedKey) -> Result<Feed, ScopeTaken> {
-        let status = self.registry.lock().open(&key).map_err(ScopeTaken)?;
-        Ok(Feed {
-            feeds: Arc::clone(self),
-            key,
-            stage: Mutex::new(Stage::AwaitingList),
-            #[cfg(feature = "runtime")]
-            is_optional: false,
-            status,
-        })
+        self.registry.lock().open(&key).map_err(ScopeTaken)?;
+        self.progressed.notify(usize::MAX);
+        Ok(Feed { feeds: Arc::clone(self), key })
     }
 
     pub fn is_ready(&self, scope: Scope<'_>) -> bool {
@@ -77,40 +86,59 @@ impl Feeds {
         let failures = self.registry.lock().failures;
         loop {
             // Listen first, or a change between the check and the wait would be missed.
-            let changed = self.stage_changed.listen();
-            match self.readiness(scope, failures) {
-                Some(outcome) => return outcome,
-                None => changed.await,
+            let progressed = self.progressed.listen();
+            {
+                let registry = self.registry.lock();
+                if let Some((key, state)) = registry.obstacle(scope, failures) {
+                    return Err(NotReady { key, state });
+                }
+                let is_announcing = registry.covering(scope).iter().any(|(_, it)| it.is_announcing);
+                if !is_announcing && registry.is_ready(scope) {
+                    return Ok(());
+                }
             }
+            progressed.await;
         }
     }
 
-    fn readiness(&self, scope: Scope<'_>, failures: u64) -> Option<Result<(), NotReady>> {
+    pub fn progress(&self, scope: Scope<'_>) -> Progress {
         let registry = self.registry.lock();
-        if registry.is_complete && registry.feeds(scope).is_empty() {
-            let state =
-                FeedState::Aborted { reason: "it is not among the watched namespaces".to_owned() };
-            return Some(Err(NotReady { key: FeedKey::new(scope), state }));
+        let feeds = registry.covering(scope);
+        let have_all_stopped = feeds.iter().all(|(_, it)| !it.is_open || it.is_aborted());
+        let ended = (have_all_stopped && !feeds.is_empty()).then_some(FeedState::Ended);
+        Progress {
+            is_ready: registry.is_ready(scope),
+            is_absent: feeds.iter().any(|(_, record)| record.contents == Contents::Absent),
+            stopped: registry.obstacle(scope, u64::MAX).map(|(_, state)| state).or(ended),
+            is_over: have_all_stopped && registry.is_complete,
         }
-        let outcome = registry.readiness(scope, failures)?;
-        Some(outcome.map_err(|key| NotReady { state: registry.feed(&key).state, key }))
     }
 
     pub fn health(&self, objects: usize, deleted: usize) -> Health {
-        let registry = self.registry.lock();
         Health {
-            ready: registry.is_ready(Scope::All),
+            ready: self.is_ready(Scope::All),
             objects,
             deleted,
             changes: self.changes.load(Ordering::Relaxed),
-            relists: self.relists.load(Ordering::Relaxed),
-            feeds: registry.feeds(Scope::All),
+            relists: self.relists(),
+            feeds: self.covering(Scope::All),
         }
+    }
+
+    /// The feeds that maintain any part of `scope`.
+    pub fn covering(&self, scope: Scope<'_>) -> Vec<FeedHealth> {
+        let registry = self.registry.lock();
+        let health = |it: &Record| FeedHealth { state: it.state().clone(), ..it.health.clone() };
+        registry.covering(scope).into_iter().map(|(_, record)| health(record)).collect()
     }
 
     #[inline]
     pub fn count_changes(&self, changes: usize) {
         self.changes.fetch_add(changes as u64, Ordering::Relaxed);
+    }
+
+    pub fn relists(&self) -> u64 {
+        self.relists.load(Ordering::Relaxed)
     }
 
     /// No more writers will come, so a wait for a namespace that has none would never end.
@@ -120,31 +148,15 @@ impl Feeds {
     }
 
     #[cfg(feature = "runtime")]
-    pub fn relists(&self) -> u64 {
-        self.relists.load(Ordering::Relaxed)
-    }
-
-    /// The feeds that maintain any part of `scope`.
-    #[cfg(feature = "runtime")]
-    pub fn covering(&self, scope: Scope<'_>) -> Vec<super::FeedHealth> {
-        self.registry.lock().feeds(scope)
-    }
-
-    /// Whether one of those last found its kind missing, even if it is failing now.
-    #[cfg(feature = "runtime")]
-    pub fn is_absent_in(&self, scope: Scope<'_>) -> bool {
-        self.registry.lock().is_absent_in(scope)
+    pub fn is_live(&self, key: &FeedKey) -> bool {
+        self.registry.lock().records.get(key).is_some_and(|it| *it.state() == FeedState::Live)
     }
 }
 
 /// One writer's exclusive hold on its objects.
 pub(crate) struct Feed {
     feeds: Arc<Feeds>,
-    key: FeedKey,
-    stage: Mutex<Stage>,
-    #[cfg(feature = "runtime")]
-    is_optional: bool,
-    status: Arc<FeedStatus>,
+    pub key: FeedKey,
 }
 
 impl Feed {
@@ -158,74 +170,119 @@ impl Feed {
         self.feeds.count_changes(changes);
     }
 
-    pub fn mark_listed(&self) {
+    /// The version shows together with the list, so that whoever sees a feed ready sees both.
+    pub fn mark_listed(&self, contents: Contents, version: Option<String>) {
         self.feeds.relists.fetch_add(1, Ordering::Relaxed);
-        self.status.listed();
-        if self.stage() != Stage::Listed {
-            self.enter(Stage::Listed);
-        }
+        self.with_record(|record| {
+            record.contents = contents;
+            record.health.resource_version = version;
+            record.health.state =
+                if contents == Contents::Absent { FeedState::Absent } else { FeedState::Live };
+        });
+        self.feeds.progressed.notify(usize::MAX);
     }
 
-    fn stage(&self) -> Stage {
-        *self.stage.lock()
-    }
-
-    fn enter(&self, stage: Stage) {
-        *self.stage.lock() = stage;
-        self.feeds.registry.lock().advance(&self.key, stage);
-        self.feeds.stage_changed.notify(usize::MAX);
+    fn with_record<T>(&self, access: impl FnOnce(&mut Record) -> T) -> T {
+        let mut registry = self.feeds.registry.lock();
+        access(registry.records.get_mut(&self.key).expect("an open feed has a record"))
     }
 }
 
 /// What the watch behind the writer reports.
 #[cfg(feature = "runtime")]
 impl Feed {
-    pub fn status(&self) -> &Arc<FeedStatus> {
-        &self.status
+    pub fn contents(&self) -> Contents {
+        self.with_record(|record| record.contents)
     }
 
     pub fn has_listed(&self) -> bool {
-        self.stage() == Stage::Listed
-    }
-
-    /// Lets the others be ready without this feed, once it has failed.
-    pub fn optional(mut self) -> Self {
-        self.is_optional = true;
-        self
-    }
-
-    /// If it is optional, its first list is no longer waited for.
-    pub fn excuse(&self) {
-        if self.is_optional && matches!(self.stage(), Stage::AwaitingList | Stage::Overdue) {
-            self.enter(Stage::Excused);
-        }
-    }
-
-    /// Ends the waits for its first list, with its latest error.
-    pub fn mark_overdue(&self) {
-        if matches!(self.stage(), Stage::AwaitingList | Stage::Overdue) {
-            self.enter(Stage::Overdue);
-        }
-    }
-
-    /// It will deliver nothing more.
-    pub fn abort(&self, reason: String) {
-        self.status.abort(reason);
-        self.enter(Stage::Abandoned);
+        matches!(self.contents(), Contents::Listed | Contents::Absent)
     }
 
     pub fn is_aborted(&self) -> bool {
-        self.stage() == Stage::Abandoned
+        self.with_record(|record| record.is_aborted())
+    }
+
+    /// An outage that begins before or during a list lasts until a list is complete.
+    pub fn mark_listing(&self) {
+        self.with_record(|record| {
+            if *record.state() == FeedState::Live {
+                record.health.state = FeedState::Listing;
+            }
+            record.presumed_live = None;
+        });
+    }
+
+    /// The server has answered as it should, so any outage is over.
+    pub fn mark_working(&self) {
+        self.with_record(|record| match record.contents {
+            Contents::Listed => record.health.state = FeedState::Live,
+            Contents::Absent => record.health.state = FeedState::Absent,
+            _ => {}
+        });
+    }
+
+    /// With `silence`, the outage counts as over once that has passed without another error.
+    pub fn mark_failing(&self, reason: String, is_transient: bool, silence: Option<Duration>) {
+        self.with_record(|record| {
+            let since = match record.state() {
+                FeedState::Failing { since, .. } => *since,
+                _ => SystemTime::now(),
+            };
+            record.health.state = FeedState::Failing { since, reason, is_transient };
+            record.health.errors += 1;
+            record.presumed_live = silence.map(|silence| Instant::now() + silence);
+        });
+        self.feeds.progressed.notify(usize::MAX);
+    }
+
+    pub fn reach(&self, version: Option<String>, undecodable: usize) {
+        self.with_record(|record| {
+            record.health.resource_version = version;
+            record.health.undecodable = undecodable;
+        });
+    }
+
+    /// While this is set, `wait_until_ready` goes on waiting.
+    pub fn set_announcing(&self, is_announcing: bool) {
+        self.with_record(|record| record.is_announcing = is_announcing);
+        self.feeds.progressed.notify(usize::MAX);
+    }
+
+    /// Lets the other feeds be ready without the first list of this one.
+    pub fn excuse(&self) {
+        self.stop_awaiting(Contents::Excused);
+    }
+
+    /// Ends the waits for the first list, with the latest error.
+    pub fn mark_overdue(&self) {
+        let mut registry = self.feeds.registry.lock();
+        registry.failures += 1;
+        let overdue = Contents::Overdue(registry.failures);
+        drop(registry);
+        self.stop_awaiting(overdue);
+    }
+
+    /// The feed will deliver nothing more.
+    pub fn abort(&self, reason: String) {
+        self.with_record(|record| record.health.state = FeedState::Aborted { reason });
+        self.feeds.progressed.notify(usize::MAX);
+    }
+
+    fn stop_awaiting(&self, contents: Contents) {
+        self.with_record(|record| {
+            if record.is_awaited() {
+                record.contents = contents;
+            }
+        });
+        self.feeds.progressed.notify(usize::MAX);
     }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        match self.stage() {
-            Stage::Listed | Stage::Excused => self.enter(Stage::DroppedAfterList),
-            Stage::AwaitingList | Stage::Overdue => self.enter(Stage::Abandoned),
-            Stage::DroppedAfterList | Stage::Abandoned => {}
-        }
+        self.feeds.registry.lock().close(&self.key);
+        self.feeds.progressed.notify(usize::MAX);
     }
 }
 

@@ -19,6 +19,5 @@
 pub(crate) mod feeds;
 pub(crate) mod registry;
 mod snapshot;
-pub(crate) mod status;
 
 pub use self::snapshot::{FeedHealth, FeedState, Health};

@@ -87,7 +87,12 @@ impl<K: Resource> Builder<K> {
     /// The empty index.
     pub fn build(self) -> Index<K> {
         let Self { table, key_functions } = self;
-        Index { table, key_functions: Arc::new(key_functions), feeds: Arc::default() }
+        Index {
+            table,
+            key_functions: Arc::new(key_functions),
+            feeds: Arc::default(),
+            listeners: None,
+        }
     }
 
     /// An index of `objects` that is ready at once, as [`Index::from_objects`] makes one.

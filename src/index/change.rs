@@ -44,6 +44,25 @@ impl<K> Change<K> {
     }
 }
 
+impl<K: Resource> Change<K> {
+    /// Gives the changes by which the object under one name goes from `old` to `new`.
+    #[inline]
+    pub(super) fn each_between(
+        old: Option<Arc<K>>,
+        new: Option<Arc<K>>,
+        mut each: impl FnMut(Self),
+    ) {
+        match (old, new) {
+            (Some(old), Some(new)) if old.meta().uid() == new.meta().uid() => {
+                each(Self::Updated { old, new });
+            }
+            (old, new) => {
+                old.map(Self::Removed).into_iter().chain(new.map(Self::Added)).for_each(each)
+            }
+        }
+    }
+}
+
 impl<K: Resource> fmt::Debug for Change<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (what, object) = match self {
@@ -63,18 +82,16 @@ impl<K: Resource> fmt::Debug for Change<K> {
 pub struct Changes<K>(SmallVec<[Change<K>; 2]>);
 
 impl<K: Resource> Changes<K> {
-    /// Notes that the object under one name went from `old` to `new`.
+    #[inline]
+    pub(crate) fn between(old: Option<Arc<K>>, new: Option<Arc<K>>) -> Self {
+        let mut changes = Self::default();
+        changes.record(old, new);
+        changes
+    }
+
     #[inline]
     pub(crate) fn record(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) {
-        match (old, new) {
-            (Some(old), Some(new)) if old.meta().uid() == new.meta().uid() => {
-                self.0.push(Change::Updated { old, new });
-            }
-            (old, new) => {
-                self.0.extend(old.map(Change::Removed));
-                self.0.extend(new.map(Change::Added));
-            }
-        }
+        Change::each_between(old, new, |change| self.0.push(change));
     }
 }
 
@@ -107,9 +124,9 @@ impl<'a, K> IntoIterator for &'a Changes<K> {
 
 impl<K> IntoIterator for Changes<K> {
     type Item = Change<K>;
-    type IntoIter = std::vec::IntoIter<Change<K>>;
+    type IntoIter = smallvec::IntoIter<[Change<K>; 2]>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_vec().into_iter()
+        self.0.into_iter()
     }
 }

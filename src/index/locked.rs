@@ -1,10 +1,10 @@
 //! The one lock around the table, and the rules for holding it.
 //!
 //! A writer first takes its turn, which excludes other writers, and reads beside the readers. It does all
-//! that touches objects then, and locks readers out only to move pointers. Whatever it displaces is freed
-//! after the lock is released.
+//! that touches objects then, and locks readers out only to move pointers. It tells the subscribers before its turn
+//! ends, so that they hear of changes in order. Whatever it displaces is freed after the locks are released.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, task::Waker};
 
 use crossbeam_utils::{CachePadded, sync::ShardedLockReadGuard};
 use kube_core::{ObjectMeta, Resource};
@@ -12,7 +12,9 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::{
+    Changes,
     objects::Objects,
+    subscribers::Subscribers,
     table::{Edit, RowId, Table, name_fingerprint},
 };
 use crate::{
@@ -27,7 +29,7 @@ const ROWS_PER_EDIT: usize = 128;
 
 pub(super) struct LockedTable<K> {
     table: ShardedRwLock<Table<Arc<K>>>,
-    turn: CachePadded<Mutex<()>>,
+    turn: CachePadded<Mutex<Subscribers<K>>>,
 }
 
 impl<K> LockedTable<K> {
@@ -49,6 +51,10 @@ impl<K> LockedTable<K> {
         let mut found = Objects::default();
         self.read(|table| query(table, &mut found));
         found
+    }
+
+    pub fn pause_writers(&self) -> MutexGuard<'_, Subscribers<K>> {
+        self.turn.lock()
     }
 
     #[inline]
@@ -76,58 +82,58 @@ impl<K: Resource> LockedTable<K> {
 pub(super) struct Transaction<'a, K> {
     current: ShardedLockReadGuard<'a, Table<Arc<K>>>,
     lock: &'a ShardedRwLock<Table<Arc<K>>>,
-    turn: MutexGuard<'a, ()>,
+    turn: MutexGuard<'a, Subscribers<K>>,
 }
 
-impl<K> Transaction<'_, K> {
+/// Each way to commit takes the `changes` that it makes. Those hold the displaced objects.
+impl<K: Resource> Transaction<'_, K> {
     #[inline]
     pub fn table(&self) -> &Table<Arc<K>> {
         &self.current
     }
 
-    /// Makes one edit and returns the object that it displaced.
-    #[inline]
-    pub fn commit_one(self, edit: Edit<'_, Arc<K>>) -> Option<Arc<K>> {
-        self.in_place(|table| table.apply(edit))
-    }
-
     /// Makes edits to distinct names, so that readers see all of them or none.
-    pub fn commit(self, edits: Vec<Edit<'_, Arc<K>>>) {
-        let in_place = edits.len() <= IN_PLACE_EDITS.max(self.current.len() / ROWS_PER_EDIT);
-        let apply = |table: &mut Table<_>| -> Vec<Arc<K>> {
-            edits.into_iter().filter_map(|edit| table.apply(edit)).collect()
-        };
-        if in_place {
-            self.in_place(apply);
-        } else {
-            let mut copy = self.current.clone();
-            let _displaced = apply(&mut copy);
-            self.replace(if copy.is_sparse() { copy.compacted() } else { copy });
-        }
-    }
-
-    pub fn replace(self, table: Table<Arc<K>>) {
-        let Self { current, lock, turn } = self;
-        drop(current);
-        let old = mem::replace(&mut *lock.write(), table);
-        drop(turn);
-        drop(old);
-    }
-
     #[inline]
-    fn in_place<T>(self, change: impl FnOnce(&mut Table<Arc<K>>) -> T) -> T {
+    pub fn commit<'e>(
+        self,
+        edits: impl IntoIterator<Item = Edit<'e, Arc<K>>>,
+        changes: &Changes<K>,
+    ) {
+        let apply = |table: &mut Table<_>| edits.into_iter().for_each(|it| drop(table.apply(it)));
+        if changes.len() > IN_PLACE_EDITS.max(self.current.len() / ROWS_PER_EDIT) {
+            let mut copy = self.current.clone();
+            apply(&mut copy);
+            return self.replace(if copy.is_sparse() { copy.compacted() } else { copy }, changes);
+        }
+
         let Self { current, lock, turn } = self;
         drop(current);
         let mut table = lock.write();
-        let displaced = change(&mut table);
-        if table.is_sparse() {
-            drop(table);
-            let transaction = Self { current: lock.read(), lock, turn };
-            let compacted = transaction.current.compacted();
-            transaction.replace(compacted);
+        apply(&mut table);
+        let is_sparse = table.is_sparse();
+        drop(table);
+        if is_sparse {
+            let current = lock.read();
+            let compacted = current.compacted();
+            Self { current, lock, turn }.replace(compacted, changes);
+        } else {
+            end_turn(turn, changes);
         }
-        displaced
     }
+
+    pub fn replace(self, table: Table<Arc<K>>, changes: &Changes<K>) {
+        let Self { current, lock, turn } = self;
+        drop(current);
+        let _old = mem::replace(&mut *lock.write(), table);
+        end_turn(turn, changes);
+    }
+}
+
+#[inline]
+fn end_turn<K: Resource>(turn: MutexGuard<'_, Subscribers<K>>, changes: &Changes<K>) {
+    let wakers = turn.publish(changes);
+    drop(turn);
+    wakers.into_iter().for_each(Waker::wake);
 }
 
 /// The row of `table` that has the name of `object`, whose fingerprint is `name`.

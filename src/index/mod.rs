@@ -6,16 +6,17 @@ mod custom;
 mod locked;
 mod objects;
 mod reader;
+mod subscribers;
+mod subscription;
 pub(crate) mod table;
 mod writer;
 
 pub use self::{
     builder::Builder,
-    custom::{CustomIndex, pod_node},
-    reader::Index,
-    writer::{Relist, WriteError, Writer},
-};
-pub use self::{
     change::{Change, Changes},
+    custom::{CustomIndex, pod_node},
     objects::{Candidates, Iter, Objects},
+    reader::Index,
+    subscription::{Event, Subscription, Subset},
+    writer::{Relist, WriteError, Writer},
 };

@@ -16,7 +16,7 @@ use crate::{
         tie::{TIE_KEY, Tie},
     },
     health::{
-        Health,
+        FeedState, Health,
         feeds::{Feeds, NotReady, ScopeTaken},
         registry::FeedKey,
     },
@@ -48,6 +48,8 @@ pub struct Index<K> {
     pub(super) table: Arc<LockedTable<K>>,
     pub(super) key_functions: Arc<KeyFunctions<K>>,
     pub(crate) feeds: Arc<Feeds>,
+    /// For one user of a shared watch: how far that user's own listeners have come.
+    pub(crate) listeners: Option<Arc<Feeds>>,
 }
 
 impl<K: Resource> Index<K> {
@@ -95,8 +97,8 @@ impl<K: Resource> Index<K> {
         self.feeds.is_ready(scope)
     }
 
-    /// Waits until [`is_ready`](Self::is_ready). A controller that acts earlier sees too few
-    /// objects and creates duplicates. Works on any async runtime.
+    /// Waits until [`is_ready`](Self::is_ready), and until the listeners of its `Watch` have heard the first list.
+    /// A controller that acts earlier sees too few objects and creates duplicates. Works on any async runtime.
     ///
     /// # Errors
     /// With the cause, once a watch has failed for 30 seconds without a first list. A request that
@@ -105,7 +107,7 @@ impl<K: Resource> Index<K> {
     /// At once if a watch has been [aborted](crate::health::FeedState::Aborted), or a writer was
     /// dropped before its first relist and no other has taken over all of its scope.
     pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
-        self.feeds.wait_until_ready(Scope::All).await
+        self.wait_until_ready_in(Scope::All).await
     }
 
     /// Waits until [`is_ready_in`](Self::is_ready_in).
@@ -114,12 +116,22 @@ impl<K: Resource> Index<K> {
     /// As for [`wait_until_ready`](Self::wait_until_ready), and if the index is that of a `Watch` which
     /// leaves the namespace out.
     pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), NotReady> {
-        self.feeds.wait_until_ready(scope).await
+        for feeds in [&self.feeds].into_iter().chain(&self.listeners) {
+            feeds.wait_until_ready(scope).await?;
+        }
+        Ok(())
     }
 
     /// The index's size and counters, and the state of each feed.
     pub fn health(&self) -> Health {
-        self.feeds.health(self.len(), 0)
+        let mut health = self.feeds.health(self.len(), 0);
+        let listeners = self.listeners.iter().flat_map(|it| it.covering(Scope::All));
+        for (feed, listener) in health.feeds.iter_mut().zip(listeners) {
+            if let FeedState::Aborted { .. } = listener.state {
+                feed.state = listener.state;
+            }
+        }
+        health
     }
 
     /// The object with this name. `namespace` is `None` for a cluster-scoped one.

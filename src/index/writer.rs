@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     collections::Fingerprint,
-    health::feeds::Feed,
+    health::{feeds::Feed, registry::Contents},
     object::{IdentityError, MetaExt, ObjectName, Scope},
 };
 
@@ -37,15 +37,14 @@ pub enum WriteError {
 
 impl WriteError {
     #[inline]
-    pub(crate) fn check(object: &impl Resource, scope: Scope<'_>) -> Result<(), Self> {
-        let meta = object.meta();
+    pub(crate) fn check(meta: &ObjectMeta, scope: Scope<'_>) -> Result<(), Self> {
         if meta.name().is_none() {
-            Err(Self::Nameless(ObjectName::of(object)))
+            Err(Self::Nameless(ObjectName::of_metadata(meta)))
         } else if scope.covers(meta.namespace()) {
             Ok(())
         } else {
             let namespace = scope.namespace().unwrap_or_default().to_owned();
-            Err(Self::OutOfScope { object: ObjectName::of(object), namespace })
+            Err(Self::OutOfScope { object: ObjectName::of_metadata(meta), namespace })
         }
     }
 }
@@ -71,10 +70,13 @@ impl<K: Resource> Writer<K> {
     /// If the object has no name or is outside this writer's scope.
     pub fn apply(&mut self, object: impl Into<Arc<K>>) -> Result<Changes<K>, WriteError> {
         let new = object.into();
-        WriteError::check(&*new, self.feed.scope())?;
-        let old = self.index.put(&new);
-        let mut changes = Changes::default();
-        changes.record(old, Some(new));
+        WriteError::check(new.meta(), self.feed.scope())?;
+        let filing = self.index.file(&new);
+        let transaction = self.index.table.begin();
+        let row = find_row(transaction.table(), filing.name(), &new);
+        let old = row.map(|row| Arc::clone(transaction.table().value(row)));
+        let changes = Changes::between(old, Some(Arc::clone(&new)));
+        transaction.commit([Edit::Put { row, filing, value: Arc::clone(&new) }], &changes);
         self.feed.count_changes(changes.len());
         Ok(changes)
     }
@@ -85,45 +87,34 @@ impl<K: Resource> Writer<K> {
     /// # Errors
     /// If the object has no name or is outside this writer's scope.
     pub fn delete(&mut self, object: &K) -> Result<Changes<K>, WriteError> {
-        WriteError::check(object, self.feed.scope())?;
-        let old = self.index.remove(object);
-        let mut changes = Changes::default();
-        changes.record(old, None);
+        WriteError::check(object.meta(), self.feed.scope())?;
+        let transaction = self.index.table.begin();
+        let table = transaction.table();
+        let row = find_row(table, fingerprint_of_name(object), object);
+        let Some(row) = row.filter(|&row| is_deleted_by(&**table.value(row), object)) else {
+            return Ok(Changes::default());
+        };
+        let changes = Changes::between(Some(Arc::clone(table.value(row))), None);
+        transaction.commit([Edit::Remove(row)], &changes);
         self.feed.count_changes(changes.len());
         Ok(changes)
     }
 
     /// Starts replacing everything in this writer's scope with a fresh list.
     pub fn relist(&mut self) -> Relist<'_, K> {
-        Relist::new(self)
+        Relist { writer: self, staged: Table::default() }
     }
 }
 
-/// Writes that are checked against no scope. Each returns what it displaces.
 impl<K: Resource> Index<K> {
-    #[inline]
-    pub(crate) fn put(&self, object: &Arc<K>) -> Option<Arc<K>> {
-        let filing = self.file(object);
-        let transaction = self.table.begin();
-        let row = find_row(transaction.table(), filing.name(), object);
-        transaction.commit_one(Edit::Put { row, filing, value: Arc::clone(object) })
-    }
-
-    pub(crate) fn remove(&self, object: &K) -> Option<Arc<K>> {
-        let transaction = self.table.begin();
-        let row = find_row(transaction.table(), fingerprint_of_name(object), object)
-            .filter(|&row| is_deleted_by(&**transaction.table().value(row), object))?;
-        transaction.commit_one(Edit::Remove(row))
-    }
-
     /// Runs the caller's key functions, so no lock may be held.
     #[inline]
-    pub(super) fn file<'a>(&self, object: &'a K) -> Filing<'a> {
+    fn file<'a>(&self, object: &'a K) -> Filing<'a> {
         Filing::new(object.meta(), self.key_functions.fingerprints(object))
     }
 }
 
-pub(super) fn fingerprint_of_name(object: &impl Resource) -> Fingerprint {
+fn fingerprint_of_name(object: &impl Resource) -> Fingerprint {
     name_fingerprint(object.meta().namespace(), object.meta().name().unwrap_or_default())
 }
 
@@ -146,11 +137,7 @@ pub struct Relist<'a, K> {
     staged: Table<Arc<K>>,
 }
 
-impl<'a, K: Resource> Relist<'a, K> {
-    pub(super) fn new(writer: &'a mut Writer<K>) -> Self {
-        Self { writer, staged: Table::default() }
-    }
-
+impl<K: Resource> Relist<'_, K> {
     /// Adds an object to the list, in place of any added earlier under the same name.
     ///
     /// If the index holds it with the same UID and resource version, that `Arc` is kept and
@@ -159,35 +146,34 @@ impl<'a, K: Resource> Relist<'a, K> {
     /// # Errors
     /// If the object has no name or is outside the writer's scope. The relist stays usable.
     pub fn apply(&mut self, object: impl Into<Arc<K>>) -> Result<(), WriteError> {
-        self.writer.stage(&mut self.staged, object.into(), |_, _| true)
+        let listed = object.into();
+        let is_same = |stored: &ObjectMeta| is_same_version(stored, listed.meta());
+        let stored = self.writer.index.table.find(fingerprint_of_name(&*listed), is_same);
+        self.writer.stage(&mut self.staged, stored.unwrap_or(listed))
     }
 
     /// Makes the list the scope's contents, at once, and counts the writer as ready.
     ///
     /// Returns the objects that vanished, then those that are new or changed.
     pub fn commit(self) -> Changes<K> {
-        self.writer.commit(self.staged)
+        let changes = self.writer.commit(self.staged);
+        self.writer.feed.mark_listed(Contents::Listed, None);
+        changes
     }
 }
 
 // Apart from `Relist`, so that a stream can own both the writer and the list that it is staging.
 impl<K: Resource> Writer<K> {
-    /// A stored object of the same version is kept if `is_equal` agrees.
+    /// At the commit, `listed` counts as changed unless it is the very `Arc` that the index holds.
     pub(crate) fn stage(
         &self,
         staged: &mut Table<Arc<K>>,
         listed: Arc<K>,
-        is_equal: fn(&K, &K) -> bool,
     ) -> Result<(), WriteError> {
-        let meta = listed.meta();
-        WriteError::check(&*listed, self.feed.scope())?;
-        let name = fingerprint_of_name(&*listed);
-        let stored = self.index.table.find(name, |stored| is_same_version(stored, meta));
-        let object = stored.as_ref().filter(|stored| is_equal(stored, &listed)).unwrap_or(&listed);
-        let filing = self.index.file(object);
-        let value = Arc::clone(object);
-        let row = find_row(staged, filing.name(), object);
-        staged.apply(Edit::Put { row, filing, value });
+        WriteError::check(listed.meta(), self.feed.scope())?;
+        let filing = self.index.file(&listed);
+        let row = find_row(staged, filing.name(), &listed);
+        staged.apply(Edit::Put { row, filing, value: Arc::clone(&listed) });
         Ok(())
     }
 
@@ -218,11 +204,10 @@ impl<K: Resource> Writer<K> {
         }
 
         match edits {
-            Some(edits) => transaction.commit(edits),
-            None => transaction.replace(staged),
+            Some(edits) => transaction.commit(edits, &changes),
+            None => transaction.replace(staged, &changes),
         }
         self.feed.count_changes(changes.len());
-        self.feed.mark_listed();
         changes
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     health::{
         Health,
         feeds::{Feed, Feeds, NotReady, ScopeTaken},
-        registry::FeedKey,
+        registry::{Contents, FeedKey},
     },
     index::{Index, Objects, WriteError},
     object::{Owner, Scope},
@@ -175,7 +175,7 @@ impl<K: Resource + 'static> Writer<K> {
     }
 
     pub(super) fn record(&self, object: &K) -> Result<Record, WriteError> {
-        WriteError::check(object, self.feed.scope())?;
+        WriteError::check(object.meta(), self.feed.scope())?;
         Ok(Record::of(object, &self.dyntype)?)
     }
 
@@ -230,7 +230,9 @@ impl<'a, K: Resource + 'static> Relist<'a, K> {
     /// Applies the listed owners, deletes the rest, and counts the writer as ready. Readers see
     /// this happen one owner at a time, as they would a watch's events.
     pub fn commit(self) -> Vec<Owner> {
-        self.writer.commit(self.listed)
+        let changed = self.writer.commit(self.listed);
+        self.writer.feed.mark_listed(Contents::Listed, None);
+        changed
     }
 }
 
@@ -252,7 +254,6 @@ impl<K: Resource + 'static> Writer<K> {
         let mut changed = self.write(listed.values().cloned(), []);
         let vanished = self.unlisted(&listed);
         changed.extend(self.write([], vanished));
-        self.feed.mark_listed();
         changed
     }
 

@@ -45,7 +45,7 @@ mod wiring;
 #[doc(no_inline)]
 pub use self::agent::Resolver;
 pub use self::{
-    children::{Children, Claimed, SyncAll},
+    children::{ChildIndex, Children, Claimed, SyncAll},
     error::{ChildProblem, Error, NotRecreated},
     evict::{evict, plan_restarts, read_related},
     fake::FakeCluster,
@@ -53,5 +53,5 @@ pub use self::{
     protocol::decode::Watchable,
     requests::{Failure, Failures},
     watch::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
-    wiring::{Leadership, Monitor, Owners, References, Triggers, Wiring},
+    wiring::{Leadership, Monitor, Owners, Referenced, References, Triggers, Wiring},
 };

@@ -128,6 +128,15 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
         Some(removed.selector)
     }
 
+    /// The scope and the selector under `key`.
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<(Scope<'_>, &Selector)>
+    where
+        T: Borrow<Q>,
+    {
+        let entry = &self.entries[*self.ids.get(key)?];
+        Some((Scope::of(entry.namespace.as_deref()), &entry.selector))
+    }
+
     /// The keys of the selectors that match `object` and have it in their scope, each once and in
     /// no particular order.
     pub fn matching(&self, object: &impl Resource) -> Vec<&T> {
@@ -179,6 +188,12 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
 }
 
 impl<T> SelectorIndex<T> {
+    /// Each key with its scope and its selector, in no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (&T, Scope<'_>, &Selector)> {
+        let entries = self.entries.iter().map(|(_, entry)| entry);
+        entries.map(|entry| (&entry.key, Scope::of(entry.namespace.as_deref()), &entry.selector))
+    }
+
     /// The number of selectors.
     pub fn len(&self) -> usize {
         self.entries.len()

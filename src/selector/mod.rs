@@ -1,6 +1,5 @@
 //! Label selectors that have been validated as the API server validates them.
 
-mod convert;
 mod index;
 mod parse;
 mod requirement;
@@ -10,7 +9,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use compact_str::CompactString;
 use kube_core::Resource;
 
-pub(crate) use self::convert::deserialize_strictly;
+pub(crate) use self::parse::deserialize_strictly;
 use self::requirement::{Requirement, Requirements, Test, values};
 pub use self::{index::SelectorIndex, requirement::Error};
 

@@ -1,7 +1,16 @@
-//! kubectl's selector syntax.
+//! kubectl's selector syntax, and conversions from the other forms that a selector takes.
+
+use std::{collections::BTreeMap, fmt};
+
+use k8s_openapi::{
+    api::core::v1::NodeSelectorRequirement,
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+};
+use kube_core::Expression;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
-    Error, MAX_TERMS,
+    Error, MAX_TERMS, Selector,
     requirement::{Requirements, Test, Values, integer_bound, values},
 };
 
@@ -110,5 +119,145 @@ impl<'a> Parser<'a> {
     fn expected(&self, expected: &'static str) -> Error {
         let offset = self.text.len() - self.rest.len();
         Error::Syntax { expected, found: self.peek().map(str::to_owned), offset }
+    }
+}
+
+impl TryFrom<&LabelSelector> for Selector {
+    type Error = Error;
+
+    fn try_from(selector: &LabelSelector) -> Result<Self, Error> {
+        let mut requirements = Requirements::default();
+        for (key, value) in selector.match_labels.iter().flatten() {
+            requirements.add(key, Test::In(values([value])))?;
+        }
+        for LabelSelectorRequirement { key, operator, values } in
+            selector.match_expressions.iter().flatten()
+        {
+            requirements
+                .add(key, set_test(key, operator, values.as_deref().unwrap_or_default())?)?;
+        }
+        Ok(requirements.into())
+    }
+}
+
+impl Selector {
+    /// From a term of a node affinity, which may also compare numbers.
+    pub(crate) fn of_node_expressions(
+        expressions: &[NodeSelectorRequirement],
+    ) -> Result<Self, Error> {
+        let mut requirements = Requirements::default();
+        for NodeSelectorRequirement { key, operator, values } in expressions {
+            let test = match (operator.as_str(), values.as_deref().unwrap_or_default()) {
+                ("Gt", [bound]) => Test::GreaterThan(integer_bound(bound)?),
+                ("Lt", [bound]) => Test::LessThan(integer_bound(bound)?),
+                (operator, values) => set_test(key, operator, values)?,
+            };
+            requirements.add(key, test)?;
+        }
+        Ok(requirements.into())
+    }
+}
+
+fn set_test(key: &str, operator: &str, set: &[String]) -> Result<Test, Error> {
+    match operator {
+        "In" => Ok(Test::In(values(set))),
+        "NotIn" => Ok(Test::NotIn(values(set))),
+        "Exists" | "DoesNotExist" if !set.is_empty() => {
+            Err(Error::UnexpectedValues(key.to_owned()))
+        }
+        "Exists" => Ok(Test::Exists),
+        "DoesNotExist" => Ok(Test::DoesNotExist),
+        other => Err(Error::UnknownOperator(other.to_owned())),
+    }
+}
+
+impl TryFrom<&kube_core::Selector> for Selector {
+    type Error = Error;
+
+    // Not by way of `LabelSelector`: that keeps only one of `a=1,a=2`, and so would match more.
+    fn try_from(selector: &kube_core::Selector) -> Result<Self, Error> {
+        let mut requirements = Requirements::default();
+        for expression in selector.clone() {
+            let (key, test) = match expression {
+                Expression::In(key, set) => (key, Test::In(values(set))),
+                Expression::NotIn(key, set) => (key, Test::NotIn(values(set))),
+                Expression::Equal(key, value) => (key, Test::In(values([value]))),
+                Expression::NotEqual(key, value) => (key, Test::NotIn(values([value]))),
+                Expression::Exists(key) => (key, Test::Exists),
+                Expression::DoesNotExist(key) => (key, Test::DoesNotExist),
+            };
+            requirements.add(&key, test)?;
+        }
+        Ok(requirements.into())
+    }
+}
+
+/// Reads a `LabelSelector` but refuses unknown fields. k8s-openapi skips them, which would turn a
+/// misspelt `matchLabels` into a selector that matches everything.
+pub(crate) fn deserialize_strictly<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<LabelSelector>, D::Error> {
+    Ok(Option::<StrictSelector>::deserialize(deserializer)?.map(LabelSelector::from))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a label selector")]
+struct StrictSelector {
+    match_labels: Option<BTreeMap<String, String>>,
+    match_expressions: Option<Vec<StrictExpression>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a match expression")]
+struct StrictExpression {
+    key: String,
+    operator: String,
+    values: Option<Vec<String>>,
+}
+
+impl From<StrictSelector> for LabelSelector {
+    fn from(StrictSelector { match_labels, match_expressions }: StrictSelector) -> Self {
+        let convert = |StrictExpression { key, operator, values }| LabelSelectorRequirement {
+            key,
+            operator,
+            values,
+        };
+        let match_expressions = match_expressions.map(|all| all.into_iter().map(convert).collect());
+        Self { match_labels, match_expressions }
+    }
+}
+
+impl Serialize for Selector {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Selector {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(EitherForm)
+        } else {
+            deserializer.deserialize_str(EitherForm)
+        }
+    }
+}
+
+struct EitherForm;
+
+impl<'de> de::Visitor<'de> for EitherForm {
+    type Value = Selector;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a label selector, as text or as matchLabels and matchExpressions")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Selector, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Selector, A::Error> {
+        let selector = StrictSelector::deserialize(de::value::MapAccessDeserializer::new(map))?;
+        Selector::try_from(&LabelSelector::from(selector)).map_err(de::Error::custom)
     }
 }

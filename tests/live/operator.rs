@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::cluster::*;
 
 pub struct Operator<K> {
-    parent: ServiceAccount,
+    pub parent: ServiceAccount,
     pub children: Children<ServiceAccount, K>,
     _running: Triggers<ServiceAccount>,
 }

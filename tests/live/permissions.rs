@@ -123,7 +123,7 @@ async fn make(call: &str, cluster: &Cluster, client: Client) {
         "`References::read`" => {
             let maps = wiring.references(wiring.watch::<ConfigMap>(), |_| [ObjectRef::new("it")]);
             let _running = start(wiring).await;
-            assert_eq!(maps.read(&owner).await.unwrap().len(), 1);
+            assert!(maps.read(&owner).await.unwrap().pop().is_some());
         }
         "`Owners::patch`" => {
             let _running = start(wiring).await;

@@ -196,7 +196,10 @@ async fn an_owner_that_cannot_be_read_stops_adoptions_but_not_releases() {
     for code in [404, 500] {
         let fixture = Fixture::new([orphan("a/p"), stray("a/r")]).await;
         fixture.inject("GET web", Fault::Refusal(code));
-        assert!(matches!(fixture.failures().await[..], [Failure::OwnerRead { .. }]));
+        assert!(matches!(
+            fixture.failures().await[..],
+            [Failure::Request { action: "confirm the owner", .. }]
+        ));
         assert_eq!(fixture.requests(), ["PATCH r", "GET web"]);
         assert_eq!(fixture.controlled(), NONE);
     }

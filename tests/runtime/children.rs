@@ -35,7 +35,7 @@ async fn a_reconciler_is_tested_without_a_cluster() {
         replicas_example::reconcile(Arc::new(pool.clone()), Arc::clone(&pods)).await.unwrap();
         assert_eq!(pods.index().owned_by(&owner(&pool)).len(), usize::from(replicas));
     }
-    assert_eq!(names(pods.index().list(Scope::All)), ["a/stray"]);
+    assert_eq!(names(pods.index().owned_by(&owner(&pool))), ["a/stray"]);
 }
 
 struct Fixture {
@@ -153,7 +153,7 @@ async fn an_owner_with_an_undecodable_child_gets_no_count() {
     fixture.merge("p", json!({"spec": {"priority": "high"}})).await;
     let error = fixture.count().await.unwrap_err().to_string();
     assert!(error.starts_with("cannot decode a/p: spec.priority: invalid type"), "{error}");
-    assert_eq!((fixture.pods.index().len(), undecodable()), (1, 1));
+    assert_eq!((fixture.pods.index().health().objects, undecodable()), (1, 1));
 
     // The index still has the version that named the owner.
     fixture.merge("p", json!({"metadata": {"ownerReferences": null}})).await;
@@ -174,10 +174,10 @@ async fn an_owner_that_is_terminating_unknown_or_out_of_reach_gets_no_count() {
 
 #[tokio::test]
 async fn letting_go_releases_every_child() {
-    let fixture = Fixture::new(|watch| watch);
+    let fixture = Fixture::new(|watch| watch.shared().watch());
     fixture.child("a/p");
     fixture.pods.let_go(&fixture.parent.clone().terminating()).await.unwrap();
-    assert_eq!(names(fixture.pods.index().orphans(Scope::All)), ["a/p"]);
+    assert_eq!(names(fixture.pods.index().complete().unwrap().orphans(Scope::All)), ["a/p"]);
 }
 
 #[tokio::test]
@@ -214,10 +214,8 @@ async fn a_reconciler_can_run_on_another_task() {
         pods.let_go(&parent).await
     };
     tokio::spawn(reconciler).await.unwrap().unwrap();
-    assert_eq!(
-        (fixture.pods.index().len(), fixture.pods.index().orphans(Scope::All).len()),
-        (1, 1)
-    );
+    let left = fixture.cluster.list::<Pod>().unwrap();
+    assert_eq!((left.len(), left[0].owner_references()), (1, &[][..]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -46,7 +46,12 @@ async fn a_relist_reveals_deletions_and_replacements() {
     let relist = [Init, InitApply(pod("a/p").with_uid("2")), InitApply(pod("a/same")), InitDone];
     assert_eq!(
         transcript(before.into_iter().chain(relist).map(Ok)).await[3..],
-        ["Removed(a/gone): a/p a/same", "Removed(a/p): a/p a/same", "Added(a/p): a/p a/same"]
+        [
+            "Removed(a/gone): a/p a/same",
+            "Removed(a/p): a/p a/same",
+            "Added(a/p): a/p a/same",
+            "Updated(a/same): a/p a/same"
+        ]
     );
 }
 

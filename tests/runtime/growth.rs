@@ -31,7 +31,7 @@ async fn letting_go_finds_a_child_that_a_lagging_watch_has_not_shown() {
 async fn a_strangers_deep_object_fails_no_list() {
     let fixture = Fixture::new();
     let deep = (0..130).fold(json!(1), |inner, _| json!([inner]));
-    let page = json!({"items": [{"metadata": {"name": "deep"}, "spec": deep}]});
+    let page = json!({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "deep"}, "spec": deep}]});
     let scripted = crate::scripted::Server::replying([(200, page)]);
     let mut wiring = Wiring::new("test", fixture.watch());
     let listed = wiring.claims(Watch::<ConfigMap>::new(scripted.client()), |it| {

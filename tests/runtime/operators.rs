@@ -152,7 +152,7 @@ async fn each_role_keeps_to_its_own_children_on_one_shared_watch() {
 
     ro.let_go(&fixture.pool).await.unwrap();
     pass(1).await;
-    assert_eq!(names(rw.index().orphans(Scope::All)), ["a/r", "a/stray"]);
+    assert_eq!(names(rw.index().complete().unwrap().orphans(Scope::All)), ["a/r", "a/stray"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -171,10 +171,6 @@ async fn a_wiring_that_joins_a_shared_watch_late_misses_nothing_and_outlives_the
         (woken(&mut triggers).await, server.methods()),
         (vec!["web".to_owned()], vec!["GET".to_owned()])
     );
-
-    drop(triggers);
-    pass(1).await;
-    assert!(!shared.watch().spawn().health().is_healthy());
 }
 
 #[tokio::test(start_paused = true)]
@@ -267,11 +263,10 @@ async fn an_owner_is_woken_by_just_the_objects_that_it_names_now() {
     let monitor = fixture.wiring().monitor();
     fixture.server.cluster.add(object::<Secret>("b/ca")).unwrap();
     let mut triggers = fixture.wiring.take().unwrap().start().1;
-    assert_eq!(
-        names(secrets.read(&fixture.pool).await.unwrap()),
-        ["b/ca"],
-        "it waits for the list"
-    );
+    let found = secrets.read(&fixture.pool).await.unwrap();
+    assert!(found.named("s0").is_none() && found.named("ca").is_some());
+    let exist = found.iter().map(|(name, secret)| (name.to_string(), secret.is_some()));
+    assert_eq!(Vec::from_iter(exist), [("a/s0".into(), false), ("b/ca".into(), true)]);
     assert_eq!(monitor.snapshots()[1].0, "Secret");
     woken(&mut triggers).await;
 

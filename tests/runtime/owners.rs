@@ -120,7 +120,7 @@ async fn a_reference_that_a_filter_hides_is_an_error_that_names_the_filter() {
     let watch = fixture.watch::<Secret>().config(watcher::Config::default().labels("ours"));
     let secrets = fixture.wiring().references(watch, |_| [ObjectRef::new("s")]);
     let _running = fixture.start().await;
-    assert!(secrets.read(&fixture.pool).await.unwrap().is_empty());
+    assert!(secrets.read(&fixture.pool).await.unwrap().pop().is_none());
     fixture.server.cluster.add(object::<Secret>("a/s")).unwrap();
     let error = secrets.read(&fixture.pool).await.unwrap_err();
     assert!(matches!(&error, Error::FilteredOut { selector, .. } if selector == "ours"), "{error}");

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 use podindex::{
-    Scope, SlimPod,
+    SlimPod,
     claim::sort_for_deletion,
     pod::PodView,
     runtime::{ChildProblem, Error, Watch},
@@ -67,7 +67,7 @@ async fn any_kind_scales_in_an_order_of_the_callers_and_a_terminating_namespace_
         let scaled =
             mine.scale_to_by(count, &template, |it| it.sort_by_key(|it| it.name_any())).await;
         pass(1).await;
-        scaled.map(|()| names(secrets.index().list(Scope::All)))
+        scaled.map(|()| names(secrets.index().owned_by(&owner(&parent))))
     };
     let three = scale(3, Secret::default()).await.unwrap();
     assert_eq!(scale(1, Secret::default()).await.unwrap(), three[2..]);
@@ -181,7 +181,7 @@ async fn a_finished_pod_is_no_replica_whatever_the_rules() {
         assert_eq!(server.pods(), pods_left);
     }
     pass(1).await;
-    assert_eq!(names(pods.index().list(Scope::All)), ["a/failed", "a/succeeded"]);
+    assert_eq!(names(pods.index().owned_by(&owner(&parent))), ["a/failed", "a/succeeded"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -146,7 +146,8 @@ async fn everything_said(refusal: (u16, String)) -> String {
         feed_index(Index::new().writer(Scope::All).unwrap(), watcher(dynamic, Default::default()));
     let errors = (errors, dynamic.take(1).collect::<Vec<_>>().await);
     pass(5).await;
-    let index = children.index();
+    let index = Index::from_objects(fixture.server.cluster.list::<Secret>().unwrap()).unwrap();
+    said += &format!("{:?}", children.index());
     let plan = index.claim(&Rules::new(&fixture.pool, &(), selector("role=orphan")).unwrap());
     said += &format!("{:?} {:?}", plan.release, plan.adopt);
     said + &format!(

@@ -44,9 +44,11 @@ fn only_the_runtime_knows_a_client_and_the_pure_parts_know_no_locks_io_or_clock(
         "collections/mod.rs",
         "collections/sharded.rs",
         "health/feeds.rs",
-        "health/status.rs",
+        "health/registry.rs",
         "index/locked.rs",
         "index/reader.rs",
+        "index/subscribers.rs",
+        "index/subscription.rs",
         "owners/graph.rs",
     ]
     .map(|file| source.join(file));

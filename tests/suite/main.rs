@@ -20,3 +20,4 @@ mod readiness;
 mod restarts;
 mod selector;
 mod slim;
+mod subscriptions;

@@ -1,10 +1,8 @@
 //! The keys that an object is filed under.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::LazyLock,
-};
+use std::sync::LazyLock;
 
+use ahash::RandomState;
 use kube_core::ObjectMeta;
 
 use crate::{
@@ -29,7 +27,7 @@ pub(super) struct Identity {
 /// Stands for all labels of a controlled object, so that a claim matches its selector once for
 /// siblings that have the same.
 ///
-/// Unlike a fingerprint it is not checked again. It is 64 bits of SipHash under a random key, so
+/// Unlike a fingerprint it is not checked again. It is a hash of 64 bits under a random key, so
 /// nobody can choose labels that collide, and two sets do by chance once in 2^64.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct LabelDigest(u64);

@@ -38,6 +38,7 @@ pub(crate) struct Table<T> {
 struct Row {
     identity: Identity,
     place: Place,
+    is_in_by_uid: bool,
 }
 
 /// Names a row for as long as it stays in its table, and in any clone of that table.
@@ -55,7 +56,7 @@ pub(crate) enum Edit<'a, T> {
 }
 
 impl<T: Clone> Table<T> {
-    /// Makes the edit and hands back the displaced value, for the caller to free.
+    /// Makes the edit and hands back the displaced value.
     #[inline]
     pub fn apply(&mut self, edit: Edit<'_, T>) -> Option<T> {
         match edit {
@@ -80,9 +81,11 @@ impl<T: Clone> Table<T> {
     fn insert(&mut self, mut filing: Filing<'_>, value: T) {
         let (identity, place) =
             (filing.identity, self.buckets.push(&filing, self.rows.next_id(), value));
-        let row = self.rows.insert(Row { identity, place }, &mut Default::default());
+        let row = self.rows.next_id();
+        let is_in_by_uid = self.file_uid(identity.uid, row);
+        filing.keys.extend((!is_in_by_uid).then_some(identity.uid));
+        self.rows.insert(Row { identity, place, is_in_by_uid }, &mut filing.keys);
         self.by_name.insert(identity.name, row);
-        self.file_keys(row, &mut filing);
     }
 
     #[inline]
@@ -90,8 +93,10 @@ impl<T: Clone> Table<T> {
         let old = std::mem::replace(&mut self.rows[row].identity, filing.identity);
         if old.uid != filing.identity.uid {
             self.by_uid.remove(old.uid, row);
+            self.rows[row].is_in_by_uid = self.file_uid(filing.identity.uid, row);
         }
-        self.file_keys(row, &mut filing);
+        filing.keys.extend((!self.rows[row].is_in_by_uid).then_some(filing.identity.uid));
+        self.rows.refile(row, &mut filing.keys);
         let place = self.rows[row].place;
         if self.buckets.at(place).key() == filing.bucket {
             return self.buckets.replace(place, value, [old.labels, filing.identity.labels]);
@@ -101,22 +106,19 @@ impl<T: Clone> Table<T> {
     }
 
     fn remove(&mut self, row: RowId) -> T {
-        let Row { identity, place } = self.rows.remove(row);
+        let Row { identity, place, .. } = self.rows.remove(row);
         self.by_name.remove(identity.name, row);
         self.by_uid.remove(identity.uid, row);
         self.vacate(place, identity.labels)
     }
 
-    #[inline]
-    fn file_keys(&mut self, row: RowId, filing: &mut Filing<'_>) {
-        let uid = filing.identity.uid;
-        let first = self.by_uid.get(uid).next();
-        match first {
-            Some(first) if first == row => {}
-            Some(_) => filing.keys.push(uid),
-            None => self.by_uid.insert(uid, row),
+    /// Returns `false` if another row has this place in `by_uid`.
+    fn file_uid(&mut self, uid: Fingerprint, row: RowId) -> bool {
+        let is_free = self.by_uid.get(uid).next().is_none();
+        if is_free {
+            self.by_uid.insert(uid, row);
         }
-        self.rows.refile(row, &mut filing.keys);
+        is_free
     }
 
     fn vacate(&mut self, place: Place, labels: LabelDigest) -> T {
@@ -156,7 +158,7 @@ impl<T> Table<T> {
 
     /// How `row` is filed, so that another table can file its value alike.
     pub fn filing(&self, row: RowId) -> Filing<'_> {
-        let Row { identity, place } = self.rows[row];
+        let Row { identity, place, .. } = self.rows[row];
         Filing { identity, bucket: self.buckets.at(place).key(), keys: self.rows.keys(row) }
     }
 }

@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 use super::{
     RowId, Table,
     buckets::{Bucket, Place},
-    filing::{BucketKey, Key},
+    filing::{BucketKey, Key, name_fingerprint},
 };
 use crate::{
     collections::{Fingerprint, List},
     index::objects::Objects,
-    object::{Owner, Scope},
+    object::{ObjectName, Owner, Scope},
     selector::Selector,
 };
 
@@ -84,6 +84,11 @@ impl<K> Table<Arc<K>> {
         found: &mut Objects<K>,
     ) {
         self.each_orphan_bucket(scope, |bucket| self.narrow_orphans(bucket, selector, found));
+    }
+
+    pub fn maybe_named(&self, name: &ObjectName, found: &mut Objects<K>) {
+        let rows = self.named(name_fingerprint(name.namespace(), name.name()));
+        rows.for_each(|row| found.push(self.value(row)));
     }
 
     pub fn maybe_keyed(&self, key: Fingerprint, found: &mut Objects<K>) {

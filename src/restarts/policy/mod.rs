@@ -3,7 +3,6 @@
 mod args;
 mod error;
 mod file;
-mod problems;
 mod validate;
 
 use std::collections::BTreeSet;

@@ -3,7 +3,6 @@
 
 mod directory;
 mod info;
-mod nodes;
 mod reads;
 mod resolver;
 mod sinks;

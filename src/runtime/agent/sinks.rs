@@ -1,12 +1,16 @@
 //! What each watched kind does to the directory.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, net::IpAddr, sync::Arc};
 
 use ahash::AHashSet;
 use futures::channel::mpsc;
-use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
-use kube_core::{ObjectMeta, Resource};
+use k8s_openapi::{
+    api::core::v1::{Node, NodeAddress, Service},
+    jiff::Timestamp,
+};
+use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
 use parking_lot::Mutex;
+use serde::Deserialize;
 
 use super::{
     directory::{Now, PodDirectory, Writer, surroundings, table::Stamp},
@@ -14,29 +18,21 @@ use super::{
     reads::Message,
 };
 use crate::{
-    health::feeds::Feed,
+    health::{feeds::Feed, registry::Contents},
     index::WriteError,
     object::{MetaExt, ObjectName, Owner, Scope},
     owners::graph::Listed,
     pod::shapes::PodParts,
     runtime::{
-        protocol::decode::Decoded,
+        protocol::decode::{Bare, Decoded},
         requests::writes,
-        watch::{
-            graph::{Bare, GraphWriter},
-            sink::Sink,
-        },
+        watch::{follower::Sink, graph::GraphWriter},
     },
     selector::Selector,
 };
 
 /// The writer announces its changes itself, so a sink has none to return.
 type Written = Result<Vec<()>, WriteError>;
-
-fn listed(feed: &Feed) -> Vec<()> {
-    feed.mark_listed();
-    Vec::new()
-}
 
 pub(super) struct Pods {
     pub target: Target,
@@ -89,7 +85,7 @@ impl Sink<Decoded<PodParts>> for Pods {
             // A reader is gone only after a panic, which health reports.
             _ = reader.unbounded_send(Message::Listed);
         }
-        listed(&self.feed)
+        Vec::new()
     }
 }
 
@@ -131,8 +127,8 @@ impl Sink<Decoded<Bare>> for Owners {
 
     fn commit(&mut self, staged: Listed) -> Vec<()> {
         let changed = self.graph.commit(staged);
-        self.pass_on(changed);
-        listed(&self.feed)
+        self.graph.feed().mark_listed(Contents::Listed, None);
+        self.pass_on(changed)
     }
 }
 
@@ -267,7 +263,7 @@ impl<K: Resource> Sink<Decoded<K>> for Each<K> {
             (self.put)(&self.target, vanished, None);
         }
         self.names.replace(names);
-        listed(&self.feed)
+        Vec::new()
     }
 }
 
@@ -289,4 +285,44 @@ impl Target {
 
 pub(super) fn now() -> Now {
     Now { unix_second: second(Timestamp::now().as_second()), instant: writes::now() }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct NodeParts {
+    metadata: ObjectMeta,
+    status: Option<Status>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Status {
+    addresses: Option<Vec<NodeAddress>>,
+}
+
+impl NodeParts {
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let all = self.status.iter().flat_map(|status| &status.addresses).flatten();
+        let numeric = all.filter(|it| matches!(&*it.type_, "InternalIP" | "ExternalIP"));
+        numeric.filter_map(|it| address(&it.address)).collect()
+    }
+}
+
+impl k8s_openapi::Resource for NodeParts {
+    const API_VERSION: &'static str = Node::API_VERSION;
+    const GROUP: &'static str = Node::GROUP;
+    const KIND: &'static str = Node::KIND;
+    const VERSION: &'static str = Node::VERSION;
+    const URL_PATH_SEGMENT: &'static str = Node::URL_PATH_SEGMENT;
+    type Scope = ClusterResourceScope;
+}
+
+impl k8s_openapi::Metadata for NodeParts {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
 }

@@ -15,23 +15,21 @@ use tokio::sync::Semaphore;
 
 use super::{
     directory::{PodDirectory, Settings, Wanted, Writer},
-    nodes::NodeParts,
     reads::{Message, Mode, Reader},
     resolver::{Resolver, queue_for_listeners},
-    sinks::{Each, Owners, Pods, Services, Target, now},
+    sinks::{Each, NodeParts, Owners, Pods, Services, Target, now},
 };
 use crate::{
     health::{feeds::Feed, registry::FeedKey},
     object::{ObjectName, Scope},
     owners::{OwnerGraph, is_intermediate},
     runtime::{
-        protocol::decode::{Decoded, Decoder, Watchable},
+        protocol::decode::{Bare, Decoded, Decoder, Watchable},
         watch::{
             Running,
             backlog::Backlog,
-            follower::{FeedTask, Follower, with_upkeep},
-            graph::{Bare, GraphWriter, intermediate_kinds},
-            sink::Sink,
+            follower::{FeedTask, Follower, Sink, with_upkeep},
+            graph::{GraphWriter, intermediate_kinds},
             source::Source,
         },
     },
@@ -129,11 +127,11 @@ impl Watches<'_> {
         let mut readers = Vec::new();
         let mut owners_watches = Vec::new();
         for kind in intermediate_kinds() {
-            let feed = self.open::<Bare>(scope, &kind).optional();
+            let feed = self.open::<Bare>(scope, &kind);
             let mode = if node.is_some() {
                 self.alone(feed)
             } else {
-                let mode = Mode::BesideWatch(Arc::clone(feed.status()));
+                let mode = Mode::BesideWatch(feed.key.clone());
                 let graph = GraphWriter::new(&self.graph, scope, &kind);
                 owners_watches
                     .push((Owners { target: self.target.clone(), feed, graph }, kind.clone()));
@@ -142,7 +140,7 @@ impl Watches<'_> {
             readers.push(self.add_reader(scope, kind, mode));
         }
         if node.is_some() && *has_namespace_labels {
-            let mode = self.alone(self.open::<Namespace>(scope, &()).optional());
+            let mode = self.alone(self.open::<Namespace>(scope, &()));
             readers.push(self.add_reader(scope, ApiResource::erase::<Namespace>(&()), mode));
         }
 
@@ -154,8 +152,7 @@ impl Watches<'_> {
             self.add(owners, &others, &kind, Decoder::of_lineage());
         }
         if *has_services {
-            let services =
-                Services::new(self.target.clone(), self.open::<Service>(scope, &()).optional());
+            let services = Services::new(self.target.clone(), self.open::<Service>(scope, &()));
             self.add(services, &others, &(), Decoder::new());
         }
     }
@@ -217,7 +214,8 @@ impl Watches<'_> {
         kind: &K::DynamicType,
         decoder: Decoder<K>,
     ) {
-        let mut follower = Follower::new(source.clone(), kind, decoder, sink, drop);
+        let mut follower = Follower::new(source, kind, decoder, sink, drop);
+        follower.is_dispensable = K::kind(kind) != "Pod";
         follower.backlog = Some(Arc::clone(&self.target.directory.backlog));
         self.feeds.push(Box::new(follower));
     }
@@ -228,7 +226,7 @@ impl Watches<'_> {
         kind: &K::DynamicType,
         put: impl Fn(&Target, &ObjectName, Option<&K>) + Send + 'static,
     ) {
-        let sink = Each::new(self.target.clone(), self.open::<K>(Scope::All, kind).optional(), put);
+        let sink = Each::new(self.target.clone(), self.open::<K>(Scope::All, kind), put);
         self.add(sink, source, kind, Decoder::new());
     }
 

@@ -102,15 +102,23 @@ impl<'a, K: Watchable> Applier<'a, K> {
                 Occupant::Child | Occupant::Finished => {}
             }
         }
-        let is_taken = cached.is_some() || cache.is_taken(&self.name);
+        let is_taken = cache.get(&self.name).is_some() || self.mine.kinds.waiting.has(&self.name);
+        // A first apply is always sent, at the version that was read, so that need not be the latest.
+        let is_first =
+            |it: &&ObjectMeta| self.mine.rules.holds(it) && self.last_applied(it).is_none();
+        let at_least =
+            cached.as_deref().map(K::meta).filter(is_first).and_then(MetaExt::resource_version);
         // Boxed, or the future of each reconciler would hold all of these for each of its applies.
-        let mut outcome =
-            if is_taken { Box::pin(self.converge()).await } else { Box::pin(self.create()).await };
+        let mut outcome = if is_taken {
+            Box::pin(self.converge(at_least)).await
+        } else {
+            Box::pin(self.create()).await
+        };
         for _ in 0..REREADS {
             if !outcome.as_ref().is_err_and(|error| error.is_refused(Refusal::Conflict)) {
                 break;
             }
-            outcome = Box::pin(self.converge()).await;
+            outcome = Box::pin(self.converge(None)).await;
         }
         Ok(outcome?.map(Arc::new))
     }
@@ -122,8 +130,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.remember(&created).map(Some)
     }
 
-    async fn converge(&self) -> Result<Option<K>, Error> {
-        let Some(mut current) = self.read().await? else { return self.create().await };
+    async fn converge(&self, at_least: Option<&str>) -> Result<Option<K>, Error> {
+        let Some(mut current) = self.read(at_least).await? else { return self.create().await };
         if let Some(adoption) = self.mine.rules.adoption_by_name(&whole_metadata(&current)?) {
             current = self.patch(&adoption, Run::Real).await.map_err(|error| self.fail(error))?;
             tracing::info!(action = "adopt", object = %self.name, "done");
@@ -327,7 +335,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
         let version = meta.resource_version.clone();
         if self.mine.send_delete(&meta, version, policy, Grounds::Replaced).await?
-            && self.read().await?.is_none()
+            && self.read(None).await?.is_none()
         {
             return self.create().await;
         }
@@ -357,10 +365,10 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Err(Error::Contested { object: self.name.clone(), manager: rival() })
     }
 
-    fn holds_in_cache(&self, cached: &Arc<K>) -> bool {
+    fn holds_in_cache(&self, cached: &K) -> bool {
         let Some(mut last) = self.last_applied(cached.meta()) else { return false };
         let relists = self.mine.kinds.children.cache.index.feeds.relists();
-        let holds = last.recognises(cached, relists, self.manager());
+        let holds = last.recognises(cached.meta(), relists, self.manager());
         self.mine.parent.last_applied.lock().insert(cached.meta(), last);
         holds
     }
@@ -389,7 +397,6 @@ impl<'a, K: Watchable> Applier<'a, K> {
             version: meta.resource_version.clone(),
             generation: meta.generation.filter(|_| has_only_spec),
             metadata_digest: metadata_digest(&fields, &meta),
-            checked: None,
         };
         let applied = Applied {
             desired_digest: self.digest,
@@ -406,8 +413,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.managers(child).applied().cloned().unwrap_or_else(|| fields_of(&self.body))
     }
 
-    async fn read(&self) -> Result<Option<Value>, Error> {
-        self.mine.endpoint.current(&self.name).await.map_err(|error| self.fail(error))
+    async fn read(&self, at_least: Option<&str>) -> Result<Option<Value>, Error> {
+        self.mine.endpoint.document(&self.name, at_least).await.map_err(|error| self.fail(error))
     }
 
     async fn patch(&self, patch: &Patch, run: Run) -> kube_client::Result<Value> {

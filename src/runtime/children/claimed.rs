@@ -10,7 +10,7 @@ use std::{
 
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube_core::{
     DynamicObject, ObjectMeta, Resource,
@@ -38,6 +38,7 @@ use crate::{
         protocol::decode::Watchable,
         requests::{
             Failure,
+            concurrently::concurrently,
             endpoint::{Endpoint, Grounds, Part},
             reply::Refusal,
             tracker::Effect,
@@ -329,7 +330,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Applier::new(self, desired, Existing::Keep)?.run().await
     }
 
-    /// [Applies](Self::apply) each of `wanted`, and then **deletes** the other children that this role has
+    /// [Applies](Self::apply) each of `wanted`, up to 16 at once, and then **deletes** the other children that this role has
     /// applied for this owner, as their records show. Returns the wanted children, without any for which `apply`
     /// gives `None`.
     ///
@@ -368,9 +369,11 @@ impl<K: Watchable> Claimed<'_, K> {
 
         let mut applied = Vec::new();
         let mut incomplete = AHashSet::new();
-        for applier in appliers {
-            let namespace = applier.name.namespace().map(str::to_owned);
-            match applier.run().await {
+        let run = async |applier: Applier<'_, K>| {
+            (applier.name.namespace().map(str::to_owned), applier.run().await)
+        };
+        for (namespace, outcome) in concurrently(appliers.into_iter().map(run).collect()).await {
+            match outcome {
                 Ok(Some(child)) => applied.push(child),
                 outcome => {
                     errors.extend(outcome.err());
@@ -531,11 +534,8 @@ fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
 
 /// Each runs to its end, since a dropped write has an unknown outcome.
 async fn all<T>(writes: Vec<impl Future<Output = Result<T, Error>>>) -> Result<(), Error> {
-    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(LARGEST_BATCH).collect().await;
-    let mut errors = outcomes.into_iter().filter_map(Result::err);
+    let mut errors = join_all(writes).await.into_iter().filter_map(Result::err);
     let first = errors.next();
-    for error in errors {
-        tracing::warn!("{error}");
-    }
+    errors.for_each(|error| tracing::warn!("{error}"));
     first.map_or(Ok(()), Err)
 }

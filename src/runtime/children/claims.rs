@@ -93,8 +93,8 @@ pub(super) async fn update_references<K: Resource>(
 
 async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Failure> {
     let fresh = owners.get_metadata(&owner.object_name()).await.and_then(Metadata::of_reply);
-    let fresh =
-        fresh.map_err(|it| Failure::OwnerRead { owner: owner.clone(), error: it.into() })?;
+    let fresh = fresh
+        .map_err(|error| Failure::request("confirm the owner", &owner.object_name(), error))?;
     Ok(StaleOwner::check(owner, &fresh)?)
 }
 

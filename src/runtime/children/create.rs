@@ -41,7 +41,7 @@ use crate::{
     },
 };
 
-/// How often a name is tried again whose holder the watch does not show.
+/// How often a name is tried again if the watch may not show that it is free.
 const UNWATCHED_HOLDER_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
@@ -145,9 +145,9 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     fn wake_when_gone(&self, holder: &K) {
-        let name = ObjectName::of(holder);
-        let is_cached = || self.kinds.children.cache.is_taken(&name);
-        if !self.kinds.waiting.add(name.clone(), &self.parent.writes, is_cached) {
+        let is_new = self.kinds.waiting.add(ObjectName::of(holder), &self.parent.writes);
+        // The holder may have gone before the wait began, or be one that the watch does not show.
+        if is_new || self.kinds.children.source.is_selective() {
             self.parent.writes.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
         }
     }

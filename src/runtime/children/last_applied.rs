@@ -4,13 +4,12 @@
 //! normalises values. So it is compared with the last one, and the child with the reply to that.
 
 use std::{
-    any::Any,
     hash::{DefaultHasher, Hash, Hasher},
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use ahash::{AHashMap, AHashSet};
-use kube_core::{ObjectMeta, Resource};
+use kube_core::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{managers::Managers, owned_values::owned_values};
@@ -42,8 +41,6 @@ pub(super) struct InCache {
     /// `None` unless it counts each change to the applied fields outside the metadata.
     pub generation: Option<i64>,
     pub metadata_digest: u64,
-    /// The cached object that was last found to have them.
-    pub checked: Option<Weak<dyn Any + Send + Sync>>,
 }
 
 impl LastApplied {
@@ -92,26 +89,18 @@ impl Applied {
     }
 
     /// Whether `cached` is known to have the same values. If not, it still may.
-    pub fn recognises<K>(&mut self, cached: &Arc<K>, relists: u64, manager: &str) -> bool
-    where
-        K: Resource + Send + Sync + 'static,
-    {
+    pub fn recognises(&mut self, cached: &ObjectMeta, relists: u64, manager: &str) -> bool {
         let Some(known) = &self.in_cache else { return false };
-        let pointer = Arc::downgrade(cached) as Weak<dyn Any + Send + Sync>;
-        if known.checked.as_ref().is_some_and(|checked| checked.ptr_eq(&pointer)) {
-            return true;
-        }
-        let meta = cached.meta();
         let has_values = || {
             known.generation.is_some()
-                && known.generation == meta.generation
-                && known.metadata_digest == metadata_digest(&self.fields(), meta)
-                && self.owns_same_fields(meta, manager)
+                && known.generation == cached.generation
+                && known.metadata_digest == metadata_digest(&self.fields(), cached)
+                && self.owns_same_fields(cached, manager)
         };
         let is_same =
-            known.relists == relists && (known.version == meta.resource_version || has_values());
+            known.relists == relists && (known.version == cached.resource_version || has_values());
         if is_same {
-            self.in_cache = Some(InCache { checked: Some(pointer), ..known.clone() });
+            self.in_cache = Some(InCache { version: cached.resource_version.clone(), ..*known });
         }
         is_same
     }

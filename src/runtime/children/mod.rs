@@ -15,5 +15,5 @@ mod sync;
 
 pub use self::{
     claimed::Claimed,
-    sync::{Children, SyncAll},
+    sync::{ChildIndex, Children, SyncAll},
 };

@@ -234,28 +234,25 @@ impl Fights {
 pub(super) struct Waiting(Mutex<AHashMap<ObjectName, Vec<Weak<Writes>>>>);
 
 impl Waiting {
-    /// Says whether an event will come for `name`, which is so if it `is_cached`.
-    pub fn add(
-        &self,
-        name: ObjectName,
-        owner: &Arc<Writes>,
-        is_cached: impl FnOnce() -> bool,
-    ) -> bool {
-        // Under the lock, so that the event cannot pass between the look and the entry.
-        let mut waiting = self.0.lock();
-        if !is_cached() {
-            return false;
-        }
+    /// Says whether `owner` was not waiting for `name` yet.
+    pub fn add(&self, name: ObjectName, owner: &Arc<Writes>) -> bool {
         let owner = Arc::downgrade(owner);
+        let mut waiting = self.0.lock();
         let owners = waiting.entry(name).or_default();
-        owners.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&owner));
-        owners.push(owner);
-        true
+        owners.retain(|other| other.strong_count() > 0);
+        let is_new = !owners.iter().any(|other| other.ptr_eq(&owner));
+        owners.extend(is_new.then_some(owner));
+        is_new
+    }
+
+    pub fn has(&self, name: &ObjectName) -> bool {
+        self.0.lock().contains_key(name)
     }
 
     pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) {
         let gone = match event {
             CacheEvent::Object(Change::Removed(gone)) => Some(ObjectName::of(&**gone)),
+            CacheEvent::Stub(Change::Removed(gone)) => Some(ObjectName::of(&**gone)),
             CacheEvent::Vacated(name) => name.clone(),
             _ => return,
         };

@@ -7,8 +7,10 @@ use std::{
     time::Duration,
 };
 
+use ahash::AHashSet;
 use educe::Educe;
-use kube_core::{ObjectMeta, Resource, params::ListParams};
+use kube_core::{ObjectMeta, Resource};
+use kube_runtime::watcher::Config;
 
 use super::{
     claimed::{Claimed, FormerManagers, Kinds},
@@ -18,28 +20,24 @@ use super::{
 };
 use crate::{
     claim::{Decision, Plan, Rules, tie::Tie},
-    index::Index,
+    health::{Health, feeds::NotReady},
+    index::{Index, Objects},
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error,
-        protocol::{
-            decode::{Decoded, Watchable},
-            redaction::unreadable,
-        },
+        protocol::decode::{Decoded, Undecodable, Watchable},
         requests::{
             Failure, concurrently::concurrently, endpoint::Endpoint, tracker::Effect, writes::now,
         },
         watch::{
             Watch,
-            cache::{Cache, same_object},
-            stubs::{Needs, Stub},
+            cache::{Cache, Needs, Stub, selectable},
         },
         wiring::{
             Wiring,
-            affected::Relation,
             kind::WatchedKind,
             owners::{OwnerState, may_go_on},
-            role::{Interest, Role},
+            role::{Interest, Relation, Role},
         },
     },
     selector::Selector,
@@ -185,11 +183,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// As for `sync`.
     pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
-        check_decodable(&self.kinds.children.cache, &mine.rules)?;
+        let cache = &self.kinds.children.cache;
+        let (undecodable, whole) = cache.in_one_state(|| {
+            (cache.undecodable(mine.rules.scope()), cache.index.maybe_claimable(&mine.rules))
+        });
+        check_decodable(&undecodable, &mine.rules)?;
         let is_child =
             |child: &&Arc<K>| mine.rules.holds(child.meta()) && self.is_in_role(&mine.rules, child);
-        let children =
-            self.index().maybe_claimable(&mine.rules).iter().filter(is_child).cloned().collect();
+        let children = whole.iter().filter(is_child).cloned().collect();
         mine.children = children;
         Ok(Some(mine.oldest_first()))
     }
@@ -233,37 +234,27 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
     }
 
-    /// The objects that an owner of this kind controls, and some of the orphans that one selects. With a
-    /// [shared](Watch::shared) watch, all objects of the kind. It may lag, so count children with
-    /// [`sync`](Self::sync).
-    pub fn index(&self) -> &Index<K> {
-        &self.kinds.children.cache.index
+    /// What the cache has. It may lag, so count children with [`sync`](Self::sync).
+    pub fn index(&self) -> ChildIndex<'_, K> {
+        ChildIndex(&self.kinds.children.cache)
     }
 
     async fn list_children(&self, owner: &Owner) -> Result<Vec<Arc<K>>, Error> {
         let children = &self.kinds.children;
         let mut found = Vec::new();
-        let mut keep_if_child = |object| {
-            let object = children.decoder.value(&object).map_err(unreadable)?;
-            if object.meta().controller().is_some_and(|it| it.uid == owner.uid()) {
-                found.push(object);
-            }
-            Ok(())
-        };
+        let uid = owner.uid().to_owned();
+        let is_child = move |it: &ObjectMeta| it.controller().is_some_and(|it| it.uid == uid);
+        let decoder = children.decoder.clone().only(Some(Arc::new(is_child)));
         let fail = |error| Failure::request("list the children of", &owner.object_name(), error);
         for namespace in children.namespaces_for(owner)? {
-            let list = children.endpoint.list_mentioning(
-                namespace,
-                ListParams::default(),
-                owner.uid(),
-                &mut keep_if_child,
-            );
+            let keep = |child: Decoded<K>| found.extend(child.into_result());
+            let list = children.endpoint.list(namespace, Config::default(), &decoder, keep);
             let is_served = list.await.map_err(fail)?;
             if !is_served {
                 children.endpoint.check_undefined().await.map_err(fail)?;
             }
         }
-        Ok(found.into_iter().filter_map(Decoded::into_result).collect::<Result<_, _>>()?)
+        Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
 
     /// The checks that `sync` and `remaining` share. The result has no children yet.
@@ -402,7 +393,7 @@ const READS_BY_NAME: usize = 16;
 
 /// The children of any owner of `owner_kind`, since that may be listed after them, and the orphans that an
 /// owner selects. Other orphans are stubs.
-pub(super) fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Parent>>) -> Needs {
+fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Parent>>) -> Needs {
     // Weak, since the role's awaited writes hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| match object.controller() {
@@ -414,74 +405,99 @@ pub(super) fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Pa
     };
     Needs {
         whole: Some(Arc::new(is_wanted)),
-        stub: |object| object.controller().is_none().then(|| Stub::selectable(object)),
+        stub: |object| object.controller().is_none().then(|| selectable(object)),
     }
 }
 
-pub(super) fn check_decodable<K: Resource>(
-    cache: &Cache<K>,
+fn check_decodable<K: Resource>(
+    objects: &[Arc<Undecodable>],
     rules: &Rules<K>,
 ) -> Result<(), Error> {
-    match cache.undecodable.list(rules.scope()).into_iter().find(|bad| rules.holds(&bad.metadata)) {
-        Some(child) => Err(child.into()),
+    match objects.iter().find(|bad| rules.holds(&bad.metadata)) {
+        Some(child) => Err(Arc::clone(child).into()),
         None => Ok(()),
     }
 }
 
 /// It reads from the server the orphans that arrived before any owner selected them.
-pub(super) async fn plan<K: Watchable>(
+async fn plan<K: Watchable>(
     children: &WatchedKind<K>,
     endpoint: &Endpoint,
     rules: &Rules<K>,
 ) -> Result<Plan<K>, Error> {
     let cache = &children.cache;
-    let mut are_all_decodable = cache.undecodable.is_empty();
-    let look = || cache.in_one_state(|| (cache.index.maybe_claimable(rules), unread(cache, rules)));
-    let (mut whole, mut stubs) = look();
-    if stubs.len() > READS_BY_NAME
-        && let Some(selector) = rules.selector()
-    {
-        children.fill_matching(rules.owner(), selector).await?;
-        are_all_decodable = cache.undecodable.is_empty();
-        (whole, stubs) = look();
-    }
-    if are_all_decodable && stubs.is_empty() {
+    let (mut undecodable, stubs, whole) = cache.in_one_state(|| {
+        let undecodable = cache.undecodable(rules.scope());
+        (undecodable, adoptable_stubs(cache, rules), cache.index.maybe_claimable(rules))
+    });
+    if undecodable.is_empty() && stubs.is_empty() {
         return Ok(whole.plan(rules));
     }
-    check_decodable(cache, rules)?;
+    check_decodable(&undecodable, rules)?;
+    if stubs.iter().filter(|stub| stub.is_unread()).count() > READS_BY_NAME
+        && let Some(selector) = rules.selector()
+    {
+        children.read_matching(rules.owner(), selector).await?;
+    }
 
     // The index has only an outdated version of an object that stopped decoding.
-    let latest = |object: &Arc<K>| match same_object(&cache.undecodable, object.meta()) {
-        Some(bad) => Decoded::Undecodable(bad),
-        None => Decoded::Object(Arc::clone(object)),
-    };
-    let mut found = Vec::from_iter(whole.iter().map(latest));
+    let outdated: AHashSet<_> = undecodable.iter().map(|bad| bad.metadata.uid()).collect();
+    let is_current = |object: &&Arc<K>| !outdated.contains(&object.meta().uid());
+    let mut current = Vec::from_iter(whole.iter().filter(is_current).cloned());
     for read in concurrently(stubs.iter().map(|stub| children.read_whole(stub)).collect()).await {
         let Some(object) = read? else { continue };
         if rules.holds(object.meta()) {
             // The cache is behind, and a later sync must not count fewer.
             endpoint.note_stored(Effect::Changes, object.meta());
         }
-        found.push(object);
-    }
-
-    let mut current = Vec::new();
-    for object in found.into_iter().filter_map(Decoded::into_result) {
         match object {
-            Ok(object) => current.push(object),
-            Err(bad) if rules.holds(&bad.metadata) => return Err(bad.into()),
-            Err(_) => {}
+            Decoded::Object(object) => current.push(object),
+            Decoded::Undecodable(bad) => undecodable.push(bad),
+            Decoded::Skipped(_) => {}
         }
     }
+    check_decodable(&undecodable, rules)?;
     Ok(rules.plan(&current))
 }
 
-/// The stubs that `rules` may adopt, and whose objects the index lacks.
-fn unread<K: Resource>(cache: &Cache<K>, rules: &Rules<K>) -> Vec<Arc<Stub>> {
+fn adoptable_stubs<K: Resource>(cache: &Cache<K>, rules: &Rules<K>) -> Vec<Arc<Stub<K>>> {
     let Some(selector) = rules.selector() else { return Vec::new() };
-    let matching = cache.stubs.candidates(rules.owner(), selector).orphans;
-    let is_unread = |stub: &&Arc<Stub>| {
-        !stub.metadata.is_terminating() && same_object(&cache.index, &stub.metadata).is_none()
-    };
-    matching.iter().filter(is_unread).cloned().collect()
+    let mut stubs = Vec::from_iter(cache.stubs.candidates(rules.owner(), selector).orphans);
+    stubs.retain(|stub| !stub.metadata.is_terminating() && stub.undecodable.is_none());
+    stubs
+}
+
+/// The lookups that are right on a cache of children, which may lack other objects. Get it from
+/// [`Children::index`].
+pub struct ChildIndex<'a, K>(&'a Cache<K>);
+
+impl<'a, K: Resource> ChildIndex<'a, K> {
+    /// The objects that `owner` controls. It must be of the wiring's kind, since others' children are not kept.
+    pub fn owned_by(&self, owner: &Owner) -> Objects<K> {
+        self.0.index.owned_by(owner)
+    }
+
+    /// As [`Index::wait_until_ready`].
+    ///
+    /// # Errors
+    /// As there.
+    pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
+        self.0.index.wait_until_ready().await
+    }
+
+    /// The number of objects that are kept whole, and the state of each feed.
+    pub fn health(&self) -> Health {
+        self.0.index.health()
+    }
+
+    /// The index of all objects of the kind, if its watch [keeps all](Watch).
+    pub fn complete(&self) -> Option<&'a Index<K>> {
+        self.0.complete_index()
+    }
+}
+
+impl<K> fmt::Debug for ChildIndex<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.index.fmt(f)
+    }
 }

@@ -1,6 +1,6 @@
 //! Reading the objects other than pods that a rule needs.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
 use k8s_openapi::{
     api::{
@@ -13,7 +13,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube_client::Client;
-use kube_core::params::ListParams;
+use kube_runtime::watcher::Config;
 
 use super::send::FIELD_MANAGER;
 use crate::{
@@ -22,8 +22,8 @@ use crate::{
     related::{Kind, Related, RelatedObject},
     restarts::{Plan, Planner},
     runtime::{
-        error::{Error, decode},
-        protocol::decode::Watchable,
+        error::Error,
+        protocol::decode::{Decoded, Decoder, Watchable},
         requests::{Failure, concurrently::concurrently, endpoint::Endpoint},
     },
 };
@@ -85,19 +85,17 @@ pub async fn plan_restarts<P: PodView>(
         return Ok(plan);
     }
     let server = reader::<Pod>(client);
+    let decoder = Decoder::<Pod>::new();
     let mut reads = Vec::new();
     let mut whole = Vec::new();
     for pod in &lacking {
-        reads.push(server.current(pod));
+        reads.push(server.read(pod, None, &decoder));
     }
     for (name, reply) in lacking.iter().zip(concurrently(reads).await) {
-        match reply
-            .map_err(|error| Failure::request("read", name, error))?
-            .as_ref()
-            .map(decode::<Pod>)
-        {
-            Some(Ok(pod)) => whole.push(pod),
-            Some(Err(error)) => tracing::warn!("{error}"),
+        let read = reply.map_err(|error| Failure::request("read", name, error))?;
+        match read.and_then(Decoded::into_result) {
+            Some(Ok(pod)) => whole.push(Arc::unwrap_or_clone(pod)),
+            Some(Err(bad)) => tracing::warn!("{}", Error::from(bad)),
             None => {}
         }
     }
@@ -109,16 +107,15 @@ async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
     related: Related,
 ) -> Result<Related, Error> {
     let mut related = Ok(related.with::<K>([]));
-    let add = |object| {
+    let add = |object: Decoded<K>| {
         // After an object that does not decode, the rest is only read to its end.
-        if let Ok(gathered) = &mut related {
-            related = decode::<K>(&object).map(|object| mem::take(gathered).with([object]));
+        if let (Ok(gathered), Some(object)) = (&mut related, object.into_result()) {
+            related = object.map(|it| mem::take(gathered).with([Arc::unwrap_or_clone(it)]));
         }
-        Ok(())
     };
-    let listed = reader::<K>(client).list(None, ListParams::default(), add).await;
+    let listed = reader::<K>(client).list(None, Config::default(), &Decoder::new(), add).await;
     listed.map_err(|error| Error::List { kind: K::KIND, error: error.into() })?;
-    related
+    Ok(related?)
 }
 
 fn reader<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {

@@ -1,7 +1,12 @@
 //! Deleting objects. Unlike the real ones, the garbage collector and the namespaces' controller have finished
 //! when a write is answered.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
@@ -49,16 +54,26 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
     Ok(())
 }
 
-fn actions(store: &Store) -> Vec<(Key, Arc<Value>, Action)> {
-    let graph = Graph::of(store);
-    let with_action = |(key, object): (&Key, &Arc<Value>)| {
-        let action = graph
-            .as_owner(object)
-            .or_else(|| graph.as_dependent(object))
-            .or_else(|| for_namespace(store, key, object))?;
-        Some((key.clone(), Arc::clone(object), action))
+/// What is to be done about the objects that the latest changes may concern.
+fn actions(store: &mut Store) -> Vec<(Key, Arc<Value>, Action)> {
+    let mut due = mem::take(&mut store.graph.due);
+    let is_terminating_namespace =
+        |name: &str| store.namespace(name).is_some_and(|it| is_terminating(it));
+    let concerns_namespace = |key: &Key| match &key.namespace {
+        Some(namespace) => is_terminating_namespace(namespace),
+        None => key.collection.is_namespaces() && is_terminating_namespace(&key.name),
     };
-    store.objects.iter().filter_map(with_action).collect()
+    if due.iter().any(concerns_namespace) {
+        due = store.objects.keys().cloned().collect();
+    }
+    let with_action = |key: Key| {
+        let object = store.objects.get(&key)?;
+        let action = as_owner(store, object)
+            .or_else(|| as_dependent(store, object))
+            .or_else(|| for_namespace(store, &key, object))?;
+        Some((key, Arc::clone(object), action))
+    };
+    due.into_iter().filter_map(with_action).collect()
 }
 
 fn for_namespace(store: &Store, key: &Key, object: &Value) -> Option<Action> {
@@ -72,70 +87,88 @@ fn for_namespace(store: &Store, key: &Key, object: &Value) -> Option<Action> {
         .then_some(Action::Delete("Background"))
 }
 
-struct Graph<'a> {
-    by_uid: BTreeMap<&'a str, &'a Value>,
-    /// The references to each owner.
-    references: BTreeMap<&'a str, Vec<&'a Value>>,
+/// Who owns whom, kept up with each write so that the collector reads only what that may concern.
+#[derive(Default)]
+pub(crate) struct Graph {
+    by_uid: BTreeMap<String, Key>,
+    /// By their owner's UID. No set is empty.
+    dependents: BTreeMap<String, BTreeSet<Key>>,
+    due: BTreeSet<Key>,
 }
 
-impl<'a> Graph<'a> {
-    fn of(store: &'a Store) -> Self {
-        let mut graph = Self { by_uid: BTreeMap::new(), references: BTreeMap::new() };
-        for object in store.objects.values() {
-            graph.by_uid.insert(uid(&object["metadata"]), object);
-            for reference in listed(object, "ownerReferences") {
-                graph.references.entry(uid(reference)).or_default().push(reference);
+impl Graph {
+    pub fn note(&mut self, key: &Key, before: Option<&Value>, after: Option<&Value>) {
+        self.due.insert(key.clone());
+        if let Some(before) = before {
+            self.by_uid.remove(uid(&before["metadata"]));
+            if after.is_none_or(is_terminating) {
+                let dependents = self.dependents.get(uid(&before["metadata"]));
+                self.due.extend(dependents.into_iter().flatten().cloned());
+            }
+            for owner in listed(before, "ownerReferences").iter().map(uid) {
+                self.due.extend(self.by_uid.get(owner).cloned());
+                let dependents = self.dependents.entry(owner.to_owned()).or_default();
+                dependents.remove(key);
+                if dependents.is_empty() {
+                    self.dependents.remove(owner);
+                }
             }
         }
-        graph
+        let Some(after) = after else { return };
+        self.by_uid.insert(uid(&after["metadata"]).to_owned(), key.clone());
+        for owner in listed(after, "ownerReferences").iter().map(uid) {
+            self.dependents.entry(owner.to_owned()).or_default().insert(key.clone());
+        }
     }
+}
 
-    /// A finalizer of the collector's goes once the dependents are dealt with. Those that are being
-    /// deleted hold a foreground deletion up only if they say so.
-    fn as_owner(&self, object: &Value) -> Option<Action> {
-        let references =
-            self.references.get(uid(&object["metadata"])).map_or(&[][..], Vec::as_slice);
-        let is_blocked = references.iter().any(|it| it["blockOwnerDeletion"] == true);
-        let done = if awaits(object, ORPHAN) && references.is_empty() {
-            ORPHAN
-        } else if awaits(object, FOREGROUND) && !is_blocked {
-            FOREGROUND
-        } else {
-            return None;
-        };
-        let others = listed(object, "finalizers").iter().filter(|it| *it != done);
-        Some(Action::Keep("finalizers", others.cloned().collect()))
-    }
+/// A finalizer of the collector's goes once the dependents are dealt with. Those that are being
+/// deleted hold a foreground deletion up only if they say so.
+fn as_owner(store: &Store, object: &Value) -> Option<Action> {
+    let own = uid(&object["metadata"]);
+    let dependents = store.graph.dependents.get(own);
+    let blocks = |key: &Key| {
+        let references = listed(&store.objects[key], "ownerReferences");
+        references.iter().any(|it| uid(it) == own && it["blockOwnerDeletion"] == true)
+    };
+    let done = if awaits(object, ORPHAN) && dependents.is_none() {
+        ORPHAN
+    } else if awaits(object, FOREGROUND) && !dependents.into_iter().flatten().any(blocks) {
+        FOREGROUND
+    } else {
+        return None;
+    };
+    let others = listed(object, "finalizers").iter().filter(|it| *it != done);
+    Some(Action::Keep("finalizers", others.cloned().collect()))
+}
 
-    fn as_dependent(&self, object: &Value) -> Option<Action> {
-        let references = listed(object, "ownerReferences");
-        // The collector gives up at an owner whose kind is not served. Here, all are but these.
-        let is_unserved =
-            |it: &Value| it["apiVersion"].as_str().is_some_and(|it| it.contains(".invalid/"));
-        if references.iter().any(is_unserved) {
-            return None;
-        }
-        let owner = |reference: &Value| self.by_uid.get(uid(reference));
-        let owner_awaits =
-            |it: &Value, finalizer| owner(it).is_some_and(|it| awaits(it, finalizer));
-        let without = |is_dropped: &dyn Fn(&Value) -> bool| {
-            let kept: Vec<_> = references.iter().filter(|it| !is_dropped(it)).cloned().collect();
-            (kept.len() < references.len()).then_some(kept)
-        };
-        if let Some(kept) = without(&|it| owner_awaits(it, ORPHAN)) {
-            return Some(Action::Keep("ownerReferences", kept));
-        }
-        if is_terminating(object) {
-            return None;
-        }
-        let kept = without(&|it| owner(it).is_none() || owner_awaits(it, FOREGROUND))?;
-        if !kept.is_empty() {
-            return Some(Action::Keep("ownerReferences", kept));
-        }
-        let is_awaited = references.iter().any(|it| owner_awaits(it, FOREGROUND));
-        let has_dependents = self.references.contains_key(uid(&object["metadata"]));
-        Some(Action::Delete(if is_awaited && has_dependents { "Foreground" } else { "Background" }))
+fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
+    let references = listed(object, "ownerReferences");
+    // The collector gives up at an owner whose kind is not served. Here, all are but these.
+    let is_unserved =
+        |it: &Value| it["apiVersion"].as_str().is_some_and(|it| it.contains(".invalid/"));
+    if references.iter().any(is_unserved) {
+        return None;
     }
+    let owner = |reference: &Value| store.objects.get(store.graph.by_uid.get(uid(reference))?);
+    let owner_awaits = |it: &Value, finalizer| owner(it).is_some_and(|it| awaits(it, finalizer));
+    let without = |is_dropped: &dyn Fn(&Value) -> bool| {
+        let kept: Vec<_> = references.iter().filter(|it| !is_dropped(it)).cloned().collect();
+        (kept.len() < references.len()).then_some(kept)
+    };
+    if let Some(kept) = without(&|it| owner_awaits(it, ORPHAN)) {
+        return Some(Action::Keep("ownerReferences", kept));
+    }
+    if is_terminating(object) {
+        return None;
+    }
+    let kept = without(&|it| owner(it).is_none() || owner_awaits(it, FOREGROUND))?;
+    if !kept.is_empty() {
+        return Some(Action::Keep("ownerReferences", kept));
+    }
+    let is_awaited = references.iter().any(|it| owner_awaits(it, FOREGROUND));
+    let has_dependents = store.graph.dependents.contains_key(uid(&object["metadata"]));
+    Some(Action::Delete(if is_awaited && has_dependents { "Foreground" } else { "Background" }))
 }
 
 fn awaits(object: &Value, finalizer: &str) -> bool {

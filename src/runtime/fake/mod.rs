@@ -10,7 +10,6 @@ pub(crate) mod store;
 pub(crate) mod target;
 mod update;
 pub(crate) mod validation;
-mod watch;
 #[cfg(feature = "simulation")]
 pub(crate) mod workloads;
 

@@ -1,6 +1,6 @@
-//! From HTTP to the store, for objects and for their `scale` and `eviction`.
+//! From HTTP to the store, for objects, their `scale` and `eviction`, and watches.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{
@@ -17,6 +17,7 @@ use kube_core::Status;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     collector::{collect, delete},
@@ -27,9 +28,8 @@ use super::{
     target::{Key, Target, has_labels},
     update::{create, update},
     validation::{Answer, bad_request, conflict, invalid, refusal, unsupported},
-    watch::watch,
 };
-use crate::selector::Selector;
+use crate::{runtime::protocol::decode::END_OF_LIST, selector::Selector};
 
 const APPLY: &str = "application/apply-patch+yaml";
 
@@ -315,4 +315,85 @@ fn budget_to_charge(store: &Store, key: &Key, pod: &Value) -> Answer<Option<(Key
     let mut charged = Value::clone(budget);
     charged["status"]["disruptionsAllowed"] = json!(count("disruptionsAllowed") - 1);
     Ok(Some((key.clone(), charged)))
+}
+
+const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
+
+struct Watcher {
+    store: Arc<Mutex<Store>>,
+    target: Target,
+    /// All changes up to this one are in `unsent`, or have been sent.
+    version: u64,
+    unsent: VecDeque<Bytes>,
+    end: Instant,
+}
+
+/// One event to an item.
+pub(super) fn watch(
+    store: &Arc<Mutex<Store>>,
+    target: Target,
+) -> Answer<BoxStream<'static, Bytes>> {
+    let number =
+        |name| target.parameter(name).map_or(Ok(0), str::parse::<u64>).map_err(bad_request);
+    let version = number("resourceVersion")?;
+    let seconds = Some(number("timeoutSeconds")?).filter(|&it| it > 0).unwrap_or(1800);
+    let end = Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into()));
+    let is_list = target.parameter("sendInitialEvents") == Some("true");
+    let mut watcher =
+        Watcher { store: Arc::clone(store), target, version, unsent: VecDeque::new(), end };
+
+    if is_list || version == 0 {
+        let store = store.lock();
+        watcher.version = store.version;
+        let objects = store.selected(&watcher.target);
+        watcher.unsent.extend(objects.iter().map(|(_, object)| line("ADDED", object)));
+    }
+    if is_list {
+        watcher.bookmark(json!({END_OF_LIST: "true"}));
+    }
+    Ok(stream::unfold(watcher, async |mut watcher| Some((watcher.next().await?, watcher))).boxed())
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Option<Bytes> {
+        while self.unsent.is_empty() && Instant::now() < self.end {
+            // Listen first, or a change between the check and the wait would be missed.
+            let changed = self.store.lock().changed.listen();
+            self.catch_up();
+            let deadline = self.end.min(Instant::now() + BOOKMARK_INTERVAL);
+            if self.unsent.is_empty()
+                && timeout_at(deadline, changed).await.is_err()
+                && self.target.parameter("allowWatchBookmarks") == Some("true")
+            {
+                self.bookmark(json!({}));
+            }
+        }
+        self.unsent.pop_front()
+    }
+
+    fn catch_up(&mut self) {
+        let store = self.store.lock();
+        let Some(changes) = store.changes_after(self.version) else {
+            self.unsent.push_back(line("ERROR", &json!(refusal(410, "Expired", self.version))));
+            self.end = Instant::now();
+            return;
+        };
+        let events = changes.filter_map(|change| change.seen_by(&self.target));
+        self.unsent.extend(events.map(|(kind, object)| line(kind, &object)));
+        self.version = self.version.max(store.version);
+        if store.check_installed(&self.target.collection).is_err() {
+            self.end = Instant::now();
+        }
+    }
+
+    fn bookmark(&mut self, annotations: Value) {
+        let metadata =
+            json!({"resourceVersion": self.version.to_string(), "annotations": annotations});
+        let bookmark = json!({"apiVersion": "", "kind": "", "metadata": metadata});
+        self.unsent.push_back(line("BOOKMARK", &bookmark));
+    }
+}
+
+fn line(kind: &str, object: &Value) -> Bytes {
+    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()
 }

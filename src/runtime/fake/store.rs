@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
+    collector::Graph,
     target::{Collection, Key, Target},
     validation::{Answer, refusal},
 };
@@ -26,6 +27,7 @@ const HISTORY: usize = 10_000;
 #[derive(Default)]
 pub(crate) struct Store {
     pub objects: BTreeMap<Key, Arc<Value>>,
+    pub graph: Graph,
     pub version: u64,
     /// How far rewinds have set the version back, so that no UID comes again.
     pub lost_versions: u64,
@@ -154,6 +156,7 @@ impl Store {
             Some(object) => self.objects.insert(key.clone(), Arc::clone(object)),
             None => self.objects.remove(&key),
         };
+        self.graph.note(&key, before.as_deref(), after.as_deref());
         let change = Change { key, version: self.version, before, after: after.clone() };
         for (target, feed) in &mut self.followers {
             let version = Some(change.version.to_string());
@@ -183,6 +186,8 @@ impl Store {
     pub fn rewind(&mut self, version: u64, objects: BTreeMap<Key, Arc<Value>>) {
         self.lost_versions += self.version - version;
         self.version = version;
+        self.graph = Graph::default();
+        objects.iter().for_each(|(key, object)| self.graph.note(key, None, Some(object)));
         self.objects = objects;
         self.history.retain(|change| change.version <= version);
         self.pages.clear();

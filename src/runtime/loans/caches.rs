@@ -28,14 +28,12 @@ use crate::{
         requests::writes::Writes,
         watch::{
             Watch,
-            cache::{Cache, CacheEvent},
-            stubs::{Needs, Stub},
+            cache::{Cache, CacheEvent, Needs, Stub, selectable},
         },
         wiring::{
             Wiring,
-            affected::{Affected, Relation},
             kind::WatchedKind,
-            role::{Interest, Role},
+            role::{Affected, Interest, Relation, Role},
         },
     },
     selector::Selector,
@@ -207,7 +205,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             }
         }
         // An `ObjectSync` reads plain JSON, so it can serve the objects that do not fit the Rust type.
-        for bad in &self.objects.cache.undecodable.list(holder.scope()) {
+        for bad in &self.objects.cache.undecodable(holder.scope()) {
             if terms.selects(&**bad) || mentions(&bad.metadata, holder) {
                 let name = ObjectName::of(&**bad);
                 holdings.held.retain(|held| *held != name);
@@ -219,15 +217,15 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
     }
 
     /// The objects that match or are held, and the stubs that match, which are all free.
-    fn candidates(&self, terms: &Terms, holder_token: String) -> (Vec<Arc<K>>, Objects<Stub>) {
+    fn candidates(&self, terms: &Terms, holder_token: String) -> (Vec<Arc<K>>, Objects<Stub<K>>) {
         let cache = &self.objects.cache;
         let scope = terms.holder().scope();
         cache.in_one_state(|| {
+            let selector = terms.claimant.selector.as_ref();
+            let stubs = selector.map(|selector| cache.stubs.select(scope, selector));
             let held = [LoanKey::Holder(holder_token), LoanKey::UnknownHolder]
                 .map(|it| self.by_loan.get(&it));
-            let selector = terms.claimant.selector.as_ref();
             let matching = selector.map(|selector| cache.index.select(scope, selector));
-            let stubs = selector.map(|selector| cache.stubs.select(scope, selector));
             (matching.into_iter().chain(held).flatten().collect(), stubs.unwrap_or_default())
         })
     }
@@ -242,7 +240,7 @@ fn needs(role: &Arc<Role<Terms, Writes>>) -> Needs {
             || object.annotation(RECORD_KEY).is_some()
             || role.upgrade().is_some_and(|role| role.selects(object))
     };
-    Needs { whole: Some(Arc::new(is_wanted)), stub: |object| Some(Stub::selectable(object)) }
+    Needs { whole: Some(Arc::new(is_wanted)), stub: |object| Some(selectable(object)) }
 }
 
 fn holder_of_copy(copy: &ControllerRevision) -> Option<&str> {
@@ -286,7 +284,7 @@ impl ServerReadings {
         let reading = Arc::new(reading);
         let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&reading));
         // If the object's deletion has been announced already, nothing else would remove this entry.
-        if !cache.has(uid) {
+        if cache.by_uid(uid).is_none() {
             self.forget(uid);
         }
         reading

@@ -7,9 +7,12 @@
 //! controller. That cannot be the holder, whose deletion would take the copy before the return that
 //! needs it. So it is of a kind that no server has, and the garbage collector leaves such objects be.
 
+use std::sync::Arc;
+
 use k8s_openapi::{api::apps::v1::ControllerRevision, apimachinery::pkg::runtime::RawExtension};
 use kube_client::Result;
-use kube_core::{Expression, ObjectMeta, params::ListParams};
+use kube_core::ObjectMeta;
+use kube_runtime::watcher::Config;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -20,9 +23,12 @@ use crate::{
         state::{Mark, token},
     },
     object::{MetaExt, ObjectName, meta::optional},
-    runtime::requests::{
-        endpoint::{Endpoint, Run},
-        reply::{Refusal, is_refused},
+    runtime::{
+        protocol::decode::{Decoded, Decoder, Undecodable},
+        requests::{
+            endpoint::{Endpoint, Run},
+            reply::{Refusal, is_refused},
+        },
     },
 };
 
@@ -129,21 +135,31 @@ impl Copies {
 
     /// All copies for `object`, whoever their holder.
     pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, LoanRecord)>> {
-        let mut found = Vec::new();
         let namespace = object.namespace().unwrap_or(&self.home);
-        let add = |copy| {
-            let copy = decode(copy)?;
+        let mut found = Vec::new();
+        for copy in
+            self.list(Some(namespace), OBJECT_LABEL, object.uid().unwrap_or_default()).await?
+        {
             if let Some(Ok(record)) = self.record_in(&copy, object) {
-                found.push((ObjectName::of(&copy), record));
+                found.push((ObjectName::of(&*copy), record));
             }
-            Ok(())
-        };
-        let its =
-            Expression::Equal(OBJECT_LABEL.to_owned(), token(object.uid().unwrap_or_default()));
-        self.endpoint
-            .list(Some(namespace), ListParams::default().labels_from(&its.into()), add)
-            .await?;
+        }
         Ok(found)
+    }
+
+    /// The copies that have `uid` under this `label`.
+    pub async fn list(
+        &self,
+        namespace: Option<&str>,
+        label: &str,
+        uid: &str,
+    ) -> Result<Vec<Arc<ControllerRevision>>> {
+        let selectors = Config::default().labels(&format!("{label}={}", token(uid)));
+        let mut found = Vec::new();
+        let add = |copy: Decoded<_>| found.extend(copy.into_result());
+        self.endpoint.list(namespace, selectors, &Decoder::of_everything(), add).await?;
+        let unfit = |bad: Arc<Undecodable>| kube_client::Error::Service(bad.reason.clone().into());
+        found.into_iter().map(|copy| copy.map_err(unfit)).collect()
     }
 
     fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<Parsed> {

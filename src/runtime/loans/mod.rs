@@ -4,7 +4,6 @@ mod caches;
 mod copies;
 mod object_sync;
 mod recovery;
-mod shared;
 mod sweep;
 mod sync;
 mod writer;

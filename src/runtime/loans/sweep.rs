@@ -10,14 +10,15 @@ use std::{
 use ahash::AHashMap;
 use futures::{StreamExt, channel::mpsc};
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube_core::{ObjectMeta, PartialObjectMetaExt, params::ListParams};
+use kube_core::{ObjectMeta, PartialObjectMetaExt};
+use kube_runtime::watcher::Config;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     caches::{LoanCaches, LoanKey, holder_token},
     copies::{Copies, Subject},
-    shared::Shared,
+    sync::Shared,
     writer::LoanWriter,
 };
 use crate::{
@@ -30,7 +31,7 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::{Metadata, Watchable},
+        protocol::decode::{Bare, Decoded, Decoder, Watchable},
         requests::{Failure, writes::Writes},
     },
 };
@@ -86,7 +87,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
 
     async fn sweep(&mut self) {
         let shared = Arc::clone(&self.shared);
-        for bad in shared.holders.cache.undecodable.list(Scope::All) {
+        for bad in shared.holders.cache.undecodable(Scope::All) {
             if bad.metadata.is_terminating() {
                 let outcome = self.close(bad.metadata.clone()).await;
                 self.report(&ObjectName::of_metadata(&bad.metadata), outcome);
@@ -127,19 +128,18 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         if !holders.source.is_selective() {
             return Ok(());
         }
-        let note = |holder| {
-            let Metadata(meta) = Metadata::of_reply(holder)?;
+        let note = |holder: Decoded<Bare>| {
+            let meta = holder.meta();
             if meta.finalizers.iter().flatten().any(|it| it == finalizer)
-                && let Ok(holder) = Owner::of(&meta.into_response_partial::<O>(), dyntype)
+                && let Ok(holder) = Owner::of(&meta.clone().into_response_partial::<O>(), dyntype)
             {
                 departed.lock().insert(holder.uid().to_owned(), holder);
             }
-            Ok(())
         };
         for scope in holders.source.scopes() {
             holders
                 .endpoint
-                .list_mentioning(scope.namespace(), ListParams::default(), finalizer, note)
+                .list(scope.namespace(), Config::default(), &Decoder::new(), note)
                 .await?;
         }
         Ok(())
@@ -239,7 +239,7 @@ pub(super) fn find_orphaned<K: Watchable + Serialize>(
         }
     }
     let held = caches.by_loan.get(&LoanKey::AnyHolder);
-    let bad = caches.objects.cache.undecodable.list(Scope::All);
+    let bad = caches.objects.cache.undecodable(Scope::All);
     for meta in held.iter().map(|it| it.meta()).chain(bad.iter().map(|it| &it.metadata)) {
         let token = holder_token(meta).unwrap_or_default();
         if is_known(&token) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use json_patch::jsonptr::PointerBuf;
-use kube_core::{Expression, params::ListParams};
+use kube_runtime::watcher::Config;
 use serde::Serialize;
 
 use super::{
@@ -16,12 +16,12 @@ use crate::{
     loan::{
         MARK_KEY, Terms,
         intent::Intent,
-        state::{ServerReading, mentions, token},
+        state::{ServerReading, mentions},
     },
     object::{ObjectName, Owner},
     runtime::{
         error::Error,
-        protocol::decode::{Metadata, Watchable},
+        protocol::decode::{Bare, Decoded, Decoder, Watchable},
         requests::{
             Failure, concurrently::concurrently, endpoint::Endpoint, failure::FailureLog,
             writes::Writes,
@@ -89,18 +89,13 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     async fn add_marked(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
         let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
         for namespace in self.caches.objects.namespaces_for(holder)? {
-            let marked = labelled(Expression::Exists(MARK_KEY.to_owned()));
-            let add = |object| {
-                let Metadata(meta) = Metadata::of_reply(object)?;
-                if mentions(&meta, holder) {
-                    due.add(&meta);
+            let add = |object: Decoded<Bare>| {
+                if mentions(object.meta(), holder) {
+                    due.add(object.meta());
                 }
-                Ok(())
             };
-            self.objects
-                .list_mentioning(namespace, marked, &token(holder.uid()), add)
-                .await
-                .map_err(fail)?;
+            let marked = Config::default().labels(MARK_KEY);
+            self.objects.list(namespace, marked, &Decoder::new(), add).await.map_err(fail)?;
         }
         Ok(())
     }
@@ -108,20 +103,11 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     async fn add_copies(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
         let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
         for namespace in self.caches.copies.namespaces_for(holder)? {
-            let ours = labelled(Expression::Equal(HOLDER_LABEL.to_owned(), token(holder.uid())));
-            let add = |copy| {
-                let copy = serde_json::from_value(copy).map_err(kube_client::Error::SerdeError)?;
-                due.add_copy(&self.copies, &copy);
-                Ok(())
-            };
-            self.copies.endpoint.list(namespace, ours, add).await.map_err(fail)?;
+            let copies = self.copies.list(namespace, HOLDER_LABEL, holder.uid()).await;
+            copies.map_err(fail)?.iter().for_each(|copy| due.add_copy(&self.copies, copy));
         }
         Ok(())
     }
-}
-
-fn labelled(term: Expression) -> ListParams {
-    ListParams::default().labels_from(&term.into())
 }
 
 /// What a holder has, after [`Loans::sync`](super::Loans::sync).

@@ -108,7 +108,7 @@ const MAX_THIN_PAGES: u32 = 100;
 
 /// Tells a long list from one whose continue tokens never end.
 #[derive(Default)]
-pub(crate) struct PageCount {
+pub(super) struct PageCount {
     pages: u32,
     thin_pages: u32,
     items_in_page: u32,

@@ -28,8 +28,7 @@ use kube_runtime::watcher::{Config, InitialListStrategy, ListSemantic};
 use super::{
     backoff::Backoff,
     fault::{Fault, PageCount},
-    messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update},
-    versions::is_at_least,
+    messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update, is_at_least},
 };
 
 /// After this long without progress, a list counts as failing.

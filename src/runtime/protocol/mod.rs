@@ -8,18 +8,16 @@
 //! | `decode` | turns one object's bytes into a Rust value |
 
 pub(crate) mod backoff;
-pub(crate) mod by_name;
 pub(crate) mod connection;
 pub(crate) mod decode;
-pub(crate) mod discovery;
 pub(crate) mod fault;
 mod machine;
-mod messages;
+pub(crate) mod messages;
+pub(crate) mod once;
 pub(crate) mod redaction;
 pub(crate) mod retries;
 #[cfg(test)]
 mod tests;
-pub(crate) mod versions;
 mod wire;
 
 pub(crate) use self::{

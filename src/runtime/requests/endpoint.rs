@@ -8,14 +8,17 @@ use json_patch::Patch;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::{Client, Error, Result, client::Body};
 use kube_core::{
-    ListMeta, ObjectMeta, Request, Resource,
-    params::{self, DeleteParams, GetParams, ListParams, PatchParams, PostParams},
+    DynamicObject, ObjectMeta, Request, Resource, TypeMeta,
+    params::{self, DeleteParams, GetParams, PatchParams, PostParams},
     request,
     subresource::EvictParams,
 };
 use kube_runtime::watcher;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use serde::{
+    Serialize,
+    de::{self, DeserializeOwned},
+};
+use serde_json::{Value, json};
 
 use super::{
     gate::{Gate, NotLeading},
@@ -27,12 +30,10 @@ use super::{
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
     runtime::protocol::{
-        MAX_FRAME,
+        Fault, MAX_FRAME,
         connection::status_of,
-        decode::Metadata,
-        discovery::is_removed,
-        fault::PageCount,
-        field_is,
+        decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
+        once::{self, is_removed},
         redaction::{is_secrets, redact},
         retries::without_retries,
     },
@@ -43,6 +44,8 @@ use crate::{
 pub(crate) struct Endpoint {
     client: Client,
     url: Arc<UrlWithin>,
+    /// The items of a list of a built-in kind leave this out.
+    types: Arc<TypeMeta>,
     field_manager: Arc<str>,
     /// The owner's tracker, and the cache in which these writes will show.
     tracking: Option<(Arc<Writes>, Arc<dyn Observer>)>,
@@ -53,8 +56,6 @@ pub(crate) struct Endpoint {
 
 /// How often a patch of a status is sent again because its object has changed.
 const RESENDS: usize = 5;
-
-const PAGE_SIZE: u32 = 500;
 
 type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 
@@ -80,16 +81,6 @@ pub(crate) enum Part {
     Status,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    api_version: Option<String>,
-    kind: Option<String>,
-    #[serde(default)]
-    metadata: ListMeta,
-    items: Option<Vec<Box<RawValue>>>,
-}
-
 impl Endpoint {
     /// Gives up on a reply after a while, since by default kube's client never does.
     pub fn new<K: Resource + 'static>(
@@ -97,10 +88,15 @@ impl Endpoint {
         dyntype: K::DynamicType,
         field_manager: &Arc<str>,
     ) -> Self {
+        let types = TypeMeta {
+            api_version: K::api_version(&dyntype).into(),
+            kind: K::kind(&dyntype).into(),
+        };
         let url = Arc::new(move |namespace: Option<&str>| K::url_path(&dyntype, namespace));
         Self {
             client,
             url,
+            types: Arc::new(types),
             field_manager: Arc::clone(field_manager),
             tracking: None,
             gate: Arc::default(),
@@ -125,7 +121,8 @@ impl Endpoint {
         let [from, to] = [ours, version].map(|version| format!("/apis/{group}/{version}/"));
         let url = Arc::clone(&self.url);
         let url = Arc::new(move |namespace: Option<&str>| url(namespace).replacen(&from, &to, 1));
-        is_dns_label(version).then(|| Self { url, ..self.clone() })
+        let types = TypeMeta { api_version: api_version.to_owned(), kind: self.types.kind.clone() };
+        is_dns_label(version).then(|| Self { url, types: Arc::new(types), ..self.clone() })
     }
 
     pub fn behind(self, gate: Arc<Gate>) -> Self {
@@ -133,7 +130,7 @@ impl Endpoint {
     }
 
     pub fn is_leading(&self) -> bool {
-        self.term_if_leading().is_some()
+        self.check_leading().is_ok()
     }
 
     /// The term of leadership that it writes in.
@@ -176,46 +173,37 @@ impl Endpoint {
         )
     }
 
-    /// The server's own document, unless it is gone.
-    ///
-    /// Whoever feeds an index may `list`, and whoever carries out a plan may `patch`, but neither
-    /// need be allowed to `get`. An empty patch is the second choice, because webhooks see it.
-    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
-        let by_name =
-            ListParams::default().fields(&field_is("metadata.name", object.name())).limit(1);
-        let mut found = None;
-        let keep = |listed: Value| {
-            if listed["metadata"]["name"] == object.name() {
-                found = Some(listed);
-            }
-            Ok(())
-        };
-        match self.list(object.namespace(), by_name, keep).await {
-            Err(error) if is_refused(&error, &[Refusal::Forbidden]) => {
-                unless_gone(self.patch(object, &Patch::default(), Run::Dry).await)
-            }
-            listed => listed.map(|()| found),
-        }
+    /// The object with this name, unless it is gone. Needs `list`, as a watch does. It is the latest version, or
+    /// else `at_least` at the one given.
+    pub async fn read<K: Watchable>(
+        &self,
+        object: &ObjectName,
+        at_least: Option<&str>,
+        decoder: &Decoder<K>,
+    ) -> Result<Option<Decoded<K>>> {
+        let (client, path) = (self.client.clone(), self.path_of(object));
+        let read = once::read_by_name(client, path, object.name(), at_least, decoder).await;
+        Ok(self.unless_removed(read).await?.flatten())
     }
 
-    /// Whether a watch with this `config` would see `object`.
-    pub async fn is_selected(&self, object: &ObjectName, config: &watcher::Config) -> Result<bool> {
-        let by_name = field_is("metadata.name", object.name());
-        let fields = match config.field_selector.as_deref() {
-            None | Some("") => by_name,
-            Some(fields) => format!("{fields},{by_name}"),
+    /// [Reads](Self::read) the server's own document.
+    pub async fn document(
+        &self,
+        object: &ObjectName,
+        at_least: Option<&str>,
+    ) -> Result<Option<Value>> {
+        let read = self.read(object, at_least, &Decoder::<DynamicObject>::of_everything()).await?;
+        let Some(decoded) = read.and_then(Decoded::into_result) else { return Ok(None) };
+        let unfit = |bad: Arc<Undecodable>| {
+            self.redacted(Error::SerdeError(de::Error::custom(&bad.reason)))
         };
-        let params = ListParams {
-            label_selector: config.label_selector.clone(),
-            ..ListParams::default().fields(&fields)
-        };
-        let mut is_listed = false;
-        self.list(object.namespace(), params, |_| {
-            is_listed = true;
-            Ok(())
-        })
-        .await?;
-        Ok(is_listed)
+        let mut document = Arc::unwrap_or_clone(decoded.map_err(unfit)?);
+        document.types.get_or_insert_with(|| TypeMeta::clone(&self.types));
+        Ok(Some(json!(document)))
+    }
+
+    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
+        self.document(object, None).await
     }
 
     /// The metadata of the object with this name and `uid`, unless that is gone.
@@ -224,61 +212,31 @@ impl Endpoint {
         object: &ObjectName,
         uid: Option<&str>,
     ) -> Result<Option<ObjectMeta>> {
-        let current = self.current(object).await?.map(Metadata::of_reply).transpose()?;
-        Ok(current.map(|Metadata(meta)| meta).filter(|meta| meta.uid() == uid))
+        let read = self.read(object, None, &Decoder::<Bare>::new()).await?;
+        Ok(read.map(|it| it.meta().clone()).filter(|meta| meta.uid() == uid))
     }
 
-    /// Hands over each object of a consistent list, with only one page in memory at a time. A kind
-    /// that has been removed has none.
-    pub async fn list(
+    /// Hands over each object of a consistent list, and says whether the server serves the kind.
+    pub async fn list<K: Watchable>(
         &self,
         namespace: Option<&str>,
-        params: ListParams,
-        each: impl FnMut(Value) -> Result<()>,
-    ) -> Result<()> {
-        self.list_mentioning(namespace, params, "", each).await.map(drop)
-    }
-
-    /// The same, but it parses only the objects whose JSON has `text`, so that no other can fail it. It
-    /// returns whether the server serves the kind.
-    pub async fn list_mentioning(
-        &self,
-        namespace: Option<&str>,
-        mut params: ListParams,
-        text: &str,
-        mut each: impl FnMut(Value) -> Result<()>,
+        selectors: watcher::Config,
+        decoder: &Decoder<K>,
+        each: impl FnMut(Decoded<K>),
     ) -> Result<bool> {
-        params.limit.get_or_insert(PAGE_SIZE);
-        let mut pages = PageCount::default();
-        loop {
-            let request = Request::new((self.url)(namespace)).list(&params);
-            let page: Page = match self.text(request, params.limit.unwrap_or(1) as usize).await {
-                Err(error) if is_refused(&error, &[Refusal::Gone]) => {
-                    let removed = self.in_time(is_removed(&self.client, &(self.url)(None))).await?;
-                    return if removed { Ok(false) } else { Err(error) };
-                }
-                page => self.parse(&page?)?,
-            };
-            let kind = page.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
-            for item in page.items.iter().flatten() {
-                pages.note_item();
-                if !item.get().contains(text) {
-                    continue;
-                }
-                let mut object: Value = self.parse(item.get().as_bytes())?;
-                // The items of built-in kinds leave their type to the list.
-                if let Some((kind, members)) = kind.zip(object.as_object_mut()) {
-                    members.entry("kind").or_insert(kind.into());
-                    members.entry("apiVersion").or_insert(page.api_version.clone().into());
-                }
-                each(object)?;
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(true);
-            }
-            pages.note_page(params.limit).map_err(|endless| Error::Service(endless.into()))?;
+        let listed =
+            once::list(self.client.clone(), (self.url)(namespace), selectors, decoder, each);
+        Ok(self.unless_removed(Box::pin(listed).await).await?.is_some())
+    }
+
+    /// A 404 can also mean another version or scope, so only discovery can say that a kind has been removed.
+    async fn unless_removed<T>(&self, read: Result<T, Fault>) -> Result<Option<T>> {
+        if read.as_ref().is_err_and(Fault::is_not_found)
+            && self.in_time(is_removed(&self.client, &(self.url)(None))).await?
+        {
+            return Ok(None);
         }
+        Ok(Some(read?))
     }
 
     /// Fails unless the kind has no CustomResourceDefinition. One whose versions are all switched off is missing
@@ -291,7 +249,7 @@ impl Endpoint {
         let name = format!("{plural}.{group}");
         let definitions = Request::new(CustomResourceDefinition::url_path(&(), None));
         let request = definitions.get_metadata(&name, &GetParams::default());
-        if unless_gone(self.text(request, 1).await)?.is_some() {
+        if unless_gone(self.text(request).await)?.is_some() {
             return Err(Error::Service(format!("the server serves no version of {name}").into()));
         }
         Ok(())
@@ -405,7 +363,7 @@ impl Endpoint {
         if let Ok(request) = &mut request {
             request.extensions_mut().insert(grounds);
         }
-        let reply = match self.gate.while_open(term, self.text(request, 1)).await {
+        let reply = match self.gate.while_open(term, self.text(request)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                 // The change that it ran into may be this very delete, if the client has sent it twice.
                 match self.metadata(object, wanted.uid.as_deref()).await? {
@@ -438,7 +396,7 @@ impl Endpoint {
         };
         let request =
             self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
-        self.in_time(self.exchange(without_retries(request).await?, 1)).await.map(drop)
+        self.in_time(self.exchange(without_retries(request).await?)).await.map(drop)
     }
 
     fn post_params(&self, run: Run) -> PostParams {
@@ -451,11 +409,9 @@ impl Endpoint {
 
     /// Returns the term that a write is sent in.
     fn check_leading(&self) -> Result<u64> {
-        self.term_if_leading().ok_or_else(|| NotLeading.into())
-    }
-
-    fn term_if_leading(&self) -> Option<u64> {
-        self.gate.open_term().filter(|&term| self.term.is_none_or(|began| began == term))
+        let term =
+            self.gate.open_term().filter(|&term| self.term.is_none_or(|began| began == term));
+        Ok(term.ok_or(NotLeading)?)
     }
 
     fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
@@ -472,7 +428,7 @@ impl Endpoint {
     ) -> Result<T> {
         let term = self.check_leading()?;
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
-        let reply = self.gate.while_open(term, self.text(request, 1)).await;
+        let reply = self.gate.while_open(term, self.text(request)).await;
         if let Some(pending) = pending {
             match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
                 Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
@@ -489,22 +445,21 @@ impl Endpoint {
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
-        self.parse(&self.text(request, 1).await?)
+        self.parse(&self.text(request).await?)
     }
 
     /// Not `Client::request` or `request_text`, which log what a reply says, even of a Secret.
-    async fn text(&self, request: Built, objects: usize) -> Result<Bytes> {
+    async fn text(&self, request: Built) -> Result<Bytes> {
         let request = request.map_err(Error::BuildRequest)?.map(Body::from);
-        self.in_time(self.exchange(request, objects)).await
+        self.in_time(self.exchange(request)).await
     }
 
-    /// The reply may be as large as so many `objects`.
-    async fn exchange(&self, request: http::Request<Body>, objects: usize) -> Result<Bytes> {
+    async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
         let reply = self.client.send(request).await?;
         if !reply.status().is_success() {
             return Err(self.redacted(Error::Api(status_of(reply).await.boxed())));
         }
-        let body = Limited::new(reply.into_body(), objects.saturating_mul(MAX_FRAME));
+        let body = Limited::new(reply.into_body(), MAX_FRAME);
         Ok(body.collect().await.map_err(Error::Service)?.to_bytes())
     }
 

@@ -1,11 +1,7 @@
 use std::{fmt, ops::Deref};
 
 use super::reply::{describe, is_transient};
-use crate::{
-    claim::StaleOwner,
-    loan,
-    object::{ObjectName, Owner},
-};
+use crate::{claim::StaleOwner, loan, object::ObjectName};
 
 /// One part of a plan that was not carried out.
 #[derive(Debug, thiserror::Error)]
@@ -19,15 +15,6 @@ pub enum Failure {
         action: &'static str,
         /// The object.
         object: ObjectName,
-        /// What the client reported.
-        error: Box<kube_client::Error>,
-    },
-    /// The owner could not be read afresh, so nothing was adopted.
-    #[error("cannot read {owner} before adopting: {}", describe(.error))]
-    #[non_exhaustive]
-    OwnerRead {
-        /// The owner.
-        owner: Owner,
         /// What the client reported.
         error: Box<kube_client::Error>,
     },
@@ -50,7 +37,7 @@ impl Failure {
 
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            Self::Request { error, .. } | Self::OwnerRead { error, .. } => is_transient(error),
+            Self::Request { error, .. } => is_transient(error),
             Self::StaleOwner(_) => true,
             Self::Loan(_) => false,
         }

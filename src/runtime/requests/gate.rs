@@ -2,18 +2,16 @@
 
 use std::pin::pin;
 
-use event_listener::Event;
 use futures::future::{Either, select};
-use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 /// It starts open for good, in term 0. Once closed, it opens only up to a deadline. Each opening
 /// begins a new term, so that a reconcile from an earlier one cannot go on under it.
 #[derive(Default)]
-pub(crate) struct Gate {
-    state: Mutex<State>,
-    changed: Event,
-}
+pub(crate) struct Gate(watch::Sender<State>);
 
 #[derive(Clone, Copy, Default)]
 struct State {
@@ -36,27 +34,28 @@ pub(crate) struct NotLeading;
 impl Gate {
     /// The latest, whether or not it has ended.
     pub fn term(&self) -> u64 {
-        self.state.lock().term
+        self.0.borrow().term
     }
 
     /// `None` if it is closed.
     pub fn open_term(&self) -> Option<u64> {
-        self.state.lock().open_term()
+        self.0.borrow().open_term()
     }
 
     pub fn close(&self) {
-        self.state.lock().open = Open::No;
-        self.changed.notify(usize::MAX);
+        self.0.send_modify(|state| state.open = Open::No);
     }
 
     /// Returns the term, if this begins a new one.
     pub fn open_until(&self, deadline: Instant) -> Option<u64> {
-        let mut state = self.state.lock();
-        let was_closed = state.open_term().is_none();
-        state.term += u64::from(was_closed);
-        state.open = Open::Until(deadline);
-        self.changed.notify(usize::MAX);
-        state.open_term().filter(|_| was_closed)
+        let mut new_term = None;
+        self.0.send_modify(|state| {
+            let was_closed = state.open_term().is_none();
+            *state =
+                State { term: state.term + u64::from(was_closed), open: Open::Until(deadline) };
+            new_term = state.open_term().filter(|_| was_closed);
+        });
+        new_term
     }
 
     /// Drops `request` when `term` ends, and with it any retry that the client has yet to send.
@@ -73,13 +72,13 @@ impl Gate {
     }
 
     async fn end_of(&self, term: u64) {
+        let mut states = self.0.subscribe();
         loop {
-            let changed = self.changed.listen();
-            let state = *self.state.lock();
+            let state = *states.borrow_and_update();
             match state.open {
                 _ if state.open_term() != Some(term) => return,
-                Open::Until(deadline) => _ = timeout_at(deadline, changed).await,
-                _ => changed.await,
+                Open::Until(deadline) => _ = timeout_at(deadline, states.changed()).await,
+                _ => _ = states.changed().await,
             }
         }
     }

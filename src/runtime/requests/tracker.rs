@@ -3,13 +3,14 @@
 //! No write is given up on after a timeout. It is forgotten when it is refused, when the cache shows
 //! it, or when the server says that there is nothing to wait for.
 
-use educe::Educe;
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
 };
 
-use crate::runtime::protocol::versions::is_at_least;
+use educe::Educe;
+
+use crate::runtime::protocol::messages::is_at_least;
 
 /// How long a watch gets to deliver a write before the server is asked, and between asking.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     object::{MetaExt, ObjectName},
-    runtime::protocol::versions::is_at_least,
+    runtime::protocol::messages::is_at_least,
 };
 
 /// With so many writes behind one of unknown outcome, no `sync` seems to come that would ask about it.

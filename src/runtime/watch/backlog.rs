@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use event_listener::Event;
+use tokio::sync::watch;
 
 /// A watch pauses while more changes than this wait.
 const LIMIT: u64 = 1024;
@@ -10,8 +10,7 @@ const LIMIT: u64 = 1024;
 #[derive(Default)]
 pub(crate) struct Backlog {
     queued: AtomicU64,
-    heard: AtomicU64,
-    progress: Event,
+    heard: watch::Sender<u64>,
 }
 
 impl Backlog {
@@ -20,14 +19,12 @@ impl Backlog {
     }
 
     pub fn note_heard(&self, changes: usize) {
-        self.heard.fetch_add(changes as u64, SeqCst);
-        self.progress.notify(usize::MAX);
+        self.heard.send_modify(|heard| *heard += changes as u64);
     }
 
     /// Nobody listens any more, so every wait ends.
     pub fn close(&self) {
-        self.heard.store(u64::MAX / 2, SeqCst);
-        self.progress.notify(usize::MAX);
+        self.heard.send_replace(u64::MAX / 2);
     }
 
     pub async fn wait_for_room(&self) {
@@ -40,12 +37,7 @@ impl Backlog {
     }
 
     async fn wait_until_heard(&self, changes: u64) {
-        while self.heard.load(SeqCst) < changes {
-            let progress = self.progress.listen();
-            // Again, or progress between the check and the listening would be missed.
-            if self.heard.load(SeqCst) < changes {
-                progress.await;
-            }
-        }
+        // The wait fails only without a sender, and this is one.
+        _ = self.heard.subscribe().wait_for(|&heard| heard >= changes).await;
     }
 }

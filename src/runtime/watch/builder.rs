@@ -2,21 +2,22 @@
 
 use std::{
     fmt::{self, Debug},
+    mem,
+    ops::Deref,
     sync::Arc,
 };
 
+use futures::future::BoxFuture;
 use kube_client::Client;
 use kube_core::{NamespaceScope, Resource};
 use kube_runtime::watcher;
+use tokio::task::JoinSet;
 
 use super::{
-    cache::{Cache, CacheEvent},
+    cache::{Cache, CacheEvent, CacheWriter, Needs},
     follower::{FeedTask, Follower},
-    running::Running,
-    shared::{Feeds, SharedFeeds, Subscribers, Subscription},
+    shared::SharedFeeds,
     source::Source,
-    stubs::Needs,
-    writer::CacheWriter,
 };
 use crate::{
     index::{Builder, Change, Index},
@@ -59,11 +60,14 @@ pub struct Watch<K: Resource> {
     pub(crate) decoder: Decoder<K>,
     on_change: Vec<OnChange<K>>,
     /// Whether the caller reads its objects too, so that a wiring has to keep all of them.
-    is_read_by_caller: bool,
+    pub(super) is_read_by_caller: bool,
+    has_indexes: bool,
+    /// Whether its namespaces are those of a shared watch, which its own would replace.
+    pub(super) inherits_namespaces: bool,
     /// `None` for all objects whole.
     needs: Option<Needs>,
     /// The feeds to subscribe to, in place of any of its own.
-    shared: Option<Arc<SharedFeeds<K>>>,
+    pub(super) shared: Option<Arc<SharedFeeds<K>>>,
 }
 
 impl<K: Watchable> Watch<K> {
@@ -88,6 +92,8 @@ impl<K: Watchable> Watch<K> {
             decoder: Decoder::new(),
             on_change: Vec::new(),
             is_read_by_caller: false,
+            has_indexes: false,
+            inherits_namespaces: false,
             needs: None,
             shared: None,
         }
@@ -102,6 +108,9 @@ impl<K: Watchable> Watch<K> {
     where
         K::Scope: NamespaceScope,
     {
+        if mem::take(&mut self.inherits_namespaces) {
+            self.source.namespaces = None;
+        }
         self.source.add_namespaces(namespaces);
         self.unshared()
     }
@@ -150,16 +159,20 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
-    /// Builds the index from `builder`, whose custom indexes then find the watched objects.
+    /// Builds the index from `builder`, whose custom indexes then find the watched objects. Add them all to one
+    /// builder: a second call shows as [`Aborted`](crate::health::FeedState::Aborted).
     pub fn indexes(mut self, builder: Builder<K>) -> Self {
+        if mem::replace(&mut self.has_indexes, true) {
+            self.source.mistake = Some("`indexes` was called twice, and takes only one builder");
+        }
         self.indexes = builder;
         self.is_read_by_caller = true;
         self.unshared()
     }
 
     /// Calls `listener` with each change once it is readable, those of the first list included. It runs on the
-    /// watch's task, and holds the watch up until it returns. The index is not locked meanwhile. On a shared
-    /// watch that is already running, the first calls come from the thread that starts this one.
+    /// watch's task, and holds the watch up until it returns. The index is not locked meanwhile. On a
+    /// [shared](Self::shared) watch it holds up nobody, and hears what a [subscription](Index::subscribe) would.
     pub fn on_change(mut self, listener: impl Fn(&Change<K>) + Send + Sync + 'static) -> Self {
         self.on_change.push(Arc::new(listener));
         self.is_read_by_caller = true;
@@ -172,20 +185,7 @@ impl<K: Watchable> Watch<K> {
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<Index<K>> {
         let (cache, feeds) = self.open(|_| {});
-        Running::spawn(cache.index, feeds.into_tasks())
-    }
-
-    /// Lets several roles, references and wirings use one list and watch, and one copy of each object.
-    pub fn shared(self) -> SharedWatch<K> {
-        let subscribers = Arc::new(Subscribers::new());
-        let audience = Arc::clone(&subscribers);
-        let source = self.source.clone();
-        let dyntype = self.dyntype.clone();
-        let decoder = self.decoder.clone();
-        let (cache, feeds) = self.unshared().open(move |event| audience.announce(event));
-        let followers = feeds.into_followers().into();
-        let shared = Arc::new(SharedFeeds { cache, subscribers, followers, running: None.into() });
-        SharedWatch { source, dyntype, decoder, shared }
+        Running::spawn(cache.index, feeds.into_iter().map(FeedTask::run).collect())
     }
 
     /// Keeps only what a wiring `needs`, unless the caller reads the objects too.
@@ -201,7 +201,7 @@ impl<K: Watchable> Watch<K> {
     pub(crate) fn open(
         self,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
-    ) -> (Cache<K>, Box<dyn Feeds>) {
+    ) -> (Cache<K>, Vec<Box<dyn FeedTask>>) {
         let listener = Arc::new(move |event: &CacheEvent<K>| {
             on_event(event);
             if let CacheEvent::Object(change) = event {
@@ -209,7 +209,7 @@ impl<K: Watchable> Watch<K> {
             }
         });
         if let Some(shared) = self.shared {
-            return (shared.cache.clone(), Box::new(Subscription { shared, listener }));
+            return shared.join(listener);
         }
         let mut cache =
             Cache::new(&K::kind(&self.dyntype), self.indexes.build(), self.needs.clone());
@@ -222,58 +222,15 @@ impl<K: Watchable> Watch<K> {
         for scope in self.source.feed_scopes() {
             let listener = Arc::clone(&listener);
             let announce = move |event| listener(&event);
-            let source = self.source.clone();
             let writer = CacheWriter::new(&cache, scope);
-            let feed = Follower::new(source, &self.dyntype, decoder.clone(), writer, announce);
+            let feed =
+                Follower::new(&self.source, &self.dyntype, decoder.clone(), writer, announce);
             relisters.push(feed.relister.clone());
             feeds.push(Box::new(feed));
         }
         cache.index.feeds.mark_complete();
         cache.relisters = relisters;
-        (cache, Box::new(feeds))
-    }
-}
-
-/// One list and watch for several users, from [`Watch::shared`].
-///
-/// ```
-/// # use k8s_openapi::api::core::v1::{ConfigMap, Service};
-/// # use podindex::{Selector, claim::Rules, runtime::{Watch, Wiring}};
-/// # fn wire(wiring: &mut Wiring<ConfigMap>, client: kube::Client) {
-/// let services = Watch::<Service>::new(client).shared();
-/// let [writable, readable] = ["role=rw", "role=ro"].map(|selector| {
-///     wiring.claims(services.watch(), |it| Ok(Rules::new(it, &(), selector.parse::<Selector>()?)?))
-/// });
-/// # }
-/// ```
-///
-/// It starts with the first of its users, and ends for good when the last that has started is dropped.
-#[derive(Clone)]
-pub struct SharedWatch<K: Watchable> {
-    source: Source,
-    dyntype: K::DynamicType,
-    decoder: Decoder<K>,
-    shared: Arc<SharedFeeds<K>>,
-}
-
-impl<K: Watchable> SharedWatch<K> {
-    /// A watch to spawn or to give to a wiring, which reads the shared objects. It may have listeners of its
-    /// own. Any other setting makes it a separate watch again, as does
-    /// [`loans`](crate::runtime::Wiring::loans), which needs indexes of its own.
-    pub fn watch(&self) -> Watch<K> {
-        let Self { source, dyntype, decoder, shared } = self.clone();
-        Watch {
-            decoder,
-            shared: Some(shared),
-            is_read_by_caller: true,
-            ..Watch::from_source(source, dyntype)
-        }
-    }
-}
-
-impl<K: Watchable> Debug for SharedWatch<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SharedWatch").field(&self.watch()).finish()
+        (cache, feeds)
     }
 }
 
@@ -284,5 +241,31 @@ impl<K: Resource> Debug for Watch<K> {
             .field("namespaces", &self.source.namespaces)
             .field("config", &self.source.config)
             .finish_non_exhaustive()
+    }
+}
+
+/// An index, a graph or a directory, and the tasks that feed it. Dereferences to that index, graph or
+/// directory.
+///
+/// Clones are cheap. The tasks stop when the last is dropped, and a clone of the index alone then reports its
+/// feeds as ended.
+#[derive(Clone, Debug)]
+#[must_use = "the watches stop when this is dropped"]
+pub struct Running<T> {
+    fed: T,
+    _tasks: Arc<JoinSet<()>>,
+}
+
+impl<T> Running<T> {
+    pub(crate) fn spawn(fed: T, feeds: Vec<BoxFuture<'static, ()>>) -> Self {
+        Self { fed, _tasks: Arc::new(JoinSet::from_iter(feeds)) }
+    }
+}
+
+impl<T> Deref for Running<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.fed
     }
 }

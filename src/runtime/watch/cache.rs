@@ -1,126 +1,194 @@
-//! An index, and beside it what is known of the objects that are not in it.
+//! What a watch keeps of one kind, and how that watch's updates change it. Nothing else writes to it.
 
 use std::sync::Arc;
 
 use educe::Educe;
+use futures::lock::Mutex;
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::RwLock;
 
-use super::{
-    follower::Relister,
-    names::Names,
-    stubs::{Needs, Stub},
-};
+use super::follower::{Relister, Sink};
 use crate::{
-    index::{Change, Index},
-    object::{MetaExt, ObjectName},
-    runtime::protocol::decode::Undecodable,
+    health::feeds::Feed,
+    index::{Change, Changes, CustomIndex, Index, WriteError, Writer, table::Table},
+    object::{MetaExt, ObjectName, Scope},
+    runtime::protocol::decode::{Decoded, Filter, Undecodable, untyped_resource},
 };
 
-/// Whoever reads `undecodable` first and `index` second misses no object.
+/// An object is whole in `index`, or has an entry in `stubs`, or is not kept. One that has stopped decoding has
+/// a stub, and `index` keeps its last good version.
 #[derive(Educe)]
 #[educe(Clone)]
 pub(crate) struct Cache<K> {
     pub kind: String,
     pub index: Index<K>,
-    pub undecodable: Index<Undecodable>,
-    /// Read them and the index [in one state](Self::in_one_state). A stub stays when it is
-    /// [filled](Self::fill).
-    pub stubs: Index<Stub>,
+    pub stubs: Index<Stub<K>>,
+    undecodable: CustomIndex<Stub<K>, ()>,
     /// `None` if it keeps all objects whole.
-    pub(super) partial: Option<Arc<Partial>>,
+    pub needs: Option<Needs>,
+    /// Held while an object moves between `index` and `stubs`.
+    pub(super) moving: Arc<RwLock<()>>,
     /// One for each feed.
     pub relisters: Vec<Relister>,
 }
 
-pub(super) struct Partial {
-    pub needs: Needs,
-    /// Of all objects. Its lock is held for each write to the index or the stubs. That runs no caller's
-    /// code, since a watch with custom indexes keeps all.
-    pub names: RwLock<Names>,
+/// Which objects of a kind a cache keeps whole, and which as stubs.
+#[derive(Clone)]
+pub(crate) struct Needs {
+    /// It is asked when an object arrives, so an owner that comes later finds a stub. With `None`, all
+    /// arrive as metadata.
+    pub whole: Option<Filter>,
+    /// The part of any other object's metadata to keep.
+    pub stub: fn(&ObjectMeta) -> Option<ObjectMeta>,
 }
 
-#[derive(Educe)]
-#[educe(Clone)]
+/// The metadata of one version of an object that is not kept whole.
+pub(crate) struct Stub<K> {
+    pub metadata: ObjectMeta,
+    /// Set if the watch has tried to decode it.
+    pub undecodable: Option<Arc<Undecodable>>,
+    /// This version, once someone has read it from the server. Other readers wait on the lock for that answer.
+    pub read: Mutex<Option<Decoded<K>>>,
+}
+
+untyped_resource!(Stub<K>, metadata);
+
+pub(crate) enum Entry<K> {
+    Whole(Arc<K>),
+    Metadata(Arc<Stub<K>>),
+    Undecodable(Arc<Undecodable>),
+}
+
 pub(crate) enum CacheEvent<K> {
     Object(Change<K>),
-    /// One that gives way to its whole object is not announced.
-    Stub(Change<Stub>),
-    /// An object has stopped decoding, has changed and still does not, or is mended or gone. At
-    /// first, `before` is from the last version that did decode.
-    Undecodable {
-        before: Option<Box<ObjectMeta>>,
-        after: Option<Box<ObjectMeta>>,
-    },
+    Stub(Change<Stub<K>>),
     /// An object that was not kept whole is gone. After a list, which may lack any, this has no name.
     Vacated(Option<ObjectName>),
     /// A feed's first list is complete, or its kind has come or gone. This holds its namespace.
     Ready(Option<String>),
 }
 
-impl<K: Resource> Cache<K> {
+impl<K: Resource + Send + Sync + 'static> Cache<K> {
     pub fn new(kind: &str, index: Index<K>, needs: Option<Needs>) -> Self {
+        let mut stubs = Index::builder();
+        let undecodable = stubs.add_index(|stub: &Stub<K>, emit| {
+            if stub.undecodable.is_some() {
+                emit(&());
+            }
+        });
         Self {
             kind: kind.to_owned(),
             index,
-            undecodable: Index::new(),
-            stubs: Index::new(),
-            partial: needs.map(|needs| Arc::new(Partial { needs, names: RwLock::default() })),
+            stubs: stubs.build(),
+            undecodable,
+            needs,
+            moving: Arc::default(),
             relisters: Vec::new(),
         }
     }
+}
 
-    /// No object moves between the index and the stubs during `read`. That must run no caller's code, and
-    /// no other method of the cache.
+impl<K: Resource> Cache<K> {
+    /// A `read` that looks at the stubs first and the index second misses no object. It must run no caller's
+    /// code, and must not call this again.
     pub fn in_one_state<T>(&self, read: impl FnOnce() -> T) -> T {
-        let _still = self.partial.as_ref().map(|partial| partial.names.read());
+        let _still = self.moving.read();
         read()
     }
 
-    /// Whether it has the object, whole or as a stub.
-    pub fn has(&self, uid: &str) -> bool {
-        self.in_one_state(|| self.index.by_uid(uid).is_some() || self.stubs.by_uid(uid).is_some())
+    pub fn get(&self, object: &ObjectName) -> Option<Entry<K>> {
+        let (namespace, name) = (object.namespace(), object.name());
+        self.in_one_state(|| {
+            Entry::of(self.stubs.get(namespace, name), self.index.get(namespace, name))
+        })
     }
 
-    /// Whether the watch has an object of this name, however little is kept of it.
-    pub fn is_taken(&self, name: &ObjectName) -> bool {
-        match &self.partial {
-            Some(partial) => partial.names.read().contains(name),
-            None => self.index.get(name.namespace(), name.name()).is_some(),
-        }
+    pub fn by_uid(&self, uid: &str) -> Option<Entry<K>> {
+        self.in_one_state(|| Entry::of(self.stubs.by_uid(uid), self.index.by_uid(uid)))
     }
 
-    /// Whether it would keep more of `object` than the name.
+    pub fn undecodable(&self, scope: Scope<'_>) -> Vec<Arc<Undecodable>> {
+        let stubs = self.undecodable.get(&());
+        let in_scope = stubs.iter().filter(|stub| scope.covers(stub.metadata.namespace()));
+        in_scope.filter_map(|stub| stub.undecodable.clone()).collect()
+    }
+
+    /// The index, unless it lacks some objects of the kind.
+    pub fn complete_index(&self) -> Option<&Index<K>> {
+        self.needs.is_none().then_some(&self.index)
+    }
+
     pub fn would_keep(&self, object: &ObjectMeta) -> bool {
-        let Some(Partial { needs, .. }) = self.partial.as_deref() else { return true };
-        (needs.stub)(object).is_some()
-            || needs.whole.as_ref().is_some_and(|is_wanted| is_wanted(object))
+        let Some(Needs { whole, stub }) = &self.needs else { return true };
+        stub(object).is_some() || whole.as_ref().is_some_and(|is_wanted| is_wanted(object))
     }
 
-    /// Puts into the index an `object` that has been read from the server, if it is the version that
-    /// `stub` still stands for. Its next event or list takes it out again.
-    pub fn fill(&self, stub: &Arc<Stub>, object: &Arc<K>) {
-        let _turn = self.partial.as_ref().map(|partial| partial.names.write());
-        let is_current =
-            stored(&self.stubs, &stub.metadata).is_some_and(|it| Arc::ptr_eq(&it, stub));
-        if is_current
-            && stub.is_version_of(object.meta())
-            && stored(&self.index, object.meta()).is_none()
-        {
-            self.index.put(object);
-        }
+    /// What to announce of a change to the stubs.
+    pub(super) fn stub_event(&self, change: Change<Stub<K>>) -> Option<CacheEvent<K>> {
+        let stub = change.after().or(change.before())?;
+        let whole = same_object(&self.index, &stub.metadata);
+        Some(CacheEvent::Stub(match (change, whole) {
+            // The object's own event tells of a stub that has given way to it.
+            (Change::Removed(stub), Some(_)) if stub.undecodable.is_none() => return None,
+            // The owner of the last good version has to hear that it no longer decodes.
+            (Change::Added(new), Some(last_good)) => {
+                Change::Updated { old: Arc::new(Stub::new(last_good.meta().clone(), None)), new }
+            }
+            (change, _) => change,
+        }))
+    }
+}
+
+impl<K: Resource> Entry<K> {
+    fn of(stub: Option<Arc<Stub<K>>>, whole: Option<Arc<K>>) -> Option<Self> {
+        let Some(stub) = stub else { return whole.map(Self::Whole) };
+        Some(stub.undecodable.clone().map_or(Self::Metadata(stub), Self::Undecodable))
     }
 
-    /// Undoes [`fill`](Self::fill).
-    pub fn unfill(&self, name: &ObjectName) {
-        let Some(partial) = &self.partial else { return };
-        let turn = partial.names.write();
-        let stub = self.stubs.get(name.namespace(), name.name());
-        let filled = stub.and_then(|stub| same_object(&self.index, &stub.metadata));
-        if let Some(filled) = &filled {
-            self.index.remove(filled);
+    pub fn meta(&self) -> &ObjectMeta {
+        match self {
+            Self::Whole(object) => object.meta(),
+            Self::Metadata(stub) => &stub.metadata,
+            Self::Undecodable(bad) => &bad.metadata,
         }
-        drop(turn);
+    }
+}
+
+impl<K> Stub<K> {
+    pub(super) fn new(metadata: ObjectMeta, undecodable: Option<Arc<Undecodable>>) -> Self {
+        Self { metadata, undecodable, read: Mutex::default() }
+    }
+
+    pub fn is_version_of(&self, object: &ObjectMeta) -> bool {
+        (self.metadata.uid(), self.metadata.resource_version())
+            == (object.uid(), object.resource_version())
+    }
+
+    /// Whether nothing is known of the object but its metadata.
+    pub fn is_unread(&self) -> bool {
+        self.undecodable.is_none() && self.read.try_lock().is_some_and(|read| read.is_none())
+    }
+}
+
+/// Only which version of which object it is.
+pub(crate) fn identity(object: &ObjectMeta) -> ObjectMeta {
+    ObjectMeta {
+        namespace: object.namespace.clone(),
+        name: object.name.clone(),
+        uid: object.uid.clone(),
+        resource_version: object.resource_version.clone(),
+        ..ObjectMeta::default()
+    }
+}
+
+/// The [`identity`], and what decides whether a selector picks the object.
+pub(crate) fn selectable(object: &ObjectMeta) -> ObjectMeta {
+    ObjectMeta {
+        labels: object.labels.clone(),
+        deletion_timestamp: object.deletion_timestamp.clone(),
+        owner_references: object.controller().map(|owner| vec![owner.clone()]),
+        generation: object.generation,
+        ..identity(object)
     }
 }
 
@@ -130,4 +198,112 @@ pub(super) fn stored<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option
 
 pub(crate) fn same_object<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
     stored(index, meta).filter(|stored| stored.meta().uid() == meta.uid())
+}
+
+pub(super) struct CacheWriter<K> {
+    cache: Cache<K>,
+    objects: Writer<K>,
+    stubs: Writer<Stub<K>>,
+}
+
+impl<K: Resource> CacheWriter<K> {
+    pub fn new(cache: &Cache<K>, scope: Scope<'_>) -> Self {
+        const DISTINCT: &str = "a watch's namespaces are distinct";
+        let objects = cache.index.writer(scope).expect(DISTINCT);
+        let stubs = cache.stubs.writer(scope).expect(DISTINCT);
+        Self { cache: cache.clone(), objects, stubs }
+    }
+
+    /// What the index and the stubs are to have under the name of `object`.
+    fn entries(&self, object: &Decoded<K>) -> (Option<Arc<K>>, Option<Stub<K>>) {
+        match object {
+            Decoded::Object(object) => (Some(Arc::clone(object)), None),
+            Decoded::Undecodable(bad) => (
+                same_object(&self.cache.index, &bad.metadata),
+                Some(Stub::new(bad.metadata.clone(), Some(Arc::clone(bad)))),
+            ),
+            Decoded::Skipped(skipped) => {
+                let kept = self.cache.needs.as_ref().and_then(|needs| (needs.stub)(&skipped.0));
+                (None, kept.map(|metadata| Stub::new(metadata, None)))
+            }
+        }
+    }
+
+    fn events(&self, objects: Changes<K>, stubs: Changes<Stub<K>>) -> Vec<CacheEvent<K>> {
+        let stubs = stubs.into_iter().filter_map(|change| self.cache.stub_event(change));
+        objects.into_iter().map(CacheEvent::Object).chain(stubs).collect()
+    }
+}
+
+impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
+    type Change = CacheEvent<K>;
+    type Staged = (Table<Arc<K>>, Table<Arc<Stub<K>>>);
+
+    fn feed(&self) -> &Feed {
+        &self.objects.feed
+    }
+
+    fn apply(&mut self, object: Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
+        let (whole, stub) = self.entries(&object);
+        // A cache that keeps all may run a caller's key functions, so it relies on the order alone: a stub comes
+        // before the index changes, and goes after.
+        let moving = self.cache.needs.is_some().then(|| self.cache.moving.write());
+        let added = stub.map(|stub| self.stubs.apply(stub)).transpose()?;
+        let objects = match whole {
+            Some(_) if added.is_some() => Changes::default(),
+            Some(whole) => self.objects.apply(whole)?,
+            None => delete(&mut self.objects, stored(&self.cache.index, object.meta()))?,
+        };
+        let stubs = match added {
+            Some(added) => added,
+            None => delete(&mut self.stubs, stored(&self.cache.stubs, object.meta()))?,
+        };
+        drop(moving);
+        Ok(self.events(objects, stubs))
+    }
+
+    fn delete(&mut self, object: &Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
+        let meta = object.meta();
+        let objects = delete(&mut self.objects, same_object(&self.cache.index, meta))?;
+        let stubs = delete(&mut self.stubs, same_object(&self.cache.stubs, meta))?;
+        let was_whole = !objects.is_empty();
+        let mut events = self.events(objects, stubs);
+        if !was_whole {
+            events.push(CacheEvent::Vacated(Some(ObjectName::of_metadata(meta))));
+        }
+        Ok(events)
+    }
+
+    fn stage(&self, staged: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
+        let (whole, stub) = self.entries(&object);
+        if let Some(stub) = stub {
+            // A new default can change an object under its version, so what was read of it is read again.
+            let is_same = |old: &Arc<Stub<K>>| {
+                old.metadata == stub.metadata && old.is_unread() && stub.is_unread()
+            };
+            let kept = stored(&self.cache.stubs, &stub.metadata).filter(is_same);
+            self.stubs.stage(&mut staged.1, kept.unwrap_or_else(|| Arc::new(stub)))?;
+        }
+        whole.map_or(Ok(()), |whole| self.objects.stage(&mut staged.0, whole))
+    }
+
+    fn commit(&mut self, (objects, stubs): Self::Staged) -> Vec<CacheEvent<K>> {
+        let moving = self.cache.moving.write();
+        let (objects, stubs) = (self.objects.commit(objects), self.stubs.commit(stubs));
+        drop(moving);
+        let mut events = self.events(objects, stubs);
+        events.push(CacheEvent::Vacated(None));
+        events
+    }
+
+    fn on_ready(&self) -> Option<CacheEvent<K>> {
+        Some(CacheEvent::Ready(self.feed().scope().namespace().map(str::to_owned)))
+    }
+}
+
+fn delete<T: Resource>(
+    writer: &mut Writer<T>,
+    stored: Option<Arc<T>>,
+) -> Result<Changes<T>, WriteError> {
+    stored.map_or_else(|| Ok(Changes::default()), |stored| writer.delete(&stored))
 }

@@ -2,7 +2,7 @@
 
 use std::{
     any::{Any, type_name},
-    fmt::Debug,
+    mem,
     sync::Arc,
     time::Duration,
 };
@@ -11,20 +11,20 @@ use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
-use super::{ready_timeout::ReadyTimeout, sink::Sink};
+use super::follower::ReadyTimeout;
 use crate::{
-    health::{feeds::Feed, status::OutageEnd},
-    index::{self, Change, WriteError, table::Table},
+    health::registry::Contents,
+    index::{self, Change, Changes, WriteError, table::Table},
     object::MetaExt,
     runtime::protocol::{
-        Fault, Update,
+        Fault,
         redaction::{redact, redact_status},
     },
 };
 
 /// Longer than kube's default backoff and its connect timeout together, so a watch that is still
 /// down has failed again by then.
-const PRESUMED_END: OutageEnd = OutageEnd::AfterSilence(Duration::from_secs(120));
+const SILENCE: Duration = Duration::from_secs(120);
 
 const EXPIRED: u16 = 410;
 
@@ -44,8 +44,9 @@ pub enum FeedError {
 /// [`Watch`](crate::runtime::Watch) has a loop of its own, which is faster, never waits for ever, and
 /// survives objects that do not decode.
 ///
-/// Objects are moved, never cloned. A relist yields nothing until it is complete, and then only
-/// what differs, including the objects that were deleted or replaced while the watch was down.
+/// Objects are moved, never cloned. A relist yields nothing until it is complete, and then every
+/// object, and those that were deleted while the watch was down. kube's types cannot be compared, and the server
+/// can change an object under its version.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
 /// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. It also fails with any error
@@ -54,31 +55,83 @@ pub enum FeedError {
 /// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
 /// say when it has reconnected, so a feed counts as failing until its next event, or until two
 /// minutes pass without another error.
-pub fn feed_index<K: Resource + Debug>(
+pub fn feed_index<K: Resource>(
     writer: index::Writer<K>,
     events: impl Stream<Item = watcher::Result<Event<K>>>,
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
+    let ready_timeout = ReadyTimeout::default();
+    let feeder = Feeder { writer, staged: Table::default(), is_listing: true, ready_timeout };
     // `unfold` drops its state when the events end, which is how readiness learns of it.
-    let state = (Box::pin(events), writer, Table::default(), ReadyTimeout::default());
-    stream::unfold(
-        state,
-        move |(mut events, mut writer, mut staged, mut ready_timeout)| async move {
-            let event = events.next().await?.map_err(redacted::<K>);
-            report(writer.feed(), &mut ready_timeout, &event);
-            let (changes, error) = match write(&mut writer, &mut staged, event) {
-                Ok(changes) => (changes, None),
-                Err(error) => {
-                    // Without the dynamic type, the Rust type is all that names the kind.
-                    let kind = type_name::<K>();
-                    tracing::warn!("watching {kind} in {}: {error}", writer.feed().scope());
-                    (Vec::new(), Some(Err(error)))
-                }
-            };
-            let items = stream::iter(changes.into_iter().map(Ok).chain(error));
-            Some((items, (events, writer, staged, ready_timeout)))
-        },
-    )
-    .flatten()
+    let batches = stream::unfold((Box::pin(events), feeder), async |(mut events, mut feeder)| {
+        let event = events.next().await?.map_err(redacted::<K>);
+        let (changes, error) = match feeder.write(event) {
+            Ok(changes) => (changes, None),
+            Err(error) => {
+                // Without the dynamic type, the Rust type is all that names the kind.
+                let (kind, scope) = (type_name::<K>(), feeder.writer.feed.scope());
+                tracing::warn!("watching {kind} in {scope}: {error}");
+                (Changes::default(), Some(Err(error)))
+            }
+        };
+        Some((stream::iter(changes.into_iter().map(Ok).chain(error)), (events, feeder)))
+    });
+    batches.flatten()
+}
+
+struct Feeder<K> {
+    writer: index::Writer<K>,
+    /// It outlives an error, because some errors resume the same list. It is always ready for use, because
+    /// streaming lists have been known to start without `Init`.
+    staged: Table<Arc<K>>,
+    is_listing: bool,
+    ready_timeout: ReadyTimeout,
+}
+
+impl<K: Resource> Feeder<K> {
+    fn write(&mut self, event: watcher::Result<Event<K>>) -> Result<Changes<K>, FeedError> {
+        let version_of = |object: &K| object.meta().resource_version().map(str::to_owned);
+        let (version, written) = match event.inspect_err(|error| self.report(error))? {
+            Event::Apply(object) => (version_of(&object), self.writer.apply(object)),
+            Event::Delete(object) => (version_of(&object), self.writer.delete(&object)),
+            Event::Init => {
+                (self.staged, self.is_listing) = (Table::default(), true);
+                self.writer.feed.mark_listing();
+                return Ok(Changes::default());
+            }
+            Event::InitApply(object) => {
+                self.writer.stage(&mut self.staged, Arc::new(object))?;
+                return Ok(Changes::default());
+            }
+            Event::InitDone => {
+                let changes = self.writer.commit(mem::take(&mut self.staged));
+                self.is_listing = false;
+                // kube does not say which version a list has.
+                self.writer.feed.mark_listed(Contents::Listed, None);
+                return Ok(changes);
+            }
+        };
+        self.writer.feed.mark_working();
+        self.writer.feed.reach(version, 0);
+        Ok(written?)
+    }
+
+    fn report(&mut self, error: &watcher::Error) {
+        let feed = &self.writer.feed;
+        // The server has forgotten where the watch stood. That is routine, and a list follows.
+        if matches!(error, watcher::Error::WatchError(status) if status.code == EXPIRED) {
+            self.is_listing = true;
+            return feed.mark_listing();
+        }
+        feed.mark_failing(
+            error.to_string(),
+            may_pass(error),
+            (!self.is_listing).then_some(SILENCE),
+        );
+        self.ready_timeout.note_failure();
+        if self.ready_timeout.has_ended() {
+            feed.mark_overdue();
+        }
+    }
 }
 
 /// A kind that is known only at run time could be `Secret`.
@@ -95,24 +148,6 @@ fn redacted<K: Resource>(error: watcher::Error) -> watcher::Error {
     }
 }
 
-fn report<K>(feed: &Feed, ready_timeout: &mut ReadyTimeout, event: &watcher::Result<Event<K>>) {
-    match event {
-        Ok(Event::Apply(_) | Event::Delete(_)) => feed.status().watching(),
-        Ok(Event::Init | Event::InitApply(_) | Event::InitDone) => {}
-        // The server has forgotten where the watch stood. That is routine, and a list follows.
-        Err(watcher::Error::WatchError(status)) if status.code == EXPIRED => {
-            feed.status().listing()
-        }
-        Err(error) => {
-            feed.status().failed(error.to_string(), may_pass(error), PRESUMED_END);
-            ready_timeout.note_failure();
-            if ready_timeout.has_ended() {
-                feed.mark_overdue();
-            }
-        }
-    }
-}
-
 fn may_pass(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
     match error {
@@ -121,28 +156,4 @@ fn may_pass(error: &watcher::Error) -> bool {
         | WatchError(status) => Fault::Refused(status.clone()).is_passing(),
         _ => true,
     }
-}
-
-/// The staged list outlives an error, because some errors resume the same list. It is always ready
-/// for use, because streaming lists have been known to start without `Init`.
-fn write<K: Resource + Debug>(
-    writer: &mut index::Writer<K>,
-    staged: &mut Table<Arc<K>>,
-    event: watcher::Result<Event<K>>,
-) -> Result<Vec<Change<K>>, FeedError> {
-    let event = event?;
-    // kube does not say which version a list has.
-    let version = match &event {
-        Event::Apply(object) | Event::Delete(object) => object.meta().resource_version(),
-        _ => None,
-    };
-    let version = version.map(str::to_owned);
-    let update = match event {
-        Event::Init => Update::BeginList,
-        Event::InitApply(object) => Update::Stage(object),
-        Event::InitDone => Update::Commit,
-        Event::Apply(object) => Update::Apply(object),
-        Event::Delete(object) => Update::Delete(object),
-    };
-    Ok(writer.update(staged, update, version)?)
 }

@@ -2,18 +2,21 @@
 
 use std::{
     any::Any,
+    mem,
     panic::{self, AssertUnwindSafe},
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
+use ahash::AHashSet;
 use futures::{
     FutureExt, StreamExt,
     channel::{mpsc, oneshot},
     future::{self, BoxFuture, Either, select},
 };
 use kube_client::Client;
+use kube_core::ObjectMeta;
 use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{
@@ -21,19 +24,20 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
-    backlog::Backlog, ready_timeout::ReadyTimeout, sink::Sink, source::Source,
-    undecodable::Recorder,
-};
+use super::{backlog::Backlog, source::Source};
 use crate::{
-    health::status::OutageEnd,
+    health::{feeds::Feed, registry::Contents},
+    index::WriteError,
+    object::ObjectName,
     runtime::protocol::{
         Command, Fault, Input, Protocol, Update,
         connection::Connection,
         decode::{Decoded, Decoder, Watchable},
-        discovery::is_removed,
+        once::is_removed,
     },
 };
+
+type Written<C> = Result<Vec<C>, WriteError>;
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -95,13 +99,21 @@ impl Relister {
 }
 
 pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
-    source: Source,
+    client: Client,
+    config: watcher::Config,
+    /// Whether the server may lack the kind.
+    is_optional: bool,
+    /// Whether the other feeds can be ready without this one, once it has failed.
+    pub is_dispensable: bool,
     path: String,
     /// The kind and the scope, for the log.
     subject: String,
     decoder: Decoder<K>,
-    sink: Recorder<S>,
-    staged: <Recorder<S> as Sink<Decoded<K>>>::Staged,
+    sink: S,
+    staged: S::Staged,
+    /// The objects that do not decode, and those among the staged.
+    undecodable: AHashSet<ObjectName>,
+    staged_undecodable: AHashSet<ObjectName>,
     announce: Box<dyn FnMut(S::Change) + Send>,
     ready_timeout: ReadyTimeout,
     pub backlog: Option<Arc<Backlog>>,
@@ -112,7 +124,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
 impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     /// `announce` hears of each change once it is readable.
     pub fn new(
-        source: Source,
+        source: &Source,
         dyntype: &K::DynamicType,
         decoder: Decoder<K>,
         sink: S,
@@ -123,13 +135,18 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         let relister = Relister { namespace: scope.namespace().map(str::to_owned), requests };
         let unwatchable = source.check(scope).err();
         let follower = Self {
-            source,
+            client: source.client.clone(),
+            config: source.config.clone(),
+            is_optional: source.is_optional,
+            is_dispensable: false,
             ready_timeout: ReadyTimeout::default(),
             path: K::url_path(dyntype, scope.namespace()),
             subject: format!("{} in {scope}", K::kind(dyntype)),
             decoder,
-            sink: Recorder::new(sink, &K::kind(dyntype)),
+            sink,
             staged: Default::default(),
+            undecodable: AHashSet::new(),
+            staged_undecodable: AHashSet::new(),
             announce: Box::new(announce),
             backlog: None,
             relister,
@@ -148,8 +165,8 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
 
     async fn follow(&mut self) {
         let mut start = Instant::now();
-        let mut protocol = Protocol::new(self.source.config.clone(), fastrand::Rng::new());
-        let mut connection = Connection::new(self.source.client.clone(), self.path.clone());
+        let mut protocol = Protocol::new(self.config.clone(), fastrand::Rng::new());
+        let mut connection = Connection::new(self.client.clone(), self.path.clone());
         protocol.step(Input::Deadline, start.elapsed());
         let mut awaiting_list = Vec::new();
         loop {
@@ -157,7 +174,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             while let Some(command) = protocol.next_command() {
                 let is_absence = matches!(&command, Command::Failing(fault) if self.is_absence(fault))
                     && protocol.is_listing()
-                    && is_missing(&self.source.client, &self.path).await;
+                    && is_missing(&self.client, &self.path).await;
                 let is_commit = is_absence || matches!(command, Command::Update(Update::Commit, _));
                 let changes = if is_absence {
                     self.commit_absence()
@@ -170,6 +187,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                     consume_budget().await;
                 }
                 if is_commit {
+                    self.sink.feed().set_announcing(false);
                     // Dropping a sender is what ends its wait.
                     awaiting_list.clear();
                 }
@@ -188,7 +206,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             }
 
             let due = start + protocol.deadline();
-            let wake = self.ready_timeout.end().map_or(due, |end| end.min(due));
+            let wake = self.ready_timeout.end.map_or(due, |end| end.min(due));
             let input = pin!(connection.next(&self.decoder, wake));
             match select(input, self.relist_requests.select_next_some()).await {
                 Either::Left((Input::Deadline, _)) if wake < due => {}
@@ -212,7 +230,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             Command::Open(request) => connection.open(&request, &self.decoder),
             Command::SendAhead(request) => connection.send_ahead(request, &self.decoder),
             Command::Close => connection.close(),
-            Command::Recovered => self.sink.feed().status().watching(),
+            Command::Recovered => self.sink.feed().mark_working(),
             Command::Failing(fault) => self.report(&fault),
             Command::Interrupted(fault) => tracing::info!("watching {}: {fault}", self.subject),
         }
@@ -220,42 +238,115 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     }
 
     fn update(&mut self, update: Update<Decoded<K>>, version: Option<String>) -> Vec<S::Change> {
-        match update {
-            Update::BeginList => self.decoder.begin_list(),
-            Update::Commit => self.decoder.end_list(),
-            Update::Stage(_) => self.ready_timeout.suspend(),
-            _ => {}
-        }
-        self.sink.update(&mut self.staged, update, version).unwrap_or_else(|error| {
+        let written = match update {
+            Update::BeginList => {
+                self.sink.feed().mark_listing();
+                self.decoder.begin_list();
+                (self.staged, self.staged_undecodable) = Default::default();
+                return Vec::new();
+            }
+            Update::Commit => return self.commit(Contents::Listed, version),
+            Update::Stage(object) => self.stage(object).map(|()| Vec::new()),
+            Update::Apply(object) => self.apply(object, version),
+            Update::Delete(object) => self.delete(&object, version),
+            Update::Bookmark => {
+                self.reach(version);
+                return Vec::new();
+            }
+        };
+        written.unwrap_or_else(|error| {
             tracing::warn!("watching {}: {error}", self.subject);
             Vec::new()
         })
     }
 
+    fn stage(&mut self, object: Decoded<K>) -> Result<(), WriteError> {
+        self.ready_timeout.suspend();
+        let undecodable = self.check(&object)?;
+        self.staged_undecodable.extend(undecodable);
+        self.sink.stage(&mut self.staged, object)
+    }
+
+    fn apply(&mut self, object: Decoded<K>, version: Option<String>) -> Written<S::Change> {
+        match self.check(&object)? {
+            Some(name) => _ = self.undecodable.insert(name),
+            None => self.forget_undecodable(object.meta()),
+        }
+        let changes = self.sink.apply(object);
+        self.reach(version);
+        changes
+    }
+
+    fn delete(&mut self, object: &Decoded<K>, version: Option<String>) -> Written<S::Change> {
+        WriteError::check(object.meta(), self.sink.feed().scope())?;
+        self.forget_undecodable(object.meta());
+        let changes = self.sink.delete(object);
+        self.reach(version);
+        changes
+    }
+
+    /// The feed shows `version` only once readers can see what it stands for.
+    fn reach(&self, version: Option<String>) {
+        self.sink.feed().reach(version, self.undecodable.len());
+    }
+
+    /// Returns the name of an object that does not decode, and logs it unless that was known.
+    fn check(&self, object: &Decoded<K>) -> Result<Option<ObjectName>, WriteError> {
+        WriteError::check(object.meta(), self.sink.feed().scope())?;
+        let Decoded::Undecodable(bad) = object else { return Ok(None) };
+        let name = ObjectName::of(&**bad);
+        if !self.undecodable.contains(&name) {
+            tracing::warn!("watching {}: cannot decode {name}: {}", self.subject, bad.reason);
+        }
+        Ok(Some(name))
+    }
+
+    fn forget_undecodable(&mut self, object: &ObjectMeta) {
+        if !self.undecodable.is_empty() {
+            self.undecodable.remove(&ObjectName::of_metadata(object));
+        }
+    }
+
+    fn commit(&mut self, contents: Contents, version: Option<String>) -> Vec<S::Change> {
+        self.decoder.end_list();
+        self.undecodable = mem::take(&mut self.staged_undecodable);
+        let mut changes = self.sink.commit(mem::take(&mut self.staged));
+        let feed = self.sink.feed();
+        if feed.contents() != contents {
+            changes.extend(self.sink.on_ready());
+        }
+        feed.set_announcing(!feed.has_listed());
+        self.reach(version.clone());
+        feed.mark_listed(contents, version);
+        changes
+    }
+
     fn is_absence(&self, fault: &Fault) -> bool {
-        self.source.is_optional && fault.is_not_found()
+        self.is_optional && fault.is_not_found()
     }
 
     /// An empty list stands for the kind until there is a real one.
     fn commit_absence(&mut self) -> Vec<S::Change> {
-        let status = self.sink.feed().status();
-        if status.is_absent() {
-            status.still_absent();
+        if self.sink.feed().contents() == Contents::Absent {
+            self.sink.feed().mark_working();
             return Vec::new();
         }
         tracing::info!("watching {}: the server does not have this kind", self.subject);
-        status.committing_absence();
-        self.update(Update::Commit, None)
+        (self.staged, self.staged_undecodable) = Default::default();
+        self.commit(Contents::Absent, None)
     }
 
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
-        self.sink.feed().status().failed(
-            fault.to_string(),
-            fault.is_passing(),
-            OutageEnd::Reported,
-        );
-        self.sink.feed().excuse();
+        self.sink.feed().mark_failing(fault.to_string(), fault.is_passing(), None);
+        if self.is_dispensable {
+            self.sink.feed().excuse();
+        }
+    }
+
+    fn announce_at_once(&mut self, changes: Vec<S::Change>) {
+        changes.into_iter().for_each(&mut self.announce);
+        self.sink.feed().set_announcing(false);
     }
 }
 
@@ -281,7 +372,7 @@ where
     }
 
     fn target(&self) -> (&str, &watcher::Config) {
-        (&self.path, &self.source.config)
+        (&self.path, &self.config)
     }
 
     fn take(&mut self, update: Update<&Value>, version: Option<String>) {
@@ -289,11 +380,11 @@ where
         if self.sink.feed().is_aborted() {
             return;
         }
-        match update.try_map(|object| self.decoder.value(object)) {
+        match update.try_map(|object| self.decoder.listed_json(&mut object.to_string().as_bytes()))
+        {
             Ok(update) => {
-                for change in self.update(update, version) {
-                    (self.announce)(change);
-                }
+                let changes = self.update(update, version);
+                self.announce_at_once(changes);
             }
             Err(error) => self.report(&Fault::malformed(error)),
         }
@@ -304,9 +395,8 @@ where
         if !self.is_absence(fault) {
             return self.report(fault);
         }
-        for change in self.commit_absence() {
-            (self.announce)(change);
-        }
+        let changes = self.commit_absence();
+        self.announce_at_once(changes);
     }
 }
 
@@ -325,4 +415,46 @@ async fn is_missing(client: &Client, collection: &str) -> bool {
 pub(crate) fn message_of(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it gave no message")
+}
+
+/// Where a feed's updates go: a cache, a graph or an agent's directory.
+pub(crate) trait Sink<T> {
+    type Change;
+    type Staged: Default;
+
+    fn feed(&self) -> &Feed;
+    fn apply(&mut self, object: T) -> Result<Vec<Self::Change>, WriteError>;
+    fn delete(&mut self, object: &T) -> Result<Vec<Self::Change>, WriteError>;
+    fn stage(&self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
+    fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
+
+    /// What to announce after the first list, and when an optional kind has come or gone.
+    fn on_ready(&self) -> Option<Self::Change> {
+        None
+    }
+}
+
+/// Long enough for an API server to restart, or for a role that is being installed to take effect.
+const LIMIT: Duration = Duration::from_secs(30);
+
+/// When a feed has failed for so long that the waits for its first list should end.
+#[derive(Default)]
+pub(super) struct ReadyTimeout {
+    first_failure: Option<Instant>,
+    end: Option<Instant>,
+}
+
+impl ReadyTimeout {
+    pub fn note_failure(&mut self) {
+        self.end = Some(*self.first_failure.get_or_insert_with(Instant::now) + LIMIT);
+    }
+
+    /// A list that is arriving may take as long as it needs, until it fails in turn.
+    pub fn suspend(&mut self) {
+        self.end = None;
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.end.is_some_and(|end| end <= Instant::now())
+    }
 }

@@ -2,12 +2,11 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};
 use kube_client::Client;
-use kube_core::{ApiResource, DynamicObject, PartialObjectMeta, PartialObjectMetaExt, Resource};
+use kube_core::{ApiResource, DynamicObject, PartialObjectMetaExt, Resource};
 
 use super::{
-    follower::{FeedTask, Follower, with_upkeep},
-    running::Running,
-    sink::Sink,
+    builder::Running,
+    follower::{FeedTask, Follower, Sink, with_upkeep},
     source::Source,
 };
 use crate::{
@@ -16,14 +15,13 @@ use crate::{
     index::WriteError,
     object::{Owner, Scope},
     owners::{OwnerGraph, Writer, graph::Listed},
-    runtime::protocol::decode::{Decoded, Decoder},
+    runtime::protocol::decode::{Bare, Decoded, Decoder},
 };
 
 /// The graph expires deleted owners on writes, which a quiet cluster may not bring.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 
 type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
-pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
 
 /// Which owners to keep in an [`OwnerGraph`]. Only their metadata is read. Needs `list` and `watch`
 /// on each kind, and handles errors as [`Watch`](super::Watch) does.
@@ -104,9 +102,8 @@ impl GraphWatch {
         for resource in self.kinds.values() {
             for scope in self.source.feed_scopes() {
                 let writer = GraphWriter::new(&graph, scope, resource);
-                let source = self.source.clone();
                 let decoder = Decoder::of_lineage();
-                let feed = Follower::new(source, resource, decoder, writer, announce.clone());
+                let feed = Follower::new(&self.source, resource, decoder, writer, announce.clone());
                 feeds.push(Box::new(feed));
             }
         }

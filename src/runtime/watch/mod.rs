@@ -6,19 +6,12 @@ pub(crate) mod cache;
 mod feed;
 pub(crate) mod follower;
 pub(crate) mod graph;
-mod names;
-mod ready_timeout;
-mod running;
-pub(crate) mod shared;
-pub(crate) mod sink;
+mod shared;
 pub(crate) mod source;
-pub(crate) mod stubs;
-mod undecodable;
-mod writer;
 
 pub use self::{
-    builder::{SharedWatch, Watch},
+    builder::{Running, Watch},
     feed::{FeedError, feed_index},
     graph::GraphWatch,
-    running::Running,
+    shared::SharedWatch,
 };

@@ -1,150 +1,214 @@
-//! One set of feeds for several subscribers.
+//! One list and watch for several users, each of whom hears of its changes through a subscription.
 
-use std::{mem, panic, sync::Arc};
+use std::{
+    fmt::{self, Debug},
+    panic::{self, AssertUnwindSafe},
+    sync::Arc,
+};
 
 use futures::{
-    FutureExt,
-    future::{BoxFuture, WeakShared},
+    FutureExt, StreamExt,
+    future::{self, BoxFuture},
+    stream::{self, BoxStream},
 };
-use kube_core::Resource;
+use kube_runtime::watcher;
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use serde_json::Value;
+use tokio::task::{JoinSet, coop::consume_budget};
 
 use super::{
-    cache::{Cache, CacheEvent},
-    follower::FeedTask,
+    Watch,
+    cache::{Cache, CacheEvent, Stub},
+    follower::{FeedTask, message_of},
+    source::Source,
 };
-use crate::{index::Change, object::Scope};
+use crate::{
+    health::{
+        feeds::{Feed, Feeds},
+        registry::{Contents, FeedKey},
+    },
+    index::{Event, Subset},
+    object::Scope,
+    runtime::protocol::{
+        Fault, Update,
+        decode::{Decoder, Watchable},
+    },
+};
 
-/// What keeps a cache up to date, and has not started.
-pub(crate) trait Feeds: Send {
-    fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>>;
-
-    /// For a fake cluster to feed, in place of tasks.
-    fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>>;
-}
-
-impl Feeds for Vec<Box<dyn FeedTask>> {
-    fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>> {
-        self.into_iter().map(FeedTask::run).collect()
-    }
-
-    fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>> {
-        *self
-    }
-}
-
+type IdleFollower = Mutex<Option<Box<dyn FeedTask>>>;
 pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 
-/// Those who hear of a shared cache's events. No lock is held while one is called.
-pub(super) struct Subscribers<K>(Mutex<Vec<Arc<Subscriber<K>>>>);
-
-struct Subscriber<K> {
-    listener: Listener<K>,
-    /// While it is told of the contents, the events that it is to hear of afterwards.
-    backlog: Mutex<Option<Vec<CacheEvent<K>>>>,
-}
-
-impl<K> Subscribers<K> {
-    pub fn new() -> Self {
-        Self(Mutex::default())
-    }
-
-    pub fn announce(&self, event: &CacheEvent<K>) {
-        let subscribers = self.0.lock().clone();
-        for subscriber in subscribers {
-            if let Some(backlog) = &mut *subscriber.backlog.lock() {
-                backlog.push(event.clone());
-                continue;
-            }
-            (subscriber.listener)(event);
-        }
-    }
-}
-
-impl<K> Subscriber<K> {
-    fn work_off_backlog(&self) {
-        loop {
-            let mut backlog = self.backlog.lock();
-            let Some(events) = backlog.take().filter(|events| !events.is_empty()) else { return };
-            *backlog = Some(Vec::new());
-            drop(backlog);
-            events.iter().for_each(|event| (self.listener)(event));
-        }
-    }
+/// One list and watch for several users, from [`Watch::shared`]. Clones are cheap.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{ConfigMap, Service};
+/// # use podindex::{Selector, claim::Rules, runtime::{Watch, Wiring}};
+/// # fn wire(wiring: &mut Wiring<ConfigMap>, client: kube::Client) {
+/// let services = Watch::<Service>::new(client).shared();
+/// let [writable, readable] = ["role=rw", "role=ro"].map(|selector| {
+///     wiring.claims(services.watch(), |it| Ok(Rules::new(it, &(), selector.parse::<Selector>()?)?))
+/// });
+/// # }
+/// ```
+///
+/// It starts with the first of its users, and runs until this value and all users have been dropped. Each user's
+/// listeners run on tasks of that user's, so one that is slow or panics holds up no other.
+#[derive(Clone)]
+pub struct SharedWatch<K: Watchable> {
+    source: Source,
+    dyntype: K::DynamicType,
+    decoder: Decoder<K>,
+    feeds: Arc<SharedFeeds<K>>,
 }
 
 pub(super) struct SharedFeeds<K> {
-    pub cache: Cache<K>,
-    pub subscribers: Arc<Subscribers<K>>,
-    /// The first subscriber to start takes them.
-    pub followers: Mutex<Vec<Box<dyn FeedTask>>>,
-    /// The feeds last for as long as any subscriber holds this.
-    pub running: Mutex<Option<WeakShared<BoxFuture<'static, ()>>>>,
+    cache: Cache<K>,
+    /// For each of the cache's feeds: its path, and its follower until a user has started that.
+    followers: Vec<(String, IdleFollower)>,
+    config: watcher::Config,
+    running: Mutex<JoinSet<()>>,
 }
 
-pub(super) struct Subscription<K> {
-    pub shared: Arc<SharedFeeds<K>>,
-    pub listener: Listener<K>,
+impl<K: Watchable> Watch<K> {
+    /// Lets several roles, references and wirings use one list and watch, and one copy of each object.
+    pub fn shared(self) -> SharedWatch<K> {
+        let (source, dyntype) = (self.source.clone(), self.dyntype.clone());
+        let decoder = self.decoder.clone();
+        let (cache, followers) = self.unshared().open(|_| {});
+        let idle = |it: Box<dyn FeedTask>| (it.target().0.to_owned(), Mutex::new(Some(it)));
+        let followers = followers.into_iter().map(idle).collect();
+        let config = source.config.clone();
+        let feeds = Arc::new(SharedFeeds { cache, followers, config, running: Mutex::default() });
+        SharedWatch { source, dyntype, decoder, feeds }
+    }
 }
 
-impl<K: Resource> Subscription<K> {
-    /// Tells the listener of what has been listed so far, as its own first list would have.
-    fn join(&self) {
-        let backlog = Mutex::new(Some(Vec::new()));
-        let subscriber = Arc::new(Subscriber { listener: Arc::clone(&self.listener), backlog });
-        self.shared.subscribers.0.lock().push(Arc::clone(&subscriber));
+impl<K: Watchable> SharedWatch<K> {
+    /// A watch to spawn or to give to a wiring, which reads the shared objects. It may have listeners of its
+    /// own. Any other setting makes it a separate watch again, as does
+    /// [`loans`](crate::runtime::Wiring::loans), which needs indexes of its own. Its first
+    /// [`namespaces`](Watch::namespaces) replace the shared ones.
+    pub fn watch(&self) -> Watch<K> {
+        let mut watch = Watch::from_source(self.source.clone(), self.dyntype.clone());
+        watch.decoder = self.decoder.clone();
+        watch.shared = Some(Arc::clone(&self.feeds));
+        watch.inherits_namespaces = true;
+        watch.is_read_by_caller = true;
+        watch
+    }
+}
 
-        let index = &self.shared.cache.index;
-        for feed in index.health().feeds {
-            let scope = Scope::of(feed.namespace.as_deref());
-            if index.is_ready_in(scope) {
-                for object in index.list(scope) {
-                    (self.listener)(&CacheEvent::Object(Change::Added(object)));
-                }
-                (self.listener)(&CacheEvent::Ready(feed.namespace));
+impl<K: Watchable> Debug for SharedWatch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedWatch").field(&self.watch()).finish()
+    }
+}
+
+impl<K: Watchable> SharedFeeds<K> {
+    /// The cache as a new user sees it, and the tasks that call its `listener`.
+    pub fn join(self: Arc<Self>, listener: Listener<K>) -> (Cache<K>, Vec<Box<dyn FeedTask>>) {
+        let listeners = Arc::<Feeds>::default();
+        let mut users: Vec<Box<dyn FeedTask>> = Vec::new();
+        for (position, relister) in self.cache.relisters.iter().enumerate() {
+            let scope = Scope::of(relister.namespace.as_deref());
+            let objects = self.cache.index.subscribe(Subset::all(scope)).map(Heard::Object);
+            let stubs = self.cache.stubs.subscribe(Subset::all(scope)).map(Heard::Stub);
+            users.push(Box::new(User {
+                shared: Arc::clone(&self),
+                position,
+                events: stream::select(objects, stubs).boxed(),
+                listener: Arc::clone(&listener),
+                progress: listeners.open(FeedKey::new(scope)).expect("the namespaces are distinct"),
+                follower: None,
+            }));
+        }
+        let mut cache = self.cache.clone();
+        cache.index.listeners = Some(listeners);
+        (cache, users)
+    }
+}
+
+enum Heard<K> {
+    Object(Event<K>),
+    Stub(Event<Stub<K>>),
+}
+
+/// One user of one of the shared feeds.
+struct User<K> {
+    shared: Arc<SharedFeeds<K>>,
+    position: usize,
+    events: BoxStream<'static, Heard<K>>,
+    listener: Listener<K>,
+    /// Whether the listener has heard the first list, or has panicked.
+    progress: Feed,
+    /// On a fake cluster, the first user passes its updates on to the shared feed.
+    follower: Option<Box<dyn FeedTask>>,
+}
+
+impl<K: Watchable> User<K> {
+    fn hear(&mut self, heard: Heard<K>) {
+        match heard {
+            Heard::Object(Event::Changed(change)) => (self.listener)(&CacheEvent::Object(change)),
+            Heard::Object(Event::Ready) => {
+                let namespace = self.progress.scope().namespace().map(str::to_owned);
+                (self.listener)(&CacheEvent::Ready(namespace));
+                self.progress.mark_listed(Contents::Listed, None);
             }
+            Heard::Stub(Event::Changed(change)) => {
+                self.shared.cache.stub_event(change).iter().for_each(&*self.listener);
+            }
+            // The shared index's own health says why it has stopped.
+            Heard::Object(Event::Stopped(_)) | Heard::Stub(_) => {}
         }
-        subscriber.work_off_backlog();
-    }
-}
-
-impl<K: Resource + Send + Sync + 'static> Feeds for Subscription<K> {
-    fn into_tasks(self: Box<Self>) -> Vec<BoxFuture<'static, ()>> {
-        // First, so that a listener that panics here is not called again.
-        let leaving = Leaving(*self);
-        let Leaving(subscription) = &leaving;
-        subscription.join();
-        let mut running = subscription.shared.running.lock();
-        let feeds = running.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
-            run(mem::take(&mut *subscription.shared.followers.lock())).boxed().shared()
-        });
-        *running = feeds.downgrade();
-        drop(running);
-        vec![feeds.map(move |()| drop(leaving)).boxed()]
     }
 
-    fn into_followers(self: Box<Self>) -> Vec<Box<dyn FeedTask>> {
-        self.join();
-        mem::take(&mut *self.shared.followers.lock())
+    fn idle_follower(&self) -> Option<Box<dyn FeedTask>> {
+        self.shared.followers[self.position].1.lock().take()
     }
-}
 
-/// A panic in one feed reaches every subscriber.
-async fn run(followers: Vec<Box<dyn FeedTask>>) {
-    let mut tasks: JoinSet<()> = followers.into_iter().map(FeedTask::run).collect();
-    while let Some(ended) = tasks.join_next().await {
-        if let Some(payload) = ended.err().and_then(|error| error.try_into_panic().ok()) {
-            panic::resume_unwind(payload);
+    fn pass_on(&mut self, update: impl FnOnce(&mut dyn FeedTask)) {
+        self.follower = self.follower.take().or_else(|| self.idle_follower());
+        if let Some(follower) = &mut self.follower {
+            update(&mut **follower);
+        }
+        while let Some(heard) = self.events.next().now_or_never().flatten() {
+            self.hear(heard);
         }
     }
 }
 
-struct Leaving<K>(Subscription<K>);
+impl<K: Watchable> FeedTask for User<K> {
+    fn run_beside(mut self: Box<Self>, other: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        if let Some(follower) = self.idle_follower() {
+            self.shared.running.lock().spawn(follower.run());
+        }
+        Box::pin(async move {
+            let hear_all = async {
+                while let Some(heard) = self.events.next().await {
+                    self.hear(heard);
+                    consume_budget().await;
+                }
+            };
+            if let Err(payload) =
+                AssertUnwindSafe(future::join(hear_all, other)).catch_unwind().await
+            {
+                let reason = format!("a closure panicked: {}", message_of(&*payload));
+                tracing::error!("no longer listening to {}: {reason}", self.shared.cache.kind);
+                self.progress.abort(reason);
+                panic::resume_unwind(payload);
+            }
+        })
+    }
 
-impl<K> Drop for Leaving<K> {
-    fn drop(&mut self) {
-        let Subscription { shared, listener } = &self.0;
-        shared.subscribers.0.lock().retain(|other| !Arc::ptr_eq(&other.listener, listener));
+    fn target(&self) -> (&str, &watcher::Config) {
+        (&self.shared.followers[self.position].0, &self.shared.config)
+    }
+
+    fn take(&mut self, update: Update<&Value>, version: Option<String>) {
+        self.pass_on(|follower| follower.take(update, version));
+    }
+
+    fn take_fault(&mut self, fault: &Fault) {
+        self.pass_on(|follower| follower.take_fault(fault));
     }
 }

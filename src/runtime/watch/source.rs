@@ -25,6 +25,8 @@ pub(crate) struct Source {
     pub config: watcher::Config,
     /// Whether the server may lack the kind.
     pub is_optional: bool,
+    /// A wrong setting, which keeps it from watching.
+    pub mistake: Option<&'static str>,
 }
 
 impl Source {
@@ -35,6 +37,7 @@ impl Source {
             node: None,
             config: watcher::Config::default(),
             is_optional: false,
+            mistake: None,
         }
     }
 
@@ -88,7 +91,7 @@ impl Source {
             (_, Some(name)) if !is_subdomain(name) => {
                 Err(format!("{name:?} is not the name of a node"))
             }
-            _ => Ok(()),
+            _ => self.mistake.map_or(Ok(()), |mistake| Err(mistake.to_owned())),
         }
     }
 

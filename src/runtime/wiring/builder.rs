@@ -25,7 +25,6 @@ use crate::{
             Watch,
             cache::{Cache, CacheEvent},
             follower::FeedTask,
-            shared::Feeds,
             source::Source,
         },
     },
@@ -64,7 +63,7 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     /// For [`watch`](Self::watch). `None` stands for all.
     namespaces: Option<BTreeSet<String>>,
     pub(super) monitor: Monitor,
-    feeds: Vec<Box<dyn Feeds>>,
+    feeds: Vec<Box<dyn FeedTask>>,
     pub(crate) gate: Arc<Gate>,
     pub(super) kinds: Arc<Mutex<Vec<Arc<dyn CatchingUp>>>>,
     /// What the handles of one sort need to know of each other.
@@ -92,7 +91,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             owners,
             field_manager,
             monitor,
-            feeds: vec![feeds],
+            feeds,
             gate,
             kinds,
             extensions: Extensions::new(),
@@ -143,7 +142,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn start(self) -> (Store<O>, Triggers<O>) {
-        let tasks = self.feeds.into_iter().flat_map(Feeds::into_tasks).chain(self.tasks);
+        let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.tasks);
         let OwnerStore { queue, dyntype, .. } = &*self.owner_store;
         (self.owner_store.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
     }
@@ -168,7 +167,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     }
 
     pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {
-        self.feeds.into_iter().flat_map(Feeds::into_followers).collect()
+        self.feeds
     }
 
     pub(crate) fn add_watch<K: Watchable>(
@@ -177,7 +176,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
     ) -> Arc<WatchedKind<K>> {
         let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, &self.gate, on_event);
-        self.feeds.push(feeds);
+        self.feeds.extend(feeds);
         self.kinds.lock().push(Arc::clone(&kind) as _);
         self.monitor.add(&kind.cache);
         kind

@@ -4,20 +4,16 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use futures::future::BoxFuture;
-use kube_core::{Resource, params::ListParams};
+use kube_core::ObjectMeta;
+use kube_runtime::watcher::Config;
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use crate::{
     health::FeedState,
-    object::{ObjectName, Owner, Scope},
+    object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::{
-            by_name::read_by_name,
-            decode::{Decoded, Decoder, Metadata, Watchable},
-            redaction::unreadable,
-        },
+        protocol::decode::{Bare, Decoded, Decoder, Watchable},
         requests::{
             Failure,
             endpoint::Endpoint,
@@ -27,11 +23,9 @@ use crate::{
         },
         watch::{
             Watch,
-            cache::{Cache, CacheEvent, same_object},
-            follower::Relister,
-            shared::Feeds,
+            cache::{Cache, CacheEvent, Stub, same_object},
+            follower::FeedTask,
             source::Source,
-            stubs::Stub,
         },
     },
     selector::Selector,
@@ -44,7 +38,9 @@ pub(crate) struct WatchedKind<K> {
     pub api_version: String,
     /// For what is read beside the watch.
     pub decoder: Decoder<K>,
-    catch_up: Arc<CatchUp>,
+    gate: Arc<Gate>,
+    /// The latest term of leadership in which each namespace has been listed.
+    listed_in: Mutex<AHashMap<Option<String>, u64>>,
 }
 
 impl<K: Watchable> WatchedKind<K> {
@@ -54,7 +50,7 @@ impl<K: Watchable> WatchedKind<K> {
         field_manager: &Arc<str>,
         gate: &Arc<Gate>,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
-    ) -> (Arc<Self>, Box<dyn Feeds>) {
+    ) -> (Arc<Self>, Vec<Box<dyn FeedTask>>) {
         let source = watch.source.clone();
         let api_version = K::api_version(&watch.dyntype).into_owned();
         let endpoint =
@@ -62,8 +58,8 @@ impl<K: Watchable> WatchedKind<K> {
                 .behind(Arc::clone(gate));
         let decoder = watch.decoder.clone();
         let (cache, feeds) = watch.open(on_event);
-        let catch_up = CatchUp::new(Arc::clone(gate), cache.relisters.clone());
-        (Arc::new(Self { cache, source, endpoint, api_version, decoder, catch_up }), feeds)
+        let (gate, listed_in) = (Arc::clone(gate), Mutex::default());
+        (Arc::new(Self { cache, source, endpoint, api_version, decoder, gate, listed_in }), feeds)
     }
 
     /// An endpoint whose writes count as those of one owner.
@@ -73,61 +69,39 @@ impl<K: Watchable> WatchedKind<K> {
 
     /// The object that `stub` stands for, or whatever the watch will come to show under that name. One
     /// version is read only once.
-    pub async fn read_whole(&self, stub: &Arc<Stub>) -> Result<Option<Decoded<K>>, Failure> {
-        let _reading = stub.reading.lock().await;
-        if let Some(bad) = stub.undecodable.get() {
-            return Ok(Some(Decoded::Undecodable(Arc::clone(bad))));
+    pub async fn read_whole(&self, stub: &Stub<K>) -> Result<Option<Decoded<K>>, Failure> {
+        let mut read = stub.read.lock().await;
+        if read.is_some() {
+            return Ok(read.clone());
         }
-        if let Some(filled) = same_object(&self.cache.index, &stub.metadata) {
-            return Ok(Some(Decoded::Object(filled)));
-        }
-
-        let name = ObjectName::of(&**stub);
-        let read = read_by_name(
-            self.source.client.clone(),
-            self.endpoint.path_of(&name),
-            name.name(),
-            &self.decoder,
-        )
-        .await;
-        let Some(current) = read.map_err(|fault| Failure::request("read", &name, fault.into()))?
-        else {
-            return Ok(None);
-        };
-        match &current {
-            Decoded::Object(object) => self.cache.fill(stub, object),
-            Decoded::Undecodable(bad) if stub.is_version_of(&bad.metadata) => {
-                stub.undecodable.get_or_init(|| Arc::clone(bad));
-            }
-            _ => {}
-        }
-        Ok(self.source.would_see(current.meta()).then_some(current))
+        let name = ObjectName::of(stub);
+        let current = self.endpoint.read(&name, stub.metadata.resource_version(), &self.decoder);
+        let current = current.await.map_err(|error| Failure::request("read", &name, error))?;
+        *read = current.clone().filter(|current| stub.is_version_of(current.meta()));
+        Ok(current.filter(|current| self.source.would_see(current.meta())))
     }
 
-    /// Fills the stubs that `selector` matches within the reach of `owner`, but for any that have changed.
-    pub async fn fill_matching(&self, owner: &Owner, selector: &Selector) -> Result<(), Error> {
-        let mut fill = |object: Value| {
-            // From text, so that the watch's limits hold.
-            let decoded = self.decoder.listed_json(&mut object.to_string().as_bytes());
-            if let Decoded::Object(object) = decoded.map_err(unreadable)?
-                && let Some(stub) = same_object(&self.cache.stubs, object.meta())
+    /// Reads in one list the stubs that `selector` matches within the reach of `owner`.
+    pub async fn read_matching(&self, owner: &Owner, selector: &Selector) -> Result<(), Error> {
+        let note = |object: Decoded<K>| {
+            if let Some(stub) = same_object(&self.cache.stubs, object.meta())
+                && stub.is_version_of(object.meta())
+                && let Some(mut read) = stub.read.try_lock()
             {
-                self.cache.fill(&stub, &object);
+                read.get_or_insert(object);
             }
-            Ok(())
         };
+        let fail = |error| Failure::request("list the orphans for", &owner.object_name(), error);
         for namespace in self.namespaces_for(owner)? {
-            let params = ListParams::default().labels(&selector.to_string());
-            let listed = self.endpoint.list_mentioning(namespace, params, "", &mut fill).await;
-            listed
-                .map_err(|it| Failure::request("list the orphans for", &owner.object_name(), it))?;
+            let selectors = Config::default().labels(&selector.to_string());
+            self.endpoint.list(namespace, selectors, &self.decoder, note).await.map_err(fail)?;
         }
         Ok(())
     }
 
     /// Whether the kind is optional, and the server does not have it.
     pub fn is_absent(&self, scope: Scope<'_>) -> bool {
-        self.source.is_optional && self.cache.index.feeds.is_absent_in(scope)
+        self.source.is_optional && self.cache.index.feeds.progress(scope).is_absent
     }
 
     /// Whether the cache shows all that has been written for `owner`, and its watch hides nothing.
@@ -157,6 +131,22 @@ impl<K: Watchable> WatchedKind<K> {
         self.is_ready_in(owner.scope(), owner)
     }
 
+    pub async fn wait_until_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<(), Error> {
+        loop {
+            let progressed = self.cache.index.feeds.progressed.listen();
+            if self.is_ready_in(scope, owner)? {
+                return Ok(());
+            }
+            progressed.await;
+        }
+    }
+
+    /// Whether this replica leads, and the feed of `namespace` has not listed since it began to.
+    fn is_behind(&self, namespace: &Option<String>) -> bool {
+        let listed_in = self.listed_in.lock().get(namespace).copied().unwrap_or(0);
+        self.gate.open_term().is_some_and(|term| listed_in < term)
+    }
+
     pub fn is_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<bool, Error> {
         let Cache { kind, index, .. } = &self.cache;
         let mut is_ready = index.is_ready_in(scope);
@@ -165,7 +155,7 @@ impl<K: Watchable> WatchedKind<K> {
             return Err(Error::NotWatched { kind: kind.clone(), owner: owner.clone() });
         }
         for feed in feeds {
-            let is_behind = self.catch_up.is_behind(&feed.namespace);
+            let is_behind = self.is_behind(&feed.namespace);
             is_ready &= !is_behind;
             let is_down = match feed.state {
                 FeedState::Failing { .. } => {
@@ -189,44 +179,42 @@ impl<K: Watchable> Observer for WatchedKind<K> {
     }
 
     fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion> {
-        fn find<T: Resource>(
-            index: &crate::Index<T>,
-            object: &ObjectName,
-            uid: Option<&str>,
-        ) -> Option<ObjectVersion> {
-            // A webhook may have given it another name.
-            let found =
-                index.get(object.namespace(), object.name()).or_else(|| index.by_uid(uid?))?;
-            Some(found.meta().into())
-        }
-        let Cache { undecodable, index, stubs, .. } = &self.cache;
-        find(undecodable, object, uid).or_else(|| {
-            self.cache
-                .in_one_state(|| find(index, object, uid).or_else(|| find(stubs, object, uid)))
-        })
+        // A webhook may have given it another name.
+        let entry = self.cache.get(object).or_else(|| self.cache.by_uid(uid?))?;
+        Some(entry.meta().into())
     }
 
     fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored> {
         Box::pin(async move {
-            let stored =
-                self.endpoint.current(object).await?.map(Metadata::of_reply).transpose()?;
+            let stored = self.endpoint.read(object, None, &Decoder::<Bare>::new()).await?;
             let would_show =
-                |it: &Metadata| self.source.would_see(&it.0) && self.cache.would_keep(&it.0);
-            Ok(stored.filter(would_show).map(|it| ObjectVersion::from(&it.0)))
+                |it: &&ObjectMeta| self.source.would_see(it) && self.cache.would_keep(it);
+            Ok(stored.as_ref().map(Decoded::meta).filter(would_show).map(ObjectVersion::from))
         })
     }
 }
 
 impl<K: Watchable> CatchingUp for WatchedKind<K> {
-    fn start(&self, term: u64, on_caught_up: &OnCaughtUp) {
-        self.catch_up.start(term, on_caught_up);
+    /// Each feed catches up by itself, so that one that fails holds up no other.
+    fn start(self: Arc<Self>, term: u64, on_caught_up: &OnCaughtUp) {
+        for relister in &self.cache.relisters {
+            let (listed, namespace) = (relister.relist(), relister.namespace.clone());
+            let (this, on_caught_up) = (Arc::clone(&self), Arc::clone(on_caught_up));
+            tokio::spawn(async move {
+                listed.await;
+                let raise = |latest: &mut u64| *latest = term.max(*latest);
+                raise(this.listed_in.lock().entry(namespace.clone()).or_default());
+                this.cache.index.feeds.progressed.notify(usize::MAX);
+                on_caught_up(namespace.as_deref());
+            });
+        }
     }
 
     fn is_under_way(&self) -> bool {
         let feeds = self.cache.index.feeds.covering(Scope::All);
         feeds.iter().any(|it| {
             matches!(it.state, FeedState::Listing | FeedState::Live)
-                && self.catch_up.is_behind(&it.namespace)
+                && self.is_behind(&it.namespace)
         })
     }
 }
@@ -236,48 +224,8 @@ pub(super) type OnCaughtUp = Arc<dyn Fn(Option<&str>) + Send + Sync>;
 
 /// A watched kind, as a new leader sees it.
 pub(super) trait CatchingUp: Send + Sync {
-    fn start(&self, term: u64, on_caught_up: &OnCaughtUp);
+    fn start(self: Arc<Self>, term: u64, on_caught_up: &OnCaughtUp);
 
     /// Whether a feed is behind, and is not failing.
     fn is_under_way(&self) -> bool;
-}
-
-/// The feeds of one kind. Each catches up by itself, so that one that fails holds up no other.
-pub(super) struct CatchUp {
-    gate: Arc<Gate>,
-    relisters: Vec<Relister>,
-    /// The latest term in which each namespace has been listed.
-    listed_in: Mutex<AHashMap<Option<String>, u64>>,
-}
-
-impl CatchUp {
-    pub fn new(gate: Arc<Gate>, relisters: Vec<Relister>) -> Arc<Self> {
-        Arc::new(Self { gate, relisters, listed_in: Mutex::default() })
-    }
-
-    pub fn start(self: &Arc<Self>, term: u64, on_caught_up: &OnCaughtUp) {
-        for relister in &self.relisters {
-            let listed = relister.relist();
-            let namespace = relister.namespace.clone();
-            let this = Arc::clone(self);
-            let on_caught_up = Arc::clone(on_caught_up);
-            tokio::spawn(async move {
-                listed.await;
-                this.note_listed(namespace.clone(), term);
-                on_caught_up(namespace.as_deref());
-            });
-        }
-    }
-
-    /// Whether this replica leads, and the feed of `namespace` has not listed since it began to.
-    pub fn is_behind(&self, namespace: &Option<String>) -> bool {
-        let listed_in = self.listed_in.lock().get(namespace).copied().unwrap_or(0);
-        self.gate.open_term().is_some_and(|term| listed_in < term)
-    }
-
-    fn note_listed(&self, namespace: Option<String>, term: u64) {
-        let mut listed_in = self.listed_in.lock();
-        let latest = listed_in.entry(namespace).or_default();
-        *latest = term.max(*latest);
-    }
 }

@@ -1,9 +1,7 @@
 //! A controller's watches, its owners, and which of those each change wakes.
 
-pub(crate) mod affected;
 mod builder;
 mod candidate;
-mod election;
 pub(crate) mod kind;
 mod leadership;
 pub(crate) mod owner_store;
@@ -17,6 +15,6 @@ pub use self::{
     builder::{Monitor, Wiring},
     leadership::Leadership,
     owners::Owners,
-    references::References,
+    references::{Referenced, References},
     run::Triggers,
 };

@@ -98,15 +98,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     pub fn follow(&self, event: &CacheEvent<O>) {
         match event {
             CacheEvent::Object(change) => self.follow_change(change),
-            CacheEvent::Undecodable { after: None, .. } => self.notify(|| OwnerEvent::Unserved),
-            CacheEvent::Undecodable { after: Some(bad), .. } => {
+            // All owners are kept whole, so only one that does not decode has a stub.
+            CacheEvent::Stub(change) => {
                 self.notify(|| OwnerEvent::Unserved);
                 // If the store has an older version, its reconciler gets the error.
-                if self.writes_by_uid.lock().contains_key(bad.uid().unwrap_or_default()) {
-                    self.queue.push(ObjectName::of_metadata(bad));
+                if let Some(bad) = change.after()
+                    && self.writes(bad.metadata.uid().unwrap_or_default()).is_some()
+                {
+                    self.queue.push(ObjectName::of(&**bad));
                 }
             }
-            CacheEvent::Stub(_) | CacheEvent::Vacated(_) => {}
+            CacheEvent::Vacated(_) => {}
             CacheEvent::Ready(_) => {
                 let mut mirror = self.mirror.lock();
                 if !mem::replace(&mut mirror.is_ready, true) {

@@ -21,6 +21,7 @@ use crate::{
             tracker::Effect,
             writes::{Progress, Writes},
         },
+        watch::cache::Entry,
     },
 };
 
@@ -122,9 +123,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
 
     fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
         let identity = self.owner_store.identify(owner)?;
-        if let Some(bad) = self.kind.cache.undecodable.by_uid(identity.uid()) {
-            return Err(bad.into());
-        }
+        self.kind.owner_state(&identity)?;
         let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
         // What a new leader has worked out from an outdated owner must not replace the last leader's writes.
         if !self.kind.is_ready_for(&identity)? {
@@ -191,11 +190,10 @@ impl<O: Watchable> OwnerKind for WatchedKind<O> {
     }
 
     fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error> {
-        // The index has only an outdated version of one that has stopped decoding.
-        if let Some(bad) = self.cache.undecodable.by_uid(owner.uid()) {
-            return Err(bad.into());
+        match self.cache.by_uid(owner.uid()) {
+            Some(Entry::Undecodable(bad)) => Err(bad.into()),
+            entry => Ok(entry.map(|entry| OwnerState::of(entry.meta()))),
         }
-        Ok(self.cache.index.by_uid(owner.uid()).map(|it| OwnerState::of(it.meta())))
     }
 }
 

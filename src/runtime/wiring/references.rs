@@ -1,16 +1,15 @@
 //! Objects that an owner only refers to.
 
-use std::{any::TypeId, fmt, hash::Hash, sync::Arc, time::Duration};
+use std::{any::TypeId, fmt, hash::Hash, sync::Arc};
 
 use educe::Educe;
 use kube_core::{ClusterResourceScope, Resource};
-use kube_runtime::reflector::ObjectRef;
+use kube_runtime::{reflector::ObjectRef, watcher::Config};
 
 use super::{
-    affected::Relation,
     builder::Wiring,
     kind::WatchedKind,
-    role::{Interest, Role},
+    role::{Interest, Relation, Role},
 };
 use crate::{
     claim::OwnerError,
@@ -18,22 +17,48 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::{Decoded, Watchable},
-        requests::{Failure, writes::Writes},
+        protocol::{
+            decode::{Bare, Decoded, Decoder, Watchable},
+            field_is,
+        },
+        requests::{Failure, concurrently::concurrently, writes::Writes},
         watch::{
             Watch,
-            stubs::{Needs, Stub},
+            cache::{Entry, Needs, identity},
         },
     },
     selector::Selector,
 };
 
-/// How often a read looks whether the list that it waits for has come, or has failed.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
-
 type NamesOf<O> = Arc<dyn Fn(&O) -> Names + Send + Sync>;
 
 struct Names(Vec<ObjectName>);
+
+/// What [`References::read`] has found under each name that an owner gives.
+pub struct Referenced<K>(Vec<(ObjectName, Option<Arc<K>>)>);
+
+impl<K> Referenced<K> {
+    /// The object with this name, if it exists. Of several in different namespaces, it is the first one named.
+    pub fn named(&self, name: &str) -> Option<&Arc<K>> {
+        self.iter().find(|(named, _)| named.name() == name)?.1
+    }
+
+    /// Takes off the object under the last name, if it exists. That is all it takes where there is one name.
+    pub fn pop(&mut self) -> Option<Arc<K>> {
+        self.0.pop()?.1
+    }
+
+    /// Each name in the owner's order, with its object if that exists.
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectName, Option<&Arc<K>>)> {
+        self.0.iter().map(|(name, object)| (name, object.as_ref()))
+    }
+}
+
+impl<K> fmt::Debug for Referenced<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter().map(|(name, object)| (name, object.is_some()))).finish()
+    }
+}
 
 /// Reads the objects of kind `K` that owners of kind `O` refer to by name and do not own, such as a Secret. Get
 /// it from [`Wiring::references`]. Clones are cheap.
@@ -81,7 +106,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         });
         let role = self.new_role();
         let waker = Arc::clone(&role);
-        let needs = Needs { whole: None, stub: |object| Some(Stub::of_identity(object)) };
+        let needs = Needs { whole: None, stub: |object| Some(identity(object)) };
         let objects = self.add_watch(objects.keeping(needs), move |event| _ = waker.wake(event));
         let references =
             References { names_of, dyntype: self.owner_store.dyntype.clone(), role, objects };
@@ -115,74 +140,74 @@ impl<K> Interest<K> for Names {
 }
 
 impl<O: Watchable, K: Watchable> References<O, K> {
-    /// Those of the objects named by `owner` that exist, in the order named. It waits for the first
-    /// list, so an object that is missing from the result is not just late.
+    /// The objects that `owner` names. It waits for the first list, so one that is missing is not just late.
     ///
     /// # Errors
     /// If the watch does not cover a name or is down before its first list, or an object does not
     /// decode or cannot be read. Also if it exists, but the selectors of the watch leave it out.
-    pub async fn read(&self, owner: &O) -> Result<Vec<Arc<K>>, Error> {
-        let identity = Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?;
-        let mut found = Vec::new();
-        for name in (self.names_of)(owner).0 {
-            let scope = Scope::of(name.namespace());
-            while !self.objects.is_ready_in(scope, &identity)? {
-                tokio::time::sleep(POLL_INTERVAL).await;
-            }
-            match self.find(&name).await? {
-                Some(object) => found.push(object),
-                None => self.check_not_filtered_out(name).await?,
-            }
-        }
-        Ok(found)
+    pub async fn read(&self, owner: &O) -> Result<Referenced<K>, Error> {
+        let reader = Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?;
+        let Names(names) = (self.names_of)(owner);
+        let found = concurrently(names.iter().map(|name| self.find(name, &reader)).collect());
+        let found: Result<Vec<_>, _> = found.await.into_iter().collect();
+        Ok(Referenced(names.into_iter().zip(found?).collect()))
     }
 
-    async fn find(&self, object: &ObjectName) -> Result<Option<Arc<K>>, Error> {
-        let cache = &self.objects.cache;
-        let (namespace, name) = (object.namespace(), object.name());
-        if let Some(bad) = cache.undecodable.get(namespace, name) {
-            return Err(bad.into());
-        }
-        let (stub, whole) = cache
-            .in_one_state(|| (cache.stubs.get(namespace, name), cache.index.get(namespace, name)));
-        let (Some(stub), None) = (stub, &whole) else { return Ok(whole) };
+    async fn find(&self, name: &ObjectName, owner: &Owner) -> Result<Option<Arc<K>>, Error> {
+        self.objects.wait_until_ready_in(Scope::of(name.namespace()), owner).await?;
+        let stub = match self.objects.cache.get(name) {
+            Some(Entry::Whole(object)) => return Ok(Some(object)),
+            Some(Entry::Undecodable(bad)) => return Err(bad.into()),
+            Some(Entry::Metadata(stub)) => stub,
+            None => return self.check_not_filtered_out(name).await.map(|()| None),
+        };
         let read = self.objects.read_whole(&stub).await?;
         // The caller may have an outdated owner.
-        self.forget_unless_named(object);
+        self.forget_unless_named(name);
         Ok(read.and_then(Decoded::into_result).transpose()?)
     }
 
-    fn forget_unless_named(&self, object: &ObjectName) {
-        if !self.role.names(object) {
-            self.objects.cache.unfill(object);
+    fn forget_unless_named(&self, name: &ObjectName) {
+        if !self.role.names(name)
+            && let Some(Entry::Metadata(stub)) = self.objects.cache.get(name)
+        {
+            // Whoever holds the lock is reading the object, and comes here afterwards.
+            let _forgotten = stub.read.try_lock().and_then(|mut read| read.take());
         }
     }
 
     /// An object that the watch's selectors leave out would look as if it did not exist.
-    async fn check_not_filtered_out(&self, object: ObjectName) -> Result<(), Error> {
+    async fn check_not_filtered_out(&self, object: &ObjectName) -> Result<(), Error> {
         let WatchedKind { source, endpoint, .. } = &*self.objects;
-        let selectors = [&source.config.label_selector, &source.config.field_selector];
-        let selector =
-            Vec::from_iter(selectors.into_iter().flatten().map(String::as_str)).join(",");
-        if selector.is_empty() {
+        if !source.is_selective() {
             return Ok(());
         }
+        let Config { label_selector, field_selector, .. } = source.config.clone();
+        let selector =
+            Vec::from_iter(label_selector.iter().chain(&field_selector).cloned()).join(",");
+        let by_name = field_is("metadata.name", object.name());
+        let fields = Vec::from_iter(field_selector.into_iter().chain([by_name])).join(",");
+        let selectors = Config { label_selector, ..Config::default().fields(&fields) };
+
         // In this order, an object that is only new is in the second answer too.
-        let is_hidden = async {
-            Ok(endpoint.current(&object).await?.is_some()
-                && !endpoint.is_selected(&object, &source.config).await?)
-        };
-        match is_hidden.await {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(Error::FilteredOut { object, selector }),
-            Err(error) => Err(Failure::request("read", &object, error).into()),
+        let fail = |error| Failure::request("read", object, error);
+        let decoder = Decoder::<Bare>::new();
+        let mut is_hidden = endpoint.read(object, None, &decoder).await.map_err(fail)?.is_some();
+        if is_hidden {
+            let listed =
+                endpoint.list(object.namespace(), selectors, &decoder, |_| is_hidden = false);
+            listed.await.map_err(fail)?;
+        }
+        if is_hidden {
+            Err(Error::FilteredOut { object: object.clone(), selector })
+        } else {
+            Ok(())
         }
     }
 
-    /// The named objects that have been [read](Self::read) in their latest version. With a
-    /// [shared](Watch::shared) watch, all objects of the kind.
-    pub fn index(&self) -> &Index<K> {
-        &self.objects.cache.index
+    /// All objects of the kind, if its watch [keeps all](Watch). Otherwise none is kept whole, so this is `None`.
+    pub fn index(&self) -> Option<&Index<K>> {
+        self.objects.cache.complete_index()
     }
 }
 

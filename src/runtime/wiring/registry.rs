@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use ahash::AHashMap;
 use kube_core::ObjectMeta;
 
-use super::affected::Affected;
+use super::role::Affected;
 use crate::{
     object::{ObjectName, Owner},
     selector::{Selector, SelectorIndex},

@@ -23,10 +23,7 @@ use kube::{
     api::{DynamicObject, Patch, PatchParams},
     core::ApiResource,
 };
-use podindex::{
-    Scope,
-    runtime::{Error, Watch, Watchable},
-};
+use podindex::runtime::{Error, Watch, Watchable};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -123,7 +120,7 @@ where
                 .items
                 .into_iter()
                 .map(|it| parse::<K>(json!(it)));
-            let cached = operator.children.index().list(Scope::All);
+            let cached = operator.children.index().owned_by(&owner(&operator.parent));
             comparable(listed) == comparable(cached.iter().map(|it| K::clone(it)))
         })
         .await;

@@ -11,7 +11,7 @@ use k8s_openapi::api::{
 use kube::{Api, ResourceExt, runtime::reflector::ObjectRef};
 use parking_lot::Mutex;
 use podindex::{
-    Index, Scope,
+    Index,
     claim::Rules,
     loan::Terms,
     runtime::{Error, Watch, Watchable, Wiring},
@@ -52,9 +52,9 @@ async fn only_children_are_decoded_unless_the_caller_reads_the_watch() {
     }
 
     assert_eq!(names(&*fixture.sync(&lean).await), ["a/child"]);
-    assert_eq!(names(lean.index().list(Scope::All)), ["a/child"]);
+    assert!(lean.index().complete().is_none() && lean.index().health().objects == 1);
     assert_eq!(*decoded.lock(), ["child"]);
-    assert_eq!(read.map(|it| it.index().len()), [3; 3]);
+    assert_eq!(read.map(|it| it.index().complete().unwrap().len()), [3; 3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,6 +78,11 @@ async fn an_orphan_that_a_filter_refuses_is_read_once_and_then_watched() {
         assert!(fixture.sync(&pods).await.is_empty());
         assert_eq!(fixture.server.methods(), expected);
     }
+    fixture
+        .server
+        .edit::<Pod>("orphan", json!({"status": {"message": "from now on it is kept whole"}}))
+        .await;
+    woken(&mut triggers).await;
     fixture.server.edit::<Pod>("orphan", json!({"status": {"phase": "Unknown"}})).await;
     assert_eq!(woken(&mut triggers).await, NONE);
     fixture.server.edit::<Pod>("orphan", json!({"status": {"phase": "Running"}})).await;
@@ -100,17 +105,25 @@ async fn an_orphan_that_cannot_be_read_is_an_error_and_not_a_smaller_count() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_name_that_a_stranger_holds_is_reported_without_a_write_and_awaited_without_a_timer() {
+async fn a_name_that_a_stranger_holds_is_tried_once_and_then_awaited_without_a_timer() {
     let mut fixture = Fixture::new();
     add_pods(&fixture);
     let pods = fixture.named(fixture.watch::<Pod>());
     let mut triggers = fixture.start().await;
     for name in ["theirs", "orphan"] {
-        let error = fixture.sync(&pods).await.apply(&named_pod(name)).await.unwrap_err();
-        assert!(
-            matches!(error, Error::NameTaken { holder, .. } if holder.is_some() == (name == "theirs"))
-        );
-        assert_eq!(fixture.server.methods(), ["GET"]);
+        // Of another controller's child, the cache keeps nothing.
+        let first: &[&str] = if name == "theirs" { &["PATCH", "GET"] } else { &["GET"] };
+        for requests in [first, &["GET"]] {
+            let mine = fixture.sync(&pods).await;
+            fixture.server.methods();
+            let error = mine.apply(&named_pod(name)).await.unwrap_err();
+            assert!(
+                matches!(error, Error::NameTaken { holder, .. } if holder.is_some() == (name == "theirs"))
+            );
+            assert_eq!(fixture.server.methods(), requests);
+            pass(10).await;
+            woken(&mut triggers).await;
+        }
         // A create that is refused must not leave the next sync waiting for the stranger.
         fixture.sync(&pods).await.create(&named_pod(name)).await.unwrap_err();
         fixture.sync(&pods).await;
@@ -147,18 +160,19 @@ async fn a_secret_is_read_once_for_each_version_and_kept_only_while_it_is_named(
         }
         pass(1).await;
         for read in futures::future::join_all([(); 3].map(|()| secrets.read(&owner))).await {
-            assert_eq!(json!(read.unwrap()[0].data)["password"], password);
+            assert_eq!(json!(read.unwrap().pop().unwrap().data)["password"], password);
         }
         assert_eq!(server.methods(), ["GET"]);
     }
     assert_eq!(*decoded.lock(), ["ours", "ours"]);
-    assert_eq!(names(secrets.index().list(Scope::All)), ["a/ours"]);
+    let kept = Arc::downgrade(&secrets.read(&owner).await.unwrap().pop().unwrap());
+    assert!(kept.upgrade().is_some() && secrets.index().is_none());
 
     server.edit::<ConfigMap>("owner", json!({"metadata": {"labels": {"secret": "missing"}}})).await;
     pass(1).await;
-    assert!(secrets.index().is_empty());
-    assert_eq!(secrets.read(&owner).await.unwrap().len(), 1);
-    assert!(secrets.index().is_empty());
+    assert!(kept.upgrade().is_none());
+    let read_for_old_owner = secrets.read(&owner).await.unwrap().pop().unwrap();
+    assert_eq!(Arc::strong_count(&read_for_old_owner), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -178,8 +192,8 @@ async fn a_secret_that_changes_while_it_is_read_is_not_kept_in_its_old_version()
         server.edit::<Secret>("owner", json!({"data": {"password": "Mg=="}})).await;
     };
     let (early, ()) = tokio::join!(secrets.read(&owner), rotate);
-    assert_eq!(early.unwrap()[0].data, None);
-    assert_eq!(json!(secrets.read(&owner).await.unwrap()[0].data)["password"], "Mg==");
+    assert_eq!(early.unwrap().pop().unwrap().data, None);
+    assert_eq!(json!(secrets.read(&owner).await.unwrap().pop().unwrap().data)["password"], "Mg==");
 }
 
 #[tokio::test(start_paused = true)]
@@ -214,10 +228,11 @@ async fn a_secret_is_never_missing_while_the_first_list_is_committed() {
     let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(server.client()));
     let secrets =
         wiring.references(Watch::<Secret>::new(server.client()), |_| [ObjectRef::new("s7")]);
+    let monitor = wiring.monitor();
     let _running = wiring.start();
     // It spins, so as to read at the very moment.
-    while !secrets.index().is_ready() {}
-    assert_eq!(secrets.read(&owner).await.unwrap().len(), 1);
+    while !monitor.snapshots()[1].1.ready {}
+    assert!(secrets.read(&owner).await.unwrap().pop().is_some());
 }
 
 #[tokio::test(start_paused = true)]
@@ -257,4 +272,23 @@ async fn many_orphans_are_read_in_one_list() {
     woken(&mut triggers).await;
     assert_eq!(names(&*fixture.sync(&pods).await), ["a/p7"]);
     assert_eq!(fixture.server.methods(), ["GET", "GET", "PATCH"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn references_and_a_first_apply_do_not_make_the_server_wait_for_its_own_cache() {
+    let mut fixture = Fixture::new();
+    let secret = fixture.server.cluster.add(object::<Secret>("a/s")).unwrap();
+    let child = object::<ConfigMap>("a/settings").controlled_by(&fixture.pool);
+    let child = fixture.server.cluster.add(child).unwrap();
+    let watch = fixture.watch::<Secret>();
+    let secrets = fixture.wiring().references(watch, |_| [ObjectRef::new("s")]);
+    let maps = fixture.named::<ConfigMap>(fixture.watch());
+    let _running = fixture.start().await;
+    secrets.read(&fixture.pool).await.unwrap();
+    fixture.sync(&maps).await.apply(&settings(json!({}))).await.unwrap();
+    for version in [secret.resource_version(), child.resource_version()] {
+        let at_least =
+            format!("resourceVersion={}&resourceVersionMatch=NotOlderThan", version.unwrap());
+        assert_eq!(fixture.server.count(&at_least), 1);
+    }
 }

@@ -84,10 +84,10 @@ impl Operator {
             Err(Error::NameTaken { .. }) => "taken",
             applied => applied.map(|_| "ours")?,
         };
-        let secrets = self.secrets.read(owner).await?;
+        let mut secrets = self.secrets.read(owner).await?;
         let pods = BTreeMap::from_iter(pods.iter().map(|it| (it.name_any(), json!(it.spec))));
         let held = Vec::from_iter(holdings.held.iter().map(ToString::to_string));
-        Ok(Some(json!([pods, service, secrets.first().map(|it| &it.data), held])))
+        Ok(Some(json!([pods, service, secrets.pop().map(|it| it.data.clone()), held])))
     }
 }
 

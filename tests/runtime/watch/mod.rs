@@ -6,6 +6,7 @@ mod outages;
 mod protobuf;
 mod readiness;
 mod relists;
+mod shared;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 

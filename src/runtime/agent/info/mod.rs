@@ -5,14 +5,12 @@ mod container;
 mod networks;
 mod pod;
 pub(crate) mod shared;
-mod workload;
 
 pub(crate) use self::{
     address_period::{Second, second},
     container::bare_id,
     networks::address,
-    pod::{KeptKeys, PodRecord, Presence},
-    workload::OwnedWorkload,
+    pod::{KeptKeys, OwnedWorkload, PodRecord, Presence},
 };
 pub use self::{
     container::ContainerInfo,

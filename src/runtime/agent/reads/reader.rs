@@ -20,15 +20,18 @@ use super::schedule::{Retries, Schedule};
 use crate::{
     health::{
         feeds::Feed,
-        status::{FeedStatus, OutageEnd},
+        registry::{Contents, FeedKey},
     },
     object::syntax::is_subdomain,
     owners::Record,
     runtime::{
         agent::{directory::Wanted, sinks::Target},
-        protocol::{Fault, by_name::read_by_name, decode::Decoder},
+        protocol::{
+            Fault,
+            decode::{Bare, Decoder},
+            once::read_by_name,
+        },
         requests::{concurrently::concurrently, writes::now},
-        watch::graph::Bare,
     },
 };
 
@@ -51,7 +54,7 @@ pub(crate) enum Mode {
     /// There is no watch of the kind, so the reads have its place in health.
     Alone(Arc<Feed>),
     /// Only an owner that the watch has not delivered is read, to tell whether it is gone.
-    BesideWatch(Arc<FeedStatus>),
+    BesideWatch(FeedKey),
 }
 
 pub(crate) struct Reader {
@@ -78,7 +81,9 @@ impl Reader {
                 }
             }
             let due = schedule.next_due().into_iter().chain(retries.next_due()).min();
-            if matches!(&self.mode, Mode::BesideWatch(watch) if !watch.is_live()) && due.is_some() {
+            if matches!(&self.mode, Mode::BesideWatch(watch) if !self.target.directory.feeds.is_live(watch))
+                && due.is_some()
+            {
                 schedule.retain(|wanted| self.is_needed(wanted));
                 sleep(WATCH_GRACE).await;
                 continue;
@@ -202,7 +207,8 @@ impl Reader {
         let mut found = None;
         if is_subdomain(name) {
             let path = Bare::url_path(&self.kind, namespace);
-            found = read_by_name(self.client.clone(), path, name, &Decoder::<Bare>::new()).await?;
+            found = read_by_name(self.client.clone(), path, name, None, &Decoder::<Bare>::new())
+                .await?;
         }
         let found = found.map(|it| it.meta().clone());
 
@@ -226,8 +232,8 @@ impl Reader {
 
     fn report_idle(&self) {
         match &self.mode {
-            Mode::Alone(feed) if feed.has_listed() => feed.status().watching(),
-            Mode::Alone(feed) => feed.mark_listed(),
+            Mode::Alone(feed) if feed.has_listed() => feed.mark_working(),
+            Mode::Alone(feed) => feed.mark_listed(Contents::Listed, None),
             Mode::BesideWatch(_) => {}
         }
     }
@@ -235,7 +241,7 @@ impl Reader {
     fn report(&self, fault: &Fault) {
         tracing::warn!("reading a {}: {fault}", self.kind.kind);
         if let Mode::Alone(feed) = &self.mode {
-            feed.status().failed(fault.to_string(), fault.is_passing(), OutageEnd::Reported);
+            feed.mark_failing(fault.to_string(), fault.is_passing(), None);
             feed.excuse();
         }
     }

@@ -8,11 +8,8 @@ use std::{
 
 use bytes::Bytes;
 use kube_core::{ObjectMeta, PartialObjectMeta, Resource};
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
-use serde_json::{Value, json};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
 
 use super::{
     json::{self, Identified, leading},
@@ -81,6 +78,8 @@ pub(crate) struct Decoder<K> {
     protobuf: Option<FromProtobuf<K>>,
     pub trim: Trim<K>,
     wanted: Wanted,
+    /// Whether an object that would take far more memory than it has bytes counts as undecodable.
+    is_limited: bool,
     /// Where a relist finds the objects that it need not decode.
     stored: Option<Index<K>>,
     listed: ListedBytes,
@@ -118,6 +117,13 @@ impl<K: Watchable> Decoder<K> {
         }
     }
 
+    /// For one object that is to be changed, and so has to be read with all that it has.
+    pub fn of_everything() -> Self {
+        let mut decoder = Self { is_limited: false, ..Self::new() };
+        decoder.trim.keeps_managed_fields = true;
+        decoder
+    }
+
     /// For a `PartialObjectMeta` of which only the identity and the owners are read.
     pub fn of_lineage() -> Self {
         Self::of_metadata(|object, _| protobuf::lineage(object))
@@ -140,6 +146,7 @@ impl<K: Watchable> Decoder<K> {
             protobuf,
             trim: Trim::default(),
             wanted: Wanted::All,
+            is_limited: true,
             stored: None,
             listed: ListedBytes::default(),
         }
@@ -243,7 +250,9 @@ impl<K: Watchable> Decoder<K> {
             Err(_) => {
                 leading::<IgnoredAny>(text)?;
                 let whole = up_to(text);
-                if let Err(too_many) = check_json(whole) {
+                if self.is_limited
+                    && let Err(too_many) = check_json(whole)
+                {
                     return Ok(Decoded::undecodable(json::salvage(whole)?, too_many.to_string()));
                 }
                 // A visitor of the caller's own may want its keys borrowed.
@@ -257,23 +266,6 @@ impl<K: Watchable> Decoder<K> {
         };
         self.listed.note(|| self.listed.digest(up_to(text)));
         Ok(self.finish_json(decoded))
-    }
-
-    pub fn value(&self, object: &Value) -> serde_json::Result<Decoded<K>> {
-        let metadata = |object: &Value| json::salvage(object.to_string().as_bytes());
-        if let Some(skipped) = self.skipped(object, metadata, metadata)? {
-            return Ok(skipped);
-        }
-        let decoded = if self.trim.keeps_managed_fields {
-            K::deserialize(object)
-        } else {
-            Unmanaged::deserialize(object).map(|Unmanaged(object)| object)
-        };
-        match decoded {
-            Ok(object) => Ok(self.finish_json(object)),
-            Err(error) => json::undecodable::<K>(object.to_string().as_bytes(), &error)
-                .map(Decoded::Undecodable),
-        }
     }
 
     pub fn finish_json(&self, object: K) -> Decoded<K> {

@@ -7,11 +7,14 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
     jiff::Timestamp,
 };
-use kube_core::{ObjectMeta, Resource};
+use kube_core::{DynamicObject, ObjectMeta, PartialObjectMeta, Resource};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{object::MetaExt, runtime::protocol::redaction::unreadable};
+
+/// The metadata of an object of any kind.
+pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
 
 /// An object from the server. One that does not fit its Rust type stops no other.
 #[derive(Educe)]
@@ -80,8 +83,8 @@ pub(super) struct Fields {
     uid: Option<String>,
     resource_version: Option<String>,
     generation: Option<i64>,
-    labels: Option<BTreeMap<String, String>>,
-    annotations: Option<BTreeMap<String, String>>,
+    labels: Option<BTreeMap<String, Option<String>>>,
+    annotations: Option<BTreeMap<String, Option<String>>>,
     owner_references: Option<Vec<OwnerReference>>,
     finalizers: Option<Vec<String>>,
     deletion_timestamp: Option<IgnoredAny>,
@@ -90,14 +93,18 @@ pub(super) struct Fields {
 
 impl From<Fields> for ObjectMeta {
     fn from(fields: Fields) -> Self {
+        // As in Go, `null` stands for an empty value.
+        let texts = |map: BTreeMap<String, Option<String>>| {
+            map.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect()
+        };
         Self {
             name: fields.name,
             namespace: fields.namespace,
             uid: fields.uid,
             resource_version: fields.resource_version,
             generation: fields.generation,
-            labels: fields.labels,
-            annotations: fields.annotations,
+            labels: fields.labels.map(texts),
+            annotations: fields.annotations.map(texts),
             owner_references: fields.owner_references,
             finalizers: fields.finalizers,
             deletion_grace_period_seconds: fields.deletion_grace_period_seconds,
@@ -116,8 +123,8 @@ pub(crate) struct Undecodable {
 
 /// Lets an index hold a type that is of no one kind.
 macro_rules! untyped_resource {
-    ($type:ty, $metadata:tt) => {
-        impl k8s_openapi::Resource for $type {
+    ($type:ident$(<$parameter:ident>)?, $metadata:tt) => {
+        impl$(<$parameter>)? k8s_openapi::Resource for $type$(<$parameter>)? {
             const API_VERSION: &'static str = "";
             const GROUP: &'static str = "";
             const KIND: &'static str = "";
@@ -126,7 +133,7 @@ macro_rules! untyped_resource {
             type Scope = kube_core::DynamicResourceScope;
         }
 
-        impl k8s_openapi::Metadata for $type {
+        impl$(<$parameter>)? k8s_openapi::Metadata for $type$(<$parameter>)? {
             type Ty = ObjectMeta;
 
             fn metadata(&self) -> &ObjectMeta {

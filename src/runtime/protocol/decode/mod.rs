@@ -15,6 +15,6 @@ pub(crate) use self::{
     decoder::{Decoder, END_OF_LIST, Filter, PROTOBUF},
     json::{leading, undecodable},
     limit::SHORT_JSON,
-    metadata::{Decoded, Metadata, Undecodable, untyped_resource},
+    metadata::{Bare, Decoded, Metadata, Undecodable, untyped_resource},
     unmanaged::Unmanaged,
 };

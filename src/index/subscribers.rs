@@ -1,0 +1,147 @@
+//! The writer's side of subscriptions: finding whom a change concerns, and leaving it in their mailboxes.
+
+use std::{mem, sync::Arc, task::Waker};
+
+use educe::Educe;
+use indexmap::{
+    IndexMap,
+    map::{RawEntryApiV1, raw_entry_v1::RawEntryMut},
+};
+use kube_core::Resource;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{
+    Change,
+    subscription::{Members, Subset},
+    table::{name_fingerprint, uid_fingerprint},
+};
+use crate::{
+    collections::{Catalog, Fingerprint, Fingerprints, Id},
+    object::{MetaExt, Scope},
+    selector::SelectorIndex,
+};
+
+/// For each name, the version that the subscriber last took and the latest one. They are never both `None`. An
+/// entry is hashed by the name of its object, so that a write copies no name.
+pub(super) type Pending<K> = IndexMap<[Option<Arc<K>>; 2], (), ahash::RandomState>;
+
+#[derive(Educe)]
+#[educe(Default)]
+pub(super) struct Mailbox<K> {
+    pub pending: Pending<K>,
+    pub waker: Option<Waker>,
+    /// Whether the index has been dropped.
+    pub is_closed: bool,
+}
+
+struct Subscriber<K> {
+    subset: Subset,
+    mailbox: Arc<Mutex<Mailbox<K>>>,
+}
+
+#[derive(Educe)]
+#[educe(Default)]
+pub(super) struct Subscribers<K> {
+    /// Listed under the scope, the name or the controller's UID that they cover.
+    catalog: Catalog<Subscriber<K>>,
+    selectors: SelectorIndex<Id>,
+}
+
+impl<K> Subscribers<K> {
+    pub fn add(&mut self, subset: Subset, mailbox: Arc<Mutex<Mailbox<K>>>) -> Id {
+        let (key, selector) = match &subset.0 {
+            Members::All { .. } => (Some(Fingerprint::of(subset.scope())), None),
+            Members::Named(name) => (Some(name_fingerprint(name.namespace(), name.name())), None),
+            Members::Selected { selector, .. } => (None, Some(selector)),
+            Members::Children(owner, selector) => {
+                (Some(uid_fingerprint(owner.uid())), selector.as_ref())
+            }
+        };
+        if let Some(selector) = selector {
+            self.selectors.insert(self.catalog.next_id(), subset.scope(), selector.clone());
+        }
+        self.catalog.insert(Subscriber { subset, mailbox }, &mut Fingerprints::from_iter(key))
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        self.selectors.remove(&id);
+        self.catalog.remove(id);
+    }
+}
+
+impl<K: Resource> Subscribers<K> {
+    /// Returns whom to wake once the lock is released. No object is freed here, since `changes` holds each
+    /// version that a merge replaces.
+    #[inline]
+    pub fn publish(&self, changes: &[Change<K>]) -> Vec<Waker> {
+        let mut wakers = Vec::new();
+        if self.catalog.len() > 0 {
+            changes.iter().for_each(|change| self.publish_one(change, &mut wakers));
+        }
+        wakers
+    }
+
+    fn publish_one(&self, change: &Change<K>, wakers: &mut Vec<Waker>) {
+        let (Change::Added(object) | Change::Updated { new: object, .. } | Change::Removed(object)) =
+            change;
+        let (namespace, name) = (object.meta().namespace(), object.meta().name());
+        let fingerprint = name_fingerprint(namespace, name.unwrap_or_default());
+        let versions = [change.before(), change.after()];
+
+        let mut ids = SmallVec::<[Id; 8]>::new();
+        for key in [fingerprint, Fingerprint::of(Scope::All), Fingerprint::of(Scope::of(namespace))]
+        {
+            ids.extend(self.catalog.listed(key));
+        }
+        for version in versions.into_iter().flatten().map(|version| version.meta()) {
+            if let Some(controller) = version.controller() {
+                ids.extend(self.catalog.listed(uid_fingerprint(&controller.uid)));
+            }
+            if !self.selectors.is_empty() {
+                ids.extend(self.selectors.matching_metadata(version).copied());
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+
+        let hash = fingerprint.table_hash();
+        let has_this_name = |entry: &[Option<Arc<K>>; 2]| {
+            let mut metadata = entry.iter().flatten().map(|version| version.meta());
+            metadata.any(|meta| meta.name() == name && meta.namespace() == namespace)
+        };
+        for id in ids {
+            let Subscriber { subset, mailbox } = &self.catalog[id];
+            let before = versions[0].filter(|version| subset.contains(version.meta()));
+            let after = versions[1].filter(|version| subset.contains(version.meta()));
+            if before.is_none() && after.is_none() {
+                continue;
+            }
+            let mut mailbox = mailbox.lock();
+            match mailbox.pending.raw_entry_mut_v1().from_hash(hash, has_this_name) {
+                RawEntryMut::Vacant(entry) => {
+                    entry.insert_hashed_nocheck(hash, [before.cloned(), after.cloned()], ());
+                }
+                RawEntryMut::Occupied(entry) if entry.key()[0].is_none() && after.is_none() => {
+                    entry.swap_remove();
+                }
+                RawEntryMut::Occupied(mut entry) => entry.key_mut()[1] = after.cloned(),
+            }
+            if let Some(waker) = mailbox.waker.take() {
+                wakers.push(waker);
+            }
+        }
+    }
+}
+
+impl<K> Drop for Subscribers<K> {
+    fn drop(&mut self) {
+        for subscriber in mem::take(&mut self.catalog).into_values() {
+            let mut mailbox = subscriber.mailbox.lock();
+            mailbox.is_closed = true;
+            let waker = mailbox.waker.take();
+            drop(mailbox);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+}

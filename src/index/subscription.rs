@@ -1,0 +1,274 @@
+//! The subscriber's side of subscriptions.
+
+use std::{
+    collections::VecDeque,
+    fmt, mem,
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+};
+
+use educe::Educe;
+use event_listener::EventListener;
+use futures_core::Stream;
+use kube_core::{ObjectMeta, Resource};
+use parking_lot::Mutex;
+
+use super::{
+    Change, Index,
+    locked::LockedTable,
+    subscribers::{Mailbox, Pending},
+};
+use crate::{
+    collections::Id,
+    health::{
+        FeedState,
+        feeds::{Feeds, Progress},
+    },
+    object::{MetaExt, ObjectName, Owner, Scope, meta::non_empty},
+    selector::Selector,
+};
+
+/// Room for this many events is kept after a burst.
+const SPARE_ROOM: usize = 256;
+
+/// What a [`Subscription`] yields.
+#[derive(Educe)]
+#[educe(Clone, Debug(bound(K: Resource)))]
+#[non_exhaustive]
+pub enum Event<K> {
+    /// An object has entered the subset, changed within it, or left it.
+    Changed(Change<K>),
+    /// The events so far add up to a complete list. This comes again if a new writer takes over from one
+    /// that has stopped, and if an optional kind is installed or removed.
+    Ready,
+    /// All writers for the subset have been dropped, or one has been aborted or dropped before its first list.
+    Stopped(FeedState),
+}
+
+/// The stream of [`Index::subscribe`]. It ends, after [`Event::Stopped`], once no change can come any more:
+/// when the index's `Watch` has stopped, or all clones and writers of the index have been dropped.
+#[must_use = "a subscription yields nothing unless it is polled"]
+pub struct Subscription<K> {
+    subset: Subset,
+    id: Id,
+    table: Weak<LockedTable<K>>,
+    feeds: Arc<Feeds>,
+    mailbox: Arc<Mutex<Mailbox<K>>>,
+    /// Swapped with the mailbox's map, so that a steady stream allocates nothing.
+    spare: Pending<K>,
+    events: VecDeque<Event<K>>,
+    /// As of the last of `events`.
+    progress: Progress,
+    progressed: EventListener,
+}
+
+impl<K: Resource> Index<K> {
+    /// A stream of the objects in `subset`, then [`Event::Ready`] once the index is, then each change.
+    ///
+    /// ```
+    /// # use futures::StreamExt;
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// use podindex::{Index, Scope, index::{Event, Subset}};
+    ///
+    /// async fn log(pods: &Index<Pod>) {
+    ///     let mut events = pods.subscribe(Subset::all(Scope::Namespace("shop")));
+    ///     while let Some(event) = events.next().await {
+    ///         if let Event::Changed(change) = event {
+    ///             println!("{change:?}");
+    ///         }
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// A change is readable by the time that it is yielded, and its `before` is the version that this stream
+    /// last yielded. An object that enters or leaves the subset is `Added` or `Removed`. Changes to different
+    /// objects come in no particular order.
+    ///
+    /// A slow subscriber holds up nobody. The changes that it has yet to take are merged for each object, so it
+    /// may skip versions, and it keeps at most three of each object alive. Works on any async runtime.
+    pub fn subscribe(&self, subset: Subset) -> Subscription<K> {
+        // Readiness is read before the objects, so that `Ready` never follows an incomplete list.
+        let progressed = self.feeds.progressed.listen();
+        let progress = self.feeds.progress(subset.scope());
+        let mailbox = Arc::<Mutex<Mailbox<K>>>::default();
+
+        let mut subscribers = self.table.pause_writers();
+        let id = subscribers.add(subset.clone(), Arc::clone(&mailbox));
+        let objects = self.table.collect(|table, found| match &subset.0 {
+            Members::All { .. } => table.list(subset.scope(), found),
+            Members::Named(name) => table.maybe_named(name, found),
+            Members::Selected { selector, .. } => {
+                table.maybe_matching(subset.scope(), selector, found);
+            }
+            Members::Children(owner, selector) => {
+                table.owned_by(owner, found);
+                if let Some(selector) = selector {
+                    table.maybe_matching_orphans(owner.scope(), selector, found);
+                }
+            }
+        });
+        drop(subscribers);
+
+        let current = objects.filtered(|object| subset.contains(object.meta())).into_iter();
+        let mut subscription = Subscription {
+            events: current.map(|object| Event::Changed(Change::Added(object))).collect(),
+            subset,
+            id,
+            table: Arc::downgrade(&self.table),
+            feeds: Arc::clone(&self.feeds),
+            mailbox,
+            spare: Pending::default(),
+            progress: Progress::default(),
+            progressed,
+        };
+        subscription.report(progress);
+        subscription
+    }
+}
+
+impl<K: Resource> Subscription<K> {
+    /// Takes what is in the mailbox. `progress` must have been read before, so that it follows its changes.
+    fn refill(&mut self, mut progress: Option<Progress>, context: &Context<'_>) {
+        let mut waker = Some(context.waker().clone());
+        let mut mailbox = self.mailbox.lock();
+        mem::swap(&mut mailbox.pending, &mut self.spare);
+        mem::swap(&mut mailbox.waker, &mut waker);
+        let is_closed = mailbox.is_closed;
+        drop(mailbox);
+
+        for ([before, after], ()) in self.spare.drain(..) {
+            Change::each_between(before, after, |it| self.events.push_back(Event::Changed(it)));
+        }
+        self.spare.shrink_to(SPARE_ROOM);
+        if is_closed {
+            let last = self.feeds.progress(self.subset.scope());
+            let stopped = Some(last.stopped.clone().unwrap_or(FeedState::Ended));
+            progress = Some(Progress { stopped, is_over: true, ..last });
+        }
+        if let Some(progress) = progress {
+            self.report(progress);
+        }
+    }
+
+    fn report(&mut self, new: Progress) {
+        let old = mem::replace(&mut self.progress, new.clone());
+        let has_resumed = old.stopped.is_some() && new.stopped.is_none();
+        if new.is_ready && (!old.is_ready || has_resumed || old.is_absent != new.is_absent) {
+            self.events.push_back(Event::Ready);
+        }
+        if old.stopped.is_none() {
+            self.events.extend(new.stopped.map(Event::Stopped));
+        }
+    }
+}
+
+impl<K: Resource> Stream for Subscription<K> {
+    type Item = Event<K>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event<K>>> {
+        let this = self.get_mut();
+        if this.events.is_empty() && !this.progress.is_over {
+            let mut progress = None;
+            while Pin::new(&mut this.progressed).poll(context).is_ready() {
+                this.progressed = this.feeds.progressed.listen();
+                progress = Some(this.feeds.progress(this.subset.scope()));
+            }
+            this.events.shrink_to(SPARE_ROOM);
+            this.refill(progress, context);
+        }
+        match this.events.pop_front() {
+            None if !this.progress.is_over => Poll::Pending,
+            event => Poll::Ready(event),
+        }
+    }
+}
+
+impl<K> Drop for Subscription<K> {
+    fn drop(&mut self) {
+        if let Some(table) = self.table.upgrade() {
+            table.pause_writers().remove(self.id);
+        }
+    }
+}
+
+impl<K> fmt::Debug for Subscription<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").field("subset", &self.subset).finish_non_exhaustive()
+    }
+}
+
+/// The objects that a [subscription](super::Index::subscribe) covers.
+#[derive(Clone, Debug)]
+pub struct Subset(pub(super) Members);
+
+#[derive(Clone, Debug)]
+pub(super) enum Members {
+    All {
+        namespace: Option<String>,
+    },
+    Named(ObjectName),
+    Selected {
+        namespace: Option<String>,
+        selector: Selector,
+    },
+    /// With a selector, also the orphans that match it.
+    Children(Owner, Option<Selector>),
+}
+
+impl Subset {
+    /// Every object in `scope`, as [`list`](super::Index::list) gives them.
+    pub fn all(scope: Scope<'_>) -> Self {
+        Self(Members::All { namespace: scope.namespace().map(str::to_owned) })
+    }
+
+    /// The object with this name, as [`get`](super::Index::get) gives it.
+    pub fn named(namespace: Option<&str>, name: &str) -> Self {
+        Self(Members::Named(ObjectName::new(non_empty(namespace), name)))
+    }
+
+    /// What [`select`](super::Index::select) gives.
+    pub fn selected(scope: Scope<'_>, selector: Selector) -> Self {
+        Self(Members::Selected { namespace: scope.namespace().map(str::to_owned), selector })
+    }
+
+    /// What [`owned_by`](super::Index::owned_by) gives.
+    pub fn owned_by(owner: Owner) -> Self {
+        Self(Members::Children(owner, None))
+    }
+
+    /// What [`candidates`](super::Index::candidates) gives: the owner's objects, and the orphans that match.
+    pub fn candidates(owner: Owner, selector: Selector) -> Self {
+        Self(Members::Children(owner, Some(selector)))
+    }
+
+    pub(super) fn scope(&self) -> Scope<'_> {
+        match &self.0 {
+            Members::Named(name) => Scope::of(name.namespace()),
+            Members::All { namespace } | Members::Selected { namespace, .. } => {
+                Scope::of(namespace.as_deref())
+            }
+            Members::Children(owner, _) => owner.scope(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, object: &ObjectMeta) -> bool {
+        let selects = |selector: &Selector| {
+            self.scope().covers(object.namespace()) && selector.passes(object.labels.as_ref())
+        };
+        match &self.0 {
+            Members::All { namespace } => {
+                namespace.is_none() || object.namespace() == namespace.as_deref()
+            }
+            Members::Named(name) => {
+                object.name() == Some(name.name()) && object.namespace() == name.namespace()
+            }
+            Members::Selected { selector, .. } => selects(selector),
+            Members::Children(owner, selector) => {
+                owner.controls_metadata(object)
+                    || (object.controller().is_none() && selector.as_ref().is_some_and(selects))
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Reading one object or one list, with the verb, the pager and the decoder of a watch.
+
+use std::time::Duration;
+
+use kube_client::{Client, Result};
+use kube_core::params::{ListParams, VersionMatch};
+use kube_runtime::watcher;
+use tokio::time::Instant;
+
+use super::{
+    Command, Fault, Input, Protocol, Request, Update,
+    connection::Connection,
+    decode::{Decoded, Decoder, Watchable},
+    field_is,
+    messages::Frame,
+};
+use crate::object::MetaExt;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The object in the collection at `path` that has this name, if any.
+///
+/// Without a version that the answer must be `at_least` at, the server waits for its own cache to be up to date,
+/// which can take 100 ms.
+pub(crate) async fn read_by_name<K: Watchable>(
+    client: Client,
+    path: String,
+    name: &str,
+    at_least: Option<&str>,
+    decoder: &Decoder<K>,
+) -> Result<Option<Decoded<K>>, Fault> {
+    let deadline = Instant::now() + TIMEOUT;
+    let mut connection = Connection::new(client, path);
+    let mut params = ListParams::default().fields(&field_is("metadata.name", name));
+    if let Some(version) = at_least {
+        params = params.at(version).matching(VersionMatch::NotOlderThan);
+    }
+    connection.open(&Request::List(params), decoder);
+    let mut found = None;
+    loop {
+        match connection.next(decoder, deadline).await {
+            Input::Frame(Frame::Item(object)) if object.meta().name() == Some(name) => {
+                found = Some(object)
+            }
+            Input::Accepted | Input::Frame(_) => {}
+            Input::Ended => return Ok(found),
+            Input::Failed(fault) => return Err(fault),
+            Input::Deadline => return Err(Fault::Silent(TIMEOUT)),
+        }
+    }
+}
+
+/// Hands over each object of a consistent list under the selectors of `config`. It gives up at the first fault.
+pub(crate) async fn list<K: Watchable>(
+    client: Client,
+    path: String,
+    config: watcher::Config,
+    decoder: &Decoder<K>,
+    mut each: impl FnMut(Decoded<K>),
+) -> Result<(), Fault> {
+    let start = Instant::now();
+    let mut connection = Connection::new(client, path);
+    let mut protocol = Protocol::new(config, fastrand::Rng::new());
+    protocol.step(Input::Deadline, start.elapsed());
+    loop {
+        while let Some(command) = protocol.next_command() {
+            match command {
+                Command::Open(request) => connection.open(&request, decoder),
+                Command::SendAhead(request) => connection.send_ahead(request, decoder),
+                Command::Update(Update::Stage(object), _) => each(object),
+                Command::Update(Update::Commit, _) => return Ok(()),
+                Command::Failing(fault) | Command::Interrupted(fault) => return Err(fault),
+                Command::Update(..) | Command::Close | Command::Recovered => {}
+            }
+        }
+        let input = connection.next(decoder, start + protocol.deadline()).await;
+        protocol.step(input, start.elapsed());
+    }
+}
+
+/// Whether no version of its group has the `collection`, which is a path. Then its objects are gone.
+pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool> {
+    let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
+        return Ok(false);
+    };
+    let groups = client.list_api_groups().await?.groups;
+    for version in groups.iter().filter(|it| it.name == group).flat_map(|it| &it.versions) {
+        let served = client.list_api_group_resources(&version.group_version).await?;
+        if served.resources.iter().any(|resource| resource.name == plural) {
+            return Ok(false);
+        }
+    }
+    Ok(!groups.is_empty())
+}

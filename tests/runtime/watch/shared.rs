@@ -1,0 +1,159 @@
+//! Listeners, and several users of one watch.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use podindex::{
+    Scope,
+    claim::Rules,
+    index::{Change, Event, Subset},
+    runtime::{Error, FakeCluster, GraphWatch, Watch, Wiring},
+};
+
+use super::*;
+use crate::support::*;
+
+fn cluster_of(count: usize) -> FakeCluster {
+    let cluster = FakeCluster::strict();
+    (0..count).for_each(|number| drop(cluster.add(pod(&format!("a/p{number}"))).unwrap()));
+    cluster
+}
+
+fn counting(watch: Watch<Pod>) -> (Watch<Pod>, Arc<AtomicUsize>) {
+    let heard = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&heard);
+    (watch.on_change(move |_| _ = counter.fetch_add(1, SeqCst)), heard)
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_user_has_heard_each_object_exactly_once_when_its_wait_ends() {
+    let cluster = cluster_of(300);
+    let (watch, heard) = counting(Watch::new(cluster.client()));
+    let plain = watch.spawn();
+    plain.wait_until_ready().await.unwrap();
+    assert_eq!(heard.load(SeqCst), 300);
+
+    let shared = Watch::<Pod>::new(cluster.client()).shared();
+    let mut users = Vec::new();
+    for _ in 0..3 {
+        let (watch, heard) = counting(shared.watch());
+        let user = watch.spawn();
+        user.wait_until_ready().await.unwrap();
+        assert_eq!(heard.load(SeqCst), 300);
+        users.push((user, heard));
+    }
+    pass(1).await;
+    assert!(users.iter().all(|(_, heard)| heard.load(SeqCst) == 300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_graphs_listener_has_heard_the_first_list_when_the_wait_ends() {
+    let owners = Vec::from_iter((0..300).map(|number| named(&format!("o{number}"), 1)));
+    let heard = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&heard);
+    let watch = GraphWatch::new(serve(move |_| list(1, &owners), |_| quiet()).0);
+    let graph = watch.on_change(move |_| _ = counter.fetch_add(1, SeqCst)).spawn();
+    graph.wait_until_ready().await.unwrap();
+    assert_eq!(heard.load(SeqCst), 900);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_user_who_comes_after_the_last_has_left_gets_the_current_objects() {
+    let cluster = cluster_of(1);
+    let shared = Watch::<Pod>::new(cluster.client()).shared();
+    shared.watch().spawn().wait_until_ready().await.unwrap();
+    pass(1).await;
+    cluster.add(pod("a/later")).unwrap();
+    pass(1).await;
+    let user = shared.watch().spawn();
+    user.wait_until_ready().await.unwrap();
+    assert_eq!(user.len(), 2);
+
+    let index = Index::clone(&user);
+    drop((user, shared));
+    pass(1).await;
+    assert_eq!(feed(&index).state, FeedState::Ended);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_that_panics_stops_only_its_own_user() {
+    let cluster = cluster_of(1);
+    let shared = Watch::<Pod>::new(cluster.client()).shared();
+    let broken = shared.watch().on_change(|_| panic!("in a listener")).spawn();
+    let (watch, heard) = counting(shared.watch());
+    let other = watch.spawn();
+    let error = broken.wait_until_ready().await.unwrap_err();
+    assert!(error.to_string().contains("in a listener") && !broken.health().is_healthy());
+
+    cluster.add(pod("a/later")).unwrap();
+    pass(1).await;
+    assert!(other.health().is_healthy() && heard.load(SeqCst) == 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_user_with_namespaces_of_its_own_has_only_those() {
+    let cluster = cluster_of(1);
+    cluster.add(pod("b/p")).unwrap();
+    let shared = Watch::<Pod>::new(cluster.client()).namespaces(["a", "b"]).shared();
+    let user = shared.watch().keep_managed_fields().namespaces(["a"]).spawn();
+    user.wait_until_ready().await.unwrap();
+    assert_eq!(names(user.list(Scope::All)), ["a/p0"]);
+}
+
+#[tokio::test]
+async fn a_second_builder_of_indexes_is_refused() {
+    let watch = Watch::<Pod>::new(cluster_of(0).client());
+    let pods = watch.indexes(Index::builder()).indexes(Index::builder()).spawn();
+    let error = pods.wait_until_ready().await.unwrap_err();
+    assert!(error.to_string().contains("`indexes` was called twice"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_ends_with_its_watch() {
+    let pods = Watch::<Pod>::new(cluster_of(1).client()).spawn();
+    let (index, events) = (Index::clone(&pods), pods.subscribe(Subset::all(Scope::All)));
+    pods.wait_until_ready().await.unwrap();
+    drop(pods);
+    let events: Vec<_> = events.collect().await;
+    assert!(matches!(
+        events[..],
+        [Event::Changed(Change::Added(_)), Event::Ready, Event::Stopped(FeedState::Ended)]
+    ));
+    assert_eq!(index.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_shows_a_change_that_neither_the_version_nor_debug_does() {
+    #[derive(Clone, kube::Resource, serde::Deserialize)]
+    #[resource(inherit = ConfigMap)]
+    struct Discreet {
+        metadata: kube::api::ObjectMeta,
+        hidden: usize,
+    }
+    impl std::fmt::Debug for Discreet {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("Discreet")
+        }
+    }
+    let lists = |asked: &Asked| {
+        list(1, [json!({"metadata": named("d", 1)["metadata"], "hidden": asked.number})])
+    };
+    let watches = |asked: &Asked| if asked.number == 0 { expired() } else { quiet() };
+    let index = Watch::<Discreet>::new(serve(lists, watches).0).spawn();
+    pass(10).await;
+    assert_eq!(index.get(Some("a"), "d").unwrap().hidden, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_with_a_null_annotation_is_an_error_and_not_a_smaller_count() {
+    let cluster = FakeCluster::strict();
+    let parent = cluster.add(object::<ConfigMap>("a/parent")).unwrap();
+    let mut child = json!(pod("a/p").controlled_by(&parent));
+    child["metadata"]["annotations"] = json!({"empty": null});
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
+    let watch = Watch::<Pod>::new(serve(move |_| list(1, [&child]), |_| quiet()).0);
+    let pods = wiring.claims(watch, |it| Ok(Rules::named(it, &())?));
+    let _running = wiring.start();
+    pass(1).await;
+    assert!(matches!(pods.sync(&parent).await, Err(Error::Undecodable { .. })));
+}
