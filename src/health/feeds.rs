@@ -155,7 +155,7 @@ impl Feeds {
 
 /// One writer's exclusive hold on its objects.
 pub(crate) struct Feed {
-    feeds: Arc<Feeds>,
+    pub feeds: Arc<Feeds>,
     pub key: FeedKey,
 }
 
@@ -163,11 +163,6 @@ impl Feed {
     #[inline]
     pub fn scope(&self) -> Scope<'_> {
         self.key.scope()
-    }
-
-    #[inline]
-    pub fn count_changes(&self, changes: usize) {
-        self.feeds.count_changes(changes);
     }
 
     /// The version shows together with the list, so that whoever sees a feed ready sees both.

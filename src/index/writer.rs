@@ -77,7 +77,7 @@ impl<K: Resource> Writer<K> {
         let old = row.map(|row| Arc::clone(transaction.table().value(row)));
         let changes = Changes::between(old, Some(Arc::clone(&new)));
         transaction.commit([Edit::Put { row, filing, value: Arc::clone(&new) }], &changes);
-        self.feed.count_changes(changes.len());
+        self.feed.feeds.count_changes(changes.len());
         Ok(changes)
     }
 
@@ -96,7 +96,7 @@ impl<K: Resource> Writer<K> {
         };
         let changes = Changes::between(Some(Arc::clone(table.value(row))), None);
         transaction.commit([Edit::Remove(row)], &changes);
-        self.feed.count_changes(changes.len());
+        self.feed.feeds.count_changes(changes.len());
         Ok(changes)
     }
 
@@ -207,7 +207,7 @@ impl<K: Resource> Writer<K> {
             Some(edits) => transaction.commit(edits, &changes),
             None => transaction.replace(staged, &changes),
         }
-        self.feed.count_changes(changes.len());
+        self.feed.feeds.count_changes(changes.len());
         changes
     }
 }

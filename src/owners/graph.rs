@@ -196,7 +196,7 @@ impl<K: Resource + 'static> Writer<K> {
             changed.extend(graph.write().delete(record, now).then_some(owner));
         }
         changed.extend(self.graph.forget_expired());
-        self.feed.count_changes(changed.len());
+        self.feed.feeds.count_changes(changed.len());
         changed
     }
 }

@@ -270,7 +270,7 @@ async fn an_undecodable_pod_is_named_never_replaced_and_seen_to_go() {
             let name = pods_of(&cluster, &bad).await[0].name_any();
             spoil(&name).await;
             settle_at(&cluster, &bad, 1).await;
-            let object = format!("cannot decode Pod {}/{name}", cluster.namespace);
+            let object = format!("cannot decode {}/{name}", cluster.namespace);
             assert!(log.has_line_with(&[&object, "status.conditions[0].lastProbeTime"]));
 
             pods.delete(&name, &Default::default()).await.unwrap();

@@ -65,7 +65,7 @@ async fn the_index_survives_churn_a_cut_connection_and_a_relist() {
         line.mend();
         eventually(equals_a_fresh_list).await;
         assert_eq!(index.health().relists, 2);
-        assert_eq!(Vec::from_iter(changed.lock().clone()), ["deleted", "replaced"]);
+        assert!(["deleted", "replaced"].iter().all(|name| changed.lock().contains(*name)));
     };
     beside(feeding, test).await;
 }

@@ -26,8 +26,7 @@ use kube_core::params::{ListParams, VersionMatch, WatchParams};
 use kube_runtime::watcher::{Config, InitialListStrategy, ListSemantic};
 
 use super::{
-    backoff::Backoff,
-    fault::{Fault, PageCount},
+    fault::{Backoff, Fault, PageCount},
     messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update, is_at_least},
 };
 

@@ -7,7 +7,6 @@
 //! | `wire` | cuts a reply's bytes into frames |
 //! | `decode` | turns one object's bytes into a Rust value |
 
-pub(crate) mod backoff;
 pub(crate) mod connection;
 pub(crate) mod decode;
 pub(crate) mod fault;

@@ -213,7 +213,8 @@ impl<K: Watchable> Watch<K> {
         }
         let mut cache =
             Cache::new(&K::kind(&self.dyntype), self.indexes.build(), self.needs.clone());
-        let mut decoder = self.decoder.storing_in(cache.index.clone());
+        let mut decoder = self.decoder;
+        decoder.digests = Some(Default::default());
         if let Some(needs) = self.needs {
             decoder = decoder.only(needs.whole);
         }

@@ -28,7 +28,7 @@ use super::{backlog::Backlog, source::Source};
 use crate::{
     health::{feeds::Feed, registry::Contents},
     index::WriteError,
-    object::ObjectName,
+    object::{MetaExt, ObjectName},
     runtime::protocol::{
         Command, Fault, Input, Protocol, Update,
         connection::Connection,
@@ -241,7 +241,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         let written = match update {
             Update::BeginList => {
                 self.sink.feed().mark_listing();
-                self.decoder.begin_list();
+                self.decoder.digests.iter_mut().for_each(|digests| digests.begin_list());
                 (self.staged, self.staged_undecodable) = Default::default();
                 return Vec::new();
             }
@@ -280,6 +280,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     fn delete(&mut self, object: &Decoded<K>, version: Option<String>) -> Written<S::Change> {
         WriteError::check(object.meta(), self.sink.feed().scope())?;
         self.forget_undecodable(object.meta());
+        if let Some((digests, uid)) = self.decoder.digests.as_mut().zip(object.meta().uid()) {
+            digests.forget(uid);
+        }
         let changes = self.sink.delete(object);
         self.reach(version);
         changes
@@ -308,7 +311,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     }
 
     fn commit(&mut self, contents: Contents, version: Option<String>) -> Vec<S::Change> {
-        self.decoder.end_list();
+        self.decoder.digests.iter_mut().for_each(|digests| digests.end_list());
         self.undecodable = mem::take(&mut self.staged_undecodable);
         let mut changes = self.sink.commit(mem::take(&mut self.staged));
         let feed = self.sink.feed();

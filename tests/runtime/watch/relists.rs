@@ -63,3 +63,28 @@ async fn the_time_in_a_listener_is_not_taken_for_the_servers() {
     pass(20).await;
     assert_eq!((pods.len(), feed(&pods).errors), (1, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_came_in_an_event_is_unchanged_in_a_list_with_the_same_contents() {
+    const REST: &str = r#""metadata":{"namespace":"a","name":"p","uid":"p","resourceVersion":"2"}"#;
+    for (in_event, changes) in [("", 1), (r#""spec":{"nodeName":"n"},"#, 2)] {
+        let lists = |asked: &Asked| {
+            let items = if asked.number == 0 { String::new() } else { format!("{{{REST}}}") };
+            body(
+                [format!(r#"{{"metadata":{{"resourceVersion":"2"}},"items":[{items}]}}"#)],
+                Then::End,
+            )
+        };
+        let object = format!(r#"{{"kind":"Pod","apiVersion":"v1",{in_event}{REST}}}"#);
+        let events = [
+            format!("{{\"type\":\"ADDED\",\"object\":{object}}}\n"),
+            line("ERROR", json!({"code": 410})),
+        ];
+        let watches = move |asked: &Asked| {
+            if asked.number == 0 { body(events.clone(), Then::End) } else { quiet() }
+        };
+        let pods = Watch::<Pod>::new(serve(lists, watches).0).spawn();
+        pass(10).await;
+        assert_eq!((pods.health().relists, pods.health().changes), (2, changes));
+    }
+}

@@ -8,7 +8,7 @@ use std::{
 
 use ahash::AHashMap;
 
-use crate::runtime::protocol::backoff::{Backoff, LONGEST_ASKED};
+use crate::runtime::protocol::fault::{Backoff, LONGEST_ASKED};
 
 /// However many new pods name an object, it is read no more often than this.
 pub(super) const SPACING: Duration = Duration::from_secs(1);

@@ -14,15 +14,14 @@ use serde_json::json;
 use super::{
     json::{self, Identified, leading},
     limit::{SHORT_JSON, check_json},
-    listed::ListedBytes,
+    listed::Digests,
     metadata::{Decoded, Metadata},
     protobuf,
     trim::Trim,
     unmanaged::Unmanaged,
 };
 use crate::{
-    index::Index,
-    object::{MetaExt, meta::non_empty},
+    object::MetaExt,
     pod::{SlimPod, shapes::PodParts},
     runtime::protocol::fault::Fault,
 };
@@ -80,9 +79,8 @@ pub(crate) struct Decoder<K> {
     wanted: Wanted,
     /// Whether an object that would take far more memory than it has bytes counts as undecodable.
     is_limited: bool,
-    /// Where a relist finds the objects that it need not decode.
-    stored: Option<Index<K>>,
-    listed: ListedBytes,
+    /// `None` unless the objects are kept in a cache.
+    pub digests: Option<Digests<K>>,
 }
 
 #[derive(Clone)]
@@ -147,17 +145,12 @@ impl<K: Watchable> Decoder<K> {
             trim: Trim::default(),
             wanted: Wanted::All,
             is_limited: true,
-            stored: None,
-            listed: ListedBytes::default(),
+            digests: None,
         }
     }
 
     pub fn accept(&self) -> Accept {
         self.accept
-    }
-
-    pub fn storing_in(self, index: Index<K>) -> Self {
-        Self { stored: Some(index), ..self }
     }
 
     /// Skips the objects that fail `filter`. Without one it skips all, and so asks only for their metadata.
@@ -168,29 +161,20 @@ impl<K: Watchable> Decoder<K> {
         }
     }
 
-    pub fn begin_list(&mut self) {
-        if self.stored.is_some() {
-            self.listed.begin_list();
-        }
-    }
-
-    pub fn end_list(&mut self) {
-        self.listed.end_list();
-    }
-
     /// Whether each object's JSON is simply read as an [`Unmanaged`], and then [finished](Self::finish_json).
     pub fn is_plain(&self) -> bool {
         !self.trim.keeps_managed_fields
             && matches!(self.wanted, Wanted::All)
-            && !self.listed.is_relisting()
+            && !self.is_relisting()
     }
 
     /// The error is for bytes that do not even say which object they are.
     pub fn protobuf(&self, bytes: Bytes) -> Result<Decoded<K>, Fault> {
-        if self.listed.is_relisting() {
+        if self.is_relisting() {
             let identity = protobuf::identity(bytes.clone()).map_err(Fault::malformed)?;
-            if let Some(stored) = identity.as_text().and_then(|it| self.stored(&it, &bytes)) {
-                return Ok(Decoded::Object(stored));
+            if let Some(stored) = identity.as_text().and_then(|it| self.unchanged(&it.uid, &bytes))
+            {
+                return Ok(stored);
             }
         }
         let skipped = self.skipped(bytes.clone(), protobuf::bare_identity, protobuf::salvage);
@@ -209,10 +193,7 @@ impl<K: Watchable> Decoder<K> {
             }
         };
         match decoded {
-            Ok(object) => {
-                self.listed.note(|| self.listed.digest(&bytes));
-                Ok(Decoded::Object(Arc::new(self.trim.apply(object))))
-            }
+            Ok(object) => Ok(self.note(Arc::new(self.trim.apply(object)), &bytes)),
             Err(error) => {
                 let metadata = protobuf::salvage(bytes).map_err(Fault::malformed)?;
                 Ok(Decoded::undecodable(metadata, error.to_string()))
@@ -225,12 +206,12 @@ impl<K: Watchable> Decoder<K> {
         let start = *text;
         let up_to = |rest: &[u8]| &start[..start.len() - rest.len()];
         let mut rest = start;
-        if self.listed.is_relisting()
+        if self.is_relisting()
             && let Ok(Identified { metadata }) = leading(&mut rest)
-            && let Some(stored) = self.stored(&metadata, up_to(rest))
+            && let Some(stored) = self.unchanged(&metadata.uid, up_to(rest))
         {
             *text = rest;
-            return Ok(Decoded::Object(stored));
+            return Ok(stored);
         }
         rest = start;
         if let Some(skipped) =
@@ -264,18 +245,18 @@ impl<K: Watchable> Decoder<K> {
                 }
             }
         };
-        self.listed.note(|| self.listed.digest(up_to(text)));
-        Ok(self.finish_json(decoded))
+        Ok(self.finish_json(decoded, up_to(text)))
     }
 
-    pub fn finish_json(&self, object: K) -> Decoded<K> {
+    pub fn finish_json(&self, object: K, bytes: &[u8]) -> Decoded<K> {
         let object = self.trim.apply(object);
-        Decoded::Object(Arc::new(match self.protobuf {
+        let object = match self.protobuf {
             // A slim pod has no spare room, and a pod's parts are not kept.
             Some(FromProtobuf::Whole(_)) => object,
             // serde leaves room for at least four items in each `Vec`. A clone has none to spare.
             _ => K::clone(&object),
-        }))
+        };
+        self.note(Arc::new(object), bytes)
     }
 
     /// Reads as little of `object` as it takes to tell whether that is wanted.
@@ -301,19 +282,21 @@ impl<K: Watchable> Decoder<K> {
         }
     }
 
-    /// The stored object, if it was decoded from these very `bytes`.
-    fn stored(&self, listed: &json::Identity<'_>, bytes: &[u8]) -> Option<Arc<K>> {
-        let stored = self.stored.as_ref()?.get(non_empty(Some(&listed.namespace)), &listed.name)?;
-        let meta = stored.meta();
-        let digest = self.listed.digest(bytes);
-        if meta.uid() != Some(&listed.uid)
-            || meta.resource_version() != Some(&listed.resource_version)
-            || !self.listed.was_listed(digest)
-            || matches!(&self.wanted, Wanted::Matching(is_wanted) if !is_wanted(meta))
-        {
-            return None;
+    fn is_relisting(&self) -> bool {
+        self.digests.as_ref().is_some_and(Digests::is_relisting)
+    }
+
+    /// The cached object, if it was decoded from these very `bytes` and is still wanted.
+    fn unchanged(&self, uid: &str, bytes: &[u8]) -> Option<Decoded<K>> {
+        let object = self.digests.as_ref()?.find(uid, bytes)?;
+        let is_unwanted = matches!(&self.wanted, Wanted::Matching(wants) if !wants(object.meta()));
+        (!is_unwanted).then(|| self.note(object, bytes))
+    }
+
+    fn note(&self, object: Arc<K>, bytes: &[u8]) -> Decoded<K> {
+        if let Some((digests, uid)) = self.digests.as_ref().zip(object.meta().uid()) {
+            digests.note(uid, bytes, &object);
         }
-        self.listed.note(|| digest);
-        Some(stored)
+        Decoded::Object(object)
     }
 }

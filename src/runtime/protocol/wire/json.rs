@@ -231,7 +231,12 @@ fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decode
         && let Ok(event) = serde_json::from_str::<Event<Unmanaged<K>>>(text)
         && let Some(kind) = event.r#type.of_change()
     {
-        return Ok(frame(kind, decoder.finish_json(event.object.0)));
+        // The bytes serve only for a digest, so in another layout they merely match no list's.
+        let object = text.split_once(r#""object":"#).and_then(|(_, rest)| rest.strip_suffix('}'));
+        return Ok(frame(
+            kind,
+            decoder.finish_json(event.object.0, object.unwrap_or(text).as_bytes()),
+        ));
     }
 
     let event: Event<&RawValue> = serde_json::from_slice(line).map_err(fault)?;
