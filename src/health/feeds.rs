@@ -1,17 +1,15 @@
 //! Which writer maintains what, whether each has delivered its first list, and how it is doing.
 
 use std::{
-    fmt,
+    fmt, slice,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-#[cfg(feature = "runtime")]
-use std::time::{Duration, Instant, SystemTime};
-
-use event_listener::Event;
+use educe::Educe;
+use event_listener::{Event, EventListener};
 use parking_lot::Mutex;
 
 use super::{
@@ -19,7 +17,10 @@ use super::{
     registry::{Contents, FeedKey, Record, Registry},
     snapshot::Health,
 };
-use crate::object::Scope;
+use crate::{collections::Fingerprint, object::Scope};
+
+#[cfg(feature = "runtime")]
+use std::time::{Duration, Instant, SystemTime};
 
 /// A second writer was requested for objects that already have one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,11 +62,13 @@ pub(crate) struct Progress {
     pub is_over: bool,
 }
 
-#[derive(Default)]
+#[derive(Educe)]
+#[educe(Default)]
 pub(crate) struct Feeds {
     registry: Mutex<Registry>,
-    /// Notified when a wait could end, or a subscriber's [`Progress`] could change.
-    pub progressed: Event,
+    /// Sharded by scope, so that the progress of one namespace does not wake the subscribers of all others.
+    #[educe(Default(expression = [const { Event::new() }; 256]))]
+    progressed: [Event; 256],
     changes: AtomicU64,
     relists: AtomicU64,
 }
@@ -73,8 +76,23 @@ pub(crate) struct Feeds {
 impl Feeds {
     pub fn open(self: &Arc<Self>, key: FeedKey) -> Result<Feed, ScopeTaken> {
         self.registry.lock().open(&key).map_err(ScopeTaken)?;
-        self.progressed.notify(usize::MAX);
+        self.notify(key.scope());
         Ok(Feed { feeds: Arc::clone(self), key })
+    }
+
+    /// Ends when a wait for `scope` could end, or its [`Progress`] could have changed.
+    pub fn listen(&self, scope: Scope<'_>) -> EventListener {
+        self.shard(scope).listen()
+    }
+
+    pub fn notify(&self, scope: Scope<'_>) {
+        let own =
+            if scope == Scope::All { &self.progressed } else { slice::from_ref(self.shard(scope)) };
+        own.iter().chain([self.shard(Scope::All)]).for_each(|event| _ = event.notify(usize::MAX));
+    }
+
+    fn shard(&self, scope: Scope<'_>) -> &Event {
+        &self.progressed[usize::from(Fingerprint::of(scope).table_hash() as u8)]
     }
 
     pub fn is_ready(&self, scope: Scope<'_>) -> bool {
@@ -86,7 +104,7 @@ impl Feeds {
         let failures = self.registry.lock().failures;
         loop {
             // Listen first, or a change between the check and the wait would be missed.
-            let progressed = self.progressed.listen();
+            let progressed = self.listen(scope);
             {
                 let registry = self.registry.lock();
                 if let Some((key, state)) = registry.obstacle(scope, failures) {
@@ -174,7 +192,7 @@ impl Feed {
             record.health.state =
                 if contents == Contents::Absent { FeedState::Absent } else { FeedState::Live };
         });
-        self.feeds.progressed.notify(usize::MAX);
+        self.feeds.notify(self.scope());
     }
 
     fn with_record<T>(&self, access: impl FnOnce(&mut Record) -> T) -> T {
@@ -228,7 +246,7 @@ impl Feed {
             record.health.errors += 1;
             record.presumed_live = silence.map(|silence| Instant::now() + silence);
         });
-        self.feeds.progressed.notify(usize::MAX);
+        self.feeds.notify(self.scope());
     }
 
     pub fn reach(&self, version: Option<String>, undecodable: usize) {
@@ -241,7 +259,7 @@ impl Feed {
     /// While this is set, `wait_until_ready` goes on waiting.
     pub fn set_announcing(&self, is_announcing: bool) {
         self.with_record(|record| record.is_announcing = is_announcing);
-        self.feeds.progressed.notify(usize::MAX);
+        self.feeds.notify(self.scope());
     }
 
     /// Lets the other feeds be ready without the first list of this one.
@@ -261,7 +279,7 @@ impl Feed {
     /// The feed will deliver nothing more.
     pub fn abort(&self, reason: String) {
         self.with_record(|record| record.health.state = FeedState::Aborted { reason });
-        self.feeds.progressed.notify(usize::MAX);
+        self.feeds.notify(self.scope());
     }
 
     fn stop_awaiting(&self, contents: Contents) {
@@ -270,14 +288,14 @@ impl Feed {
                 record.contents = contents;
             }
         });
-        self.feeds.progressed.notify(usize::MAX);
+        self.feeds.notify(self.scope());
     }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
         self.feeds.registry.lock().close(&self.key);
-        self.feeds.progressed.notify(usize::MAX);
+        self.feeds.notify(self.scope());
     }
 }
 

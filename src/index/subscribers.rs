@@ -30,6 +30,8 @@ pub(super) type Pending<K> = IndexMap<[Option<Arc<K>>; 2], (), ahash::RandomStat
 #[educe(Default)]
 pub(super) struct Mailbox<K> {
     pub pending: Pending<K>,
+    /// Whether each change gets an entry of its own.
+    pub is_unmerged: bool,
     pub waker: Option<Waker>,
     /// Whether the index has been dropped.
     pub is_closed: bool,
@@ -118,7 +120,12 @@ impl<K: Resource> Subscribers<K> {
                 continue;
             }
             let mut mailbox = mailbox.lock();
-            match mailbox.pending.raw_entry_mut_v1().from_hash(hash, has_this_name) {
+            let merges = !mailbox.is_unmerged;
+            match mailbox
+                .pending
+                .raw_entry_mut_v1()
+                .from_hash(hash, |it| merges && has_this_name(it))
+            {
                 RawEntryMut::Vacant(entry) => {
                     entry.insert_hashed_nocheck(hash, [before.cloned(), after.cloned()], ());
                 }

@@ -86,12 +86,23 @@ impl<K: Resource> Index<K> {
     /// objects come in no particular order.
     ///
     /// A slow subscriber holds up nobody. The changes that it has yet to take are merged for each object, so it
-    /// may skip versions, and it keeps at most three of each object alive. Works on any async runtime.
+    /// may skip versions, or a whole object that came and went. It keeps at most four versions of each alive.
+    /// Works on any async runtime.
     pub fn subscribe(&self, subset: Subset) -> Subscription<K> {
+        self.subscribe_with(subset, Mailbox::default())
+    }
+
+    /// For a subscriber that must hear of each state that a lookup could have seen.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn subscribe_unmerged(&self, subset: Subset) -> Subscription<K> {
+        self.subscribe_with(subset, Mailbox { is_unmerged: true, ..Mailbox::default() })
+    }
+
+    fn subscribe_with(&self, subset: Subset, mailbox: Mailbox<K>) -> Subscription<K> {
         // Readiness is read before the objects, so that `Ready` never follows an incomplete list.
-        let progressed = self.feeds.progressed.listen();
+        let progressed = self.feeds.listen(subset.scope());
         let progress = self.feeds.progress(subset.scope());
-        let mailbox = Arc::<Mutex<Mailbox<K>>>::default();
+        let mailbox = Arc::new(Mutex::new(mailbox));
 
         let mut subscribers = self.table.pause_writers();
         let id = subscribers.add(subset.clone(), Arc::clone(&mailbox));
@@ -171,7 +182,7 @@ impl<K: Resource> Stream for Subscription<K> {
         if this.events.is_empty() && !this.progress.is_over {
             let mut progress = None;
             while Pin::new(&mut this.progressed).poll(context).is_ready() {
-                this.progressed = this.feeds.progressed.listen();
+                this.progressed = this.feeds.listen(this.subset.scope());
                 progress = Some(this.feeds.progress(this.subset.scope()));
             }
             this.events.shrink_to(SPARE_ROOM);

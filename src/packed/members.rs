@@ -31,7 +31,7 @@ pub(super) struct Head {
     pub metadata: ObjectMeta,
 }
 
-#[derive(Clone, Default, Hash)]
+#[derive(Clone, Default)]
 pub(super) struct Compressed(Box<[u8]>);
 
 impl Members {

@@ -1,11 +1,4 @@
-use std::{
-    any::Any,
-    borrow::Cow,
-    fmt,
-    hash::{BuildHasher, RandomState},
-    marker::PhantomData,
-    sync::LazyLock,
-};
+use std::{any::Any, borrow::Cow, fmt, marker::PhantomData};
 
 use educe::Educe;
 use kube_core::{ObjectMeta, Resource, TypeMeta};
@@ -140,17 +133,9 @@ impl<K: Resource + 'static> Serialize for Packed<K> {
     }
 }
 
-/// A relist compares objects by this, so it has to change with the contents. They may be a Secret's, so it
-/// shows a digest under a random key.
+/// Without the contents, which may be a Secret's.
 impl<K> fmt::Debug for Packed<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        let Members { head, managed_fields, body } = &self.members;
-        let digest = KEY.hash_one((format!("{:?}", head.metadata), managed_fields, body));
-        f.debug_struct("Packed")
-            .field("name", &format_args!("{}", ObjectName::of_metadata(&head.metadata)))
-            .field("resource_version", &head.metadata.resource_version)
-            .field("digest", &format_args!("{digest:016x}"))
-            .finish()
+        write!(f, "Packed({})", ObjectName::of_metadata(&self.members.head.metadata))
     }
 }

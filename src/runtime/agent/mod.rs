@@ -6,7 +6,6 @@ mod info;
 mod reads;
 mod resolver;
 mod sinks;
-mod watches;
 
 pub use self::{
     directory::{Change, Peer, PodDirectory},

@@ -3,7 +3,6 @@
 mod caches;
 mod copies;
 mod object_sync;
-mod recovery;
 mod sweep;
 mod sync;
 mod writer;

@@ -26,8 +26,7 @@ use crate::{
         wiring::{
             Wiring,
             kind::WatchedKind,
-            owner_store::OwnerEvent,
-            owners::{OwnerKind, may_go_on},
+            owners::{OwnerEvent, OwnerKind, may_go_on},
             role::Role,
         },
     },

@@ -60,7 +60,7 @@ impl Fault {
     }
 
     /// Whether the server cannot go on from the version or the continue token that it was given.
-    pub(super) fn is_expiry(&self) -> bool {
+    pub fn is_expiry(&self) -> bool {
         let Some(status) = self.status() else { return false };
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
         status.code == 410 || causes.any(|cause| cause.reason == "ResourceVersionTooLarge")

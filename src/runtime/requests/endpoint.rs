@@ -163,14 +163,14 @@ impl Endpoint {
 
     /// Reads from the API server's storage, not from its cache. Needs `get`.
     pub async fn get_metadata(&self, object: &ObjectName) -> Result<Value> {
-        self.send(self.of_object(object).get_metadata(object.name(), &GetParams::default())).await
+        let request = self.of_object(object).get_metadata(object.name(), &GetParams::default());
+        self.parse(&self.text(request).await?)
     }
 
     /// The same for the whole object, unless it does not exist.
     pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
-        unless_gone(
-            self.send(self.of_object(object).get(object.name(), &GetParams::default())).await,
-        )
+        let request = self.of_object(object).get(object.name(), &GetParams::default());
+        unless_gone(self.text(request).await)?.map(|reply| self.parse(&reply)).transpose()
     }
 
     /// The object with this name, unless it is gone. Needs `list`, as a watch does. It is the latest version, or
@@ -181,8 +181,20 @@ impl Endpoint {
         at_least: Option<&str>,
         decoder: &Decoder<K>,
     ) -> Result<Option<Decoded<K>>> {
-        let (client, path) = (self.client.clone(), self.path_of(object));
-        let read = once::read_by_name(client, path, object.name(), at_least, decoder).await;
+        let read_at = |version| {
+            once::read_by_name(
+                self.client.clone(),
+                self.path_of(object),
+                object.name(),
+                version,
+                decoder,
+            )
+        };
+        let read = match read_at(at_least).await {
+            // This server is behind the one that the watch has heard, or has been restored.
+            Err(fault) if fault.is_expiry() => read_at(None).await,
+            read => read,
+        };
         Ok(self.unless_removed(read).await?.flatten())
     }
 
@@ -442,10 +454,6 @@ impl Endpoint {
             }
         }
         self.parse(&reply?)
-    }
-
-    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T> {
-        self.parse(&self.text(request).await?)
     }
 
     /// Not `Client::request` or `request_text`, which log what a reply says, even of a Secret.

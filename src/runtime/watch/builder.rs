@@ -62,6 +62,7 @@ pub struct Watch<K: Resource> {
     /// Whether the caller reads its objects too, so that a wiring has to keep all of them.
     pub(super) is_read_by_caller: bool,
     has_indexes: bool,
+    pub(crate) is_wired: bool,
     /// Whether its namespaces are those of a shared watch, which its own would replace.
     pub(super) inherits_namespaces: bool,
     /// `None` for all objects whole.
@@ -93,6 +94,7 @@ impl<K: Watchable> Watch<K> {
             on_change: Vec::new(),
             is_read_by_caller: false,
             has_indexes: false,
+            is_wired: false,
             inherits_namespaces: false,
             needs: None,
             shared: None,
@@ -171,8 +173,8 @@ impl<K: Watchable> Watch<K> {
     }
 
     /// Calls `listener` with each change once it is readable, those of the first list included. It runs on the
-    /// watch's task, and holds the watch up until it returns. The index is not locked meanwhile. On a
-    /// [shared](Self::shared) watch it holds up nobody, and hears what a [subscription](Index::subscribe) would.
+    /// watch's task, and holds the watch up until it returns. The index is not locked meanwhile. For one
+    /// [user of a shared watch](super::SharedWatch::watch), it runs on that user's task instead.
     pub fn on_change(mut self, listener: impl Fn(&Change<K>) + Send + Sync + 'static) -> Self {
         self.on_change.push(Arc::new(listener));
         self.is_read_by_caller = true;
@@ -209,7 +211,7 @@ impl<K: Watchable> Watch<K> {
             }
         });
         if let Some(shared) = self.shared {
-            return shared.join(listener);
+            return shared.join(listener, self.is_wired);
         }
         let mut cache =
             Cache::new(&K::kind(&self.dyntype), self.indexes.build(), self.needs.clone());
@@ -249,7 +251,7 @@ impl<K: Resource> Debug for Watch<K> {
 /// directory.
 ///
 /// Clones are cheap. The tasks stop when the last is dropped, and a clone of the index alone then reports its
-/// feeds as ended.
+/// feeds as ended, unless they are shared.
 #[derive(Clone, Debug)]
 #[must_use = "the watches stop when this is dropped"]
 pub struct Running<T> {

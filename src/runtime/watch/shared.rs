@@ -11,10 +11,11 @@ use futures::{
     future::{self, BoxFuture},
     stream::{self, BoxStream},
 };
+use kube_core::Resource;
 use kube_runtime::watcher;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::task::{JoinSet, coop::consume_budget};
+use tokio::task::{JoinSet, yield_now};
 
 use super::{
     Watch,
@@ -24,10 +25,11 @@ use super::{
 };
 use crate::{
     health::{
+        FeedState,
         feeds::{Feed, Feeds},
         registry::{Contents, FeedKey},
     },
-    index::{Event, Subset},
+    index::{Event, Index, Subscription, Subset},
     object::Scope,
     runtime::protocol::{
         Fault, Update,
@@ -52,10 +54,9 @@ pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 /// ```
 ///
 /// It starts with the first of its users, and runs until this value and all users have been dropped. Each user's
-/// listeners run on tasks of that user's, so one that is slow or panics holds up no other.
+/// listeners run on tasks of that user's, so one that falls behind or panics stops no other.
 #[derive(Clone)]
 pub struct SharedWatch<K: Watchable> {
-    source: Source,
     dyntype: K::DynamicType,
     decoder: Decoder<K>,
     feeds: Arc<SharedFeeds<K>>,
@@ -65,7 +66,7 @@ pub(super) struct SharedFeeds<K> {
     cache: Cache<K>,
     /// For each of the cache's feeds: its path, and its follower until a user has started that.
     followers: Vec<(String, IdleFollower)>,
-    config: watcher::Config,
+    source: Source,
     running: Mutex<JoinSet<()>>,
 }
 
@@ -77,19 +78,17 @@ impl<K: Watchable> Watch<K> {
         let (cache, followers) = self.unshared().open(|_| {});
         let idle = |it: Box<dyn FeedTask>| (it.target().0.to_owned(), Mutex::new(Some(it)));
         let followers = followers.into_iter().map(idle).collect();
-        let config = source.config.clone();
-        let feeds = Arc::new(SharedFeeds { cache, followers, config, running: Mutex::default() });
-        SharedWatch { source, dyntype, decoder, feeds }
+        let feeds = Arc::new(SharedFeeds { cache, followers, source, running: Mutex::default() });
+        SharedWatch { dyntype, decoder, feeds }
     }
 }
 
 impl<K: Watchable> SharedWatch<K> {
     /// A watch to spawn or to give to a wiring, which reads the shared objects. It may have listeners of its
-    /// own. Any other setting makes it a separate watch again, as does
-    /// [`loans`](crate::runtime::Wiring::loans), which needs indexes of its own. Its first
-    /// [`namespaces`](Watch::namespaces) replace the shared ones.
+    /// own. Any other setting makes it a separate watch, without the shared one's listeners and indexes. So does
+    /// [`loans`](crate::runtime::Wiring::loans). Its first [`namespaces`](Watch::namespaces) replace the shared ones.
     pub fn watch(&self) -> Watch<K> {
-        let mut watch = Watch::from_source(self.source.clone(), self.dyntype.clone());
+        let mut watch = Watch::from_source(self.feeds.source.clone(), self.dyntype.clone());
         watch.decoder = self.decoder.clone();
         watch.shared = Some(Arc::clone(&self.feeds));
         watch.inherits_namespaces = true;
@@ -105,14 +104,19 @@ impl<K: Watchable> Debug for SharedWatch<K> {
 }
 
 impl<K: Watchable> SharedFeeds<K> {
-    /// The cache as a new user sees it, and the tasks that call its `listener`.
-    pub fn join(self: Arc<Self>, listener: Listener<K>) -> (Cache<K>, Vec<Box<dyn FeedTask>>) {
+    /// The cache as a new user sees it, and the tasks that call its `listener`. A reconciler reads the cache
+    /// itself, so a wiring has to hear even of an object that came and went.
+    pub fn join(
+        self: Arc<Self>,
+        listener: Listener<K>,
+        is_wiring: bool,
+    ) -> (Cache<K>, Vec<Box<dyn FeedTask>>) {
         let listeners = Arc::<Feeds>::default();
         let mut users: Vec<Box<dyn FeedTask>> = Vec::new();
         for (position, relister) in self.cache.relisters.iter().enumerate() {
             let scope = Scope::of(relister.namespace.as_deref());
-            let objects = self.cache.index.subscribe(Subset::all(scope)).map(Heard::Object);
-            let stubs = self.cache.stubs.subscribe(Subset::all(scope)).map(Heard::Stub);
+            let objects = subscribe(&self.cache.index, scope, is_wiring).map(Heard::Object);
+            let stubs = subscribe(&self.cache.stubs, scope, is_wiring).map(Heard::Stub);
             users.push(Box::new(User {
                 shared: Arc::clone(&self),
                 position,
@@ -126,6 +130,11 @@ impl<K: Watchable> SharedFeeds<K> {
         cache.index.listeners = Some(listeners);
         (cache, users)
     }
+}
+
+fn subscribe<T: Resource>(index: &Index<T>, scope: Scope<'_>, is_wiring: bool) -> Subscription<T> {
+    let subset = Subset::all(scope);
+    if is_wiring { index.subscribe_unmerged(subset) } else { index.subscribe(subset) }
 }
 
 enum Heard<K> {
@@ -157,7 +166,12 @@ impl<K: Watchable> User<K> {
             Heard::Stub(Event::Changed(change)) => {
                 self.shared.cache.stub_event(change).iter().for_each(&*self.listener);
             }
-            // The shared index's own health says why it has stopped.
+            // A feed whose settings are right has been aborted by a panic, which each user passes on.
+            Heard::Object(Event::Stopped(FeedState::Aborted { reason }))
+                if self.shared.source.check(self.progress.scope()).is_ok() =>
+            {
+                panic::resume_unwind(Box::new(reason))
+            }
             Heard::Object(Event::Stopped(_)) | Heard::Stub(_) => {}
         }
     }
@@ -184,9 +198,14 @@ impl<K: Watchable> FeedTask for User<K> {
         }
         Box::pin(async move {
             let hear_all = async {
+                // An owner that is woken before its feed counts as ready would not be woken again.
+                let feeds = &self.shared.cache.index.feeds;
+                while let Err(error) = feeds.wait_until_ready(self.progress.scope()).await
+                    && let FeedState::Failing { .. } = error.state()
+                {}
                 while let Some(heard) = self.events.next().await {
                     self.hear(heard);
-                    consume_budget().await;
+                    yield_now().await;
                 }
             };
             if let Err(payload) =
@@ -201,7 +220,7 @@ impl<K: Watchable> FeedTask for User<K> {
     }
 
     fn target(&self) -> (&str, &watcher::Config) {
-        (&self.shared.followers[self.position].0, &self.shared.config)
+        (&self.shared.followers[self.position].0, &self.shared.source.config)
     }
 
     fn take(&mut self, update: Update<&Value>, version: Option<String>) {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{
     kind::{CatchingUp, WatchedKind},
-    owner_store::{OwnerEvent, OwnerStore},
+    owners::{OwnerEvent, OwnerStore},
     role::{Interest, Role},
     run::Triggers,
 };

@@ -46,7 +46,7 @@ pub(crate) struct WatchedKind<K> {
 impl<K: Watchable> WatchedKind<K> {
     /// With the tasks that feed it.
     pub fn open(
-        watch: Watch<K>,
+        mut watch: Watch<K>,
         field_manager: &Arc<str>,
         gate: &Arc<Gate>,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
@@ -57,6 +57,7 @@ impl<K: Watchable> WatchedKind<K> {
             Endpoint::new::<K>(source.client.clone(), watch.dyntype.clone(), field_manager)
                 .behind(Arc::clone(gate));
         let decoder = watch.decoder.clone();
+        watch.is_wired = true;
         let (cache, feeds) = watch.open(on_event);
         let (gate, listed_in) = (Arc::clone(gate), Mutex::default());
         (Arc::new(Self { cache, source, endpoint, api_version, decoder, gate, listed_in }), feeds)
@@ -133,7 +134,7 @@ impl<K: Watchable> WatchedKind<K> {
 
     pub async fn wait_until_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<(), Error> {
         loop {
-            let progressed = self.cache.index.feeds.progressed.listen();
+            let progressed = self.cache.index.feeds.listen(scope);
             if self.is_ready_in(scope, owner)? {
                 return Ok(());
             }
@@ -204,7 +205,7 @@ impl<K: Watchable> CatchingUp for WatchedKind<K> {
                 listed.await;
                 let raise = |latest: &mut u64| *latest = term.max(*latest);
                 raise(this.listed_in.lock().entry(namespace.clone()).or_default());
-                this.cache.index.feeds.progressed.notify(usize::MAX);
+                this.cache.index.feeds.notify(Scope::of(namespace.as_deref()));
                 on_caught_up(namespace.as_deref());
             });
         }

@@ -4,7 +4,6 @@ mod builder;
 mod candidate;
 pub(crate) mod kind;
 mod leadership;
-pub(crate) mod owner_store;
 pub(crate) mod owners;
 mod references;
 mod registry;

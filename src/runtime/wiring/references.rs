@@ -38,9 +38,9 @@ struct Names(Vec<ObjectName>);
 pub struct Referenced<K>(Vec<(ObjectName, Option<Arc<K>>)>);
 
 impl<K> Referenced<K> {
-    /// The object with this name, if it exists. Of several in different namespaces, it is the first one named.
+    /// The object with this name, if it exists. Of several in different namespaces, it is the first that exists.
     pub fn named(&self, name: &str) -> Option<&Arc<K>> {
-        self.iter().find(|(named, _)| named.name() == name)?.1
+        self.iter().find_map(|(named, object)| object.filter(|_| named.name() == name))
     }
 
     /// Takes off the object under the last name, if it exists. That is all it takes where there is one name.

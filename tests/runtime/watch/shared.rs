@@ -1,17 +1,23 @@
 //! Listeners, and several users of one watch.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    task::Context,
+};
 
+use futures::{FutureExt, task::ArcWake};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::runtime::reflector::ObjectRef;
 use podindex::{
     Scope,
     claim::Rules,
     index::{Change, Event, Subset},
-    runtime::{Error, FakeCluster, GraphWatch, Watch, Wiring},
+    runtime::{Error, FakeCluster, GraphWatch, SharedWatch, Watch, Wiring},
 };
 
 use super::*;
-use crate::support::*;
+use crate::{server::woken, support::*};
 
 fn cluster_of(count: usize) -> FakeCluster {
     let cluster = FakeCluster::strict();
@@ -156,4 +162,90 @@ async fn a_child_with_a_null_annotation_is_an_error_and_not_a_smaller_count() {
     let _running = wiring.start();
     pass(1).await;
     assert!(matches!(pods.sync(&parent).await, Err(Error::Undecodable { .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wiring_is_woken_by_a_child_that_came_and_went_before_it_heard() {
+    let cluster = FakeCluster::strict();
+    let parent = cluster.add(object::<ConfigMap>("a/parent")).unwrap();
+    let child = pod("a/p").controlled_by(&parent);
+    let watches = move |_: &Asked| {
+        let events = ["ADDED", "DELETED"].map(|kind| line(kind, &child)).concat();
+        let late = stream::once(pass(30)).map(move |()| io::Result::Ok(events.clone()));
+        Some(Response::new(Body::from_stream(late.chain(stream::pending()))))
+    };
+    let shared = Watch::<Pod>::new(serve(|_| list(1, [(); 0]), watches).0).shared();
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
+    let _pods = wiring.claims(shared.watch(), |it| Ok(Rules::named(it, &())?));
+    let (_, mut triggers) = wiring.start();
+    woken(&mut triggers).await;
+    pass(30).await;
+    assert_eq!(woken(&mut triggers).await, ["parent"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_that_is_deleted_just_after_the_first_list_leaves_the_store() {
+    /// Stands for another thread that joins between the commit of a list and its being marked.
+    struct Joiner(SharedWatch<ConfigMap>, Mutex<Option<Wiring<ConfigMap>>>);
+    impl ArcWake for Joiner {
+        fn wake_by_ref(this: &Arc<Self>) {
+            this.1.lock().get_or_insert_with(|| Wiring::new("test", this.0.watch()));
+        }
+    }
+    let watches = |_: &Asked| body([line("DELETED", named("gone", 2))], Then::Hang);
+    let client = serve(|_| list(1, [named("gone", 1)]), watches).0;
+    let shared = Watch::<ConfigMap>::new(client).shared();
+    let first = shared.watch().spawn();
+    let joiner = Arc::new(Joiner(shared, Mutex::default()));
+    let waker = futures::task::waker(Arc::clone(&joiner));
+    let mut events = first.subscribe(Subset::all(Scope::All));
+    assert!(events.poll_next_unpin(&mut Context::from_waker(&waker)).is_pending());
+    pass(1).await;
+
+    let wiring = joiner.1.lock().take().unwrap();
+    let (store, _triggers) = wiring.start();
+    pass(60).await;
+    assert_eq!(first.len(), 0);
+    assert!(store.get(&ObjectRef::new("gone").within("a")).is_none(), "the store still has it");
+}
+
+async fn does_a_panic_in_trim_end_the_triggers(is_shared: bool) -> bool {
+    let cluster = FakeCluster::strict();
+    let is_armed = Arc::new(AtomicBool::new(false));
+    let armed = Arc::clone(&is_armed);
+    let watch = Watch::<ConfigMap>::new(cluster.client())
+        .trim(move |_| assert!(!armed.load(SeqCst), "in trim"));
+    let watch = if is_shared { watch.shared().watch() } else { watch };
+    let (_store, mut triggers) = Wiring::new("test", watch).start();
+    woken(&mut triggers).await;
+    is_armed.store(true, SeqCst);
+    cluster.add(object::<ConfigMap>("a/parent")).unwrap();
+    pass(600).await;
+    AssertUnwindSafe(woken(&mut triggers)).catch_unwind().await.is_err()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_feed_reaches_the_wiring() {
+    assert!(does_a_panic_in_trim_end_the_triggers(false).await, "separate");
+    assert!(does_a_panic_in_trim_end_the_triggers(true).await, "shared");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reference_is_read_from_a_server_that_is_behind_the_watch() {
+    let cluster = FakeCluster::strict();
+    let parent = cluster.add(object::<ConfigMap>("a/parent")).unwrap();
+    let lists = |asked: &Asked| match asked.query.contains("fieldSelector") {
+        false => list(9, [named("p", 9)]),
+        true if asked.query.contains("NotOlderThan") => {
+            let details = json!({"causes": [{"reason": "ResourceVersionTooLarge"}]});
+            let status = json!({"code": 504, "message": "Too large", "details": details});
+            with_status(body([status.to_string()], Then::End), 504)
+        }
+        true => list(5, [named("p", 5)]),
+    };
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
+    let watch = Watch::<Pod>::new(serve(lists, |_| quiet()).0);
+    let pods = wiring.references(watch, |_| [ObjectRef::new("p")]);
+    let _running = wiring.start();
+    pods.read(&parent).await.unwrap();
 }
