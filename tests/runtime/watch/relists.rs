@@ -67,7 +67,7 @@ async fn the_time_in_a_listener_is_not_taken_for_the_servers() {
 #[tokio::test(start_paused = true)]
 async fn an_object_that_came_in_an_event_is_unchanged_in_a_list_with_the_same_contents() {
     const REST: &str = r#""metadata":{"namespace":"a","name":"p","uid":"p","resourceVersion":"2"}"#;
-    for (in_event, changes) in [("", 1), (r#""spec":{"nodeName":"n"},"#, 2)] {
+    for (in_event, changes) in [("", 1), (r#""extra":"member","#, 2)] {
         let lists = |asked: &Asked| {
             let items = if asked.number == 0 { String::new() } else { format!("{{{REST}}}") };
             body(
