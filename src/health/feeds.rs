@@ -8,7 +8,6 @@ use std::{
     },
 };
 
-use educe::Educe;
 use event_listener::{Event, EventListener};
 use parking_lot::Mutex;
 
@@ -62,13 +61,11 @@ pub(crate) struct Progress {
     pub is_over: bool,
 }
 
-#[derive(Educe)]
-#[educe(Default)]
+#[derive(Default)]
 pub(crate) struct Feeds {
     registry: Mutex<Registry>,
     /// Sharded by scope, so that the progress of one namespace does not wake the subscribers of all others.
-    #[educe(Default(expression = [const { Event::new() }; 256]))]
-    progressed: [Event; 256],
+    progressed: [Event; 32],
     changes: AtomicU64,
     relists: AtomicU64,
 }
@@ -92,7 +89,7 @@ impl Feeds {
     }
 
     fn shard(&self, scope: Scope<'_>) -> &Event {
-        &self.progressed[usize::from(Fingerprint::of(scope).table_hash() as u8)]
+        &self.progressed[Fingerprint::of(scope).table_hash() as usize % self.progressed.len()]
     }
 
     pub fn is_ready(&self, scope: Scope<'_>) -> bool {

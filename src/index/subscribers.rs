@@ -107,7 +107,6 @@ impl<K: Resource> Subscribers<K> {
         ids.sort_unstable();
         ids.dedup();
 
-        let hash = fingerprint.table_hash();
         let has_this_name = |entry: &[Option<Arc<K>>; 2]| {
             let mut metadata = entry.iter().flatten().map(|version| version.meta());
             metadata.any(|meta| meta.name() == name && meta.namespace() == namespace)
@@ -120,12 +119,12 @@ impl<K: Resource> Subscribers<K> {
                 continue;
             }
             let mut mailbox = mailbox.lock();
-            let merges = !mailbox.is_unmerged;
-            match mailbox
-                .pending
-                .raw_entry_mut_v1()
-                .from_hash(hash, |it| merges && has_this_name(it))
-            {
+            let Mailbox { pending, is_unmerged, .. } = &mut *mailbox;
+            // Unmerged versions of one object would all collide under the hash of its name.
+            let key = if *is_unmerged { Fingerprint::of(pending.len()) } else { fingerprint };
+            let hash = key.table_hash();
+            let is_merged_with = |entry: &_| !*is_unmerged && has_this_name(entry);
+            match pending.raw_entry_mut_v1().from_hash(hash, is_merged_with) {
                 RawEntryMut::Vacant(entry) => {
                     entry.insert_hashed_nocheck(hash, [before.cloned(), after.cloned()], ());
                 }

@@ -89,20 +89,15 @@ impl<K: Resource> Index<K> {
     /// may skip versions, or a whole object that came and went. It keeps at most four versions of each alive.
     /// Works on any async runtime.
     pub fn subscribe(&self, subset: Subset) -> Subscription<K> {
-        self.subscribe_with(subset, Mailbox::default())
+        self.subscribe_with(subset, false)
     }
 
-    /// For a subscriber that must hear of each state that a lookup could have seen.
-    #[cfg(feature = "runtime")]
-    pub(crate) fn subscribe_unmerged(&self, subset: Subset) -> Subscription<K> {
-        self.subscribe_with(subset, Mailbox { is_unmerged: true, ..Mailbox::default() })
-    }
-
-    fn subscribe_with(&self, subset: Subset, mailbox: Mailbox<K>) -> Subscription<K> {
+    /// With `is_unmerged`, the subscriber hears of each state that a lookup could have seen.
+    pub(crate) fn subscribe_with(&self, subset: Subset, is_unmerged: bool) -> Subscription<K> {
         // Readiness is read before the objects, so that `Ready` never follows an incomplete list.
         let progressed = self.feeds.listen(subset.scope());
         let progress = self.feeds.progress(subset.scope());
-        let mailbox = Arc::new(Mutex::new(mailbox));
+        let mailbox = Arc::new(Mutex::new(Mailbox { is_unmerged, ..Mailbox::default() }));
 
         let mut subscribers = self.table.pause_writers();
         let id = subscribers.add(subset.clone(), Arc::clone(&mailbox));

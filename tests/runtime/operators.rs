@@ -264,7 +264,8 @@ async fn an_owner_is_woken_by_just_the_objects_that_it_names_now() {
     fixture.server.cluster.add(object::<Secret>("b/ca")).unwrap();
     let mut triggers = fixture.wiring.take().unwrap().start().1;
     let found = secrets.read(&fixture.pool).await.unwrap();
-    assert!(found.named("s0").is_none() && found.named("ca").is_some());
+    assert!(found.get(Some("a"), "s0").is_none() && found.get(Some("a"), "ca").is_none());
+    assert!(found.get(Some("b"), "ca").is_some());
     let exist = found.iter().map(|(name, secret)| (name.to_string(), secret.is_some()));
     assert_eq!(Vec::from_iter(exist), [("a/s0".into(), false), ("b/ca".into(), true)]);
     assert_eq!(monitor.snapshots()[1].0, "Secret");

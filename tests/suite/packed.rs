@@ -68,7 +68,7 @@ fn an_object_that_does_not_fit_fails_only_when_it_is_unpacked() {
 }
 
 #[test]
-fn no_text_shows_a_secret_and_yet_debug_tells_two_apart() {
+fn no_text_shows_a_secret() {
     let secret = |data: &str| -> Packed<Secret> {
         parse(json!({"metadata": {"name": "s", "annotations": {"copy": "hunter2"}}, "data": data}))
     };

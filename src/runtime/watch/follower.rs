@@ -368,7 +368,7 @@ where
             }
             let work = AssertUnwindSafe(future::join(self.follow(), other));
             if let Err(payload) = work.catch_unwind().await {
-                self.abort(format!("a closure panicked: {}", message_of(&*payload)));
+                self.abort(format!("{PANICKED}{}", message_of(&*payload)));
                 panic::resume_unwind(payload);
             }
         })
@@ -414,6 +414,8 @@ async fn is_missing(client: &Client, collection: &str) -> bool {
     tracing::warn!("cannot tell whether the server has {collection}: {failure}");
     false
 }
+
+pub(super) const PANICKED: &str = "a closure panicked: ";
 
 pub(crate) fn message_of(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);

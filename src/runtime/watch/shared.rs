@@ -11,16 +11,15 @@ use futures::{
     future::{self, BoxFuture},
     stream::{self, BoxStream},
 };
-use kube_core::Resource;
 use kube_runtime::watcher;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::task::{JoinSet, yield_now};
+use tokio::task::{JoinSet, coop::consume_budget, yield_now};
 
 use super::{
     Watch,
     cache::{Cache, CacheEvent, Stub},
-    follower::{FeedTask, message_of},
+    follower::{FeedTask, PANICKED, message_of},
     source::Source,
 };
 use crate::{
@@ -29,7 +28,7 @@ use crate::{
         feeds::{Feed, Feeds},
         registry::{Contents, FeedKey},
     },
-    index::{Event, Index, Subscription, Subset},
+    index::{Event, Subset},
     object::Scope,
     runtime::protocol::{
         Fault, Update,
@@ -115,12 +114,13 @@ impl<K: Watchable> SharedFeeds<K> {
         let mut users: Vec<Box<dyn FeedTask>> = Vec::new();
         for (position, relister) in self.cache.relisters.iter().enumerate() {
             let scope = Scope::of(relister.namespace.as_deref());
-            let objects = subscribe(&self.cache.index, scope, is_wiring).map(Heard::Object);
-            let stubs = subscribe(&self.cache.stubs, scope, is_wiring).map(Heard::Stub);
+            let objects = self.cache.index.subscribe_with(Subset::all(scope), is_wiring);
+            let stubs = self.cache.stubs.subscribe_with(Subset::all(scope), is_wiring);
             users.push(Box::new(User {
                 shared: Arc::clone(&self),
                 position,
-                events: stream::select(objects, stubs).boxed(),
+                is_wiring,
+                events: stream::select(objects.map(Heard::Object), stubs.map(Heard::Stub)).boxed(),
                 listener: Arc::clone(&listener),
                 progress: listeners.open(FeedKey::new(scope)).expect("the namespaces are distinct"),
                 follower: None,
@@ -132,11 +132,6 @@ impl<K: Watchable> SharedFeeds<K> {
     }
 }
 
-fn subscribe<T: Resource>(index: &Index<T>, scope: Scope<'_>, is_wiring: bool) -> Subscription<T> {
-    let subset = Subset::all(scope);
-    if is_wiring { index.subscribe_unmerged(subset) } else { index.subscribe(subset) }
-}
-
 enum Heard<K> {
     Object(Event<K>),
     Stub(Event<Stub<K>>),
@@ -146,6 +141,7 @@ enum Heard<K> {
 struct User<K> {
     shared: Arc<SharedFeeds<K>>,
     position: usize,
+    is_wiring: bool,
     events: BoxStream<'static, Heard<K>>,
     listener: Listener<K>,
     /// Whether the listener has heard the first list, or has panicked.
@@ -205,15 +201,16 @@ impl<K: Watchable> FeedTask for User<K> {
                 {}
                 while let Some(heard) = self.events.next().await {
                     self.hear(heard);
-                    yield_now().await;
+                    // A wiring's changes are not merged, so it has to keep pace with the feed.
+                    if self.is_wiring { consume_budget().await } else { yield_now().await }
                 }
             };
             if let Err(payload) =
                 AssertUnwindSafe(future::join(hear_all, other)).catch_unwind().await
             {
-                let reason = format!("a closure panicked: {}", message_of(&*payload));
-                tracing::error!("no longer listening to {}: {reason}", self.shared.cache.kind);
-                self.progress.abort(reason);
+                let message = message_of(&*payload).trim_start_matches(PANICKED);
+                tracing::error!("no longer listening to {}: {message}", self.shared.cache.kind);
+                self.progress.abort(format!("{PANICKED}{message}"));
                 panic::resume_unwind(payload);
             }
         })

@@ -271,6 +271,8 @@ pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
     /// The same for owners that have left the watch while a write of theirs could still be stored.
     departed: Mutex<AHashMap<String, Arc<Writes>>>,
+    /// Set once another leader may have written to an owner that this store has yet to hear of.
+    has_taken_over: Mutex<bool>,
     mirror: Mutex<Mirror<O>>,
     listeners: Mutex<Vec<Listener<O>>>,
 }
@@ -297,6 +299,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             queue: Arc::default(),
             writes_by_uid: Mutex::default(),
             departed: Mutex::default(),
+            has_taken_over: Mutex::default(),
             mirror,
             listeners: Mutex::default(),
         }
@@ -327,6 +330,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
 
     /// Wakes `owners` on a new leader. The last one may have written to any of them.
     pub fn take_over(&self, owners: &Objects<O>) {
+        *self.has_taken_over.lock() = true;
         for writes in owners.iter().filter_map(|owner| self.writes(owner.meta().uid()?)) {
             writes.expect_newer_owner();
             writes.wake();
@@ -345,8 +349,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             // All owners are kept whole, so only one that does not decode has a stub.
             CacheEvent::Stub(change) => {
                 self.notify(|| OwnerEvent::Unserved);
-                // If the store has an older version, its reconciler gets the error.
-                if let Some(bad) = change.after()
+                // If the store has a version, its reconciler gets the error, or has just got it.
+                if let Some(bad) = change.after().or(change.before())
                     && self.writes(bad.metadata.uid().unwrap_or_default()).is_some()
                 {
                     self.queue.push(ObjectName::of(&**bad));
@@ -414,7 +418,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        Writes::new(move || queue.push(name.clone()))
+        let writes = Writes::new(move || queue.push(name.clone()));
+        if *self.has_taken_over.lock() {
+            writes.expect_newer_owner();
+        }
+        writes
     }
 }
 

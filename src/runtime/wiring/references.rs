@@ -38,9 +38,9 @@ struct Names(Vec<ObjectName>);
 pub struct Referenced<K>(Vec<(ObjectName, Option<Arc<K>>)>);
 
 impl<K> Referenced<K> {
-    /// The object with this name, if it exists. Of several in different namespaces, it is the first that exists.
-    pub fn named(&self, name: &str) -> Option<&Arc<K>> {
-        self.iter().find_map(|(named, object)| object.filter(|_| named.name() == name))
+    /// The object with this name, if the owner names it and it exists.
+    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<&Arc<K>> {
+        self.iter().find(|(it, _)| it.name() == name && it.namespace() == namespace)?.1
     }
 
     /// Takes off the object under the last name, if it exists. That is all it takes where there is one name.

@@ -249,3 +249,107 @@ async fn a_reference_is_read_from_a_server_that_is_behind_the_watch() {
     let _running = wiring.start();
     pods.read(&parent).await.unwrap();
 }
+
+/// Whether a new leader may sync a version of the owner from before the last leader's write.
+async fn may_a_new_leader_sync_an_old_owner(is_shared: bool) -> bool {
+    let cluster = FakeCluster::strict();
+    let old = cluster.add(object::<ConfigMap>("a/parent")).unwrap();
+    let shared = Watch::<ConfigMap>::new(cluster.client()).shared();
+    let _first = shared.watch().spawn();
+    pass(1).await;
+    let watch = if is_shared { shared.watch() } else { Watch::new(cluster.client()) };
+    let mut wiring = Wiring::new("test", watch);
+    let pods = wiring.claims(Watch::<Pod>::new(cluster.client()), |it| Ok(Rules::named(it, &())?));
+    let leadership = wiring.stand_by();
+    let patch = kube::api::Patch::Merge(json!({"data": {"by": "the last leader"}}));
+    let api = kube::Api::<ConfigMap>::namespaced(cluster.client(), "a");
+    let new = api.patch("parent", &Default::default(), &patch).await.unwrap();
+    leadership.lead_until(tokio::time::Instant::now() + Duration::from_secs(600));
+    pass(30).await;
+    let _running = wiring.start();
+    pass(30).await;
+    assert!(pods.sync(&new).await.unwrap().is_some());
+    pods.sync(&old).await.unwrap().is_some()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_does_not_sync_an_owner_from_before_its_list() {
+    assert!(!may_a_new_leader_sync_an_old_owner(false).await, "separate");
+    assert!(!may_a_new_leader_sync_an_old_owner(true).await, "shared");
+}
+
+/// Whether an owner that reconciles only when woken gets a name whose holder the watch never showed.
+async fn gets_a_name_that_a_relist_frees(is_shared: bool) -> bool {
+    let cluster = FakeCluster::strict();
+    let parent = cluster.add(object::<ConfigMap>("a/parent")).unwrap();
+    let inner = cluster.client();
+    let service = tower::service_fn(move |request: Request<kube::client::Body>| {
+        let inner = inner.clone();
+        async move {
+            if !request.uri().query().is_some_and(|it| it.contains("watch=true")) {
+                return inner.send(request).await.map(|reply| reply.map(Body::new));
+            }
+            let expiry = |()| io::Result::Ok(line("ERROR", json!({"code": 410})));
+            Ok(Response::new(Body::from_stream(stream::once(pass(50)).map(expiry))))
+        }
+    });
+    let watch = Watch::<ConfigMap>::new(Client::new(service, "unused"));
+    let watch = if is_shared { watch.shared().watch() } else { watch };
+    let mut wiring = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
+    let maps = wiring.claims(watch, |it| Ok(Rules::named(it, &())?));
+    let (_store, mut triggers) = wiring.start();
+    woken(&mut triggers).await;
+
+    cluster.add(object::<ConfigMap>("a/settings")).unwrap();
+    let wish: ConfigMap = parse(json!({"metadata": {"name": "settings"}}));
+    let taken = maps.sync(&parent).await.unwrap().unwrap().apply(&wish).await;
+    assert!(matches!(taken, Err(Error::NameTaken { .. })), "{taken:?}");
+    let api = kube::Api::<ConfigMap>::namespaced(cluster.client(), "a");
+    for round in 0..30 {
+        if round == 5 {
+            api.delete("settings", &Default::default()).await.unwrap();
+        }
+        if woken(&mut triggers).await.contains(&"parent".into())
+            && let Some(mine) = maps.sync(&parent).await.unwrap()
+            && mine.apply(&wish).await.is_ok()
+        {
+            return true;
+        }
+    }
+    false
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_gets_a_name_whose_holder_came_and_went_between_two_lists() {
+    assert!(gets_a_name_that_a_relist_frees(false).await, "separate");
+    assert!(gets_a_name_that_a_relist_frees(true).await, "shared");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wiring_keeps_up_with_a_burst() {
+    const BURST: u64 = 20_000;
+    let watches = |_: &Asked| {
+        body((2..=BURST).map(|version| line("MODIFIED", named("busy", version))), Then::Hang)
+    };
+    let client = serve(|_| list(1, [named("busy", 1)]), watches).0;
+    let (read, lag) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let (counter, heard, worst) = (Arc::clone(&read), AtomicUsize::new(0), Arc::clone(&lag));
+    let shared =
+        Watch::<ConfigMap>::new(client).on_change(move |_| _ = counter.fetch_add(1, SeqCst));
+    let watch = shared.shared().watch().on_change(move |_| {
+        worst.fetch_max(read.load(SeqCst).saturating_sub(heard.fetch_add(1, SeqCst)), SeqCst);
+    });
+    let _running = Wiring::new("test", watch).start();
+    pass(5).await;
+    let lag = lag.load(SeqCst);
+    assert!((1..1000).contains(&lag), "it was {lag} of {BURST} changes behind");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_user_gives_the_reason_for_the_panic_of_a_feed_once() {
+    let watch = Watch::<Pod>::new(cluster_of(1).client()).trim(|_| panic!("in trim"));
+    let pods = watch.shared().watch().spawn();
+    pass(5).await;
+    let FeedState::Aborted { reason, .. } = feed(&pods).state else { panic!("it is not aborted") };
+    assert_eq!(reason, "a closure panicked: in trim");
+}
