@@ -255,11 +255,13 @@ async fn may_a_new_leader_sync_an_old_owner(is_shared: bool) -> bool {
     let cluster = FakeCluster::strict();
     let old = cluster.add(object::<ConfigMap>("a/parent")).unwrap();
     let shared = Watch::<ConfigMap>::new(cluster.client()).shared();
-    let _first = shared.watch().spawn();
+    // With the children shared too, every list is over before the wiring hears of the owner.
+    let children = Watch::<Pod>::new(cluster.client()).shared();
+    let _first_users = (shared.watch().spawn(), children.watch().spawn());
     pass(1).await;
     let watch = if is_shared { shared.watch() } else { Watch::new(cluster.client()) };
     let mut wiring = Wiring::new("test", watch);
-    let pods = wiring.claims(Watch::<Pod>::new(cluster.client()), |it| Ok(Rules::named(it, &())?));
+    let pods = wiring.claims(children.watch(), |it| Ok(Rules::named(it, &())?));
     let leadership = wiring.stand_by();
     let patch = kube::api::Patch::Merge(json!({"data": {"by": "the last leader"}}));
     let api = kube::Api::<ConfigMap>::namespaced(cluster.client(), "a");
