@@ -15,11 +15,11 @@ use kube::{
 };
 use podindex::{
     claim::Rules,
-    runtime::{Children, Claimed, Error, Watchable, Wiring},
+    runtime::{Children, Error, Watchable, Wiring},
 };
 use serde_json::{Value, json};
 
-use crate::{cluster::*, support::*};
+use crate::{cluster::*, operator::sync, support::*};
 
 const STEPS: usize = 40;
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -43,19 +43,6 @@ where
 {
     let rules = |it: &_| Ok(Rules::named(it, &())?.adopting(selector("app=ours"))?);
     wiring.claims(wiring.watch(), rules)
-}
-
-async fn sync<'a, K: Watchable>(
-    children: &'a Children<ServiceAccount, K>,
-    parent: &ServiceAccount,
-) -> Claimed<'a, K> {
-    let mut mine = None;
-    eventually(async || {
-        mine = children.sync(parent).await.ok().flatten();
-        mine.is_some()
-    })
-    .await;
-    mine.unwrap()
 }
 
 /// The objects that are not being deleted, by UID.

@@ -26,7 +26,11 @@ use podindex::{
 };
 use serde_json::{Value, json};
 
-use crate::{cluster::*, operator::Operator, support::*};
+use crate::{
+    cluster::*,
+    operator::{self, Operator},
+    support::*,
+};
 
 type Sa = ServiceAccount;
 
@@ -36,13 +40,7 @@ async fn parent(cluster: &Cluster) -> Sa {
 
 async fn sync<'a, K: Watchable>(children: &'a Children<Sa, K>, parent: &Sa) -> Claimed<'a, K> {
     tokio::time::sleep(Duration::from_millis(500)).await;
-    let mut mine = None;
-    eventually(async || {
-        mine = children.sync(parent).await.ok().flatten();
-        mine.is_some()
-    })
-    .await;
-    mine.unwrap()
+    operator::sync(children, parent).await
 }
 
 fn map(name: &str) -> ConfigMap {

@@ -29,12 +29,20 @@ impl<K: Watchable> Operator<K> {
     }
 
     pub async fn sync(&self) -> Claimed<'_, K> {
-        let mut mine = None;
-        eventually(async || {
-            mine = self.children.sync(&self.parent).await.ok().flatten();
-            mine.is_some()
-        })
-        .await;
-        mine.unwrap()
+        sync(&self.children, &self.parent).await
     }
+}
+
+/// Tries until the caches have caught up.
+pub async fn sync<'a, K: Watchable>(
+    children: &'a Children<ServiceAccount, K>,
+    parent: &ServiceAccount,
+) -> Claimed<'a, K> {
+    let mut mine = None;
+    eventually(async || {
+        mine = children.sync(parent).await.ok().flatten();
+        mine.is_some()
+    })
+    .await;
+    mine.unwrap()
 }
