@@ -264,9 +264,7 @@ impl Subset {
             self.scope().covers(object.namespace()) && selector.passes(object.labels.as_ref())
         };
         match &self.0 {
-            Members::All { namespace } => {
-                namespace.is_none() || object.namespace() == namespace.as_deref()
-            }
+            Members::All { .. } => self.scope().covers(object.namespace()),
             Members::Named(name) => {
                 object.name() == Some(name.name()) && object.namespace() == name.namespace()
             }

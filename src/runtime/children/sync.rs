@@ -480,7 +480,7 @@ impl<'a, K: Resource> ChildIndex<'a, K> {
     /// As [`Index::wait_until_ready`].
     ///
     /// # Errors
-    /// As there.
+    /// If the watch has stopped, or its first list keeps failing.
     pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.0.index.wait_until_ready().await
     }
