@@ -50,6 +50,7 @@ mod object;
 pub mod owners;
 mod packed;
 pub mod pod;
+mod protobuf;
 pub mod related;
 pub mod restarts;
 #[cfg(feature = "runtime")]

@@ -66,3 +66,40 @@ pub(crate) fn non_empty(text: Option<&str>) -> Option<&str> {
 pub(crate) fn optional<'a, T>(field: impl Into<Option<&'a T>>) -> Option<&'a T> {
     field.into()
 }
+
+/// Makes a type with a field `metadata` a resource of the same kind as another.
+macro_rules! inherit_resource {
+    ($type:ty, $kind:ty) => {
+        impl kube_core::Resource for $type {
+            type DynamicType = ();
+            type Scope = <$kind as kube_core::Resource>::Scope;
+
+            fn kind(dyntype: &()) -> std::borrow::Cow<'_, str> {
+                <$kind>::kind(dyntype)
+            }
+
+            fn group(dyntype: &()) -> std::borrow::Cow<'_, str> {
+                <$kind>::group(dyntype)
+            }
+
+            fn version(dyntype: &()) -> std::borrow::Cow<'_, str> {
+                <$kind>::version(dyntype)
+            }
+
+            fn plural(dyntype: &()) -> std::borrow::Cow<'_, str> {
+                <$kind>::plural(dyntype)
+            }
+
+            #[inline]
+            fn meta(&self) -> &kube_core::ObjectMeta {
+                &self.metadata
+            }
+
+            fn meta_mut(&mut self) -> &mut kube_core::ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+pub(crate) use inherit_resource;

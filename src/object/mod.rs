@@ -10,6 +10,8 @@ pub(crate) mod patch;
 mod scope;
 #[cfg(feature = "runtime")]
 pub(crate) mod secret;
+pub(crate) mod size;
+pub(crate) mod slim_meta;
 pub(crate) mod syntax;
 pub(crate) mod time;
 pub(crate) mod unfit;

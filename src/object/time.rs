@@ -1,8 +1,12 @@
 //! Times as the API server serves them.
 
-use compact_str::CompactString;
-use k8s_openapi::jiff::Timestamp;
+use compact_str::{CompactString, format_compact};
+use k8s_openapi::jiff::{Timestamp, tz::Offset};
 use serde::{Deserialize, Deserializer, de};
+
+/// The calendar repeats after this long.
+const CYCLE_YEARS: i64 = 400;
+const CYCLE_SECONDS: i64 = 146_097 * 86_400;
 
 /// The server takes the years 0 to 9999 in any time zone, and a grace period of any length, so it
 /// serves times that jiff cannot hold. Those become the nearest that it can.
@@ -10,19 +14,16 @@ use serde::{Deserialize, Deserializer, de};
 pub(crate) struct AnyTime(pub Timestamp);
 
 impl AnyTime {
-    pub fn from_second(second: i64) -> Self {
+    fn from_second(second: i64) -> Self {
         let nearest = if second < 0 { Timestamp::MIN } else { Timestamp::MAX };
         Self(Timestamp::from_second(second).unwrap_or(nearest))
     }
 
     /// Go writes a year with its sign and at least four digits, where jiff wants six or no sign.
     fn with_unusual_year(text: &str) -> Option<Self> {
-        const CYCLE_YEARS: i64 = 400;
-        const CYCLE_SECONDS: i64 = 146_097 * 86_400;
-
         let (year, rest) = text.split_at(text.get(1..)?.find('-')? + 1);
         let year: i64 = year.parse().ok()?;
-        // The calendar repeats, so the same date in the cycle that starts in 2000 stands in.
+        // The same date in the cycle that starts in 2000 stands in.
         let stand_in = 2000 + year.rem_euclid(CYCLE_YEARS);
         let time: Timestamp = format!("{stand_in}{rest}").parse().ok()?;
         let cycles = year.div_euclid(CYCLE_YEARS) - 2000 / CYCLE_YEARS;
@@ -39,4 +40,27 @@ impl<'de> Deserialize<'de> for AnyTime {
             Err(error) => Self::with_unusual_year(&text).ok_or_else(|| de::Error::custom(error)),
         }
     }
+}
+
+/// RFC 3339 in UTC, for any year. A `MicroTime` always has six digits of `microseconds`.
+pub(crate) fn format_like_go(seconds: i64, microseconds: Option<u64>) -> CompactString {
+    let stand_in = AnyTime::from_second(seconds.rem_euclid(CYCLE_SECONDS)).0;
+    let time = Offset::UTC.to_datetime(stand_in);
+    let year = i64::from(time.year()) + seconds.div_euclid(CYCLE_SECONDS) * CYCLE_YEARS;
+
+    // `format!` would take a tenth of the time for a whole `SlimPod`.
+    let mut text = *b"0000-00-00T00:00:00Z";
+    let date = [(year / 100) as i8, (year % 100) as i8, time.month(), time.day()];
+    let parts = date.into_iter().chain([time.hour(), time.minute(), time.second()]);
+    for (at, part) in [0, 2, 5, 8, 11, 14, 17].into_iter().zip(parts.map(i8::unsigned_abs)) {
+        (text[at], text[at + 1]) = (b'0' + part / 10, b'0' + part % 10);
+    }
+    let mut text = CompactString::new(str::from_utf8(&text).unwrap_or_default());
+    if let Some(microseconds) = microseconds {
+        text.insert_str(text.len() - 1, &format_compact!(".{microseconds:06}"));
+    }
+    if !(0..=9999).contains(&year) {
+        text.replace_range(..4, &format_compact!("{year:05}"));
+    }
+    text
 }

@@ -1,60 +1,77 @@
-//! An object taken apart into its metadata and compressed JSON, and put together again.
+//! An object taken apart into its metadata and its compressed rest, and put together again.
 
 use std::fmt;
 
 use compact_str::CompactString;
-use kube_core::{ObjectMeta, TypeMeta};
+use kube_core::ObjectMeta;
 use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{DeserializeSeed, Error, MapAccess, Visitor},
+    de::{DeserializeOwned, Error, MapAccess, SeqAccess, Visitor, value::SeqAccessDeserializer},
 };
+use serde_json::{Value, value::RawValue};
+
+use crate::protobuf::{object::Object, table::Message};
 
 /// Enough for most objects, so that the buffer is not grown.
 const USUAL_LENGTH: usize = 8 << 10;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Members {
     pub head: Head,
-    pub managed_fields: Option<Compressed>,
-    /// All other members, each after a comma.
-    pub body: Compressed,
+    /// As JSON.
+    managed_fields: Option<Compressed>,
+    /// All other members: the protobuf of `message`, or without one, JSON with a comma before each.
+    body: Compressed,
+    message: Option<&'static Message>,
 }
 
-#[derive(Clone, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Head {
     #[serde(skip_serializing_if = "Option::is_none")]
-    api_version: Option<CompactString>,
+    pub api_version: Option<CompactString>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    kind: Option<CompactString>,
+    pub kind: Option<CompactString>,
     pub metadata: ObjectMeta,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Compressed(Box<[u8]>);
+#[derive(Clone)]
+struct Compressed(Box<[u8]>);
 
 impl Members {
-    /// With the metadata as it is to be read. The items of a built-in kind's list come without their `types`.
-    pub fn to_json(&self, types: Option<TypeMeta>) -> serde_json::Result<Vec<u8>> {
-        let mut head = self.head.clone();
-        if let Some(TypeMeta { api_version, kind }) = types {
-            head.api_version.get_or_insert(api_version.into());
-            head.kind.get_or_insert(kind.into());
-        }
-        self.json_under(&head)
+    fn new<E: Error>(
+        mut head: Head,
+        body: &[u8],
+        message: Option<&'static Message>,
+    ) -> Result<Self, E> {
+        let managed_fields = head.metadata.managed_fields.take();
+        let json =
+            managed_fields.as_ref().map(serde_json::to_vec).transpose().map_err(E::custom)?;
+        let managed_fields = json.as_deref().map(Compressed::new);
+        Ok(Self { head, managed_fields, body: Compressed::new(body), message })
     }
 
     /// With the compressed `managedFields`, unless others have been set.
-    pub fn to_managed_json(&self) -> serde_json::Result<Vec<u8>> {
+    pub fn managed_head(&self) -> serde_json::Result<Head> {
         let mut head = self.head.clone();
         if let (None, Some(fields)) = (&head.metadata.managed_fields, &self.managed_fields) {
             head.metadata.managed_fields = serde_json::from_slice(&fields.expand())?;
         }
-        self.json_under(&head)
+        Ok(head)
     }
 
-    fn json_under(&self, head: &Head) -> serde_json::Result<Vec<u8>> {
+    /// The whole object, with this `head`.
+    pub fn read<T: DeserializeOwned>(&self, head: &Head) -> serde_json::Result<T> {
+        let Some(message) = self.message else { return serde_json::from_slice(&self.json(head)?) };
+        let (head, body) = (serde_json::to_value(head)?, self.body.expand());
+        Object::new(message, &body).with_head(head.as_object()).read()
+    }
+
+    pub fn json(&self, head: &Head) -> serde_json::Result<Vec<u8>> {
+        if self.message.is_some() {
+            return serde_json::to_vec(&self.read::<Value>(head)?);
+        }
         let mut json = serde_json::to_vec(head)?;
         let closing_brace = json.pop();
         json.extend(self.body.expand());
@@ -64,8 +81,8 @@ impl Members {
 }
 
 impl Compressed {
-    fn new(json: &[u8]) -> Self {
-        Self(compress_prepend_size(json).as_slice().into())
+    fn new(bytes: &[u8]) -> Self {
+        Self(compress_prepend_size(bytes).as_slice().into())
     }
 
     fn expand(&self) -> Vec<u8> {
@@ -73,68 +90,62 @@ impl Compressed {
     }
 }
 
-impl<'de> Deserialize<'de> for Compressed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut json = Vec::new();
-        AppendTo(&mut json).deserialize(deserializer)?;
-        Ok(Self::new(&json))
-    }
+/// Takes a deserializer's answer to a request for the newtype `RAW_OBJECT`.
+pub(super) enum Packer {
+    Parsing,
+    /// Copies the members of a JSON object as they are written.
+    Copying,
 }
 
-impl<'de> Deserialize<'de> for Members {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    managed_fields: Option<Compressed>,
-    #[serde(flatten)]
-    rest: ObjectMeta,
-}
-
-impl<'de> Visitor<'de> for Members {
-    type Value = Self;
+impl<'de> Visitor<'de> for Packer {
+    type Value = Members;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a Kubernetes object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut body = Vec::with_capacity(USUAL_LENGTH);
-        while let Some(name) = map.next_key::<CompactString>()? {
-            match name.as_str() {
-                "apiVersion" => self.head.api_version = map.next_value()?,
-                "kind" => self.head.kind = map.next_value()?,
-                "metadata" => {
-                    let Metadata { managed_fields, rest } = map.next_value()?;
-                    self.managed_fields = managed_fields;
-                    self.head.metadata = rest;
-                }
-                _ => {
-                    body.push(b',');
-                    serde_json::to_writer(&mut body, &name).map_err(Error::custom)?;
-                    body.push(b':');
-                    map.next_value_seed(AppendTo(&mut body))?;
-                }
-            }
+    /// The answer of a watch that reads protobuf.
+    fn visit_seq<A: SeqAccess<'de>>(self, parts: A) -> Result<Members, A::Error> {
+        let (head, name, body) = Deserialize::deserialize(SeqAccessDeserializer::new(parts))?;
+        let message = Message::named(name).ok_or_else(|| Error::custom("it is not an object"))?;
+        Members::new(head, body, Some(message))
+    }
+
+    /// The answer of a watch that reads JSON text, from which each member can be borrowed.
+    fn visit_some<D: Deserializer<'de>>(self, json: D) -> Result<Members, D::Error> {
+        json.deserialize_map(Self::Copying)
+    }
+
+    /// The answer of any other deserializer, which may have no text to borrow.
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, other: D) -> Result<Members, D::Error> {
+        other.deserialize_map(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Members, A::Error> {
+        match self {
+            Self::Parsing => take_apart::<A, Value>(map),
+            Self::Copying => take_apart::<A, &RawValue>(map),
         }
-        self.body = Compressed::new(&body);
-        Ok(self)
     }
 }
 
-/// Writes any value as JSON. A `RawValue` would fail wherever serde has buffered the input, as it does
-/// for a watch event whose type comes last.
-struct AppendTo<'a>(&'a mut Vec<u8>);
-
-impl<'de> DeserializeSeed<'de> for AppendTo<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        serde_transcode::transcode(deserializer, &mut serde_json::Serializer::new(self.0))
-            .map_err(Error::custom)
+/// Each member of the body is read as a `T`, and written as JSON.
+fn take_apart<'de, A: MapAccess<'de>, T: Deserialize<'de> + Serialize>(
+    mut map: A,
+) -> Result<Members, A::Error> {
+    let (mut head, mut body) = (Head::default(), Vec::with_capacity(USUAL_LENGTH));
+    while let Some(name) = map.next_key::<CompactString>()? {
+        match name.as_str() {
+            "apiVersion" => head.api_version = map.next_value()?,
+            "kind" => head.kind = map.next_value()?,
+            "metadata" => head.metadata = map.next_value()?,
+            _ => {
+                body.push(b',');
+                serde_json::to_writer(&mut body, &name).map_err(Error::custom)?;
+                body.push(b':');
+                serde_json::to_writer(&mut body, &map.next_value::<T>()?).map_err(Error::custom)?;
+            }
+        }
     }
+    Members::new(head, &body, None)
 }

@@ -1,11 +1,15 @@
 use std::{any::Any, borrow::Cow, fmt, marker::PhantomData};
 
 use educe::Educe;
-use kube_core::{ObjectMeta, Resource, TypeMeta};
+use kube_core::{ObjectMeta, Resource};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, ser::Error};
+use serde_json::Value;
 
-use super::members::Members;
-use crate::object::{ObjectName, unfit::describe_unfit};
+use super::members::{Members, Packer};
+use crate::{
+    object::{ObjectName, unfit::describe_unfit},
+    protobuf::object::RAW_OBJECT,
+};
 
 /// An object of kind `K` with all of its fields, in a fraction of the memory. Its metadata is ready to
 /// read, and the rest is compressed until you [`unpack`](Self::unpack) it.
@@ -59,7 +63,7 @@ impl<K> Packed<K> {
     }
 
     /// The whole object, with the metadata that this has now. Each call decodes it anew, which takes about as
-    /// long as reading it from the server's JSON.
+    /// long as reading it from the server's reply.
     ///
     /// # Errors
     /// If it does not fit `K`.
@@ -71,9 +75,13 @@ impl<K> Packed<K> {
             object: ObjectName::of_metadata(&self.members.head.metadata),
             reason,
         };
-        let json =
-            self.members.to_managed_json().map_err(|error| fail(format!("metadata: {error}")))?;
-        serde_json::from_slice(&json).map_err(|error| fail(describe_unfit::<K>(&json, &error)))
+        let head =
+            self.members.managed_head().map_err(|error| fail(format!("metadata: {error}")))?;
+        self.members.read(&head).or_else(|_| {
+            // The JSON shows the field at fault, and suits a type that can be read from nothing else.
+            let json = self.members.json(&head).map_err(|error| fail(error.to_string()))?;
+            serde_json::from_slice(&json).map_err(|error| fail(describe_unfit::<K>(&json, &error)))
+        })
     }
 }
 
@@ -116,20 +124,20 @@ impl<K: Resource> Resource for Packed<K> {
 
 impl<'de, K> Deserialize<'de> for Packed<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self { members: Members::deserialize(deserializer)?, kind: PhantomData })
+        let members = deserializer.deserialize_newtype_struct(RAW_OBJECT, Packer::Parsing)?;
+        Ok(Self { members, kind: PhantomData })
     }
 }
 
 impl<K: Resource + 'static> Serialize for Packed<K> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // Only a kind that is known at compile time can tell them.
-        let dyntype = (&() as &dyn Any).downcast_ref::<K::DynamicType>();
-        let types = dyntype.map(|it| TypeMeta {
-            api_version: K::api_version(it).into(),
-            kind: K::kind(it).into(),
-        });
-        let json = self.members.to_json(types).map_err(Error::custom)?;
-        serde_transcode::transcode(&mut serde_json::Deserializer::from_slice(&json), serializer)
+        let mut head = self.members.head.clone();
+        // The items of a built-in kind's list lack their types, which only a static kind can tell.
+        if let Some(dyntype) = (&() as &dyn Any).downcast_ref::<K::DynamicType>() {
+            head.api_version.get_or_insert(K::api_version(dyntype).into());
+            head.kind.get_or_insert(K::kind(dyntype).into());
+        }
+        self.members.read::<Value>(&head).map_err(Error::custom)?.serialize(serializer)
     }
 }
 

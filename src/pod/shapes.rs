@@ -1,23 +1,14 @@
 //! The parts of a pod that are decoded. serde skips whatever these shapes do not name.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use compact_str::CompactString as Text;
-use k8s_openapi::{
-    api::core::v1::Pod,
-    apimachinery::pkg::{
-        api::resource::Quantity,
-        apis::meta::v1::{OwnerReference, Time},
-    },
-};
-use kube_core::{NamespaceResourceScope, ObjectMeta};
-use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
-};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::api::resource::Quantity};
+use kube_core::ObjectMeta;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::requests::Requests;
-use crate::object::{meta::LAST_APPLIED, time::AnyTime};
+use crate::object::{meta::inherit_resource, slim_meta::slim_meta, time::AnyTime};
 
 /// Declares shapes whose members may each be absent or `null`.
 macro_rules! shapes {
@@ -31,22 +22,6 @@ macro_rules! shapes {
 }
 
 shapes! {
-    struct PodShape { metadata: Metadata, spec: Spec, status: Status, }
-    struct Metadata {
-        name: Option<String>,
-        generate_name: Option<String>,
-        namespace: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        generation: Option<i64>,
-        creation_timestamp: Option<AnyTime>,
-        deletion_timestamp: Option<AnyTime>,
-        deletion_grace_period_seconds: Option<i64>,
-        labels: Option<BTreeMap<String, String>>,
-        annotations: Option<Annotations>,
-        owner_references: Option<Box<[OwnerReference]>>,
-        finalizers: Option<Box<[String]>>,
-    }
     struct Spec {
         node_name: Text,
         scheduler_name: Text,
@@ -107,41 +82,18 @@ shapes! {
     }
 }
 
-/// A pod as it has been read from JSON or from protobuf.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct PodParts {
+    #[serde(deserialize_with = "slim_meta")]
     pub metadata: ObjectMeta,
+    #[serde(deserialize_with = "or_default")]
     pub spec: Spec,
+    #[serde(deserialize_with = "or_default")]
     pub status: Status,
 }
 
-impl<'de> Deserialize<'de> for PodParts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let PodShape { metadata, spec, status } = PodShape::deserialize(deserializer)?;
-        Ok(Self { metadata: metadata.into(), spec, status })
-    }
-}
-
-impl k8s_openapi::Resource for PodParts {
-    const API_VERSION: &'static str = Pod::API_VERSION;
-    const GROUP: &'static str = Pod::GROUP;
-    const KIND: &'static str = Pod::KIND;
-    const VERSION: &'static str = Pod::VERSION;
-    const URL_PATH_SEGMENT: &'static str = Pod::URL_PATH_SEGMENT;
-    type Scope = NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for PodParts {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+inherit_resource!(PodParts, Pod);
 
 impl Status {
     /// The primary one first.
@@ -157,28 +109,6 @@ impl Status {
     }
 }
 
-impl From<Metadata> for ObjectMeta {
-    fn from(shape: Metadata) -> Self {
-        let annotations = shape.annotations.filter(|it| it.had_last_applied || !it.kept.is_empty());
-        Self {
-            name: shape.name,
-            generate_name: shape.generate_name,
-            namespace: shape.namespace,
-            uid: shape.uid,
-            resource_version: shape.resource_version,
-            generation: shape.generation,
-            creation_timestamp: shape.creation_timestamp.map(|time| Time(time.0)),
-            deletion_timestamp: shape.deletion_timestamp.map(|time| Time(time.0)),
-            deletion_grace_period_seconds: shape.deletion_grace_period_seconds,
-            labels: shape.labels,
-            annotations: annotations.map(|annotations| annotations.kept),
-            owner_references: shape.owner_references.map(Vec::from),
-            finalizers: shape.finalizers.map(Vec::from),
-            ..Self::default()
-        }
-    }
-}
-
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
@@ -189,12 +119,6 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 #[derive(Clone, Debug)]
 pub(crate) struct Quantities(pub(super) Option<Requests>);
 
-impl Quantities {
-    pub fn parse<'a>(quantities: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        Self(Requests::parse(quantities))
-    }
-}
-
 impl Default for Quantities {
     fn default() -> Self {
         Self(Some(Requests::default()))
@@ -204,38 +128,6 @@ impl Default for Quantities {
 impl<'de> Deserialize<'de> for Quantities {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let quantities = BTreeMap::<Text, Quantity>::deserialize(deserializer)?;
-        Ok(Self::parse(quantities.iter().map(|(name, it)| (&**name, &*it.0))))
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Annotations {
-    kept: BTreeMap<String, String>,
-    had_last_applied: bool,
-}
-
-impl<'de> Deserialize<'de> for Annotations {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Annotations {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of annotations")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some(key) = entries.next_key::<String>()? {
-            if key == LAST_APPLIED {
-                entries.next_value::<IgnoredAny>()?;
-                self.had_last_applied = true;
-            } else {
-                self.kept.insert(key, entries.next_value()?);
-            }
-        }
-        Ok(self)
+        Ok(Self(Requests::parse(quantities.iter().map(|(name, it)| (&**name, &*it.0)))))
     }
 }

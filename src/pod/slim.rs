@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use compact_str::CompactString;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube_core::{NamespaceResourceScope, ObjectMeta, Resource};
+use kube_core::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
         sealed::{Details, LocalStorage, Volume},
     },
 };
-use crate::object::meta::{LAST_APPLIED, non_empty};
+use crate::object::meta::{LAST_APPLIED, inherit_resource, non_empty};
 
 /// A pod in about 3 KB, where a `Pod` takes 30 or more: its metadata, and what [`PodView`] and the rules read.
 /// Use it wherever kube takes a `Pod` that you only read.
@@ -149,35 +149,7 @@ impl From<Pod> for SlimPod {
     }
 }
 
-impl Resource for SlimPod {
-    type DynamicType = ();
-    type Scope = NamespaceResourceScope;
-
-    fn kind(dyntype: &()) -> Cow<'_, str> {
-        Pod::kind(dyntype)
-    }
-
-    fn group(dyntype: &()) -> Cow<'_, str> {
-        Pod::group(dyntype)
-    }
-
-    fn version(dyntype: &()) -> Cow<'_, str> {
-        Pod::version(dyntype)
-    }
-
-    fn plural(dyntype: &()) -> Cow<'_, str> {
-        Pod::plural(dyntype)
-    }
-
-    #[inline]
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+inherit_resource!(SlimPod, Pod);
 
 impl PodView for SlimPod {
     #[inline]
@@ -289,18 +261,13 @@ impl Details for SlimPod {
 
 impl<'de> Deserialize<'de> for SlimPod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        PodParts::deserialize(deserializer).map(Self::assemble)
-    }
-}
-
-impl SlimPod {
-    pub(crate) fn assemble(PodParts { metadata, spec, status }: PodParts) -> Self {
+        let PodParts { metadata, spec, status } = PodParts::deserialize(deserializer)?;
         let holds =
             |kind| status.conditions.iter().find(|it| it.r#type == kind && it.status == "True");
         let mut containers = Vec::with_capacity(spec.containers.len() + spec.init_containers.len());
         store(&mut containers, &spec.containers, &status.container_statuses, Role::App);
         store(&mut containers, &spec.init_containers, &status.init_container_statuses, Role::Init);
-        Self {
+        Ok(Self {
             metadata,
             ips: stored_ips(status.ips()),
             nominated_node: (*status.nominated_node_name).into(),
@@ -320,7 +287,7 @@ impl SlimPod {
             node: spec.node_name,
             phase: status.phase,
             host_ip: status.host_ip,
-        }
+        })
     }
 }
 

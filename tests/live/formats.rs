@@ -15,9 +15,7 @@ use podindex::{
 };
 use serde_json::{Value, json};
 
-use crate::{cluster::*, faults::*, replicas_example::PodPool};
-
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+use crate::{cluster::*, encoding::*, faults::*, replicas_example::PodPool};
 
 /// Fails unless the server answers in protobuf.
 pub fn protobuf_only(client: &Client) -> Client {
@@ -31,8 +29,9 @@ pub fn protobuf_only(client: &Client) -> Client {
 /// As behind a proxy that knows only JSON.
 pub fn json_only(client: &Client) -> Client {
     intercepted(client.clone(), |mut request| {
-        let accept = request.headers()["accept"].to_str().unwrap().split_once(',').unwrap().1;
-        let accept = accept.parse().unwrap();
+        let accept = request.headers()["accept"].to_str().unwrap().split(',');
+        let accept = Vec::from_iter(accept.filter(|format| !format.starts_with(PROTOBUF)));
+        let accept = accept.join(",").parse().unwrap();
         request.headers_mut().insert("accept", accept);
         Some(request)
     })
@@ -130,13 +129,10 @@ async fn add_odd_pods(cluster: &Cluster, owner: &ConfigMap) {
 
 /// Only protobuf can say that.
 async fn add_pod_that_is_not_utf8(cluster: &Cluster) {
-    let field = |tag: u8, bytes: &[u8]| [&[tag << 3 | 2, bytes.len() as u8], bytes].concat();
-    let annotation = [field(1, b"note"), field(2, b"a\xf0\x9f\x92b\xff")].concat();
-    let metadata = [field(1, b"bytes"), field(12, &annotation)].concat();
-    let spec = field(2, &[field(1, b"app"), field(2, b"image")].concat());
-    let kind = [field(1, b"v1"), field(2, b"Pod")].concat();
-    let pod = [field(1, &metadata), field(2, &spec)].concat();
-    let body = [b"k8s\0".to_vec(), field(1, &kind), field(2, &pod)].concat();
+    let annotations = json!({"note": format!("a{NOT_UTF8}b{NOT_UTF8}")});
+    let pod =
+        json!({"metadata": {"name": "bytes", "annotations": annotations}, "spec": pod_spec()});
+    let body = enveloped("v1", "Pod", &encode("v1.Pod", &pod));
     let request = Request::post(Pod::url_path(&(), Some(&cluster.namespace)));
     let request = request.header(CONTENT_TYPE, PROTOBUF).body(Body::from(body)).unwrap();
     assert_eq!(cluster.client.send(request).await.unwrap().status(), 201);

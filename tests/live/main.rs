@@ -4,6 +4,8 @@
 //! tests/tools/control-plane cargo test --all-features --test live -- --ignored
 //! ```
 
+#[path = "../support/protobuf.rs"]
+mod encoding;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -44,6 +46,7 @@ mod monitor;
 mod neighbours;
 mod operator;
 mod permissions;
+mod random_objects;
 mod replicas;
 mod scaling;
 mod selectors;

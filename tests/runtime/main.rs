@@ -1,5 +1,7 @@
 //! The `runtime` feature, against scripted watch events and a scripted API server.
 
+#[path = "../support/protobuf.rs"]
+mod encoding;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -26,6 +28,7 @@ mod graph;
 mod growth;
 mod leaders;
 mod loans;
+mod log;
 mod operators;
 mod optional;
 mod owners;

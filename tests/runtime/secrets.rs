@@ -1,6 +1,6 @@
 //! No Secret's data reaches an error, a log line, a health report, `Debug` output, a record or a copy.
 
-use std::{fmt::Write, io, sync::Arc};
+use std::{fmt::Write, sync::Arc};
 
 use axum::http::{Request, Response};
 use futures::StreamExt;
@@ -19,25 +19,11 @@ use podindex::{
     runtime::{Watch, Wiring, feed_index},
 };
 use serde_json::{Value, json};
-use tracing_subscriber::{filter::filter_fn, layer::SubscriberExt};
 
-use crate::{fixture::*, server::*, support::*};
+use crate::{fixture::*, log::Log, server::*, support::*};
 
 const PLAIN: &str = "hunter2-marker";
 const BASE64: &str = "aHVudGVyMi1tYXJrZXI=";
-
-#[derive(Default)]
-struct Output(Mutex<Vec<u8>>);
-
-impl io::Write for &Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 /// Every kind of refusal, with the data wherever it can be.
 fn refusals() -> Vec<(u16, String)> {
@@ -160,17 +146,9 @@ async fn everything_said(refusal: (u16, String)) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn no_refusal_is_repeated() {
-    let log = Arc::<Output>::default();
-    // What kube's own watcher logs, under `feed_index`, is not ours to change.
-    let is_ours = filter_fn(|it| !it.target().starts_with("kube_"));
-    let logger = tracing_subscriber::fmt()
-        .with_max_level(tracing::Level::TRACE)
-        .with_writer(Arc::clone(&log))
-        .finish();
-    let _logging = tracing::subscriber::set_default(logger.with(is_ours));
+    let log = Log::capture();
     for refusal in refusals() {
-        let said = everything_said(refusal.clone()).await
-            + &String::from_utf8(log.0.lock().split_off(0)).unwrap();
+        let said = everything_said(refusal.clone()).await + &log.take();
         assert!(
             said.contains("cannot create a/new") || refusal.0 == 200 || refusal.0 == 409,
             "{refusal:?}"

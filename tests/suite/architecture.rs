@@ -8,10 +8,10 @@ use std::{
 
 use syn::{UseName, UseRename, UseTree};
 
-/// `path` itself, or the files under it.
+/// `path` itself, or the Rust files under it.
 fn files(path: &Path) -> Vec<PathBuf> {
     if !path.is_dir() {
-        return vec![path.to_owned()];
+        return Vec::from_iter((!path.ends_with("table.txt")).then(|| path.to_owned()));
     }
     fs::read_dir(path).unwrap().flat_map(|entry| files(&entry.unwrap().path())).collect()
 }

@@ -8,7 +8,7 @@ use k8s_openapi::{
     api::core::v1::{Node, NodeAddress, Service},
     jiff::Timestamp,
 };
-use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
+use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -20,6 +20,7 @@ use super::{
 use crate::{
     health::{feeds::Feed, registry::Contents},
     index::WriteError,
+    object::meta::inherit_resource,
     object::{MetaExt, ObjectName, Owner, Scope},
     owners::graph::Listed,
     pod::shapes::PodParts,
@@ -306,23 +307,4 @@ impl NodeParts {
     }
 }
 
-impl k8s_openapi::Resource for NodeParts {
-    const API_VERSION: &'static str = Node::API_VERSION;
-    const GROUP: &'static str = Node::GROUP;
-    const KIND: &'static str = Node::KIND;
-    const VERSION: &'static str = Node::VERSION;
-    const URL_PATH_SEGMENT: &'static str = Node::URL_PATH_SEGMENT;
-    type Scope = ClusterResourceScope;
-}
-
-impl k8s_openapi::Metadata for NodeParts {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
-}
+inherit_resource!(NodeParts, Node);

@@ -11,7 +11,7 @@ use crate::{
     index::Objects,
     object::{ObjectName, Owner},
     runtime::{
-        protocol::{decode::Metadata, redaction::unreadable},
+        protocol::redaction::unreadable,
         requests::{
             Failure, Failures,
             concurrently::concurrently,
@@ -92,7 +92,7 @@ pub(super) async fn update_references<K: Resource>(
 }
 
 async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Failure> {
-    let fresh = owners.get_metadata(&owner.object_name()).await.and_then(Metadata::of_reply);
+    let fresh = owners.get_metadata(&owner.object_name()).await;
     let fresh = fresh
         .map_err(|error| Failure::request("confirm the owner", &owner.object_name(), error))?;
     Ok(StaleOwner::check(owner, &fresh)?)

@@ -29,7 +29,7 @@ use super::{
     update::{create, update},
     validation::{Answer, bad_request, conflict, invalid, refusal, unsupported},
 };
-use crate::{runtime::protocol::decode::END_OF_LIST, selector::Selector};
+use crate::{runtime::protocol::END_OF_LIST, selector::Selector};
 
 const APPLY: &str = "application/apply-patch+yaml";
 

@@ -117,14 +117,14 @@ impl Connection {
         decoder: &Decoder<K>,
     ) -> BoxFuture<'static, Reply> {
         let collection = kube_core::Request::new(&self.path);
-        let (built, shape, verb, accept) = match request {
-            Request::List(params) => {
-                (collection.list(params), Shape::List, "list", decoder.accept().list)
-            }
+        let (built, shape, verb) = match request {
+            Request::List(params) => (collection.list(params), Shape::List, "list"),
             Request::Watch(params, version) => {
-                (collection.watch(params, version), Shape::Watch, "watch", decoder.accept().watch)
+                (collection.watch(params, version), Shape::Watch, "watch")
             }
         };
+        let best = Format::best(&self.path, decoder);
+        let accept = best.accept(shape, decoder.wants_only_metadata());
         let client = self.client.clone();
         Box::pin(async move {
             let request = built.map_err(|error| broken(&error))?;
@@ -132,7 +132,7 @@ impl Connection {
             let mut request = without_retries(request).await.map_err(|error| broken(&error))?;
             // kube's tracing layer names its spans from this.
             request.extensions_mut().insert(verb);
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+            request.headers_mut().insert(ACCEPT, accept.parse().map_err(|error| broken(&error))?);
             if let Shape::Watch = shape {
                 // kube's decompression stops after the first event of a compressed watch.
                 request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -141,8 +141,12 @@ impl Connection {
             if !reply.status().is_success() {
                 return Err(Fault::Refused(status_of(reply).await.boxed()));
             }
-            let reader = Reader::new(Format::of(reply.headers()), shape);
-            Ok((reply.into_body(), reader))
+            match (best, Format::of(reply.headers())) {
+                (Format::Json, Format::Protobuf) => {
+                    Err(Fault::malformed("it is protobuf, which was not asked for"))
+                }
+                (_, format) => Ok((reply.into_body(), Reader::new(format, shape))),
+            }
         })
     }
 }

@@ -33,6 +33,8 @@ pub(crate) enum Fault {
     EndlessList,
     #[error("the server's version has gone back, as when etcd is restored")]
     Rewound,
+    #[error("protobuf could give another result than JSON, so this is now read as JSON")]
+    NeedsJson,
 }
 
 impl From<Fault> for kube_client::Error {
@@ -75,7 +77,8 @@ impl Fault {
         match self {
             Self::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
             Self::Reported(status) => status.code == 429,
-            Self::Connection(_) | Self::Silent(_) | Self::EndedAtOnce | Self::Rewound => true,
+            Self::Connection(_) | Self::Silent(_) | Self::EndedAtOnce => true,
+            Self::Rewound | Self::NeedsJson => true,
             Self::Truncated | Self::Malformed(_) | Self::TooLarge | Self::EndlessList => false,
         }
     }

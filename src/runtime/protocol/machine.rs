@@ -183,6 +183,14 @@ impl<T> Protocol<T> {
                 self.open(now);
                 Ok(())
             }
+            Input::Failed(Fault::NeedsJson) => {
+                self.commands.push_back(Command::Close);
+                if matches!(self.task, Task::Page { token: None, .. } | Task::StreamingList) {
+                    self.begin_list();
+                }
+                self.open(now);
+                Ok(())
+            }
             Input::Failed(fault) => Err(fault),
         };
         if let Err(fault) = outcome {

@@ -23,4 +23,5 @@ pub(crate) use self::{
     fault::{Fault, MAX_FRAME},
     machine::Protocol,
     messages::{Command, Input, Request, Update, field_is},
+    wire::END_OF_LIST,
 };

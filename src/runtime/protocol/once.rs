@@ -35,7 +35,8 @@ pub(crate) async fn read_by_name<K: Watchable>(
     if let Some(version) = at_least {
         params = params.at(version).matching(VersionMatch::NotOlderThan);
     }
-    connection.open(&Request::List(params), decoder);
+    let request = Request::List(params);
+    connection.open(&request, decoder);
     let mut found = None;
     loop {
         match connection.next(decoder, deadline).await {
@@ -44,6 +45,7 @@ pub(crate) async fn read_by_name<K: Watchable>(
             }
             Input::Accepted | Input::Frame(_) => {}
             Input::Ended => return Ok(found),
+            Input::Failed(Fault::NeedsJson) => connection.open(&request, decoder),
             Input::Failed(fault) => return Err(fault),
             Input::Deadline => return Err(Fault::Silent(TIMEOUT)),
         }
@@ -62,15 +64,27 @@ pub(crate) async fn list<K: Watchable>(
     let mut connection = Connection::new(client, path);
     let mut protocol = Protocol::new(config, fastrand::Rng::new());
     protocol.step(Input::Deadline, start.elapsed());
+    // A page may have to be read again as JSON, so it is handed over only when it is whole.
+    let mut page = Vec::new();
     loop {
         while let Some(command) = protocol.next_command() {
             match command {
-                Command::Open(request) => connection.open(&request, decoder),
+                Command::Open(request) => {
+                    page.drain(..).for_each(&mut each);
+                    connection.open(&request, decoder);
+                }
                 Command::SendAhead(request) => connection.send_ahead(request, decoder),
-                Command::Update(Update::Stage(object), _) => each(object),
-                Command::Update(Update::Commit, _) => return Ok(()),
+                Command::Close => {
+                    page.clear();
+                    connection.close();
+                }
+                Command::Update(Update::Stage(object), _) => page.push(object),
+                Command::Update(Update::Commit, _) => {
+                    page.into_iter().for_each(each);
+                    return Ok(());
+                }
                 Command::Failing(fault) | Command::Interrupted(fault) => return Err(fault),
-                Command::Update(..) | Command::Close | Command::Recovered => {}
+                Command::Update(..) | Command::Recovered => {}
             }
         }
         let input = connection.next(decoder, start + protocol.deadline()).await;

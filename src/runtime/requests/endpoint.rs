@@ -162,7 +162,7 @@ impl Endpoint {
     }
 
     /// Reads from the API server's storage, not from its cache. Needs `get`.
-    pub async fn get_metadata(&self, object: &ObjectName) -> Result<Value> {
+    pub async fn get_metadata(&self, object: &ObjectName) -> Result<Metadata> {
         let request = self.of_object(object).get_metadata(object.name(), &GetParams::default());
         self.parse(&self.text(request).await?)
     }
@@ -443,7 +443,7 @@ impl Endpoint {
         let reply = self.gate.while_open(term, self.text(request)).await;
         if let Some(pending) = pending {
             match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
-                Ok(Ok(Metadata(stored))) => pending.stored_as(&stored),
+                Ok(Ok(Metadata { metadata })) => pending.stored_as(&metadata),
                 // kube's client resends after a 504, and so can run into its own first attempt.
                 Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::Overtaken, None),
                 Err(Some(Refusal::Gone | Refusal::Invalid)) if effect == Effect::Changes => {

@@ -46,12 +46,13 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 ///
 /// Each namespace has its own watch and backoff, so one that fails holds up no other. Errors are
 /// logged with their kind and namespace, and show in [`Index::health`], as does a request that gets
-/// no answer. A [`SlimPod`](crate::SlimPod) or a `PartialObjectMeta` is read as protobuf.
+/// no answer. Built-in kinds and metadata are read as protobuf, unless that could give another result
+/// than JSON.
 ///
 /// An object that does not fit `K` is logged by name and counted there, and the rest are served.
 /// The index keeps the last version of it that did fit, if any, until it is mended or deleted. The
-/// same goes for one whose lists have over 10,000 objects at under 16 bytes each, or over 100,000 in
-/// all, which would take far more memory than it has bytes.
+/// same goes for one that holds over 100,000 JSON objects, which would take far more memory than it
+/// has bytes.
 #[must_use = "nothing is watched until this is spawned or wired"]
 pub struct Watch<K: Resource> {
     pub(crate) source: Source,
@@ -157,7 +158,7 @@ impl<K: Watchable> Watch<K> {
     /// Keeps `metadata.managedFields`, which more than doubles the memory of a typical pod. Without this call
     /// they are never decoded. An update that lacks them leaves the server's as they are.
     pub fn keep_managed_fields(mut self) -> Self {
-        self.decoder.trim.keeps_managed_fields = true;
+        self.decoder.keep_managed_fields();
         self.unshared()
     }
 

@@ -51,7 +51,7 @@ pub(crate) struct Stub<K> {
     pub read: Mutex<Option<Decoded<K>>>,
 }
 
-untyped_resource!(Stub<K>, metadata);
+untyped_resource!(Stub<K>);
 
 pub(crate) enum Entry<K> {
     Whole(Arc<K>),
@@ -223,7 +223,8 @@ impl<K: Resource> CacheWriter<K> {
                 Some(Stub::new(bad.metadata.clone(), Some(Arc::clone(bad)))),
             ),
             Decoded::Skipped(skipped) => {
-                let kept = self.cache.needs.as_ref().and_then(|needs| (needs.stub)(&skipped.0));
+                let kept =
+                    self.cache.needs.as_ref().and_then(|needs| (needs.stub)(&skipped.metadata));
                 (None, kept.map(|metadata| Stub::new(metadata, None)))
             }
         }

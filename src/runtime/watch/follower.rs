@@ -383,8 +383,7 @@ where
         if self.sink.feed().is_aborted() {
             return;
         }
-        match update.try_map(|object| self.decoder.listed_json(&mut object.to_string().as_bytes()))
-        {
+        match update.try_map(|object| self.decoder.json(&mut object.to_string().as_bytes())) {
             Ok(update) => {
                 let changes = self.update(update, version);
                 self.announce_at_once(changes);

@@ -238,7 +238,7 @@ async fn a_secret_is_never_missing_while_the_first_list_is_committed() {
 #[tokio::test(start_paused = true)]
 async fn an_orphan_over_the_limit_is_read_once_and_is_not_adopted() {
     let mut fixture = Fixture::new();
-    let bloated = json!({"metadata": {"namespace": "a", "name": "p", "labels": {"app": "db"}}, "spec": {"tolerations": vec![json!({}); 20_000]}});
+    let bloated = json!({"metadata": {"namespace": "a", "name": "p", "labels": {"app": "db"}}, "spec": {"tolerations": vec![json!({}); 100_001]}});
     fixture.server.cluster.add(parse::<Pod>(bloated)).unwrap();
     let watch = fixture.watch::<Pod>();
     let pods = fixture

@@ -105,7 +105,7 @@ async fn trimming_applies_to_lists_and_events_and_cannot_lose_an_identity() {
         pod["spec"] = json!({"nodeName": "n"});
         pod
     };
-    let (client, requests) = serve(
+    let (client, _) = serve(
         move |_| list(1, [whole("p", 1)]),
         move |_| body([line("ADDED", whole("q", 2))], Then::Hang),
     );
@@ -121,5 +121,4 @@ async fn trimming_applies_to_lists_and_events_and_cannot_lose_an_identity() {
         let pod = unmanaged.get(Some("a"), name).unwrap();
         assert!(pod.managed_fields().is_empty() && pod.data["spec"]["nodeName"] == "n");
     }
-    assert!(requests.lists().iter().all(|asked| asked.accept == "application/json"));
 }

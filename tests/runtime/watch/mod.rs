@@ -1,12 +1,14 @@
 //! The watch loop against a server that misbehaves, on a paused clock.
 
 mod closures;
+mod fallback;
 mod formats;
 mod outages;
 mod protobuf;
 mod readiness;
 mod relists;
 mod shared;
+mod table;
 
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 

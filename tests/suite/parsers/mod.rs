@@ -41,3 +41,10 @@ fn a_reply_reads_the_same_however_it_is_cut() {
         mutations(seed).take(400).for_each(|text| replies::protobuf_reply(text.as_bytes()));
     }
 }
+
+#[test]
+#[cfg(feature = "runtime")]
+fn a_damaged_protobuf_pod_reads_the_same_whole_and_packed() {
+    let damaged = mutations(include_str!("seeds/protobuf_pod/pod")).take(600);
+    assert!(damaged.filter(|text| replies::protobuf_pod(text.as_bytes())).count() > 150);
+}

@@ -1,28 +1,26 @@
-//! How each Rust type is asked for and read. That is chosen here and nowhere else.
+//! Reading one object as a Rust type, from JSON or from protobuf.
 
 use std::{
-    any::{Any, type_name},
     fmt::Debug,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use bytes::Bytes;
-use kube_core::{ObjectMeta, PartialObjectMeta, Resource};
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::json;
+use kube_core::{ObjectMeta, Resource};
+use serde::de::DeserializeOwned;
 
 use super::{
-    json::{self, Identified, leading},
-    limit::{SHORT_JSON, check_json},
+    json::{self, leading},
     listed::Digests,
-    metadata::{Decoded, Metadata},
-    protobuf,
+    metadata::{Decoded, Identified, Identity, Metadata},
     trim::Trim,
     unmanaged::Unmanaged,
 };
 use crate::{
-    object::MetaExt,
-    pod::{SlimPod, shapes::PodParts},
+    object::{MetaExt, size::SHORT, unfit::describe_unfit},
+    protobuf::object::Object,
     runtime::protocol::fault::Fault,
 };
 
@@ -37,44 +35,15 @@ impl<K> Watchable for K where
 {
 }
 
-pub(crate) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-
-/// The annotation of the bookmark that ends a streaming list.
-pub(crate) const END_OF_LIST: &str = "k8s.io/initial-events-end";
-
-/// The `Accept` headers. Each ends in plain JSON, which any server can give.
-#[derive(Clone, Copy)]
-pub(crate) struct Accept {
-    pub list: &'static str,
-    pub watch: &'static str,
-}
-
-const WHOLE_AS_JSON: Accept = Accept { list: "application/json", watch: "application/json" };
-
-const WHOLE_AS_PROTOBUF: Accept = Accept {
-    list: "application/vnd.kubernetes.protobuf,application/json",
-    watch: "application/vnd.kubernetes.protobuf,application/json",
-};
-
-const METADATA_AS_JSON: Accept = Accept {
-    list: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
-    watch: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-};
-
-const METADATA_AS_PROTOBUF: Accept = Accept {
-    list: "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,\
-           application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
-    watch: "application/vnd.kubernetes.protobuf;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,\
-            application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-};
-
 /// Says by its metadata whether an object is worth decoding.
 pub(crate) type Filter = Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Decoder<K> {
-    accept: Accept,
-    protobuf: Option<FromProtobuf<K>>,
+    /// Set for good, and for all clones, once protobuf could give another result for `K` than JSON.
+    needs_json: Arc<AtomicBool>,
+    /// Says by name which members of the metadata are worth reading from protobuf.
+    shows_metadata: fn(&str) -> bool,
     pub trim: Trim<K>,
     wanted: Wanted,
     /// Whether an object that would take far more memory than it has bytes counts as undecodable.
@@ -91,57 +60,11 @@ enum Wanted {
     OnlyIdentities,
 }
 
-#[derive(Clone)]
-enum FromProtobuf<K> {
-    Whole(fn(Bytes) -> protobuf::Result<K>),
-    /// The metadata goes into a copy of an object that has nothing else.
-    Metadata(ReadMetadata, K),
-}
-
-/// The flag says whether `managedFields` are wanted.
-type ReadMetadata = fn(Bytes, bool) -> protobuf::Result<ObjectMeta>;
-
 impl<K: Watchable> Decoder<K> {
     pub fn new() -> Self {
-        let slim_pod: fn(Bytes) -> protobuf::Result<SlimPod> = protobuf::slim_pod;
-        let pod_parts: fn(Bytes) -> protobuf::Result<PodParts> = protobuf::pod_parts;
-        let readers: [&dyn Any; 2] = [&slim_pod, &pod_parts];
-        if let Some(&whole) = readers.into_iter().find_map(|reader| reader.downcast_ref()) {
-            Self::with(WHOLE_AS_PROTOBUF, Some(FromProtobuf::Whole(whole)))
-        } else if K::metadata_api() {
-            Self::of_metadata(protobuf::metadata)
-        } else {
-            Self::with(WHOLE_AS_JSON, None)
-        }
-    }
-
-    /// For one object that is to be changed, and so has to be read with all that it has.
-    pub fn of_everything() -> Self {
-        let mut decoder = Self { is_limited: false, ..Self::new() };
-        decoder.trim.keeps_managed_fields = true;
-        decoder
-    }
-
-    /// For a `PartialObjectMeta` of which only the identity and the owners are read.
-    pub fn of_lineage() -> Self {
-        Self::of_metadata(|object, _| protobuf::lineage(object))
-    }
-
-    /// A type of the caller's own may do more with the metadata than store it, and so is read as JSON.
-    fn of_metadata(read: ReadMetadata) -> Self {
-        let generic = |name: &'static str| name.split('<').next();
-        let is_kubes = generic(type_name::<K>()) == generic(type_name::<PartialObjectMeta>());
-        let blank = json!({"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"});
-        if is_kubes && let Ok(blank) = K::deserialize(blank) {
-            return Self::with(METADATA_AS_PROTOBUF, Some(FromProtobuf::Metadata(read, blank)));
-        }
-        Self::with(METADATA_AS_JSON, None)
-    }
-
-    fn with(accept: Accept, protobuf: Option<FromProtobuf<K>>) -> Self {
         Self {
-            accept,
-            protobuf,
+            needs_json: Arc::default(),
+            shows_metadata: |name| name != "managedFields",
             trim: Trim::default(),
             wanted: Wanted::All,
             is_limited: true,
@@ -149,114 +72,124 @@ impl<K: Watchable> Decoder<K> {
         }
     }
 
-    pub fn accept(&self) -> Accept {
-        self.accept
+    /// For one object that is to be changed, and so has to be read with all that it has.
+    pub fn of_everything() -> Self {
+        let mut decoder = Self { is_limited: false, ..Self::new() };
+        decoder.keep_managed_fields();
+        decoder.use_json();
+        decoder
+    }
+
+    /// For a `PartialObjectMeta` of which only the identity and the owners are read.
+    pub fn of_lineage() -> Self {
+        let shows_metadata = |name: &str| {
+            matches!(name, "name" | "namespace" | "uid" | "resourceVersion" | "ownerReferences")
+        };
+        Self { shows_metadata, ..Self::new() }
+    }
+
+    pub fn keep_managed_fields(&mut self) {
+        self.trim.keeps_managed_fields = true;
+        self.shows_metadata = |_| true;
     }
 
     /// Skips the objects that fail `filter`. Without one it skips all, and so asks only for their metadata.
     pub fn only(self, filter: Option<Filter>) -> Self {
-        match filter {
-            Some(filter) => Self { wanted: Wanted::Matching(filter), ..self },
-            None => Self { wanted: Wanted::OnlyIdentities, accept: METADATA_AS_PROTOBUF, ..self },
-        }
+        Self { wanted: filter.map_or(Wanted::OnlyIdentities, Wanted::Matching), ..self }
     }
 
-    /// Whether each object's JSON is simply read as an [`Unmanaged`], and then [finished](Self::finish_json).
-    pub fn is_plain(&self) -> bool {
-        !self.trim.keeps_managed_fields
-            && matches!(self.wanted, Wanted::All)
-            && !self.is_relisting()
+    pub fn wants_only_metadata(&self) -> bool {
+        K::metadata_api() || matches!(self.wanted, Wanted::OnlyIdentities)
     }
 
-    /// The error is for bytes that do not even say which object they are.
-    pub fn protobuf(&self, bytes: Bytes) -> Result<Decoded<K>, Fault> {
-        if self.is_relisting() {
-            let identity = protobuf::identity(bytes.clone()).map_err(Fault::malformed)?;
-            if let Some(stored) = identity.as_text().and_then(|it| self.unchanged(&it.uid, &bytes))
-            {
-                return Ok(stored);
-            }
-        }
-        let skipped = self.skipped(bytes.clone(), protobuf::bare_identity, protobuf::salvage);
-        if let Some(skipped) = skipped.map_err(Fault::malformed)? {
-            return Ok(skipped);
-        }
-        let decoded = match &self.protobuf {
-            None => return Err(Fault::malformed("it is protobuf, which was not asked for")),
-            Some(FromProtobuf::Whole(read)) => read(bytes.clone()),
-            Some(FromProtobuf::Metadata(read, blank)) => {
-                read(bytes.clone(), self.trim.keeps_managed_fields).map(|metadata| {
-                    let mut object = blank.clone();
-                    *object.meta_mut() = metadata;
-                    object
-                })
-            }
-        };
-        match decoded {
-            Ok(object) => Ok(self.note(Arc::new(self.trim.apply(object)), &bytes)),
-            Err(error) => {
-                let metadata = protobuf::salvage(bytes).map_err(Fault::malformed)?;
-                Ok(Decoded::undecodable(metadata, error.to_string()))
-            }
-        }
+    pub fn needs_json(&self) -> bool {
+        self.needs_json.load(Ordering::Relaxed)
     }
 
-    /// Takes the object at the start of `text` off it. The error is as for protobuf.
-    pub fn listed_json(&self, text: &mut &[u8]) -> serde_json::Result<Decoded<K>> {
-        let start = *text;
-        let up_to = |rest: &[u8]| &start[..start.len() - rest.len()];
-        let mut rest = start;
+    /// Has all later requests ask for JSON. The fault that it returns has this one sent again.
+    pub fn use_json(&self) -> Fault {
+        self.needs_json.store(true, Ordering::Relaxed);
+        Fault::NeedsJson
+    }
+
+    pub fn protobuf(&self, mut object: Object<'_>) -> Result<Decoded<K>, Fault> {
+        object.shows_metadata = self.shows_metadata;
+        let decoded = self.read_protobuf(&object);
+        if object.needs_json() { Err(self.use_json()) } else { decoded }
+    }
+
+    fn read_protobuf(&self, object: &Object<'_>) -> Result<Decoded<K>, Fault> {
         if self.is_relisting()
-            && let Ok(Identified { metadata }) = leading(&mut rest)
-            && let Some(stored) = self.unchanged(&metadata.uid, up_to(rest))
+            && let Ok(Identified { metadata }) = object.read()
+            && let Some(stored) = self.unchanged(&metadata.uid, object.bytes)
         {
-            *text = rest;
             return Ok(stored);
         }
-        rest = start;
-        if let Some(skipped) =
-            self.skipped(&mut rest, json::leading_identity, json::leading_metadata)?
-        {
-            *text = rest;
+        if let Some(skipped) = self.skipped(object, protobuf_identity, protobuf_metadata)? {
             return Ok(skipped);
         }
-        let mut short = &start[..start.len().min(SHORT_JSON)];
-        let available = short.len();
-        let decoded = match self.leading_object(&mut short) {
-            Ok(object) => {
-                *text = &start[available - short.len()..];
-                object
-            }
-            // It is long, incomplete or unfit.
-            Err(_) => {
-                leading::<IgnoredAny>(text)?;
-                let whole = up_to(text);
-                if self.is_limited
-                    && let Err(too_many) = check_json(whole)
-                {
-                    return Ok(Decoded::undecodable(json::salvage(whole)?, too_many.to_string()));
-                }
-                // A visitor of the caller's own may want its keys borrowed.
-                match self.leading_object(&mut &*whole).or_else(|_| serde_json::from_slice(whole)) {
-                    Ok(object) => object,
-                    Err(error) => {
-                        return json::undecodable::<K>(whole, &error).map(Decoded::Undecodable);
-                    }
-                }
-            }
+        let reason = match object.check_size().map(|()| object.read()) {
+            Ok(Ok(read)) => return Ok(self.note(Arc::new(self.trim.apply(read)), object.bytes)),
+            Ok(Err(_)) => self.explain_unfit(object)?,
+            Err(too_large) => too_large.to_string(),
         };
-        Ok(self.finish_json(decoded, up_to(text)))
+        Ok(Decoded::undecodable(protobuf_metadata(object)?, reason))
     }
 
-    pub fn finish_json(&self, object: K, bytes: &[u8]) -> Decoded<K> {
-        let object = self.trim.apply(object);
-        let object = match self.protobuf {
-            // A slim pod has no spare room, and a pod's parts are not kept.
-            Some(FromProtobuf::Whole(_)) => object,
-            // serde leaves room for at least four items in each `Vec`. A clone has none to spare.
-            _ => K::clone(&object),
+    /// Gives the reason that JSON would have given. If that fits, `K` can be read from nothing else.
+    fn explain_unfit(&self, object: &Object<'_>) -> Result<String, Fault> {
+        let json = match object.to_json() {
+            Ok(json) => json.to_string().into_bytes(),
+            Err(malformed) => return Ok(malformed.to_string()),
         };
-        self.note(Arc::new(object), bytes)
+        match serde_json::from_slice::<K>(&json) {
+            Ok(_) => Err(self.use_json()),
+            Err(error) => Ok(describe_unfit::<K>(&json, &error)),
+        }
+    }
+
+    /// Takes the object at the start of `text` off it. The error is for text that does not even say
+    /// which object it is.
+    pub fn json(&self, text: &mut &[u8]) -> serde_json::Result<Decoded<K>> {
+        // Nearly every object is short, wanted and fits, and then one pass is enough.
+        if !self.is_relisting() && matches!(self.wanted, Wanted::All) {
+            let mut short = &text[..text.len().min(SHORT)];
+            let available = short.len();
+            if let Ok(object) = self.leading_object(&mut short) {
+                let (bytes, rest) = text.split_at(available - short.len());
+                *text = rest;
+                return Ok(self.finish_json(object, bytes));
+            }
+        }
+        self.whole_json(json::leading_text(text)?)
+    }
+
+    fn whole_json(&self, bytes: &[u8]) -> serde_json::Result<Decoded<K>> {
+        if self.is_relisting()
+            && let Ok(mut metadata) = json::member(bytes, "metadata")
+            && let Ok(Identity { uid, .. }) = leading(&mut metadata)
+            && let Some(stored) = self.unchanged(&uid, bytes)
+        {
+            return Ok(stored);
+        }
+        if let Some(skipped) = self.skipped(bytes, json::identity, json::metadata)? {
+            return Ok(skipped);
+        }
+        if self.is_limited
+            && let Err(too_large) = json::check_size(bytes)
+        {
+            return Ok(Decoded::undecodable(json::metadata(bytes)?, too_large.to_string()));
+        }
+        // A visitor of the caller's own may want its keys borrowed.
+        match self.leading_object(&mut { bytes }).or_else(|_| serde_json::from_slice(bytes)) {
+            Ok(object) => Ok(self.finish_json(object, bytes)),
+            Err(error) => json::undecodable::<K>(bytes, &error).map(Decoded::Undecodable),
+        }
+    }
+
+    fn finish_json(&self, object: K, bytes: &[u8]) -> Decoded<K> {
+        // From JSON, serde leaves room for at least four items in each `Vec`. A clone has none to spare.
+        self.note(Arc::new(K::clone(&self.trim.apply(object))), bytes)
     }
 
     /// Reads as little of `object` as it takes to tell whether that is wanted.
@@ -271,7 +204,7 @@ impl<K: Watchable> Decoder<K> {
             Wanted::Matching(is_wanted) => Some(metadata(object)?).filter(|it| !is_wanted(it)),
             Wanted::OnlyIdentities => Some(identity(object)?),
         };
-        Ok(unwanted.map(|it| Decoded::Skipped(Arc::new(Metadata(it)))))
+        Ok(unwanted.map(|metadata| Decoded::Skipped(Arc::new(Metadata { metadata }))))
     }
 
     fn leading_object(&self, text: &mut &[u8]) -> serde_json::Result<K> {
@@ -298,5 +231,19 @@ impl<K: Watchable> Decoder<K> {
             digests.note(uid, bytes, &object);
         }
         Decoded::Object(object)
+    }
+}
+
+fn protobuf_identity(object: &Object<'_>) -> Result<ObjectMeta, Fault> {
+    let (metadata, _) = object.split_metadata().map_err(Fault::malformed)?;
+    Ok(metadata.read::<Identified<'_>>().map_err(Fault::malformed)?.metadata.into())
+}
+
+/// The part of the metadata that the rules read, or failing that the identity.
+fn protobuf_metadata(object: &Object<'_>) -> Result<ObjectMeta, Fault> {
+    let (metadata, _) = object.split_metadata().map_err(Fault::malformed)?;
+    match metadata.check_size().and_then(|()| metadata.read()) {
+        Ok(Metadata { metadata }) => Ok(metadata),
+        Err(_) => protobuf_identity(object),
     }
 }

@@ -1,16 +1,24 @@
 //! The slower ways through an object's JSON, for when its Rust type is of no use.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
+use compact_str::CompactString;
 use kube_core::ObjectMeta;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
-
-use super::{
-    limit::check_json,
-    metadata::{Fields, Undecodable},
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, Error, IgnoredAny},
 };
-use crate::object::unfit::describe_unfit;
+
+use super::metadata::{Identified, Undecodable};
+use crate::object::{
+    size::{self, SHORT, count_in_json},
+    slim_meta::slim_meta,
+    unfit::describe_unfit,
+};
+
+pub(super) fn check_size(json: &[u8]) -> serde_json::Result<()> {
+    size::check_size(json, || Ok(count_in_json(json)))
+}
 
 /// Takes the value at the start of `text` off it.
 pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json::Result<T> {
@@ -20,24 +28,27 @@ pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json
     Ok(value)
 }
 
-#[derive(Deserialize)]
-pub(super) struct Identified<'a> {
-    #[serde(borrow, default)]
-    pub metadata: Identity<'a>,
+/// Takes the value at the start of `text` off it, unparsed. serde_json's `RawValue` would refuse one
+/// that has a certain key.
+pub(super) fn leading_text<'a>(text: &mut &'a [u8]) -> serde_json::Result<&'a [u8]> {
+    let start = *text;
+    leading::<IgnoredAny>(text)?;
+    Ok(&start[..start.len() - text.len()])
 }
 
-/// Which version of which object. Text is empty for absent.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Identity<'a> {
-    #[serde(borrow)]
-    pub namespace: Cow<'a, str>,
-    #[serde(borrow)]
-    pub name: Cow<'a, str>,
-    #[serde(borrow)]
-    pub uid: Cow<'a, str>,
-    #[serde(borrow)]
-    pub resource_version: Cow<'a, str>,
+/// The text of a JSON `object`, from the value of the member `name` on.
+pub(crate) fn member<'a>(mut object: &'a [u8], name: &'static str) -> serde_json::Result<&'a [u8]> {
+    while let [b'{' | b',', rest @ ..] = object.trim_ascii_start() {
+        object = rest;
+        let key: CompactString = leading(&mut object)?;
+        let [b':', value @ ..] = object.trim_ascii_start() else { break };
+        object = value.trim_ascii_start();
+        if key == name {
+            return Ok(object);
+        }
+        leading_text(&mut object)?;
+    }
+    Err(Error::missing_field(name))
 }
 
 /// What is left to know of an `object` that does not fit `K`.
@@ -45,47 +56,21 @@ pub(crate) fn undecodable<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,
 ) -> serde_json::Result<Arc<Undecodable>> {
-    Ok(Arc::new(Undecodable {
-        metadata: salvage(object)?,
-        reason: describe_unfit::<K>(object, error),
-    }))
+    let reason = describe_unfit::<K>(object, error);
+    Ok(Arc::new(Undecodable { metadata: metadata(object)?, reason }))
 }
 
-/// Its metadata, or failing that its identity.
-pub(super) fn salvage(mut object: &[u8]) -> serde_json::Result<ObjectMeta> {
-    leading_metadata(&mut object)
-}
-
-/// The same for the object at the start of `text`, which it takes off.
-pub(super) fn leading_metadata(text: &mut &[u8]) -> serde_json::Result<ObjectMeta> {
-    #[derive(Deserialize)]
-    struct Unparsed<'a> {
-        #[serde(borrow)]
-        metadata: &'a RawValue,
-    }
-    let mut rest = *text;
-    if let Ok(Unparsed { metadata }) = leading(&mut rest)
-        && check_json(metadata.get().as_bytes()).is_ok()
-        && let Ok(fields) = serde_json::from_str::<Fields>(metadata.get())
-    {
-        *text = rest;
-        return Ok(fields.into());
-    }
-    leading_identity(text)
-}
-
-pub(super) fn leading_identity(text: &mut &[u8]) -> serde_json::Result<ObjectMeta> {
-    Ok(leading::<Identified<'_>>(text)?.metadata.into())
-}
-
-impl From<Identity<'_>> for ObjectMeta {
-    fn from(identity: Identity<'_>) -> Self {
-        Self {
-            namespace: Some(identity.namespace.into()),
-            name: Some(identity.name.into()),
-            uid: Some(identity.uid.into()),
-            resource_version: Some(identity.resource_version.into()),
-            ..Self::default()
+/// The part of the metadata that the rules read, or failing that the identity.
+pub(super) fn metadata(object: &[u8]) -> serde_json::Result<ObjectMeta> {
+    let read = member(object, "metadata").and_then(|text| {
+        if text.len() > SHORT {
+            check_size(leading_text(&mut { text })?)?;
         }
-    }
+        slim_meta(&mut serde_json::Deserializer::from_slice(text))
+    });
+    read.or_else(|_| identity(object))
+}
+
+pub(super) fn identity(object: &[u8]) -> serde_json::Result<ObjectMeta> {
+    Ok(serde_json::from_slice::<Identified<'_>>(object)?.metadata.into())
 }

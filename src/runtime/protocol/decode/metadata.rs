@@ -1,17 +1,12 @@
 //! What can be known of an object without its Rust type.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use educe::Educe;
-use k8s_openapi::{
-    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
-    jiff::Timestamp,
-};
 use kube_core::{DynamicObject, ObjectMeta, PartialObjectMeta, Resource};
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use serde_json::Value;
+use serde::Deserialize;
 
-use crate::{object::MetaExt, runtime::protocol::redaction::unreadable};
+use crate::object::{MetaExt, slim_meta::slim_meta};
 
 /// The metadata of an object of any kind.
 pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
@@ -31,7 +26,7 @@ impl<K: Resource> Decoded<K> {
         match self {
             Self::Object(object) => object.meta(),
             Self::Undecodable(bad) => &bad.metadata,
-            Self::Skipped(skipped) => &skipped.0,
+            Self::Skipped(skipped) => &skipped.metadata,
         }
     }
 
@@ -55,60 +50,40 @@ impl<K> Decoded<K> {
     }
 }
 
-/// The part of any object's metadata that the rules read. It has no field that could fail to parse.
-#[derive(Clone, Debug)]
-pub(crate) struct Metadata(pub ObjectMeta);
-
-impl Metadata {
-    pub fn of_reply(object: Value) -> kube_client::Result<Self> {
-        Self::deserialize(object).map_err(unreadable)
-    }
-}
-
-impl<'de> Deserialize<'de> for Metadata {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Fields,
-        }
-        Ok(Self(Object::deserialize(deserializer)?.metadata.into()))
-    }
+/// The part of any object's metadata that the rules read.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Metadata {
+    #[serde(deserialize_with = "slim_meta")]
+    pub metadata: ObjectMeta,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Fields {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-    generation: Option<i64>,
-    labels: Option<BTreeMap<String, Option<String>>>,
-    annotations: Option<BTreeMap<String, Option<String>>>,
-    owner_references: Option<Vec<OwnerReference>>,
-    finalizers: Option<Vec<String>>,
-    deletion_timestamp: Option<IgnoredAny>,
-    deletion_grace_period_seconds: Option<i64>,
+pub(super) struct Identified<'a> {
+    #[serde(borrow, default)]
+    pub metadata: Identity<'a>,
 }
 
-impl From<Fields> for ObjectMeta {
-    fn from(fields: Fields) -> Self {
-        // As in Go, `null` stands for an empty value.
-        let texts = |map: BTreeMap<String, Option<String>>| {
-            map.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect()
-        };
+/// Which version of which object. Text is empty for absent.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Identity<'a> {
+    #[serde(borrow)]
+    namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    name: Cow<'a, str>,
+    #[serde(borrow)]
+    pub uid: Cow<'a, str>,
+    #[serde(borrow)]
+    resource_version: Cow<'a, str>,
+}
+
+impl From<Identity<'_>> for ObjectMeta {
+    fn from(identity: Identity<'_>) -> Self {
         Self {
-            name: fields.name,
-            namespace: fields.namespace,
-            uid: fields.uid,
-            resource_version: fields.resource_version,
-            generation: fields.generation,
-            labels: fields.labels.map(texts),
-            annotations: fields.annotations.map(texts),
-            owner_references: fields.owner_references,
-            finalizers: fields.finalizers,
-            deletion_grace_period_seconds: fields.deletion_grace_period_seconds,
-            deletion_timestamp: fields.deletion_timestamp.map(|_| Time(Timestamp::UNIX_EPOCH)),
+            namespace: Some(identity.namespace.into()),
+            name: Some(identity.name.into()),
+            uid: Some(identity.uid.into()),
+            resource_version: Some(identity.resource_version.into()),
             ..Self::default()
         }
     }
@@ -123,7 +98,7 @@ pub(crate) struct Undecodable {
 
 /// Lets an index hold a type that is of no one kind.
 macro_rules! untyped_resource {
-    ($type:ident$(<$parameter:ident>)?, $metadata:tt) => {
+    ($type:ident$(<$parameter:ident>)?) => {
         impl$(<$parameter>)? k8s_openapi::Resource for $type$(<$parameter>)? {
             const API_VERSION: &'static str = "";
             const GROUP: &'static str = "";
@@ -137,11 +112,11 @@ macro_rules! untyped_resource {
             type Ty = ObjectMeta;
 
             fn metadata(&self) -> &ObjectMeta {
-                &self.$metadata
+                &self.metadata
             }
 
             fn metadata_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.$metadata
+                &mut self.metadata
             }
         }
     };
@@ -149,5 +124,5 @@ macro_rules! untyped_resource {
 
 pub(crate) use untyped_resource;
 
-untyped_resource!(Metadata, 0);
-untyped_resource!(Undecodable, metadata);
+untyped_resource!(Metadata);
+untyped_resource!(Undecodable);

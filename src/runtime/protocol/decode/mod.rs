@@ -2,19 +2,14 @@
 
 mod decoder;
 mod json;
-mod limit;
 mod listed;
-mod messages;
 mod metadata;
-mod protobuf;
 mod trim;
 mod unmanaged;
 
 pub use self::decoder::Watchable;
 pub(crate) use self::{
-    decoder::{Decoder, END_OF_LIST, Filter, PROTOBUF},
-    json::{leading, undecodable},
-    limit::SHORT_JSON,
+    decoder::{Decoder, Filter},
+    json::{leading, member, undecodable},
     metadata::{Bare, Decoded, Metadata, Undecodable, untyped_resource},
-    unmanaged::Unmanaged,
 };

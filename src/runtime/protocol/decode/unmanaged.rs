@@ -11,7 +11,10 @@ use serde::{
     de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor, value::StrDeserializer},
 };
 
-pub(crate) struct Unmanaged<K>(pub K);
+use crate::protobuf::object::RAW_OBJECT;
+
+/// For serde_json to read from text. Protobuf has `Object::shows_metadata`.
+pub(super) struct Unmanaged<K>(pub K);
 
 impl<'de, K: Deserialize<'de>> Deserialize<'de> for Unmanaged<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -39,12 +42,15 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Filtered<D> {
         self.0.deserialize_option(Filtered(visitor, self.1))
     }
 
-    /// Unfiltered, since a `RawValue` asks for its text in this way.
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, D::Error> {
+        if name == RAW_OBJECT {
+            return visitor.visit_some(self);
+        }
+        // Unfiltered, since a `RawValue` asks for its text in this way.
         self.0.deserialize_newtype_struct(name, visitor)
     }
 

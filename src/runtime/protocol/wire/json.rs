@@ -1,15 +1,13 @@
 //! A list is one JSON object, and a watch has one event to a line.
 
-use std::collections::BTreeMap;
-
 use bytes::{Buf, BytesMut};
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
 
+use super::marks::{ListMeta, bookmark};
 use crate::runtime::protocol::{
-    decode::{Decoded, Decoder, END_OF_LIST, SHORT_JSON, Unmanaged, Watchable, leading},
+    decode::{Decoded, Decoder, Watchable, leading, member},
     fault::{Fault, MAX_FRAME},
-    messages::{EventKind, Frame, PageMeta},
+    messages::{EventKind, Frame},
 };
 
 /// An item that has not arrived whole is parsed in vain, so a list waits for this many bytes.
@@ -40,14 +38,6 @@ enum Expected {
 enum Halt {
     Incomplete,
     Fault(Fault),
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Versioned {
-    resource_version: Option<String>,
-    r#continue: Option<String>,
-    annotations: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 impl List {
@@ -107,11 +97,11 @@ impl List {
             (Expected::FirstItem | Expected::AfterItem, b']') => Expected::AfterMember,
             (Expected::AfterItem, b',') => Expected::Item,
             (Expected::FirstItem | Expected::Item, b'{') => {
-                let item = decoder.listed_json(rest)?;
+                let item = decoder.json(rest)?;
                 self.expected = Expected::AfterItem;
                 return Ok(Some(Frame::Item(item)));
             }
-            (Expected::Member, b'"') => return Ok(self.member(rest)?.map(Frame::Page)),
+            (Expected::Member, b'"') => return Ok(self.member(rest)?.map(ListMeta::into_frame)),
             _ => return Err(Halt::Fault(Fault::malformed("it is not a JSON list"))),
         };
         rest.advance(1);
@@ -119,7 +109,7 @@ impl List {
         Ok(None)
     }
 
-    fn member(&mut self, rest: &mut &[u8]) -> Result<Option<PageMeta>, Halt> {
+    fn member(&mut self, rest: &mut &[u8]) -> Result<Option<ListMeta>, Halt> {
         let name: String = leading(rest)?;
         if peek(rest)? != b':' {
             return Err(Halt::Fault(Fault::malformed("a member has no value")));
@@ -139,11 +129,7 @@ impl List {
                 leading::<()>(rest)?;
                 self.has_items = true;
             }
-            ("metadata", _) => {
-                let meta: Versioned = leading(rest)?;
-                let version = non_empty(meta.resource_version);
-                page = Some(PageMeta { version, next: non_empty(meta.r#continue) });
-            }
+            ("metadata", _) => page = Some(leading(rest)?),
             _ => drop(leading::<IgnoredAny>(rest)?),
         }
         self.expected = Expected::AfterMember;
@@ -176,12 +162,6 @@ pub(super) struct Watch {
 }
 
 #[derive(Deserialize)]
-struct Event<T> {
-    r#type: Type,
-    object: T,
-}
-
-#[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 enum Type {
     Added,
@@ -222,57 +202,18 @@ impl Watch {
 }
 
 fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decoded<K>>, Fault> {
-    let frame = |kind, object: Decoded<K>| Frame::Event { kind, version: object.version(), object };
-    // Nearly every line is a change to an object that decodes, and then one pass is enough.
-    if decoder.is_plain()
-        && line.len() <= SHORT_JSON
-        // Once for the line is faster than once for each string.
-        && let Ok(text) = str::from_utf8(line)
-        && let Ok(event) = serde_json::from_str::<Event<Unmanaged<K>>>(text)
-        && let Some(kind) = event.r#type.of_change()
-    {
-        // The bytes serve only for a digest, so in another layout they merely match no list's.
-        let object = text.split_once(r#""object":"#).and_then(|(_, rest)| rest.strip_suffix('}'));
-        return Ok(frame(
-            kind,
-            decoder.finish_json(event.object.0, object.unwrap_or(text).as_bytes()),
-        ));
-    }
-
-    let event: Event<&RawValue> = serde_json::from_slice(line).map_err(fault)?;
-    let mut object = event.object.get().as_bytes();
-    if let Some(kind) = event.r#type.of_change() {
-        return Ok(frame(kind, decoder.listed_json(&mut object).map_err(fault)?));
-    }
-    if let Type::Error = event.r#type {
-        return Err(Fault::Reported(serde_json::from_slice(object).map_err(fault)?));
-    }
-    #[derive(Deserialize)]
-    struct Bookmark {
-        metadata: Versioned,
-    }
-    let Bookmark { metadata } = serde_json::from_slice(object).map_err(fault)?;
-    Ok(Frame::Bookmark {
-        version: non_empty(metadata.resource_version),
-        ends_list: metadata.annotations.is_some_and(|all| all.contains_key(END_OF_LIST)),
-    })
-}
-
-impl Type {
-    fn of_change(self) -> Option<EventKind> {
-        match self {
-            Self::Added => Some(EventKind::Added),
-            Self::Modified => Some(EventKind::Modified),
-            Self::Deleted => Some(EventKind::Deleted),
-            Self::Bookmark | Self::Error => None,
-        }
-    }
+    let mut text = member(line, "object").map_err(fault)?;
+    let kind = match member(line, "type").and_then(|mut text| leading(&mut text)).map_err(fault)? {
+        Type::Added => EventKind::Added,
+        Type::Modified => EventKind::Modified,
+        Type::Deleted => EventKind::Deleted,
+        Type::Bookmark => return leading(&mut text).map(bookmark).map_err(fault),
+        Type::Error => return Err(Fault::Reported(leading(&mut text).map_err(fault)?)),
+    };
+    let object = decoder.json(&mut text).map_err(fault)?;
+    Ok(Frame::Event { kind, version: object.version(), object })
 }
 
 fn fault(error: serde_json::Error) -> Fault {
     if error.is_eof() { Fault::Truncated } else { Fault::malformed(error) }
-}
-
-fn non_empty(text: Option<String>) -> Option<String> {
-    text.filter(|text| !text.is_empty())
 }

@@ -1,7 +1,13 @@
 //! Cutting a reply into frames as its bytes arrive, so that no page is ever held whole.
 
+mod format;
 mod json;
+mod marks;
 mod protobuf;
 mod reader;
 
-pub(super) use self::reader::{Format, Reader, Shape};
+pub(crate) use self::marks::END_OF_LIST;
+pub(super) use self::{
+    format::{Format, Shape},
+    reader::Reader,
+};

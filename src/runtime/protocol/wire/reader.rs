@@ -1,25 +1,14 @@
 use bytes::BytesMut;
-use http::{HeaderMap, header::CONTENT_TYPE};
-use kube_core::Status;
 
-use super::{json, protobuf};
+use super::{
+    format::{Format, Shape},
+    json, protobuf,
+};
 use crate::runtime::protocol::{
-    decode::{Decoded, Decoder, PROTOBUF, Watchable},
+    decode::{Decoded, Decoder, Watchable},
     fault::Fault,
     messages::Frame,
 };
-
-#[derive(Clone, Copy)]
-pub(crate) enum Format {
-    Json,
-    Protobuf,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Shape {
-    List,
-    Watch,
-}
 
 /// The frames of one reply.
 pub(crate) struct Reader {
@@ -33,24 +22,6 @@ enum Framing {
     JsonWatch(json::Watch),
     ProtobufList(protobuf::List),
     ProtobufWatch,
-}
-
-impl Format {
-    /// A reply that does not name its type is JSON, as it is to kube.
-    pub fn of(headers: &HeaderMap) -> Self {
-        match headers.get(CONTENT_TYPE) {
-            Some(named) if named.as_bytes().starts_with(PROTOBUF.as_bytes()) => Self::Protobuf,
-            _ => Self::Json,
-        }
-    }
-
-    /// The status in the body of a refusal, if it holds one.
-    pub fn status(self, body: &[u8]) -> Option<Status> {
-        match self {
-            Self::Json => serde_json::from_slice(body).ok(),
-            Self::Protobuf => protobuf::status(body).ok(),
-        }
-    }
 }
 
 impl Reader {

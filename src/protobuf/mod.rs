@@ -1,0 +1,16 @@
+//! Reading any Rust type from Kubernetes' protobuf, as if from the same object's JSON.
+//!
+//! | Part | Its job |
+//! |---|---|
+//! | `wire` | cuts a message into numbered records |
+//! | `table` | gives each number its name and type |
+//! | `members` | presents a message as the members of a JSON object |
+//! | `value` | is the `serde::Deserializer` for one member |
+//! | `object` | starts a read, and says whether its result can be trusted |
+#![cfg_attr(not(feature = "runtime"), allow(dead_code, reason = "only a watch receives protobuf"))]
+
+mod members;
+pub(crate) mod object;
+pub(crate) mod table;
+mod value;
+pub(crate) mod wire;

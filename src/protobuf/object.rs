@@ -1,0 +1,63 @@
+//! One object's protobuf, and the ways to read it.
+
+use std::cell::Cell;
+
+use serde::{Deserialize, de::Error as _};
+use serde_json::{Error, Map, Result};
+
+use super::{table::Message, value::Value, wire::Record};
+use crate::object::size::check_size;
+
+/// The name of the newtype by which `Packed` asks a watch's deserializer for the server's own bytes.
+pub(crate) const RAW_OBJECT: &str = "$podindex::RawObject";
+
+#[derive(Clone)]
+pub(crate) struct Object<'a> {
+    pub message: &'static Message,
+    pub bytes: &'a [u8],
+    /// Members that its JSON has and its protobuf lacks, such as an event's `apiVersion` and `kind`.
+    pub(super) head: Option<&'a Map<String, serde_json::Value>>,
+    /// Says by name which members of its metadata are read.
+    pub shows_metadata: fn(&str) -> bool,
+    /// A flag and no error, since a type's `Deserialize` may swallow errors.
+    pub(super) needs_json: Cell<bool>,
+}
+
+impl<'a> Object<'a> {
+    pub fn new(message: &'static Message, bytes: &'a [u8]) -> Self {
+        Self { message, bytes, head: None, shows_metadata: |_| true, needs_json: Cell::new(false) }
+    }
+
+    pub fn with_head(self, head: Option<&'a Map<String, serde_json::Value>>) -> Self {
+        Self { head, ..self }
+    }
+
+    pub fn read<'de, T: Deserialize<'de>>(&'de self) -> Result<T> {
+        T::deserialize(Value::root(self))
+    }
+
+    /// Whether the server's JSON might have given another result for something that has been read.
+    pub fn needs_json(&self) -> bool {
+        self.needs_json.get()
+    }
+
+    /// All that the table knows of. An error names the field, and quotes no value.
+    pub fn to_json(&self) -> Result<serde_json::Value> {
+        serde_path_to_error::deserialize(Value::root(&self.clone())).map_err(Error::custom)
+    }
+
+    /// Fails if it is past the limit on an object's size.
+    pub fn check_size(&self) -> Result<()> {
+        check_size(self.bytes, || Value::root(&Self::new(self.message, self.bytes)).count_objects())
+    }
+
+    /// The same object with only its metadata, and with only the rest.
+    pub fn split_metadata(&self) -> Result<(Self, Self)> {
+        let mut rest = self.bytes;
+        if rest.is_empty() || Record::take(&mut rest)?.number() != 1 {
+            rest = self.bytes;
+        }
+        let metadata = &self.bytes[..self.bytes.len() - rest.len()];
+        Ok((Self { bytes: metadata, ..self.clone() }, Self::new(self.message, rest)))
+    }
+}
