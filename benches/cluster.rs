@@ -4,7 +4,7 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `strangers`, `references`, `node`, `tenants`, `adoption`, `outage`, `scaling` and `window` to run only those.
+//! After `--`, name any of `lists`, `kinds`, `strangers`, `references`, `node`, `tenants`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -51,7 +51,7 @@ use podindex::{Scope, claim::Rules, loan::MARK_KEY, runtime::Wiring};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use self::{admission::Webhooks, cluster::*, faults::through, support::*};
+use self::{admission::Webhooks, cluster::*, faults::through, lists::Kind, support::*};
 
 fn main() {
     if !lists::run_as_client() && !strangers::run_as_operator() && !tenants::run_as_operator() {
@@ -68,15 +68,21 @@ async fn run() {
     let is_smoke_test = !flags.iter().any(|flag| flag == "--bench");
     let shrink = if is_smoke_test { 100 } else { 1 };
     let second = Duration::from_secs(1) / shrink;
+    let rounds = if is_smoke_test { 1 } else { 7 };
     if is_wanted("lists") {
-        lists::compare(5000 / shrink as usize, if is_smoke_test { 1 } else { 7 }).await;
+        lists::compare(Kind::Pods, 5000 / shrink as usize, rounds).await;
+    }
+    if is_wanted("kinds") {
+        for kind in [Kind::Deployments, Kind::Nodes, Kind::Secrets, Kind::Custom] {
+            lists::compare(kind, 2000 / shrink as usize, rounds).await;
+        }
     }
     if is_wanted("strangers") {
         strangers::operator(1000 / shrink as usize).await;
         strangers::packed_deployments(500 / shrink as usize).await;
     }
     if is_wanted("references") {
-        references::compare(if is_smoke_test { 1 } else { 7 }).await;
+        references::compare(rounds).await;
     }
     if is_wanted("node") {
         let elsewhere = [2000, 20_000].map(|sets| sets / shrink as usize);

@@ -12,11 +12,14 @@ use axum::http::{
 };
 use futures::{FutureExt, StreamExt};
 use http_body_util::BodyExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Node, Pod, Secret},
+};
 use kube::{
     Api, Client, ResourceExt,
     client::Body,
-    core::PartialObjectMeta,
+    core::{ObjectMeta, PartialObjectMeta},
     runtime::{WatchStreamExt, reflector, reflector::ObjectRef, watcher},
 };
 use podindex::{
@@ -29,9 +32,12 @@ use tokio::{runtime::Runtime, sync::watch};
 
 use super::{
     floor::discard_list,
-    pods::{CHANGED, PodName},
+    kinds::{CHANGED, Kind, Name},
 };
-use crate::faults::{Gate, is_watch, through};
+use crate::{
+    faults::{Gate, is_watch, through},
+    replicas::PodPool,
+};
 
 /// The environment variable that makes a process a client.
 pub const JOB: &str = "LISTS_CLIENT";
@@ -39,9 +45,10 @@ pub const JOB: &str = "LISTS_CLIENT";
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub measure: Measure,
+    pub kind: Kind,
     pub side: Side,
-    pub pods: usize,
-    pub last_changed: Option<PodName>,
+    pub objects: usize,
+    pub last_changed: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,34 +67,45 @@ pub enum Side {
     Whole,
     WholeStore,
     Packed,
+    Own,
     Graph,
     MetadataStore,
 }
 
 impl Side {
-    pub const ALL: [Self; 8] = [
-        Self::Slim,
-        Self::SlimStore,
-        Self::Floor,
-        Self::Whole,
-        Self::WholeStore,
-        Self::Packed,
-        Self::Graph,
-        Self::MetadataStore,
-    ];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Slim => "Watch<SlimPod>",
             Self::SlimStore => "Store<SlimPod>",
             Self::Floor => "receive and discard",
-            Self::Whole => "Watch<Pod>",
-            Self::WholeStore => "Store<Pod>",
-            Self::Packed => "Watch<Packed<Pod>>",
+            Self::Whole => "Watch<K>",
+            Self::WholeStore => "Store<K>",
+            Self::Packed => "Watch<Packed<K>>",
+            Self::Own => "Watch<OwnPod>",
             Self::Graph => "GraphWatch",
             Self::MetadataStore => "Store<PartialObjectMeta>",
         }
     }
+}
+
+/// What a user might declare, to read two fields of each pod.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
+struct OwnPod {
+    metadata: ObjectMeta,
+    spec: OwnSpec,
+    status: OwnStatus,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OwnSpec {
+    node_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct OwnStatus {
+    phase: Option<String>,
 }
 
 /// Times are in seconds. Bytes are those requested from the allocator, beyond what was held before.
@@ -100,8 +118,8 @@ pub struct Cost {
     pub steady_bytes: f64,
 }
 
-/// Keeps a cache alive, and says whether it shows the change to a pod.
-type Probe = Box<dyn Fn(&PodName) -> bool>;
+/// Keeps a cache alive, and says whether it shows the change to an object.
+type Probe = Box<dyn Fn(&Name) -> bool>;
 
 /// Whether this process was one.
 pub fn run_as_client() -> bool {
@@ -185,13 +203,24 @@ fn accepting_watches_at_once(client: Client) -> Client {
 }
 
 async fn list(job: &Job, client: Client) -> Probe {
+    match job.kind {
+        Kind::Pods => list_of::<Pod>(job, client).await,
+        Kind::Deployments => list_of::<Deployment>(job, client).await,
+        Kind::Nodes => list_of::<Node>(job, client).await,
+        Kind::Secrets => list_of::<Secret>(job, client).await,
+        Kind::Custom => list_of::<PodPool>(job, client).await,
+    }
+}
+
+async fn list_of<K: Watchable<DynamicType = ()>>(job: &Job, client: Client) -> Probe {
     match job.side {
-        Side::Slim => index::<SlimPod>(client, job.pods).await,
-        Side::Whole => index::<Pod>(client, job.pods).await,
-        Side::Packed => index::<Packed<Pod>>(client, job.pods).await,
-        Side::SlimStore => store::<SlimPod>(client, job.pods).await,
-        Side::WholeStore => store::<Pod>(client, job.pods).await,
-        Side::MetadataStore => store::<PartialObjectMeta<Pod>>(client, job.pods).await,
+        Side::Whole => index::<K>(client, job.objects).await,
+        Side::Packed => index::<Packed<K>>(client, job.objects).await,
+        Side::WholeStore => store::<K>(client, job.objects).await,
+        Side::Slim => index::<SlimPod>(client, job.objects).await,
+        Side::Own => index::<OwnPod>(client, job.objects).await,
+        Side::SlimStore => store::<SlimPod>(client, job.objects).await,
+        Side::MetadataStore => store::<PartialObjectMeta<Pod>>(client, job.objects).await,
         Side::Floor => {
             discard_list(&client).await;
             Box::new(|_| false)
@@ -199,30 +228,31 @@ async fn list(job: &Job, client: Client) -> Probe {
         Side::Graph => {
             let graph = GraphWatch::new(client).kind::<Pod>(&()).spawn();
             graph.wait_until_ready().await.unwrap();
-            assert_eq!(graph.health().objects, job.pods);
+            assert_eq!(graph.health().objects, job.objects);
             Box::new(move |_| graph.health().changes > 0)
         }
     }
 }
 
 async fn index<K: Watchable<DynamicType = ()>>(client: Client, size: usize) -> Probe {
-    let pods = Watch::<K>::new(client).spawn();
-    pods.wait_until_ready().await.unwrap();
-    assert_eq!(pods.len(), size);
-    Box::new(move |pod| {
-        pods.get(Some(&pod.namespace), &pod.name).unwrap().labels().contains_key(CHANGED)
+    let objects = Watch::<K>::new(client).spawn();
+    objects.wait_until_ready().await.unwrap();
+    assert_eq!(objects.len(), size);
+    Box::new(move |Name { namespace, name }| {
+        objects.get(namespace.as_deref(), name).unwrap().labels().contains_key(CHANGED)
     })
 }
 
 async fn store<K: Watchable<DynamicType = ()>>(client: Client, size: usize) -> Probe {
-    let (pods, writer) = reflector::store::<K>();
+    let (objects, writer) = reflector::store::<K>();
     let events = watcher(Api::all(client), Default::default()).reflect(writer);
     tokio::spawn(events.for_each(async |_| {}));
-    pods.wait_until_ready().await.unwrap();
-    assert_eq!(pods.len(), size);
-    Box::new(move |pod| {
-        let key = ObjectRef::new(&pod.name).within(&pod.namespace);
-        pods.get(&key).unwrap().labels().contains_key(CHANGED)
+    objects.wait_until_ready().await.unwrap();
+    assert_eq!(objects.len(), size);
+    Box::new(move |Name { namespace, name }| {
+        let mut key = ObjectRef::new(name);
+        key.namespace.clone_from(namespace);
+        objects.get(&key).unwrap().labels().contains_key(CHANGED)
     })
 }
 

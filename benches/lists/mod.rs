@@ -2,6 +2,7 @@
 
 mod client;
 mod floor;
+mod kinds;
 pub mod pods;
 
 use std::{collections::BTreeMap, env, process::Stdio};
@@ -12,8 +13,8 @@ use tokio::{
     process::{Child, ChildStdout, Command},
 };
 
-pub use self::client::run_as_client;
 use self::client::{Cost, JOB, Job, Measure, Side};
+pub use self::{client::run_as_client, kinds::Kind};
 use crate::cluster::Cluster;
 
 #[derive(Default)]
@@ -31,40 +32,51 @@ impl Samples {
     }
 }
 
-pub async fn compare(size: usize, rounds: usize) {
+pub async fn compare(kind: Kind, size: usize, rounds: usize) {
     let cluster = Cluster::new("lists").await;
-    let pods = pods::load(&cluster, size).await;
-    let job = |measure, side| Job { measure, side, pods: size, last_changed: None };
+    let objects = kind.load(&cluster, size).await;
+    let job = |measure, side| Job { measure, kind, side, objects: size, last_changed: None };
 
     let mut samples = Samples::default();
-    let mut turns = Vec::from(Side::ALL.map(|side| (Measure::FirstList, side)));
-    turns.extend([Side::Slim, Side::SlimStore, Side::Floor].map(|side| (Measure::Relist, side)));
+    let mut sides = vec![Side::Whole, Side::WholeStore, Side::Packed];
+    let mut turns = Vec::new();
+    if kind == Kind::Pods {
+        sides.extend([Side::Slim, Side::SlimStore, Side::Own]);
+        turns.extend(
+            [Side::Floor, Side::Graph, Side::MetadataStore].map(|side| (Measure::FirstList, side)),
+        );
+        turns
+            .extend([Side::Slim, Side::SlimStore, Side::Floor].map(|side| (Measure::Relist, side)));
+    }
+    turns.extend(sides.iter().map(|&side| (Measure::FirstList, side)));
     for _ in 0..rounds {
         fastrand::shuffle(&mut turns);
         for &(measure, side) in &turns {
-            pods::touch(&cluster, &pods[size - 1]).await;
+            kind.touch(&cluster, &objects[size - 1]).await;
             samples.add(measure, side, Sample::start(job(measure, side)).cost().await);
         }
     }
 
     // All list first and hold their watch back, so that one backlog serves every sample.
-    let (changed, mut waiting) = (&pods[..size * 2 / 5], Vec::new());
+    let (changed, mut waiting) = (&objects[..size * 2 / 5], Vec::new());
     for _ in 0..rounds {
-        for side in [Side::Slim, Side::SlimStore, Side::Whole, Side::WholeStore] {
+        for &side in &sides {
             let last_changed = changed.last().cloned();
             let mut sample = Sample::start(Job { last_changed, ..job(Measure::Backlog, side) });
             sample.line().await;
             waiting.push((side, sample));
         }
     }
-    pods::change(&cluster, changed).await;
+    kind.change(&cluster, changed).await;
     for (side, mut sample) in waiting {
         sample.process.stdin.take().unwrap().write_all(b"\n").await.unwrap();
         samples.add(Measure::Backlog, side, sample.cost().await);
     }
 
-    print_figures(&samples, size, changed.len());
-    print_targets(&samples);
+    print_figures(&samples, kind, size, changed.len());
+    if kind == Kind::Pods {
+        print_targets(&samples);
+    }
 }
 
 struct Sample {
@@ -91,12 +103,12 @@ impl Sample {
     }
 }
 
-fn print_figures(samples: &Samples, pods: usize, events: usize) {
+fn print_figures(samples: &Samples, kind: Kind, objects: usize, events: usize) {
     let mut table = Table::new();
     let header = ["Measure", "Side", "Wall ms", "Client µs", "Server µs", "Peak MB", "Steady MB"];
     table.load_preset(ASCII_MARKDOWN).set_header(header);
     for &(measure, side) in samples.0.keys() {
-        let each = 1e6 / if measure == Measure::Backlog { events } else { pods } as f64;
+        let each = 1e6 / if measure == Measure::Backlog { events } else { objects } as f64;
         let median = |figure| samples.median(measure, side, figure);
         table.add_row([
             format!("{measure:?}"),
@@ -108,12 +120,12 @@ fn print_figures(samples: &Samples, pods: usize, events: usize) {
             format!("{:.1}", median(|it| it.steady_bytes) / 1e6),
         ]);
     }
-    println!("{pods} pods and {events} events; CPU is for each one\n{table}\n");
+    println!("{kind:?}: {objects} objects and {events} events; CPU is for each one\n{table}\n");
 }
 
 fn print_targets(samples: &Samples) {
     use Measure::{Backlog, FirstList, Relist};
-    use Side::{Floor, Graph, MetadataStore, Packed, Slim, SlimStore, Whole, WholeStore};
+    use Side::{Floor, Graph, MetadataStore, Own, Packed, Slim, SlimStore, Whole, WholeStore};
 
     let ratio = |measure, one, other, figure| {
         samples.median(measure, one, figure) / samples.median(measure, other, figure)
@@ -125,8 +137,9 @@ fn print_targets(samples: &Samples) {
         ("Server CPU until ready", ratio(FirstList, SlimStore, Slim, |it| it.server_cpu), 2.0),
         ("Client CPU for an event in a backlog", cpu(Backlog, SlimStore, Slim), 2.2),
         ("Client CPU for the owner graph", cpu(FirstList, MetadataStore, Graph), 5.0),
-        ("Client CPU until ready, whole pods", cpu(FirstList, WholeStore, Whole), 1.5),
-        ("Client CPU until ready, packed pods", cpu(FirstList, WholeStore, Packed), 3.5),
+        ("Client CPU until ready, whole pods", cpu(FirstList, WholeStore, Whole), 4.0),
+        ("Client CPU until ready, packed pods", cpu(FirstList, WholeStore, Packed), 8.0),
+        ("Client CPU until ready, a user's struct", cpu(FirstList, WholeStore, Own), 8.0),
         ("Client CPU for an event, whole pods", cpu(Backlog, WholeStore, Whole), 1.0),
     ];
     let peak = samples.median(FirstList, Slim, |it| it.peak_bytes / it.steady_bytes);

@@ -7,24 +7,15 @@ use kube::{
     Api, Resource, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::kinds::Name;
 use crate::{
     cluster::{Cluster, create},
     support::parse,
 };
 
-/// The label that [`change`] sets.
-pub const CHANGED: &str = "changed";
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct PodName {
-    pub namespace: String,
-    pub name: String,
-}
-
-pub async fn load(cluster: &Cluster, size: usize) -> Vec<PodName> {
+pub async fn load(cluster: &Cluster, size: usize) -> Vec<Name> {
     let served: Value =
         serde_json::from_str(include_str!("../../tests/cases/pods/served.json")).unwrap();
     let shapes = served["items"].as_array().unwrap();
@@ -45,7 +36,7 @@ pub async fn load(cluster: &Cluster, size: usize) -> Vec<PodName> {
     stream::iter(0..size).map(add).buffered(8).collect().await
 }
 
-async fn add(cluster: &Cluster, shape: &Value, owner: &ConfigMap, number: usize) -> PodName {
+async fn add(cluster: &Cluster, shape: &Value, owner: &ConfigMap, number: usize) -> Name {
     let address = format!("10.42.{}.{}", number / 250, number % 250 + 1);
     let text = shape.to_string().replace(shape["status"]["podIP"].as_str().unwrap(), &address);
     let mut pod: Value = serde_json::from_str(&text).unwrap();
@@ -71,29 +62,9 @@ async fn add(cluster: &Cluster, shape: &Value, owner: &ConfigMap, number: usize)
         PostParams { field_manager: Some("kube-controller-manager".into()), dry_run: false };
     let name = api.create(&controller, &parse(pod)).await.unwrap().name_any();
     api.patch_status(&name, &PatchParams::apply("kubelet"), &status).await.unwrap();
-    PodName { namespace, name }
+    Name { namespace: Some(namespace), name }
 }
 
-/// With an etcd this old, the server reads later pages from its cache only if the latest write was to
-/// a pod. With a current one it always does.
-pub async fn touch(cluster: &Cluster, pod: &PodName) {
-    let note = Patch::Merge(json!({"metadata": {"annotations": {"touched": hex(8)}}}));
-    let api = Api::<Pod>::namespaced(cluster.client.clone(), &pod.namespace);
-    api.patch_metadata(&pod.name, &Default::default(), &note).await.unwrap();
-}
-
-/// One event for each of `pods`, of which the last comes last.
-pub async fn change(cluster: &Cluster, pods: &[PodName]) {
-    let label = Patch::Merge(json!({"metadata": {"labels": {CHANGED: ""}}}));
-    let change = async |pod: &PodName| {
-        let api = Api::<Pod>::namespaced(cluster.client.clone(), &pod.namespace);
-        api.patch_metadata(&pod.name, &Default::default(), &label).await.unwrap();
-    };
-    let (last, others) = pods.split_last().unwrap();
-    stream::iter(others).for_each_concurrent(8, &change).await;
-    change(last).await;
-}
-
-fn hex(digits: usize) -> String {
+pub fn hex(digits: usize) -> String {
     (0..digits).map(|_| fastrand::digit(16)).collect()
 }
