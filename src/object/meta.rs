@@ -69,24 +69,24 @@ pub(crate) fn optional<'a, T>(field: impl Into<Option<&'a T>>) -> Option<&'a T> 
 
 /// Makes a type with a field `metadata` a resource of the same kind as another.
 macro_rules! inherit_resource {
-    ($type:ty, $kind:ty) => {
-        impl kube_core::Resource for $type {
-            type DynamicType = ();
+    ($type:ident$(<$parameter:ident>)?, $kind:ty) => {
+        impl$(<$parameter>)? kube_core::Resource for $type$(<$parameter>)? {
+            type DynamicType = <$kind as kube_core::Resource>::DynamicType;
             type Scope = <$kind as kube_core::Resource>::Scope;
 
-            fn kind(dyntype: &()) -> std::borrow::Cow<'_, str> {
+            fn kind(dyntype: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
                 <$kind>::kind(dyntype)
             }
 
-            fn group(dyntype: &()) -> std::borrow::Cow<'_, str> {
+            fn group(dyntype: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
                 <$kind>::group(dyntype)
             }
 
-            fn version(dyntype: &()) -> std::borrow::Cow<'_, str> {
+            fn version(dyntype: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
                 <$kind>::version(dyntype)
             }
 
-            fn plural(dyntype: &()) -> std::borrow::Cow<'_, str> {
+            fn plural(dyntype: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
                 <$kind>::plural(dyntype)
             }
 

@@ -48,7 +48,7 @@ impl<'a> Value<'a> {
         Self { depth: self.depth + 1, is_metadata, ..self.with(field.r#type, content) }
     }
 
-    /// How many objects its JSON has. Any record that the table lacks sets `needs_json`.
+    /// How many objects and arrays its JSON has. Any record that the table lacks sets `needs_json`.
     pub fn count_objects(self) -> Result<usize> {
         let mut count = 0;
         match (self.content, self.r#type) {
@@ -60,7 +60,9 @@ impl<'a> Value<'a> {
                     count += member.count_objects()?;
                 }
             }
-            (Content::List(items), Type::Json | Type::Message(_)) => {
+            (Content::One(_), Type::Strings) => count = 1,
+            (Content::List(items), _) => {
+                count = 1;
                 for item in items {
                     count += self.item(item).count_objects()?;
                 }

@@ -51,8 +51,8 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 ///
 /// An object that does not fit `K` is logged by name and counted there, and the rest are served.
 /// The index keeps the last version of it that did fit, if any, until it is mended or deleted. The
-/// same goes for one that holds over 100,000 JSON objects, which would take far more memory than it
-/// has bytes.
+/// same goes for one that holds over 100,000 JSON objects and arrays, which would take far more memory
+/// than it has bytes.
 #[must_use = "nothing is watched until this is spawned or wired"]
 pub struct Watch<K: Resource> {
     pub(crate) source: Source,

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use educe::Educe;
 use futures::lock::Mutex;
-use kube_core::{ObjectMeta, Resource};
+use kube_core::{DynamicObject, ObjectMeta, Resource};
 use parking_lot::RwLock;
 
 use super::follower::{Relister, Sink};
 use crate::{
     health::feeds::Feed,
     index::{Change, Changes, CustomIndex, Index, WriteError, Writer, table::Table},
-    object::{MetaExt, ObjectName, Scope},
-    runtime::protocol::decode::{Decoded, Filter, Undecodable, untyped_resource},
+    object::{MetaExt, ObjectName, Scope, meta::inherit_resource},
+    runtime::protocol::decode::{Decoded, Filter, Undecodable},
 };
 
 /// An object is whole in `index`, or has an entry in `stubs`, or is not kept. One that has stopped decoding has
@@ -51,7 +51,7 @@ pub(crate) struct Stub<K> {
     pub read: Mutex<Option<Decoded<K>>>,
 }
 
-untyped_resource!(Stub<K>);
+inherit_resource!(Stub<K>, DynamicObject);
 
 pub(crate) enum Entry<K> {
     Whole(Arc<K>),

@@ -132,6 +132,9 @@ async fn a_bad_pod_stops_no_other_and_is_noticed_even_under_a_known_version() {
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_read_and_a_frame_past_the_limit_is_not_waited_for() {
     let empty = || as_list(&page(&[]), 1000);
+    let disordered = [field(2, "1"), integer(4, 1), field(3, "next")].concat();
+    let two_events =
+        format!(r#"{{"type":"ADDED","object":{}}}{}"#, named("p", 2), line("ADDED", named("q", 3)));
     let cases = [
         (
             with_status(as_list(&enveloped("v1", "Status", &gone()), 9), 403),
@@ -144,6 +147,8 @@ async fn a_refusal_is_read_and_a_frame_past_the_limit_is_not_waited_for() {
             quiet(),
             "larger than 16 MiB",
         ),
+        (as_list(&enveloped("v1", "PodList", &field(1, disordered)), 99), quiet(), "out of order"),
+        (empty(), body([two_events], Then::Hang), "trailing characters"),
         (as_list(b"{\"items\":[]}", 99), quiet(), "not Kubernetes' protobuf"),
     ];
     for (mut list, mut watch, expected) in cases {
@@ -230,6 +235,7 @@ async fn the_limit_counts_nested_maps_and_spares_a_long_list_and_braces_in_text(
     let nested = (0..50).fold(json!({}), |inner, _| json!({"a": inner}));
     let cases = [
         (json!(vec![json!({"port": 80}); 10_500]), 0),
+        (json!(vec![(0..50).fold(json!(0), |inner, _| json!([inner])); 3000]), 1),
         (json!("{\"".repeat(200_000)), 0),
         (Value::from_iter((0..3000).map(|key| (key.to_string(), nested.clone()))), 1),
     ];
@@ -261,8 +267,16 @@ async fn an_object_with_a_key_that_serde_json_reserves_stops_no_other() {
                 serve(move |_| list(1, &listed), move |_| body(events.clone(), Then::Hang));
             let resource = ApiResource::erase::<Pod>(&());
             let plain = Watch::<DynamicObject>::new_with(client.clone(), resource.clone()).spawn();
-            let packed = Watch::<Packed<DynamicObject>>::new_with(client, resource).spawn();
+            let packed =
+                || Watch::<Packed<DynamicObject>>::new_with(client.clone(), resource.clone());
+            let (packed, managed) = (packed().spawn(), packed().keep_managed_fields().spawn());
             pass(5).await;
+            for object in [&packed, &managed].into_iter().flat_map(|it| it.get(Some("a"), "x")) {
+                assert_eq!(
+                    object.unpack().map(|it| json!(it)[path].clone()).ok(),
+                    Some(odd("x")[path].clone())
+                );
+            }
             for (len, feed) in [(plain.len(), feed(&plain)), (packed.len(), feed(&packed))] {
                 assert_eq!(
                     (len + feed.undecodable, feed.errors),

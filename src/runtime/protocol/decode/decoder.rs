@@ -10,6 +10,7 @@ use std::{
 
 use kube_core::{ObjectMeta, Resource};
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::{
     json::{self, leading},
@@ -180,8 +181,12 @@ impl<K: Watchable> Decoder<K> {
         {
             return Ok(Decoded::undecodable(json::metadata(bytes)?, too_large.to_string()));
         }
-        // A visitor of the caller's own may want its keys borrowed.
-        match self.leading_object(&mut { bytes }).or_else(|_| serde_json::from_slice(bytes)) {
+        // A visitor of the caller's own may want its keys borrowed. `RawValue` refuses the key that
+        // serde_json reserves, which would be misread on the way.
+        let plainly = |_| {
+            serde_json::from_slice::<&RawValue>(bytes).and_then(|_| serde_json::from_slice(bytes))
+        };
+        match self.leading_object(&mut { bytes }).or_else(plainly) {
             Ok(object) => Ok(self.finish_json(object, bytes)),
             Err(error) => json::undecodable::<K>(bytes, &error).map(Decoded::Undecodable),
         }
@@ -209,9 +214,9 @@ impl<K: Watchable> Decoder<K> {
 
     fn leading_object(&self, text: &mut &[u8]) -> serde_json::Result<K> {
         if self.trim.keeps_managed_fields {
-            leading(text)
+            leading(text).map(|Unmanaged::<K, true>(object)| object)
         } else {
-            leading(text).map(|Unmanaged(object)| object)
+            leading(text).map(|Unmanaged::<K, false>(object)| object)
         }
     }
 
@@ -235,15 +240,12 @@ impl<K: Watchable> Decoder<K> {
 }
 
 fn protobuf_identity(object: &Object<'_>) -> Result<ObjectMeta, Fault> {
-    let (metadata, _) = object.split_metadata().map_err(Fault::malformed)?;
-    Ok(metadata.read::<Identified<'_>>().map_err(Fault::malformed)?.metadata.into())
+    Ok(object.read::<Identified<'_>>().map_err(Fault::malformed)?.metadata.into())
 }
 
 /// The part of the metadata that the rules read, or failing that the identity.
 fn protobuf_metadata(object: &Object<'_>) -> Result<ObjectMeta, Fault> {
-    let (metadata, _) = object.split_metadata().map_err(Fault::malformed)?;
-    match metadata.check_size().and_then(|()| metadata.read()) {
-        Ok(Metadata { metadata }) => Ok(metadata),
-        Err(_) => protobuf_identity(object),
-    }
+    let is_small = object.split_metadata().and_then(|(metadata, _)| metadata.check_size());
+    let read = is_small.and_then(|()| object.read::<Metadata>());
+    read.map(|read| read.metadata).or_else(|_| protobuf_identity(object))
 }

@@ -6,7 +6,7 @@ use educe::Educe;
 use kube_core::{DynamicObject, ObjectMeta, PartialObjectMeta, Resource};
 use serde::Deserialize;
 
-use crate::object::{MetaExt, slim_meta::slim_meta};
+use crate::object::{MetaExt, meta::inherit_resource, slim_meta::slim_meta};
 
 /// The metadata of an object of any kind.
 pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
@@ -96,33 +96,5 @@ pub(crate) struct Undecodable {
     pub reason: String,
 }
 
-/// Lets an index hold a type that is of no one kind.
-macro_rules! untyped_resource {
-    ($type:ident$(<$parameter:ident>)?) => {
-        impl$(<$parameter>)? k8s_openapi::Resource for $type$(<$parameter>)? {
-            const API_VERSION: &'static str = "";
-            const GROUP: &'static str = "";
-            const KIND: &'static str = "";
-            const VERSION: &'static str = "";
-            const URL_PATH_SEGMENT: &'static str = "";
-            type Scope = kube_core::DynamicResourceScope;
-        }
-
-        impl$(<$parameter>)? k8s_openapi::Metadata for $type$(<$parameter>)? {
-            type Ty = ObjectMeta;
-
-            fn metadata(&self) -> &ObjectMeta {
-                &self.metadata
-            }
-
-            fn metadata_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
-}
-
-pub(crate) use untyped_resource;
-
-untyped_resource!(Metadata);
-untyped_resource!(Undecodable);
+inherit_resource!(Metadata, DynamicObject);
+inherit_resource!(Undecodable, DynamicObject);

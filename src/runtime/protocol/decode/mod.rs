@@ -11,5 +11,5 @@ pub use self::decoder::Watchable;
 pub(crate) use self::{
     decoder::{Decoder, Filter},
     json::{leading, member, undecodable},
-    metadata::{Bare, Decoded, Metadata, Undecodable, untyped_resource},
+    metadata::{Bare, Decoded, Metadata, Undecodable},
 };

@@ -14,11 +14,15 @@ use serde::{
 use crate::protobuf::object::RAW_OBJECT;
 
 /// For serde_json to read from text. Protobuf has `Object::shows_metadata`.
-pub(super) struct Unmanaged<K>(pub K);
+/// It gives `Packed` the text too, and so is used even where the `managedFields` are kept.
+pub(super) struct Unmanaged<K, const KEEPS_THEM: bool>(pub K);
 
-impl<'de, K: Deserialize<'de>> Deserialize<'de> for Unmanaged<K> {
+impl<'de, K: Deserialize<'de>, const KEEPS_THEM: bool> Deserialize<'de>
+    for Unmanaged<K, KEEPS_THEM>
+{
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        K::deserialize(Filtered(deserializer, Level::Object)).map(Self)
+        let level = if KEEPS_THEM { Level::Unfiltered } else { Level::Object };
+        K::deserialize(Filtered(deserializer, level)).map(Self)
     }
 }
 
@@ -26,6 +30,7 @@ impl<'de, K: Deserialize<'de>> Deserialize<'de> for Unmanaged<K> {
 enum Level {
     Object,
     Metadata,
+    Unfiltered,
 }
 
 /// A deserializer, a visitor or a seed for the map at one level. Nothing below those is wrapped.

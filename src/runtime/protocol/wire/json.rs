@@ -211,6 +211,9 @@ fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decode
         Type::Error => return Err(Fault::Reported(leading(&mut text).map_err(fault)?)),
     };
     let object = decoder.json(&mut text).map_err(fault)?;
+    if text != b"}" {
+        serde_json::from_slice::<IgnoredAny>(line).map_err(fault)?;
+    }
     Ok(Frame::Event { kind, version: object.version(), object })
 }
 

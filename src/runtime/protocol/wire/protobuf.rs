@@ -175,7 +175,13 @@ fn message_of(types: &[u8], suffix: &str) -> Result<Option<&'static Message>, Fa
 
 fn read<T: DeserializeOwned>(message: &str, bytes: &[u8]) -> Result<T, Fault> {
     let message = Message::named(message).expect("the table has the protocol's own messages");
-    Object::new(message, bytes).read().map_err(Fault::malformed)
+    let object = Object::new(message, bytes);
+    let read = object.read().map_err(Fault::malformed)?;
+    if object.needs_json() {
+        Err(Fault::malformed("its fields are out of order"))
+    } else {
+        Ok(read)
+    }
 }
 
 /// The bytes of the first `N` fields.
