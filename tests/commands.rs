@@ -15,6 +15,7 @@ use std::{fs, process::Stdio};
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
+    coordination::v1::Lease,
     core::v1::{Node, Pod, Secret, Service},
 };
 use serde_json::{Value, json};
@@ -92,19 +93,26 @@ async fn every_documented_command_works() {
     eventually(async || json!(cluster.list::<Deployment>().await[0])["spec"]["replicas"] == 0)
         .await;
 
-    let _database = start("database").await;
+    let mut database = start("database").await;
     let spec = json!({"replicas": 0, "image": "db", "config": {}, "secret": "it"});
     cluster.create::<Secret>(json!({"metadata": {"name": "it"}})).await;
     kubectl_create(&cluster, "Database", spec).await;
     eventually(async || cluster.list::<Service>().await.len() == 1).await;
 
-    let _tenant = start("tenant").await;
+    let mut tenant = start("tenant").await;
     kubectl_create(&cluster, "Tenant", json!({"image": "app", "replicas": 0, "tier": "free"}))
         .await;
     let has_home = async || {
         shell("kubectl get job --namespace tenant-it setup-1").status().await.unwrap().success()
     };
     eventually(has_home).await;
+    for operator in [&mut database, &mut tenant] {
+        let terminate = format!("kill -TERM {}", operator.id().unwrap());
+        assert!(shell(&terminate).status().await.unwrap().success());
+        assert!(operator.wait().await.unwrap().success());
+    }
+    let leases = kube::Api::<Lease>::default_namespaced(cluster.client.clone());
+    assert_eq!(json!(leases.get("database-operator").await.unwrap())["spec"]["holderIdentity"], "");
 
     let mut workloads = start("workloads").await;
     let mut lines = BufReader::new(workloads.stdout.take().unwrap()).lines();

@@ -20,6 +20,8 @@
 //! | sync several kinds in one call | [`SyncAll`] |
 //! | write an owner's status or finalizers | [`Owners`] |
 //! | read a Secret that an owner names | [`References`] |
+//! | wake owners when objects of another kind change | [`Wiring::watches`] |
+//! | stop gracefully | [`Wiring::shutdown_on_signal`] |
 //! | run two replicas | [`Wiring::elect`] |
 //! | serve a readiness probe | [`Monitor`] |
 //! | change objects for a while and put them back | [`Loans`] |
@@ -37,6 +39,7 @@ mod fake;
 mod loans;
 mod protocol;
 mod requests;
+mod retry;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod watch;
@@ -53,5 +56,8 @@ pub use self::{
     protocol::decode::Watchable,
     requests::{Failure, Failures},
     watch::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
-    wiring::{Leadership, Monitor, Owners, Referenced, References, Triggers, Wiring},
+    wiring::{
+        Election, InvalidTimings, Leadership, Monitor, Owners, Referenced, References, Triggers,
+        Wiring,
+    },
 };

@@ -22,7 +22,7 @@ impl Log {
             .with_writer(Arc::clone(&output))
             .finish();
         // What kube's own watcher logs, under `feed_index`, is not ours to change.
-        let is_ours = filter_fn(|it| !it.target().starts_with("kube_"));
+        let is_ours = filter_fn(|it| it.is_span() || !it.target().starts_with("kube_"));
         Self { output, _guard: tracing::subscriber::set_default(logger.with(is_ours)) }
     }
 

@@ -33,6 +33,7 @@ use crate::{
             reply::{Refusal, invalid_fields, is_refused},
             writes::now,
         },
+        retry::{Attempt, resend},
     },
 };
 
@@ -84,7 +85,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(Self { mine, existing, name, digest: digest(&body), body, record, relists })
     }
 
-    pub async fn run(self) -> Result<Option<Arc<K>>, Error> {
+    pub async fn run(&self) -> Result<Option<Arc<K>>, Error> {
         let cache = &self.mine.kinds.children.cache;
         let cached = cache.index.get(self.name.namespace(), self.name.name());
         // The cache may not show an adoption yet, so only the server can say that a name is someone else's.
@@ -108,19 +109,21 @@ impl<'a, K: Watchable> Applier<'a, K> {
             |it: &&ObjectMeta| self.mine.rules.holds(it) && self.last_applied(it).is_none();
         let at_least =
             cached.as_deref().map(K::meta).filter(is_first).and_then(MetaExt::resource_version);
-        // Boxed, or the future of each reconciler would hold all of these for each of its applies.
-        let mut outcome = if is_taken {
-            Box::pin(self.converge(at_least)).await
-        } else {
-            Box::pin(self.create()).await
-        };
-        for _ in 0..REREADS {
-            if !outcome.as_ref().is_err_and(|error| error.is_refused(Refusal::Conflict)) {
-                break;
+        let attempt = |is_resend: bool| async move {
+            // Boxed, or the future of each reconciler would hold all of these for each of its applies.
+            let outcome = if is_taken || is_resend {
+                Box::pin(self.converge(at_least.filter(|_| !is_resend))).await
+            } else {
+                Box::pin(self.create()).await
+            };
+            match outcome {
+                Err(error) if error.is_refused(Refusal::Conflict) => {
+                    Ok(Attempt::Outdated(true, error))
+                }
+                outcome => outcome.map(Attempt::Done),
             }
-            outcome = Box::pin(self.converge(None)).await;
-        }
-        Ok(outcome?.map(Arc::new))
+        };
+        Ok(resend(REREADS, false, attempt).await?.map(Arc::new))
     }
 
     async fn create(&self) -> Result<Option<K>, Error> {

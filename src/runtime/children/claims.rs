@@ -21,6 +21,7 @@ use crate::{
             reply::{Refusal, is_refused},
             tracker::Effect,
         },
+        retry::{Attempt, resend},
     },
 };
 
@@ -126,39 +127,44 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
             Err(error) if is_refused(&error, OUTDATED) => error,
             reply => return done(reply),
         };
-        let mut refused: Option<(Patch, kube_client::Error)> = None;
-        for _ in 0..RESENDS {
-            let Some(current) = children.current(&name).await.map_err(fail)? else {
+        // As a conflict, so that it counts as transient.
+        let is_conflict = is_refused(&conflict, &[Refusal::Conflict]);
+        let changed = Status::failure("the object has changed since the plan was made", "Conflict");
+        let changed = match conflict {
+            kube_client::Error::Api(status) if is_conflict => status,
+            _ => changed.with_code(409).boxed(),
+        };
+        let changed = || fail(kube_client::Error::Api(changed.clone()));
+        let name = &name;
+        let attempt = |refused: Option<(Patch, kube_client::Error)>| async move {
+            let Some(current) = children.current(name).await.map_err(fail)? else {
                 tracing::info!(action, object = %name, "skipped");
-                return Ok(None);
+                return Ok(Attempt::Done(None));
             };
             let current = K::deserialize(current).map_err(unreadable).map_err(fail)?;
             let patch = match self.rules.revise(self.goal, self.object, &current) {
                 Revision::Achieved => {
                     children.note_stored(Effect::Changes, current.meta());
-                    return done(Ok(current));
+                    return done(Ok(current)).map(Attempt::Done);
                 }
-                Revision::Overtaken => break,
+                Revision::Overtaken => return Err(changed()),
                 Revision::Resend(patch) => patch,
             };
             // A failed precondition and a real refusal are both a 422. Only the latter repeats.
-            if let Some((_, error)) = refused.take_if(|(sent, _)| *sent == patch) {
+            if let Some((_, error)) = refused.filter(|(sent, _)| *sent == patch) {
                 return Err(fail(error));
             }
             // The change may have been a deleted owner's letting go of this very object.
             if let Some(owners) = owners {
                 confirm(owners, self.rules.owner()).await?;
             }
-            match children.patch(&name, &patch, Run::Real).await {
+            match children.patch(name, &patch, Run::Real).await {
                 Err(error) if is_refused(&error, OUTDATED) => {
-                    refused = Some((patch, error));
+                    Ok(Attempt::Outdated(Some((patch, error)), changed()))
                 }
-                reply => return done(reply),
+                reply => done(reply).map(Attempt::Done),
             }
-        }
-        // As a conflict, so that it counts as transient.
-        let changed = Status::failure("the object has changed since the plan was made", "Conflict");
-        let changed = kube_client::Error::Api(changed.with_code(409).boxed());
-        Err(fail(if is_refused(&conflict, &[Refusal::Conflict]) { conflict } else { changed }))
+        };
+        resend(RESENDS - 1, None, attempt).await
     }
 }

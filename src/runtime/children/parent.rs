@@ -14,7 +14,7 @@ use super::last_applied::LastApplied;
 use crate::{
     index::Change,
     object::ObjectName,
-    runtime::{requests::writes::Writes, watch::cache::CacheEvent},
+    runtime::{requests::writes::Writes, retry::Backoff, watch::cache::CacheEvent},
 };
 
 pub(super) struct Parent {
@@ -103,16 +103,16 @@ impl Drop for GeneratedName<'_> {
 /// at once.
 const PROBATION: Duration = Duration::from_secs(60);
 
-const FIRST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 
 /// The children that were made within the last minute.
 #[derive(Default)]
 pub(super) struct RecentChildren {
     /// When each was made, by UID.
     created: AHashMap<String, Instant>,
-    /// The latest wait after an early failure, and its end.
-    wait: Option<(Duration, Instant)>,
+    /// How many waits came before the latest one after an early failure, and its end.
+    wait: Option<(u32, Instant)>,
     /// The owner's. A new spec may fix the pods, so it ends the wait.
     generation: Option<i64>,
 }
@@ -151,11 +151,11 @@ impl RecentChildren {
         if self.created.keys().any(|uid| has_ended(uid)) {
             // The pods of one pass fail one after another, and count once.
             self.created.clear();
-            let wait = match self.wait {
-                Some((last, end)) if now < end + 2 * PROBATION => LONGEST_WAIT.min(2 * last),
-                _ => FIRST_WAIT,
+            let earlier = match self.wait {
+                Some((earlier, end)) if now < end + 2 * PROBATION => earlier + 1,
+                _ => 0,
             };
-            self.wait = Some((wait, now + wait));
+            self.wait = Some((earlier, now + BACKOFF.wait(earlier)));
         }
         self.wait.map(|(_, end)| end).filter(|&end| now < end)
     }
@@ -193,12 +193,8 @@ impl Fights {
 
     pub fn note_mend(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
         let mends = self.current(child, desired_digest, now).map_or(0, |fight| fight.mends) + 1;
-        let wait = match mends.checked_sub(FREE_MENDS) {
-            Some(doublings) => {
-                LONGEST_WAIT.min(Duration::from_secs(2u64.saturating_pow(doublings)))
-            }
-            None => Duration::ZERO,
-        };
+        let wait =
+            mends.checked_sub(FREE_MENDS).map_or(Duration::ZERO, |earlier| BACKOFF.wait(earlier));
         self.0.insert(child.clone(), Fight { desired_digest, mends, next_mend: now + wait });
     }
 

@@ -27,7 +27,11 @@ use crate::{
         error::Error,
         protocol::decode::{Decoded, Undecodable, Watchable},
         requests::{
-            Failure, concurrently::concurrently, endpoint::Endpoint, tracker::Effect, writes::now,
+            Failure,
+            concurrently::concurrently,
+            endpoint::Endpoint,
+            tracker::Effect,
+            writes::{ALL_WRITES, now},
         },
         watch::{
             Watch,
@@ -88,7 +92,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let rules_of: RulesOf<O, K> = Arc::new(rules_of);
         // The reconciler makes the rules again, and meets any error then.
         let valid_rules = Arc::clone(&rules_of);
-        let role = self.add_role(move |owner| valid_rules(owner).ok(), Parent::new);
+        let role = self.add_role(&children, move |owner| valid_rules(owner).ok(), Parent::new);
         let waker = Arc::clone(&role);
         let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
         let waiting = Arc::<Waiting>::default();
@@ -272,7 +276,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             }
             return Ok(None);
         }
-        if !may_go_on(&**owners, &parent.writes, owner, given.meta()).await? {
+        if !may_go_on(&**owners, &parent.writes, owner, given.meta(), ALL_WRITES).await? {
             return Ok(None);
         }
         let is_installed = !children.is_absent(rules.scope());

@@ -1,23 +1,28 @@
-use crate::{
-    object::ObjectName,
-    pod::PodView,
-    restarts::{Outcome, Plan},
-    runtime::requests::{
-        Failure, Failures,
-        endpoint::Endpoint,
-        failure::FailureLog,
-        reply::{Refusal, is_timeout, refusal},
-    },
-};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube_client::{Api, Error};
 use kube_core::params::{DeleteParams, Preconditions};
 
-/// The least waits of a throttled eviction, in seconds. The server may ask for longer ones.
-const BACKOFF: [u32; 3] = [1, 2, 4];
-const LONGEST_WAIT: u32 = 60;
+use crate::{
+    object::ObjectName,
+    pod::PodView,
+    restarts::{Outcome, Plan},
+    runtime::{
+        requests::{
+            Failure, Failures,
+            endpoint::Endpoint,
+            failure::FailureLog,
+            reply::{Refusal, is_timeout, refusal},
+        },
+        retry::Backoff,
+    },
+};
+
+/// For a throttled eviction. The server may ask for longer waits, up to the longest.
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
+const RETRIES: u32 = 3;
 
 pub(super) const FIELD_MANAGER: &str = "podindex";
 
@@ -78,7 +83,7 @@ async fn send_patiently(
     pod: &ObjectName,
     options: &DeleteParams,
 ) -> kube_client::Result<()> {
-    let mut waits = BACKOFF.into_iter();
+    let mut waits = (0..RETRIES).map(|earlier| BACKOFF.wait(earlier));
     loop {
         let reply = endpoint.evict(pod, options).await;
         let (Err(Error::Api(status)), Outcome::Throttled, Some(least)) =
@@ -87,7 +92,7 @@ async fn send_patiently(
             return reply;
         };
         let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        tokio::time::sleep(Duration::from_secs(asked.clamp(least, LONGEST_WAIT).into())).await;
+        tokio::time::sleep(Duration::from_secs(asked.into()).clamp(least, BACKOFF.longest)).await;
     }
 }
 

@@ -29,6 +29,7 @@ use crate::{
             endpoint::{Endpoint, Grounds, Run},
             reply::{Refusal, describe, is_refused, unless_gone},
         },
+        retry::{Attempt, resend},
     },
 };
 
@@ -73,15 +74,15 @@ impl<'a> ObjectSync<'a> {
         Self { objects, intent, name, uid, copies, known, confirmed: None, refused: None }
     }
 
-    pub async fn run(mut self) -> Result<Holding, Failure> {
-        let mut rereads = 0;
-        loop {
-            match self.attempt().await {
-                Ok(outcome) => return Ok(outcome),
-                Err(Stop::Outdated(_)) if rereads < REREADS => rereads += 1,
-                Err(Stop::Outdated(failure) | Stop::Failed(failure)) => return Err(failure),
+    pub async fn run(self) -> Result<Holding, Failure> {
+        let attempt = |mut this: Self| async move {
+            match this.attempt().await {
+                Ok(holding) => Ok(Attempt::Done(holding)),
+                Err(Stop::Outdated(failure)) => Ok(Attempt::Outdated(this, failure)),
+                Err(Stop::Failed(failure)) => Err(failure),
             }
-        }
+        };
+        resend(REREADS, self, attempt).await
     }
 
     async fn attempt(&mut self) -> Result<Holding, Stop> {

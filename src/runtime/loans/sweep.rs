@@ -33,12 +33,13 @@ use crate::{
         error::Error,
         protocol::decode::{Bare, Decoded, Decoder, Watchable},
         requests::{Failure, writes::Writes},
+        retry::Backoff,
     },
 };
 
 /// Nothing announces the deletion of a holder outside the watch, so sweeps are also timed.
-const SHORTEST_WAIT: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const INTERVALS: Backoff =
+    Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(60) };
 
 /// Other controllers' loans ask for sweeps too, and a sweep reads every loan.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -55,7 +56,8 @@ pub(super) struct Sweeper<O: Watchable, K> {
     terminating: AHashMap<String, Instant>,
     /// When each was last read.
     polled: AHashMap<String, Instant>,
-    wait: Duration,
+    /// How many sweeps in a row nothing has asked for.
+    idle_sweeps: u32,
     /// The latest term of leadership in which the holders outside the watch have been listed.
     listed_in: Option<u64>,
 }
@@ -66,17 +68,17 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             shared,
             terminating: AHashMap::new(),
             polled: AHashMap::new(),
-            wait: LONGEST_WAIT,
+            idle_sweeps: u32::MAX,
             listed_in: None,
         }
     }
 
     pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
         loop {
-            self.wait = match timeout(self.wait, due.next()).await {
+            self.idle_sweeps = match timeout(INTERVALS.wait(self.idle_sweeps), due.next()).await {
                 Ok(None) => return,
-                Ok(Some(())) => SHORTEST_WAIT,
-                Err(_) => LONGEST_WAIT.min(2 * self.wait),
+                Ok(Some(())) => 0,
+                Err(_) => self.idle_sweeps.saturating_add(1),
             };
             if self.shared.holders.endpoint.is_leading() {
                 self.sweep().await;
@@ -118,7 +120,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
 
         if let Err(error) = self.sync(Intent::ClearReturned, orphaned.returned).await {
             tracing::warn!("cannot remove the mark of a finished loan: {error}");
-            self.wait = SHORTEST_WAIT;
+            self.idle_sweeps = 0;
         }
     }
 
@@ -165,7 +167,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
         let since = self.terminating.entry(holder.uid().to_owned()).or_insert_with(Instant::now);
         if since.elapsed() < GRACE {
-            self.wait = SHORTEST_WAIT;
+            self.idle_sweeps = 0;
             return Ok(());
         }
         tracing::warn!("closing {holder}, which was deleted outside the watch");
@@ -201,7 +203,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     fn report(&mut self, holder: &ObjectName, outcome: Result<(), Error>) {
         if let Err(error) = outcome {
             tracing::warn!("cannot give back what {holder} held: {error}");
-            self.wait = SHORTEST_WAIT;
+            self.idle_sweeps = 0;
         }
     }
 }

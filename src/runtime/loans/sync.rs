@@ -21,7 +21,11 @@ use crate::{
     runtime::{
         error::{Error, decode},
         protocol::decode::Watchable,
-        requests::{Failure, patches::replace_metadata, writes::Writes},
+        requests::{
+            Failure,
+            patches::replace_metadata,
+            writes::{ALL_WRITES, Writes},
+        },
         watch::Watch,
         wiring::{
             Wiring,
@@ -87,8 +91,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 
         let terms_of = Arc::new(terms_of);
         let valid_terms = Arc::clone(&terms_of);
-        let role =
-            self.add_role::<K, _, _>(move |holder| valid_terms(holder).ok(), |writes| writes);
+        let role = self.add_role(&objects, move |holder| valid_terms(holder).ok(), |writes| writes);
 
         let (sweeps, sweeps_due) = mpsc::channel(0);
         let sweeps = Arc::new(Mutex::new(sweeps));
@@ -150,7 +153,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         let terms = terms_of(holder)?;
         let owner = terms.holder().clone();
         let writes = role.state(owner.uid()).ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        if !may_go_on(&**holders, &writes, &owner, holder.meta()).await? {
+        if !may_go_on(&**holders, &writes, &owner, holder.meta(), ALL_WRITES).await? {
             return Ok(None);
         }
         if !self.0.hold(holder, &writes).await? || !caches.is_ready_for(&owner)? {

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use kube_core::Status;
 
 use super::redaction::redact_status;
+use crate::runtime::retry::Backoff;
 
 /// The most that one object or event may take on the wire, in bytes. etcd stores a tenth of it.
 pub(crate) const MAX_FRAME: usize = 16 << 20;
@@ -137,32 +138,31 @@ impl PageCount {
     }
 }
 
-const FIRST: Duration = Duration::from_millis(800);
-const LONGEST: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(800), longest: Duration::from_secs(30) };
 
 /// A mistaken `Retry-After` must not stop a watch for hours.
 pub(crate) const LONGEST_ASKED: Duration = Duration::from_secs(300);
 
-/// Waits that double, each up to twice as long again at random, so that clients spread out.
-pub(crate) struct Backoff {
-    next: Duration,
+/// The failures in a row. Each wait is up to twice as long again at random, so that clients spread out.
+pub(crate) struct Outage {
+    failures: u32,
     random: Rng,
 }
 
-impl Backoff {
+impl Outage {
     pub fn new(random: Rng) -> Self {
-        Self { next: FIRST, random }
+        Self { failures: 0, random }
     }
 
     /// The next wait, which is no shorter than the server has `asked`.
     pub fn wait(&mut self, asked: Duration) -> Duration {
-        let least = self.next.max(asked.min(LONGEST_ASKED));
-        let jitter = self.next.mul_f64(self.random.f64());
-        self.next = LONGEST.min(self.next * 2);
-        least + jitter
+        let wait = BACKOFF.wait(self.failures);
+        self.failures = self.failures.saturating_add(1);
+        wait.max(asked.min(LONGEST_ASKED)) + wait.mul_f64(self.random.f64())
     }
 
-    pub fn reset(&mut self) {
-        self.next = FIRST;
+    pub fn end(&mut self) {
+        self.failures = 0;
     }
 }

@@ -26,7 +26,7 @@ use kube_core::params::{ListParams, VersionMatch, WatchParams};
 use kube_runtime::watcher::{Config, InitialListStrategy, ListSemantic};
 
 use super::{
-    fault::{Backoff, Fault, PageCount},
+    fault::{Fault, Outage, PageCount},
     messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update, is_at_least},
 };
 
@@ -66,7 +66,7 @@ pub(crate) struct Protocol<T> {
     /// When the server last showed that it has that version.
     confirmed: Duration,
     pages: PageCount,
-    backoff: Backoff,
+    outage: Outage,
     troubles: Troubles,
     commands: VecDeque<Command<T>>,
 }
@@ -123,7 +123,7 @@ impl<T> Protocol<T> {
             wants_latest: false,
             confirmed: Duration::ZERO,
             pages: PageCount::default(),
-            backoff: Backoff::new(random),
+            outage: Outage::new(random),
             troubles: Troubles::default(),
             commands: VecDeque::new(),
         };
@@ -334,7 +334,7 @@ impl<T> Protocol<T> {
         let was_unanswered =
             matches!(self.stage, Stage::Waiting | Stage::Late) && fault.is_outage();
         let was_silent = self.stage == Stage::Watching && matches!(fault, Fault::Silent(_));
-        let wait = self.backoff.wait(fault.retry_after());
+        let wait = self.outage.wait(fault.retry_after());
         self.enter(Stage::Resting, now + wait);
         self.commands.push_back(Command::Close);
 
@@ -437,7 +437,7 @@ impl<T> Protocol<T> {
     /// A list alone does not end the backoff, or a server that expires every watch would be listed
     /// once a second.
     fn recover(&mut self) {
-        self.backoff.reset();
+        self.outage.end();
         self.troubles.expired_watches = 0;
         self.commands.push_back(Command::Recovered);
     }

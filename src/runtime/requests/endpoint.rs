@@ -29,13 +29,16 @@ use super::{
 };
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
-    runtime::protocol::{
-        Fault, MAX_FRAME,
-        connection::status_of,
-        decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
-        once::{self, is_removed},
-        redaction::{is_secrets, redact},
-        retries::without_retries,
+    runtime::{
+        protocol::{
+            Fault, MAX_FRAME,
+            connection::status_of,
+            decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
+            once::{self, is_removed},
+            redaction::{is_secrets, redact},
+            retries::without_retries,
+        },
+        retry::{Attempt, resend},
     },
 };
 
@@ -143,6 +146,11 @@ impl Endpoint {
         if let Some(pending) = self.track(&ObjectName::of_metadata(object), None, effect) {
             pending.stored_as(object);
         }
+    }
+
+    /// See [`Writes::await_owner_change`].
+    pub fn await_owner_change(&self) {
+        self.tracking.iter().for_each(|(writes, _)| writes.await_owner_change());
     }
 
     /// Whether an earlier write of this owner's may still be stored, to an object whose name `is_wanted`.
@@ -314,25 +322,35 @@ impl Endpoint {
         part: Part,
         patch: &params::Patch<impl Serialize>,
     ) -> Result<T> {
-        let name = ObjectName::of_metadata(object);
-        let patch = patches::for_uid(patch, object.uid())?;
-        // The status of a custom resource ignores the UID, so there a version has to stand for it.
-        let mut version = object.resource_version.clone();
-        let mut resends = 0;
-        while part == Part::Status
-            && let Some(pinned) = patches::for_version(&patch, version.as_deref())
-        {
-            let conflict =
-                match self.send_patch(&name, part, &pinned, Effect::Changes, Run::Real).await {
-                    Err(error) if is_refused(&error, &[Refusal::Conflict]) && resends < RESENDS => {
-                        error
-                    }
-                    reply => return reply,
-                };
-            version = self.metadata(&name, object.uid()).await?.ok_or(conflict)?.resource_version;
-            resends += 1;
-        }
-        self.send_patch(&name, part, &patch, Effect::Changes, Run::Real).await
+        let name = &ObjectName::of_metadata(object);
+        let patch = &patches::for_uid(patch, object.uid())?;
+        let attempt = |version: Option<String>| async move {
+            // The status of a custom resource ignores the UID, so there a version has to stand for it.
+            let pinned =
+                patches::for_version(patch, version.as_deref()).filter(|_| part == Part::Status);
+            let sent = pinned.as_ref().unwrap_or(patch);
+            match self.send_patch(name, part, sent, Effect::Changes, Run::Real).await {
+                Err(error) if pinned.is_some() && is_refused(&error, &[Refusal::Conflict]) => {
+                    let Some(current) = self.metadata(name, object.uid()).await? else {
+                        return Err(error);
+                    };
+                    Ok(Attempt::Outdated(current.resource_version, error))
+                }
+                reply => reply.map(Attempt::Done),
+            }
+        };
+        resend(RESENDS, object.resource_version.clone(), attempt).await
+    }
+
+    /// Replaces the whole object, if it still has the version in `object`.
+    pub async fn update<T: DeserializeOwned>(
+        &self,
+        name: &ObjectName,
+        object: &Value,
+    ) -> Result<T> {
+        let params = self.post_params(Run::Real);
+        let request = self.of_object(name).replace(name.name(), &params, object.to_string().into());
+        self.write(name, Effect::Changes, Run::Real, request).await
     }
 
     async fn send_patch<T: DeserializeOwned>(
@@ -375,7 +393,7 @@ impl Endpoint {
         if let Ok(request) = &mut request {
             request.extensions_mut().insert(grounds);
         }
-        let reply = match self.gate.while_open(term, self.text(request)).await {
+        let reply = match self.gate.send(term, self.text(request)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                 // The change that it ran into may be this very delete, if the client has sent it twice.
                 match self.metadata(object, wanted.uid.as_deref()).await? {
@@ -421,8 +439,8 @@ impl Endpoint {
 
     /// Returns the term that a write is sent in.
     fn check_leading(&self) -> Result<u64> {
-        let term =
-            self.gate.open_term().filter(|&term| self.term.is_none_or(|began| began == term));
+        let began = self.gate.callers_term().or(self.term);
+        let term = self.gate.open_term().filter(|&term| began.is_none_or(|began| began == term));
         Ok(term.ok_or(NotLeading)?)
     }
 
@@ -440,7 +458,7 @@ impl Endpoint {
     ) -> Result<T> {
         let term = self.check_leading()?;
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
-        let reply = self.gate.while_open(term, self.text(request)).await;
+        let reply = self.gate.send(term, self.text(request)).await;
         if let Some(pending) = pending {
             match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
                 Ok(Ok(Metadata { metadata })) => pending.stored_as(&metadata),

@@ -83,6 +83,7 @@ pub(crate) async fn replace_metadata(
     let name = ObjectName::of_metadata(object);
     let fail = |error| Failure::request("patch the metadata of", &name, error);
     let patch = guarded(object, [set_metadata(field, &value)]);
+    endpoint.await_owner_change();
     match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
         Ok(_) => Ok(true),
         Err(error) if is_refused(&error, &[Refusal::Conflict]) => Ok(false),

@@ -36,7 +36,7 @@ impl Script {
     }
 
     fn first(&self) -> Ticket {
-        self.tracker.first().unwrap().0.clone()
+        self.tracker.iter().next().unwrap().0.clone()
     }
 
     fn check(&mut self, cached: Option<ObjectVersion>, reached: &str) -> Step {

@@ -99,9 +99,9 @@ impl<S: Clone> Tracker<S> {
         self.writes.len()
     }
 
-    /// The write to check next.
-    pub fn first(&self) -> Option<(&Ticket, &S)> {
-        self.writes.first_key_value().map(|(ticket, write)| (ticket, &write.subject))
+    /// The writes, in the order in which to check them.
+    pub fn iter(&self) -> impl Iterator<Item = (&Ticket, &S)> {
+        self.writes.iter().map(|(ticket, write)| (ticket, &write.subject))
     }
 
     pub fn has_stored(&self) -> bool {

@@ -31,6 +31,11 @@ pub(crate) type Stored = kube_client::Result<Option<ObjectVersion>>;
 
 pub(crate) type Subject = (Arc<dyn Observer>, ObjectName);
 
+/// Which writes are waited for.
+pub(crate) type Awaited<'a> = &'a (dyn Fn(&Subject) -> bool + Sync);
+
+pub(crate) const ALL_WRITES: Awaited<'_> = &|_| true;
+
 pub(crate) struct Writes {
     state: Mutex<State>,
     wake_owner: Box<dyn Fn() + Send + Sync>,
@@ -43,6 +48,10 @@ struct State {
     /// Whether a reconcile has been told to wait, and so has no timer of its own.
     is_waiting: bool,
     oldest_owner: OldestOwner,
+    /// Whether a reconcile has ended early, counting on the owner's next change to wake it.
+    awaits_owner_change: bool,
+    /// Whether the user's predicate has dropped a change, which such a reconcile may be counting on.
+    has_dropped_change: bool,
     timer: Option<Instant>,
 }
 
@@ -79,10 +88,10 @@ impl Writes {
         Pending { writes: Arc::clone(self), ticket: Some(ticket) }
     }
 
-    /// Whether the caches show every write. If they are behind, the owner is woken again.
-    pub async fn catch_up(self: &Arc<Self>) -> Result<Progress, Failure> {
+    /// Whether the caches show the `awaited` writes. If they are behind, the owner is woken again.
+    pub async fn catch_up(self: &Arc<Self>, awaited: Awaited<'_>) -> Result<Progress, Failure> {
         self.state.lock().is_waiting = false;
-        let Some((ticket, object)) = self.first_awaited().await? else {
+        let Some((ticket, object)) = self.first_awaited(awaited).await? else {
             return Ok(Progress::CaughtUp);
         };
         if self.state.lock().tracker.is_stalled(&ticket, now()) {
@@ -95,7 +104,7 @@ impl Writes {
 
     /// The same as far as can be told without a request. It wakes nobody.
     pub fn are_all_shown(&self) -> bool {
-        self.first_unshown().is_none()
+        self.first_unshown(ALL_WRITES).is_none()
     }
 
     /// Whether the server may yet store a write whose subject `is_wanted`.
@@ -117,6 +126,22 @@ impl Writes {
         }
         let OldestOwner::Version(oldest) = oldest else { return true };
         given == cached || given.and_then(|given| is_at_least(given, oldest)) == Some(true)
+    }
+
+    /// Has a change to the owner wake it, even one that the user's predicate drops.
+    pub fn await_owner_change(&self) {
+        let mut state = self.state.lock();
+        state.awaits_owner_change = !mem::take(&mut state.has_dropped_change);
+        if !state.awaits_owner_change {
+            self.wake();
+        }
+    }
+
+    /// Whether a change to the owner wakes it, given whether it passes the user's predicate.
+    pub fn is_woken_by_change(&self, passes: bool) -> bool {
+        let mut state = self.state.lock();
+        state.has_dropped_change = !(mem::take(&mut state.awaits_owner_change) || passes);
+        !state.has_dropped_change
     }
 
     pub fn wake(&self) {
@@ -145,8 +170,11 @@ impl Writes {
     }
 
     /// Asks the server about the writes that only it can settle, up to the first that has to be waited for.
-    async fn first_awaited(&self) -> Result<Option<(Ticket, ObjectName)>, Failure> {
-        while let Some((step, ticket, (observer, object))) = self.first_unshown() {
+    async fn first_awaited(
+        &self,
+        awaited: Awaited<'_>,
+    ) -> Result<Option<(Ticket, ObjectName)>, Failure> {
+        while let Some((step, ticket, (observer, object))) = self.first_unshown(awaited) {
             if step != Step::Ask {
                 return Ok(Some((ticket, object)));
             }
@@ -158,10 +186,14 @@ impl Writes {
     }
 
     /// Forgets the writes that the caches show, up to the first that they do not.
-    fn first_unshown(&self) -> Option<(Step, Ticket, Subject)> {
+    fn first_unshown(&self, awaited: Awaited<'_>) -> Option<(Step, Ticket, Subject)> {
         loop {
-            let first = self.state.lock().tracker.first().map(|(a, b)| (a.clone(), b.clone()));
-            let (ticket, (observer, object)) = first?;
+            let (ticket, (observer, object)) = {
+                let state = self.state.lock();
+                let (ticket, subject) =
+                    state.tracker.iter().find(|(_, subject)| awaited(subject))?;
+                (ticket.clone(), subject.clone())
+            };
             // The version first, so that the object is at least as new.
             let reached = observer.reached(object.namespace());
             let cached = observer.cached(&object, ticket.uid.as_deref());
@@ -184,9 +216,9 @@ impl Writes {
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
             let Some(writes) = writes.upgrade() else { return };
-            writes.first_unshown();
+            writes.first_unshown(ALL_WRITES);
             let has_piled_up = writes.state.lock().tracker.len() > PILE;
-            if has_piled_up && let Err(failure) = writes.first_awaited().await {
+            if has_piled_up && let Err(failure) = writes.first_awaited(ALL_WRITES).await {
                 tracing::warn!("{failure}");
             }
             let mut state = writes.state.lock();

@@ -19,6 +19,10 @@ pub(super) enum Delivery {
     Refused(Box<Status>),
     CrashBefore,
     CrashAfter,
+    /// It is carried out, while its replica is told to shut down.
+    Shutdown,
+    /// It is carried out, and the reconcile that sent it panics.
+    Panic,
     /// A watch whose events come this late, and that ends early.
     Unsteady {
         lag: Duration,
@@ -62,9 +66,9 @@ impl FaultInjector {
 
     pub fn delivery(&mut self, verb: Verb) -> Delivery {
         let is_unlucky = self.random.f64() < self.fault_rate;
-        match (verb, self.random.u8(..8)) {
-            (Verb::Watch, 0..4) if is_unlucky => Delivery::Expired,
-            (Verb::Watch, 4..) | (Verb::Read, 0..4) if is_unlucky => Delivery::Lost,
+        match (verb, self.random.u8(..10)) {
+            (Verb::Watch, 0..5) if is_unlucky => Delivery::Expired,
+            (Verb::Watch, 5..) | (Verb::Read, 0..5) if is_unlucky => Delivery::Lost,
             (Verb::Watch, _) => Delivery::Unsteady {
                 lag: self.up_to(self.longest_lag),
                 lifetime: self.up_to(Duration::from_secs(40)),
@@ -82,6 +86,8 @@ impl FaultInjector {
             (Verb::Write, 3) => Delivery::Doubled,
             (Verb::Write, 4) => Delivery::CrashBefore,
             (Verb::Write, 5) => Delivery::CrashAfter,
+            (Verb::Write, 6) => Delivery::Shutdown,
+            (Verb::Write, 7) => Delivery::Panic,
             (Verb::Write, _) => self.refusal_of_write(),
         }
     }

@@ -3,7 +3,7 @@
 //! Hash maps, in kube and elsewhere, send requests in an order that differs from run to run. So those
 //! of one instant are sorted before anything is decided, and each is served at an instant of its own.
 
-use std::{collections::BTreeMap, io, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, mem, panic, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use event_listener::{Event, EventListener};
@@ -22,10 +22,14 @@ use super::{
     losses::loss,
     transcript::Transcript,
 };
-use crate::runtime::fake::{
-    routes::{Reply, answer, client, refused},
-    store::Store,
-    validation::{UNSUPPORTED, refusal},
+use crate::runtime::{
+    fake::{
+        routes::{Reply, answer, client, refused},
+        store::Store,
+        validation::{UNSUPPORTED, refusal},
+    },
+    requests::gate::RECONCILE_TERM,
+    wiring::run::SimulatedPanic,
 };
 
 const TICK: Duration = Duration::from_millis(1);
@@ -63,11 +67,12 @@ pub(super) struct State {
     pub failure: Option<String>,
 }
 
-#[derive(Clone)]
 struct Replica {
     /// The requests of an earlier life go nowhere.
     life: u64,
     leases_hang_until: Instant,
+    /// Dropping it tells this life to shut down.
+    running: Option<oneshot::Sender<()>>,
 }
 
 struct Plan {
@@ -83,7 +88,9 @@ impl Network {
             has_faults: true,
             transcript: Transcript::new(&store.lock()),
             is_down: false,
-            replicas: vec![Replica { life: 0, leases_hang_until: Instant::now() }; replicas],
+            replicas: (0..replicas)
+                .map(|_| Replica { life: 0, leases_hang_until: Instant::now(), running: None })
+                .collect(),
             arrivals: Vec::new(),
             busy_until: Instant::now(),
             late_until: Instant::now(),
@@ -96,12 +103,17 @@ impl Network {
         Arc::new(Self { store, state: Mutex::new(state), crashed, went_down: Event::new() })
     }
 
-    /// The client of one life of a replica, and the end of that life.
-    pub fn connect(self: &Arc<Self>, replica: usize) -> (Client, EventListener) {
+    /// The client of one life of a replica, the end of that life, and the request to shut down.
+    pub fn connect(
+        self: &Arc<Self>,
+        replica: usize,
+    ) -> (Client, EventListener, oneshot::Receiver<()>) {
         let network = Arc::clone(self);
         let life = self.state.lock().replicas[replica].life;
         let client = client(move |request| Arc::clone(&network).carry(request, replica, life));
-        (client, self.crashed[replica].listen())
+        let (running, shutdown) = oneshot::channel();
+        self.state.lock().replicas[replica].running = Some(running);
+        (client, self.crashed[replica].listen(), shutdown)
     }
 
     pub fn stop(&self, replica: usize) {
@@ -158,7 +170,15 @@ impl Network {
         let serve = |remark: &str| self.serve(&request, &line, remark);
         match delivery {
             _ if self.state.lock().is_down => Err(io::ErrorKind::ConnectionRefused.into()),
-            Delivery::Served => serve(""),
+            Delivery::Panic if RECONCILE_TERM.try_with(|_| ()).is_ok() => {
+                drop(serve(", and the reconcile panics"));
+                panic::resume_unwind(Box::new(SimulatedPanic))
+            }
+            Delivery::Served | Delivery::Panic => serve(""),
+            Delivery::Shutdown => {
+                self.state.lock().replicas[replica].running = None;
+                serve(", and a shutdown begins")
+            }
             Delivery::Lost => {
                 self.note(format_args!("{line}: lost"));
                 Err(io::ErrorKind::ConnectionReset.into())

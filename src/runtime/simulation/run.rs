@@ -5,7 +5,7 @@ use std::{
 use fastrand::Rng;
 use futures::{
     FutureExt,
-    future::{LocalBoxFuture, select, select_all, try_join, try_join_all},
+    future::{Either, LocalBoxFuture, select, select_all, try_join, try_join_all},
 };
 use k8s_openapi::jiff::Timestamp;
 use kube_client::Client;
@@ -16,10 +16,14 @@ use super::{delivery::FaultInjector, network::Network, transcript::Counterexampl
 use crate::runtime::{
     fake::{FakeCluster, target::Key},
     watch::follower::message_of,
+    wiring::run::SIMULATED_STOP,
 };
 
 /// Faults go on for this long after the scenario's end.
 const AFTERMATH: Duration = Duration::from_secs(20);
+
+/// A replica that has not shut down by then is killed, as a pod is.
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 /// A controller is quiet when it has sent no write for this long.
 const QUIET: Duration = Duration::from_secs(120);
@@ -73,10 +77,11 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 ///
 /// For each seed, the controller runs on a new [strict](FakeCluster::strict) cluster while the
 /// scenario does. Its watches lag, break and expire. Its writes are lost, unanswered, late, doubled
-/// and refused, and it crashes before or after any of them. Soon after the scenario's end the faults
+/// and refused, and it crashes before or after any of them. Under `Wiring::run`, it is also shut down
+/// gracefully, and its reconciles panic. Soon after the scenario's end the faults
 /// stop. Within half an hour, it must then send no write for two minutes while all that you ask for
 /// [`eventually`](Self::eventually) holds. Then it is restarted, which must change no object: if that
-/// does, the controller had missed something. A run fails too on a panic, after 10,000 requests, and
+/// does, the controller had missed something. A run fails too on a panic of its own, after 10,000 requests, and
 /// on a request that the fake cluster does not implement.
 ///
 /// It also fails if an apply takes a field from another manager without setting it, if an object that the
@@ -101,7 +106,7 @@ pub struct Simulation {
 
 impl Simulation {
     /// `controller` makes the wiring and runs the reconciler, as your `main` does with its client. It
-    /// is dropped at a crash and called again, and must not end by itself.
+    /// is called again after a crash or a shutdown, and must not end otherwise.
     pub fn new<F: Future + 'static>(controller: impl Fn(Client) -> F + 'static) -> Self {
         let controller = Box::new(move |client| controller(client).map(drop).boxed_local());
         Self {
@@ -232,12 +237,15 @@ impl Simulation {
 
     async fn keep_running(&self, network: &Arc<Network>, replica: usize) -> Result<(), String> {
         loop {
-            let (client, crash) = network.connect(replica);
-            if let futures::future::Either::Right(_) =
-                select(crash, (self.controller)(client)).await
-            {
+            let (client, crash, shutdown) = network.connect(replica);
+            let shutdown = shutdown.shared();
+            let killed = select(crash, shutdown.clone().then(|_| sleep(GRACE_PERIOD)).boxed());
+            let life = SIMULATED_STOP.scope(shutdown.clone(), (self.controller)(client));
+            let has_ended = matches!(select(killed, Box::pin(life)).await, Either::Right(_));
+            if has_ended && shutdown.now_or_never().is_none() {
                 return Err("the controller ended".to_owned());
             }
+            network.stop(replica);
             network.wait_for_restart(replica).await;
         }
     }

@@ -168,7 +168,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         let mut protocol = Protocol::new(self.config.clone(), fastrand::Rng::new());
         let mut connection = Connection::new(self.client.clone(), self.path.clone());
         protocol.step(Input::Deadline, start.elapsed());
-        let mut awaiting_list = Vec::new();
+        let mut awaiting_list = Vec::<oneshot::Sender<()>>::new();
         loop {
             let busy = Instant::now();
             while let Some(command) = protocol.next_command() {
@@ -212,6 +212,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                 Either::Left((Input::Deadline, _)) if wake < due => {}
                 Either::Left((input, _)) => protocol.step(input, start.elapsed()),
                 Either::Right((waiting, _)) => {
+                    awaiting_list.retain(|earlier| !earlier.is_canceled());
                     awaiting_list.push(waiting);
                     protocol.relist(start.elapsed());
                 }

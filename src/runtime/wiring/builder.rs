@@ -2,17 +2,23 @@
 
 use std::{any::TypeId, collections::BTreeSet, fmt, hash::Hash, sync::Arc};
 
-use futures::future::BoxFuture;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, pending},
+};
 use http::Extensions;
 use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::reflector::Store;
 use parking_lot::Mutex;
 
 use super::{
-    kind::{CatchingUp, WatchedKind},
+    campaign::Campaign,
+    kind::WatchedKind,
+    leadership::Leadership,
     owners::{OwnerEvent, OwnerStore},
     role::{Interest, Role},
-    run::Triggers,
+    run::Settings,
+    triggers::Triggers,
 };
 use crate::{
     health::Health,
@@ -20,7 +26,7 @@ use crate::{
     object::ObjectName,
     runtime::{
         protocol::decode::Watchable,
-        requests::{gate::Gate, writes::Writes},
+        requests::writes::Writes,
         watch::{
             Watch,
             cache::{Cache, CacheEvent},
@@ -64,8 +70,9 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     namespaces: Option<BTreeSet<String>>,
     pub(super) monitor: Monitor,
     feeds: Vec<Box<dyn FeedTask>>,
-    pub(crate) gate: Arc<Gate>,
-    pub(super) kinds: Arc<Mutex<Vec<Arc<dyn CatchingUp>>>>,
+    pub(super) leadership: Leadership,
+    pub(super) campaign: Option<Campaign>,
+    pub(super) settings: Settings,
     /// What the handles of one sort need to know of each other.
     pub(crate) extensions: Extensions,
     /// Tasks other than feeds.
@@ -84,16 +91,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             WatchedKind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
         let monitor = Monitor::default();
         monitor.add(&owners.cache);
-        let kinds = Arc::new(Mutex::new(vec![Arc::clone(&owners) as _]));
         Self {
             namespaces: owners.source.namespaces.clone(),
+            leadership: Leadership::new(gate, &field_manager, &owners, &owner_store),
+            campaign: None,
+            settings: Settings::default(),
             owner_store,
             owners,
             field_manager,
             monitor,
             feeds,
-            gate,
-            kinds,
             extensions: Extensions::new(),
             tasks: Vec::new(),
         }
@@ -137,12 +144,15 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 
     /// Starts the watches, and returns the store and the queue for kube's `applier`.
     ///
-    /// The store counts as ready once any namespace has been listed.
+    /// It is for moving an existing operator. Unlike [`run`](Self::run), `applier` calls your reconciler on a
+    /// standby and with an outdated owner, so begin that with a `sync`. Stopping is up to you, and releases no
+    /// Lease. The store counts as ready once any namespace has been listed.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn start(self) -> (Store<O>, Triggers<O>) {
         let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.tasks);
+        let tasks = tasks.chain(self.campaign.map(|campaign| campaign.run(pending()).boxed()));
         let OwnerStore { queue, dyntype, .. } = &*self.owner_store;
         (self.owner_store.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
     }
@@ -151,7 +161,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// `watches`, configuration and shutdown. Needs the `unstable-controller` feature, which turns
     /// on kube's `unstable-runtime-reconcile-on` and `unstable-runtime-stream-control`.
     ///
-    /// It runs up to 64 reconciles at once.
+    /// What [`start`](Self::start) says of `applier` holds for it too.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
@@ -159,11 +169,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     pub fn into_controller(self) -> kube_runtime::Controller<O> {
         use futures::{StreamExt, stream};
 
-        let dyntype = self.owner_store.dyntype.clone();
+        let (dyntype, concurrency) = (self.owner_store.dyntype.clone(), self.settings.concurrency);
         let (store, triggers) = self.start();
         kube_runtime::Controller::for_stream_with(stream::empty(), store, dyntype)
             .reconcile_on(triggers.map(|Ok(owner)| owner))
-            .with_config(kube_runtime::Config::default().concurrency(super::run::CONCURRENCY))
+            .with_config(kube_runtime::Config::default().concurrency(concurrency))
     }
 
     pub(crate) fn into_feeds(self) -> Vec<Box<dyn FeedTask>> {
@@ -175,26 +185,32 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         watch: Watch<K>,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
     ) -> Arc<WatchedKind<K>> {
-        let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, &self.gate, on_event);
+        let Leadership { gate, kinds, .. } = &self.leadership;
+        let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, gate, on_event);
         self.feeds.extend(feeds);
-        self.kinds.lock().push(Arc::clone(&kind) as _);
+        kinds.lock().push(Arc::clone(&kind) as _);
         self.monitor.add(&kind.cache);
         kind
     }
 
     /// A role that keeps up with the owners.
-    pub(crate) fn add_role<K, R: Interest<K> + Send + Sync + 'static, S: Send + Sync + 'static>(
+    pub(crate) fn add_role<
+        K: Resource,
+        R: Interest<K> + Send + Sync + 'static,
+        S: Send + Sync + 'static,
+    >(
         &self,
+        objects: &Watch<K>,
         rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
         new_state: fn(Arc<Writes>) -> Arc<S>,
     ) -> Arc<Role<R, S>> {
-        let role = self.new_role();
+        let role = self.new_role(objects);
         self.follow_owners(&role, rules_of, new_state, drop);
         role
     }
 
-    pub(super) fn new_role<R, S>(&self) -> Arc<Role<R, S>> {
-        Arc::new(Role::new(Arc::clone(&self.owner_store.queue)))
+    pub(super) fn new_role<K: Resource, R, S>(&self, objects: &Watch<K>) -> Arc<Role<R, S>> {
+        Arc::new(Role::new(Arc::clone(&self.owner_store.queue), K::kind(&objects.dyntype).into()))
     }
 
     /// `on_replaced` hears of the names that an owner referred to until it changed or went.

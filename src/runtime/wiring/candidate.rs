@@ -11,84 +11,112 @@ use k8s_openapi::{
     jiff::{SignedDuration, Timestamp},
 };
 
-const LEASE_SECONDS: i32 = 15;
+use super::election::Timings;
+
+/// client-go releases a Lease by leaving it with no holder and this duration.
+const RELEASED: Option<i32> = Some(1);
+
+/// A holder, and the microsecond at which it acquired the Lease. The holder alone would not do: two replicas
+/// may have been given one identity.
+#[derive(Clone, PartialEq)]
+pub(super) struct Acquisition(pub String, Option<i64>);
+
+impl Acquisition {
+    /// `None` if the Lease has no holder.
+    pub fn of(lease: &LeaseSpec) -> Option<Self> {
+        let holder = lease.holder_identity.clone().filter(|holder| !holder.is_empty())?;
+        Some(Self(holder, lease.acquire_time.as_ref().map(|time| time.0.as_microsecond())))
+    }
+}
 
 pub(super) struct Candidate {
     identity: String,
-    /// Whether we have written the Lease since we last saw another holder. After etcd is restored,
-    /// it can name us while that other one still leads.
-    has_claimed: bool,
+    timings: Timings,
+    /// The one that we may renew. After etcd is restored, the Lease can show an earlier one of ours while
+    /// another replica still leads.
+    pub ours: Option<Acquisition>,
     /// The Lease as we last saw it, and when we first saw it so.
     seen: Option<(LeaseSpec, Instant)>,
 }
 
 impl Candidate {
-    pub fn new(identity: String) -> Self {
-        Self { identity, has_claimed: false, seen: None }
+    pub fn new(identity: String, timings: Timings) -> Self {
+        Self { identity, timings, ours: None, seen: None }
     }
 
-    /// What to write over `current`, which is `None` if there is no Lease. `None` if it is held.
+    /// What to write over `current`, which is `None` if there is no Lease. `None` if another holds it.
     pub fn claim(
         &mut self,
         current: Option<LeaseSpec>,
         now: Instant,
         time: Timestamp,
     ) -> Option<LeaseSpec> {
-        // Whoever held a Lease that has been deleted or cleared may lead on until their deadline.
-        let last_known = || Some(LeaseSpec { renew_time: None, ..self.seen.clone()?.0 });
-        let is_held =
-            |it: &LeaseSpec| it.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty());
-        let current =
-            current.clone().filter(is_held).or_else(last_known).or(current).unwrap_or_default();
-        if self.seen.as_ref().is_none_or(|(seen, _)| *seen != current) {
-            self.seen = Some((current.clone(), now));
+        let mut lease = self.in_force(current);
+        if self.seen.as_ref().is_none_or(|(seen, _)| *seen != lease) {
+            self.note_seen(lease.clone(), now);
         }
+        let held = Acquisition::of(&lease);
+        if held.is_none() || held != self.ours {
+            self.ours = None;
+            if held.is_some() && !self.has_expired(now) {
+                return None;
+            }
+            lease.holder_identity = Some(self.identity.clone());
+            lease.acquire_time = Some(MicroTime(time));
+            lease.lease_transitions =
+                Some(lease.lease_transitions.map_or(0, |it| it.saturating_add(1)));
+            self.ours = Acquisition::of(&lease);
+        }
+        // client-go compares whole seconds, and would see no renewal within the same one.
+        let is_same_second =
+            lease.renew_time.is_some_and(|last| last.0.as_second() == time.as_second());
+        let renewed = time + SignedDuration::from_secs(is_same_second.into());
+        lease.renew_time = Some(MicroTime(renewed));
+        lease.lease_duration_seconds = Some(seconds(self.timings.lease_duration));
+        Some(lease)
+    }
 
-        let holder = current.holder_identity.as_deref().unwrap_or_default();
-        let is_ours = holder == self.identity && self.has_claimed;
-        self.has_claimed = is_ours || holder.is_empty() || self.has_expired(now);
-        if !self.has_claimed {
-            return None;
-        }
-
-        // It has to differ from the last, or the others would see no renewal.
-        let after_last = current
-            .renew_time
-            .as_ref()
-            .and_then(|last| last.0.checked_add(SignedDuration::from_micros(1)).ok());
-        let renewed = MicroTime(after_last.filter(|_| is_ours).map_or(time, |it| it.max(time)));
-        if is_ours {
-            return Some(LeaseSpec {
-                renew_time: Some(renewed),
-                lease_duration_seconds: Some(LEASE_SECONDS),
-                ..current
-            });
-        }
+    /// What to write over `current` to release it. `None` if it is not ours.
+    pub fn release(&self, current: LeaseSpec) -> Option<LeaseSpec> {
+        self.ours.as_ref().filter(|&ours| Acquisition::of(&current).as_ref() == Some(ours))?;
         Some(LeaseSpec {
-            holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(LEASE_SECONDS),
-            acquire_time: Some(renewed.clone()),
-            renew_time: Some(renewed),
-            lease_transitions: Some(current.lease_transitions.map_or(0, |it| it.saturating_add(1))),
+            holder_identity: Some(String::new()),
+            lease_duration_seconds: RELEASED,
             ..current
         })
     }
 
-    /// Makes it wait for its own Lease to expire, as the others do.
-    pub fn give_up(&mut self) {
-        self.has_claimed = false;
+    pub fn note_seen(&mut self, lease: LeaseSpec, now: Instant) {
+        self.seen = Some((lease, now));
     }
 
-    /// Call it once the server has stored `claimed`.
-    pub fn note_held(&mut self, claimed: LeaseSpec, now: Instant) {
-        self.seen = Some((claimed, now));
+    /// Whoever held a Lease that has been deleted or cleared may lead on until their deadline.
+    fn in_force(&self, current: Option<LeaseSpec>) -> LeaseSpec {
+        let is_held = |lease: &LeaseSpec| Acquisition::of(lease).is_some();
+        match (current, self.seen.as_ref().filter(|(seen, _)| is_held(seen))) {
+            (Some(lease), _) if is_held(&lease) || lease.lease_duration_seconds == RELEASED => {
+                lease
+            }
+            (_, Some((last_held, _))) => LeaseSpec { renew_time: None, ..last_held.clone() },
+            (Some(never_held), None) if never_held.renew_time.is_none() => never_held,
+            (cleared, None) => LeaseSpec {
+                holder_identity: Some("unknown".to_owned()),
+                lease_duration_seconds: Some(seconds(self.timings.renew_deadline)),
+                renew_time: None,
+                ..cleared.unwrap_or_default()
+            },
+        }
     }
 
     fn has_expired(&self, now: Instant) -> bool {
         self.seen.as_ref().is_some_and(|(lease, since)| {
-            let seconds =
-                lease.lease_duration_seconds.filter(|&it| it > 0).unwrap_or(LEASE_SECONDS);
-            now >= *since + Duration::from_secs(seconds.unsigned_abs().into())
+            let stated = lease.lease_duration_seconds.filter(|&seconds| seconds > 0);
+            let stated = stated.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into()));
+            now >= *since + stated.unwrap_or(self.timings.lease_duration)
         })
     }
+}
+
+fn seconds(duration: Duration) -> i32 {
+    duration.as_secs_f64().ceil() as i32
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use futures::future::BoxFuture;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use kube_core::ObjectMeta;
 use kube_runtime::watcher::Config;
 use parking_lot::Mutex;
@@ -38,6 +41,8 @@ pub(crate) struct WatchedKind<K> {
     pub api_version: String,
     /// For what is read beside the watch.
     pub decoder: Decoder<K>,
+    /// For the owners' kind: the kinds that have to be listed before any reconcile.
+    pub(super) related: Mutex<Vec<Arc<dyn AnyKind>>>,
     gate: Arc<Gate>,
     /// The latest term of leadership in which each namespace has been listed.
     listed_in: Mutex<AHashMap<Option<String>, u64>>,
@@ -59,8 +64,20 @@ impl<K: Watchable> WatchedKind<K> {
         let decoder = watch.decoder.clone();
         watch.is_wired = true;
         let (cache, feeds) = watch.open(on_event);
-        let (gate, listed_in) = (Arc::clone(gate), Mutex::default());
-        (Arc::new(Self { cache, source, endpoint, api_version, decoder, gate, listed_in }), feeds)
+        let (gate, (related, listed_in)) = (Arc::clone(gate), Default::default());
+        (
+            Arc::new(Self {
+                cache,
+                source,
+                endpoint,
+                api_version,
+                decoder,
+                related,
+                gate,
+                listed_in,
+            }),
+            feeds,
+        )
     }
 
     /// An endpoint whose writes count as those of one owner.
@@ -195,20 +212,22 @@ impl<K: Watchable> Observer for WatchedKind<K> {
     }
 }
 
-impl<K: Watchable> CatchingUp for WatchedKind<K> {
-    /// Each feed catches up by itself, so that one that fails holds up no other.
-    fn start(self: Arc<Self>, term: u64, on_caught_up: &OnCaughtUp) {
-        for relister in &self.cache.relisters {
-            let (listed, namespace) = (relister.relist(), relister.namespace.clone());
-            let (this, on_caught_up) = (Arc::clone(&self), Arc::clone(on_caught_up));
-            tokio::spawn(async move {
-                listed.await;
-                let raise = |latest: &mut u64| *latest = term.max(*latest);
-                raise(this.listed_in.lock().entry(namespace.clone()).or_default());
-                this.cache.index.feeds.notify(Scope::of(namespace.as_deref()));
-                on_caught_up(namespace.as_deref());
-            });
-        }
+impl<K: Watchable> AnyKind for WatchedKind<K> {
+    fn catch_up<'a>(&'a self, term: u64, on_caught_up: &'a OnCaughtUp) -> BoxFuture<'a, ()> {
+        // Each feed catches up by itself, so that one that fails holds up no other.
+        let feeds = self.cache.relisters.iter().map(move |relister| async move {
+            relister.relist().await;
+            let namespace = relister.namespace.as_deref();
+            let raise = |latest: &mut u64| *latest = term.max(*latest);
+            raise(self.listed_in.lock().entry(relister.namespace.clone()).or_default());
+            self.cache.index.feeds.notify(Scope::of(namespace));
+            on_caught_up(namespace);
+        });
+        join_all(feeds).map(drop).boxed()
+    }
+
+    fn is_all_ready(&self, owner: &Owner) -> Result<bool, Error> {
+        self.is_ready_in(Scope::All, owner)
     }
 
     fn is_under_way(&self) -> bool {
@@ -223,9 +242,13 @@ impl<K: Watchable> CatchingUp for WatchedKind<K> {
 /// Hears of a namespace, or `None` for all, in which a watch has caught up.
 pub(super) type OnCaughtUp = Arc<dyn Fn(Option<&str>) + Send + Sync>;
 
-/// A watched kind, as a new leader sees it.
-pub(super) trait CatchingUp: Send + Sync {
-    fn start(self: Arc<Self>, term: u64, on_caught_up: &OnCaughtUp);
+/// A watched kind, whatever its Rust type.
+pub(super) trait AnyKind: Send + Sync {
+    /// Lists again, for a new leader.
+    fn catch_up<'a>(&'a self, term: u64, on_caught_up: &'a OnCaughtUp) -> BoxFuture<'a, ()>;
+
+    /// Whether every feed has listed, and on a leader, listed since it took the lead.
+    fn is_all_ready(&self, owner: &Owner) -> Result<bool, Error>;
 
     /// Whether a feed is behind, and is not failing.
     fn is_under_way(&self) -> bool;

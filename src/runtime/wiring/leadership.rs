@@ -1,41 +1,20 @@
-//! Standing by with warm caches, taking over, and the election that says when.
+//! Standing by with warm caches, and taking over.
 
-use std::{
-    any::TypeId,
-    env, fmt,
-    hash::Hash,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{any::TypeId, fmt, hash::Hash, pin::pin, sync::Arc};
 
-use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
-use kube_core::{NamespaceResourceScope, ObjectMeta, params::Patch};
+use futures::future::{Either, join_all, select};
+use kube_core::NamespaceResourceScope;
 use parking_lot::Mutex;
-use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     builder::Wiring,
-    candidate::Candidate,
-    kind::{CatchingUp, OnCaughtUp},
+    kind::{AnyKind, OnCaughtUp, WatchedKind},
+    owners::OwnerStore,
 };
 use crate::{
-    health::{
-        feeds::{Feed, Feeds},
-        registry::{Contents, FeedKey},
-    },
-    object::{ObjectName, Scope},
-    runtime::{
-        protocol::decode::Watchable,
-        requests::{
-            endpoint::{Endpoint, Part, Run},
-            gate::Gate,
-            reply::{Refusal, describe, is_refused, is_transient},
-        },
-    },
+    object::Scope,
+    runtime::{protocol::decode::Watchable, requests::gate::Gate},
 };
 
 /// Says whether a [`Wiring`] may write. Clones are cheap.
@@ -58,38 +37,46 @@ use crate::{
 /// }
 /// ```
 ///
-/// While the wiring stands by, its watches run and your reconciler is called, but each `sync` returns
-/// `None` and each write through this crate fails. Writes with an `Api` of your own are not stopped.
+/// A standby's watches run, but [`Wiring::run`] calls no reconciler. Each `sync` returns `None`, and each
+/// write through this crate fails. Writes with an `Api` of your own are not stopped.
 #[derive(Clone)]
 pub struct Leadership {
     pub(super) gate: Arc<Gate>,
-    /// Whether the caller has ever ended the lead, which ends our own election too.
-    pub(super) has_resigned: Arc<AtomicBool>,
-    kinds: Arc<Mutex<Vec<Arc<dyn CatchingUp>>>>,
+    /// Tells the wiring's election that the caller has ended the lead.
+    pub(super) stood_by: Arc<Notify>,
+    pub(super) kinds: Arc<Mutex<Vec<Arc<dyn AnyKind>>>>,
+    field_manager: Arc<str>,
     wake_owners: OnCaughtUp,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Makes no write until the result is told to [lead](Leadership::lead_until).
+    /// Starts as a standby, until the result is told to [lead](Leadership::lead_until).
     pub fn stand_by(&mut self) -> Leadership {
-        self.gate.close();
-        let owner_store = Arc::clone(&self.owner_store);
-        let owners = self.index().clone();
-        let is_namespaced = TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        let wake_owners = move |namespace: Option<&str>| {
-            let scope = if is_namespaced { Scope::of(namespace) } else { Scope::All };
-            owner_store.take_over(&owners.list(scope));
-        };
-        Leadership {
-            gate: Arc::clone(&self.gate),
-            has_resigned: Arc::default(),
-            kinds: Arc::clone(&self.kinds),
-            wake_owners: Arc::new(wake_owners),
-        }
+        self.leadership.gate.close();
+        self.leadership.clone()
     }
 }
 
 impl Leadership {
+    pub(super) fn new<O: Watchable<DynamicType: Eq + Hash>>(
+        gate: Arc<Gate>,
+        field_manager: &Arc<str>,
+        owners: &Arc<WatchedKind<O>>,
+        store: &Arc<OwnerStore<O>>,
+    ) -> Self {
+        let kinds = Arc::new(Mutex::new(vec![Arc::clone(owners) as _]));
+        let (owners, store) = (Arc::clone(owners), Arc::clone(store));
+        let is_namespaced = TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let wake_owners = Arc::new(move |namespace: Option<&str>| {
+            // Every owner waits for every namespace of a related kind.
+            let is_local = is_namespaced && owners.related.lock().is_empty();
+            let scope = if is_local { Scope::of(namespace) } else { Scope::All };
+            store.take_over(&owners.cache.index.list(scope));
+        });
+        let field_manager = Arc::clone(field_manager);
+        Self { gate, stood_by: Arc::default(), kinds, field_manager, wake_owners }
+    }
+
     /// Allows writes until `deadline`, unless this is called again before then. Count it from before
     /// the request that renewed your lease, and end it well before another replica could take that.
     ///
@@ -100,20 +87,28 @@ impl Leadership {
     /// Outside a Tokio runtime.
     pub fn lead_until(&self, deadline: impl Into<Instant>) {
         let Some(term) = self.gate.open_until(deadline.into()) else { return };
-        let kinds = self.kinds.lock().clone();
-        for kind in kinds {
-            kind.start(term, &self.wake_owners);
-        }
+        tracing::info!("{} has taken the lead", self.field_manager);
+        tokio::spawn(self.clone().follow_term(term));
         // For those whose watch is failing, so that their `sync` says so.
         (self.wake_owners)(None);
     }
 
-    /// Ends the lead at once, as its deadline would. Nothing more is sent, and the writes under way
-    /// are dropped with their retries. One that has reached the server may still be stored.
+    async fn follow_term(self, term: u64) {
+        let kinds = self.kinds.lock().clone();
+        let catching_up = join_all(kinds.iter().map(|kind| kind.catch_up(term, &self.wake_owners)));
+        if let Either::Left((_, end)) = select(catching_up, pin!(self.gate.end_of(term))).await {
+            end.await;
+        }
+        tracing::warn!("{} no longer leads", self.field_manager);
+    }
+
+    /// Becomes a standby at once, as at the lead's deadline. Reconciles and writes under way are dropped,
+    /// though a write that has reached the server may still be stored.
     ///
-    /// Under [`Wiring::elect`], this replica then leaves the election for good, as at a shutdown.
+    /// Under [`Wiring::elect`], it releases the Lease, and competes again after the Lease's duration. To stop
+    /// for good, [shut down](Wiring::graceful_shutdown_on).
     pub fn stand_by(&self) {
-        self.has_resigned.store(true, Ordering::SeqCst);
+        self.stood_by.notify_one();
         self.gate.close();
     }
 
@@ -127,146 +122,5 @@ impl Leadership {
 impl fmt::Debug for Leadership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Leadership").field("is_leading", &self.is_leading()).finish()
-    }
-}
-
-/// How long a renewal lets us write. The rest of the Lease's 15 seconds is for writes under way.
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-
-const RETRY_PERIOD: Duration = Duration::from_secs(2);
-
-/// So that a request that hangs leaves time for another.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
-
-impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Writes only while this replica holds the Lease `name`, in the default namespace of the owners'
-    /// client. In a pod, that is the pod's own. Needs `get`, `create` and `patch` on `leases`.
-    ///
-    /// The leader renews it every 2 seconds, and stops writing 10 seconds after its last renewal. Another
-    /// replica takes it 15 to 20 seconds after that renewal. One that loses the lead stands by, and may win it
-    /// again. The election runs while the wiring does, and shows in its [`Monitor`](super::Monitor).
-    ///
-    /// Do not delete the Lease: as with client-go, a replica that starts just then leads at once.
-    pub fn elect(&mut self, name: &str) -> Leadership {
-        let client = self.owners.source.client.clone();
-        let lease = ObjectName::new(Some(client.default_namespace()), name);
-        let feeds = Arc::<Feeds>::default();
-        let feed =
-            feeds.open(FeedKey::new(Scope::of(lease.namespace()))).expect("it is the only one");
-        self.monitor.add_probe("Lease".to_owned(), move || feeds.health(0, 0));
-
-        let host = env::var("HOSTNAME").unwrap_or_else(|_| self.field_manager.to_string());
-        let election = Election {
-            candidate: Candidate::new(format!("{host}_{:016x}", fastrand::u64(..))),
-            leases: Endpoint::new::<Lease>(client, (), &self.field_manager),
-            lease,
-            feed,
-            leadership: self.stand_by(),
-            held: None,
-            deadline: None,
-        };
-        let leadership = election.leadership.clone();
-        self.tasks.push(Box::pin(election.run()));
-        leadership
-    }
-}
-
-struct Election {
-    candidate: Candidate,
-    leases: Endpoint,
-    lease: ObjectName,
-    feed: Feed,
-    leadership: Leadership,
-    /// The reply to the last renewal, which saves the next one a read.
-    held: Option<Lease>,
-    /// By when a claim has to succeed. One that is stored but answered too late keeps others out in vain.
-    deadline: Option<Instant>,
-}
-
-impl Election {
-    async fn run(mut self) {
-        let mut random = fastrand::Rng::new();
-        while !self.has_resigned() {
-            let began = Instant::now();
-            if self.deadline.take_if(|deadline| *deadline <= began).is_some() {
-                self.candidate.give_up();
-            }
-            let attempt = timeout(ATTEMPT_TIMEOUT, self.try_to_hold()).await;
-            let mut wait = RETRY_PERIOD;
-            match attempt.unwrap_or_else(|late| Err(kube_client::Error::Service(late.into()))) {
-                Ok(_) if self.has_resigned() => {}
-                Ok(true) => {
-                    self.deadline = Some(began + RENEW_DEADLINE);
-                    self.leadership.lead_until(began + RENEW_DEADLINE);
-                    self.note_success();
-                }
-                Ok(false) => {
-                    self.leadership.gate.close();
-                    self.note_success();
-                    wait += RETRY_PERIOD.mul_f64(random.f64());
-                }
-                // Someone else was faster, or this is our own earlier write. The next read tells.
-                Err(error) if is_refused(&error, &[Refusal::Conflict]) => {}
-                Err(error) => self.note_failure(&error),
-            }
-            // The caller may have resigned during the attempt, whose success has then reopened the gate.
-            if !self.has_resigned() {
-                sleep(wait).await;
-            }
-        }
-    }
-
-    fn has_resigned(&self) -> bool {
-        self.leadership.has_resigned.load(Ordering::SeqCst)
-    }
-
-    async fn try_to_hold(&mut self) -> kube_client::Result<bool> {
-        let current = match self.held.take() {
-            Some(held) => Some(held),
-            None => self.leases.get(&self.lease).await?,
-        };
-        let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
-        let Some(spec) = self.candidate.claim(spec, Instant::now().into_std(), Timestamp::now())
-        else {
-            return Ok(false);
-        };
-        self.deadline.get_or_insert(Instant::now() + RENEW_DEADLINE);
-        let held: Lease = match current {
-            Some(Lease { metadata, .. }) => {
-                let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": spec});
-                self.leases.patch_this(&metadata, Part::Whole, &Patch::Merge(patch)).await?
-            }
-            None => {
-                let metadata = ObjectMeta {
-                    name: Some(self.lease.name().to_owned()),
-                    ..ObjectMeta::default()
-                };
-                let lease = json!(Lease { metadata, spec: Some(spec.clone()) });
-                self.leases.create(&self.lease, &lease, Run::Real).await?
-            }
-        };
-        self.candidate.note_held(spec, Instant::now().into_std());
-        self.held = Some(held);
-        Ok(true)
-    }
-
-    fn note_success(&self) {
-        if self.feed.has_listed() {
-            self.feed.mark_working()
-        } else {
-            self.feed.mark_listed(Contents::Listed, None)
-        }
-    }
-
-    fn note_failure(&self, error: &kube_client::Error) {
-        let reason = describe(error);
-        tracing::warn!("cannot hold or read the Lease {}: {reason}", self.lease);
-        self.feed.mark_failing(reason, is_transient(error), None);
-    }
-}
-
-impl Drop for Election {
-    fn drop(&mut self) {
-        self.leadership.stand_by();
     }
 }

@@ -1,19 +1,25 @@
 //! A controller's watches, its owners, and which of those each change wakes.
 
 mod builder;
+mod campaign;
 mod candidate;
+mod election;
 pub(crate) mod kind;
 mod leadership;
 pub(crate) mod owners;
 mod references;
 mod registry;
+mod related;
 pub(crate) mod role;
-mod run;
+pub(crate) mod run;
+mod tenure;
+mod triggers;
 
 pub use self::{
     builder::{Monitor, Wiring},
+    election::{Election, InvalidTimings},
     leadership::Leadership,
     owners::Owners,
     references::{Referenced, References},
-    run::Triggers,
+    triggers::Triggers,
 };

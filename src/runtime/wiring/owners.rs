@@ -1,18 +1,19 @@
 //! The owners of a wiring: kube's store of them, writing to one, and telling whether a reconcile of it may go on.
 
-use std::{fmt, hash::Hash, mem, sync::Arc};
+use std::{any::TypeId, fmt, hash::Hash, mem, sync::Arc};
 
 use ahash::AHashMap;
 use educe::Educe;
-use kube_core::{ObjectMeta, params::Patch};
+use kube_core::{ClusterResourceScope, ObjectMeta, params::Patch};
 use kube_runtime::{
-    reflector::{Store, store::Writer},
+    Predicate,
+    reflector::{ObjectRef, Store, store::Writer},
     watcher::Event,
 };
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{builder::Wiring, kind::WatchedKind, run::Queue};
+use super::{builder::Wiring, kind::WatchedKind, triggers::Queue};
 use crate::{
     claim::OwnerError,
     health::FeedState,
@@ -27,13 +28,13 @@ use crate::{
             gate::NotLeading,
             patches::replace_metadata,
             tracker::Effect,
-            writes::{Progress, Writes},
+            writes::{Awaited, Progress, Writes},
         },
         watch::cache::{CacheEvent, Entry},
     },
 };
 
-/// Writes an owner's status and finalizers. Get it from [`Wiring::owners`]. After such a write, no `sync`
+/// Writes an owner's status and finalizers, and wakes an owner. Get it from [`Wiring::owners`]. After such a write, no `sync`
 /// succeeds for an older version of that owner. Clones are cheap.
 ///
 /// ```
@@ -61,6 +62,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// The handle that writes to the owners.
     pub fn owners(&self) -> Owners<O> {
         Owners { owner_store: Arc::clone(&self.owner_store), kind: Arc::clone(&self.owners) }
+    }
+
+    /// Lets a change to an owner wake it only if `predicate` differs, as kube's `predicates::generation` does
+    /// when the spec changes. A second call replaces the first: join predicates with `combine`.
+    ///
+    /// An owner is still woken when it appears or starts terminating, and by a change that `sync` or
+    /// [`Owners::ensure_finalizer`] has told the reconciler to wait for.
+    pub fn predicate_filter(self, predicate: impl Predicate<O> + Send + Sync + 'static) -> Self {
+        *self.owner_store.predicate.lock() = Some(Arc::new(predicate));
+        self
     }
 }
 
@@ -114,6 +125,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Has `owner` reconciled, as after an event outside the cluster. It does nothing if there is no such owner,
+    /// or on a standby, which reconciles all owners when it takes the lead.
+    pub fn wake(&self, owner: &ObjectRef<O>) {
+        let name = self.owner_store.name(owner, None);
+        self.owner_store.queue.push(name, "`Owners::wake` was called");
     }
 
     /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits for it. Pass
@@ -185,6 +203,12 @@ impl<O: Watchable> OwnerKind for WatchedKind<O> {
     }
 
     fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
+        let related = self.related.lock().clone();
+        for kind in related {
+            if !kind.is_all_ready(owner)? {
+                return Ok(false);
+            }
+        }
         self.is_ready_in(owner.scope(), owner)
     }
 
@@ -226,18 +250,23 @@ pub(crate) async fn may_go_on(
     writes: &Arc<Writes>,
     owner: &Owner,
     given: &ObjectMeta,
+    awaited: Awaited<'_>,
 ) -> Result<bool, Error> {
     if !owners.endpoint().is_leading() || !owners.is_ready_for(owner)? {
         return Ok(false);
     }
-    match writes.catch_up().await? {
-        Progress::CaughtUp => {}
-        Progress::Behind => return Ok(false),
+    let is_current = match writes.catch_up(awaited).await? {
+        Progress::CaughtUp => owners.owner_state(owner)?.is_some_and(|cached| {
+            (given.is_terminating() || !cached.is_terminating)
+                && writes.is_new_enough(given.resource_version(), cached.version.as_deref())
+        }),
+        Progress::Behind => false,
         Progress::Stalled(object) => return Err(Error::Lagging(object)),
+    };
+    if !is_current {
+        writes.await_owner_change();
     }
-    let Some(cached) = owners.owner_state(owner)? else { return Ok(false) };
-    Ok((given.is_terminating() || !cached.is_terminating)
-        && writes.is_new_enough(given.resource_version(), cached.version.as_deref()))
+    Ok(is_current)
 }
 
 /// Fails unless `owner` is live. A child made for one that is gone would be collected, and made again.
@@ -256,6 +285,8 @@ pub(crate) async fn check_live(
     if is_live { Ok(()) } else { Err(Error::UnknownOwner(owner.clone())) }
 }
 
+const OWNER_CHANGED: &str = "the owner changed";
+
 type Listener<O> = Arc<dyn Fn(OwnerEvent<'_, O>) + Send + Sync>;
 
 pub(crate) enum OwnerEvent<'a, O> {
@@ -273,6 +304,7 @@ pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     departed: Mutex<AHashMap<String, Arc<Writes>>>,
     /// Set once another leader may have written to an owner that this store has yet to hear of.
     has_taken_over: Mutex<bool>,
+    predicate: Mutex<Option<Arc<dyn Predicate<O> + Send + Sync>>>,
     mirror: Mutex<Mirror<O>>,
     listeners: Mutex<Vec<Listener<O>>>,
 }
@@ -300,6 +332,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             writes_by_uid: Mutex::default(),
             departed: Mutex::default(),
             has_taken_over: Mutex::default(),
+            predicate: Mutex::default(),
             mirror,
             listeners: Mutex::default(),
         }
@@ -311,6 +344,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
 
     pub fn identify(&self, owner: &O) -> Result<Owner, Error> {
         Ok(Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?)
+    }
+
+    /// A reference without a namespace is in the `default` one, unless the owners are cluster-scoped.
+    pub fn name(&self, owner: &ObjectRef<O>, default: Option<&str>) -> ObjectName {
+        let is_namespaced = TypeId::of::<O::Scope>() != TypeId::of::<ClusterResourceScope>();
+        let namespace = owner.namespace.as_deref().or(default).filter(|_| is_namespaced);
+        ObjectName::new(namespace, &owner.name)
     }
 
     pub fn writes(&self, uid: &str) -> Option<Arc<Writes>> {
@@ -331,9 +371,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     /// Wakes `owners` on a new leader. The last one may have written to any of them.
     pub fn take_over(&self, owners: &Objects<O>) {
         *self.has_taken_over.lock() = true;
-        for writes in owners.iter().filter_map(|owner| self.writes(owner.meta().uid()?)) {
-            writes.expect_newer_owner();
-            writes.wake();
+        for owner in owners.iter() {
+            if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
+                writes.expect_newer_owner();
+                self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
+            }
         }
         self.notify(|| OwnerEvent::Unserved);
     }
@@ -353,7 +395,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                 if let Some(bad) = change.after().or(change.before())
                     && self.writes(bad.metadata.uid().unwrap_or_default()).is_some()
                 {
-                    self.queue.push(ObjectName::of(&**bad));
+                    self.queue.push(ObjectName::of(&**bad), OWNER_CHANGED);
                 }
             }
             CacheEvent::Vacated(_) => {}
@@ -375,7 +417,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             }
         }
 
-        let copy = O::clone(object);
+        let (copy, passes) = (O::clone(object), self.passes_predicate(change));
         let mut mirror = self.mirror.lock();
         let event = match latest {
             None => {
@@ -387,9 +429,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             Some(_) => Event::InitApply(copy),
         };
         mirror.writer.apply_watcher_event(&event);
-        if latest.is_some() {
-            self.queue.push(ObjectName::of(&**object));
+        let writes = object.meta().uid().and_then(|uid| self.writes(uid));
+        if latest.is_some() && writes.is_none_or(|writes| writes.is_woken_by_change(passes)) {
+            self.queue.push(ObjectName::of(&**object), OWNER_CHANGED);
         }
+    }
+
+    fn passes_predicate(&self, change: &Change<O>) -> bool {
+        let predicate = self.predicate.lock().clone();
+        let (Some(predicate), Change::Updated { old, new }) = (predicate, change) else {
+            return true;
+        };
+        let hash = predicate.hash_property(new);
+        hash.is_none()
+            || hash != predicate.hash_property(old)
+            || old.meta().is_terminating() != new.meta().is_terminating()
     }
 
     fn depart(&self, owner: &Owner) {
@@ -418,7 +472,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        let writes = Writes::new(move || queue.push(name.clone()));
+        let writes =
+            Writes::new(move || queue.push(name.clone(), "a wait of this crate's has ended"));
         if *self.has_taken_over.lock() {
             writes.expect_newer_owner();
         }

@@ -104,7 +104,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             };
             Names(names_of(owner).into_iter().map(name).collect())
         });
-        let role = self.new_role();
+        let role = self.new_role(&objects);
         let waker = Arc::clone(&role);
         let needs = Needs { whole: None, stub: |object| Some(identity(object)) };
         let objects = self.add_watch(objects.keeping(needs), move |event| _ = waker.wake(event));

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{
     registry::{Member, Registry},
-    run::Queue,
+    triggers::{Queue, changed},
 };
 use crate::{
     claim::tie::Tie,
@@ -39,11 +39,13 @@ pub(crate) trait Interest<K> {
 pub(crate) struct Role<R, S> {
     members: Mutex<Registry<R, S>>,
     queue: Arc<Queue>,
+    /// That of the objects.
+    kind: String,
 }
 
 impl<R, S> Role<R, S> {
-    pub fn new(queue: Arc<Queue>) -> Self {
-        Self { members: Mutex::new(Registry::new()), queue }
+    pub fn new(queue: Arc<Queue>, kind: String) -> Self {
+        Self { members: Mutex::new(Registry::new()), queue, kind }
     }
 
     /// Returns the names that the owner referred to before.
@@ -122,8 +124,8 @@ impl<R, S> Role<R, S> {
                     (Some((old, new)), Some(rules)) => rules.is_affected_by(old, new),
                     _ => true,
                 };
-                if is_affected {
-                    self.queue.push(member.owner.object_name());
+                if is_affected && let Some(object) = versions.after.or(versions.before) {
+                    self.queue.push(member.owner.object_name(), changed(&self.kind, object));
                 }
             }
         }
@@ -132,7 +134,7 @@ impl<R, S> Role<R, S> {
 
     pub fn wake_affected(&self, affected: &Affected<'_>) {
         for member in self.find(affected) {
-            self.queue.push(member.owner.object_name());
+            self.queue.push(member.owner.object_name(), format_args!("a {} changed", self.kind));
         }
     }
 
@@ -140,7 +142,8 @@ impl<R, S> Role<R, S> {
     pub fn wake_reaching(&self, namespace: Option<&str>) {
         for member in self.members.lock().by_uid.values() {
             if namespace.is_none() || member.owner.scope().covers(namespace) {
-                self.queue.push(member.owner.object_name());
+                self.queue
+                    .push(member.owner.object_name(), format_args!("{} was listed", self.kind));
             }
         }
     }

@@ -1,172 +1,266 @@
-//! Running a reconciler on a wiring, and the queue of owners that are due.
+//! Running a reconciler on a wiring, until it is told to stop.
 
 use std::{
-    collections::BTreeSet,
     convert::Infallible,
-    fmt::{self, Debug, Display},
+    fmt::{Debug, Display},
     future::ready,
     hash::Hash,
-    mem, panic,
-    pin::Pin,
+    mem,
+    panic::{self, AssertUnwindSafe},
+    pin::pin,
+    ptr,
     sync::Arc,
-    task::{Context, Poll},
     time::Duration,
 };
 
 use ahash::{AHashMap, RandomState};
 use fastrand::Rng;
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, task::AtomicWaker};
-use kube_core::Resource;
+use futures::{
+    FutureExt, StreamExt,
+    channel::oneshot,
+    future::{BoxFuture, Shared, select},
+    stream::{self, FuturesUnordered},
+};
 use kube_runtime::{
     Config, applier,
     controller::{self, Action},
-    reflector::ObjectRef,
 };
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::{signal, sync::RwLock, task::JoinSet, time::timeout};
+use tracing::Instrument;
 
-use super::Wiring;
-use crate::{object::ObjectName, runtime::protocol::decode::Watchable};
+use super::{
+    Wiring,
+    kind::WatchedKind,
+    owners::{OwnerStore, may_go_on},
+};
+use crate::{
+    object::ObjectName,
+    runtime::{
+        error::Error,
+        protocol::decode::Watchable,
+        requests::{
+            gate::{Gate, RECONCILE_TERM},
+            writes::Subject,
+        },
+        retry::Backoff,
+        watch::follower::message_of,
+    },
+};
 
-/// kube polls all reconciles whenever one wakes, so many more would slow each down.
-pub(super) const CONCURRENCY: u16 = 64;
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(250), longest: Duration::from_mins(5) };
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const SLOWEST_RETRY: Duration = Duration::from_mins(5);
+tokio::task_local! {
+    /// Set by a simulation, which thereby decides when to stop.
+    pub(crate) static SIMULATED_STOP: Shared<oneshot::Receiver<()>>;
+}
 
-impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
-    /// Starts the watches, and calls `reconcile` for each owner that is woken or requeued, up to 64 at once. It
-    /// never ends, and is safe to drop at any moment.
-    ///
-    /// An error is logged, and the owner is tried again after a quarter of a second. That doubles with each
-    /// of its failures in a row, up to five minutes, and up to half is taken off at random. A change that
-    /// concerns the owner still wakes it at once.
-    ///
-    /// For triggers, limits or an error policy of your own, use [`start`](Self::start).
-    ///
-    /// # Panics
-    /// Outside a Tokio runtime, and if `reconcile` or another closure of yours does.
-    pub async fn run<C, F, E>(self, mut reconcile: impl FnMut(Arc<O>, Arc<C>) -> F, context: Arc<C>)
-    where
-        F: Future<Output = Result<Action, E>>,
-        E: Display,
-    {
-        let (store, triggers) = self.start();
-        let retries = &Retries::new();
-        let reconciler = move |owner: Arc<O>, context| {
-            let outcome = reconcile(Arc::clone(&owner), context);
-            Box::pin(outcome.map(move |outcome| Ok(retries.next_action(&*owner, outcome))))
-        };
-        let no_errors = |_, error: &Infallible, _| match *error {};
-        let config = Config::default().concurrency(CONCURRENCY);
-        let results = applier(reconciler, no_errors, context, store, triggers, config);
-        let note = |result| {
-            match result {
-                Ok(_) => {}
-                Err(controller::Error::ObjectNotFound(gone)) => {
-                    retries.forget(&ObjectName::new(gone.namespace.as_deref(), &gone.name));
-                }
-                Err(error) => tracing::error!("{error}"),
-            }
-            ready(())
-        };
-        results.for_each(note).await;
+/// The payload of a panic that a simulation causes. Any other fails the simulation.
+pub(crate) struct SimulatedPanic;
+
+pub(super) struct Settings {
+    pub concurrency: u16,
+    stops: Vec<BoxFuture<'static, ()>>,
+    shutdown_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        // A pod has 30 seconds to stop by default, of which releasing the Lease may take 10.
+        Self { concurrency: 64, stops: Vec::new(), shutdown_timeout: Duration::from_secs(20) }
     }
 }
 
-struct Retries {
-    /// The UID and the next delay of each owner whose last reconcile failed.
-    delays: Mutex<AHashMap<ObjectName, (Option<String>, Duration)>>,
+impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
+    /// How many owners are reconciled at once: 64 by default, and any number for 0.
+    pub fn concurrency(mut self, concurrency: u16) -> Self {
+        self.settings.concurrency = concurrency;
+        self
+    }
+
+    /// Has [`run`](Self::run) stop when `trigger`, or that of another call, completes. It starts no more
+    /// reconciles, finishes those under way, releases the Lease and returns.
+    pub fn graceful_shutdown_on(
+        mut self,
+        trigger: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        self.settings.stops.push(trigger.boxed());
+        self
+    }
+
+    /// The same on SIGTERM or Ctrl-C. From the start of `run`, these no longer end the process by themselves.
+    pub fn shutdown_on_signal(self) -> Self {
+        self.graceful_shutdown_on(async {
+            if let Err(error) = wait_for_signal().await {
+                tracing::error!("cannot listen for signals: {error}");
+                std::future::pending().await
+            }
+        })
+    }
+
+    /// How long a shutdown waits for reconciles before it cancels them: 20 seconds by default.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.shutdown_timeout = timeout;
+        self
+    }
+
+    /// Starts the watches, and calls `reconcile` for each owner that is woken or requeued, each on a task of its
+    /// own. It returns after a [shutdown](Self::graceful_shutdown_on), and is safe to drop at any moment.
+    ///
+    /// It never calls `reconcile` on a standby, nor with an owner that is older than the last write to it through
+    /// this wiring. A reconcile is cancelled when the lead ends. Its span says what woke it.
+    ///
+    /// An error or a panic is logged, and the owner is tried again after a quarter of a second. That doubles with
+    /// each of its failures in a row, up to five minutes, and up to half is taken off at random. A change that
+    /// concerns the owner still wakes it at once.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime, and if a closure of yours panics on a watch's task.
+    pub async fn run<C, F, E>(mut self, reconcile: impl FnMut(Arc<O>, Arc<C>) -> F, context: Arc<C>)
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Display,
+    {
+        let Settings { concurrency, stops, shutdown_timeout } = mem::take(&mut self.settings);
+        let (resign, resigned) = oneshot::channel::<()>();
+        let election = self.campaign.take().map(|campaign| campaign.run(resigned.map(drop)));
+        let election = JoinSet::from_iter(election);
+        let runner = &Runner::new(&self);
+        let (store, mut triggers) = self.start();
+
+        // Only this task takes the lock, which lets the futures of several owners share the closure.
+        let reconcile = &Mutex::new(reconcile);
+        let reconciler = |owner: Arc<O>, context| {
+            let given = Arc::clone(&owner);
+            Box::pin(runner.serve(owner, move || reconcile.lock()(given, context)).map(Ok))
+        };
+        let no_errors = |_, error: &Infallible, _| match *error {};
+        let requests =
+            stream::poll_fn(|cx| triggers.poll_request(cx).map(|it| Some(Ok::<_, Infallible>(it))));
+        let config = Config::default().concurrency(concurrency);
+        let serving =
+            applier(reconciler, no_errors, context, store, requests, config).for_each(|result| {
+                match result {
+                    Ok(_) => {}
+                    Err(controller::Error::ObjectNotFound(gone)) => {
+                        runner
+                            .failures
+                            .lock()
+                            .remove(&ObjectName::new(gone.namespace.as_deref(), &gone.name));
+                    }
+                    Err(error) => tracing::error!("{error}"),
+                }
+                ready(())
+            });
+        select(Box::pin(runner.drain(stops, shutdown_timeout)), Box::pin(serving)).await;
+        drop(resign);
+        election.join_all().await;
+    }
+}
+
+struct Runner<O: Watchable<DynamicType: Eq + Hash>> {
+    owners: Arc<WatchedKind<O>>,
+    store: Arc<OwnerStore<O>>,
+    gate: Arc<Gate>,
+    /// Each reconcile holds it for reading. A shutdown waits to write, which keeps new ones from starting.
+    under_way: RwLock<()>,
+    /// The UID of each owner whose last reconcile failed, and how many failed in a row before that.
+    failures: Mutex<AHashMap<ObjectName, (Option<String>, u32)>>,
     /// The jitter is a hash, so that a simulation does not depend on the order in which kube polls.
     jitter: RandomState,
 }
 
-impl Retries {
-    fn new() -> Self {
+impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
+    fn new(wiring: &Wiring<O>) -> Self {
         let [a, b, c, d] = std::array::from_fn(|_| fastrand::u64(..));
-        Self { delays: Mutex::default(), jitter: RandomState::with_seeds(a, b, c, d) }
+        Self {
+            owners: Arc::clone(&wiring.owners),
+            store: Arc::clone(&wiring.owner_store),
+            gate: Arc::clone(&wiring.leadership.gate),
+            under_way: RwLock::default(),
+            failures: Mutex::default(),
+            jitter: RandomState::with_seeds(a, b, c, d),
+        }
     }
 
-    fn next_action(&self, owner: &impl Resource, outcome: Result<Action, impl Display>) -> Action {
-        let (name, uid) = (ObjectName::of(owner), &owner.meta().uid);
-        let earlier = self.delays.lock().remove(&name).filter(|(failed, _)| failed == uid);
-        outcome.unwrap_or_else(|error| {
-            tracing::warn!(owner = %name, "cannot reconcile: {error:#}");
-            let delay = earlier.map_or(FIRST_RETRY, |(_, delay)| delay);
-            let share = Rng::with_seed(self.jitter.hash_one((&name, delay))).f64();
-            self.delays.lock().insert(name, (uid.clone(), SLOWEST_RETRY.min(2 * delay)));
-            Action::requeue(delay.mul_f64(1.0 - share / 2.0))
-        })
+    /// Waits for the first of `stops`, and then up to `limit` for the reconciles under way.
+    async fn drain(&self, stops: Vec<BoxFuture<'static, ()>>, limit: Duration) {
+        let simulated = SIMULATED_STOP.try_with(|stop| stop.clone().map(drop).boxed());
+        FuturesUnordered::from_iter(stops.into_iter().chain(simulated))
+            .chain(stream::pending())
+            .next()
+            .await;
+        tracing::info!("stopping once the reconciles under way have finished");
+        if timeout(limit, self.under_way.write()).await.is_err() {
+            tracing::warn!("cancelling the reconciles that have not finished within {limit:?}");
+        }
     }
 
-    fn forget(&self, owner: &ObjectName) {
-        self.delays.lock().remove(owner);
-    }
-}
-
-/// Holds each owner at most once, so a controller that falls behind costs no memory for it.
-#[derive(Default)]
-pub(crate) struct Queue {
-    due: Mutex<BTreeSet<ObjectName>>,
-    consumer: AtomicWaker,
-}
-
-impl Queue {
-    pub fn push(&self, owner: ObjectName) {
-        self.due.lock().insert(owner);
-        self.consumer.wake();
-    }
-}
-
-/// The endless stream of owners to reconcile, for kube's `applier`. Merge your own triggers into it
-/// with `stream::select`.
-///
-/// It has no errors, since a watch logs its own and tries again. The watches run on tasks of their
-/// own until this is dropped. If one panics in a closure of yours, polling this panics too.
-#[must_use = "the watches stop when this is dropped"]
-pub struct Triggers<O: Resource> {
-    queue: Arc<Queue>,
-    /// Owners leave the queue in batches, so that their order by name starves none.
-    batch: BTreeSet<ObjectName>,
-    dyntype: O::DynamicType,
-    tasks: JoinSet<()>,
-}
-
-impl<O: Resource> Triggers<O> {
-    pub(crate) fn new(
-        queue: Arc<Queue>,
-        dyntype: O::DynamicType,
-        tasks: impl Iterator<Item = BoxFuture<'static, ()>>,
-    ) -> Self {
-        Self { queue, batch: BTreeSet::new(), dyntype, tasks: tasks.collect() }
-    }
-}
-
-impl<O: Resource> Unpin for Triggers<O> {}
-
-impl<O: Resource<DynamicType: Clone>> Stream for Triggers<O> {
-    type Item = Result<ObjectRef<O>, Infallible>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        while let Poll::Ready(Some(ended)) = self.tasks.poll_join_next(context) {
-            if let Some(payload) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+    /// Calls `reconcile`, unless it is too early. Whatever the owner then waits for wakes it again.
+    async fn serve<F, E>(&self, owner: Arc<O>, reconcile: impl FnOnce() -> F) -> Action
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Display,
+    {
+        let term = self.gate.term();
+        match self.is_current(&owner).await {
+            Ok(true) => {}
+            Ok(false) => return Action::await_change(),
+            Err(error) => return self.next_action(&owner, Err(error.to_string())),
+        }
+        let Ok(_under_way) = self.under_way.try_read() else { return Action::await_change() };
+        let on_own_task = async {
+            let work = panic::catch_unwind(AssertUnwindSafe(reconcile))?;
+            let work = work.map(|outcome| outcome.map_err(|error| format!("{error:#}")));
+            let work = RECONCILE_TERM.scope((Arc::clone(&self.gate), term), work);
+            // Dropping the set cancels the task.
+            let mut task = JoinSet::from_iter([work.in_current_span()]);
+            let joined = task.join_next().await.expect("it has one task");
+            joined.map_err(|error| {
+                error.try_into_panic().unwrap_or_else(|it| Box::new(it.to_string()))
+            })
+        };
+        let Ok(ended) = self.gate.while_open(term, on_own_task).await else {
+            return Action::await_change();
+        };
+        let outcome = ended.unwrap_or_else(|payload| {
+            if SIMULATED_STOP.try_with(|_| !payload.is::<SimulatedPanic>()).unwrap_or(false) {
                 panic::resume_unwind(payload);
             }
-        }
-        self.queue.consumer.register(context.waker());
-        if self.batch.is_empty() {
-            let due = mem::take(&mut *self.queue.due.lock());
-            self.batch = due;
-        }
-        let Some(owner) = self.batch.pop_first() else { return Poll::Pending };
-        let mut reference = ObjectRef::new_with(owner.name(), self.dyntype.clone());
-        reference.namespace = owner.namespace().map(str::to_owned);
-        Poll::Ready(Some(Ok(reference)))
+            Err(format!("the reconciler panicked: {}", message_of(&*payload)))
+        });
+        self.next_action(&owner, outcome)
+    }
+
+    /// Whether this replica leads with listed watches, and `given` has all our writes to it.
+    async fn is_current(&self, given: &O) -> Result<bool, Error> {
+        let owner = self.store.identify(given)?;
+        let Some(writes) = self.store.writes(owner.uid()) else { return Ok(false) };
+        // Writes to children are for `sync` to wait for, which can tell the reconciler if they stall.
+        let to_owner =
+            |(kind, _): &Subject| ptr::addr_eq(Arc::as_ptr(kind), Arc::as_ptr(&self.owners));
+        may_go_on(&*self.owners, &writes, &owner, given.meta(), &to_owner).await
+    }
+
+    fn next_action(&self, owner: &O, outcome: Result<Action, String>) -> Action {
+        let (name, uid) = (ObjectName::of(owner), &owner.meta().uid);
+        let last = self.failures.lock().remove(&name).filter(|(failed, _)| failed == uid);
+        outcome.unwrap_or_else(|error| {
+            tracing::warn!(owner = %name, "cannot reconcile: {error}");
+            let earlier = last.map_or(0, |(_, earlier)| earlier.saturating_add(1));
+            let share = Rng::with_seed(self.jitter.hash_one((&name, earlier))).f64();
+            self.failures.lock().insert(name, (uid.clone(), earlier));
+            Action::requeue(BACKOFF.wait(earlier).mul_f64(1.0 - share / 2.0))
+        })
     }
 }
 
-impl<O: Resource> fmt::Debug for Triggers<O> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Triggers").field("tasks", &self.tasks.len()).finish_non_exhaustive()
-    }
+async fn wait_for_signal() -> std::io::Result<()> {
+    #[cfg(unix)]
+    let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = signal::windows::ctrl_shutdown()?;
+    let terminated = terminate.recv().map(|_| Ok(()));
+    select(pin!(signal::ctrl_c()), pin!(terminated)).await.factor_first().0
 }

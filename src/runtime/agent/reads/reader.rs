@@ -31,7 +31,7 @@ use crate::{
         protocol::{
             Fault,
             decode::{Bare, Decoder},
-            fault::{Backoff, LONGEST_ASKED},
+            fault::{LONGEST_ASKED, Outage},
             once::read_by_name,
         },
         requests::{concurrently::concurrently, writes::now},
@@ -327,7 +327,7 @@ pub(super) struct Retries<T> {
     queue: VecDeque<T>,
     /// The one whose turn it was last.
     latest: Option<T>,
-    backoff: Backoff,
+    outage: Outage,
     due: Option<Instant>,
 }
 
@@ -336,7 +336,7 @@ impl<T: Clone + PartialEq> Retries<T> {
         Self {
             queue: VecDeque::new(),
             latest: None,
-            backoff: Backoff::new(fastrand::Rng::new()),
+            outage: Outage::new(fastrand::Rng::new()),
             due: None,
         }
     }
@@ -362,7 +362,7 @@ impl<T: Clone + PartialEq> Retries<T> {
     pub fn note_success(&mut self, object: &T) {
         self.queue.retain(|other| other != object);
         if self.queue.is_empty() || self.latest.as_ref() == Some(object) {
-            self.backoff.reset();
+            self.outage.end();
         }
     }
 
@@ -370,7 +370,7 @@ impl<T: Clone + PartialEq> Retries<T> {
     pub fn back_off(&mut self, now: Instant, asked: Duration) -> Duration {
         // A turn that is still to come is kept, or new failures could put it off for ever.
         if self.due.is_none_or(|due| due <= now) {
-            self.due = Some(now + self.backoff.wait(asked));
+            self.due = Some(now + self.outage.wait(asked));
         }
         asked.clamp(SPACING, LONGEST_ASKED)
     }

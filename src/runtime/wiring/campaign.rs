@@ -1,0 +1,251 @@
+//! One wiring's requests for a Lease: to win it, to renew it and to release it.
+
+use std::{env, hash::Hash, pin::pin, sync::Arc, time::Duration};
+
+use futures::future::{Either, select};
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use kube_client::{Error, Result};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{
+    builder::Wiring,
+    candidate::{Acquisition, Candidate},
+    election::{Election, Timings},
+    leadership::Leadership,
+    tenure::{Member, Tenure},
+};
+use crate::{
+    health::{
+        feeds::{Feed, Feeds},
+        registry::{Contents, FeedKey},
+    },
+    object::{
+        ObjectName, Scope,
+        syntax::{is_dns_label, is_subdomain},
+    },
+    runtime::{
+        protocol::decode::Watchable,
+        requests::{
+            endpoint::{Endpoint, Run},
+            reply::{Refusal, describe, is_refused, is_transient},
+        },
+        retry::{Attempt, resend},
+    },
+};
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
+    /// Leads only while this replica holds a Lease. Give its name, or an [`Election`]. Needs `get`, `create` and
+    /// `update` on `leases`, as client-go does, whose replicas can take part too.
+    ///
+    /// A standby takes a released Lease within 2 seconds, and a crashed leader's 15 to 19 seconds after its last
+    /// renewal. Where there is no Lease, it waits 10 seconds, since a leader's may have just been deleted.
+    /// The election runs while the wiring does, and shows in its [`Monitor`](super::Monitor).
+    ///
+    /// Wirings of one process that are given the same election lead together. The exception is two with the same
+    /// field manager and the same watch of owners: those are replicas.
+    pub fn elect(&mut self, election: impl Into<Election>) -> Leadership {
+        let Election { name, namespace, identity, timings } = election.into();
+        let source = &self.owners.source;
+        let namespace = namespace.as_deref().unwrap_or(source.client.default_namespace());
+        let feeds = Arc::<Feeds>::default();
+        let feed =
+            feeds.open(FeedKey::new(Scope::Namespace(namespace))).expect("it is the only one");
+        self.monitor.add_probe("Lease".to_owned(), move || feeds.health(0, 0));
+
+        let host = env::var("HOSTNAME").unwrap_or_else(|_| self.field_manager.to_string());
+        let holder =
+            identity.clone().unwrap_or_else(|| format!("{host}_{:016x}", fastrand::u64(..)));
+        let owners =
+            (&self.owners.api_version, &self.owners.cache.kind, &source.namespaces, &source.config);
+        let controller = format!("{} {owners:?}", self.field_manager);
+        let gate = Arc::clone(&self.leadership.gate);
+        self.campaign = Some(Campaign {
+            candidate: Candidate::new(holder, timings),
+            timings,
+            member: Member { controller, terms: (identity, timings), gate },
+            leases: Endpoint::new::<Lease>(source.client.clone(), (), &self.field_manager),
+            lease: ObjectName::new(Some(namespace), &name),
+            feed,
+            leadership: self.leadership.clone(),
+            tenure: None,
+            renewed: None,
+            deadline: None,
+            rival: None,
+        });
+        self.stand_by()
+    }
+}
+
+pub(super) struct Campaign {
+    candidate: Candidate,
+    timings: Timings,
+    member: Member,
+    leases: Endpoint,
+    lease: ObjectName,
+    feed: Feed,
+    leadership: Leadership,
+    tenure: Option<Tenure>,
+    /// The reply to the last renewal, which saves the next one a read.
+    renewed: Option<Lease>,
+    /// By when a claim has to succeed. One that is stored but answered too late keeps others out in vain.
+    deadline: Option<Instant>,
+    /// The last other holder that has been logged.
+    rival: Option<Acquisition>,
+}
+
+impl Campaign {
+    /// Competes for the Lease until `stop`, and then releases it.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        if !is_subdomain(self.lease.name()) || !self.lease.namespace().is_some_and(is_dns_label) {
+            tracing::error!("cannot elect a leader: {} is no valid name for a Lease", self.lease);
+            return self.feed.abort(format!("{} is no valid name for a Lease", self.lease));
+        }
+        let (mut stop, mut pause) = (pin!(stop), Duration::ZERO);
+        let stood_by = Arc::clone(&self.leadership.stood_by);
+        loop {
+            let is_stopping = {
+                let (stood_by, competing) = (pin!(stood_by.notified()), pin!(self.compete(pause)));
+                matches!(select(&mut stop, select(stood_by, competing)).await, Either::Left(_))
+            };
+            if let Err(error) = self.release().await {
+                tracing::warn!("cannot release the Lease {}: {}", self.lease, describe(&error));
+            }
+            if is_stopping {
+                return;
+            }
+            self.lose();
+            pause = self.timings.lease_duration;
+        }
+    }
+
+    async fn compete(&mut self, pause: Duration) {
+        let (mut next, period) = (Instant::now() + pause, self.timings.retry_period);
+        loop {
+            sleep_until(next).await;
+            let began = Instant::now();
+            if self.deadline.is_some_and(|deadline| deadline <= began) {
+                self.lose();
+            }
+            let outcome = self.try_to_hold().await;
+            next = match &outcome {
+                Ok(false) => began + period.mul_f64(1.0 - fastrand::f64() / 2.0),
+                // Someone else was faster, or this is our own earlier write. The next read tells.
+                Err(error) if is_refused(error, &[Refusal::Conflict]) => {
+                    Instant::now() + period.mul_f64(fastrand::f64() / 4.0)
+                }
+                Ok(true) | Err(_) => began + period,
+            };
+            self.report(outcome);
+        }
+    }
+
+    async fn try_to_hold(&mut self) -> Result<bool> {
+        let is_shared = self.tenure.as_ref().is_some_and(Tenure::is_shared);
+        let current = match self.renewed.take() {
+            Some(renewed) if !is_shared => Some(renewed),
+            _ => self.in_time(self.leases.get::<Lease>(&self.lease)).await?,
+        };
+        let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
+        let held = spec.as_ref().and_then(Acquisition::of);
+        if let Some(held) = held.clone().filter(|held| self.candidate.ours.as_ref() != Some(held)) {
+            self.lose();
+            self.tenure = Tenure::join(held.clone(), &self.member);
+            self.candidate.ours = self.tenure.is_some().then_some(held);
+        }
+        let sent = Instant::now();
+        let Some(spec) = self.candidate.claim(spec, sent.into_std(), Timestamp::now()) else {
+            if held.is_some() && held != self.rival {
+                self.rival =
+                    held.inspect(|it| tracing::info!("{} holds the Lease {}", it.0, self.lease));
+            }
+            self.lose();
+            return Ok(false);
+        };
+        if self.tenure.as_ref().map(|tenure| &tenure.acquisition) != self.candidate.ours.as_ref() {
+            self.tenure =
+                self.candidate.ours.clone().map(|ours| Tenure::begin(ours, self.member.clone()));
+        }
+
+        let deadline = sent + self.timings.renew_deadline;
+        self.deadline.get_or_insert(deadline);
+        let stored = match current {
+            Some(lease) => self.update(Lease { spec: Some(spec), ..lease }).await?,
+            None => {
+                let mut lease = json!(Lease { spec: Some(spec), ..Lease::default() });
+                lease["metadata"]["name"] = json!(self.lease.name());
+                self.in_time(self.leases.create(&self.lease, &lease, Run::Real)).await?
+            }
+        };
+        self.candidate
+            .note_seen(stored.spec.clone().unwrap_or_default(), Instant::now().into_std());
+        (self.renewed, self.deadline) = (Some(stored), Some(deadline));
+        self.leadership.lead_until(deadline);
+        Ok(true)
+    }
+
+    /// From now on it waits for the Lease to expire, even its own.
+    fn lose(&mut self) {
+        self.leadership.gate.close();
+        (self.candidate.ours, self.tenure, self.renewed, self.deadline) = Default::default();
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        self.leadership.gate.close();
+        let Some(members) = self.tenure.take().and_then(|tenure| tenure.leave()) else {
+            return Ok(());
+        };
+        // The next leader lists at once, and would miss a write that is stored after that.
+        if let Some(end) = members.iter().filter_map(Member::unsettled_until).max() {
+            sleep_until(end).await;
+        }
+        let this = &*self;
+        let attempt = |()| async move {
+            let Some(lease) = this.leases.get::<Lease>(&this.lease).await? else {
+                return Ok(Attempt::Done(()));
+            };
+            let spec = lease.spec.and_then(|spec| this.candidate.release(spec));
+            if spec.is_none() {
+                return Ok(Attempt::Done(()));
+            }
+            match this.update(Lease { spec, ..lease }).await {
+                // A renewal that was dropped on its way may have been stored meanwhile.
+                Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
+                    Ok(Attempt::Outdated((), error))
+                }
+                reply => reply.map(|_| Attempt::Done(())),
+            }
+        };
+        self.in_time(resend(2, (), attempt)).await
+    }
+
+    async fn update(&self, lease: Lease) -> Result<Lease> {
+        self.in_time(self.leases.update(&self.lease, &json!(lease))).await
+    }
+
+    /// So that a request that hangs leaves time for another.
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        timeout(self.timings.renew_deadline / 2, request)
+            .await
+            .map_err(|late| Error::Service(late.into()))?
+    }
+
+    fn report(&self, outcome: Result<bool>) {
+        match outcome {
+            Ok(_) if self.feed.has_listed() => self.feed.mark_working(),
+            Ok(_) => self.feed.mark_listed(Contents::Listed, None),
+            Err(error) if is_refused(&error, &[Refusal::Conflict]) => {}
+            Err(error) => {
+                let reason = describe(&error);
+                tracing::warn!("cannot hold or read the Lease {}: {reason}", self.lease);
+                self.feed.mark_failing(reason, is_transient(&error), None);
+            }
+        }
+    }
+}
+
+impl Drop for Campaign {
+    fn drop(&mut self) {
+        self.lose();
+    }
+}

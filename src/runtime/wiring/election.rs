@@ -1,0 +1,78 @@
+//! The settings of a leader election.
+
+use std::time::Duration;
+
+/// Which Lease the replicas compete for, and how. Give it to [`Wiring::elect`](super::Wiring::elect).
+///
+/// ```
+/// # use podindex::runtime::Election;
+/// let [lease_duration, renew_deadline, retry_period] = [60, 40, 5].map(std::time::Duration::from_secs);
+/// let election = Election::new("my-operator").namespace("ops");
+/// let election = election.timings(lease_duration, renew_deadline, retry_period)?;
+/// # Ok::<(), podindex::runtime::InvalidTimings>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Election {
+    pub(super) name: String,
+    pub(super) namespace: Option<String>,
+    pub(super) identity: Option<String>,
+    pub(super) timings: Timings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Timings {
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+/// With these [timings](Election::timings), two replicas could lead at once, or none for long.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid {0:?}: each must be longer than the next, and the lease must last at most a day")]
+pub struct InvalidTimings(Timings);
+
+impl Election {
+    /// For the Lease `name`, with client-go's timings: 15, 10 and 2 seconds.
+    pub fn new(name: impl Into<String>) -> Self {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        let timings = Timings { lease_duration, renew_deadline, retry_period };
+        Self { name: name.into(), namespace: None, identity: None, timings }
+    }
+
+    /// The Lease's namespace. By default it is that of the owners' client, which in a pod is the pod's own.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// The Lease's `holderIdentity`. By default, or if this is empty, it is `$HOSTNAME` and a random suffix.
+    pub fn identity(self, identity: impl Into<String>) -> Self {
+        Self { identity: Some(identity.into()).filter(|identity| !identity.is_empty()), ..self }
+    }
+
+    /// The leader renews the Lease each `retry_period`, and stops leading `renew_deadline` after its last
+    /// renewal. The others take it once they have seen no renewal for `lease_duration`. The difference between
+    /// those two is for writes that are on their way.
+    ///
+    /// # Errors
+    /// Unless a day ≥ `lease_duration` > `renew_deadline` > `retry_period` > 0.
+    pub fn timings(
+        self,
+        lease_duration: Duration,
+        renew_deadline: Duration,
+        retry_period: Duration,
+    ) -> Result<Self, InvalidTimings> {
+        let timings = Timings { lease_duration, renew_deadline, retry_period };
+        let ascending = [Duration::ZERO, retry_period, renew_deadline, lease_duration];
+        if !ascending.is_sorted_by(|a, b| a < b) || lease_duration > Duration::from_hours(24) {
+            return Err(InvalidTimings(timings));
+        }
+        Ok(Self { timings, ..self })
+    }
+}
+
+impl<T: AsRef<str> + ?Sized> From<&T> for Election {
+    fn from(name: &T) -> Self {
+        Self::new(name.as_ref())
+    }
+}

@@ -1,0 +1,89 @@
+//! The wirings of one process that lead under one acquisition of a Lease.
+//!
+//! A client does not say which cluster it talks to, so a Lease's name cannot tell whether two wirings mean the
+//! same one. A wiring joins another only when it reads that other's acquisition in its own Lease. Each then
+//! renews the Lease by itself, and the last to leave releases it.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{candidate::Acquisition, election::Timings};
+use crate::runtime::requests::gate::Gate;
+
+static TENURES: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
+
+/// Each with whether it has not left yet. One that has left may still have writes on their way.
+type Members = Mutex<Vec<(Member, bool)>>;
+
+#[derive(Clone)]
+pub(super) struct Member {
+    /// Its field manager and its owners. Two wirings that agree in these are replicas, as in a test.
+    pub controller: String,
+    /// The identity that the user has set, and the timings.
+    pub terms: (Option<String>, Timings),
+    pub gate: Arc<Gate>,
+}
+
+/// One wiring's part in a tenure, which it leaves when this is dropped.
+pub(super) struct Tenure {
+    pub acquisition: Acquisition,
+    members: Arc<Members>,
+    position: usize,
+}
+
+impl Member {
+    /// When its last write of unknown outcome can no longer be stored, if that is not yet.
+    pub fn unsettled_until(&self) -> Option<Instant> {
+        let Timings { lease_duration, renew_deadline, .. } = self.terms.1;
+        Some(self.gate.last_doubt()? + (lease_duration - renew_deadline))
+            .filter(|&end| Instant::now() < end)
+    }
+}
+
+impl Tenure {
+    pub fn begin(acquisition: Acquisition, first: Member) -> Self {
+        let members = Arc::new(Mutex::new(vec![(first, true)]));
+        let mut tenures = TENURES.lock();
+        tenures.retain(|(_, members)| members.strong_count() > 0);
+        tenures.push((acquisition.clone(), Arc::downgrade(&members)));
+        Self { acquisition, members, position: 0 }
+    }
+
+    /// `None` unless another controller of this process leads under `acquisition`, on the same terms.
+    pub fn join(acquisition: Acquisition, new: &Member) -> Option<Self> {
+        let members =
+            TENURES.lock().iter().rfind(|(known, _)| *known == acquisition)?.1.upgrade()?;
+        let mut all = members.lock();
+        let leads = |(member, is_present): &(Member, bool)| {
+            *is_present && member.terms == new.terms && member.gate.open_term().is_some()
+        };
+        let is_replica = |(member, is_present): &(Member, bool)| {
+            member.controller == new.controller
+                && (*is_present || member.unsettled_until().is_some())
+        };
+        if !all.iter().any(leads) || all.iter().any(is_replica) {
+            return None;
+        }
+        all.push((new.clone(), true));
+        Some(Self { acquisition, members: Arc::clone(&members), position: all.len() - 1 })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.members.lock().iter().filter(|(_, is_present)| *is_present).count() > 1
+    }
+
+    /// Leaves, and returns all that have been members if this was the last.
+    pub fn leave(&self) -> Option<Vec<Member>> {
+        let mut all = self.members.lock();
+        all[self.position].1 = false;
+        all.iter().map(|(member, is_present)| (!is_present).then(|| member.clone())).collect()
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
