@@ -4,7 +4,7 @@
 //! tests/tools/control-plane cargo bench --features runtime --bench cluster
 //! ```
 //!
-//! After `--`, name any of `lists`, `kinds`, `strangers`, `references`, `node`, `tenants`, `adoption`, `outage`, `scaling` and `window` to run only those.
+//! After `--`, name any of `lists`, `kinds`, `strangers`, `references`, `node`, `tenants`, `runner`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
 #[path = "../tests/live/admission.rs"]
@@ -24,6 +24,7 @@ mod node;
 mod references;
 #[path = "../examples/replicas/controller.rs"]
 mod replicas;
+mod runner;
 mod strangers;
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -90,6 +91,10 @@ async fn run() {
     }
     if is_wanted("tenants") {
         tenants::compare(100 / shrink as usize, second).await;
+    }
+    if is_wanted("runner") {
+        runner::handover(2 * rounds - 1).await;
+        runner::compute(1000 / shrink, rounds).await;
     }
     if is_wanted("adoption") {
         adoption(second).await;

@@ -15,7 +15,7 @@
 //! - {apiGroups: [""], resources: [configmaps, persistentvolumeclaims, pods, services], verbs: [list, watch, create, patch, delete]}
 //! - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch, create, patch, delete]}
 //! - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
-//! - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
+//! - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 //! ```
 
 mod controller;
@@ -43,6 +43,6 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let (mut wiring, context) = controller::wire(Client::try_default().await?, &cli.namespace);
     wiring.elect("database-operator");
-    wiring.run(controller::reconcile, context).await;
+    wiring.shutdown_on_signal().run(controller::reconcile, context).await;
     Ok(())
 }

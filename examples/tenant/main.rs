@@ -39,6 +39,6 @@ async fn main() -> anyhow::Result<()> {
     }
     tracing_subscriber::fmt::init();
     let (wiring, context) = controller::wire(Client::try_default().await?);
-    wiring.run(controller::reconcile, context).await;
+    wiring.shutdown_on_signal().run(controller::reconcile, context).await;
     Ok(())
 }
