@@ -41,6 +41,11 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
         serde_saphyr::from_multiple_with_options(text, options).map_err(Into::into)
     };
     let documents = documents.map_err(|error| match pasting_fault(text) {
+        _ if error.to_string().contains("use Option<String>") => {
+            let error = error.to_string();
+            let place = error.find(" at line").map_or("", |start| &error[start..]);
+            anyhow!("a key has no value{place}; for an empty label or annotation, write \"\"")
+        }
         Some(fault) => anyhow!("{error} ({fault})"),
         None => error,
     })?;
@@ -63,6 +68,10 @@ fn pasting_fault(text: &str) -> Option<String> {
         let fault = if line.starts_with("apiVersion:") && std::mem::replace(&mut has_version, true)
         {
             "starts another document, and the --- before it is missing"
+        } else if number == 1
+            && line.split_whitespace().any(|it| ["kubectl", "oc", "$"].contains(&it))
+        {
+            "is a typed command, and no part of its output"
         } else if line.starts_with("```") {
             "is a Markdown fence"
         } else if line.trim_start().starts_with("//") {

@@ -3,7 +3,7 @@ use axum::{Json, Router, routing::post};
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::{
     DynamicObject,
-    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
 };
 use podindex::annotations::Edit;
 use serde_json::{from_value, json};
@@ -27,7 +27,10 @@ async fn review(Json(review): Json<AdmissionReview<Pod>>) -> Json<AdmissionRevie
 /// Adds only what is missing, because the API server may show us our own output.
 fn mutate(request: &AdmissionRequest<Pod>) -> Result<AdmissionResponse> {
     let response = AdmissionResponse::from(request);
-    let Some(pod) = &request.object else { return Ok(response) };
+    // A pod's volumes are immutable, so a patch would have any later write refused.
+    let (Operation::Create, Some(pod)) = (&request.operation, &request.object) else {
+        return Ok(response);
+    };
     let mut patch = Edit::mark_volumes_safe([VOLUME])?.patch(pod)?;
 
     let scratch = json!({"name": VOLUME, "emptyDir": {}});

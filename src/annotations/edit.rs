@@ -1,21 +1,34 @@
-use std::{any::TypeId, collections::BTreeMap};
+use std::{
+    any::TypeId,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation, jsonptr::PointerBuf};
-use kube_core::Resource;
-use serde_json::json;
+use kube_core::{ObjectMeta, Resource};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Error, MAX_BYTES, list, size};
+use super::{
+    Error, MAX_BYTES, list,
+    template::{Workload, is_pod},
+};
 use crate::{
     object::{
         MetaExt, ObjectName,
-        patch::{are_unambiguous, guarded, metadata_path, set_metadata, test, test_absent},
+        patch::{are_unambiguous, guarded, test, test_absent},
         syntax::is_qualified_name,
     },
-    pod::{SlimPod, volumes::SAFE_TO_EVICT_LOCAL_VOLUMES},
+    pod::{
+        SlimPod,
+        volumes::{SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES},
+    },
 };
 
 /// A validated change to annotations, to make [in place](Self::apply) or
 /// [as a patch](Self::patch). Making it twice is the same as making it once.
+///
+/// The autoscaler's `safe-to-evict` annotations count only on pods, so an edit of those is always
+/// [for pods](Self::for_pods).
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::Pod;
@@ -26,13 +39,20 @@ use crate::{
 /// # Ok::<(), podindex::annotations::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edit(Action);
+pub struct Edit(Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Step {
+    key: String,
+    action: Action,
+    is_for_pods: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Action {
-    AddItems { key: String, items: Vec<String> },
-    RemoveItems { key: String, items: Vec<String> },
-    Merge { entries: BTreeMap<String, String>, on_conflict: OnConflict },
+    AddItems(Vec<String>),
+    RemoveItems(Vec<String>),
+    Set(String, OnConflict),
 }
 
 /// What [`Edit::merge`] does with a key for which the object has another value.
@@ -47,9 +67,6 @@ pub enum OnConflict {
     Refuse,
 }
 
-/// The keys that change, each with its new value, or `None` if it goes.
-type Updates<'a> = BTreeMap<&'a str, Option<String>>;
-
 impl Edit {
     /// Appends to the comma-separated list under `key` those of `items` that it lacks.
     ///
@@ -62,7 +79,7 @@ impl Edit {
         key: &str,
         items: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Self, Error> {
-        Ok(Self(Action::AddItems { key: valid_key(key.to_owned())?, items: valid_items(items)? }))
+        Ok(Self(vec![Step::new(key.to_owned(), Action::AddItems(valid_items(items)?))?]))
     }
 
     /// Removes `items`, with or without spaces around them, from the comma-separated list under
@@ -74,13 +91,10 @@ impl Edit {
         key: &str,
         items: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Self, Error> {
-        Ok(Self(Action::RemoveItems {
-            key: valid_key(key.to_owned())?,
-            items: valid_items(items)?,
-        }))
+        Ok(Self(vec![Step::new(key.to_owned(), Action::RemoveItems(valid_items(items)?))?]))
     }
 
-    /// Adds `volumes` to [`SAFE_TO_EVICT_LOCAL_VOLUMES`]. The pod need not have them yet.
+    /// Adds `volumes` to [`SAFE_TO_EVICT_LOCAL_VOLUMES`]. The pod, or the workload's pod template, need not have them yet.
     ///
     /// # Errors
     /// If a name is empty, has a comma or has space at an end.
@@ -98,131 +112,194 @@ impl Edit {
         entries: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
         on_conflict: OnConflict,
     ) -> Result<Self, Error> {
-        let entries = entries
-            .into_iter()
-            .map(|(key, value)| Ok((valid_key(key.into())?, value.into())))
-            .collect::<Result<_, _>>()?;
-        Ok(Self(Action::Merge { entries, on_conflict }))
+        let entries = entries.into_iter().map(|(key, value)| (key.into(), value.into()));
+        let steps = BTreeMap::<String, String>::from_iter(entries).into_iter();
+        let steps = steps.map(|(key, value)| Step::new(key, Action::Set(value, on_conflict)));
+        Ok(Self(steps.collect::<Result<_, _>>()?))
+    }
+
+    /// This edit and then `next`, as one. Use it in place of joining two patches.
+    #[must_use]
+    pub fn and(mut self, next: Self) -> Self {
+        self.0.extend(next.0);
+        self
+    }
+
+    /// Has it change a pod, or the pod template of a Deployment, StatefulSet, DaemonSet, ReplicaSet,
+    /// ReplicationController, Job or CronJob. On any other object it fails with [`Error::NoPodTemplate`].
+    #[must_use]
+    pub fn for_pods(mut self) -> Self {
+        self.0.iter_mut().for_each(|step| step.is_for_pods = true);
+        self
     }
 
     /// Makes the change on `object`, and says whether anything changed.
     ///
     /// # Errors
-    /// On a refused conflict, or if the annotations would grow past [`MAX_BYTES`].
-    pub fn apply(&self, object: &mut impl Resource) -> Result<bool, Error> {
-        let updates = self.updates(object)?;
-        let changed = !updates.is_empty();
-        for (key, value) in updates {
-            let annotations = object.meta_mut().annotations.get_or_insert_default();
-            match value {
-                Some(value) => annotations.insert(key.to_owned(), value),
-                None => annotations.remove(key),
-            };
+    /// On a refused conflict, if the annotations would grow past [`MAX_BYTES`], or if it is for pods and
+    /// `object` has no pod template.
+    pub fn apply<K: Resource + 'static>(&self, object: &mut K) -> Result<bool, Error> {
+        let (own, template) = self.plan(object)?;
+        let is_changed = own.is_change() || template.is_some();
+        if let Some((Workload { mut json, template, write }, plan)) = template {
+            let template = json.pointer_mut(template).expect("a workload has its template");
+            template["metadata"]["annotations"] = json!(plan.after);
+            write(object, json);
         }
-        Ok(changed)
+        if own.is_change() {
+            object.meta_mut().annotations = Some(own.after);
+        }
+        Ok(is_changed)
     }
 
     /// The change as a JSON Patch for `object`, which is empty if nothing would change.
     ///
-    /// It suits kube's `AdmissionResponse::with_patch`. For an object that a server has stored, it
-    /// first tests what it overwrites. So it fails with a 422, and loses nothing, if those
-    /// annotations have changed since or your cache had trimmed them. The server cannot test for text
-    /// with `&`, `<`, `>` or anything but printable ASCII. Then any change to the object is a 409.
+    /// It suits kube's `AdmissionResponse::with_patch`. It first tests what it overwrites. So it fails, and
+    /// loses nothing, if those annotations have changed since, if your cache had trimmed them, or if a patch
+    /// that it is joined to has changed them. The server cannot test for text with `&`, `<`, `>` or anything
+    /// but printable ASCII. Then any change to a stored object is a 409.
     ///
     /// # Errors
     /// As for [`Edit::apply`].
     pub fn patch<K: Resource + 'static>(&self, object: &K) -> Result<Patch, Error> {
-        let updates = self.updates(object)?;
-        let meta = object.meta();
-        // An object that is being created has nothing that could be lost.
-        let is_stored = meta.resource_version().is_some();
-        let mut operations = Vec::new();
-        if !has_annotation_map(object) && !updates.is_empty() {
-            if is_stored {
-                operations.push(test_absent(metadata_path("annotations")));
+        let (own, template) = self.plan(object)?;
+        // The server keeps no empty map, so that of a slim pod means that kubectl's annotation was left out.
+        let is_slim = TypeId::of::<K>() == TypeId::of::<SlimPod>();
+        let has_map = !own.before.is_empty() || (is_slim && object.meta().annotations.is_some());
+        let mut operations = own.operations("", has_map);
+        if let Some((Workload { json, template, .. }, plan)) = template {
+            if json.pointer(template).is_some_and(|template| template["metadata"].is_null()) {
+                operations.extend(creation(&format!("{template}/metadata"), json!({})));
             }
-            // A key cannot be added to an absent map.
-            operations.push(set_metadata("annotations", &updates));
-            return Ok(Patch(operations));
+            operations.extend(plan.operations(template, !plan.before.is_empty()));
         }
-        let path_of = |key| PointerBuf::from_tokens(["metadata", "annotations", key]);
-        let overwrites = matches!(self.0, Action::Merge { on_conflict: OnConflict::Overwrite, .. });
-        if is_stored && !overwrites {
-            operations.extend(updates.keys().map(|&key| match meta.annotation(key) {
-                Some(seen) => test(path_of(key), json!(seen)),
-                None => test_absent(path_of(key)),
-            }));
+        if object.meta().resource_version().is_none() {
+            operations.retain(|operation| are_unambiguous(std::slice::from_ref(operation)));
         }
-        for (key, value) in updates {
-            let path = path_of(key);
-            operations.push(match value {
-                Some(value) => PatchOperation::Add(AddOperation { path, value: json!(value) }),
+        Ok(if are_unambiguous(&operations) {
+            Patch(operations)
+        } else {
+            guarded(object.meta(), operations)
+        })
+    }
+
+    /// The changes to the object's own annotations, and to those of its pod template if there are any.
+    fn plan<K: Resource + 'static>(
+        &self,
+        object: &K,
+    ) -> Result<(Plan, Option<(Workload, Plan)>), Error> {
+        let (name, is_pod) = (ObjectName::of(object), is_pod(object));
+        let (of_template, own): (Vec<_>, _) =
+            self.0.iter().partition(|step| step.is_for_pods && !is_pod);
+        let own = Plan::new(object.meta(), &own, &name)?;
+        if of_template.is_empty() {
+            return Ok((own, None));
+        }
+        let found = Workload::of(object).and_then(|workload| {
+            let metadata = &workload.json.pointer(workload.template)?["metadata"];
+            Some((Option::<ObjectMeta>::deserialize(metadata).ok()?, workload))
+        });
+        let (metadata, workload) = found.ok_or_else(|| Error::NoPodTemplate(name.clone()))?;
+        let plan = Plan::new(&metadata.unwrap_or_default(), &of_template, &name)?;
+        Ok((own, plan.is_change().then_some((workload, plan))))
+    }
+}
+
+impl Step {
+    fn new(key: String, action: Action) -> Result<Self, Error> {
+        // Unlike a label key, this may have capitals in its prefix.
+        if !is_qualified_name(&key.to_ascii_lowercase()) {
+            return Err(Error::InvalidKey(key));
+        }
+        let is_for_pods = [SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES].contains(&&*key);
+        Ok(Self { key, action, is_for_pods })
+    }
+}
+
+type Annotations = BTreeMap<String, String>;
+
+/// What an edit does to one map of annotations.
+struct Plan {
+    before: Annotations,
+    after: Annotations,
+    /// The keys that get their value whatever they had.
+    overwritten: BTreeSet<String>,
+}
+
+impl Plan {
+    fn new(metadata: &ObjectMeta, steps: &[&Step], object: &ObjectName) -> Result<Self, Error> {
+        let before = metadata.annotations.clone().unwrap_or_default();
+        let (mut after, mut overwritten) = (before.clone(), BTreeSet::new());
+        for Step { key, action, .. } in steps {
+            let old = after.remove(key);
+            let list = old.as_deref().unwrap_or_default();
+            let new = match action {
+                Action::AddItems(items) => list::add(list, items).or(old),
+                Action::RemoveItems(items) => match list::remove(list, items) {
+                    Some(rest) => Some(rest).filter(|rest| !rest.is_empty()),
+                    None => old,
+                },
+                Action::Set(value, OnConflict::Overwrite) => {
+                    overwritten.insert(key.clone());
+                    Some(value.clone())
+                }
+                Action::Set(value, OnConflict::Refuse)
+                    if old.as_ref().is_some_and(|old| old != value) =>
+                {
+                    return Err(Error::Conflict { object: object.clone(), key: key.clone() });
+                }
+                Action::Set(value, _) => old.or_else(|| Some(value.clone())),
+            };
+            after.extend(new.map(|new| (key.clone(), new)));
+        }
+        let [old_bytes, bytes] = [&before, &after]
+            .map(|map| map.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>());
+        if bytes > MAX_BYTES.max(old_bytes) {
+            return Err(Error::TooLarge { object: object.clone(), bytes });
+        }
+        Ok(Self { before, after, overwritten })
+    }
+
+    fn is_change(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// `parent` is a JSON pointer to what has the metadata.
+    fn operations(&self, parent: &str, has_map: bool) -> Vec<PatchOperation> {
+        let path = format!("{parent}/metadata/annotations");
+        // A key cannot be added to an absent map.
+        if !has_map && self.is_change() {
+            return creation(&path, json!(self.after)).into();
+        }
+        let mut operations = Vec::new();
+        for key in BTreeSet::from_iter(self.before.keys().chain(self.after.keys())) {
+            let (old, new) = (self.before.get(key), self.after.get(key));
+            if old == new {
+                continue;
+            }
+            let path = pointer(&path).with_trailing_token(key);
+            if !self.overwritten.contains(key) {
+                operations.push(test(path.clone(), json!(old)));
+            }
+            operations.push(match new {
+                Some(new) => PatchOperation::Add(AddOperation { path, value: json!(new) }),
                 None => PatchOperation::Remove(RemoveOperation { path }),
             });
         }
-        Ok(if are_unambiguous(&operations) { Patch(operations) } else { guarded(meta, operations) })
-    }
-
-    fn updates(&self, object: &impl Resource) -> Result<Updates<'_>, Error> {
-        let meta = object.meta();
-        let list_at = |key| meta.annotation(key).unwrap_or_default();
-        let mut updates = Updates::new();
-        match &self.0 {
-            Action::AddItems { key, items } => {
-                if let Some(longer) = list::add(list_at(key), items) {
-                    updates.insert(key, Some(longer));
-                }
-            }
-            Action::RemoveItems { key, items } => {
-                if let Some(rest) = list::remove(list_at(key), items) {
-                    updates.insert(key, if rest.is_empty() { None } else { Some(rest) });
-                }
-            }
-            Action::Merge { entries, on_conflict } => {
-                for (key, value) in entries {
-                    match (meta.annotation(key), on_conflict) {
-                        (Some(old), _) if old == value => {}
-                        (Some(_), OnConflict::KeepExisting) => {}
-                        (Some(_), OnConflict::Refuse) => {
-                            let object = ObjectName::of(object);
-                            return Err(Error::Conflict { object, key: key.clone() });
-                        }
-                        _ => {
-                            updates.insert(key, Some(value.clone()));
-                        }
-                    }
-                }
-            }
-        }
-        check_size(object, &updates)?;
-        Ok(updates)
+        operations
     }
 }
 
-fn check_size(object: &impl Resource, updates: &Updates<'_>) -> Result<(), Error> {
-    let old = || object.meta().annotations.iter().flatten();
-    let kept = size(old().filter(|(key, _)| !updates.contains_key(key.as_str())));
-    let written = updates.iter().flat_map(|(key, value)| Some(key.len() + value.as_ref()?.len()));
-    let bytes = kept + written.sum::<usize>();
-    if bytes > MAX_BYTES.max(size(old())) {
-        return Err(Error::TooLarge { object: ObjectName::of(object), bytes });
-    }
-    Ok(())
+fn creation(path: &str, value: Value) -> [PatchOperation; 2] {
+    [test_absent(pointer(path)), PatchOperation::Add(AddOperation { path: pointer(path), value })]
 }
 
-fn valid_key(key: String) -> Result<String, Error> {
-    // Unlike a label key, this may have capitals in its prefix.
-    if is_qualified_name(&key.to_ascii_lowercase()) { Ok(key) } else { Err(Error::InvalidKey(key)) }
+/// For a `path` with no user's text in it.
+fn pointer(path: &str) -> PointerBuf {
+    PointerBuf::from_tokens(path.split('/').skip(1))
 }
 
 fn valid_items(items: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec<String>, Error> {
     let valid = |item: String| if list::is_item(&item) { Ok(item) } else { Err(item) };
     items.into_iter().map(|item| valid(item.into()).map_err(Error::InvalidItem)).collect()
-}
-
-/// Whether the server certainly has one. It keeps no empty map, so that of a slim pod means that
-/// kubectl's annotation has been left out.
-fn has_annotation_map<K: Resource + 'static>(object: &K) -> bool {
-    let is_slim = TypeId::of::<K>() == TypeId::of::<SlimPod>();
-    object.meta().annotations.as_ref().is_some_and(|map| is_slim || !map.is_empty())
 }

@@ -7,7 +7,7 @@
 //! let mut pod = Pod::default();
 //! let edit = Edit::add_items("example.com/sidecars", ["proxy"])?;
 //!
-//! assert_eq!(edit.patch(&pod)?.len(), 1); // for an admission webhook, or
+//! assert!(!edit.patch(&pod)?.is_empty()); // for an admission webhook, or
 //! assert!(edit.apply(&mut pod)?); // in place
 //! assert!(!edit.apply(&mut pod)?); // and the second time changes nothing
 //! # Ok::<(), podindex::annotations::Error>(())
@@ -15,6 +15,7 @@
 
 mod edit;
 mod list;
+mod template;
 
 pub use self::edit::{Edit, OnConflict};
 use crate::object::ObjectName;
@@ -45,6 +46,12 @@ pub enum Error {
         /// The key.
         key: String,
     },
+    /// The edit is [for pods](Edit::for_pods), but this object is no pod, and no pod template of it was found.
+    #[error(
+        "\"{0}\" is no pod, and has no known pod template: pass a whole built-in workload, as \
+         k8s-openapi's type or as a DynamicObject with its kind"
+    )]
+    NoPodTemplate(ObjectName),
     /// The annotations would grow past [`MAX_BYTES`].
     #[error("the annotations of \"{object}\" would take {bytes} bytes; the limit is {MAX_BYTES}")]
     #[non_exhaustive]
@@ -54,8 +61,4 @@ pub enum Error {
         /// The size that they would have.
         bytes: usize,
     },
-}
-
-pub(super) fn size<'a>(annotations: impl IntoIterator<Item = (&'a String, &'a String)>) -> usize {
-    annotations.into_iter().map(|(key, value)| key.len() + value.len()).sum()
 }

@@ -13,7 +13,11 @@ use super::{Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
 use crate::{
     object::{MetaExt, ObjectName, Owner},
     owners::{Workload, chain},
-    pod::{PodView, view::is_finished, volumes::unmarked_volumes},
+    pod::{
+        PodView,
+        view::is_finished,
+        volumes::{SAFE_TO_EVICT, unmarked_volumes},
+    },
     related::{Kind, MissingKind, Related},
     selector,
 };
@@ -272,7 +276,6 @@ impl<P: PodView> fmt::Debug for Blocker<'_, P> {
     }
 }
 
-pub(super) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 

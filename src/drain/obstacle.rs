@@ -2,11 +2,10 @@ use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::judge::SAFE_TO_EVICT;
 use crate::{
     annotations::{Edit, OnConflict},
     object::{ObjectName, Owner},
-    pod::volumes::SAFE_TO_EVICT_LOCAL_VOLUMES,
+    pod::volumes::{SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES},
 };
 
 /// What the autoscaler would do with one pod to remove its node.

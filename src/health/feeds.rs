@@ -107,8 +107,7 @@ impl Feeds {
                 if let Some((key, state)) = registry.obstacle(scope, failures) {
                     return Err(NotReady { key, state });
                 }
-                let is_announcing = registry.covering(scope).iter().any(|(_, it)| it.is_announcing);
-                if !is_announcing && registry.is_ready(scope) {
+                if registry.is_announced(scope) {
                     return Ok(());
                 }
             }
@@ -160,6 +159,19 @@ impl Feeds {
     #[cfg(feature = "runtime")]
     pub fn mark_complete(&self) {
         self.registry.lock().is_complete = true;
+    }
+
+    #[cfg(feature = "runtime")]
+    pub fn abort_all(&self, reason: &str) {
+        for record in self.registry.lock().records.values_mut() {
+            record.health.state = FeedState::Aborted { reason: reason.to_owned() };
+        }
+        self.notify(Scope::All);
+    }
+
+    #[cfg(feature = "runtime")]
+    pub fn is_announced(&self, scope: Scope<'_>) -> bool {
+        self.registry.lock().is_announced(scope)
     }
 
     #[cfg(feature = "runtime")]

@@ -137,6 +137,11 @@ impl Registry {
         !feeds.is_empty() && feeds.iter().all(|(_, it)| !it.is_awaited() && !it.is_aborted())
     }
 
+    /// Whether it is ready, and listeners have heard of the first lists.
+    pub fn is_announced(&self, scope: Scope<'_>) -> bool {
+        self.is_ready(scope) && !self.covering(scope).iter().any(|(_, it)| it.is_announcing)
+    }
+
     /// A feed that has been abandoned, or is overdue and has failed since there were so many `failures`.
     pub fn obstacle(&self, scope: Scope<'_>, failures: u64) -> Option<(FeedKey, FeedState)> {
         let mut feeds = self.covering(scope);

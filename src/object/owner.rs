@@ -1,6 +1,12 @@
 //! The identity of something that owns, or may own, other objects.
 
-use std::{any::TypeId, fmt, sync::Arc};
+use std::{
+    any::TypeId,
+    cmp::Ordering,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{NamespaceResourceScope, Resource};
@@ -25,8 +31,10 @@ use super::{
 /// nothing. An object belongs to an `Owner` only if its controller reference agrees on kind, name
 /// and UID, and it lives in the owner's namespace. A cluster-scoped owner reaches every namespace.
 ///
+/// The API version takes no part in `Eq`, `Hash` and `Ord`, since one object can be served under several.
+///
 /// Displays as `Kind/namespace/name`, or `Kind/name` when cluster-scoped.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Owner {
     // One allocation instead of five: an owner graph holds these by the hundred thousand.
     text: Arc<str>,
@@ -186,8 +194,41 @@ impl Owner {
     }
 
     #[inline]
+    fn identity(&self) -> [&str; 4] {
+        [self.kind(), self.field(2), self.name(), self.uid()]
+    }
+
+    #[inline]
     fn field(&self, field: usize) -> &str {
         &self.text[self.ends[field - 1] as usize..self.ends[field] as usize]
+    }
+}
+
+impl PartialEq for Owner {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Owner {}
+
+impl Hash for Owner {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+/// By kind, namespace, name and UID.
+impl Ord for Owner {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.identity().cmp(&other.identity())
+    }
+}
+
+impl PartialOrd for Owner {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -42,7 +42,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct OwnerGraph {
     pub(super) graph: Arc<RwLock<Graph>>,
-    feeds: Arc<Feeds>,
+    pub(crate) feeds: Arc<Feeds>,
     retention: Retention,
 }
 
@@ -90,10 +90,12 @@ impl OwnerGraph {
 
     /// The chain of controllers above `object`, which need not be in the graph itself.
     pub fn chain(&self, object: &impl Resource) -> Chain {
-        self.chain_from(Owner::controller_of(object))
+        self.chain_from(Owner::controller_of(object).as_ref())
     }
 
-    pub(crate) fn chain_from(&self, controller: Option<Owner>) -> Chain {
+    /// The chain that begins with `controller`: an `&Owner`, or an agent's `&PodInfo`, for that pod's chain.
+    pub fn chain_from<'a>(&self, controller: impl Into<Option<&'a Owner>>) -> Chain {
+        let controller = controller.into().cloned();
         let graph = self.graph.read();
         Chain::climb(controller, |reference| graph.resolve(reference))
     }
@@ -250,11 +252,8 @@ impl<K: Resource + 'static> Writer<K> {
     }
 
     pub(crate) fn commit(&mut self, listed: Listed) -> Vec<Owner> {
-        // First, so that an owner now listed under another API version is not taken for vanished.
-        let mut changed = self.write(listed.values().cloned(), []);
         let vanished = self.unlisted(&listed);
-        changed.extend(self.write([], vanished));
-        changed
+        self.write(listed.into_values(), vanished)
     }
 
     fn unlisted(&self, listed: &Listed) -> Vec<Record> {

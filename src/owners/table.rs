@@ -157,10 +157,7 @@ impl Graph {
     }
 
     fn find(&self, identity: &Owner) -> Option<Id> {
-        self.with_uid(identity).find(|&id| {
-            let stored = &self.entries[id].record.identity;
-            (stored.namespace(), stored.key()) == (identity.namespace(), identity.key())
-        })
+        self.with_uid(identity).find(|&id| self.entries[id].record.identity == *identity)
     }
 
     #[inline]

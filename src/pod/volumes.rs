@@ -7,6 +7,8 @@ use crate::object::MetaExt;
 pub const SAFE_TO_EVICT_LOCAL_VOLUMES: &str =
     "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
+pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
 #[inline]
 pub(crate) fn unmarked_volumes(pod: &impl PodView) -> impl Iterator<Item = &str> {
     let is_safe = |name: &str| {

@@ -75,11 +75,6 @@ impl<'a> Parser<'a> {
             }
             values.push(self.value().into());
         }
-        // The API server reads commas in pairs, and wants something after each pair.
-        let closing_commas = values[1..].iter().rev().take_while(|value| value.is_empty()).count();
-        if closing_commas > 0 && closing_commas.is_multiple_of(2) {
-            return Err(self.expected("a value"));
-        }
         if self.eat(")") { Ok(values) } else { Err(self.expected("',' or ')'")) }
     }
 

@@ -130,6 +130,25 @@ async fn gone_replaced_and_doubly_budgeted_pods_do_not_stop_the_rest() {
     assert_eq!(terminating(&cluster).await, ["last"]);
 }
 
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_successors_budget_is_not_taken_for_the_pods() {
+    let cluster = Cluster::new("successor").await;
+    let (parent, pods) = (two_nodes(&cluster).await, cluster.api::<Pod>());
+    restarting(&cluster, &parent, "p", 9).await;
+    let (snapshot, policy) =
+        (cluster.snapshot::<Pod>().await.list(Scope::All), one_eviction(&cluster));
+    let planner = Planner::with_policy(&policy);
+    let plan = runtime::plan_restarts(&cluster.client, &planner, &snapshot, Timestamp::now());
+    let mut plan = plan.await.unwrap();
+    pods.delete("p", &DeleteParams::default().grace_period(0)).await.unwrap();
+    restarting(&cluster, &parent, "p", 0).await;
+    protect(&cluster, "p").await;
+
+    runtime::evict(&pods, &mut plan).await.unwrap();
+    assert_eq!(plan.report().failed[0].failure, Some(Outcome::Replaced));
+}
+
 /// The test's own node and a spare one, both labelled with the namespace.
 pub async fn two_nodes(cluster: &Cluster) -> ConfigMap {
     for name in [cluster.namespace.clone(), format!("{}-spare", cluster.namespace)] {

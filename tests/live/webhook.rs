@@ -4,7 +4,10 @@ use std::sync::{
 };
 
 use axum::{Json, extract::Request, middleware::map_request, routing::post};
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::{apps::v1::Deployment, core::v1::Pod},
+    jiff::Timestamp,
+};
 use kube::{
     ResourceExt,
     api::PostParams,
@@ -100,4 +103,39 @@ async fn a_node_drains_once_the_webhook_has_marked_its_volume() {
     let webhooks = Webhooks::serve(webhook_example::router()).await;
     webhooks.register(&cluster, &["mutate"], "CREATE", "pods").await;
     eventually(async || obstacles_once_recreated().await.is_empty()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn the_webhook_lets_an_older_pod_be_updated() {
+    let cluster = Cluster::new("updates").await;
+    cluster.create::<Pod>(json!({"metadata": {"name": "old"}, "spec": pod_spec()})).await;
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&calls);
+    let count = map_request(move |request: Request| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        async { request }
+    });
+    let webhooks = Webhooks::serve(webhook_example::router().layer(count)).await;
+    webhooks.register(&cluster, &["mutate"], "UPDATE", "pods").await;
+    eventually(async || {
+        merge(&cluster.api::<Pod>(), "old", json!({"metadata": {"labels": {"k": "v"}}})).await;
+        calls.load(Ordering::Relaxed) > 0
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_patch_marks_the_pods_of_a_stored_deployment() {
+    let cluster = Cluster::new("template").await;
+    let labels = json!({"app": "web"});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod_spec()});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    let web: Deployment = cluster.create(json!({"metadata": {"name": "web"}, "spec": spec})).await;
+    let patch = Edit::mark_volumes_safe(["scratch"]).unwrap().patch(&web).unwrap();
+    let patch = kube::api::Patch::<()>::Json(patch);
+    cluster.api::<Deployment>().patch("web", &Default::default(), &patch).await.unwrap();
+    let is_marked = |pod: &Pod| pod.annotations().contains_key(SAFE_TO_EVICT_LOCAL_VOLUMES);
+    eventually(async || cluster.list::<Pod>().await.iter().any(is_marked)).await;
 }

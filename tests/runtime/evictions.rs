@@ -45,6 +45,11 @@ fn caused(code: u16, cause: &str) -> (u16, Value) {
     (code, json!({"code": code, "details": {"causes": [{"reason": cause}]}}))
 }
 
+fn listed(name: u8, uid: &str) -> (u16, Value) {
+    let pod = json!({"metadata": {"namespace": "a", "name": name.to_string(), "uid": uid}});
+    (200, json!({"metadata": {"resourceVersion": "1"}, "items": [pod]}))
+}
+
 fn failures_of(plan: &Plan<Pod>) -> Vec<String> {
     plan.report().failed.iter().map(|it| it.failure.unwrap().to_string()).collect()
 }
@@ -52,8 +57,15 @@ fn failures_of(plan: &Plan<Pod>) -> Vec<String> {
 #[tokio::test]
 async fn each_refused_eviction_passes_its_slot_on() {
     let (budget, going) = (caused(429, "DisruptionBudget"), caused(403, "NamespaceTerminating"));
-    let server =
-        Server::replying([status(404), status(409), budget, status(403), going, status(200)]);
+    let server = Server::replying([
+        status(404),
+        status(409),
+        budget,
+        listed(2, "uid-a/2"),
+        status(403),
+        going,
+        status(200),
+    ]);
     let mut plan = one_of_six();
     let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
 
@@ -66,6 +78,26 @@ async fn each_refused_eviction_passes_its_slot_on() {
         body["deleteOptions"],
         json!({"gracePeriodSeconds": 7, "preconditions": {"uid": "uid-a/5"}})
     );
+}
+
+#[tokio::test]
+async fn a_budgets_refusal_counts_with_either_code_unless_the_pod_was_replaced() {
+    let message =
+        r#"poddisruptionbudget.policy "b" is forbidden: pdb disruptions allowed is negative"#;
+    let (forbidden, budget) =
+        ((403, json!({"code": 403, "message": message})), caused(429, "DisruptionBudget"));
+    let replies = [
+        forbidden,
+        listed(0, "uid-a/0"),
+        budget.clone(),
+        listed(1, "new"),
+        budget,
+        status(403),
+        status(201),
+    ];
+    let (server, mut plan) = (Server::replying(replies), one_of_six());
+    runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap();
+    assert_eq!(failures_of(&plan), ["budget", "replaced", "budget"]);
 }
 
 #[tokio::test]
@@ -102,7 +134,8 @@ async fn a_webhooks_429_refuses_one_pod_and_the_next_goes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_client_that_retries_sends_each_eviction_once() {
-    let server = Server::replying([caused(429, "DisruptionBudget"), status(504)]);
+    let server =
+        Server::replying([caused(429, "DisruptionBudget"), listed(0, "uid-a/0"), status(504)]);
     let client = server.client();
     let sending = tower::service_fn(move |request| {
         let client = client.clone();
@@ -112,7 +145,7 @@ async fn a_client_that_retries_sends_each_eviction_once() {
     let mut plan = one_of_six();
     runtime::evict(&Api::all(retrying), &mut plan).await.unwrap_err();
     assert_eq!(failures_of(&plan), ["budget", "unknown"]);
-    assert_eq!(server.lines().len(), 2);
+    assert_eq!(server.lines().iter().filter(|line| line.starts_with("POST")).count(), 2);
 }
 
 #[tokio::test(start_paused = true)]

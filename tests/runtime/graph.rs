@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, ReplicaSet},
+    core::v1::Node,
+};
 use kube::Api;
 use parking_lot::Mutex;
 use podindex::runtime::GraphWatch;
 use serde_json::json;
 
-use crate::{server::*, support::*};
+use crate::{
+    server::*,
+    support::*,
+    tenant_support::{MONITORS, manifests::PodMonitor},
+};
 
 #[tokio::test(start_paused = true)]
 async fn only_an_owner_whose_place_changed_is_announced() {
@@ -39,4 +46,19 @@ async fn only_an_owner_whose_place_changed_is_announced() {
     sets.delete("s", &Default::default()).await.unwrap();
     assert_eq!(changed().await, []);
     assert_eq!(graph.chain(&pod("a/p").controlled_by(&set)).owners(), [owner(&set), owner(&above)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_graph_of_some_namespaces_takes_cluster_scoped_and_missing_kinds() {
+    let server = Server::new();
+    server.cluster.uninstall(MONITORS).unwrap();
+    let node = server.cluster.add(object::<Node>("n")).unwrap();
+    let set = server.cluster.add(object::<ReplicaSet>("a/s").controlled_by(&node)).unwrap();
+    let watch = GraphWatch::new(server.client()).namespaces(["a"]);
+    let graph = watch.kind::<Node>(&()).optional_kind::<PodMonitor>(&()).spawn();
+    graph.wait_until_ready().await.unwrap();
+
+    let chain = graph.chain_from(&owner(&set));
+    assert_eq!(chain.owners(), [owner(&set), owner(&node)]);
+    assert_eq!((chain.end(), graph.health().is_healthy()), (podindex::owners::End::Root, true));
 }

@@ -1,5 +1,12 @@
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    batch::v1::{CronJob, Job},
+    core::v1::{ConfigMap, Pod, ReplicationController},
+};
+use kube::{
+    Resource, ResourceExt,
+    core::{DynamicObject, PartialObjectMeta},
+};
 use podindex::{
     annotations::{Edit, Error, MAX_BYTES, OnConflict, SAFE_TO_EVICT_LOCAL_VOLUMES},
     pod::PodView,
@@ -10,7 +17,8 @@ use proptest::{
     prelude::*,
     sample::select,
 };
-use serde_json::json;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -108,7 +116,10 @@ fn a_patch_creates_the_map_only_when_it_is_absent() {
     );
     assert_eq!(
         patch(Pod::default().with_annotation("x", "1")),
-        json!([{"op": "add", "path": "/metadata/annotations/example.io~1k", "value": "v"}])
+        json!([
+            {"op": "test", "path": "/metadata/annotations/example.io~1k", "value": null},
+            {"op": "add", "path": "/metadata/annotations/example.io~1k", "value": "v"},
+        ])
     );
     assert_eq!(patch(pod("a/p").with_annotation("example.io/k", "v")), json!([]));
 }
@@ -128,6 +139,81 @@ fn volumes_block_as_the_autoscaler_reads_them() {
     assert_eq!(pod.blocking_volumes(), ["b", "c"]);
     assert_eq!(Edit::mark_volumes_safe(["b"]).unwrap().apply(&mut pod), Ok(true));
     assert_eq!(pod.blocking_volumes(), ["c"]);
+}
+
+/// Edits `object` in place and by a patch, and returns the result of both.
+fn edited_both_ways<K>(object: &Value, edit: &Edit) -> Value
+where
+    K: Resource + Clone + Serialize + DeserializeOwned + 'static,
+{
+    let before: K = parse(object.clone());
+    let mut after = before.clone();
+    assert_eq!(edit.apply(&mut after), Ok(true));
+    assert_eq!(json!(patched(&before, &edit.patch(&before).unwrap()).unwrap()), json!(after));
+    assert_eq!((edit.apply(&mut after), edit.patch(&after).unwrap().len()), (Ok(false), 0));
+    json!(after)
+}
+
+fn check_template<K>(path: &str, spec: fn(Value) -> Value)
+where
+    K: Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + 'static,
+{
+    let set = |key| Edit::merge([(key, "1")], OnConflict::Refuse).unwrap();
+    let edit = Edit::mark_volumes_safe(["v"]).unwrap().and(set("pods").for_pods()).and(set("own"));
+    for (template, list) in [
+        (json!({}), "v"),
+        (json!({"metadata": {"labels": {"a": "b"}}}), "v"),
+        (json!({"metadata": {"annotations": {SAFE_TO_EVICT_LOCAL_VOLUMES: "a"}}}), "a,v"),
+    ] {
+        let (api_version, kind) = (K::api_version(&()), K::kind(&()));
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "spec": spec(template)});
+        for after in [
+            edited_both_ways::<K>(&object, &edit),
+            edited_both_ways::<DynamicObject>(&object, &edit),
+        ] {
+            let of_pods = &after.pointer(path).unwrap()["metadata"]["annotations"];
+            assert_eq!(of_pods, &json!({SAFE_TO_EVICT_LOCAL_VOLUMES: list, "pods": "1"}));
+            assert_eq!(after["metadata"]["annotations"], json!({"own": "1"}));
+        }
+    }
+}
+
+#[test]
+fn an_edit_for_pods_reaches_the_template_of_each_workload() {
+    let (path, spec) = ("/spec/template", |template| json!({"template": template}));
+    check_template::<Deployment>(path, spec);
+    check_template::<StatefulSet>(path, spec);
+    check_template::<DaemonSet>(path, spec);
+    check_template::<ReplicaSet>(path, spec);
+    check_template::<ReplicationController>(path, spec);
+    check_template::<Job>(path, spec);
+    let spec = |template| json!({"jobTemplate": {"spec": {"template": template}}});
+    check_template::<CronJob>("/spec/jobTemplate/spec/template", spec);
+}
+
+#[test]
+fn an_edit_for_pods_is_refused_where_no_template_is_found() {
+    fn check<K: Resource + 'static>(mut object: K) {
+        let safe = [("own", "1"), ("cluster-autoscaler.kubernetes.io/safe-to-evict", "true")];
+        let edit = Edit::merge(safe, OnConflict::Overwrite).unwrap();
+        assert!(matches!(edit.patch(&object), Err(Error::NoPodTemplate(_))));
+        assert!(matches!(edit.apply(&mut object), Err(Error::NoPodTemplate(_))));
+        assert_eq!(object.meta().annotations, None);
+    }
+    let dynamic = |api_version, template| -> DynamicObject {
+        parse(
+            json!({"apiVersion": api_version, "kind": "Deployment", "spec": {"template": template}}),
+        )
+    };
+    check(ConfigMap::default());
+    check(PartialObjectMeta::<Deployment>::default());
+    check(dynamic("example.com/v1", json!({})));
+    check(dynamic("apps/v1", json!(null)));
+    check(dynamic("apps/v1", json!({"metadata": "text"})));
+
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}});
+    let after = edited_both_ways::<DynamicObject>(&pod, &Edit::mark_volumes_safe(["v"]).unwrap());
+    assert_eq!(after["metadata"]["annotations"][SAFE_TO_EVICT_LOCAL_VOLUMES], "v");
 }
 
 fn any_edit() -> impl Strategy<Value = Edit> {
@@ -158,5 +244,30 @@ proptest! {
         prop_assert_eq!(&patched(&before, &edit.patch(&before).unwrap()).unwrap(), &after);
         prop_assert!(edit.patch(&after).unwrap().is_empty());
         prop_assert_eq!(edit.apply(&mut after), Ok(false));
+    }
+
+    #[test]
+    fn two_edits_combined_or_joined_give_both_or_a_refusal(
+        annotations in btree_map("k|x\\.io/k|other", "[ab, ]{0,6}", 0..3),
+        (first, second) in (any_edit(), any_edit()),
+    ) {
+        let mut before = Pod::default();
+        before.metadata.annotations = Some(annotations).filter(|it| !it.is_empty());
+        let mut after = before.clone();
+        first.apply(&mut after).unwrap();
+        second.apply(&mut after).unwrap();
+
+        let [one, other] = [&first, &second].map(|edit| edit.patch(&before).unwrap().0);
+        let joined = patched(&before, &podindex::json_patch::Patch([one, other].concat()));
+        // Planned from the same pod, the second edit may have nothing to do for a key.
+        let only_first = patched(&before, &first.patch(&before).unwrap()).unwrap();
+        for (key, value) in joined.iter().flat_map(|pod| pod.annotations()) {
+            prop_assert!([&after, &only_first].iter().any(|pod| pod.annotations().get(key) == Some(value)));
+        }
+        for key in after.annotations().keys().filter(|key| only_first.annotations().contains_key(*key)) {
+            prop_assert!(joined.iter().all(|pod| pod.annotations().contains_key(key)));
+        }
+        let combined = patched(&before, &first.and(second).patch(&before).unwrap()).unwrap();
+        prop_assert_eq!(combined.annotations(), after.annotations());
     }
 }

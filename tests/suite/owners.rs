@@ -180,3 +180,14 @@ fn a_cluster_scoped_owner_given_in_two_forms_has_its_descendants_once() {
     let found = OwnerGraph::default().descendants([&owner(&node), &as_referred_to], &pods);
     assert_eq!(names(found), ["a/mirror"]);
 }
+
+#[test]
+fn an_owner_is_one_value_at_any_api_version() {
+    let at =
+        |version, name| Owner::from_reference(Some("a"), &reference(version, "Db", name, name));
+    let owners = [at("x.io/v1", "db"), at("x.io/v1beta1", "db"), at("x.io/v1alpha1", "other")];
+    assert_eq!(owners[0], owners[1]);
+    assert_eq!(std::collections::HashSet::<_>::from_iter(&owners).len(), 2);
+    let sorted = std::collections::BTreeSet::from_iter(&owners);
+    assert_eq!(Vec::from_iter(sorted.iter().map(|owner| owner.name())), ["db", "other"]);
+}

@@ -62,6 +62,23 @@ fn fields_that_the_descheduler_passes_over_are_no_problem() {
 }
 
 #[test]
+fn a_leftover_from_v1alpha1_is_ignored_unless_it_protected_pods() {
+    for (field, value, is_ignored) in [
+        ("evictLocalStoragePods", true, true),
+        ("ignorePvcPods", false, true),
+        ("ignorePvcPods", true, false),
+    ] {
+        let mut policy = json!(load(FROM_THE_MANUAL).unwrap());
+        policy[field] = json!(value);
+        let policy: Policy = serde_json::from_value(policy).unwrap();
+        assert_eq!(
+            (policy.ignored_fields() == [field], policy.problems().is_empty()),
+            (is_ignored, is_ignored)
+        );
+    }
+}
+
+#[test]
 fn the_policy_from_the_manual_loads() {
     let policy = load(FROM_THE_MANUAL).unwrap();
     assert!(policy.is_enabled() && policy.problems().is_empty());

@@ -85,6 +85,12 @@ fn a_bad_file_gets_its_position_and_cause() {
         ("apiVersion: v1\nkind: List\nitems: [{}]".to_owned(), "items[0]: the object has no"),
         (POD.replace("kind: ", "kind:\u{a0}"), "line 2 has a non-breaking space"),
         (format!("```yaml\n{POD}```\n"), "line 1 is a Markdown fence"),
+        (format!("$ kubectl get pods -o yaml\n{POD}"), "line 1 is a typed command"),
+        (
+            "me@host:~$ kubectl get po -o json\n{\"items\": []}".to_owned(),
+            "line 1 is a typed command",
+        ),
+        (format!("{POD}  annotations:\n    note:\n"), "a key has no value at line"),
         ("// saved\n{}".to_owned(), "line 1 is a // comment"),
         (POD.replace("  ", "\t"), "tab"),
         (
@@ -103,7 +109,10 @@ fn a_bad_file_gets_its_position_and_cause() {
 fn volumes_lists_what_blocks_before_marking() {
     let pod = format!("{POD}spec: {{containers: [], volumes: [{{name: v, emptyDir: {{}}}}]}}\n");
     let key = podindex::annotations::SAFE_TO_EVICT_LOCAL_VOLUMES;
-    let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": {key: "v"}}]);
+    let patch = json!([
+        {"op": "test", "path": "/metadata/annotations", "value": null},
+        {"op": "add", "path": "/metadata/annotations", "value": {key: "v"}},
+    ]);
     assert_eq!(
         run_on("volumes", pod, &["--mark", "v"]).unwrap(),
         json!({"a/p": {"blocking": ["v"], "patch": patch}})

@@ -16,7 +16,12 @@ pub(super) const RESTARTS: &str = "RemovePodsHavingTooManyRestarts";
 pub(super) const EVICTOR: &str = "DefaultEvictor";
 
 /// Top-level fields that bear on no eviction of this plugin, or that the descheduler no longer reads.
-const IGNORED: [&str; 5] = [
+const IGNORED: [&str; 9] = [
+    // Left over from v1alpha1. Ignoring these four can only spare pods.
+    "evictDaemonSetPods",
+    "evictFailedBarePods",
+    "evictLocalStoragePods",
+    "evictSystemCriticalPods",
     "evictionFailureEventNotification",
     "metadata",
     "metricsCollector",
@@ -148,8 +153,13 @@ impl File {
         others.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    fn ignores(&self, field: &str) -> bool {
+        // Ignoring this leftover from v1alpha1 while it is true would evict pods that it protected.
+        IGNORED.contains(&field) || (field == "ignorePvcPods" && self.other[field] == false)
+    }
+
     pub fn ignored_fields(&self) -> Vec<&str> {
-        let top_level = IGNORED.into_iter().filter(|&field| self.other.contains_key(field));
+        let top_level = self.other.keys().map(String::as_str).filter(|field| self.ignores(field));
         let is_used =
             |point: &&str| self.profiles.iter().any(|it| it.plugins.other.contains_key(*point));
         top_level.chain(IGNORED_POINTS.into_iter().filter(is_used)).collect()
@@ -166,7 +176,7 @@ impl File {
                 .filter(|point| !IGNORED_POINTS.contains(&point.as_str()));
             profile.other.keys().chain(points).chain(configs.chain(sets).flat_map(Map::keys))
         });
-        let top_level = self.other.keys().filter(|field| !IGNORED.contains(&field.as_str()));
+        let top_level = self.other.keys().filter(|field| !self.ignores(field));
         top_level.chain(nested)
     }
 }

@@ -2,18 +2,22 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube_client::{Api, Error};
-use kube_core::params::{DeleteParams, Preconditions};
+use kube_core::{
+    ObjectMeta,
+    params::{DeleteParams, Preconditions},
+};
 
 use crate::{
     object::ObjectName,
     pod::PodView,
     restarts::{Outcome, Plan},
     runtime::{
+        protocol::decode::{Bare, Decoder},
         requests::{
             Failure, Failures,
             endpoint::Endpoint,
             failure::FailureLog,
-            reply::{Refusal, is_timeout, refusal},
+            reply::{Refusal, describe, is_timeout, refusal},
         },
         retry::Backoff,
     },
@@ -27,7 +31,8 @@ const RETRIES: u32 = 3;
 pub(super) const FIELD_MANAGER: &str = "podindex";
 
 /// Evicts the plan's pods, worst first, and tells the plan how each went. Read
-/// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`.
+/// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`. With `list` on pods, it
+/// tells a budget's refusal of the pod from that of a successor.
 ///
 /// ```
 /// # use k8s_openapi::jiff::Timestamp;
@@ -62,7 +67,11 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
             ..DeleteParams::default()
         };
         let reply = send_patiently(&endpoint, &pod, &options).await;
-        let outcome = outcome(&reply);
+        let mut outcome = outcome(&reply);
+        // The server checks the budget before the UID, so the refusal may be about another pod.
+        if outcome == Outcome::Budget && is_replaced(&endpoint, &pod, eviction.pod().meta()).await {
+            outcome = Outcome::Replaced;
+        }
         eviction.report(outcome);
         let is_overloaded = outcome == Outcome::Throttled || reply.as_ref().is_err_and(is_timeout);
         match (reply, outcome) {
@@ -94,6 +103,13 @@ async fn send_patiently(
         let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
         tokio::time::sleep(Duration::from_secs(asked.into()).clamp(least, BACKOFF.longest)).await;
     }
+}
+
+async fn is_replaced(endpoint: &Endpoint, name: &ObjectName, pod: &ObjectMeta) -> bool {
+    let current = endpoint.read(name, None, &Decoder::<Bare>::new()).await;
+    let warn =
+        |error: &_| tracing::warn!("cannot tell whether {name} was replaced: {}", describe(error));
+    current.inspect_err(warn).ok().flatten().is_some_and(|current| current.meta().uid != pod.uid)
 }
 
 fn outcome(reply: &kube_client::Result<()>) -> Outcome {

@@ -36,6 +36,8 @@ pub(crate) enum Fault {
     Rewound,
     #[error("protobuf could give another result than JSON, so this is now read as JSON")]
     NeedsJson,
+    #[error("{0}")]
+    NoNode(String),
 }
 
 impl From<Fault> for kube_client::Error {
@@ -80,7 +82,8 @@ impl Fault {
             Self::Reported(status) => status.code == 429,
             Self::Connection(_) | Self::Silent(_) | Self::EndedAtOnce => true,
             Self::Rewound | Self::NeedsJson => true,
-            Self::Truncated | Self::Malformed(_) | Self::TooLarge | Self::EndlessList => false,
+            Self::Truncated | Self::Malformed(_) | Self::TooLarge => false,
+            Self::EndlessList | Self::NoNode(_) => false,
         }
     }
 

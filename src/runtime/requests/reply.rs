@@ -48,6 +48,7 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         // It is found only after validation, by the allocator.
         500 if says("duplicate nodePort: ") => Refusal::Invalid,
         403 if has_cause("NamespaceTerminating") => Refusal::NamespaceTerminating,
+        403 if says("poddisruptionbudget.policy \"") => Refusal::Budget,
         403 => Refusal::Forbidden,
         404 => Refusal::Gone,
         409 => Refusal::Conflict,

@@ -22,9 +22,9 @@ impl Backlog {
         self.heard.send_modify(|heard| *heard += changes as u64);
     }
 
-    /// Nobody listens any more, so every wait ends.
-    pub fn close(&self) {
-        self.heard.send_replace(u64::MAX / 2);
+    /// Once the result is dropped, nobody listens any more, so every wait ends.
+    pub fn close_on_drop(&self) -> Closing {
+        Closing(self.heard.clone())
     }
 
     pub async fn wait_for_room(&self) {
@@ -39,5 +39,13 @@ impl Backlog {
     async fn wait_until_heard(&self, changes: u64) {
         // The wait fails only without a sender, and this is one.
         _ = self.heard.subscribe().wait_for(|&heard| heard >= changes).await;
+    }
+}
+
+pub(crate) struct Closing(watch::Sender<u64>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        self.0.send_replace(u64::MAX / 2);
     }
 }

@@ -275,7 +275,7 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         Ok(events)
     }
 
-    fn stage(&self, staged: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
+    fn stage(&mut self, staged: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
         let (whole, stub) = self.entries(&object);
         if let Some(stub) = stub {
             // A new default can change an object under its version, so what was read of it is read again.

@@ -20,13 +20,16 @@ use kube_core::ObjectMeta;
 use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{
-    task::coop::consume_budget,
+    task::{JoinSet, coop::consume_budget},
     time::{Instant, timeout},
 };
 
 use super::{backlog::Backlog, source::Source};
 use crate::{
-    health::{feeds::Feed, registry::Contents},
+    health::{
+        feeds::{Feed, Feeds},
+        registry::Contents,
+    },
     index::WriteError,
     object::{MetaExt, ObjectName},
     runtime::protocol::{
@@ -44,13 +47,8 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A [`Follower`] of any kind, which has its writer and has not started.
 pub(crate) trait FeedTask: Send {
     /// Follows the server for ever. Errors are logged on the way, and show in the feed's health.
-    fn run(self: Box<Self>) -> BoxFuture<'static, ()> {
-        self.run_beside(Box::pin(future::pending()))
-    }
-
-    /// The same together with `other`. A panic in either aborts the
-    /// feed, and is then passed on.
-    fn run_beside(self: Box<Self>, other: BoxFuture<'static, ()>) -> BoxFuture<'static, ()>;
+    /// A panic aborts the feed, and is then passed on.
+    fn run(self: Box<Self>) -> BoxFuture<'static, ()>;
 
     /// The URL path that it would watch, and how.
     fn target(&self) -> (&str, &watcher::Config);
@@ -62,23 +60,17 @@ pub(crate) trait FeedTask: Send {
     fn take_fault(&mut self, fault: &Fault);
 }
 
-/// The tasks of `feeds`, and one for `upkeep`, which calls the same listeners. It outlasts any feed, and
-/// a panic in it aborts the first, so that health gives the cause.
-pub(crate) fn with_upkeep(
-    feeds: Vec<Box<dyn FeedTask>>,
-    upkeep: BoxFuture<'static, ()>,
-) -> Vec<BoxFuture<'static, ()>> {
-    let (report, reported) = oneshot::channel();
-    let upkeep = async {
-        if let Err(payload) = AssertUnwindSafe(upkeep).catch_unwind().await {
-            // If the feed is gone, it has been aborted already.
-            _ = report.send(payload);
-        }
-    };
-    let repeat_panic = reported.map(|payload| payload.map_or((), |it| panic::resume_unwind(it)));
-    let mut feeds = feeds.into_iter();
-    let first = feeds.next().map(|feed| feed.run_beside(repeat_panic.boxed()));
-    first.into_iter().chain(feeds.map(FeedTask::run)).chain([upkeep.boxed()]).collect()
+/// Runs each of `tasks` on a task of its own. A panic in one stops them all, and aborts `feeds` with its message.
+pub(crate) async fn supervise(feeds: Arc<Feeds>, tasks: Vec<BoxFuture<'static, ()>>) {
+    let mut tasks = JoinSet::from_iter(tasks);
+    while let Some(ended) = tasks.join_next().await {
+        let Some(payload) = ended.err().and_then(|it| it.try_into_panic().ok()) else { continue };
+        let reason = format!("{PANICKED}{}", message_of(&*payload));
+        // Before, for those who wait, and after, since a feed may report again while it stops.
+        feeds.abort_all(&reason);
+        tasks.shutdown().await;
+        feeds.abort_all(&reason);
+    }
 }
 
 /// Asks one feed for a new list.
@@ -359,7 +351,7 @@ where
     K: Watchable,
     S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,
 {
-    fn run_beside(mut self: Box<Self>, other: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+    fn run(mut self: Box<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             if self.sink.feed().is_aborted() {
                 self.relist_requests.close();
@@ -367,8 +359,7 @@ where
                 // Its listeners hold what kube's `applier` reads, and that fails once they are dropped.
                 return future::pending().await;
             }
-            let work = AssertUnwindSafe(future::join(self.follow(), other));
-            if let Err(payload) = work.catch_unwind().await {
+            if let Err(payload) = AssertUnwindSafe(self.follow()).catch_unwind().await {
                 self.abort(format!("{PANICKED}{}", message_of(&*payload)));
                 panic::resume_unwind(payload);
             }
@@ -430,7 +421,7 @@ pub(crate) trait Sink<T> {
     fn feed(&self) -> &Feed;
     fn apply(&mut self, object: T) -> Result<Vec<Self::Change>, WriteError>;
     fn delete(&mut self, object: &T) -> Result<Vec<Self::Change>, WriteError>;
-    fn stage(&self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
+    fn stage(&mut self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
     fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
 
     /// What to announce after the first list, and when an optional kind has come or gone.

@@ -1,12 +1,12 @@
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{any::TypeId, collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};
 use kube_client::Client;
-use kube_core::{ApiResource, DynamicObject, PartialObjectMetaExt, Resource};
+use kube_core::{ApiResource, ClusterResourceScope, DynamicObject, PartialObjectMetaExt, Resource};
 
 use super::{
     builder::Running,
-    follower::{FeedTask, Follower, Sink, with_upkeep},
+    follower::{FeedTask, Follower, Sink, supervise},
     source::Source,
 };
 use crate::{
@@ -40,9 +40,15 @@ type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
 pub struct GraphWatch {
     source: Source,
     /// By group and kind, so that naming one twice does no harm.
-    kinds: BTreeMap<(String, String), ApiResource>,
+    kinds: BTreeMap<(String, String), Kind>,
     retention: Retention,
     on_change: Vec<OnChange>,
+}
+
+struct Kind {
+    resource: ApiResource,
+    is_cluster_scoped: bool,
+    is_optional: bool,
 }
 
 impl GraphWatch {
@@ -62,13 +68,27 @@ impl GraphWatch {
     }
 
     /// Watches owners of kind `K` too, so that chains go on above them.
-    pub fn kind<K: Resource>(mut self, dyntype: &K::DynamicType) -> Self {
+    ///
+    /// A `DynamicObject` does not say whether it is namespaced, and is taken to be.
+    pub fn kind<K: Resource + 'static>(self, dyntype: &K::DynamicType) -> Self {
+        self.add::<K>(dyntype, false)
+    }
+
+    /// The same for a kind that the server may lack, as with [`Watch::optional`](super::Watch::optional).
+    pub fn optional_kind<K: Resource + 'static>(self, dyntype: &K::DynamicType) -> Self {
+        self.add::<K>(dyntype, true)
+    }
+
+    fn add<K: Resource + 'static>(mut self, dyntype: &K::DynamicType, is_optional: bool) -> Self {
         let resource = ApiResource::erase::<K>(dyntype);
-        self.kinds.insert((resource.group.clone(), resource.kind.clone()), resource);
+        let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        let key = (resource.group.clone(), resource.kind.clone());
+        self.kinds.insert(key, Kind { resource, is_cluster_scoped, is_optional });
         self
     }
 
-    /// Watches only these namespaces, so every kind must be a namespaced one. Without this call it watches all.
+    /// Watches only these namespaces. A cluster-scoped kind is still watched across the cluster, as is every
+    /// kind without this call.
     ///
     /// An empty list watches nothing. That, or an invalid name, shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
@@ -98,13 +118,16 @@ impl GraphWatch {
         let graph = OwnerGraph::new(self.retention);
         let listeners = self.on_change;
         let announce = move |owner: Owner| listeners.iter().for_each(|listener| listener(&owner));
-        let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
-        for resource in self.kinds.values() {
-            for scope in self.source.feed_scopes() {
+        let mut tasks = Vec::new();
+        for Kind { resource, is_cluster_scoped, is_optional } in self.kinds.values() {
+            let mut source = self.source.clone();
+            source.is_optional = *is_optional;
+            source.namespaces.take_if(|_| *is_cluster_scoped);
+            for scope in source.feed_scopes() {
                 let writer = GraphWriter::new(&graph, scope, resource);
                 let decoder = Decoder::of_lineage();
-                let feed = Follower::new(&self.source, resource, decoder, writer, announce.clone());
-                feeds.push(Box::new(feed));
+                let feed = Follower::new(&source, resource, decoder, writer, announce.clone());
+                tasks.push(Box::new(feed).run());
             }
         }
         let expiring = graph.clone();
@@ -116,7 +139,9 @@ impl GraphWatch {
                 }
             }
         };
-        Running::spawn(graph, with_upkeep(feeds, Box::pin(expire)))
+        tasks.push(Box::pin(expire));
+        let supervisor = supervise(Arc::clone(&graph.feeds), tasks);
+        Running::spawn(graph, vec![Box::pin(supervisor)])
     }
 }
 
@@ -153,7 +178,7 @@ impl Sink<Decoded<Bare>> for GraphWriter {
         self.0.delete(&bare(owner))
     }
 
-    fn stage(&self, listed: &mut Listed, owner: Decoded<Bare>) -> Result<(), WriteError> {
+    fn stage(&mut self, listed: &mut Listed, owner: Decoded<Bare>) -> Result<(), WriteError> {
         self.0.stage(listed, &bare(&owner))
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use futures::{
     FutureExt, StreamExt,
-    future::{self, BoxFuture},
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
 use kube_runtime::watcher;
@@ -188,7 +188,7 @@ impl<K: Watchable> User<K> {
 }
 
 impl<K: Watchable> FeedTask for User<K> {
-    fn run_beside(mut self: Box<Self>, other: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+    fn run(mut self: Box<Self>) -> BoxFuture<'static, ()> {
         if let Some(follower) = self.idle_follower() {
             self.shared.running.lock().spawn(follower.run());
         }
@@ -205,9 +205,7 @@ impl<K: Watchable> FeedTask for User<K> {
                     if self.is_wiring { consume_budget().await } else { yield_now().await }
                 }
             };
-            if let Err(payload) =
-                AssertUnwindSafe(future::join(hear_all, other)).catch_unwind().await
-            {
+            if let Err(payload) = AssertUnwindSafe(hear_all).catch_unwind().await {
                 let message = message_of(&*payload).trim_start_matches(PANICKED);
                 tracing::error!("no longer listening to {}: {message}", self.shared.cache.kind);
                 self.progress.abort(format!("{PANICKED}{message}"));

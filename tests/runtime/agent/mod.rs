@@ -268,6 +268,54 @@ async fn an_address_is_a_pod_a_service_or_a_node() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_services_outside_addresses_yield_to_a_node_and_a_pod() {
+    let server = shop();
+    let mut outside = service("outside", json!({"externalIPs": ["203.0.113.1", ADDRESS]}));
+    let ingress = json!([{"ip": "203.0.113.2"}, {"ip": "192.168.0.2"}, {"hostname": "lb.example"}]);
+    outside.status = parse(json!({"loadBalancer": {"ingress": ingress}}));
+    server.cluster.add(outside).unwrap();
+    let status = json!({"addresses": [{"type": "InternalIP", "address": "192.168.0.2"}]});
+    server
+        .cluster
+        .add::<Node>(parse(json!({"metadata": {"name": "two"}, "status": status})))
+        .unwrap();
+    let pods = everything(server.client()).with_node_addresses().spawn();
+    pods.wait_until_ready().await.unwrap();
+    let peer = |address: &str| pods.identify(address.parse().unwrap());
+    for address in ["203.0.113.1", "203.0.113.2"] {
+        assert!(matches!(peer(address), Some(Peer::Service(name)) if name.name() == "outside"));
+    }
+    assert!(matches!(
+        (peer("192.168.0.2"), peer("10.0.0.7")),
+        (Some(Peer::Node(_)), Some(Peer::Pod(_)))
+    ));
+    delete::<Service>(&server, "a/outside").await;
+    assert_eq!(peer("203.0.113.1"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pods_annotation_claims_an_address_only_if_the_agent_opts_in() {
+    let (server, claimed) = (shop(), "10.9.0.1".parse().unwrap());
+    let networks = json!([{"interface": "net1", "ips": [claimed]}]).to_string();
+    let annotations = json!({"k8s.v1.cni.cncf.io/network-status": networks});
+    server.edit::<Pod>("p", json!({"metadata": {"annotations": annotations}})).await;
+    let resolver = || Resolver::new(server.client());
+    let agents = [resolver().spawn(), resolver().with_secondary_ips().spawn()];
+    pass(1).await;
+    assert_eq!(agents.map(|pods| pods.identify(claimed).is_some()), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_chain_starts_from_an_agents_pod() {
+    let server = shop();
+    let pods = Resolver::new(server.client()).spawn();
+    let graph = podindex::runtime::GraphWatch::new(server.client()).spawn();
+    pass(1).await;
+    let chain = graph.chain_from(&pods.by_ip(ADDRESS).unwrap());
+    assert_eq!(Vec::from_iter(chain.owners().iter().map(|owner| owner.name())), ["web-1", "web"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_selector_is_for_the_pods_alone_and_adds_to_the_node() {
     let server = shop();
     server.cluster.add(web("elsewhere", "two")).unwrap();

@@ -96,3 +96,53 @@ async fn on_a_node_new_failures_do_not_put_off_a_retry_for_ever() {
     }
     assert_eq!(summary(&pods.by_name("a", "p").unwrap()), "web [?] ? ?");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_is_unhealthy_until_its_node_exists() {
+    let server = shop();
+    server.cluster.add(web("stray", "n")).unwrap();
+    let pods = Resolver::new(server.client()).on_node("n").spawn();
+    pods.wait_until_ready().await.unwrap();
+    let health = pods.health();
+    assert!(!health.is_healthy() && format!("{health:?}").contains("there is no node"));
+    server.cluster.add(object::<Node>("n")).unwrap();
+    pass(5).await;
+    assert!(pods.health().is_healthy());
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_role_for_nodes_only_a_node_with_no_pods_at_all_is_unhealthy() {
+    let server = shop();
+    let on = |node| Resolver::new(refusing(&server, "nodes", 403).0).on_node(node);
+    let agents = [on("one").spawn(), on("n").spawn(), on("n").namespaces(["a"]).spawn()];
+    pass(1).await;
+    assert_eq!(agents.each_ref().map(|pods| pods.health().is_healthy()), [true, false, true]);
+    server.cluster.add(web("first", "n")).unwrap();
+    pass(5).await;
+    assert!(agents[1].health().is_healthy());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_never_gets_the_labels_of_an_earlier_namespace_of_its_name() {
+    let server = shop();
+    let pods = everything(server.client()).on_node("one").spawn();
+    pods.wait_until_ready().await.unwrap();
+    let team = |pod| Some(pods.by_name("a", pod)?.namespace_labels()?.get("team")?.to_owned());
+    *server.network.lock() =
+        |line| if line.contains("namespaces?") { Fate::Answered(503) } else { Fate::Served };
+    server.cluster.add(web("neighbour", "one")).unwrap();
+    pass(1).await;
+    assert_eq!(team("neighbour").unwrap(), "shop");
+
+    for pod in ["a/p", "a/neighbour"] {
+        delete::<Pod>(&server, pod).await;
+    }
+    delete::<Namespace>(&server, "a").await;
+    server.cluster.add(object::<Namespace>("a").with_label("team", "bank")).unwrap();
+    server.cluster.add(web("tenant", "one")).unwrap();
+    pass(1).await;
+    assert_eq!(team("tenant"), None);
+    *server.network.lock() = |_| Fate::Served;
+    pass(60).await;
+    assert_eq!(team("tenant").unwrap(), "bank");
+}

@@ -2,11 +2,14 @@
 
 mod addresses;
 mod reader;
-pub(crate) mod surroundings;
-pub(crate) mod table;
+mod surroundings;
+mod table;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-pub(crate) use self::writer::{Now, Settings, Wanted, Writer};
 pub use self::{reader::PodDirectory, surroundings::Peer, writer::Change};
+pub(crate) use self::{
+    table::Stamp,
+    writer::{Now, Settings, Wanted, Writer},
+};

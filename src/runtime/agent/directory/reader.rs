@@ -35,12 +35,11 @@ pub struct PodDirectory {
 }
 
 impl PodDirectory {
-    /// The pod that has `address`, or else the last that had it.
+    /// The pod with the latest evidence of having `address`, which is the start of one of its containers.
     ///
-    /// Finished pods keep their addresses in their status, but one that is still running always wins. Among
-    /// running pods, one that has it as its primary address wins over one that has it as a
-    /// [secondary](PodInfo::secondary_ips) one. A pod on the host's network never answers. An IPv4 address may
-    /// be mapped into IPv6.
+    /// That pod may have finished: see [`PodInfo::holds_ips`]. A primary address wins over a
+    /// [secondary](PodInfo::secondary_ips) one, and a pod on the host's network never answers. An IPv4 address
+    /// may be mapped into IPv6.
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
         self.table.read().by_ip(address.to_canonical()).cloned()
@@ -59,15 +58,15 @@ impl PodDirectory {
     /// `read` runs with no lock held, so it holds up nobody and may look up other pods.
     #[inline]
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
-        let lent = self.table.read().holder(address.to_canonical())?.lend();
+        let lent = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
         Some(read(PodInfo::from_ref(&lent)))
     }
 
     /// What `address` is: a pod, a Service if [those](crate::runtime::Resolver::with_services) are
     /// watched, or a node if [those](crate::runtime::Resolver::with_node_addresses) are.
     ///
-    /// A pod that holds it as its primary address comes first, then a Service, then a node, and then any other
-    /// pod that `by_ip` gives.
+    /// A pod that holds it as its primary address comes first, then a Service's cluster IP, a node, a Service's
+    /// external or load balancer IP, and any other pod that `by_ip` gives.
     pub fn identify(&self, address: IpAddr) -> Option<Peer> {
         let address = address.to_canonical();
         let pod = self.by_ip(address);
@@ -75,22 +74,24 @@ impl PodDirectory {
             return pod.map(Peer::Pod);
         }
         let peers = self.peers.read();
-        let other = peers
-            .services
-            .get(address)
-            .map(Peer::Service)
-            .or_else(|| peers.nodes.get(address).map(Peer::Node));
+        let other = (peers.cluster_ips.get(address).map(Peer::Service))
+            .or_else(|| peers.nodes.get(address).map(Peer::Node))
+            .or_else(|| peers.external_ips.get(address).map(Peer::Service));
         drop(peers);
         other.or(pod.map(Peer::Pod))
     }
 
-    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then.
+    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then, or if the
+    /// statuses cannot tell which.
     ///
-    /// A pod has its address from when its sandbox is made until that is lost or its last container exits.
-    /// Where its status does not say when that was, as after a forced deletion, the end is when the watch told
-    /// us. It takes time in proportion to the known pods that have had the address.
+    /// A pod has its address from when its sandbox is made until that is lost, its last container exits, it
+    /// is deleted, or another pod starts with that address. It takes time in proportion to the known pods that have had the address.
     pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
-        self.table.read().by_ip_at(address.to_canonical(), second(time.as_second())).cloned()
+        self.table
+            .read()
+            .addresses
+            .holder_at(address.to_canonical(), second(time.as_second()))
+            .cloned()
     }
 
     /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node). It may have
@@ -128,7 +129,7 @@ impl PodDirectory {
 
     /// Whether the pods have been listed, and every other kind has been read or has failed.
     pub fn is_ready(&self) -> bool {
-        self.feeds.is_ready(Scope::All)
+        self.feeds.is_announced(Scope::All)
     }
 
     /// Waits until [`is_ready`](Self::is_ready), and until any listener has heard of the changes up to then.
@@ -149,7 +150,7 @@ impl PodDirectory {
         let live = table.live();
         let departed = table.departed();
         drop(table);
-        let mut health = self.feeds.health(live, departed);
+        let mut health = Health { ready: self.is_ready(), ..self.feeds.health(live, departed) };
         health
             .feeds
             .retain(|feed| !matches!(feed.state, FeedState::Failing { .. }) || self.needs(feed));

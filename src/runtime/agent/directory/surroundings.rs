@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube_core::ObjectMeta;
 
 use crate::{
-    object::{ObjectName, Scope},
+    object::ObjectName,
     runtime::agent::info::{
         KeyValues, PodInfo,
         shared::{Node, SharedFields},
@@ -16,21 +16,16 @@ use crate::{
     selector::SelectorIndex,
 };
 
-pub(crate) type Services = SelectorIndex<ObjectName>;
-
 #[derive(Default)]
 pub(crate) struct Surroundings {
-    /// By the namespace of their watch, once that has listed. `None` is the watch of all.
-    services: AHashMap<Option<CompactString>, Services>,
+    pub services: SelectorIndex<ObjectName>,
+    /// The namespaces whose Services have been listed. `None` stands for all.
+    pub services_listed: AHashSet<Option<CompactString>>,
     pub namespaces: AHashMap<String, KeyValues>,
     pub nodes: AHashMap<String, Arc<Node>>,
 }
 
 impl Surroundings {
-    pub fn services_mut(&mut self, watched: Scope<'_>) -> &mut Services {
-        self.services.entry(watched.namespace().map(Into::into)).or_default()
-    }
-
     pub fn describe(&self, shared: &mut SharedFields) {
         if let Some(labels) = self.namespaces.get(&*shared.namespace) {
             shared.namespace_labels = Some(labels.clone());
@@ -39,15 +34,18 @@ impl Surroundings {
     }
 
     fn services_of(&self, shared: &SharedFields) -> Option<Box<[CompactString]>> {
-        let of_namespace = || self.services.get(&Some(shared.namespace.clone()));
-        let services = self.services.get(&None).or_else(of_namespace)?;
+        let scopes = [None, Some(shared.namespace.clone())];
+        if !scopes.iter().any(|scope| self.services_listed.contains(scope)) {
+            return None;
+        }
         let labels = shared.all_labels.as_ref()?.iter();
         let pod = ObjectMeta {
             namespace: Some(shared.namespace.to_string()),
             labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
             ..ObjectMeta::default()
         };
-        let mut names = Vec::from_iter(services.matching_metadata(&pod).map(|it| it.name().into()));
+        let mut names =
+            Vec::from_iter(self.services.matching_metadata(&pod).map(|it| it.name().into()));
         names.sort_unstable();
         Some(names.into())
     }
@@ -59,7 +57,7 @@ impl Surroundings {
 pub enum Peer {
     /// A pod, which may no longer [hold](PodInfo::holds_ips) it.
     Pod(PodInfo),
-    /// A Service, by one of its cluster IPs.
+    /// A Service, by one of its cluster, external or load balancer IPs.
     Service(Arc<ObjectName>),
     /// A node, or any of the pods on its host's network.
     Node(Arc<ObjectName>),
@@ -67,7 +65,8 @@ pub enum Peer {
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    pub services: AddressBook,
+    pub cluster_ips: AddressBook,
+    pub external_ips: AddressBook,
     pub nodes: AddressBook,
 }
 
@@ -86,17 +85,25 @@ impl AddressBook {
         self.claimants.get(&address)?.last().map(|(_, name)| Arc::clone(name))
     }
 
-    pub fn put(&mut self, object: &ObjectMeta, addresses: Vec<IpAddr>) {
-        let name = Arc::new(ObjectName::of_metadata(object));
-        self.remove(&name);
-        let claimant = (object.creation_timestamp.as_ref().map(|time| time.0), Arc::clone(&name));
+    /// Replaces the addresses of the object `name`.
+    pub fn put(
+        &mut self,
+        name: &ObjectName,
+        created: Option<&Time>,
+        addresses: impl Iterator<Item = IpAddr>,
+    ) {
+        self.remove(name);
+        let claimant = (created.map(|time| time.0), Arc::new(name.clone()));
+        let addresses = Vec::from_iter(addresses);
         for &address in &addresses {
             self.claimants.entry(address).or_default().insert(claimant.clone());
         }
-        self.by_name.insert(name, (claimant, addresses));
+        if !addresses.is_empty() {
+            self.by_name.insert(Arc::clone(&claimant.1), (claimant, addresses));
+        }
     }
 
-    pub fn remove(&mut self, name: &ObjectName) {
+    fn remove(&mut self, name: &ObjectName) {
         let Some((claimant, addresses)) = self.by_name.remove(name) else { return };
         for address in addresses {
             let Some(claimants) = self.claimants.get_mut(&address) else { continue };

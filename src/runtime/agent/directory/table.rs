@@ -6,11 +6,11 @@ use ahash::AHashMap;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::addresses::{Addresses, Holder};
+use super::addresses::Addresses;
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, IdTable},
     object::Scope,
-    runtime::agent::info::{KeyValues, PodInfo, Presence, Second},
+    runtime::agent::info::{KeyValues, PodInfo, Presence},
     selector::Selector,
 };
 
@@ -21,10 +21,10 @@ pub(crate) struct PodTable {
     /// Listed under each [`Group`] that they are in.
     entries: Catalog<Entry>,
     by_key: IdTable,
-    addresses: Addresses,
+    pub(super) addresses: Addresses,
     /// The entries that are not live, by their stamps, and so oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
-    latest: Stamp,
+    pub latest: Stamp,
     /// How many live pods have a controller of each kind, by namespace.
     controller_kinds: AHashMap<(CompactString, CompactString), usize>,
 }
@@ -74,16 +74,7 @@ pub(crate) struct Written {
 impl PodTable {
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<&PodInfo> {
-        self.addresses.holder(address)
-    }
-
-    #[inline]
-    pub(super) fn holder(&self, address: IpAddr) -> Option<&Holder> {
-        self.addresses.holders.get(address)
-    }
-
-    pub fn by_ip_at(&self, address: IpAddr, time: Second) -> Option<&PodInfo> {
-        self.addresses.holder_at(address, time)
+        self.addresses.holder(address).map(|holder| &holder.pod)
     }
 
     pub fn by_uid(&self, uid: &str) -> Option<&PodInfo> {
@@ -159,10 +150,6 @@ impl PodTable {
             Some(namespace) => self.controller_kinds.contains_key(&(kind.into(), namespace.into())),
             None => self.controller_kinds.keys().any(|(it, _)| it == kind),
         }
-    }
-
-    pub fn latest_stamp(&self) -> Stamp {
-        self.latest
     }
 
     pub fn is_stamped_after(&self, id: Id, stamp: Stamp) -> bool {

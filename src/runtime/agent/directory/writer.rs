@@ -6,11 +6,12 @@
 use std::{mem, net::IpAddr, sync::Arc, time::Instant};
 
 use ahash::AHashMap;
+use k8s_openapi::jiff::Timestamp;
 use kube_core::ObjectMeta;
 
 use super::{
     reader::PodDirectory,
-    surroundings::{Services, Surroundings},
+    surroundings::Surroundings,
     table::{Group, Stamp, Written},
 };
 use crate::{
@@ -18,17 +19,18 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     owners::{Chain, OwnerGraph, Record},
     runtime::agent::info::{
-        KeyValues, OwnedWorkload, PodInfo, PodRecord, Presence, Second,
+        KeyValues, OwnedWorkload, PodInfo, PodRecord, Presence, Second, second,
         shared::{Node, SharedFields},
     },
     selector::Selector,
 };
 
-/// What a new pod names.
+/// An object to read by name.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Wanted {
     Owner(Owner),
     Namespace(String),
+    Node(String),
 }
 
 /// It runs on the writer's turn, so it is never the caller's own code.
@@ -50,10 +52,18 @@ pub(crate) struct Now {
     pub instant: Instant,
 }
 
+impl Now {
+    pub fn read() -> Self {
+        let instant = tokio::time::Instant::now().into_std();
+        Self { unix_second: second(Timestamp::now().as_second()), instant }
+    }
+}
+
 pub(crate) struct Writer {
     pub directory: PodDirectory,
     graph: OwnerGraph,
-    pub(super) surroundings: Surroundings,
+    surroundings: Surroundings,
+    latest_list: Stamp,
     pub settings: Settings,
 }
 
@@ -62,10 +72,11 @@ impl Writer {
         let directory = PodDirectory {
             table: Arc::default(),
             peers: Arc::default(),
-            feeds: Arc::default(),
+            feeds: Arc::clone(&graph.feeds),
             backlog: Arc::default(),
         };
-        Self { directory, graph, surroundings: Surroundings::default(), settings }
+        let (surroundings, latest_list) = Default::default();
+        Self { directory, graph, surroundings, latest_list, settings }
     }
 
     /// Forgets the deleted pods that are past their retention, and gives back spare memory.
@@ -89,17 +100,17 @@ impl Writer {
         self.settings.retention.is_exceeded_by(table.departed(), age).then_some(id)
     }
 
-    pub(super) fn workload(&self, shared: &SharedFields) -> OwnedWorkload {
-        self.graph.chain_from(shared.controller.clone()).workload().into()
+    fn workload(&self, shared: &SharedFields) -> OwnedWorkload {
+        self.graph.chain_from(&shared.controller).workload().into()
     }
 
-    pub(super) fn insert(&mut self, pod: PodInfo, now: Now) {
+    fn insert(&mut self, pod: PodInfo, now: Now) {
         let written = self.directory.table.write().insert(pod.clone(), now.instant);
         self.announce(change_of(pod), written);
     }
 
     /// Stores the server's new version of a pod.
-    pub(super) fn update(&mut self, id: Id, pod: PodInfo, now: Now) {
+    fn update(&mut self, id: Id, pod: PodInfo, now: Now) {
         let mut table = self.directory.table.write();
         let written = table.replace(id, pod.clone());
         table.stamp(id, now.instant);
@@ -108,17 +119,17 @@ impl Writer {
     }
 
     /// Stores a version of our own making, which is no sign that the server still has the pod.
-    pub(super) fn revise(&mut self, id: Id, pod: PodInfo) {
+    fn revise(&mut self, id: Id, pod: PodInfo) {
         let written = self.directory.table.write().replace(id, pod.clone());
         self.announce(change_of(pod), written);
     }
 
-    pub(super) fn stamp(&mut self, id: Id, now: Now) {
+    fn stamp(&mut self, id: Id, now: Now) {
         self.directory.table.write().stamp(id, now.instant);
     }
 
     /// For a pod that is gone with no delete event.
-    pub(super) fn retire(&mut self, id: Id, now: Now) {
+    fn retire(&mut self, id: Id, now: Now) {
         let pod = self.directory.table.read().get(id).clone();
         let deleted = pod.with(|record| {
             record.presence = Presence::Deleted;
@@ -185,8 +196,9 @@ impl Writer {
     }
 
     /// Listed pods are [`put`](Self::put) as they come, so that no list is ever held twice.
-    pub fn begin_list(&self) -> Stamp {
-        self.directory.table.read().latest_stamp()
+    pub fn begin_list(&mut self) -> Stamp {
+        self.latest_list = self.directory.table.read().latest;
+        self.latest_list
     }
 
     /// Deletes the pods of `scope` that the list lacked.
@@ -220,7 +232,13 @@ impl Writer {
             shared.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
         }
         // A pod keeps the labels of a namespace or a node that has gone before it.
-        shared.namespace_labels = earlier.and_then(|it| it.shared.namespace_labels.clone());
+        shared.namespace_labels = match earlier {
+            Some(earlier) => earlier.shared.namespace_labels.clone(),
+            // A namespace outlives its pods, so one that the server still has is in the same namespace.
+            None => self
+                .live_pod_in(&shared.namespace, self.latest_list)
+                .and_then(|neighbour| neighbour.namespace_labels().cloned()),
+        };
         self.surroundings.describe(shared);
         record.node =
             record.node.map(|node| self.node(&node.name, earlier.and_then(|it| it.node.as_ref())));
@@ -292,9 +310,7 @@ impl Writer {
         let unlabelled = shared.filter(|node| node.labels.is_none());
         unlabelled.unwrap_or_else(|| Arc::new(Node { name: name.into(), labels: None }))
     }
-}
 
-impl Writer {
     /// Call it once the graph has the change.
     pub fn owner_changed(&mut self, owner: &Owner) {
         for (id, pod) in self.members(Group::Controller { uid: owner.uid() }) {
@@ -325,6 +341,7 @@ impl Writer {
             Wanted::Namespace(name) => {
                 table.members(Group::Namespace(name)).any(|(_, pod)| pod.is_live())
             }
+            Wanted::Node(_) => true,
             Wanted::Owner(owner) => {
                 table.members(Group::Controller { uid: owner.uid() }).any(|(_, pod)| {
                     let may_be_adopted =
@@ -347,14 +364,8 @@ impl Writer {
     }
 
     /// `None` if the Service is gone, or selects nothing.
-    pub fn put_service(
-        &mut self,
-        watched: Scope<'_>,
-        name: ObjectName,
-        selector: Option<Selector>,
-    ) {
-        let scope = Scope::of(name.namespace());
-        let services = self.surroundings.services_mut(watched);
+    pub fn put_service(&mut self, name: ObjectName, selector: Option<Selector>) {
+        let (services, scope) = (&mut self.surroundings.services, Scope::of(name.namespace()));
         let earlier = match &selector {
             Some(selector) => services.insert(name.clone(), scope, selector.clone()),
             None => services.remove(&name),
@@ -372,10 +383,20 @@ impl Writer {
         self.revise_surroundings(affected);
     }
 
-    pub fn replace_services(&mut self, watched: Scope<'_>, services: Services) {
-        *self.surroundings.services_mut(watched) = services;
-        let affected = self.directory.table.read().live_in(watched);
-        self.revise_surroundings(affected);
+    /// Until then, the pods of `scope` have no Services rather than some.
+    pub fn services_listed(&mut self, scope: Scope<'_>) {
+        if self.surroundings.services_listed.insert(scope.namespace().map(Into::into)) {
+            let affected = self.directory.table.read().live_in(scope);
+            self.revise_surroundings(affected);
+        }
+    }
+
+    /// A live pod that was listed or had an event after `stamp`.
+    pub fn live_pod_in(&self, namespace: &str, stamp: Stamp) -> Option<PodInfo> {
+        let table = self.directory.table.read();
+        let mut pods = table.members(Group::Namespace(namespace)).rev();
+        let found = pods.find(|(id, pod)| pod.is_live() && table.is_stamped_after(*id, stamp));
+        found.map(|(_, pod)| pod.clone())
     }
 
     /// `None` if it is gone. Its pods then keep the labels that they have.

@@ -112,38 +112,23 @@ impl PodRecord {
             return None;
         }
 
-        let is_left = |ip: &_| !self.ips.contains(ip);
-        let has_moved = earlier.ips().iter().any(is_left) && self.primary_ips > 0;
-        if has_moved {
-            self.period = self.period.proven();
-            if self.period.corrects(&earlier.0.period) {
+        let before = earlier.0.period;
+        if self.primary_ips > 0 && earlier.ips().iter().any(|ip| !self.ips.contains(ip)) {
+            self.period = self.period.replacing(before, now);
+        } else if !self.period.is_in_new_sandbox(&before) {
+            self.period = self.period.continuing(before);
+            if self.ips == earlier.0.ips {
                 return None;
             }
+            // A further network can come or go at any time, and no status says when.
+            let period = self.period.closed(now);
+            self.period.since = now;
+            return Some(
+                earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)),
+            );
         }
-        let (left, period) = if has_moved || self.period.is_in_new_sandbox(&earlier.0.period) {
-            let (past, new) = self.period.replacing(earlier.0.period, now);
-            self.period = new;
-            (earlier.0.ips.clone(), past)
-        } else {
-            self.period = self.period.continuing(earlier.0.period);
-            // A further network can be attached at any time, and nothing says when. The past version then
-            // answers for all that it had on such networks.
-            let secondary = &self.ips[self.primary_ips.into()..];
-            let has_gained = secondary.iter().any(|ip| !earlier.0.ips.contains(ip));
-            self.attached_at = if has_gained { now } else { earlier.0.attached_at };
-            let is_past =
-                |ip: &_| is_left(ip) || (has_gained && earlier.secondary_ips().contains(ip));
-            (earlier.0.ips.iter().copied().filter(is_past).collect(), self.period.closed(now))
-        };
-        (!left.is_empty()).then(|| {
-            earlier.with(|past| {
-                past.primary_ips =
-                    earlier.ips().iter().filter(|ip| left.contains(ip)).count() as u8;
-                past.ips = left;
-                past.period = period;
-                past.presence = Presence::Moved;
-            })
-        })
+        let period = before.closed(self.period.since.saturating_sub(1));
+        Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
     }
 
     /// A run keeps the image that it started with, and its ID for a while after the status has dropped that.

@@ -10,7 +10,7 @@ pub(crate) use self::{
     address_period::{Second, second},
     container::bare_id,
     networks::address,
-    pod::{KeptKeys, OwnedWorkload, PodRecord, Presence},
+    pod::{Kept, OwnedWorkload, PodRecord, Presence},
 };
 pub use self::{
     container::ContainerInfo,

@@ -85,12 +85,13 @@ impl PodInfo {
         &self.0.ips[..self.0.primary_ips.into()]
     }
 
-    /// Its addresses on further networks, from the annotation `k8s.v1.cni.cncf.io/network-status`.
+    /// Its addresses on further networks. Empty without
+    /// [`with_secondary_ips`](crate::runtime::Resolver::with_secondary_ips).
     pub fn secondary_ips(&self) -> &[IpAddr] {
         &self.0.ips[self.0.primary_ips.into()..]
     }
 
-    /// Whether [`ips`](Self::ips) are still its own. They are not once it has finished, has been
+    /// Whether [`ips`](Self::ips) are still its own, by its status. They are not once it has finished, has been
     /// deleted, has lost its sandbox or has moved to other addresses, and never on the host's network.
     pub fn holds_ips(&self) -> bool {
         self.0.period.is_open() && !self.own_ips().is_empty()
@@ -165,6 +166,13 @@ impl PodInfo {
     }
 }
 
+/// Its controller, for [`OwnerGraph::chain_from`](crate::OwnerGraph::chain_from).
+impl<'a> From<&'a PodInfo> for Option<&'a Owner> {
+    fn from(pod: &'a PodInfo) -> Self {
+        pod.controller()
+    }
+}
+
 impl fmt::Display for PodInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name())
@@ -189,22 +197,23 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 
 type KeyFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
-/// Which labels and annotations the caller wants.
+/// Which labels, annotations and addresses the caller wants.
 #[derive(Clone)]
-pub(crate) struct KeptKeys {
+pub(crate) struct Kept {
     pub labels: KeyFilter,
     pub annotations: KeyFilter,
+    pub secondary_ips: bool,
 }
 
-impl Default for KeptKeys {
+impl Default for Kept {
     fn default() -> Self {
-        Self { labels: Arc::new(|_| true), annotations: Arc::new(|_| true) }
+        Self { labels: Arc::new(|_| true), annotations: Arc::new(|_| true), secondary_ips: false }
     }
 }
 
 impl PodRecord {
     /// It has only what the pod itself says, and shares no memory yet.
-    pub fn of(pod: &PodParts, kept: &KeptKeys, presence: Presence, now: Second) -> Self {
+    pub fn of(pod: &PodParts, kept: &Kept, presence: Presence, now: Second) -> Self {
         let PodParts { metadata, spec, status } = pod;
         let mut text = TextBuilder::default();
         let name = text.push(metadata.name().unwrap_or_default());
@@ -246,9 +255,10 @@ impl PodRecord {
         }
         // The server allows one of each family.
         let mut ips: SmallVec<[_; 1]> = status.ips().filter_map(address).take(2).collect();
+        ips.dedup();
         let primary_ips = ips.len() as u8;
         // Without an address in its status it has no sandbox, and the annotation may be a copy.
-        if !spec.host_network && primary_ips > 0 {
+        if kept.secondary_ips && !spec.host_network && primary_ips > 0 {
             let mut secondary = secondary_addresses(metadata);
             secondary.retain(|ip| !ips.contains(ip));
             ips.extend(secondary);
@@ -266,7 +276,6 @@ impl PodRecord {
             static_uid,
             ips,
             primary_ips,
-            attached_at: 0,
             annotations: KeyValues::of(metadata.annotations.as_ref(), &*kept.annotations),
             containers: containers.as_slice().into(),
             start_time,
@@ -339,8 +348,6 @@ pub(crate) struct PodRecord {
     pub(super) containers: Box<[ContainerRecord]>,
     /// In Unix seconds, or [`NOT_STARTED`].
     pub(super) start_time: i64,
-    /// When it last gained one of the other `ips` while it had an address, or zero.
-    pub attached_at: Second,
     /// How many of `ips` are from its status.
     pub(super) primary_ips: u8,
     pub presence: Presence,

@@ -18,11 +18,11 @@ fn answers<const N: usize>(pods: [&Value; 2], seconds: [i64; N]) -> (String, [St
 }
 
 #[test]
-fn a_running_pod_wins_though_it_waited_for_its_address_since_before_the_other_started() {
-    let (slow, mut quick) = (running("slow", ADDRESS, 100), running("quick", ADDRESS, 200));
-    finish(&mut quick, 300);
-    let (now, then) = answers([&slow, &quick], [99, 200, 300, 301]);
-    assert_eq!((&*now, then), ("slow", ["", "quick", "quick", "slow"].map(String::from)));
+fn a_finished_pod_wins_over_one_that_says_it_has_run_since_before() {
+    let (stale, mut job) = (running("stale", ADDRESS, 100), running("job", ADDRESS, 200));
+    finish(&mut job, 300);
+    let (now, then) = answers([&stale, &job], [99, 199, 200, 300, 301]);
+    assert_eq!((&*now, then), ("job", ["", "stale", "job", "job", ""].map(String::from)));
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_pod_that_failed_with_its_node_had_its_address_until_the_next_started() {
 fn a_terminating_pod_yields_to_one_of_the_same_second() {
     let (mut going, staying) = (running("z", ADDRESS, 100), running("a", ADDRESS, 100));
     going["metadata"]["deletionTimestamp"] = json!(time(130));
-    assert_eq!(answers([&going, &staying], []).0, "a");
+    assert_eq!(answers([&going, &staying], [150]), ("a".into(), ["".into()]));
 }
 
 #[test]
@@ -157,11 +157,8 @@ fn attached(uid: &str, networks: Value, since: i64) -> Value {
 #[test]
 fn a_further_address_answers_but_is_never_taken_from_a_pod_whose_primary_one_it_is() {
     let networks = json!([{"default": true, "ips": ["10.0.0.98"]}, {"ips": [ADDRESS, "junk", "fd00::1/64"]}, {}]);
-    let (mut first, second) = (running("first", ADDRESS, 100), attached("second", networks, 200));
+    let (first, second) = (running("first", ADDRESS, 100), attached("second", networks, 200));
     assert_eq!(answers([&first, &second], [250]), ("first".into(), ["first".into()]));
-    finish(&mut first, 300);
-    let (now, then) = answers([&first, &second], [250, 350]);
-    assert_eq!((&*now, then), ("second", ["first", "second"].map(String::from)));
 
     let mut writer = Writer::new(OwnerGraph::default(), settings());
     put(&mut writer, &second, Presence::Live, 200);
@@ -196,11 +193,6 @@ fn a_further_address_that_moves_is_not_backdated() {
         [then(ADDRESS, 160), then(ADDRESS, 202), then("10.1.0.1", 160), then("10.0.0.98", 160)],
         ["x", "y", "y", "y"]
     );
-}
-
-fn with_sandbox(mut pod: Value, status: &str, since: i64) -> Value {
-    pod["status"]["conditions"] = json!([{"type": "PodReadyToStartContainers", "status": status, "lastTransitionTime": time(since)}]);
-    pod
 }
 
 #[test]

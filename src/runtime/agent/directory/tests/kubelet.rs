@@ -10,7 +10,7 @@ pub(super) struct Kubelet {
     pub pod: Value,
     /// Kubelets before 1.29 do not.
     reports_sandbox: bool,
-    runs: u32,
+    pub runs: u32,
 }
 
 impl Kubelet {

@@ -100,7 +100,10 @@ impl Node {
             return;
         }
         // Until a container runs, such an address could as well be the one from the pod's last sandbox.
-        let is_disputed = self.tenancies.iter().any(|it| it.address == address && !it.end_is_told);
+        let is_disputed = self
+            .tenancies
+            .iter()
+            .any(|it| it.address == address && (!it.end_is_told || pod.runs > 0));
         let uid = pod.uid.clone();
         self.tenancies.push(Tenancy {
             address,

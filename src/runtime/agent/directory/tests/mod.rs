@@ -18,7 +18,7 @@ use crate::{
     collections::Retention,
     owners::OwnerGraph,
     pod::shapes::PodParts,
-    runtime::agent::info::{KeptKeys, PodInfo, PodRecord, Presence},
+    runtime::agent::info::{Kept, PodInfo, PodRecord, Presence},
     support::parse,
 };
 
@@ -40,7 +40,8 @@ fn settings() -> Settings {
 
 fn put(writer: &mut Writer, pod: &Value, presence: Presence, second: i64) {
     let pod: PodParts = parse(pod.clone());
-    let kept = KeptKeys { labels: Arc::new(|key| key != "hidden"), ..KeptKeys::default() };
+    let kept =
+        Kept { labels: Arc::new(|key| key != "hidden"), secondary_ips: true, ..Kept::default() };
     writer.put(PodRecord::of(&pod, &kept, presence, second as u32), &pod.metadata, at(second));
 }
 
@@ -70,4 +71,9 @@ fn finish(pod: &mut Value, second: i64) {
 
 fn uid(pod: Option<PodInfo>) -> Option<String> {
     pod.map(|pod| pod.uid().to_owned())
+}
+
+fn with_sandbox(mut pod: Value, status: &str, since: i64) -> Value {
+    pod["status"]["conditions"] = json!([{"type": "PodReadyToStartContainers", "status": status, "lastTransitionTime": time(since)}]);
+    pod
 }

@@ -78,7 +78,7 @@ impl World {
         let mut settings = Settings { watches_services: true, ..settings() };
         settings.on_change = Some(Box::new(move |change| listening.lock().follow(change)));
         let mut writer = Writer::new(graph.clone(), settings);
-        writer.replace_services(Scope::All, Default::default());
+        writer.services_listed(Scope::All);
         Self {
             random: Rng::with_seed(seed),
             now: 100,
@@ -144,7 +144,7 @@ impl World {
             return;
         }
         let uid = format!("uid-{}", self.now);
-        let mut pod = running(&uid, "10.0.0.0", self.now);
+        let mut pod = with_sandbox(running(&uid, "10.0.0.0", self.now), "True", self.now);
         pod["metadata"] = json!({"namespace": namespace, "name": name, "uid": uid});
         pod["metadata"]["annotations"] = json!({"own": uid, "shared": "a=b"});
         pod["spec"]["nodeName"] = json!(self.pick(&["one", "two"]));
@@ -193,6 +193,7 @@ impl World {
                     let left = self.tenancy_of(&uid).unwrap();
                     (left.is_over, left.moved_at) = (true, Some(now));
                     pod["status"]["podIP"] = json!(address);
+                    pod = with_sandbox(pod, "True", now);
                     restart(&mut pod, now);
                 }
             }
@@ -260,7 +261,7 @@ impl World {
         let selector = (!text.is_empty()).then(|| selector(text));
         self.services.remove(&name);
         self.services.extend(selector.clone().map(|selector| (name.clone(), selector)));
-        self.writer.put_service(Scope::All, name, selector);
+        self.writer.put_service(name, selector);
     }
 
     fn change_labels(&mut self) {

@@ -1,0 +1,209 @@
+//! Reading by name the owners, namespaces and node that pods name, where a watch of all would cost more.
+
+use std::{collections::VecDeque, time::Duration};
+
+use ahash::AHashMap;
+use futures::{StreamExt, channel::mpsc, future::join_all};
+use kube_core::{ApiResource, PartialObjectMetaExt, Resource};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    directory::{Stamp, Wanted},
+    sinks::Target,
+};
+use crate::{
+    health::{
+        feeds::Feed,
+        registry::{Contents, FeedKey},
+    },
+    object::syntax::is_subdomain,
+    owners::Record,
+    runtime::{
+        protocol::{
+            Fault,
+            decode::{Bare, Decoder},
+            fault::{LONGEST_ASKED, Outage},
+            once::read_by_name,
+        },
+        watch::source::Source,
+    },
+};
+
+/// An object is read again after this, and up to as long again at random.
+const REREAD: Duration = Duration::from_mins(20);
+
+/// How long a read waits for a watch to deliver the object, or for more pods that name it.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+
+const READS_AT_ONCE: usize = 8;
+
+pub(super) enum Mode {
+    /// There is no watch of the kind, so the reads have its place in health.
+    Alone(Feed),
+    /// Only an owner that this watch has not delivered is read, to tell whether it is gone.
+    BesideWatch(FeedKey),
+}
+
+/// Reads one kind in one scope.
+pub(super) struct Reader {
+    source: Source,
+    kind: ApiResource,
+    mode: Mode,
+    target: Target,
+    due: AHashMap<Wanted, Instant>,
+    /// The objects whose reads have failed. They take turns under one backoff, so that thousands of agents
+    /// do not keep a server down.
+    failed: VecDeque<Wanted>,
+    outage: Outage,
+    retry_at: Option<Instant>,
+}
+
+impl Reader {
+    pub fn new(source: Source, kind: ApiResource, mode: Mode, target: Target) -> Self {
+        let (due, failed, retry_at) = Default::default();
+        let outage = Outage::new(fastrand::Rng::new());
+        Self { source, kind, mode, target, due, failed, outage, retry_at }
+    }
+
+    /// Reads each of `requests` when it is due, but none before the pods are listed: siblings share one read.
+    pub async fn run(
+        mut self,
+        mut requests: mpsc::UnboundedReceiver<(Wanted, Instant)>,
+        mut are_pods_listed: watch::Receiver<bool>,
+    ) -> Option<()> {
+        are_pods_listed.wait_for(|&is_listed| is_listed).await.ok()?;
+        loop {
+            while let Ok((wanted, due)) = requests.try_recv() {
+                self.schedule(wanted, due);
+            }
+            self.read_due().await;
+            let next = self.due.values().copied().chain(self.retry_at).min();
+            let next = next.unwrap_or_else(|| Instant::now() + REREAD);
+            if let Ok(request) = timeout_at(next, requests.next()).await {
+                let (wanted, due) = request?;
+                self.schedule(wanted, due);
+            }
+        }
+    }
+
+    pub fn schedule(&mut self, wanted: Wanted, due: Instant) {
+        let earliest = self.due.entry(wanted).or_insert(due);
+        *earliest = due.min(*earliest);
+    }
+
+    async fn read_due(&mut self) {
+        let (now, writer) = (Instant::now(), &self.target.writer);
+        let is_watched = matches!(self.mode, Mode::BesideWatch(_));
+        let is_needed = |wanted: &Wanted| writer.lock().needs(wanted, is_watched);
+        if let Mode::BesideWatch(watch) = &self.mode
+            && !self.target.directory.feeds.is_live(watch)
+        {
+            self.due.retain(|wanted, _| is_needed(wanted));
+            return sleep(GRACE).await;
+        }
+        let due = self.due.extract_if(|_, due| *due <= now).map(|(wanted, _)| wanted);
+        let mut due = Vec::from_iter(due.filter(is_needed));
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            self.failed.retain(is_needed);
+            due.extend(self.failed.front().filter(|&retried| !due.contains(retried)).cloned());
+        }
+        let mut at_once = READS_AT_ONCE;
+        while !due.is_empty() {
+            let batch = due.split_off(due.len().saturating_sub(at_once));
+            let outcomes = join_all(batch.iter().map(|wanted| self.read(wanted))).await;
+            let faults = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+            let pause = faults.filter(|fault| fault.is_passing()).map(Fault::retry_after).max();
+            batch
+                .into_iter()
+                .zip(outcomes)
+                .for_each(|(wanted, outcome)| self.note(wanted, outcome));
+            at_once = if pause.is_some() { 1 } else { READS_AT_ONCE };
+            if let Some(pause) = pause {
+                sleep(pause.clamp(GRACE, LONGEST_ASKED)).await;
+            }
+        }
+        match &self.mode {
+            _ if !self.failed.is_empty() => {
+                self.retry_at.get_or_insert_with(|| Instant::now() + self.outage.wait(GRACE));
+            }
+            Mode::Alone(feed) if feed.has_listed() => feed.mark_working(),
+            Mode::Alone(feed) => feed.mark_listed(Contents::Listed, None),
+            Mode::BesideWatch(_) => {}
+        }
+    }
+
+    fn note(&mut self, wanted: Wanted, outcome: Result<(), Fault>) {
+        let position = self.failed.iter().position(|failed| *failed == wanted);
+        let has_failed_before = position.and_then(|it| self.failed.remove(it)).is_some();
+        let Err(fault) = outcome else {
+            if has_failed_before {
+                self.outage.end();
+                self.due.extend(self.failed.iter().map(|failed| (failed.clone(), Instant::now())));
+            }
+            if let Mode::Alone(_) = self.mode {
+                self.due.insert(wanted, Instant::now() + REREAD.mul_f64(1.0 + fastrand::f64()));
+            }
+            return;
+        };
+        tracing::warn!("reading a {}: {fault}", self.kind.kind);
+        if let Mode::Alone(feed) = &self.mode {
+            feed.mark_failing(fault.to_string(), fault.is_passing(), None);
+            feed.excuse();
+        }
+        // A read that was merely unlucky goes before those that may fail for good.
+        let is_unlucky = fault.is_passing() && !has_failed_before;
+        self.failed.insert(if is_unlucky { 0 } else { self.failed.len() }, wanted);
+    }
+
+    async fn read(&self, wanted: &Wanted) -> Result<(), Fault> {
+        let Target { writer, directory, .. } = &self.target;
+        match wanted {
+            Wanted::Owner(owner) => {
+                let found = self.get(owner.namespace(), owner.name()).await?;
+                let record = found.and_then(|found| Record::of(&found, &self.kind).ok());
+                let is_watched = matches!(self.mode, Mode::BesideWatch(_));
+                writer.lock().owner_read(owner, record.as_ref(), is_watched);
+            }
+            Wanted::Namespace(name) => {
+                let live_pod = || writer.lock().live_pod_in(name, Stamp::default());
+                while let Some(witness) = live_pod() {
+                    let found = self.get(None, name).await?;
+                    let labels = found.map(|found| self.target.labels_of(found.meta()));
+                    let mut writer = writer.lock();
+                    // Unless a pod has lived through the read, the namespace may have been replaced.
+                    if directory.by_uid(witness.uid()).is_some_and(|pod| pod.is_live()) {
+                        writer.put_namespace(name, labels);
+                        // No watch would tell of its replacement, so only its pods keep the labels.
+                        writer.put_namespace(name, None);
+                        break;
+                    }
+                }
+            }
+            Wanted::Node(name) => {
+                let sees_all = self.source.namespaces.is_none() && !self.source.is_selective();
+                let problem = match self.get(None, name).await {
+                    Ok(None) => format!("there is no node {name:?}"),
+                    Err(fault) if sees_all && directory.health().objects == 0 => {
+                        format!("node {name:?} has no pods, and may not exist: {fault}")
+                    }
+                    _ => return Ok(()),
+                };
+                return Err(Fault::NoNode(problem));
+            }
+        }
+        Ok(())
+    }
+
+    async fn get(&self, namespace: Option<&str>, name: &str) -> Result<Option<Bare>, Fault> {
+        // An owner reference can hold any text, and no object has such a name.
+        if !is_subdomain(name) {
+            return Ok(None);
+        }
+        let (client, path) = (self.source.client.clone(), Bare::url_path(&self.kind, namespace));
+        let found = read_by_name(client, path, name, None, &Decoder::<Bare>::new()).await?;
+        Ok(found.map(|found| found.meta().clone().into_response_partial()))
+    }
+}
