@@ -7,7 +7,8 @@
 //!
 //! # Start here
 //!
-//! Most programs need only these. Those in `runtime` are behind the feature of that name.
+//! Most programs need only these. Those in `runtime` take the feature of that name, or
+//! one of its parts: `watch`, `controller`, `loans`, `agent`, `evict` or `fake`.
 //!
 //! | For | Types |
 //! |---|---|
@@ -37,6 +38,11 @@
 //! Kubernetes version features.
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unnameable_types)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![cfg_attr(
+    not(feature = "runtime"),
+    allow(dead_code, reason = "features gate modules, not their helpers")
+)]
 
 pub mod annotations;
 pub mod claim;
@@ -44,7 +50,7 @@ mod collections;
 pub mod drain;
 pub mod health;
 pub mod index;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "loans")]
 pub mod loan;
 mod object;
 pub mod owners;
@@ -53,7 +59,7 @@ pub mod pod;
 mod protobuf;
 pub mod related;
 pub mod restarts;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "watch")]
 pub mod runtime;
 pub mod selector;
 

@@ -25,7 +25,7 @@ mod patch;
 mod plan;
 mod rules;
 pub(crate) mod tie;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "controller")]
 mod upkeep;
 mod workloads;
 
@@ -36,7 +36,7 @@ pub use self::{
     rules::Rules,
     workloads::Workload,
 };
-#[cfg(feature = "runtime")]
+#[cfg(feature = "controller")]
 pub(crate) use self::{
     rules::Decision,
     upkeep::{Goal, Revision},

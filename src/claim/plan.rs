@@ -106,7 +106,6 @@ pub struct Release<K> {
     pub patch: Patch,
     /// Why it is released.
     pub reason: ReleaseReason,
-    #[cfg(feature = "runtime")]
     pub(crate) rules: Rules<K>,
 }
 

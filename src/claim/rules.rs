@@ -364,13 +364,7 @@ impl<K: Resource> Rules<K> {
 
     pub(crate) fn release(&self, object: &Arc<K>, reason: ReleaseReason) -> Release<K> {
         let patch = guarded(object.meta(), patch::release(object.meta(), self));
-        Release {
-            object: Arc::clone(object),
-            patch,
-            reason,
-            #[cfg(feature = "runtime")]
-            rules: self.share(),
-        }
+        Release { object: Arc::clone(object), patch, reason, rules: self.share() }
     }
 }
 
@@ -394,10 +388,6 @@ type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
 pub(super) struct Filter<K> {
     predicate: Arc<Predicate<K>>,
     /// `None` for a caller's closure, which may read anything.
-    #[cfg_attr(
-        not(feature = "runtime"),
-        expect(dead_code, reason = "only a resent patch tests them")
-    )]
     pub inputs: Option<Inputs<K>>,
 }
 

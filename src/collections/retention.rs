@@ -14,7 +14,6 @@ impl Retention {
         Self { max_objects, max_age }
     }
 
-    #[cfg(feature = "runtime")]
     pub(crate) fn max_age(&self) -> Duration {
         self.max_age
     }

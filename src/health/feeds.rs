@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::{Duration, Instant, SystemTime},
 };
 
 use event_listener::{Event, EventListener};
@@ -17,9 +18,6 @@ use super::{
     snapshot::Health,
 };
 use crate::{collections::Fingerprint, object::Scope};
-
-#[cfg(feature = "runtime")]
-use std::time::{Duration, Instant, SystemTime};
 
 /// A second writer was requested for objects that already have one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -156,12 +154,10 @@ impl Feeds {
     }
 
     /// No more writers will come, so a wait for a namespace that has none would never end.
-    #[cfg(feature = "runtime")]
     pub fn mark_complete(&self) {
         self.registry.lock().is_complete = true;
     }
 
-    #[cfg(feature = "runtime")]
     pub fn abort_all(&self, reason: &str) {
         for record in self.registry.lock().records.values_mut() {
             record.health.state = FeedState::Aborted { reason: reason.to_owned() };
@@ -169,12 +165,10 @@ impl Feeds {
         self.notify(Scope::All);
     }
 
-    #[cfg(feature = "runtime")]
     pub fn is_announced(&self, scope: Scope<'_>) -> bool {
         self.registry.lock().is_announced(scope)
     }
 
-    #[cfg(feature = "runtime")]
     pub fn is_live(&self, key: &FeedKey) -> bool {
         self.registry.lock().records.get(key).is_some_and(|it| *it.state() == FeedState::Live)
     }
@@ -211,7 +205,6 @@ impl Feed {
 }
 
 /// What the watch behind the writer reports.
-#[cfg(feature = "runtime")]
 impl Feed {
     pub fn contents(&self) -> Contents {
         self.with_record(|record| record.contents)

@@ -14,7 +14,6 @@ const ENDED_KEPT: usize = 128;
 
 /// What a feed has delivered.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "runtime"), expect(dead_code, reason = "only a watch can fail"))]
 pub(crate) enum Contents {
     Awaited,
     /// The first list has failed for so long that waiting for it is an error. This numbers the latest failure.

@@ -1,8 +1,12 @@
 use std::{fmt, time::SystemTime};
 
+use k8s_openapi::jiff::Timestamp;
+use serde::{Serialize, Serializer, ser::Error};
+
 /// How an [`Index`](crate::Index), an [`OwnerGraph`](crate::OwnerGraph) or an agent's directory is
 /// doing. Taking one costs one step for each feed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Health {
     /// Whether every feed has delivered its first list. A directory's optional kinds may have failed instead.
@@ -32,7 +36,8 @@ impl Health {
 }
 
 /// One writer, and the watch behind it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct FeedHealth {
     /// The kind that it feeds. An index has only one, so there it is `None`.
@@ -52,7 +57,8 @@ pub struct FeedHealth {
 }
 
 /// What a feed is doing. Displays in lower case, with the reason of a failure.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
 #[non_exhaustive]
 pub enum FeedState {
     /// It is reading its first list, or a later one.
@@ -65,6 +71,7 @@ pub enum FeedState {
     #[non_exhaustive]
     Failing {
         /// When the first error of this outage came.
+        #[serde(serialize_with = "as_rfc_3339")]
         since: SystemTime,
         /// The latest error.
         reason: String,
@@ -94,6 +101,10 @@ impl FeedState {
             Self::Aborted { .. } => "aborted",
         }
     }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Failing { is_transient: true, .. })
+    }
 }
 
 impl fmt::Display for FeedState {
@@ -105,4 +116,8 @@ impl fmt::Display for FeedState {
             _ => f.write_str(self.name()),
         }
     }
+}
+
+fn as_rfc_3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&Timestamp::try_from(*time).map_err(Error::custom)?)
 }

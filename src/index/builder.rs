@@ -100,6 +100,17 @@ impl<K: Resource> Builder<K> {
     /// # Errors
     /// If an object has no name.
     pub fn build_from(self, objects: impl IntoIterator<Item = K>) -> Result<Index<K>, WriteError> {
+        self.build_from_arcs(objects.into_iter().map(Arc::new))
+    }
+
+    /// The same, sharing the objects, as [`Index::from_arcs`] does.
+    ///
+    /// # Errors
+    /// If an object has no name.
+    pub fn build_from_arcs(
+        self,
+        objects: impl IntoIterator<Item = Arc<K>>,
+    ) -> Result<Index<K>, WriteError> {
         let index = self.build();
         let mut writer = index.writer(Scope::All).expect("a new index has no other writer");
         let mut list = writer.relist();

@@ -1,6 +1,12 @@
 //! The results of lookups.
 
-use std::{fmt, iter::FusedIterator, slice, sync::Arc, vec};
+use std::{
+    fmt,
+    iter::{self, FusedIterator},
+    slice,
+    sync::Arc,
+    vec,
+};
 
 use educe::Educe;
 use kube_core::Resource;
@@ -165,7 +171,7 @@ pub struct Candidates<K> {
 
 impl<K> Candidates<K> {
     /// Visits the owned objects, then the orphans.
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<K>> + Clone {
+    pub fn iter(&self) -> iter::Chain<Iter<'_, K>, Iter<'_, K>> {
         self.owned.iter().chain(&self.orphans)
     }
 
@@ -180,5 +186,23 @@ impl<K> Candidates<K> {
             }
             Labels::Mixed => rules.plan(self.iter()),
         }
+    }
+}
+
+impl<'a, K> IntoIterator for &'a Candidates<K> {
+    type Item = &'a Arc<K>;
+    type IntoIter = iter::Chain<Iter<'a, K>, Iter<'a, K>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<K> IntoIterator for Candidates<K> {
+    type Item = Arc<K>;
+    type IntoIter = iter::Chain<vec::IntoIter<Arc<K>>, vec::IntoIter<Arc<K>>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.owned.into_iter().chain(self.orphans)
     }
 }

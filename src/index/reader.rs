@@ -66,6 +66,14 @@ impl<K: Resource> Index<K> {
         Self::builder().build_from(objects)
     }
 
+    /// The same for what kube's `Store::state` gives. No object is copied.
+    ///
+    /// # Errors
+    /// If an object has no name.
+    pub fn from_arcs(objects: impl IntoIterator<Item = Arc<K>>) -> Result<Self, WriteError> {
+        Self::builder().build_from_arcs(objects)
+    }
+
     /// Starts an index that has custom indexes too, such as [pods by node](super::pod_node).
     pub fn builder() -> Builder<K> {
         Builder::new()

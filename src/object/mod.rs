@@ -1,14 +1,14 @@
 //! What any Kubernetes object is to this crate: its name, its owner, and how to patch it safely.
 
 pub(crate) mod digest;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "watch")]
 pub(crate) mod managed_fields;
 pub(crate) mod meta;
 mod name;
 pub(crate) mod owner;
 pub(crate) mod patch;
 mod scope;
-#[cfg(feature = "runtime")]
+#[cfg(feature = "watch")]
 pub(crate) mod secret;
 pub(crate) mod size;
 pub(crate) mod slim_meta;

@@ -1,11 +1,12 @@
 use std::fmt;
 
 use kube_core::{ObjectMeta, Resource};
+use serde::{Deserialize, Serialize};
 
 use super::meta::MetaExt;
 
 /// An object's namespace and name, as errors and reports give them. Displays as `namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectName {
     namespace: Option<String>,
     name: String,

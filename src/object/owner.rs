@@ -10,6 +10,7 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::{NamespaceResourceScope, Resource};
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 
 use super::{
     meta::{MetaExt, non_empty},
@@ -56,7 +57,7 @@ pub struct IdentityError {
 }
 
 /// A part of an owner's identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum IdentityField {
     /// `kind`.
@@ -177,7 +178,6 @@ impl Owner {
         meta.controller().is_some_and(|reference| self.fits(meta.namespace(), reference.into()))
     }
 
-    #[cfg(feature = "runtime")]
     pub(crate) fn object_name(&self) -> ObjectName {
         ObjectName::new(self.namespace(), self.name())
     }
@@ -254,6 +254,19 @@ impl fmt::Display for Owner {
             Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind(), self.name()),
             None => write!(f, "{}/{}", self.kind(), self.name()),
         }
+    }
+}
+
+/// As an `ObjectReference`, but that the namespace of a cluster-scoped owner is `null`.
+impl Serialize for Owner {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut owner = serializer.serialize_struct("Owner", 5)?;
+        owner.serialize_field("apiVersion", self.api_version())?;
+        owner.serialize_field("kind", self.kind())?;
+        owner.serialize_field("namespace", &self.namespace())?;
+        owner.serialize_field("name", self.name())?;
+        owner.serialize_field("uid", self.uid())?;
+        owner.end()
     }
 }
 

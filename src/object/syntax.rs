@@ -17,7 +17,6 @@ fn is_name(name: &str) -> bool {
 }
 
 /// As a namespace's name has to be.
-#[cfg(feature = "runtime")]
 pub(crate) fn is_dns_label(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_subdomain(name)
 }

@@ -1,4 +1,4 @@
-use std::borrow::Borrow;
+use std::{borrow::Borrow, slice, vec};
 
 use kube_core::Resource;
 use smallvec::SmallVec;
@@ -10,7 +10,7 @@ use crate::object::Owner;
 pub const MAX_DEPTH: usize = 1024;
 
 /// An object's controller, that one's controller, and so on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Chain {
     owners: SmallVec<[Owner; 3]>,
     end: End,
@@ -32,7 +32,7 @@ pub enum End {
 }
 
 /// The workload that a telemetry agent would report for a pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Workload<'a> {
     /// This owner.
     Found(&'a Owner),
@@ -119,6 +119,24 @@ impl Chain {
             }
             [nearest, ..] => Workload::Found(nearest),
         }
+    }
+}
+
+impl<'a> IntoIterator for &'a Chain {
+    type Item = &'a Owner;
+    type IntoIter = slice::Iter<'a, Owner>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.owners.iter()
+    }
+}
+
+impl IntoIterator for Chain {
+    type Item = Owner;
+    type IntoIter = vec::IntoIter<Owner>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.owners.into_vec().into_iter()
     }
 }
 

@@ -102,7 +102,6 @@ impl Status {
         self.pod_ips.iter().map(|it| &*it.ip).chain(only).filter(|ip| !ip.is_empty())
     }
 
-    #[cfg(feature = "runtime")]
     pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         let usual = self.init_container_statuses.iter().chain(&self.container_statuses);
         usual.chain(&self.ephemeral_container_statuses)

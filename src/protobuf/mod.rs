@@ -7,7 +7,6 @@
 //! | `members` | presents a message as the members of a JSON object |
 //! | `value` | is the `serde::Deserializer` for one member |
 //! | `object` | starts a read, and says whether its result can be trusted |
-#![cfg_attr(not(feature = "runtime"), allow(dead_code, reason = "only a watch receives protobuf"))]
 
 mod members;
 pub(crate) mod object;

@@ -55,7 +55,6 @@ impl<'a, P: PodView> Planner<'a, P> {
         self
     }
 
-    #[cfg(feature = "runtime")]
     pub(crate) fn policy(&self) -> &Policy {
         self.policy
     }

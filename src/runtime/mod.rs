@@ -1,4 +1,5 @@
-//! The layer over kube's client and runtime. Needs the `runtime` feature.
+//! The layer over kube's client and runtime. The `runtime` feature gives all of it, and each part has a
+//! feature of its own: `watch`, `controller`, `loans`, `agent`, `evict` and `fake`.
 //!
 //! # Start here
 //!
@@ -31,33 +32,48 @@
 //! | read what a [drain verdict](crate::drain) needs | [`read_related`] |
 //! | take only the index, under kube's own watcher | [`feed_index`] |
 
+#[cfg(feature = "agent")]
 pub mod agent;
+#[cfg(feature = "controller")]
 mod children;
+#[cfg(any(feature = "controller", feature = "evict"))]
 mod error;
+#[cfg(feature = "evict")]
 mod evict;
+#[cfg(feature = "fake")]
 mod fake;
+#[cfg(feature = "loans")]
 mod loans;
 mod protocol;
+#[cfg(any(feature = "controller", feature = "evict"))]
 mod requests;
 mod retry;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod watch;
+#[cfg(feature = "controller")]
 mod wiring;
 
+#[cfg(feature = "agent")]
 #[doc(no_inline)]
 pub use self::agent::Resolver;
+#[cfg(any(feature = "controller", feature = "evict"))]
+pub use self::error::{ChildProblem, Error, Failures, NotRecreated, RequestError};
+#[cfg(feature = "evict")]
+pub use self::evict::{evict, plan_restarts, read_related};
+#[cfg(feature = "fake")]
+pub use self::fake::FakeCluster;
+#[cfg(feature = "loans")]
+pub use self::loans::{Holdings, Loans};
+#[cfg(feature = "controller")]
 pub use self::{
     children::{ChildIndex, Children, Claimed, SyncAll},
-    error::{ChildProblem, Error, NotRecreated},
-    evict::{evict, plan_restarts, read_related},
-    fake::FakeCluster,
-    loans::{Holdings, Loans},
-    protocol::decode::Watchable,
-    requests::{Failure, Failures},
-    watch::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
     wiring::{
         Election, InvalidTimings, Leadership, Monitor, Owners, Referenced, References, Triggers,
         Wiring,
     },
+};
+pub use self::{
+    protocol::decode::Watchable,
+    watch::{FeedError, GraphWatch, Running, SharedWatch, Watch, feed_index},
 };

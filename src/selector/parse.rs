@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
     Error, MAX_TERMS, Selector,
-    requirement::{Requirements, Test, Values, integer_bound, values},
+    requirement::{Requirement, Requirements, Test, Values, integer_bound, values},
 };
 
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
@@ -132,6 +132,39 @@ impl TryFrom<&LabelSelector> for Selector {
                 .add(key, set_test(key, operator, values.as_deref().unwrap_or_default())?)?;
         }
         Ok(requirements.into())
+    }
+}
+
+/// A workload's or a budget's `spec.selector`. It fails for `<` and `>`, which only text can express.
+impl TryFrom<&Selector> for LabelSelector {
+    type Error = Error;
+
+    fn try_from(selector: &Selector) -> Result<Self, Error> {
+        let mut converted = Self::default();
+        for Requirement { key, test } in &selector.requirements {
+            let key = key.to_string();
+            let is_labelled =
+                converted.match_labels.as_ref().is_some_and(|it| it.contains_key(&key));
+            let (operator, values) = match test {
+                Test::In(values) if values.len() == 1 && !is_labelled => {
+                    converted
+                        .match_labels
+                        .get_or_insert_default()
+                        .insert(key, values[0].to_string());
+                    continue;
+                }
+                Test::In(values) => ("In", Some(values)),
+                Test::NotIn(values) => ("NotIn", Some(values)),
+                Test::Exists => ("Exists", None),
+                Test::DoesNotExist => ("DoesNotExist", None),
+                Test::GreaterThan(_) | Test::LessThan(_) => return Err(Error::Comparison(key)),
+            };
+            let values = values.map(|values| values.iter().map(ToString::to_string).collect());
+            let expression =
+                LabelSelectorRequirement { key, operator: operator.to_owned(), values };
+            converted.match_expressions.get_or_insert_default().push(expression);
+        }
+        Ok(converted)
     }
 }
 

@@ -149,6 +149,9 @@ pub enum Error {
     /// `<` or `>` was given this instead of a 64-bit integer.
     #[error("'<' and '>' need an integer, found {0:?}")]
     NotAnInteger(String),
+    /// This key is compared with a number, which a `LabelSelector` cannot do.
+    #[error("a LabelSelector cannot express '<' or '>', which key {0:?} has")]
+    Comparison(String),
     /// A match expression has this operator.
     #[error("unknown operator {0:?}: use In, NotIn, Exists or DoesNotExist")]
     UnknownOperator(String),

@@ -8,7 +8,7 @@ use kube::{
 use podindex::{
     Scope,
     claim::{Rules, StaleOwner},
-    runtime::{Children, Error, Failure, Failures, Watchable, Wiring},
+    runtime::{Children, Error, Watchable, Wiring},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,10 +43,10 @@ pub async fn as_of_now<K: Watchable<DynamicType = (), Scope = NamespaceResourceS
 }
 
 #[track_caller]
-fn failures<T>(result: Result<T, Error>) -> Failures {
+fn failures<T>(result: Result<T, Error>) -> Vec<Error> {
     match result {
-        Err(Error::Failed(failures)) => failures,
-        Err(other) => panic!("{other}"),
+        Err(Error::Several(errors)) => errors.into_iter().collect(),
+        Err(only) => vec![only],
         Ok(_) => panic!("nothing failed"),
     }
 }
@@ -90,7 +90,9 @@ async fn an_old_cache_does_not_touch_a_recreated_pod() {
 
     let failures = failures(stale.sync(&parent).await);
 
-    assert!(matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "adopt"));
+    assert!(
+        matches!(&failures[..], [Error::Failed(failed)] if failed.object().unwrap().name() == "adopt")
+    );
     assert_eq!(cluster.list::<Pod>().await, successors);
 }
 
@@ -141,7 +143,7 @@ async fn children_that_are_let_go_outlive_their_owner() {
 
     // This cache still has an orphan, and an owner that is live.
     let retaken = failures(lagging.sync(&parent).await);
-    assert!(matches!(retaken[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
+    assert!(matches!(retaken[..], [Error::StaleOwner(StaleOwner::Terminating(_))]));
 
     // When this one is gone, the garbage collector has dealt with the owner.
     let doomed = json!({"name": "doomed", "ownerReferences": [parent.controller_owner_ref(&())]});
@@ -257,6 +259,6 @@ async fn an_adoption_is_not_sent_again_for_an_owner_that_has_been_deleted_meanwh
         gate.open();
     });
 
-    assert!(matches!(failures(result)[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
+    assert!(matches!(failures(result)[..], [Error::StaleOwner(StaleOwner::Terminating(_))]));
     assert_eq!(cluster.list::<Pod>().await[0].owner_references(), []);
 }

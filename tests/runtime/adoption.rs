@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt, api::DeleteParams, client::Body};
 use parking_lot::Mutex;
 use podindex::{
     claim::{Rules, StaleOwner},
-    runtime::{Children, Error, Failure, Failures, Triggers, Watch, Wiring},
+    runtime::{Children, Error, Triggers, Watch, Wiring},
 };
 use serde_json::{Value, json};
 
@@ -115,11 +115,8 @@ impl Fixture {
         Ok(names(self.pods.sync(&self.set).await?.unwrap().iter()))
     }
 
-    async fn failures(&self) -> Failures {
-        match self.claim().await {
-            Err(Error::Failed(failures)) => failures,
-            other => panic!("{other:?}"),
-        }
+    async fn error(&self) -> Error {
+        self.claim().await.unwrap_err()
     }
 
     async fn is_waiting(&self) -> bool {
@@ -196,10 +193,9 @@ async fn an_owner_that_cannot_be_read_stops_adoptions_but_not_releases() {
     for code in [404, 500] {
         let fixture = Fixture::new([orphan("a/p"), stray("a/r")]).await;
         fixture.inject("GET web", Fault::Refusal(code));
-        assert!(matches!(
-            fixture.failures().await[..],
-            [Failure::Request { action: "confirm the owner", .. }]
-        ));
+        let error = fixture.error().await;
+        assert!(error.to_string().starts_with("cannot confirm the owner a/web: "), "{error}");
+        assert_eq!(error.status().unwrap().code, code);
         assert_eq!(fixture.requests(), ["PATCH r", "GET web"]);
         assert_eq!(fixture.controlled(), NONE);
     }
@@ -212,8 +208,7 @@ async fn an_owner_that_is_terminating_by_now_stops_adoptions_but_not_releases() 
     fixture.server.edit::<ReplicaSet>("web", held).await;
     fixture.delete_owner().await;
 
-    let failures = fixture.failures().await;
-    assert!(matches!(failures[..], [Failure::StaleOwner(StaleOwner::Terminating(_))]));
+    assert!(matches!(fixture.error().await, Error::StaleOwner(StaleOwner::Terminating(_))));
     assert_eq!(fixture.requests(), ["PATCH r", "GET web"]);
 }
 
@@ -223,8 +218,7 @@ async fn an_owner_that_has_been_replaced_adopts_nothing() {
     fixture.delete_owner().await;
     fixture.server.cluster.add(set().with_uid("successor")).unwrap();
 
-    let failures = fixture.failures().await;
-    assert!(matches!(failures[..], [Failure::StaleOwner(StaleOwner::Replaced(_))]));
+    assert!(matches!(fixture.error().await, Error::StaleOwner(StaleOwner::Replaced(_))));
     assert_eq!(fixture.requests(), ["GET web"]);
 }
 
@@ -234,8 +228,15 @@ async fn one_failure_does_not_stop_the_rest() {
     for (request, code) in [("PATCH r", 500), ("PATCH p", 403), ("PATCH q", 400)] {
         fixture.inject(request, Fault::Refusal(code));
     }
-    let message = fixture.failures().await.to_string();
-    assert_eq!(message, "cannot release a/r: status 500 (and 2 more)");
+    let error = fixture.error().await;
+    let Error::Several(errors) = &error else { panic!("{error:?}") };
+    let mut codes = Vec::from_iter(errors.iter().map(|error| error.status().unwrap().code));
+    codes.sort();
+    assert_eq!((codes, error.status().unwrap().code), (vec![400, 403, 500], 500));
+    assert!(
+        error.to_string().starts_with("cannot release a/r: status 500; cannot adopt a/"),
+        "{error}"
+    );
     assert_eq!(fixture.controlled(), ["r", "s"]);
 }
 
@@ -285,7 +286,7 @@ async fn an_orphan_that_was_relabelled_or_replaced_is_left_alone_with_a_transien
 async fn a_422_that_repeats_on_an_unchanged_orphan_is_a_refusal() {
     let fixture = Fixture::new([orphan("a/p")]).await;
     *fixture.server.admission.lock() = |_, _| Some((422, "it is invalid"));
-    assert_eq!(fixture.failures().await.to_string(), "cannot adopt a/p: it is invalid");
+    assert_eq!(fixture.error().await.to_string(), "cannot adopt a/p: it is invalid");
     assert_eq!(fixture.server.count("PATCH"), 2);
 }
 

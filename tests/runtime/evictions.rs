@@ -8,7 +8,7 @@ use kube::{Api, Client, client::retry::RetryPolicy};
 use podindex::{
     Scope,
     restarts::{EvictorArgs, Limits, Plan, Planner, Policy, RestartArgs},
-    runtime::{self, Failure},
+    runtime::{self, Error},
 };
 use serde_json::{Value, json};
 use tower::{Layer, retry::RetryLayer};
@@ -69,7 +69,9 @@ async fn each_refused_eviction_passes_its_slot_on() {
     let mut plan = one_of_six();
     let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
 
-    assert!(matches!(&failures[..], [Failure::Request { object, .. }] if object.name() == "3"));
+    assert!(
+        matches!(&failures[..], [Error::Failed(failed)] if failed.object().unwrap().name() == "3")
+    );
     assert_eq!(failures_of(&plan), ["gone", "replaced", "budget", "error", "gone"]);
     assert_eq!(names(plan.report().evicted.iter().map(|it| &it.pod)), ["a/5"]);
     let (line, body) = server.requests.lock().pop().unwrap();

@@ -20,6 +20,7 @@ mod applies;
 mod children;
 mod claims;
 mod database;
+mod errors;
 mod evictions;
 mod fake;
 mod feed;

@@ -167,7 +167,7 @@ fn the_controller_guide_quotes_the_examples_as_they_are() {
 
 #[test]
 fn the_manual_says_what_to_do_about_each_error() {
-    let source = syn::parse_file(include_str!("../../src/runtime/error.rs")).unwrap();
+    let source = syn::parse_file(include_str!("../../src/runtime/error/mod.rs")).unwrap();
     let Some(syn::Item::Enum(error)) =
         source.items.iter().find(|it| matches!(it, syn::Item::Enum(it) if it.ident == "Error"))
     else {

@@ -21,3 +21,4 @@ mod restarts;
 mod selector;
 mod slim;
 mod subscriptions;
+mod traits;

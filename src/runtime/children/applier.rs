@@ -25,12 +25,13 @@ use crate::{
         secret::is_secret,
     },
     runtime::{
-        error::{ChildProblem, Error, NotRecreated, decode},
-        protocol::decode::Watchable,
-        requests::{
-            Failure,
-            endpoint::{Grounds, Run},
+        error::{ChildProblem, Error, NotRecreated, RequestError, decode},
+        protocol::{
+            decode::Watchable,
             reply::{Refusal, invalid_fields, is_refused},
+        },
+        requests::{
+            endpoint::{Grounds, Run},
             writes::now,
         },
         retry::{Attempt, resend},
@@ -265,7 +266,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         match self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await {
             Ok(successor) => Ok((successor, refusal)),
             Err(error) if is_refused(&error, &[Refusal::Invalid]) => Err(self.fail(refusal)),
-            Err(error) => Err(Failure::request("apply, or make anew,", &self.name, error).into()),
+            Err(error) => Err(Error::request("apply, or make anew,", &self.name, error)),
         }
     }
 
@@ -308,7 +309,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
             return self.fail(refusal);
         }
         let fields = fields.into_iter().collect();
-        Error::Clash { object: self.name.clone(), fields, error: refusal.into() }
+        Error::Clash { object: self.name.clone(), fields, error: RequestError::new(refusal) }
     }
 
     async fn recreate(
@@ -332,7 +333,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
             Ok(_) => return Err(self.clash(foreign, refusal)),
             Err(reason) => {
                 let object = self.name.clone();
-                return Err(Error::Immutable { object, reason, error: refusal.into() });
+                return Err(Error::Immutable { object, reason, error: RequestError::new(refusal) });
             }
         };
         // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
@@ -433,6 +434,6 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     fn fail(&self, error: kube_client::Error) -> Error {
-        Failure::request("apply", &self.name, error).into()
+        Error::request("apply", &self.name, error)
     }
 }

@@ -34,13 +34,11 @@ use crate::{
     packed::Packed,
     pod::{PodView, SlimPod, view::is_finished},
     runtime::{
-        error::{ChildProblem, Error},
-        protocol::decode::Watchable,
+        error::{ChildProblem, Error, Failures},
+        protocol::{decode::Watchable, reply::Refusal},
         requests::{
-            Failure,
             concurrently::concurrently,
             endpoint::{Endpoint, Grounds, Part},
-            reply::Refusal,
             tracker::Effect,
             writes::now,
         },
@@ -133,7 +131,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let endpoint =
             self.endpoint.writing_as(&format!("{}-patch", self.endpoint.field_manager()));
         let patched = endpoint.patch_this(child.meta(), Part::Whole, patch).await;
-        Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(child), error))?)
+        patched.map_err(|error| Error::request("patch", &ObjectName::of(child), error))
     }
 
     /// Deletes `child`, and in the background whatever it owns. A child that is already gone is no
@@ -205,7 +203,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let wanted = Preconditions { uid: child.uid.clone(), resource_version };
         let params = DeleteParams { propagation_policy: Some(policy), ..DeleteParams::default() };
         let deleted = self.endpoint.delete(&name, &params.preconditions(wanted), grounds).await;
-        let is_deleted = deleted.map_err(|error| Failure::request("delete", &name, error))?;
+        let is_deleted = deleted.map_err(|error| Error::request("delete", &name, error))?;
         tracing::info!(action = "delete", object = %name, "{}", if is_deleted { "done" } else { "skipped" });
         Ok(is_deleted)
     }
@@ -235,6 +233,15 @@ impl<K> Deref for Claimed<'_, K> {
 
     fn deref(&self) -> &[Arc<K>] {
         &self.children
+    }
+}
+
+impl<'a, K> IntoIterator for &'a Claimed<'_, K> {
+    type Item = &'a Arc<K>;
+    type IntoIter = std::slice::Iter<'a, Arc<K>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.children.iter()
     }
 }
 
@@ -386,10 +393,8 @@ impl<K: Watchable> Claimed<'_, K> {
                 errors.extend(self.prune(child).await.err());
             }
         }
-        if errors.len() > 1 {
-            return Err(Error::Several(errors));
-        }
-        errors.pop().map_or(Ok(applied), Err)
+        Failures::check(errors)?;
+        Ok(applied)
     }
 
     async fn prune(&self, child: &K) -> Result<(), Error> {

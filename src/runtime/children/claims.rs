@@ -11,14 +11,15 @@ use crate::{
     index::Objects,
     object::{ObjectName, Owner},
     runtime::{
-        protocol::redaction::unreadable,
+        error::{Error, FailureLog, Failures},
+        protocol::{
+            redaction::unreadable,
+            reply::{Refusal, is_refused},
+        },
         requests::{
-            Failure, Failures,
             concurrently::concurrently,
             endpoint::{Endpoint, Run},
-            failure::FailureLog,
             patches::replace_metadata,
-            reply::{Refusal, is_refused},
             tracker::Effect,
         },
         retry::{Attempt, resend},
@@ -79,7 +80,7 @@ pub(super) async fn update_references<K: Resource>(
     endpoint: &Endpoint,
     rules: &Rules<K>,
     children: &Objects<K>,
-) -> Result<bool, Failure> {
+) -> Result<bool, Error> {
     let mut jobs = Vec::new();
     for child in children {
         if let Some(owners) = rules.updated_references(child.meta()) {
@@ -92,10 +93,10 @@ pub(super) async fn update_references<K: Resource>(
         .try_fold(true, |are_all_done, reply| Ok(reply? && are_all_done))
 }
 
-async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Failure> {
+async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Error> {
     let fresh = owners.get_metadata(&owner.object_name()).await;
-    let fresh = fresh
-        .map_err(|error| Failure::request("confirm the owner", &owner.object_name(), error))?;
+    let fresh =
+        fresh.map_err(|error| Error::request("confirm the owner", &owner.object_name(), error))?;
     Ok(StaleOwner::check(owner, &fresh)?)
 }
 
@@ -113,10 +114,10 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
         children: &Endpoint,
         owners: Option<&Endpoint>,
         planned: &Patch,
-    ) -> Result<Option<K>, Failure> {
+    ) -> Result<Option<K>, Error> {
         let name = ObjectName::of(self.object);
         let action = if self.goal == Goal::Adopt { "adopt" } else { "release" };
-        let fail = |error| Failure::request(action, &name, error);
+        let fail = |error| Error::request(action, &name, error);
         let done = |reply: kube_client::Result<K>| {
             let object = reply.map_err(fail)?;
             tracing::info!(action, object = %name, "done");

@@ -29,11 +29,10 @@ use crate::{
         protocol::{
             decode::Watchable,
             redaction::{redact_json, unreadable},
+            reply::Refusal,
         },
         requests::{
-            Failure,
             endpoint::{Grounds, Run},
-            reply::Refusal,
             tracker::Effect,
             writes::now,
         },
@@ -95,7 +94,7 @@ impl<K: Watchable> Claimed<'_, K> {
             Ok(stored) => decode(&stored),
             Err(exists) if exists.is_refused(Refusal::Conflict) => {
                 let current = self.endpoint.current(&name).await;
-                match current.map_err(|error| Failure::request("read", &name, error))? {
+                match current.map_err(|error| Error::request("read", &name, error))? {
                     Some(current) => self.take_over_name(decode(&current)?, &body, exists).await,
                     None => Err(exists),
                 }
@@ -165,7 +164,7 @@ impl<K: Watchable> Claimed<'_, K> {
                 Method::Post => self.endpoint.create(name, body, run).await,
                 Method::Apply => self.endpoint.apply(name, body, run).await,
             };
-            reply.map_err(|error| Failure::request("create", name, error))
+            reply.map_err(|error| Error::request("create", name, error))
         };
         if self.parent.was_rewritten.load(Ordering::Relaxed) {
             self.check_stored(&decode(&send(Run::Dry).await?)?)?;

@@ -6,10 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntr
 use kube_core::ObjectMeta;
 use serde_json::Value;
 
-use crate::{
-    loan::MARK_KEY,
-    object::managed_fields::{Owned, field_names, is_of, owned, tree, value_at},
-};
+use crate::object::managed_fields::{Owned, field_names, is_of, owned, tree, value_at};
 
 /// A child's `managedFields`, as one manager sees them.
 pub(super) struct Managers<'a> {
@@ -175,9 +172,10 @@ fn paths_in(fields: Option<&Value>) -> Owned {
     owned(&ManagedFieldsEntry { fields_v1: fields.cloned().map(FieldsV1), ..Default::default() })
 }
 
-/// An apply that removed an override and its record would lose the original.
+/// Another program may have borrowed the child. An apply that removed its override and its record would lose
+/// the original.
 fn is_loan(entry: &ManagedFieldsEntry) -> bool {
-    let record = format!("f:{MARK_KEY}");
+    let record = "f:podindex/loan".to_owned();
     entry.operation.as_deref() == Some("Update")
         && owned(entry).iter().any(|path| path[0] == "f:metadata" && path.last() == Some(&record))
 }

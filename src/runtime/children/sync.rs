@@ -27,7 +27,6 @@ use crate::{
         error::Error,
         protocol::decode::{Decoded, Undecodable, Watchable},
         requests::{
-            Failure,
             concurrently::concurrently,
             endpoint::Endpoint,
             tracker::Effect,
@@ -41,7 +40,7 @@ use crate::{
             Wiring,
             kind::WatchedKind,
             owners::{OwnerState, may_go_on},
-            role::{Interest, Relation, Role},
+            role::{Affected, Interest, Role, Versions},
         },
     },
     selector::Selector,
@@ -113,7 +112,20 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 }
 
 impl<K: Resource> Interest<K> for Rules<K> {
-    const RELATION: Relation = Relation::Control;
+    fn affected(versions: Versions<'_>) -> Vec<Affected<'_>> {
+        let mut affected = Vec::new();
+        for meta in versions.iter() {
+            if let Some(controller) = meta.controller() {
+                affected.push(Affected::Holder(controller.uid.clone()));
+            } else if let Some(tie) = Tie::of(meta) {
+                affected
+                    .push(Affected::Naming(ObjectName::new(tie.namespace.as_deref(), &tie.name)));
+            }
+        }
+        let orphan = versions.after.filter(|after| after.controller().is_none());
+        affected.extend(orphan.map(Affected::Selecting));
+        affected
+    }
 
     fn selector(&self) -> Option<&Selector> {
         self.selector()
@@ -220,9 +232,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         };
         if endpoint.may_yet_store(|_| true) {
             let unknown = kube_client::Error::Service("an earlier write may yet be stored".into());
-            return Err(
-                Failure::request("list the children of", &owner.object_name(), unknown).into()
-            );
+            return Err(Error::request("list the children of", &owner.object_name(), unknown));
         }
         let mut found = self.list_children(owner).await?;
         found.retain(|child| self.is_in_role(&rules, child));
@@ -249,7 +259,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let uid = owner.uid().to_owned();
         let is_child = move |it: &ObjectMeta| it.controller().is_some_and(|it| it.uid == uid);
         let decoder = children.decoder.clone().only(Some(Arc::new(is_child)));
-        let fail = |error| Failure::request("list the children of", &owner.object_name(), error);
+        let fail = |error| Error::request("list the children of", &owner.object_name(), error);
         for namespace in children.namespaces_for(owner)? {
             let keep = |child: Decoded<K>| found.extend(child.into_result());
             let list = children.endpoint.list(namespace, Config::default(), &decoder, keep);

@@ -22,9 +22,9 @@ use crate::{
     related::{Kind, Related, RelatedObject},
     restarts::{Plan, Planner},
     runtime::{
-        error::Error,
+        error::{Error, RequestError},
         protocol::decode::{Decoded, Decoder, Watchable},
-        requests::{Failure, concurrently::concurrently, endpoint::Endpoint},
+        requests::{concurrently::concurrently, endpoint::Endpoint},
     },
 };
 
@@ -80,7 +80,7 @@ pub async fn plan_restarts<P: PodView>(
     let mut kinds = planner.policy().needs();
     kinds.remove(&Kind::Pod);
     let related = read_related(client, kinds).await?;
-    let (plan, lacking) = planner.plan_sparing(&related, pods, now).map_err(Error::other)?;
+    let (plan, lacking) = planner.plan_sparing(&related, pods, now)?;
     if lacking.is_empty() {
         return Ok(plan);
     }
@@ -92,14 +92,14 @@ pub async fn plan_restarts<P: PodView>(
         reads.push(server.read(pod, None, &decoder));
     }
     for (name, reply) in lacking.iter().zip(concurrently(reads).await) {
-        let read = reply.map_err(|error| Failure::request("read", name, error))?;
+        let read = reply.map_err(|error| Error::request("read", name, error))?;
         match read.and_then(Decoded::into_result) {
             Some(Ok(pod)) => whole.push(Arc::unwrap_or_clone(pod)),
             Some(Err(bad)) => tracing::warn!("{}", Error::from(bad)),
             None => {}
         }
     }
-    Ok(planner.plan_sparing(&related.with(whole), pods, now).map_err(Error::other)?.0)
+    Ok(planner.plan_sparing(&related.with(whole), pods, now)?.0)
 }
 
 async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
@@ -114,7 +114,9 @@ async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
         }
     };
     let listed = reader::<K>(client).list(None, Config::default(), &Decoder::new(), add).await;
-    listed.map_err(|error| Error::List { kind: K::KIND, error: error.into() })?;
+    let action = format!("list the objects of kind {}", K::KIND).into();
+    let fail = |error| RequestError { action: Some(action), ..RequestError::new(error) };
+    listed.map_err(|error| Error::Failed(fail(error)))?;
     Ok(related?)
 }
 

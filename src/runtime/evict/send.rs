@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube_client::{Api, Error};
+use kube_client::Api;
 use kube_core::{
     ObjectMeta,
     params::{DeleteParams, Preconditions},
@@ -12,13 +12,12 @@ use crate::{
     pod::PodView,
     restarts::{Outcome, Plan},
     runtime::{
-        protocol::decode::{Bare, Decoder},
-        requests::{
-            Failure, Failures,
-            endpoint::Endpoint,
-            failure::FailureLog,
+        error::{Error, FailureLog, Failures},
+        protocol::{
+            decode::{Bare, Decoder},
             reply::{Refusal, describe, is_timeout, refusal},
         },
+        requests::endpoint::Endpoint,
         retry::Backoff,
     },
 };
@@ -76,7 +75,7 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
         let is_overloaded = outcome == Outcome::Throttled || reply.as_ref().is_err_and(is_timeout);
         match (reply, outcome) {
             (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
-                log.fail(Failure::request("evict", &pod, error));
+                log.fail(Error::request("evict", &pod, error));
             }
             _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
         }
@@ -95,7 +94,7 @@ async fn send_patiently(
     let mut waits = (0..RETRIES).map(|earlier| BACKOFF.wait(earlier));
     loop {
         let reply = endpoint.evict(pod, options).await;
-        let (Err(Error::Api(status)), Outcome::Throttled, Some(least)) =
+        let (Err(kube_client::Error::Api(status)), Outcome::Throttled, Some(least)) =
             (&reply, outcome(&reply), waits.next())
         else {
             return reply;

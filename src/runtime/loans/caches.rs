@@ -33,7 +33,7 @@ use crate::{
         wiring::{
             Wiring,
             kind::WatchedKind,
-            role::{Affected, Interest, Relation, Role},
+            role::{Affected, Interest, Role, Versions},
         },
     },
     selector::Selector,
@@ -58,7 +58,15 @@ pub(super) enum LoanKey {
 }
 
 impl<K: Resource + Serialize> Interest<K> for Terms {
-    const RELATION: Relation = Relation::Loan;
+    const OWNER_ANNOTATION: Option<&str> = Some(RECORD_KEY);
+
+    /// The holders that are waiting for a borrowed object report on it too.
+    fn affected(versions: Versions<'_>) -> Vec<Affected<'_>> {
+        versions
+            .iter()
+            .flat_map(|meta| holder(meta).into_iter().chain([Affected::Selecting(meta)]))
+            .collect()
+    }
 
     fn selector(&self) -> Option<&Selector> {
         self.claimant.selector.as_ref()
@@ -68,6 +76,19 @@ impl<K: Resource + Serialize> Interest<K> for Terms {
     fn is_affected_by(&self, old: &K, new: &K) -> bool {
         let generation = new.meta().generation;
         generation.is_none() || generation != old.meta().generation || self.tell_apart(old, new)
+    }
+}
+
+/// Who may have borrowed the object.
+fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
+    let state = LoanState::of(meta);
+    if let Some(holder) = state.holder() {
+        return Some(Affected::Holder(holder.uid().to_owned()));
+    }
+    match (state, Mark::of(meta)) {
+        (LoanState::Free, _) => None,
+        (_, Some(mark)) => Some(Affected::Holder(mark.holder.to_owned())),
+        (_, None) => Some(Affected::Reaching(meta.namespace())),
     }
 }
 

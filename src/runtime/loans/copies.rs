@@ -24,11 +24,11 @@ use crate::{
     },
     object::{MetaExt, ObjectName, meta::optional},
     runtime::{
-        protocol::decode::{Decoded, Decoder, Undecodable},
-        requests::{
-            endpoint::{Endpoint, Run},
+        protocol::{
+            decode::{Decoded, Decoder, Undecodable},
             reply::{Refusal, is_refused},
         },
+        requests::endpoint::{Endpoint, Run},
     },
 };
 

@@ -23,12 +23,12 @@ use crate::{
     },
     object::{ObjectName, Owner},
     runtime::{
-        protocol::redaction::unreadable,
-        requests::{
-            Failure,
-            endpoint::{Endpoint, Grounds, Run},
+        error::Error,
+        protocol::{
+            redaction::unreadable,
             reply::{Refusal, describe, is_refused, unless_gone},
         },
+        requests::endpoint::{Endpoint, Grounds, Run},
         retry::{Attempt, resend},
     },
 };
@@ -59,8 +59,8 @@ pub(crate) struct ObjectSync<'a> {
 
 enum Stop {
     /// The object has changed or gone since it was read.
-    Outdated(Failure),
-    Failed(Failure),
+    Outdated(Error),
+    Failed(Error),
 }
 
 impl<'a> ObjectSync<'a> {
@@ -74,7 +74,7 @@ impl<'a> ObjectSync<'a> {
         Self { objects, intent, name, uid, copies, known, confirmed: None, refused: None }
     }
 
-    pub async fn run(self) -> Result<Holding, Failure> {
+    pub async fn run(self) -> Result<Holding, Error> {
         let attempt = |mut this: Self| async move {
             match this.attempt().await {
                 Ok(holding) => Ok(Attempt::Done(holding)),
@@ -213,8 +213,8 @@ impl<'a> ObjectSync<'a> {
         const LASTING: [Refusal; 4] =
             [Refusal::Denied, Refusal::Forbidden, Refusal::Invalid, Refusal::Other];
         match self.send(objects, "give back", patch, run).await {
-            Err(Stop::Failed(Failure::Request { error, .. })) if is_refused(&error, &LASTING) => {
-                let cause = describe(&error);
+            Err(Stop::Failed(Error::Failed(failed))) if is_refused(&failed.error, &LASTING) => {
+                let cause = describe(&failed.error);
                 Err(self.unfit(ErrorKind::ReturnRefused { cause, fields: record.paths() }))
             }
             reply => reply,
@@ -256,7 +256,7 @@ impl<'a> ObjectSync<'a> {
         } else {
             is_refused(&error, &[Refusal::Conflict, Refusal::Gone])
         };
-        let failure = Failure::request(action, &self.name, error);
+        let failure = Error::request(action, &self.name, error);
         Err(if is_outdated { Stop::Outdated(failure) } else { Stop::Failed(failure) })
     }
 
@@ -295,7 +295,7 @@ impl<'a> ObjectSync<'a> {
     }
 
     fn failed(&self, action: &'static str, error: kube_client::Error) -> Stop {
-        Stop::Failed(Failure::request(action, &self.name, error))
+        Stop::Failed(Error::request(action, &self.name, error))
     }
 
     fn unfit(&self, kind: ErrorKind) -> Stop {
@@ -319,7 +319,7 @@ type LoanRecords = BTreeMap<ObjectName, LoanRecord>;
 
 impl Recovery<'_> {
     /// `stated`, unless a copy knows better. It fails where going on could lose an original.
-    pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Failure> {
+    pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Error> {
         let meta = &self.object.metadata;
         let is_ours = mentions(meta, self.holder);
         let our_mark = Mark::of(meta).filter(|mark| is_ours && mark.serial.is_some());
@@ -349,7 +349,7 @@ impl Recovery<'_> {
     }
 
     /// The record of a loan that is running, though the object has lost its mark.
-    async fn running_copy(&self) -> Result<Option<LoanRecord>, Failure> {
+    async fn running_copy(&self) -> Result<Option<LoanRecord>, Error> {
         let manager = self.copies.endpoint.field_manager();
         let records = self.read(self.known).await?;
         for record in records.values() {
@@ -365,7 +365,7 @@ impl Recovery<'_> {
         Ok(None)
     }
 
-    async fn check_held(&mut self, current: &LoanRecord) -> Result<(), Failure> {
+    async fn check_held(&mut self, current: &LoanRecord) -> Result<(), Error> {
         let mark = current.mark.as_deref().unwrap_or_default();
         let own = self.copies.name(&self.object.metadata, mark);
         let mut copies = self.known.clone();
@@ -384,7 +384,7 @@ impl Recovery<'_> {
         current: &LoanRecord,
         backing: Backing,
         mut others: LoanRecords,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         // Nothing vouches for `current`, so the real loan may even be another holder's.
         if backing == Backing::Uncopied {
             let all = self.copies.read_all(&self.object.metadata).await;
@@ -403,7 +403,7 @@ impl Recovery<'_> {
         &self,
         records: LoanRecords,
         status: impl Fn(&LoanRecord, &DynamicObject) -> Result<CopyStatus, ErrorKind>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Error> {
         for (copy, record) in records {
             let status = status(&record, &self.seen_by(&record).await?);
             if let CopyStatus::InDoubt(fields) = status.map_err(|it| it.on(self.object))? {
@@ -413,7 +413,7 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    async fn seen_by(&self, record: &LoanRecord) -> Result<DynamicObject, Failure> {
+    async fn seen_by(&self, record: &LoanRecord) -> Result<DynamicObject, Error> {
         Ok(AsRecorded::read(self.objects, self.object, record).await?.object)
     }
 
@@ -421,7 +421,7 @@ impl Recovery<'_> {
     async fn read(
         &self,
         copies: impl IntoIterator<Item = &ObjectName>,
-    ) -> Result<LoanRecords, Failure> {
+    ) -> Result<LoanRecords, Error> {
         let mut records = LoanRecords::new();
         for copy in copies {
             let record = self.copies.read(copy, &self.object.metadata).await;
@@ -433,8 +433,8 @@ impl Recovery<'_> {
         Ok(records)
     }
 
-    fn failed(&self, error: kube_client::Error) -> Failure {
-        Failure::request("read the copy for", &ObjectName::of(self.object), error)
+    fn failed(&self, error: kube_client::Error) -> Error {
+        Error::request("read the copy for", &ObjectName::of(self.object), error)
     }
 }
 
@@ -450,12 +450,12 @@ impl AsRecorded {
         objects: &Endpoint,
         object: &DynamicObject,
         record: &LoanRecord,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, Error> {
         let Some(version) = record.other_api_version(object) else {
             return Ok(Self { endpoint: objects.clone(), object: object.clone() });
         };
         let name = ObjectName::of(object);
-        let fail = |error| Failure::request("read", &name, error);
+        let fail = |error| Error::request("read", &name, error);
         let not_served = || ErrorKind::VersionNotServed(version.to_owned()).on(object);
         let endpoint = objects.at_version(version).ok_or_else(not_served)?;
         let found =

@@ -32,7 +32,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::{Bare, Decoded, Decoder, Watchable},
-        requests::{Failure, writes::Writes},
+        requests::writes::Writes,
         retry::Backoff,
     },
 };
@@ -175,10 +175,10 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     }
 
     /// `None` if it is gone.
-    async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Failure> {
+    async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Error> {
         let name = holder.object_name();
         let current = self.shared.holders.endpoint.metadata(&name, Some(holder.uid())).await;
-        current.map_err(|error| Failure::request("read", &name, error))
+        current.map_err(|error| Error::request("read", &name, error))
     }
 
     /// Whether only the watch's selectors keep it out. One in another namespace is not ours.

@@ -22,7 +22,6 @@ use crate::{
         error::{Error, decode},
         protocol::decode::Watchable,
         requests::{
-            Failure,
             patches::replace_metadata,
             writes::{ALL_WRITES, Writes},
         },
@@ -267,7 +266,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     pub async fn accept(&self, object: &ObjectMeta) -> Result<(), Error> {
         let name = ObjectName::of_metadata(object);
         let current = self.caches.objects.endpoint.metadata(&name, object.uid()).await;
-        let Some(current) = current.map_err(|error| Failure::request("read", &name, error))? else {
+        let Some(current) = current.map_err(|error| Error::request("read", &name, error))? else {
             return Ok(());
         };
         let Some(record) = copied_record(&current) else { return Ok(()) };
@@ -306,7 +305,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         }
         let name = ObjectName::new(recorded.namespace().and(namespace), recorded.name());
         let found = self.holders.endpoint.current(&name).await;
-        let Some(found) = found.map_err(|error| Failure::request("read", &name, error))? else {
+        let Some(found) = found.map_err(|error| Error::request("read", &name, error))? else {
             return Ok(None);
         };
         let holder: O = decode(&found)?;

@@ -20,12 +20,9 @@ use crate::{
     },
     object::{ObjectName, Owner},
     runtime::{
-        error::Error,
+        error::{Error, FailureLog},
         protocol::decode::{Bare, Decoded, Decoder, Watchable},
-        requests::{
-            Failure, concurrently::concurrently, endpoint::Endpoint, failure::FailureLog,
-            writes::Writes,
-        },
+        requests::{concurrently::concurrently, endpoint::Endpoint, writes::Writes},
     },
 };
 
@@ -87,7 +84,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     }
 
     async fn add_marked(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
-        let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
+        let fail = |error| Error::request("list the loans of", &holder.object_name(), error);
         for namespace in self.caches.objects.namespaces_for(holder)? {
             let add = |object: Decoded<Bare>| {
                 if mentions(object.meta(), holder) {
@@ -101,7 +98,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     }
 
     async fn add_copies(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
-        let fail = |error| Failure::request("list the loans of", &holder.object_name(), error);
+        let fail = |error| Error::request("list the loans of", &holder.object_name(), error);
         for namespace in self.caches.copies.namespaces_for(holder)? {
             let copies = self.copies.list(namespace, HOLDER_LABEL, holder.uid()).await;
             copies.map_err(fail)?.iter().for_each(|copy| due.add_copy(&self.copies, copy));

@@ -6,6 +6,7 @@
 //! | `connection` | sends a request, and reads its reply |
 //! | `wire` | cuts a reply's bytes into frames |
 //! | `decode` | turns one object's bytes into a Rust value |
+//! | `reply` | says whether a failed request was refused, and why |
 
 pub(crate) mod connection;
 pub(crate) mod decode;
@@ -14,6 +15,7 @@ mod machine;
 pub(crate) mod messages;
 pub(crate) mod once;
 pub(crate) mod redaction;
+pub(crate) mod reply;
 pub(crate) mod retries;
 #[cfg(test)]
 mod tests;

@@ -76,6 +76,23 @@ pub(crate) fn redact_json(error: &serde_json::Error) -> serde_json::Error {
     Error::custom(format_args!("invalid at column {}; {WITHHELD}", error.column()))
 }
 
+/// Keeps of serde's message only what the Rust type supplies. A syntax error quotes nothing.
+pub(crate) fn without_value(error: serde_json::Error) -> serde_json::Error {
+    let message = error.to_string();
+    if !error.is_data() || message.starts_with("missing field `") {
+        return error;
+    }
+    let starts =
+        ["invalid type", "invalid value", "invalid length", "unknown variant", "unknown field"];
+    let start = starts.iter().find(|start| message.starts_with(**start));
+    match start.zip(message.rsplit_once(", expected ")) {
+        Some((start, (_, expected))) if !expected.contains(", there are no ") => {
+            Error::custom(format_args!("{start}, expected {expected}"))
+        }
+        _ => redact_json(&error),
+    }
+}
+
 /// For a reply that is JSON, but not an object of the API. By then, its kind is no longer known.
 pub(crate) fn unreadable(error: serde_json::Error) -> kube_client::Error {
     kube_client::Error::SerdeError(redact_json(&error))

@@ -21,21 +21,22 @@ use serde::{
 use serde_json::{Value, json};
 
 use super::{
-    gate::{Gate, NotLeading},
+    gate::Gate,
     patches,
-    reply::{Refusal, is_refused, refusal, unless_gone},
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
     writes::{Observer, Pending, Writes},
 };
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
     runtime::{
+        error::NotLeading,
         protocol::{
             Fault, MAX_FRAME,
             connection::status_of,
             decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
             once::{self, is_removed},
             redaction::{is_secrets, redact},
+            reply::{Refusal, is_refused, refusal, unless_gone},
             retries::without_retries,
         },
         retry::{Attempt, resend},

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::reply::refusal;
+use crate::runtime::{error::NotLeading, protocol::reply::refusal};
 
 tokio::task_local! {
     /// The gate of the reconcile on this task, and the term in which that began.
@@ -60,10 +60,6 @@ enum Open {
     Until(Instant),
     No,
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("this replica does not lead")]
-pub(crate) struct NotLeading;
 
 impl Gate {
     /// The latest, whether or not it has ended.
@@ -148,11 +144,5 @@ impl State {
             Open::Until(deadline) if Instant::now() < deadline => Some(self.term),
             Open::Until(_) | Open::No => None,
         }
-    }
-}
-
-impl From<NotLeading> for kube_client::Error {
-    fn from(error: NotLeading) -> Self {
-        Self::Service(error.into())
     }
 }

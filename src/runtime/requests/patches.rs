@@ -2,25 +2,27 @@
 
 use std::fmt::Write;
 
-use kube_client::{Error, Result};
+use kube_client::Result;
 use kube_core::{ObjectMeta, params::Patch, request};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{
-    endpoint::{Endpoint, Run},
-    failure::Failure,
-    reply::{Refusal, is_refused},
-};
-use crate::object::{
-    MetaExt, ObjectName,
-    patch::{guarded, metadata_path, set_metadata, test},
+use super::endpoint::{Endpoint, Run};
+use crate::{
+    object::{
+        MetaExt, ObjectName,
+        patch::{guarded, metadata_path, set_metadata, test},
+    },
+    runtime::{
+        error::Error,
+        protocol::reply::{Refusal, is_refused},
+    },
 };
 
 /// A caller's patch, made to fail on an object with another `uid`.
 pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Result<Patch<Value>> {
     let with_uid = |body| {
-        let mut body = serde_json::to_value(body).map_err(Error::SerdeError)?;
+        let mut body = serde_json::to_value(body).map_err(kube_client::Error::SerdeError)?;
         json_patch::merge(&mut body, &json!({"metadata": {"uid": uid}}));
         Ok(body)
     };
@@ -32,7 +34,9 @@ pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Resul
             let is_it = test(metadata_path("uid"), json!(uid));
             Ok(Patch::Json(json_patch::Patch([&[is_it], &operations[..]].concat())))
         }
-        _ => Err(Error::BuildRequest(request::Error::Validation("unknown kind of patch".into()))),
+        _ => Err(kube_client::Error::BuildRequest(request::Error::Validation(
+            "unknown kind of patch".into(),
+        ))),
     }
 }
 
@@ -79,9 +83,9 @@ pub(crate) async fn replace_metadata(
     object: &ObjectMeta,
     field: &str,
     value: impl Serialize,
-) -> Result<bool, Failure> {
+) -> Result<bool, Error> {
     let name = ObjectName::of_metadata(object);
-    let fail = |error| Failure::request("patch the metadata of", &name, error);
+    let fail = |error| Error::request("patch the metadata of", &name, error);
     let patch = guarded(object, [set_metadata(field, &value)]);
     endpoint.await_owner_change();
     match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {

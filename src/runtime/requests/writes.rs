@@ -6,13 +6,10 @@ use futures::future::BoxFuture;
 use kube_core::ObjectMeta;
 use parking_lot::Mutex;
 
-use super::{
-    failure::Failure,
-    tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome},
-};
+use super::tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome};
 use crate::{
     object::{MetaExt, ObjectName},
-    runtime::protocol::messages::is_at_least,
+    runtime::{error::Error, protocol::messages::is_at_least},
 };
 
 /// With so many writes behind one of unknown outcome, no `sync` seems to come that would ask about it.
@@ -89,7 +86,7 @@ impl Writes {
     }
 
     /// Whether the caches show the `awaited` writes. If they are behind, the owner is woken again.
-    pub async fn catch_up(self: &Arc<Self>, awaited: Awaited<'_>) -> Result<Progress, Failure> {
+    pub async fn catch_up(self: &Arc<Self>, awaited: Awaited<'_>) -> Result<Progress, Error> {
         self.state.lock().is_waiting = false;
         let Some((ticket, object)) = self.first_awaited(awaited).await? else {
             return Ok(Progress::CaughtUp);
@@ -173,13 +170,13 @@ impl Writes {
     async fn first_awaited(
         &self,
         awaited: Awaited<'_>,
-    ) -> Result<Option<(Ticket, ObjectName)>, Failure> {
+    ) -> Result<Option<(Ticket, ObjectName)>, Error> {
         while let Some((step, ticket, (observer, object))) = self.first_unshown(awaited) {
             if step != Step::Ask {
                 return Ok(Some((ticket, object)));
             }
             let stored = observer.stored(&object).await;
-            let stored = stored.map_err(|error| Failure::request("read", &object, error))?;
+            let stored = stored.map_err(|error| Error::request("read", &object, error))?;
             self.state.lock().tracker.learn(&ticket, stored.as_ref(), now());
         }
         Ok(None)

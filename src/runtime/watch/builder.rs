@@ -1,6 +1,7 @@
 //! Starting the watches that keep an index up to date.
 
 use std::{
+    any::TypeId,
     fmt::{self, Debug},
     mem,
     ops::Deref,
@@ -9,7 +10,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use kube_client::Client;
-use kube_core::{NamespaceScope, Resource};
+use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::watcher;
 use tokio::task::JoinSet;
 
@@ -105,12 +106,12 @@ impl<K: Watchable> Watch<K> {
     /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all,
     /// and a second call adds to the first.
     ///
-    /// An empty list watches nothing. That, or an invalid name, shows as
+    /// An empty list watches nothing. That, an invalid name or a cluster-scoped kind shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
-    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
-    where
-        K::Scope: NamespaceScope,
-    {
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
+            self.source.mistake = Some("`namespaces` was called for a cluster-scoped kind");
+        }
         if mem::take(&mut self.inherits_namespaces) {
             self.source.namespaces = None;
         }

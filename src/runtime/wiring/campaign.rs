@@ -25,11 +25,11 @@ use crate::{
         syntax::{is_dns_label, is_subdomain},
     },
     runtime::{
-        protocol::decode::Watchable,
-        requests::{
-            endpoint::{Endpoint, Run},
+        protocol::{
+            decode::Watchable,
             reply::{Refusal, describe, is_refused, is_transient},
         },
+        requests::endpoint::{Endpoint, Run},
         retry::{Attempt, resend},
     },
 };

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::runtime::error::Error;
+
 /// Which Lease the replicas compete for, and how. Give it to [`Wiring::elect`](super::Wiring::elect).
 ///
 /// ```
@@ -11,7 +13,7 @@ use std::time::Duration;
 /// let election = election.timings(lease_duration, renew_deadline, retry_period)?;
 /// # Ok::<(), podindex::runtime::InvalidTimings>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Election {
     pub(super) name: String,
@@ -74,5 +76,11 @@ impl Election {
 impl<T: AsRef<str> + ?Sized> From<&T> for Election {
     fn from(name: &T) -> Self {
         Self::new(name.as_ref())
+    }
+}
+
+impl From<InvalidTimings> for Error {
+    fn from(error: InvalidTimings) -> Self {
+        Self::other(error)
     }
 }

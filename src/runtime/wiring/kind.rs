@@ -18,7 +18,6 @@ use crate::{
         error::Error,
         protocol::decode::{Bare, Decoded, Decoder, Watchable},
         requests::{
-            Failure,
             endpoint::Endpoint,
             gate::Gate,
             tracker::ObjectVersion,
@@ -87,14 +86,14 @@ impl<K: Watchable> WatchedKind<K> {
 
     /// The object that `stub` stands for, or whatever the watch will come to show under that name. One
     /// version is read only once.
-    pub async fn read_whole(&self, stub: &Stub<K>) -> Result<Option<Decoded<K>>, Failure> {
+    pub async fn read_whole(&self, stub: &Stub<K>) -> Result<Option<Decoded<K>>, Error> {
         let mut read = stub.read.lock().await;
         if read.is_some() {
             return Ok(read.clone());
         }
         let name = ObjectName::of(stub);
         let current = self.endpoint.read(&name, stub.metadata.resource_version(), &self.decoder);
-        let current = current.await.map_err(|error| Failure::request("read", &name, error))?;
+        let current = current.await.map_err(|error| Error::request("read", &name, error))?;
         *read = current.clone().filter(|current| stub.is_version_of(current.meta()));
         Ok(current.filter(|current| self.source.would_see(current.meta())))
     }
@@ -109,7 +108,7 @@ impl<K: Watchable> WatchedKind<K> {
                 read.get_or_insert(object);
             }
         };
-        let fail = |error| Failure::request("list the orphans for", &owner.object_name(), error);
+        let fail = |error| Error::request("list the orphans for", &owner.object_name(), error);
         for namespace in self.namespaces_for(owner)? {
             let selectors = Config::default().labels(&selector.to_string());
             self.endpoint.list(namespace, selectors, &self.decoder, note).await.map_err(fail)?;

@@ -23,9 +23,7 @@ use crate::{
         error::Error,
         protocol::decode::Watchable,
         requests::{
-            Failure,
             endpoint::{Endpoint, Part},
-            gate::NotLeading,
             patches::replace_metadata,
             tracker::Effect,
             writes::{Awaited, Progress, Writes},
@@ -144,7 +142,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
 
     async fn send(&self, owner: &O, part: Part, patch: &Patch<impl Serialize>) -> Result<O, Error> {
         let patched = self.endpoint(owner)?.patch_this(owner.meta(), part, patch).await;
-        Ok(patched.map_err(|error| Failure::request("patch", &ObjectName::of(owner), error))?)
+        patched.map_err(|error| Error::request("patch", &ObjectName::of(owner), error))
     }
 
     fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
@@ -153,9 +151,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
         // What a new leader has worked out from an outdated owner must not replace the last leader's writes.
         if !self.kind.is_ready_for(&identity)? {
-            return Err(
-                Failure::request("patch", &identity.object_name(), NotLeading.into()).into()
-            );
+            return Err(Error::NotLeading);
         }
         Ok(self.kind.writing_for(&writes))
     }
@@ -279,7 +275,7 @@ pub(crate) async fn check_live(
     let mut is_live = owners.is_live(owner)?;
     if is_live && (is_doubted || !owners.is_watched(owner)) {
         let fresh = owners.endpoint().metadata(&owner.object_name(), Some(owner.uid())).await;
-        let fresh = fresh.map_err(|error| Failure::request("read", &owner.object_name(), error))?;
+        let fresh = fresh.map_err(|error| Error::request("read", &owner.object_name(), error))?;
         is_live = fresh.is_some_and(|it| !it.is_terminating());
     }
     if is_live { Ok(()) } else { Err(Error::UnknownOwner(owner.clone())) }

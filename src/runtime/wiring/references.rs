@@ -9,7 +9,7 @@ use kube_runtime::{reflector::ObjectRef, watcher::Config};
 use super::{
     builder::Wiring,
     kind::WatchedKind,
-    role::{Interest, Relation, Role},
+    role::{Affected, Interest, Role, Versions},
 };
 use crate::{
     claim::OwnerError,
@@ -21,7 +21,7 @@ use crate::{
             decode::{Bare, Decoded, Decoder, Watchable},
             field_is,
         },
-        requests::{Failure, concurrently::concurrently, writes::Writes},
+        requests::{concurrently::concurrently, writes::Writes},
         watch::{
             Watch,
             cache::{Entry, Needs, identity},
@@ -124,7 +124,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 }
 
 impl<K> Interest<K> for Names {
-    const RELATION: Relation = Relation::Reference;
+    fn affected(versions: Versions<'_>) -> Vec<Affected<'_>> {
+        versions.iter().map(|meta| Affected::Naming(ObjectName::of_metadata(meta))).collect()
+    }
 
     fn selector(&self) -> Option<&Selector> {
         None
@@ -190,7 +192,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         let selectors = Config { label_selector, ..Config::default().fields(&fields) };
 
         // In this order, an object that is only new is in the second answer too.
-        let fail = |error| Failure::request("read", object, error);
+        let fail = |error| Error::request("read", object, error);
         let decoder = Decoder::<Bare>::new();
         let mut is_hidden = endpoint.read(object, None, &decoder).await.map_err(fail)?.is_some();
         if is_hidden {

@@ -1,4 +1,4 @@
-//! The owners of a wiring, as one call of `claims`, `loans` or `references` sees them.
+//! The owners of a wiring, as one call such as `claims` or `references` sees them.
 
 use std::sync::Arc;
 
@@ -10,12 +10,7 @@ use super::{
     triggers::{Queue, changed},
 };
 use crate::{
-    claim::tie::Tie,
     index::Change,
-    loan::{
-        RECORD_KEY,
-        state::{LoanState, Mark},
-    },
     object::{MetaExt, ObjectName, Owner},
     runtime::watch::cache::CacheEvent,
     selector::Selector,
@@ -23,7 +18,11 @@ use crate::{
 
 /// An owner's rules or terms for objects of kind `K`.
 pub(crate) trait Interest<K> {
-    const RELATION: Relation;
+    /// An annotation that says whose an object is, as its labels and owner references do.
+    const OWNER_ANNOTATION: Option<&str> = None;
+
+    /// The owners that a change may concern.
+    fn affected(versions: Versions<'_>) -> Vec<Affected<'_>>;
 
     fn selector(&self) -> Option<&Selector>;
 
@@ -110,9 +109,9 @@ impl<R, S> Role<R, S> {
             CacheEvent::Vacated(_) => return false,
         };
         // Only an update that does not affect all is put to each owner's rules.
-        let update = if versions.affects_all() { None } else { update };
+        let update = if versions.affects_all(R::OWNER_ANNOTATION) { None } else { update };
         let mut has_unknown_owner = false;
-        for affected in versions.affected(R::RELATION) {
+        for affected in R::affected(versions) {
             let members = self.find(&affected);
             has_unknown_owner |= match affected {
                 Affected::Selecting(_) => false,
@@ -153,15 +152,6 @@ impl<R, S> Role<R, S> {
     }
 }
 
-/// How an object belongs to an owner.
-#[derive(Clone, Copy)]
-pub(crate) enum Relation {
-    Control,
-    Loan,
-    /// It does not belong to the owner, which only reads it.
-    Reference,
-}
-
 pub(crate) enum Affected<'a> {
     /// The object's controller or its holder, by UID.
     Holder(String),
@@ -188,56 +178,16 @@ impl<'a> Versions<'a> {
         }
     }
 
-    pub fn affected(self, relation: Relation) -> Vec<Affected<'a>> {
-        let mut affected = Vec::new();
-        for meta in self.before.into_iter().chain(self.after) {
-            match relation {
-                Relation::Control => {
-                    if let Some(controller) = meta.controller() {
-                        affected.push(Affected::Holder(controller.uid.clone()));
-                    } else if let Some(tie) = Tie::of(meta) {
-                        affected.push(Affected::Naming(ObjectName::new(
-                            tie.namespace.as_deref(),
-                            &tie.name,
-                        )));
-                    }
-                }
-                Relation::Reference => {
-                    affected.push(Affected::Naming(ObjectName::of_metadata(meta)))
-                }
-                // The holders that are waiting for a borrowed object report on it too.
-                Relation::Loan => {
-                    affected.extend(holder(meta).into_iter().chain([Affected::Selecting(meta)]))
-                }
-            }
-        }
-        if let (Relation::Control, Some(after)) = (relation, self.after)
-            && after.controller().is_none()
-        {
-            affected.push(Affected::Selecting(after));
-        }
-        affected
+    pub fn iter(self) -> impl Iterator<Item = &'a ObjectMeta> {
+        self.before.into_iter().chain(self.after)
     }
 
-    /// Whether each of the [`affected`](Self::affected) owners is woken, without asking its rules.
-    pub fn affects_all(self) -> bool {
+    /// Whether each of the [affected](Interest::affected) owners is woken, without asking its rules.
+    fn affects_all(self, annotation: Option<&str>) -> bool {
         let Some((before, after)) = self.before.zip(self.after) else { return true };
         before.labels != after.labels
             || before.owner_references != after.owner_references
             || before.is_terminating() != after.is_terminating()
-            || before.annotation(RECORD_KEY) != after.annotation(RECORD_KEY)
-    }
-}
-
-/// Who may have borrowed the object.
-fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
-    let state = LoanState::of(meta);
-    if let Some(holder) = state.holder() {
-        return Some(Affected::Holder(holder.uid().to_owned()));
-    }
-    match (state, Mark::of(meta)) {
-        (LoanState::Free, _) => None,
-        (_, Some(mark)) => Some(Affected::Holder(mark.holder.to_owned())),
-        (_, None) => Some(Affected::Reaching(meta.namespace())),
+            || annotation.is_some_and(|key| before.annotation(key) != after.annotation(key))
     }
 }

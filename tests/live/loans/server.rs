@@ -8,7 +8,7 @@ use k8s_openapi::{
 use kube::CustomResource;
 use podindex::{
     loan::{ErrorKind, Terms},
-    runtime::{Error, Failure},
+    runtime::Error,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,8 +18,7 @@ use crate::admission::Webhooks;
 
 fn refusal(result: Result<(), Error>) -> ErrorKind {
     let error = result.unwrap_err();
-    let Error::Failed(failures) = &error else { panic!("{error:?}") };
-    let [Failure::Loan(refusal)] = &failures[..] else { panic!("{error:?}") };
+    let Error::Loan(refusal) = &error else { panic!("{error:?}") };
     refusal.kind.clone()
 }
 

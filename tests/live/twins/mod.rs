@@ -72,7 +72,7 @@ fn random_wish(kind: &Kind, resource: &ApiResource, random: &mut Rng) -> Value {
 
 async fn play<K>(seed: u64, kind: Kind, resource: ApiResource, dyntype: K::DynamicType)
 where
-    K: Watchable<Scope: kube::core::NamespaceScope> + Serialize,
+    K: Watchable + Serialize,
 {
     let mut random =
         Rng::with_seed(seed ^ u64::from(resource.kind.bytes().map(u32::from).sum::<u32>()) << 32);
@@ -163,7 +163,7 @@ fn comparable<K: Serialize>(objects: impl Iterator<Item = K>) -> Vec<Value> {
 
 async fn typed<K>(seed: u64, kind: Kind)
 where
-    K: Watchable<DynamicType = (), Scope: kube::core::NamespaceScope> + Serialize,
+    K: Watchable<DynamicType = ()> + Serialize,
 {
     play::<K>(seed, kind, ApiResource::erase::<K>(&()), ()).await;
 }

@@ -283,7 +283,7 @@ async fn a_services_outside_addresses_yield_to_a_node_and_a_pod() {
     pods.wait_until_ready().await.unwrap();
     let peer = |address: &str| pods.identify(address.parse().unwrap());
     for address in ["203.0.113.1", "203.0.113.2"] {
-        assert!(matches!(peer(address), Some(Peer::Service(name)) if name.name() == "outside"));
+        assert_eq!(peer(address).unwrap().to_string(), "Service/a/outside");
     }
     assert!(matches!(
         (peer("192.168.0.2"), peer("10.0.0.7")),
@@ -291,6 +291,30 @@ async fn a_services_outside_addresses_yield_to_a_node_and_a_pod() {
     ));
     delete::<Service>(&server, "a/outside").await;
     assert_eq!(peer("203.0.113.1"), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_serializes_with_all_that_is_known_of_it() {
+    let pods = everything(shop().client()).spawn();
+    pods.wait_until_ready().await.unwrap();
+    assert_eq!(pods.identify(ADDRESS).unwrap().to_string(), "Pod/a/p");
+    let pod = pods.by_ip(ADDRESS).unwrap();
+    let json = json!(pod);
+    for (pointer, value) in [
+        ("/name", json!("p")),
+        ("/workload/kind", json!("Deployment")),
+        ("/controller/name", json!("web-1")),
+        ("/nodeName", json!("one")),
+        ("/ips", json!(["10.0.0.7"])),
+        ("/holdsIps", json!(true)),
+        ("/labels/app", json!("web")),
+        ("/services", json!(["front"])),
+        ("/namespaceLabels", json!({"team": "shop"})),
+        ("/nodeLabels", json!({"zone": "east"})),
+    ] {
+        assert_eq!(json.pointer(pointer), Some(&value), "{pointer}");
+    }
+    assert_eq!(Vec::from_iter(pod.node_labels().unwrap()), [("zone", "east")]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use podindex::{
     Selector,
     loan::{ErrorKind, FieldError, Terms},
-    runtime::{Error, Failure, FakeCluster, Holdings, Loans, Watch, Wiring},
+    runtime::{Error, FakeCluster, Holdings, Loans, Watch, Wiring},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -76,8 +76,7 @@ pub fn content(object: impl Serialize) -> Value {
 #[track_caller]
 pub fn refusal<T: std::fmt::Debug>(result: Result<T, Error>) -> ErrorKind {
     let error = result.unwrap_err();
-    let Error::Failed(failures) = &error else { panic!("{error:?}") };
-    let [Failure::Loan(refusal)] = &failures[..] else { panic!("{error:?}") };
+    let Error::Loan(refusal) = &error else { panic!("{error:?}") };
     refusal.kind.clone()
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::{FutureExt, task::ArcWake};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::runtime::reflector::ObjectRef;
 use podindex::{
     Scope,
@@ -112,6 +112,13 @@ async fn a_second_builder_of_indexes_is_refused() {
     let pods = watch.indexes(Index::builder()).indexes(Index::builder()).spawn();
     let error = pods.wait_until_ready().await.unwrap_err();
     assert!(error.to_string().contains("`indexes` was called twice"), "{error}");
+}
+
+#[tokio::test]
+async fn namespaces_are_refused_for_a_cluster_scoped_kind() {
+    let nodes = Watch::<Node>::new(cluster_of(0).client()).namespaces(["a"]).spawn();
+    let error = nodes.wait_until_ready().await.unwrap_err();
+    assert!(error.to_string().contains("cluster-scoped"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 //! What is known of other kinds: the addresses and selectors of Services, and what nodes and namespaces have.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
@@ -51,7 +51,7 @@ impl Surroundings {
     }
 }
 
-/// What an address is.
+/// What an address is. Displays as `Kind/namespace/name`, or `Node/name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peer {
@@ -61,6 +61,16 @@ pub enum Peer {
     Service(Arc<ObjectName>),
     /// A node, or any of the pods on its host's network.
     Node(Arc<ObjectName>),
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod(pod) => write!(f, "Pod/{pod}"),
+            Self::Service(name) => write!(f, "Service/{name}"),
+            Self::Node(name) => write!(f, "Node/{name}"),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -1,7 +1,8 @@
 use std::{fmt, net::IpAddr, num::NonZero, sync::Arc};
 
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use ref_cast::{RefCastCustom, ref_cast_custom};
+use serde::{Serialize, Serializer, ser::SerializeStruct};
 use smallvec::SmallVec;
 
 use super::{
@@ -176,6 +177,34 @@ impl<'a> From<&'a PodInfo> for Option<&'a Owner> {
 impl fmt::Display for PodInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name())
+    }
+}
+
+/// Each field is the camel-case name of the method that gives it. A workload that is pending is `null`.
+impl Serialize for PodInfo {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let workload =
+            if let Workload::Found(owner) = self.workload() { Some(owner) } else { None };
+        let mut pod = serializer.serialize_struct("PodInfo", 18)?;
+        pod.serialize_field("namespace", self.namespace())?;
+        pod.serialize_field("name", self.name())?;
+        pod.serialize_field("uid", self.uid())?;
+        pod.serialize_field("workload", &workload)?;
+        pod.serialize_field("controller", &self.controller())?;
+        pod.serialize_field("nodeName", &self.node_name())?;
+        pod.serialize_field("startTime", &self.start_time().map(Time))?;
+        pod.serialize_field("ips", self.ips())?;
+        pod.serialize_field("secondaryIps", self.secondary_ips())?;
+        pod.serialize_field("holdsIps", &self.holds_ips())?;
+        pod.serialize_field("usesHostNetwork", &self.uses_host_network())?;
+        pod.serialize_field("isFinished", &self.is_finished())?;
+        pod.serialize_field("isDeleted", &self.is_deleted())?;
+        pod.serialize_field("labels", self.labels())?;
+        pod.serialize_field("annotations", self.annotations())?;
+        pod.serialize_field("services", &self.0.shared.services)?;
+        pod.serialize_field("namespaceLabels", &self.namespace_labels())?;
+        pod.serialize_field("nodeLabels", &self.node_labels())?;
+        pod.end()
     }
 }
 

@@ -1,8 +1,9 @@
 //! What pods have in common with their siblings, and with the other pods of their node.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, iter, slice, sync::Arc};
 
 use compact_str::CompactString;
+use serde::{Serialize, Serializer};
 
 use crate::{object::Owner, selector::Selector};
 
@@ -67,7 +68,7 @@ impl KeyValues {
 
     /// Each key and its value.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.0.iter().map(|pair| split(pair))
+        self.into_iter()
     }
 
     /// The number of keys.
@@ -99,6 +100,21 @@ impl KeyValues {
 
 fn split(pair: &str) -> (&str, &str) {
     pair.split_once('=').unwrap_or((pair, ""))
+}
+
+impl<'a> IntoIterator for &'a KeyValues {
+    type Item = (&'a str, &'a str);
+    type IntoIter = iter::Map<slice::Iter<'a, Arc<str>>, fn(&'a Arc<str>) -> Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter().map(|pair| split(pair))
+    }
+}
+
+impl Serialize for KeyValues {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self)
+    }
 }
 
 impl fmt::Debug for KeyValues {

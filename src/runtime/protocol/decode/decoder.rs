@@ -1,6 +1,7 @@
 //! Reading one object as a Rust type, from JSON or from protobuf.
 
 use std::{
+    any::type_name,
     fmt::Debug,
     sync::{
         Arc,
@@ -8,7 +9,7 @@ use std::{
     },
 };
 
-use kube_core::{ObjectMeta, Resource};
+use kube_core::{ObjectMeta, PartialObjectMeta, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
@@ -35,6 +36,17 @@ impl<K> Watchable for K where
     K: Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
 {
 }
+
+/// kube 3 has no `Resource::metadata_api`. Where it exists, a call on a `K: Resource` prefers it to this.
+#[allow(dead_code, reason = "it is used only with kube 3")]
+trait MetadataApi {
+    fn metadata_api() -> bool {
+        type_name::<Self>()
+            .starts_with(type_name::<PartialObjectMeta<()>>().trim_end_matches("()>"))
+    }
+}
+
+impl<K> MetadataApi for K {}
 
 /// Says by its metadata whether an object is worth decoding.
 pub(crate) type Filter = Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>;

@@ -5,7 +5,7 @@
 
 use kube_client::Error;
 
-use crate::runtime::protocol::redaction::forbidden_because;
+use super::redaction::forbidden_because;
 
 /// Why the server has refused a request. That had no effect, unless the client had sent it before.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,30 +1,36 @@
+//! The error of a reconciler.
+
+mod failures;
+mod request;
+
 use std::sync::Arc;
 
+use kube_core::Status;
+
+pub(crate) use self::{failures::FailureLog, request::NotLeading};
+pub use self::{failures::Failures, request::RequestError};
 use crate::{
-    claim::OwnerError,
-    health::FeedState,
-    loan::FieldError,
-    object::{ObjectName, Owner},
-    runtime::{
-        protocol::{
-            decode::{Undecodable, Watchable, undecodable},
-            redaction::{redact, unreadable},
-        },
-        requests::{
-            Failure, Failures,
-            reply::{Refusal, describe, is_refused, is_transient},
-        },
+    claim::{OwnerError, StaleOwner},
+    health::{FeedState, feeds::NotReady},
+    object::{IdentityError, ObjectName, Owner},
+    runtime::protocol::{
+        decode::{Undecodable, Watchable, undecodable},
+        redaction::{redact, unreadable, without_value},
+        reply::{Refusal, is_refused, is_transient},
     },
     selector,
 };
 
-/// All that can go wrong in a reconciler on [`Wiring`](super::Wiring), your own calls to kube
-/// included. `?` converts the errors of selectors, rules and terms.
+/// All that can go wrong in a reconciler on [`Wiring`](super::Wiring). `?` converts the other errors of
+/// this crate, and those of kube's client and serde_json.
 ///
 /// ```
 /// # use std::{sync::Arc, time::Duration};
 /// # use kube::runtime::controller::Action;
 /// fn error_policy<O, C>(_: Arc<O>, error: &podindex::runtime::Error, _: Arc<C>) -> Action {
+///     if error.status().is_some_and(|status| status.code == 403) {
+///         eprintln!("check the role or the quota: {error}");
+///     }
 ///     Action::requeue(Duration::from_secs(if error.is_transient() { 2 } else { 60 }))
 /// }
 /// ```
@@ -37,11 +43,20 @@ pub enum Error {
     /// The owner cannot claim or borrow.
     #[error(transparent)]
     Owner(#[from] OwnerError),
-    /// The terms of a loan name a field that cannot be overridden.
+    /// The server's owner is not the cached one, so nothing was adopted.
     #[error(transparent)]
-    Field(#[from] FieldError),
+    StaleOwner(#[from] StaleOwner),
+    /// An object can be neither borrowed nor given back.
+    #[cfg(feature = "loans")]
+    #[error(transparent)]
+    Loan(#[from] crate::loan::Error),
+    /// The terms of a loan name a field that cannot be overridden.
+    #[cfg(feature = "loans")]
+    #[error(transparent)]
+    Field(#[from] crate::loan::FieldError),
     /// An earlier call of [`loans`](super::Wiring::loans) has the same kind or the same finalizer. The
     /// two would give back each other's objects, or let a holder go that still has some.
+    #[cfg(feature = "loans")]
     #[error(
         "loans of kind {kind} with the finalizer {finalizer:?} repeat the kind or finalizer of other loans"
     )]
@@ -131,7 +146,7 @@ pub enum Error {
         holder: Option<Owner>,
     },
     /// The server would take a child as a new object, but not as a change to the one that exists.
-    #[error("cannot change {object} in place, and {reason}: {}", describe(.error))]
+    #[error("cannot change {object} in place, and {reason}: {error}")]
     #[non_exhaustive]
     Immutable {
         /// The child.
@@ -139,10 +154,11 @@ pub enum Error {
         /// Why it has not been deleted and made again.
         reason: NotRecreated,
         /// The server's refusal.
-        error: Box<kube_client::Error>,
+        #[source]
+        error: RequestError,
     },
     /// The server refuses an apply beside what someone else has set, or making the child again would lose that.
-    #[error("cannot apply {object} beside {}: {}", describe_fields(.fields), describe(.error))]
+    #[error("cannot apply {object} beside {}: {error}", describe_fields(.fields))]
     #[non_exhaustive]
     Clash {
         /// The child.
@@ -150,7 +166,8 @@ pub enum Error {
         /// Those fields, or the nearest to what the server has named, each with its manager.
         fields: Vec<(String, String)>,
         /// The server's refusal.
-        error: Box<kube_client::Error>,
+        #[source]
+        error: RequestError,
     },
     /// A child is wanted, but its predecessor is terminating and has a finalizer of the rules.
     #[error("{object} cannot be made again until you remove its finalizer {finalizer:?}")]
@@ -171,25 +188,21 @@ pub enum Error {
         /// Their field manager, unless they only remove fields or delete the child, which leaves no trace.
         manager: Option<String>,
     },
-    /// Requests of ours failed.
+    /// A request failed, whether this crate's or your own. A refusal that could be about a Secret has lost
+    /// its explanation.
     #[error(transparent)]
-    Failed(#[from] Failures),
-    /// More than one part of [`apply_all`](super::Claimed::apply_all) failed.
-    #[error("{}", first_few(.0.iter().map(Self::to_string)))]
-    Several(Vec<Self>),
-    /// The objects of a kind that a rule needs could not be listed.
-    #[error("cannot list the objects of kind {kind}: {}", describe(.error))]
-    #[non_exhaustive]
-    List {
-        /// The kind.
-        kind: crate::related::Kind,
-        /// What the client reported.
-        error: Box<kube_client::Error>,
-    },
-    /// A request of yours failed. A refusal that could be about a Secret has lost its explanation.
-    #[error("{}", describe(.0))]
-    Kube(#[source] Box<kube_client::Error>),
-    /// An error of your own, from [`Error::other`].
+    Failed(RequestError),
+    /// This replica is a standby, or its lead has ended since the reconcile began. A write that was already on
+    /// its way may have been stored.
+    #[error("{}", NotLeading)]
+    NotLeading,
+    /// More than one part of a call failed, as of [`apply_all`](super::Claimed::apply_all).
+    #[error(transparent)]
+    Several(Failures),
+    /// A wait for a cache has ended, since its watch is failing or has stopped.
+    #[error(transparent)]
+    NotReady(#[from] NotReady),
+    /// An error of your own, from [`Error::other`], or any other that `?` converts. Downcast it to tell which.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
 }
@@ -267,20 +280,42 @@ impl Error {
     /// a server error. If not, someone has to mend an object, a permission or a quota first.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::UnknownOwner(_) => true,
-            Self::WatchDown { state: FeedState::Failing { is_transient, .. }, .. } => *is_transient,
-            Self::Failed(failures) => failures.iter().any(Failure::is_transient),
+            Self::UnknownOwner(_) | Self::StaleOwner(_) | Self::NotLeading => true,
+            Self::WatchDown { state, .. } => state.is_transient(),
+            Self::NotReady(not_ready) => not_ready.state().is_transient(),
+            Self::Failed(failed) => is_transient(&failed.error),
             Self::Several(errors) => errors.iter().any(Self::is_transient),
-            Self::Kube(error) | Self::List { error, .. } => is_transient(error),
             // The watch itself wakes the owner when it recovers or delivers.
             _ => false,
         }
     }
 
-    /// Whether it is one request of ours, which was refused for `reason`.
+    /// The server's answer to the request that failed. Of [several](Self::Several), it is the first answer.
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Failed(error) | Self::Immutable { error, .. } | Self::Clash { error, .. } => {
+                error.status()
+            }
+            Self::Several(errors) => errors.iter().find_map(Self::status),
+            _ => None,
+        }
+    }
+
+    /// `action` is a verb, whose object is `object`.
+    pub(crate) fn request(action: &str, object: &ObjectName, error: kube_client::Error) -> Self {
+        if matches!(&error, kube_client::Error::Service(cause) if cause.is::<NotLeading>()) {
+            return Self::NotLeading;
+        }
+        Self::Failed(RequestError {
+            action: Some(format!("{action} {object}").into()),
+            object: Some(object.clone().into()),
+            error: error.into(),
+        })
+    }
+
+    /// Whether it is one request, which was refused for `reason`.
     pub(crate) fn is_refused(&self, reason: Refusal) -> bool {
-        let Self::Failed(failures) = self else { return false };
-        matches!(&failures[..], [Failure::Request { error, .. }] if is_refused(error, &[reason]))
+        matches!(self, Self::Failed(failed) if is_refused(&failed.error, &[reason]))
     }
 }
 
@@ -324,16 +359,44 @@ impl From<Arc<Undecodable>> for Error {
 impl From<kube_client::Error> for Error {
     fn from(error: kube_client::Error) -> Self {
         // Only a refusal that names its kind, in the server's own words, is known not to be about a Secret.
-        let kube_client::Error::Api(status) = &error else { return Self::Kube(error.into()) };
-        let kind = status.details.as_ref().map_or("", |details| &details.kind);
-        let is_safe =
-            !matches!(kind, "" | "Secret" | "secrets") && !is_refused(&error, &[Refusal::Denied]);
-        Self::Kube(Box::new(if is_safe { error } else { redact(error) }))
+        let is_safe = matches!(&error, kube_client::Error::Api(status)
+            if status.details.as_ref().is_some_and(|it| !matches!(&*it.kind, "" | "Secret" | "secrets")))
+            && !is_refused(&error, &[Refusal::Denied]);
+        Self::Failed(RequestError::new(if is_safe { error } else { redact(error) }))
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(Failures::of(failure))
+impl From<IdentityError> for Error {
+    fn from(error: IdentityError) -> Self {
+        Self::Owner(error.into())
     }
 }
+
+/// A value that does not fit its type is left out of the message, since it could be a Secret's.
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::other(without_value(error))
+    }
+}
+
+macro_rules! convert_to_other {
+    ($($error:ty),* $(,)?) => {$(
+        impl From<$error> for Error {
+            fn from(error: $error) -> Self {
+                Self::other(error)
+            }
+        }
+    )*};
+}
+
+convert_to_other!(
+    crate::ScopeTaken,
+    crate::UnpackError,
+    crate::annotations::Error,
+    crate::drain::Error,
+    crate::index::WriteError,
+    crate::related::MissingKind,
+    crate::restarts::PlanError,
+    crate::restarts::PolicyError,
+    crate::runtime::FeedError,
+);
