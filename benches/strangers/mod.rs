@@ -40,13 +40,13 @@ async fn operate() {
     }
     // For the reconciles.
     tokio::time::sleep(Duration::from_secs(1)).await;
-    println!("{}", peak_memory());
+    println!("{}", memory("VmHWM:"));
 }
 
-/// The most bytes that this process has had resident.
-pub fn peak_memory() -> u64 {
+/// In bytes. `VmHWM:` is the most that this process has had resident.
+pub fn memory(field: &str) -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    let kibibytes = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
     1024 * kibibytes.parse::<u64>().unwrap()
 }
 

@@ -20,7 +20,7 @@ use tokio::{io::AsyncReadExt, process::Command, time::sleep};
 use crate::{
     cluster::{Cluster, create, eventually, merge},
     faults::through,
-    strangers::peak_memory,
+    strangers::memory,
     tenant_support::{
         manifests::{LABEL, PodMonitor, Tenant},
         operator, tenant,
@@ -30,7 +30,8 @@ use crate::{
 /// The environment variable that makes a process the operator of one side.
 const SIDE: &str = "TENANTS_SIDE";
 
-/// Whether this process was an operator. When its input ends, it prints its requests and its peak of bytes.
+/// Whether this process was an operator. When its input ends, it prints its requests, its peak of bytes, and
+/// the bytes of code that it has paged in.
 pub fn run_as_operator() -> bool {
     env::var(SIDE).map(|side| operate(&side)).is_ok()
 }
@@ -49,7 +50,7 @@ async fn operate(side: &str) {
         tokio::spawn(plain::run(client));
     }
     tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await.unwrap();
-    println!("{} {}", requests.load(Relaxed), peak_memory());
+    println!("{} {} {}", requests.load(Relaxed), memory("VmHWM:"), memory("RssFile:"));
 }
 
 /// Each tenant is created, and then gets a new tier and loses a ConfigMap.
@@ -94,14 +95,15 @@ pub async fn compare(count: usize, second: Duration) {
         drop(process.stdin.take());
         let mut figures = String::new();
         process.stdout.take().unwrap().read_to_string(&mut figures).await.unwrap();
-        let (requests, bytes) = figures.trim().split_once(' ').unwrap();
+        let figures =
+            Vec::from_iter(figures.split_whitespace().map(|it| it.parse::<f64>().unwrap()));
+        let (requests, peak, code) = (figures[0], figures[1] / 1e6, figures[2] / 1e6);
         let lines = source
             .lines()
             .filter(|line| !line.is_empty() && !line.trim().starts_with("//"))
             .count();
-        let megabytes = bytes.parse::<f64>().unwrap() / 1e6;
         println!(
-            "{count} tenants on {side}: {lines} lines of code, {requests} requests, a peak of {megabytes:.1} MB"
+            "{count} tenants on {side}: {lines} lines of code, {requests} requests, a peak of {peak:.1} MB, of which {code:.1} are code"
         );
 
         tenants.delete_collection(&Default::default(), &Default::default()).await.unwrap();

@@ -25,7 +25,8 @@ use crate::{
 };
 
 /// A validated change to annotations, to make [in place](Self::apply) or
-/// [as a patch](Self::patch). Making it twice is the same as making it once.
+/// [as a patch](Self::patch). Making it twice is the same as making it once, unless one of
+/// its steps refuses what a later one writes.
 ///
 /// The autoscaler's `safe-to-evict` annotations count only on pods, so an edit of those is always
 /// [for pods](Self::for_pods).
@@ -143,37 +144,42 @@ impl Edit {
         let is_changed = own.is_change() || template.is_some();
         if let Some((Workload { mut json, template, write }, plan)) = template {
             let template = json.pointer_mut(template).expect("a workload has its template");
-            template["metadata"]["annotations"] = json!(plan.after);
+            template["metadata"]["annotations"] = json!(plan.into_map());
+            // The JSON of a `DynamicObject` can have a second `metadata`, from its `data`.
+            let metadata = std::mem::take(object.meta_mut());
             write(object, json);
+            *object.meta_mut() = metadata;
         }
         if own.is_change() {
-            object.meta_mut().annotations = Some(own.after);
+            object.meta_mut().annotations = own.into_map();
         }
         Ok(is_changed)
     }
 
     /// The change as a JSON Patch for `object`, which is empty if nothing would change.
     ///
-    /// It suits kube's `AdmissionResponse::with_patch`. It first tests what it overwrites. So it fails, and
-    /// loses nothing, if those annotations have changed since, if your cache had trimmed them, or if a patch
-    /// that it is joined to has changed them. The server cannot test for text with `&`, `<`, `>` or anything
-    /// but printable ASCII. Then any change to a stored object is a 409.
+    /// It suits kube's `AdmissionResponse::with_patch`. It first tests each value that it replaces, except under
+    /// [`OnConflict::Overwrite`]. So it fails, and loses nothing, if that has changed since, if your cache had
+    /// trimmed it, or if a patch that it is joined to has changed it.
+    ///
+    /// The server cannot test for text with `&`, `<`, `>` or anything but printable ASCII. Then any change to a
+    /// stored object is a 409, and a joined patch's change to that value goes unnoticed.
     ///
     /// # Errors
     /// As for [`Edit::apply`].
     pub fn patch<K: Resource + 'static>(&self, object: &K) -> Result<Patch, Error> {
         let (own, template) = self.plan(object)?;
-        // The server keeps no empty map, so that of a slim pod means that kubectl's annotation was left out.
-        let is_slim = TypeId::of::<K>() == TypeId::of::<SlimPod>();
-        let has_map = !own.before.is_empty() || (is_slim && object.meta().annotations.is_some());
-        let mut operations = own.operations("", has_map);
+        // The server stores no empty map, so that of a slim pod means that kubectl's annotation was left out.
+        let is_new = object.meta().resource_version().is_none() && object.meta().uid().is_none();
+        let trusts_empty_map = is_new || TypeId::of::<K>() == TypeId::of::<SlimPod>();
+        let mut operations = own.operations("", trusts_empty_map);
         if let Some((Workload { json, template, .. }, plan)) = template {
             if json.pointer(template).is_some_and(|template| template["metadata"].is_null()) {
                 operations.extend(creation(&format!("{template}/metadata"), json!({})));
             }
-            operations.extend(plan.operations(template, !plan.before.is_empty()));
+            operations.extend(plan.operations(template, is_new));
         }
-        if object.meta().resource_version().is_none() {
+        if is_new {
             operations.retain(|operation| are_unambiguous(std::slice::from_ref(operation)));
         }
         Ok(if are_unambiguous(&operations) {
@@ -220,6 +226,7 @@ type Annotations = BTreeMap<String, String>;
 
 /// What an edit does to one map of annotations.
 struct Plan {
+    has_map: bool,
     before: Annotations,
     after: Annotations,
     /// The keys that get their value whatever they had.
@@ -257,15 +264,20 @@ impl Plan {
         if bytes > MAX_BYTES.max(old_bytes) {
             return Err(Error::TooLarge { object: object.clone(), bytes });
         }
-        Ok(Self { before, after, overwritten })
+        Ok(Self { has_map: metadata.annotations.is_some(), before, after, overwritten })
     }
 
     fn is_change(&self) -> bool {
         self.before != self.after
     }
 
+    fn into_map(self) -> Option<Annotations> {
+        Some(self.after).filter(|after| !after.is_empty())
+    }
+
     /// `parent` is a JSON pointer to what has the metadata.
-    fn operations(&self, parent: &str, has_map: bool) -> Vec<PatchOperation> {
+    fn operations(&self, parent: &str, trusts_empty_map: bool) -> Vec<PatchOperation> {
+        let has_map = !self.before.is_empty() || (self.has_map && trusts_empty_map);
         let path = format!("{parent}/metadata/annotations");
         // A key cannot be added to an absent map.
         if !has_map && self.is_change() {

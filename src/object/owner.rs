@@ -204,6 +204,11 @@ impl Owner {
     }
 }
 
+/// Equality that counts the API version too. A cache needs it to notice an update, or to share memory.
+pub(crate) fn are_identical(one: Option<&Owner>, other: Option<&Owner>) -> bool {
+    one == other && one.map(Owner::api_version) == other.map(Owner::api_version)
+}
+
 impl PartialEq for Owner {
     #[inline]
     fn eq(&self, other: &Self) -> bool {

@@ -7,7 +7,7 @@ use kube_core::Resource;
 
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable},
-    object::{IdentityError, Owner, Scope},
+    object::{IdentityError, Owner, Scope, owner::are_identical},
 };
 
 #[derive(Default)]
@@ -141,7 +141,7 @@ impl Graph {
             // A Deployment's old ReplicaSets all name it, and can share one copy of that name.
             let sibling = self.listed(Key::Controller { uid: controller.uid() }).next();
             let shared = sibling.and_then(|sibling| sibling.record.controller.as_ref());
-            if let Some(shared) = shared.filter(|shared| *shared == controller) {
+            if let Some(shared) = shared.filter(|_| are_identical(shared, Some(controller))) {
                 *controller = shared.clone();
             }
         }
@@ -171,10 +171,18 @@ impl Graph {
 }
 
 /// All that an owner chain needs of an object: who it is, and who controls it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Record {
     pub(super) identity: Owner,
     pub(super) controller: Option<Owner>,
+}
+
+/// Unlike owners, records differ if their API versions do.
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        are_identical(Some(&self.identity), Some(&other.identity))
+            && are_identical(self.controller(), other.controller())
+    }
 }
 
 impl Record {

@@ -28,7 +28,7 @@ fn pod(number: u32, owner: u32) -> Value {
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": owner, "controller": true}],
         },
         "spec": {"nodeName": "node", "containers": [{"name": "app", "image": format!("registry.example.com/{owner}:1")}]},
-        "status": {"podIP": address(number), "containerStatuses": [{"name": "app", "containerID": format!("cri-o://{number:064}")}]},
+        "status": {"startTime": "2026-01-05T08:00:00Z", "podIP": address(number), "containerStatuses": [{"name": "app", "containerID": format!("cri-o://{number:064}")}]},
     })
 }
 

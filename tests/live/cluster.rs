@@ -68,7 +68,11 @@ impl Cluster {
             Some("local"),
             "refusing a context that is not control-plane's"
         );
-        (config.proxy_url, config.default_retry) = (None, false);
+        config.proxy_url = None;
+        #[cfg(not(kube_3))]
+        {
+            config.default_retry = false;
+        }
 
         let client = Client::try_from(config.clone()).unwrap();
         let namespace = json!({"metadata": {"generateName": format!("{test}-")}});

@@ -53,11 +53,16 @@ async fn protect(cluster: &Cluster, pod: &str) {
         .await;
 }
 
-/// With the example's roles, and kube's retry layer, which is on by default.
+/// With the example's roles, and kube's retry layer, which is on by default after kube 3.
 async fn evictor_client(cluster: &Cluster) -> kube::Client {
-    let mut config =
+    let config =
         cluster.config_with(documented_rules(include_str!("../../examples/evictor/main.rs"))).await;
-    config.default_retry = true;
+    #[cfg(not(kube_3))]
+    let config = {
+        let mut config = config;
+        config.default_retry = true;
+        config
+    };
     config.try_into().unwrap()
 }
 
@@ -251,9 +256,7 @@ async fn each_remedy_for_a_budget_gets_the_pod_evicted() {
             .create::<PodDisruptionBudget>(json!({"metadata": {"name": name}, "spec": spec}))
             .await;
     };
-    let mut config = cluster.config.clone();
-    config.default_retry = false;
-    let once = kube::Api::<Pod>::namespaced(config.try_into().unwrap(), &cluster.namespace);
+    let once = cluster.api::<Pod>();
     let mut options = Options::default();
     options.skip_nodes_with_custom_controller_pods = false;
     let advice = async || {

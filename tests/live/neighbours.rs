@@ -280,9 +280,9 @@ async fn a_stateful_set_that_someone_has_scaled_is_not_recreated() {
         Operator::<StatefulSet>::start(&cluster, &cluster.client, cluster.watch(&cluster.client))
             .await;
     let set = |size| {
-        let mut set: StatefulSet = parse(stateful_set("s", size));
-        set.spec.replicas = None;
-        set
+        let mut set = stateful_set("s", size);
+        set["spec"]["replicas"].take();
+        parse::<StatefulSet>(set)
     };
     sets.sync().await.apply(&set("1Gi")).await.unwrap();
     let scale = Patch::Merge(json!({"spec": {"replicas": 3}}));

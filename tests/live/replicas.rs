@@ -13,7 +13,6 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client, Resource, ResourceExt,
     api::{Patch, PostParams},
-    client::retry::RetryPolicy,
     core::PartialObjectMeta,
 };
 use parking_lot::Mutex;
@@ -163,8 +162,7 @@ async fn a_create_that_is_stored_but_answered_504_is_made_once() {
             }
         });
         // kube's own retry layer, as a default client has it.
-        let delay = Duration::from_millis(5);
-        let policy = RetryPolicy::new(delay, delay, resends, true).unwrap();
+        let policy = crate::support::retry_policy(Duration::from_millis(5), resends);
         let inner = tower::service_fn(move |request| {
             let lossy = lossy.clone();
             async move { lossy.send(request).await.map_err(tower::BoxError::from) }

@@ -24,6 +24,17 @@ fn near_valid(random: &mut fastrand::Rng) -> String {
     tokens.into_iter().flat_map(|token| [token, random.choice([" ", " ", ""]).unwrap()]).collect()
 }
 
+/// Older servers refuse a set that ends in an even number of commas. One more changes no meaning.
+fn before_1_35(text: &str) -> String {
+    let add_comma = |part: &str| {
+        let Some(set) = part.strip_suffix(')') else { return part.to_owned() };
+        let commas =
+            set.chars().rev().filter(|it| !it.is_whitespace()).take_while(|&it| it == ',').count();
+        if commas > 0 && commas % 2 == 0 { format!("{set},)") } else { part.to_owned() }
+    };
+    text.split_inclusive(')').map(add_comma).collect()
+}
+
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn selector_text_means_what_it_means_to_the_api_server() {
@@ -37,10 +48,11 @@ async fn selector_text_means_what_it_means_to_the_api_server() {
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..1500 {
         let text = near_valid(&mut random);
-        let theirs = match pods.list_metadata(&ListParams::default().labels(&text)).await {
-            Err(kube::Error::Api(status)) if status.code == 400 => None,
-            list => Some(names(list.unwrap().into_iter().map(Arc::new))),
-        };
+        let theirs =
+            match pods.list_metadata(&ListParams::default().labels(&before_1_35(&text))).await {
+                Err(kube::Error::Api(status)) if status.code == 400 => None,
+                list => Some(names(list.unwrap().into_iter().map(Arc::new))),
+            };
         let ours = text.parse::<Selector>().ok().map(|it| names(index.select(Scope::All, &it)));
         assert_eq!(ours, theirs, "{text:?}");
     }

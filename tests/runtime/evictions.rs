@@ -4,7 +4,7 @@ use k8s_openapi::{
     api::{apps::v1::ReplicaSet, core::v1::Pod},
     jiff::Timestamp,
 };
-use kube::{Api, Client, client::retry::RetryPolicy};
+use kube::{Api, Client};
 use podindex::{
     Scope,
     restarts::{EvictorArgs, Limits, Plan, Planner, Policy, RestartArgs},
@@ -143,7 +143,8 @@ async fn a_client_that_retries_sends_each_eviction_once() {
         let client = client.clone();
         async move { client.send(request).await.map_err(tower::BoxError::from) }
     });
-    let retrying = Client::new(RetryLayer::new(RetryPolicy::server_retry()).layer(sending), "a");
+    let retrying =
+        Client::new(RetryLayer::new(crate::support::default_retries()).layer(sending), "a");
     let mut plan = one_of_six();
     runtime::evict(&Api::all(retrying), &mut plan).await.unwrap_err();
     assert_eq!(failures_of(&plan), ["budget", "unknown"]);

@@ -133,7 +133,7 @@ async fn a_released_lease_is_taken_at_once_and_one_cleared_by_hand_is_waited_out
 #[tokio::test(start_paused = true)]
 async fn each_renewal_differs_in_its_second_even_after_a_clock_step() {
     let cluster = Server::new();
-    add_lease(&cluster, json!({}));
+    add_lease(&cluster, json!({"leaseDurationSeconds": 1}));
     let (_, leader, _running) = replica(&cluster);
     pass(1).await;
     assert!(leader.is_leading());
@@ -163,16 +163,69 @@ async fn a_replica_that_starts_as_the_lease_is_deleted_waits_for_the_old_leader(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replica_whose_requests_are_slow_still_leads() {
+async fn a_replica_that_starts_as_the_lease_is_emptied_waits_for_the_old_leader() {
     let cluster = Server::new();
-    add_lease(&cluster, json!({}));
-    let (network, leader, _running) = replica(&cluster);
-    *network.latency.lock() = Duration::from_millis(2600);
+    let (network, first, _running) = replica(&cluster);
     pass(15).await;
-    for _ in 0..100 {
-        assert!(leader.is_leading());
-        pass(1).await;
+    *network.network.lock() = |it| if it.contains("/leases") { Fate::Hung } else { Fate::Served };
+    cluster.edit::<Lease>("lock", json!({"spec": null})).await;
+    let (_, second, _also_running) = replica(&cluster);
+    handover(&first, &second).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_missing_before_and_after_an_outage_is_waited_for_again() {
+    let cut_off =
+        |it: &str| if it.contains("/leases") { Fate::Answered(503) } else { Fate::Served };
+    let cluster = Server::new();
+    let [(first_network, first, _running), (second_network, second, _also_running)] =
+        [replica(&cluster), replica(&cluster)];
+    pass(1).await;
+    *second_network.network.lock() = cut_off;
+    pass(60).await;
+    assert!(first.is_leading());
+    *first_network.network.lock() = cut_off;
+    let leases = Api::<Lease>::namespaced(cluster.cluster.client(), "a");
+    leases.delete("lock", &Default::default()).await.unwrap();
+    *second_network.network.lock() = |_| Fate::Served;
+    handover(&first, &second).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_wiring_or_several_keep_the_lead_though_each_request_is_slow() {
+    for count in [1, 5] {
+        let server = Server::new();
+        add_lease(&server, json!({"leaseDurationSeconds": 1}));
+        *server.latency.lock() = Duration::from_millis(2600);
+        let wirings = Vec::from_iter((0..count).map(|number| {
+            let mut wiring =
+                Wiring::<PodPool>::new(&format!("m{number}"), Watch::new(server.client()));
+            (wiring.elect("lock"), wiring.start())
+        }));
+        pass(20).await;
+        for _ in 0..100 {
+            assert!(wirings.iter().all(|(leadership, _)| leadership.is_leading()));
+            pass(1).await;
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wiring_that_stands_by_for_its_own_process_warns_once() {
+    let (cluster, log) = (Server::new(), Log::capture());
+    let _replicas = [replica(&cluster), replica(&cluster)];
+    pass(100).await;
+    assert_eq!(log.take().matches("standing by for another wiring").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_election_replaces_the_first() {
+    let mut fixture = Fixture::new();
+    fixture.wiring().elect("first");
+    let (leadership, monitor) = (fixture.wiring().elect("lock"), fixture.wiring().monitor());
+    let _running = fixture.start().await;
+    pass(15).await;
+    assert!(leadership.is_leading() && monitor.is_healthy() && fixture.server.count("first") == 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -251,7 +304,7 @@ async fn the_end_of_the_lead_drops_the_retries_of_a_throttled_create() {
     let mut fixture = Fixture::new();
     let server = fixture.server.clone();
     let retrying = tower::ServiceBuilder::new()
-        .retry(kube::client::retry::RetryPolicy::server_retry())
+        .retry(default_retries())
         .service_fn(move |request| server.clone().answer(request).err_into::<tower::BoxError>());
     let pods = fixture.named::<Pod>(Watch::new(kube::Client::new(retrying, "a")));
     let leadership = fixture.wiring().stand_by();

@@ -1,10 +1,17 @@
 //! `Wiring::watches`.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Secret};
 use kube::{
     ResourceExt,
+    core::{ApiResource, DynamicObject},
     runtime::{controller::Action, reflector::ObjectRef},
 };
 use parking_lot::Mutex;
@@ -15,7 +22,7 @@ use podindex::{
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::{server::*, support::*};
+use crate::{log::Log, server::*, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn nobody_is_reconciled_until_a_related_kind_has_listed_in_this_term() {
@@ -64,4 +71,38 @@ async fn a_change_wakes_the_owners_of_the_old_version_and_of_the_new() {
     assert_eq!(first, Some(Ok(ObjectRef::new("one").within("a"))));
     server.edit::<Secret>("s", json!({"metadata": {"labels": {"for": "two"}}})).await;
     assert_eq!(woken(&mut triggers).await, ["one", "two"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dynamic_owner_without_a_namespace_has_one_reconcile_at_a_time() {
+    let server = Server::new();
+    server.cluster.add(object::<Node>("n")).unwrap();
+    let nodes = ApiResource::erase::<Node>(&());
+    let mut wiring =
+        Wiring::new("test", Watch::<DynamicObject>::new_with(server.client(), nodes.clone()));
+    let _secrets = wiring.watches(Watch::<Secret>::new(server.client()), move |_| {
+        Some(ObjectRef::new_with("n", nodes.clone()))
+    });
+    let counts = Arc::new([0, 0].map(AtomicUsize::new));
+    let slow = async |_, counts: Arc<[AtomicUsize; 2]>| {
+        counts[1].fetch_max(counts[0].fetch_add(1, SeqCst) + 1, SeqCst);
+        pass(5).await;
+        counts[0].fetch_sub(1, SeqCst);
+        anyhow::Ok(Action::await_change())
+    };
+    tokio::spawn(wiring.run(slow, counts.clone()));
+    pass(30).await;
+    for name in ["a/s", "b/s", "c/s"] {
+        server.cluster.add(object::<Secret>(name)).unwrap();
+    }
+    pass(30).await;
+    assert_eq!(counts[1].load(SeqCst), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waking_a_namespaced_owner_without_a_namespace_is_logged() {
+    let log = Log::capture();
+    let wiring = Wiring::<ConfigMap>::new("test", Watch::new(Server::new().client()));
+    wiring.owners().wake(&ObjectRef::new("it"));
+    assert!(log.take().contains("the reference has no namespace"));
 }

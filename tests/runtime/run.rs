@@ -9,7 +9,7 @@ use std::{
 };
 
 use k8s_openapi::api::{
-    apps::v1::StatefulSet,
+    apps::v1::{Deployment, StatefulSet},
     core::v1::{ConfigMap, Node, Pod},
 };
 use kube::{
@@ -18,7 +18,10 @@ use kube::{
     runtime::{controller::Action, predicates, reflector::ObjectRef},
 };
 use parking_lot::Mutex;
-use podindex::runtime::{Error, Owners, Watch, Wiring};
+use podindex::{
+    loan::Terms,
+    runtime::{Error, Loans, Owners, Watch, Wiring},
+};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -336,4 +339,90 @@ async fn a_predicate_drops_status_changes_but_strands_no_finalizer_and_no_wake()
     server.edit::<StatefulSet>("web", json!({"status": {"replicas": 99}})).await;
     pass(2).await;
     assert!(server.cluster.list::<StatefulSet>().unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_finalizer_does_not_defeat_the_predicate_and_the_backoff() {
+    let server = Server::new();
+    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    let (wiring, context) = counted(&server);
+    *server.network.lock() = |it| {
+        let is_refused = it.starts_with("PATCH") && !it.contains("/status");
+        if is_refused { Fate::Answered(403) } else { Fate::Served }
+    };
+    let reconcile = async |owner: Arc<StatefulSet>, context: Counted| {
+        let tries = context.1.fetch_add(1, SeqCst) + 1;
+        let outcome = context.0.ensure_finalizer(&owner, "example.com/f").await;
+        set_status(&owner, &context, tries).await?;
+        outcome.map(|_| Action::await_change())
+    };
+    tokio::spawn(wiring.predicate_filter(predicates::generation).run(reconcile, context.clone()));
+    pass(30).await;
+    let calls = context.1.load(SeqCst);
+    assert!((1..20).contains(&calls), "{calls} reconciles in 30 s");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_watch_does_not_defeat_the_predicate() {
+    let server = Server::new();
+    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    let (wiring, context) = counted(&server);
+    *server.lag.lock() = Duration::from_secs(3);
+    let reconcile = async |owner: Arc<StatefulSet>, context: Counted| {
+        let tries = context.1.fetch_add(1, SeqCst) + 1;
+        set_status(&owner, &context, tries).await.map(|_| Action::await_change())
+    };
+    tokio::spawn(wiring.predicate_filter(predicates::generation).run(reconcile, context.clone()));
+    pass(600).await;
+    let calls = context.1.load(SeqCst);
+    assert!((1..5).contains(&calls), "{calls} reconciles in 600 s");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_of_a_reconcile_cannot_write_in_a_later_term() {
+    let server = Server::new();
+    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    let (mut wiring, context) = counted(&server);
+    let leadership = wiring.stand_by();
+    let reconcile = async |owner: Arc<StatefulSet>, context: Counted| {
+        if context.1.fetch_add(1, SeqCst) == 0 {
+            let work = async move {
+                pass(40).await;
+                set_status(&owner, &context, 1).await
+            };
+            tokio::spawn(work).await.unwrap()?;
+        }
+        Ok::<_, Error>(Action::await_change())
+    };
+    tokio::spawn(wiring.run(reconcile, context));
+    leadership.lead_until(Instant::now() + Duration::from_secs(10));
+    pass(20).await;
+    server.edit::<StatefulSet>("web", json!({"status": {"replicas": 2}})).await;
+    pass(10).await;
+    leadership.lead_until(Instant::now() + Duration::from_secs(100));
+    pass(30).await;
+    let stored = server.cluster.list::<StatefulSet>().unwrap().remove(0);
+    assert_eq!(stored.status.unwrap().replicas, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_predicate_strands_no_finalizer_of_a_loan() {
+    let server = Server::new();
+    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    let (mut wiring, _) = counted(&server);
+    let loans = wiring.loans(wiring.watch::<Deployment>(), "example.com/f", |it| {
+        Ok(Terms::match_everything(it, &())?)
+    });
+    let reconcile = async |it: Arc<StatefulSet>, loans: Arc<Loans<StatefulSet, Deployment>>| {
+        loans.sync(&it).await.map(|_| Action::await_change())
+    };
+    tokio::spawn(wiring.predicate_filter(predicates::generation).run(reconcile, Arc::new(loans)));
+    pass(10).await;
+    *server.lag.lock() = Duration::from_millis(500);
+    let api = Api::<StatefulSet>::namespaced(server.cluster.client(), "a");
+    api.delete("web", &Default::default()).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    server.edit::<StatefulSet>("web", json!({"status": {"replicas": 9}})).await;
+    pass(3600).await;
+    assert_eq!(server.cluster.list::<StatefulSet>().unwrap(), []);
 }

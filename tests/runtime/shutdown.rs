@@ -141,6 +141,30 @@ async fn wirings_of_one_process_lead_together_and_the_last_to_stop_releases() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn wirings_that_lead_together_stand_by_together() {
+    for position in 0..2 {
+        let server = Server::new();
+        let ours = ["one", "two"].map(|name| Controller::start(&server, name, "lock"));
+        pass(15).await;
+        let rival = Controller::start(&server, "one", Election::new("lock").identity("elsewhere"));
+        ours[position].leadership.stand_by();
+        pass(3).await;
+        assert!(rival.leadership.is_leading() && !ours.iter().any(|it| it.leadership.is_leading()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_fits_a_pods_grace_period_whatever_the_timings() {
+    let server = Server::new();
+    let [lease_duration, renew_deadline, retry_period] = [137, 107, 26].map(Duration::from_secs);
+    let election = Election::new("lock").timings(lease_duration, renew_deadline, retry_period);
+    let leader = Controller::start(&server, "test", election.unwrap());
+    pass(150).await;
+    add_work(&server, "endless", 1000).await;
+    assert_eq!(leader.stop().await.0, 30);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lease_of_the_same_name_in_another_cluster_is_not_shared() {
     let (ours, theirs) = (Server::new(), Server::new());
     let held = json!({"holderIdentity": "me", "leaseDurationSeconds": 3600});

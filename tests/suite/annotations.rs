@@ -241,7 +241,9 @@ proptest! {
         let mut after = before.clone();
 
         prop_assert_eq!(edit.apply(&mut after).unwrap(), after != before);
-        prop_assert_eq!(&patched(&before, &edit.patch(&before).unwrap()).unwrap(), &after);
+        let mut stored = patched(&before, &edit.patch(&before).unwrap()).unwrap();
+        stored.metadata.annotations.take_if(|it| it.is_empty());
+        prop_assert_eq!(&stored, &after);
         prop_assert!(edit.patch(&after).unwrap().is_empty());
         prop_assert_eq!(edit.apply(&mut after), Ok(false));
     }
@@ -270,4 +272,31 @@ proptest! {
         let combined = patched(&before, &first.and(second).patch(&before).unwrap()).unwrap();
         prop_assert_eq!(combined.annotations(), after.annotations());
     }
+}
+
+#[test]
+fn an_empty_map_in_a_new_object_can_be_patched() {
+    let object: DynamicObject = parse(json!({
+        "apiVersion": "example.com/v1", "kind": "Thing", "metadata": {"name": "t", "annotations": {}},
+    }));
+    let patch = Edit::add_items("k", ["a"]).unwrap().patch(&object).unwrap();
+    assert_eq!(patched(&object, &patch).map(drop), Ok(()));
+}
+
+#[test]
+fn a_dynamic_object_keeps_its_metadata() {
+    let resource = kube::core::ApiResource::erase::<Deployment>(&());
+    let manifest = json!({"metadata": {"name": "web"}, "spec": {"template": {}}});
+    let mut web =
+        DynamicObject::new("web", &resource).within("a").data(manifest).with_annotation("k", "v");
+    Edit::mark_volumes_safe(["a"]).unwrap().apply(&mut web).unwrap();
+    assert_eq!((web.namespace().as_deref(), web.annotations().len()), (Some("a"), 1));
+}
+
+#[test]
+fn a_patch_of_a_stored_object_without_its_version_overwrites_no_change() {
+    let mut cached = pod("a/p").with_annotation("k", "x&y");
+    cached.metadata.resource_version = None;
+    let patch = Edit::add_items("k", ["1"]).unwrap().patch(&cached).unwrap();
+    assert_eq!(patched(&pod("a/p").with_annotation("k", "x&y,theirs"), &patch), Err(422));
 }

@@ -191,3 +191,20 @@ fn an_owner_is_one_value_at_any_api_version() {
     let sorted = std::collections::BTreeSet::from_iter(&owners);
     assert_eq!(Vec::from_iter(sorted.iter().map(|owner| owner.name())), ["db", "other"]);
 }
+
+#[test]
+fn a_reference_that_moves_to_a_new_version_shows_in_the_chain() {
+    let graph = OwnerGraph::default();
+    let mut writer = graph.writer::<ReplicaSet>(Scope::All, ()).unwrap();
+    let set = |name, version| {
+        object::<ReplicaSet>(name).with_reference(reference(version, "Rollout", "r", "u"))
+    };
+    writer.apply(&set("a/s", "example.com/v1alpha1")).unwrap();
+    writer.apply(&set("a/s", "example.com/v1")).unwrap();
+    writer.apply(&set("a/new", "example.com/v1")).unwrap();
+    let version = |name| {
+        let chain = graph.chain(&pod("a/p").controlled_by(&set(name, "example.com/v1")));
+        chain.owners()[1].api_version().to_owned()
+    };
+    assert_eq!(["a/s", "a/new"].map(version), ["example.com/v1"; 2]);
+}

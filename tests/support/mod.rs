@@ -1,14 +1,14 @@
 //! Builders and checks that the test binaries share.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
-use std::{borrow::Borrow, sync::Arc};
+use std::{borrow::Borrow, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{Node, Pod},
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
     jiff::Timestamp,
 };
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, client::retry::RetryPolicy};
 use podindex::{
     Index, ObjectName, Owner, Related, Scope, Selector,
     index::Writer,
@@ -148,4 +148,17 @@ where
         return Err(409);
     }
     Ok(result)
+}
+
+/// kube's retry layer, which starts with a wait of 5 ms. A default client has 1,000 seconds and 15 retries.
+pub fn retry_policy(longest: Duration, retries: u32) -> RetryPolicy {
+    let first = Duration::from_millis(5);
+    #[cfg(kube_3)]
+    return RetryPolicy::new(first, longest, retries).unwrap();
+    #[cfg(not(kube_3))]
+    RetryPolicy::new(first, longest, retries, true).unwrap()
+}
+
+pub fn default_retries() -> RetryPolicy {
+    retry_policy(Duration::from_secs(1000), 15)
 }

@@ -90,6 +90,9 @@ impl Reader {
     }
 
     pub fn schedule(&mut self, wanted: Wanted, due: Instant) {
+        if self.failed.contains(&wanted) {
+            return;
+        }
         let earliest = self.due.entry(wanted).or_insert(due);
         *earliest = due.min(*earliest);
     }
@@ -108,6 +111,9 @@ impl Reader {
         let mut due = Vec::from_iter(due.filter(is_needed));
         if self.retry_at.take_if(|at| *at <= now).is_some() {
             self.failed.retain(is_needed);
+            if self.failed.is_empty() {
+                self.outage.end();
+            }
             due.extend(self.failed.front().filter(|&retried| !due.contains(retried)).cloned());
         }
         let mut at_once = READS_AT_ONCE;
@@ -186,6 +192,7 @@ impl Reader {
                 let sees_all = self.source.namespaces.is_none() && !self.source.is_selective();
                 let problem = match self.get(None, name).await {
                     Ok(None) => format!("there is no node {name:?}"),
+                    Err(fault) if fault.is_passing() => return Err(fault),
                     Err(fault) if sees_all && directory.health().objects == 0 => {
                         format!("node {name:?} has no pods, and may not exist: {fault}")
                     }

@@ -233,13 +233,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         }
         finalizers.push(self.finalizer.clone());
         writes.expect_newer_owner();
-        Ok(replace_metadata(
-            &self.holders.writing_for(writes),
-            holder.meta(),
-            "finalizers",
-            finalizers,
-        )
-        .await?)
+        replace_metadata(&self.holders.writing_for(writes), holder.meta(), "finalizers", finalizers)
+            .await
     }
 
     /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
@@ -255,8 +250,11 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
                 && self.caches.objects.shows_all_of(terms.holder(), &writes);
             LoanWriter::new(&self.caches, &writes).give_all_back(terms, has_all).await?;
             finalizers.retain(|it| *it != self.finalizer);
-            replace_metadata(&self.holders.endpoint, holder.meta(), "finalizers", finalizers)
-                .await?;
+            if !replace_metadata(&self.holders.endpoint, holder.meta(), "finalizers", finalizers)
+                .await?
+            {
+                writes.await_owner_change();
+            }
         }
         Ok(())
     }

@@ -72,6 +72,12 @@ impl Gate {
         self.state.borrow().open_term()
     }
 
+    /// `None` unless it is open until a deadline.
+    pub fn deadline(&self) -> Option<Instant> {
+        let Open::Until(deadline) = self.state.borrow().open else { return None };
+        Some(deadline).filter(|&deadline| Instant::now() < deadline)
+    }
+
     /// The term in which the caller's reconcile began, if `Wiring::run` has started that.
     pub fn callers_term(&self) -> Option<u64> {
         RECONCILE_TERM.try_with(|(gate, term)| ptr::eq(&**gate, self).then_some(*term)).ok()?

@@ -87,17 +87,16 @@ pub(crate) async fn replace_metadata(
     let name = ObjectName::of_metadata(object);
     let fail = |error| Error::request("patch the metadata of", &name, error);
     let patch = guarded(object, [set_metadata(field, &value)]);
-    endpoint.await_owner_change();
-    match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
-        Ok(_) => Ok(true),
-        Err(error) if is_refused(&error, &[Refusal::Conflict]) => Ok(false),
+    let is_replaced = match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
+        Ok(_) => true,
+        Err(error) if is_refused(&error, &[Refusal::Conflict]) => false,
         // The 404 may be about the object's namespace or its kind.
         Err(error) if is_refused(&error, &[Refusal::Gone]) => {
-            match endpoint.metadata(&name, object.uid()).await.map_err(fail)? {
-                Some(_) => Err(fail(error)),
-                None => Ok(false),
-            }
+            let current = endpoint.metadata(&name, object.uid()).await.map_err(fail)?;
+            return if current.is_some() { Err(fail(error)) } else { Ok(false) };
         }
-        Err(error) => Err(fail(error)),
-    }
+        Err(error) => return Err(fail(error)),
+    };
+    endpoint.await_owner_change();
+    Ok(is_replaced)
 }

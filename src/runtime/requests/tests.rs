@@ -108,7 +108,7 @@ fn a_stored_write_is_settled_by_what_the_cache_shows() {
     ];
     for (row, (effect, outcome, cached, reached, step)) in cases.into_iter().enumerate() {
         let mut script = Script::after(effect, outcome);
-        assert!(script.tracker.has_stored());
+        assert!(script.tracker.stored().count() == 1);
         assert_eq!(script.check(cached, reached), step, "row {row}");
         assert_eq!(script.tracker.len() == 0, step == Settled, "row {row}");
     }
@@ -118,7 +118,7 @@ fn a_stored_write_is_settled_by_what_the_cache_shows() {
 fn a_refused_write_is_forgotten_one_under_way_is_waited_for_and_an_unknown_one_asked_about() {
     assert!(Script::after(Appears, WriteOutcome::Refused).tracker.len() == 0);
     let mut script = Script::after(Appears, WriteOutcome::Unknown);
-    assert_eq!((script.check(p("5"), "5"), script.tracker.has_stored()), (Ask, false));
+    assert_eq!((script.check(p("5"), "5"), script.tracker.stored().count()), (Ask, 0));
 
     let mut script = Script::new();
     script.send(None, Appears);

@@ -104,8 +104,12 @@ impl<S: Clone> Tracker<S> {
         self.writes.iter().map(|(ticket, write)| (ticket, &write.subject))
     }
 
-    pub fn has_stored(&self) -> bool {
-        self.writes.values().any(|write| matches!(write.outcome, WriteOutcome::Stored(_)))
+    /// The subjects of the writes that the server has stored.
+    pub fn stored(&self) -> impl Iterator<Item = &S> {
+        let writes = self.writes.values();
+        writes
+            .filter(|write| matches!(write.outcome, WriteOutcome::Stored(_)))
+            .map(|write| &write.subject)
     }
 
     pub fn is_stalled(&self, ticket: &Ticket, now: Instant) -> bool {

@@ -17,6 +17,8 @@ const PILE: usize = 32;
 
 /// Where the objects of one kind can be looked at.
 pub(crate) trait Observer: Send + Sync {
+    /// Whether these are the objects that the wiring reconciles.
+    fn is_of_owners(&self) -> bool;
     /// The version that the cache has reached in this namespace.
     fn reached(&self, namespace: Option<&str>) -> Option<String>;
     fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion>;
@@ -45,6 +47,8 @@ struct State {
     /// Whether a reconcile has been told to wait, and so has no timer of its own.
     is_waiting: bool,
     oldest_owner: OldestOwner,
+    /// The owner's version when this replica last took the lead.
+    taken_over_at: Option<String>,
     /// Whether a reconcile has ended early, counting on the owner's next change to wake it.
     awaits_owner_change: bool,
     /// Whether the user's predicate has dropped a change, which such a reconcile may be counting on.
@@ -112,6 +116,21 @@ impl Writes {
     /// Call it before a write to the owner itself.
     pub fn expect_newer_owner(&self) {
         self.state.lock().oldest_owner = OldestOwner::Next;
+    }
+
+    /// The last leader may have written to the owner, up to this `version`.
+    pub fn take_over_at(&self, version: Option<&str>) {
+        self.expect_newer_owner();
+        self.state.lock().taken_over_at = version.map(str::to_owned);
+    }
+
+    /// Whether the `given` version of the owner lacks what an earlier leader may have written.
+    pub fn is_of_earlier_term(&self, given: Option<&str>) -> bool {
+        let state = self.state.lock();
+        given
+            .zip(state.taken_over_at.as_deref())
+            .and_then(|(given, first)| is_at_least(given, first))
+            == Some(false)
     }
 
     /// Whether the `given` version of the owner has all our writes to it. Call it only after `catch_up`
@@ -220,7 +239,8 @@ impl Writes {
             }
             let mut state = writes.state.lock();
             state.is_alarm_set = false;
-            if mem::take(&mut state.is_waiting) || state.tracker.has_stored() {
+            let lacks_child = state.tracker.stored().any(|(kind, _)| !kind.is_of_owners());
+            if mem::take(&mut state.is_waiting) || lacks_child {
                 writes.wake();
             }
         });

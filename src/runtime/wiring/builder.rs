@@ -89,6 +89,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let gate = Arc::default();
         let (owners, feeds) =
             WatchedKind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
+        let owners = Arc::new(WatchedKind { is_of_owners: true, ..owners });
         let monitor = Monitor::default();
         monitor.add(&owners.cache);
         Self {
@@ -150,9 +151,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     ///
     /// # Panics
     /// Outside a Tokio runtime.
-    pub fn start(self) -> (Store<O>, Triggers<O>) {
-        let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.tasks);
-        let tasks = tasks.chain(self.campaign.map(|campaign| campaign.run(pending()).boxed()));
+    pub fn start(mut self) -> (Store<O>, Triggers<O>) {
+        let campaign = self.campaign(pending().boxed());
+        let tasks = self.feeds.into_iter().map(FeedTask::run).chain(self.tasks).chain(campaign);
         let OwnerStore { queue, dyntype, .. } = &*self.owner_store;
         (self.owner_store.store(), Triggers::new(Arc::clone(queue), dyntype.clone(), tasks))
     }
@@ -187,6 +188,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     ) -> Arc<WatchedKind<K>> {
         let Leadership { gate, kinds, .. } = &self.leadership;
         let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, gate, on_event);
+        let kind = Arc::new(kind);
         self.feeds.extend(feeds);
         kinds.lock().push(Arc::clone(&kind) as _);
         self.monitor.add(&kind.cache);

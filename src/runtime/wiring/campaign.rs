@@ -2,7 +2,7 @@
 
 use std::{env, hash::Hash, pin::pin, sync::Arc, time::Duration};
 
-use futures::future::{Either, select};
+use futures::future::{BoxFuture, Either, select};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube_client::{Error, Result};
 use serde_json::json;
@@ -13,7 +13,7 @@ use super::{
     candidate::{Acquisition, Candidate},
     election::{Election, Timings},
     leadership::Leadership,
-    tenure::{Member, Tenure},
+    tenure::{Member, Tenure, members_of},
 };
 use crate::{
     health::{
@@ -34,13 +34,17 @@ use crate::{
     },
 };
 
+/// With the default shutdown timeout, this fits a pod's 30 seconds to stop. An unreleased Lease expires.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
+
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Leads only while this replica holds a Lease. Give its name, or an [`Election`]. Needs `get`, `create` and
     /// `update` on `leases`, as client-go does, whose replicas can take part too.
     ///
     /// A standby takes a released Lease within 2 seconds, and a crashed leader's 15 to 19 seconds after its last
-    /// renewal. Where there is no Lease, it waits 10 seconds, since a leader's may have just been deleted.
-    /// The election runs while the wiring does, and shows in its [`Monitor`](super::Monitor).
+    /// renewal. Where the Lease is missing or empty, it waits 10 seconds, since a leader's may have just been deleted.
+    /// The election runs while the wiring does, and shows in its [`Monitor`](super::Monitor). With an invalid name
+    /// it shows there as aborted, and never leads.
     ///
     /// Wirings of one process that are given the same election lead together. The exception is two with the same
     /// field manager and the same watch of owners: those are replicas.
@@ -48,10 +52,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let Election { name, namespace, identity, timings } = election.into();
         let source = &self.owners.source;
         let namespace = namespace.as_deref().unwrap_or(source.client.default_namespace());
-        let feeds = Arc::<Feeds>::default();
-        let feed =
-            feeds.open(FeedKey::new(Scope::Namespace(namespace))).expect("it is the only one");
-        self.monitor.add_probe("Lease".to_owned(), move || feeds.health(0, 0));
+        let feed = Arc::<Feeds>::default().open(FeedKey::new(Scope::Namespace(namespace)));
 
         let host = env::var("HOSTNAME").unwrap_or_else(|_| self.field_manager.to_string());
         let holder =
@@ -59,21 +60,31 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let owners =
             (&self.owners.api_version, &self.owners.cache.kind, &source.namespaces, &source.config);
         let controller = format!("{} {owners:?}", self.field_manager);
-        let gate = Arc::clone(&self.leadership.gate);
+        let leadership = self.leadership.clone();
         self.campaign = Some(Campaign {
             candidate: Candidate::new(holder, timings),
             timings,
-            member: Member { controller, terms: (identity, timings), gate },
+            member: Member { controller, terms: (identity, timings), leadership },
             leases: Endpoint::new::<Lease>(source.client.clone(), (), &self.field_manager),
             lease: ObjectName::new(Some(namespace), &name),
-            feed,
-            leadership: self.leadership.clone(),
+            feed: feed.expect("it is the only one"),
             tenure: None,
             renewed: None,
             deadline: None,
-            rival: None,
+            logged: None,
         });
         self.stand_by()
+    }
+
+    /// The task that competes for the Lease until `stop`, if there is an election.
+    pub(super) fn campaign(
+        &mut self,
+        stop: BoxFuture<'static, ()>,
+    ) -> Option<BoxFuture<'static, ()>> {
+        let campaign = self.campaign.take()?;
+        let feeds = Arc::clone(&campaign.feed.feeds);
+        self.monitor.add_probe("Lease".to_owned(), move || feeds.health(0, 0));
+        Some(Box::pin(campaign.run(stop)))
     }
 }
 
@@ -84,31 +95,33 @@ pub(super) struct Campaign {
     leases: Endpoint,
     lease: ObjectName,
     feed: Feed,
-    leadership: Leadership,
     tenure: Option<Tenure>,
     /// The reply to the last renewal, which saves the next one a read.
     renewed: Option<Lease>,
     /// By when a claim has to succeed. One that is stored but answered too late keeps others out in vain.
     deadline: Option<Instant>,
-    /// The last other holder that has been logged.
-    rival: Option<Acquisition>,
+    /// The last holder that has been logged, or that there was none.
+    logged: Option<Option<Acquisition>>,
 }
 
 impl Campaign {
     /// Competes for the Lease until `stop`, and then releases it.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+    async fn run(mut self, stop: impl Future<Output = ()>) {
         if !is_subdomain(self.lease.name()) || !self.lease.namespace().is_some_and(is_dns_label) {
             tracing::error!("cannot elect a leader: {} is no valid name for a Lease", self.lease);
             return self.feed.abort(format!("{} is no valid name for a Lease", self.lease));
         }
         let (mut stop, mut pause) = (pin!(stop), Duration::ZERO);
-        let stood_by = Arc::clone(&self.leadership.stood_by);
+        let stood_by = Arc::clone(&self.member.leadership.stood_by);
         loop {
             let is_stopping = {
                 let (stood_by, competing) = (pin!(stood_by.notified()), pin!(self.compete(pause)));
                 matches!(select(&mut stop, select(stood_by, competing)).await, Either::Left(_))
             };
-            if let Err(error) = self.release().await {
+            if !is_stopping && let Some(tenure) = &self.tenure {
+                tenure.stand_by();
+            }
+            if let Err(error) = within(RELEASE_TIMEOUT, self.release()).await {
                 tracing::warn!("cannot release the Lease {}: {}", self.lease, describe(&error));
             }
             if is_stopping {
@@ -141,10 +154,15 @@ impl Campaign {
     }
 
     async fn try_to_hold(&mut self) -> Result<bool> {
-        let is_shared = self.tenure.as_ref().is_some_and(Tenure::is_shared);
+        if self.follows() {
+            return Ok(true);
+        }
         let current = match self.renewed.take() {
-            Some(renewed) if !is_shared => Some(renewed),
-            _ => self.in_time(self.leases.get::<Lease>(&self.lease)).await?,
+            Some(renewed) => Some(renewed),
+            None => {
+                let read = self.in_time(self.leases.get::<Lease>(&self.lease)).await;
+                read.inspect_err(|_| self.candidate.note_unread(Instant::now().into_std()))?
+            }
         };
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
         let held = spec.as_ref().and_then(Acquisition::of);
@@ -152,13 +170,13 @@ impl Campaign {
             self.lose();
             self.tenure = Tenure::join(held.clone(), &self.member);
             self.candidate.ours = self.tenure.is_some().then_some(held);
+            if self.follows() {
+                return Ok(true);
+            }
         }
         let sent = Instant::now();
         let Some(spec) = self.candidate.claim(spec, sent.into_std(), Timestamp::now()) else {
-            if held.is_some() && held != self.rival {
-                self.rival =
-                    held.inspect(|it| tracing::info!("{} holds the Lease {}", it.0, self.lease));
-            }
+            self.log_holder(held);
             self.lose();
             return Ok(false);
         };
@@ -180,18 +198,45 @@ impl Campaign {
         self.candidate
             .note_seen(stored.spec.clone().unwrap_or_default(), Instant::now().into_std());
         (self.renewed, self.deadline) = (Some(stored), Some(deadline));
-        self.leadership.lead_until(deadline);
+        self.log_holder(self.candidate.ours.clone());
+        self.tenure.iter().for_each(|tenure| tenure.lead_until(deadline));
         Ok(true)
+    }
+
+    /// Whether it leads on the renewals of another wiring. If so, it takes on their deadline.
+    fn follows(&mut self) -> bool {
+        let follows = self.tenure.as_ref().is_some_and(Tenure::is_renewed_by_another);
+        if follows {
+            self.deadline = self.member.leadership.gate.deadline();
+        }
+        follows
+    }
+
+    fn log_holder(&mut self, holder: Option<Acquisition>) {
+        if self.logged.replace(holder.clone()).as_ref() == Some(&holder) {
+            return;
+        }
+        let Some(holder) = holder else {
+            return tracing::info!(
+                "the Lease {} is missing or empty; waiting out any leader",
+                self.lease
+            );
+        };
+        tracing::info!("{} holds the Lease {}", holder.0, self.lease);
+        if self.candidate.ours.is_none() && members_of(&holder).is_some() {
+            tracing::warn!(
+                "standing by for another wiring of this process; to lead with it, use the same \
+                 `Election` and another field manager"
+            );
+        }
     }
 
     /// From now on it waits for the Lease to expire, even its own.
     fn lose(&mut self) {
-        self.leadership.gate.close();
         (self.candidate.ours, self.tenure, self.renewed, self.deadline) = Default::default();
     }
 
     async fn release(&mut self) -> Result<()> {
-        self.leadership.gate.close();
         let Some(members) = self.tenure.take().and_then(|tenure| tenure.leave()) else {
             return Ok(());
         };
@@ -216,6 +261,7 @@ impl Campaign {
                 reply => reply.map(|_| Attempt::Done(())),
             }
         };
+        tracing::info!("releasing the Lease {}", self.lease);
         self.in_time(resend(2, (), attempt)).await
     }
 
@@ -225,9 +271,7 @@ impl Campaign {
 
     /// So that a request that hangs leaves time for another.
     async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout(self.timings.renew_deadline / 2, request)
-            .await
-            .map_err(|late| Error::Service(late.into()))?
+        within(self.timings.renew_deadline / 2, request).await
     }
 
     fn report(&self, outcome: Result<bool>) {
@@ -244,8 +288,6 @@ impl Campaign {
     }
 }
 
-impl Drop for Campaign {
-    fn drop(&mut self) {
-        self.lose();
-    }
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, work).await.map_err(|late| Error::Service(late.into()))?
 }

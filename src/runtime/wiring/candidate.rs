@@ -90,6 +90,13 @@ impl Candidate {
         self.seen = Some((lease, now));
     }
 
+    /// After a read has failed. A Lease that was missing may have been made, held and deleted since.
+    pub fn note_unread(&mut self, now: Instant) {
+        if let Some((LeaseSpec { renew_time: None, .. }, since)) = &mut self.seen {
+            *since = now;
+        }
+    }
+
     /// Whoever held a Lease that has been deleted or cleared may lead on until their deadline.
     fn in_force(&self, current: Option<LeaseSpec>) -> LeaseSpec {
         let is_held = |lease: &LeaseSpec| Acquisition::of(lease).is_some();
@@ -98,7 +105,6 @@ impl Candidate {
                 lease
             }
             (_, Some((last_held, _))) => LeaseSpec { renew_time: None, ..last_held.clone() },
-            (Some(never_held), None) if never_held.renew_time.is_none() => never_held,
             (cleared, None) => LeaseSpec {
                 holder_identity: Some("unknown".to_owned()),
                 lease_duration_seconds: Some(seconds(self.timings.renew_deadline)),

@@ -47,7 +47,8 @@ impl Election {
         Self { namespace: Some(namespace.into()), ..self }
     }
 
-    /// The Lease's `holderIdentity`. By default, or if this is empty, it is `$HOSTNAME` and a random suffix.
+    /// The Lease's `holderIdentity`. By default, or if this is empty, it is `$HOSTNAME`, or else the field
+    /// manager, and a random suffix.
     pub fn identity(self, identity: impl Into<String>) -> Self {
         Self { identity: Some(identity.into()).filter(|identity| !identity.is_empty()), ..self }
     }

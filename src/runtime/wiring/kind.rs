@@ -42,9 +42,10 @@ pub(crate) struct WatchedKind<K> {
     pub decoder: Decoder<K>,
     /// For the owners' kind: the kinds that have to be listed before any reconcile.
     pub(super) related: Mutex<Vec<Arc<dyn AnyKind>>>,
-    gate: Arc<Gate>,
+    pub(super) is_of_owners: bool,
+    pub(super) gate: Arc<Gate>,
     /// The latest term of leadership in which each namespace has been listed.
-    listed_in: Mutex<AHashMap<Option<String>, u64>>,
+    pub(super) listed_in: Mutex<AHashMap<Option<String>, u64>>,
 }
 
 impl<K: Watchable> WatchedKind<K> {
@@ -54,7 +55,7 @@ impl<K: Watchable> WatchedKind<K> {
         field_manager: &Arc<str>,
         gate: &Arc<Gate>,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
-    ) -> (Arc<Self>, Vec<Box<dyn FeedTask>>) {
+    ) -> (Self, Vec<Box<dyn FeedTask>>) {
         let source = watch.source.clone();
         let api_version = K::api_version(&watch.dyntype).into_owned();
         let endpoint =
@@ -63,20 +64,18 @@ impl<K: Watchable> WatchedKind<K> {
         let decoder = watch.decoder.clone();
         watch.is_wired = true;
         let (cache, feeds) = watch.open(on_event);
-        let (gate, (related, listed_in)) = (Arc::clone(gate), Default::default());
-        (
-            Arc::new(Self {
-                cache,
-                source,
-                endpoint,
-                api_version,
-                decoder,
-                related,
-                gate,
-                listed_in,
-            }),
-            feeds,
-        )
+        let kind = Self {
+            cache,
+            source,
+            endpoint,
+            api_version,
+            decoder,
+            related: Mutex::default(),
+            is_of_owners: false,
+            gate: Arc::clone(gate),
+            listed_in: Mutex::default(),
+        };
+        (kind, feeds)
     }
 
     /// An endpoint whose writes count as those of one owner.
@@ -191,6 +190,10 @@ impl<K: Watchable> WatchedKind<K> {
 }
 
 impl<K: Watchable> Observer for WatchedKind<K> {
+    fn is_of_owners(&self) -> bool {
+        self.is_of_owners
+    }
+
     fn reached(&self, namespace: Option<&str>) -> Option<String> {
         self.cache.index.feeds.covering(Scope::of(namespace)).pop()?.resource_version
     }

@@ -78,7 +78,8 @@ impl Leadership {
     }
 
     /// Allows writes until `deadline`, unless this is called again before then. Count it from before
-    /// the request that renewed your lease, and end it well before another replica could take that.
+    /// the request that renewed your lease, and end it well before another replica could take that. Do not
+    /// call it under [`Wiring::elect`], which it would overrule.
     ///
     /// If the wiring was not leading, every watch lists again, so that it shows all that the last
     /// leader wrote. Each owner is reconciled once the watches that it needs have done so.
@@ -99,14 +100,14 @@ impl Leadership {
         if let Either::Left((_, end)) = select(catching_up, pin!(self.gate.end_of(term))).await {
             end.await;
         }
-        tracing::warn!("{} no longer leads", self.field_manager);
+        tracing::info!("{} no longer leads", self.field_manager);
     }
 
     /// Becomes a standby at once, as at the lead's deadline. Reconciles and writes under way are dropped,
     /// though a write that has reached the server may still be stored.
     ///
-    /// Under [`Wiring::elect`], it releases the Lease, and competes again after the Lease's duration. To stop
-    /// for good, [shut down](Wiring::graceful_shutdown_on).
+    /// Under [`Wiring::elect`], so do the wirings that lead with it. They release the Lease, and compete again
+    /// after its duration. To stop for good, [shut down](Wiring::graceful_shutdown_on).
     pub fn stand_by(&self) {
         self.stood_by.notify_one();
         self.gate.close();

@@ -4,7 +4,7 @@ use std::{any::TypeId, fmt, hash::Hash, mem, sync::Arc};
 
 use ahash::AHashMap;
 use educe::Educe;
-use kube_core::{ClusterResourceScope, ObjectMeta, params::Patch};
+use kube_core::{NamespaceResourceScope, ObjectMeta, params::Patch};
 use kube_runtime::{
     Predicate,
     reflector::{ObjectRef, Store, store::Writer},
@@ -15,9 +15,8 @@ use serde::Serialize;
 
 use super::{builder::Wiring, kind::WatchedKind, triggers::Queue};
 use crate::{
-    claim::OwnerError,
     health::FeedState,
-    index::{Change, Objects},
+    index::{Change, Index, Objects},
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error,
@@ -128,8 +127,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// Has `owner` reconciled, as after an event outside the cluster. It does nothing if there is no such owner,
     /// or on a standby, which reconciles all owners when it takes the lead.
     pub fn wake(&self, owner: &ObjectRef<O>) {
-        let name = self.owner_store.name(owner, None);
-        self.owner_store.queue.push(name, "`Owners::wake` was called");
+        if let Some(name) = find(&self.kind.cache.index, owner, None) {
+            self.owner_store.queue.push(name, "`Owners::wake` was called");
+        }
     }
 
     /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits for it. Pass
@@ -147,10 +147,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
 
     fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
         let identity = self.owner_store.identify(owner)?;
-        self.kind.owner_state(&identity)?;
+        let cached = self.kind.owner_state(&identity)?.and_then(|cached| cached.version);
         let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
         // What a new leader has worked out from an outdated owner must not replace the last leader's writes.
-        if !self.kind.is_ready_for(&identity)? {
+        let given = owner.meta().resource_version();
+        if !self.kind.is_ready_for(&identity)?
+            || (given != cached.as_deref() && writes.is_of_earlier_term(given))
+        {
             return Err(Error::NotLeading);
         }
         Ok(self.kind.writing_for(&writes))
@@ -167,6 +170,27 @@ impl<O: Watchable<DynamicType: Eq + Hash>> fmt::Debug for Owners<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Owners").field("index", &self.kind.cache.index).finish_non_exhaustive()
     }
+}
+
+/// The one name by which kube's scheduler may know `owner`, which is in the `default` namespace if it names
+/// none. `None` if it does not exist yet, in which case its arrival wakes it.
+pub(super) fn find<O: Watchable>(
+    owners: &Index<O>,
+    owner: &ObjectRef<O>,
+    default: Option<&str>,
+) -> Option<ObjectName> {
+    let namespaces = [owner.namespace.as_deref().or(default), None];
+    if namespaces[0].is_none() && TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>()
+    {
+        tracing::warn!(
+            "cannot wake the owner {:?}, since the reference has no namespace",
+            owner.name
+        );
+    }
+    namespaces
+        .into_iter()
+        .find_map(|namespace| owners.get(namespace, &owner.name))
+        .map(|it| ObjectName::of(&*it))
 }
 
 /// An owner as its watch shows it now.
@@ -339,14 +363,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     }
 
     pub fn identify(&self, owner: &O) -> Result<Owner, Error> {
-        Ok(Owner::of(owner, &self.dyntype).map_err(OwnerError::from)?)
-    }
-
-    /// A reference without a namespace is in the `default` one, unless the owners are cluster-scoped.
-    pub fn name(&self, owner: &ObjectRef<O>, default: Option<&str>) -> ObjectName {
-        let is_namespaced = TypeId::of::<O::Scope>() != TypeId::of::<ClusterResourceScope>();
-        let namespace = owner.namespace.as_deref().or(default).filter(|_| is_namespaced);
-        ObjectName::new(namespace, &owner.name)
+        Ok(Owner::of(owner, &self.dyntype)?)
     }
 
     pub fn writes(&self, uid: &str) -> Option<Arc<Writes>> {
@@ -369,7 +386,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         *self.has_taken_over.lock() = true;
         for owner in owners.iter() {
             if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
-                writes.expect_newer_owner();
+                writes.take_over_at(owner.meta().resource_version());
                 self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
             }
         }
@@ -468,8 +485,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        let writes =
-            Writes::new(move || queue.push(name.clone(), "a wait of this crate's has ended"));
+        let writes = Writes::new(move || {
+            queue
+                .push(name.clone(), "the last reconcile was waiting for a write, a list or a timer")
+        });
         if *self.has_taken_over.lock() {
             writes.expect_newer_owner();
         }

@@ -4,7 +4,7 @@ use std::{hash::Hash, sync::Arc};
 
 use kube_runtime::reflector::ObjectRef;
 
-use super::{builder::Wiring, triggers::changed};
+use super::{builder::Wiring, owners::find, triggers::changed};
 use crate::{
     index::Index,
     object::{MetaExt, ObjectName, Scope},
@@ -31,8 +31,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             CacheEvent::Object(change) => {
                 for object in change.before().into_iter().chain(change.after()) {
                     for owner in mapper(object) {
-                        let name = store.name(&owner, object.meta().namespace());
-                        store.queue.push(name, changed(&kind, object.meta()));
+                        if let Some(name) = find(&owners, &owner, object.meta().namespace()) {
+                            store.queue.push(name, changed(&kind, object.meta()));
+                        }
                     }
                 }
             }

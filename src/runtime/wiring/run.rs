@@ -8,7 +8,6 @@ use std::{
     mem,
     panic::{self, AssertUnwindSafe},
     pin::pin,
-    ptr,
     sync::Arc,
     time::Duration,
 };
@@ -39,10 +38,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::Watchable,
-        requests::{
-            gate::{Gate, RECONCILE_TERM},
-            writes::Subject,
-        },
+        requests::{gate::RECONCILE_TERM, writes::Subject},
         retry::Backoff,
         watch::follower::message_of,
     },
@@ -99,7 +95,8 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         })
     }
 
-    /// How long a shutdown waits for reconciles before it cancels them: 20 seconds by default.
+    /// How long a shutdown waits for reconciles before it cancels them: 20 seconds by default. Releasing the
+    /// Lease takes up to 10 more.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.settings.shutdown_timeout = timeout;
         self
@@ -109,7 +106,7 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
     /// own. It returns after a [shutdown](Self::graceful_shutdown_on), and is safe to drop at any moment.
     ///
     /// It never calls `reconcile` on a standby, nor with an owner that is older than the last write to it through
-    /// this wiring. A reconcile is cancelled when the lead ends. Its span says what woke it.
+    /// this wiring. If that got no answer, the owner is as new as the server then has it. A reconcile is cancelled when the lead ends. Its span says what woke it.
     ///
     /// An error or a panic is logged, and the owner is tried again after a quarter of a second. That doubles with
     /// each of its failures in a row, up to five minutes, and up to half is taken off at random. A change that
@@ -124,8 +121,7 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
     {
         let Settings { concurrency, stops, shutdown_timeout } = mem::take(&mut self.settings);
         let (resign, resigned) = oneshot::channel::<()>();
-        let election = self.campaign.take().map(|campaign| campaign.run(resigned.map(drop)));
-        let election = JoinSet::from_iter(election);
+        let election = JoinSet::from_iter(self.campaign(resigned.map(drop).boxed()));
         let runner = &Runner::new(&self);
         let (store, mut triggers) = self.start();
 
@@ -162,7 +158,6 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
 struct Runner<O: Watchable<DynamicType: Eq + Hash>> {
     owners: Arc<WatchedKind<O>>,
     store: Arc<OwnerStore<O>>,
-    gate: Arc<Gate>,
     /// Each reconcile holds it for reading. A shutdown waits to write, which keeps new ones from starting.
     under_way: RwLock<()>,
     /// The UID of each owner whose last reconcile failed, and how many failed in a row before that.
@@ -177,7 +172,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         Self {
             owners: Arc::clone(&wiring.owners),
             store: Arc::clone(&wiring.owner_store),
-            gate: Arc::clone(&wiring.leadership.gate),
             under_way: RwLock::default(),
             failures: Mutex::default(),
             jitter: RandomState::with_seeds(a, b, c, d),
@@ -203,7 +197,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: Display,
     {
-        let term = self.gate.term();
+        let term = self.owners.gate.term();
         match self.is_current(&owner).await {
             Ok(true) => {}
             Ok(false) => return Action::await_change(),
@@ -213,7 +207,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         let on_own_task = async {
             let work = panic::catch_unwind(AssertUnwindSafe(reconcile))?;
             let work = work.map(|outcome| outcome.map_err(|error| format!("{error:#}")));
-            let work = RECONCILE_TERM.scope((Arc::clone(&self.gate), term), work);
+            let work = RECONCILE_TERM.scope((Arc::clone(&self.owners.gate), term), work);
             // Dropping the set cancels the task.
             let mut task = JoinSet::from_iter([work.in_current_span()]);
             let joined = task.join_next().await.expect("it has one task");
@@ -221,7 +215,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
                 error.try_into_panic().unwrap_or_else(|it| Box::new(it.to_string()))
             })
         };
-        let Ok(ended) = self.gate.while_open(term, on_own_task).await else {
+        let Ok(ended) = self.owners.gate.while_open(term, on_own_task).await else {
             return Action::await_change();
         };
         let outcome = ended.unwrap_or_else(|payload| {
@@ -238,8 +232,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         let owner = self.store.identify(given)?;
         let Some(writes) = self.store.writes(owner.uid()) else { return Ok(false) };
         // Writes to children are for `sync` to wait for, which can tell the reconciler if they stall.
-        let to_owner =
-            |(kind, _): &Subject| ptr::addr_eq(Arc::as_ptr(kind), Arc::as_ptr(&self.owners));
+        let to_owner = |(kind, _): &Subject| kind.is_of_owners();
         may_go_on(&*self.owners, &writes, &owner, given.meta(), &to_owner).await
     }
 

@@ -1,16 +1,15 @@
 //! The wirings of one process that lead under one acquisition of a Lease.
 //!
 //! A client does not say which cluster it talks to, so a Lease's name cannot tell whether two wirings mean the
-//! same one. A wiring joins another only when it reads that other's acquisition in its own Lease. Each then
-//! renews the Lease by itself, and the last to leave releases it.
+//! same one. A wiring joins another only when it reads that other's acquisition in its own Lease. The earliest
+//! member renews the Lease for all, and the last to leave releases it.
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{candidate::Acquisition, election::Timings};
-use crate::runtime::requests::gate::Gate;
+use super::{candidate::Acquisition, election::Timings, leadership::Leadership};
 
 static TENURES: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
 
@@ -23,7 +22,7 @@ pub(super) struct Member {
     pub controller: String,
     /// The identity that the user has set, and the timings.
     pub terms: (Option<String>, Timings),
-    pub gate: Arc<Gate>,
+    pub leadership: Leadership,
 }
 
 /// One wiring's part in a tenure, which it leaves when this is dropped.
@@ -37,7 +36,7 @@ impl Member {
     /// When its last write of unknown outcome can no longer be stored, if that is not yet.
     pub fn unsettled_until(&self) -> Option<Instant> {
         let Timings { lease_duration, renew_deadline, .. } = self.terms.1;
-        Some(self.gate.last_doubt()? + (lease_duration - renew_deadline))
+        Some(self.leadership.gate.last_doubt()? + (lease_duration - renew_deadline))
             .filter(|&end| Instant::now() < end)
     }
 }
@@ -53,33 +52,51 @@ impl Tenure {
 
     /// `None` unless another controller of this process leads under `acquisition`, on the same terms.
     pub fn join(acquisition: Acquisition, new: &Member) -> Option<Self> {
-        let members =
-            TENURES.lock().iter().rfind(|(known, _)| *known == acquisition)?.1.upgrade()?;
+        let members = members_of(&acquisition)?;
         let mut all = members.lock();
-        let leads = |(member, is_present): &(Member, bool)| {
-            *is_present && member.terms == new.terms && member.gate.open_term().is_some()
-        };
         let is_replica = |(member, is_present): &(Member, bool)| {
             member.controller == new.controller
                 && (*is_present || member.unsettled_until().is_some())
         };
-        if !all.iter().any(leads) || all.iter().any(is_replica) {
+        let (first, _) = all.iter().find(|(_, is_present)| *is_present)?;
+        if first.terms != new.terms || all.iter().any(is_replica) {
             return None;
         }
+        new.leadership.lead_until(first.leadership.gate.deadline()?);
         all.push((new.clone(), true));
         Some(Self { acquisition, members: Arc::clone(&members), position: all.len() - 1 })
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.members.lock().iter().filter(|(_, is_present)| *is_present).count() > 1
+    /// Whether an earlier member renews the Lease for this one.
+    pub fn is_renewed_by_another(&self) -> bool {
+        self.members.lock()[..self.position].iter().any(|(_, is_present)| *is_present)
     }
 
-    /// Leaves, and returns all that have been members if this was the last.
+    /// It holds the lock throughout, so that it lets none lead that has just left.
+    pub fn lead_until(&self, deadline: Instant) {
+        for (member, _) in self.members.lock().iter().filter(|(_, is_present)| *is_present) {
+            member.leadership.lead_until(deadline);
+        }
+    }
+
+    pub fn stand_by(&self) {
+        for (member, _) in self.members.lock().iter().filter(|(_, is_present)| *is_present) {
+            member.leadership.stand_by();
+        }
+    }
+
+    /// Leaves and stops leading. Returns all that have been members if this was the last.
     pub fn leave(&self) -> Option<Vec<Member>> {
         let mut all = self.members.lock();
         all[self.position].1 = false;
+        all[self.position].0.leadership.gate.close();
         all.iter().map(|(member, is_present)| (!is_present).then(|| member.clone())).collect()
     }
+}
+
+/// `None` unless a wiring of this process has made `acquisition`.
+pub(super) fn members_of(acquisition: &Acquisition) -> Option<Arc<Members>> {
+    TENURES.lock().iter().rfind(|(known, _)| known == acquisition)?.1.upgrade()
 }
 
 impl Drop for Tenure {

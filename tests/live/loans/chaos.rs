@@ -95,7 +95,7 @@ async fn meddle(fixture: &Fixture, random: &mut Rng, expected: &mut [i64; 2]) {
             fixture
                 .cluster
                 .api::<MaintenanceWindow>()
-                .delete_opt("w", &Default::default())
+                .delete_collection(&Default::default(), &Default::default())
                 .await
                 .unwrap(),
         ),

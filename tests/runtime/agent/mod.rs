@@ -318,6 +318,28 @@ async fn a_pod_serializes_with_all_that_is_known_of_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_secondary_address_that_was_seen_to_move_to_an_older_pod_is_that_pods() {
+    let (server, claimed) = (shop(), "10.9.0.1".parse().unwrap());
+    let attach = async |name, addresses: &[IpAddr]| {
+        let networks = json!([{"interface": "net1", "ips": addresses}]).to_string();
+        let annotations = json!({"k8s.v1.cni.cncf.io/network-status": networks});
+        server.edit::<Pod>(name, json!({"metadata": {"annotations": annotations}})).await;
+    };
+    let now = k8s_openapi::jiff::Timestamp::now();
+    let mut young = json!(web("young", "one"));
+    young["status"] =
+        json!({"phase": "Running", "podIP": "10.0.0.8", "startTime": now - Duration::from_secs(5)});
+    server.cluster.add::<Pod>(parse(young)).unwrap();
+    attach("young", &[claimed]).await;
+    let pods = Resolver::new(server.client()).with_secondary_ips().spawn();
+    pass(1).await;
+    attach("young", &[]).await;
+    attach("p", &[claimed]).await;
+    pass(1).await;
+    assert_eq!(pods.by_ip_at(claimed, now + Duration::from_secs(60)).unwrap().name(), "p");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pods_annotation_claims_an_address_only_if_the_agent_opts_in() {
     let (server, claimed) = (shop(), "10.9.0.1".parse().unwrap());
     let networks = json!([{"interface": "net1", "ips": [claimed]}]).to_string();

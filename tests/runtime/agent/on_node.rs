@@ -1,6 +1,9 @@
 //! How a node's agent reads its owners by name.
 
+use k8s_openapi::api::apps::v1::Deployment;
+
 use super::*;
+use crate::server::Network;
 
 #[tokio::test(start_paused = true)]
 async fn on_a_node_siblings_share_a_read_that_is_repeated_until_the_last_is_gone() {
@@ -145,4 +148,88 @@ async fn a_pod_never_gets_the_labels_of_an_earlier_namespace_of_its_name() {
     *server.network.lock() = |_| Fate::Served;
     pass(60).await;
     assert_eq!(team("tenant").unwrap(), "bank");
+}
+
+fn empty_node() -> Server {
+    let server = Server::new();
+    server.cluster.add(object::<Node>("one")).unwrap();
+    server
+}
+
+fn workload_kind(pods: &PodDirectory, name: &str) -> Option<String> {
+    let pod = pods.by_name("a", name)?;
+    let Workload::Found(owner) = pod.workload() else { return None };
+    Some(owner.kind().to_owned())
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_failed_read_does_not_make_a_missing_node_healthy() {
+    let server = empty_node();
+    *server.network.lock() =
+        |it| if it.contains("nodes") { Fate::Answered(503) } else { Fate::Served };
+    let pods = Resolver::new(server.client()).on_node("typo").namespaces(["a"]).spawn();
+    pass(1).await;
+    *server.network.lock() = |_| Fate::Served;
+    pass(19 * 60).await;
+    assert!(!pods.health().is_healthy(), "healthy after {} read", server.count("nodes"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_object_is_read_at_most_once_a_second() {
+    let server = empty_node();
+    let set = server.cluster.add(object::<ReplicaSet>("a/s")).unwrap();
+    *server.network.lock() =
+        |it| if it.contains("replicasets") { Fate::Answered(403) } else { Fate::Served };
+    let _pods = Resolver::new(server.client()).on_node("one").spawn();
+    pass(1).await;
+    for number in 0..100 {
+        server.cluster.add(web(&format!("p{number}"), "one").controlled_by(&set)).unwrap();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    assert!(
+        (1..=4).contains(&server.count("replicasets")),
+        "{} in 2 s",
+        server.count("replicasets")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_outage_does_not_slow_a_retry_hours_later() {
+    let server = empty_node();
+    let add = |name: &str| {
+        let set = server.cluster.add(object::<ReplicaSet>(&format!("a/set-{name}"))).unwrap();
+        server.cluster.add(web(name, "one").controlled_by(&set)).unwrap();
+    };
+    let fail: Network =
+        |it| if it.contains("replicasets") { Fate::Answered(503) } else { Fate::Served };
+    *server.network.lock() = fail;
+    add("old");
+    let pods = Resolver::new(server.client()).on_node("one").spawn();
+    pass(300).await;
+    let api = Api::<Pod>::namespaced(server.cluster.client(), "a");
+    api.delete("old", &DeleteParams::default().grace_period(0)).await.unwrap();
+    pass(400).await;
+    *server.network.lock() = |_| Fate::Served;
+    add("fine");
+    pass(3 * 3600).await;
+    *server.network.lock() = fail;
+    add("new");
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    *server.network.lock() = |_| Fate::Served;
+    pass(25).await;
+    assert_eq!(workload_kind(&pods, "new"), Some("ReplicaSet".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_siblings_wrong_group_does_not_change_a_pods_workload() {
+    let server = empty_node();
+    let deployment = server.cluster.add(object::<Deployment>("a/web")).unwrap();
+    let set = server.cluster.add(object::<ReplicaSet>("a/s").controlled_by(&deployment)).unwrap();
+    let wrong = reference("v1", "ReplicaSet", "s", &set.uid().unwrap());
+    server.cluster.add(web("first", "one").with_reference(wrong)).unwrap();
+    let pods = Resolver::new(server.client()).on_node("one").spawn();
+    pass(2).await;
+    server.cluster.add(web("right", "one").controlled_by(&set)).unwrap();
+    pass(3600).await;
+    assert_eq!(workload_kind(&pods, "right"), Some("Deployment".into()));
 }

@@ -1,5 +1,5 @@
 use k8s_openapi::api::core::v1::Pod;
-use kube::{client::retry::RetryPolicy, runtime::watcher::Config};
+use kube::runtime::watcher::Config;
 use podindex::{Scope, runtime::Watch};
 use tower::retry::RetryLayer;
 
@@ -53,7 +53,8 @@ async fn kubes_retry_layer_hides_no_throttling() {
         let inner = inner.clone();
         async move { inner.send(request).await.map_err(tower::BoxError::from) }
     });
-    let resending = tower::Layer::layer(&RetryLayer::new(RetryPolicy::server_retry()), sending);
+    let resending =
+        tower::Layer::layer(&RetryLayer::new(crate::support::default_retries()), sending);
     let pods = Watch::<Pod>::new(Client::new(resending, "unused")).spawn();
     pass(59).await;
     assert!(requests.lists().len() > 3);

@@ -55,7 +55,9 @@ fn samples() -> Vec<(ApiResource, Value)> {
         scheduling::v1: PriorityClass;
         storage::v1: CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment;
     };
+    #[cfg_attr(kube_3, expect(unused_mut))]
     let mut all = Vec::from(in_every_release);
+    #[cfg(not(kube_3))]
     k8s_openapi::k8s_if_1_37! {
         all.extend(samples! {
             admissionregistration::v1: MutatingAdmissionPolicy MutatingAdmissionPolicyBinding;

@@ -68,11 +68,22 @@ impl Addresses {
     /// A pod's evidence shows that all earlier claimants had lost the address, whatever their statuses say.
     pub fn holder_at(&self, address: IpAddr, time: Second) -> Option<&PodInfo> {
         let all = self.others(address).map(|(_, pod)| pod).chain([&self.holder(address)?.pod]);
-        let evidence =
-            |pod: &PodInfo| Some((pod.ips().contains(&address), pod.0.period.evidence_by(time)?));
+        let evidence = |pod: &PodInfo| {
+            let (is_primary, period) = (pod.ips().contains(&address), pod.0.period);
+            let evidence = period.evidence_by(time)?;
+            // An address on a further network may have been attached after the last container started.
+            Some((is_primary, if is_primary { evidence } else { evidence.max(period.since) }))
+        };
         let latest = all.clone().map(evidence).max()?;
         let mut holders = all.filter(|pod| evidence(pod) == latest && pod.0.period.covers(time));
         holders.next_back().filter(|holder| holders.all(|other| other.uid() == holder.uid()))
+    }
+
+    /// The claimant that ranks next below `pod`, if `address` is a primary one of both.
+    pub fn next_below(&self, pod: &PodInfo, address: IpAddr) -> Option<&PodInfo> {
+        let mut below =
+            self.outranked.range((address, Rank::default())..(address, Rank::of(pod, address)));
+        below.next_back().filter(|((_, rank), _)| rank.is_primary).map(|(_, pod)| pod)
     }
 
     pub fn add(&mut self, pod: &PodInfo) {

@@ -77,6 +77,15 @@ impl PodTable {
         self.addresses.holder(address).map(|holder| &holder.pod)
     }
 
+    /// A live pod that still claims `address` though `pod` has had it since, as it is to be from now on.
+    pub fn superseded_by(&self, pod: &PodInfo, address: IpAddr) -> Option<(Id, PodInfo)> {
+        let stale = self.addresses.next_below(pod, address)?;
+        let period = stale.0.period.superseded_by(pod.0.period)?;
+        let (id, _) =
+            self.named(stale.namespace(), stale.name()).find(|(_, named)| *named == stale)?;
+        Some((id, stale.with(|record| record.period = period)))
+    }
+
     pub fn by_uid(&self, uid: &str) -> Option<&PodInfo> {
         // A real UID comes first, since anyone can write another pod's into an annotation.
         self.latest_under(Key::Uid(uid), |pod| pod.uid() == uid)

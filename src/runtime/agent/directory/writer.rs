@@ -82,6 +82,14 @@ impl Writer {
     /// Forgets the deleted pods that are past their retention, and gives back spare memory.
     pub fn tidy(&mut self, now: Now) {
         while let Some(id) = self.next_to_forget(now) {
+            // The pod may be the only evidence that another, which still says `Running`, has lost an address.
+            let pod = self.directory.table.read().get(id).clone();
+            for &address in pod.own_ips() {
+                let superseded = self.directory.table.read().superseded_by(&pod, address);
+                if let Some((id, stale)) = superseded {
+                    self.revise(id, stale);
+                }
+            }
             let written = self.directory.table.write().remove(id);
             let forgotten = written.displaced.clone().filter(PodInfo::is_deleted);
             self.announce(forgotten.map(Change::Forgotten), written);
@@ -253,11 +261,11 @@ impl Writer {
         // That of a live pod is up to date, and may name an owner that the graph has forgotten.
         let current = earlier.filter(|it| it.presence == Presence::Live);
         record.workload = match current {
-            Some(it) if it.shared.controller == record.shared.controller => it.workload.clone(),
+            Some(it) if it.shared.has_controller_of(&record.shared) => it.workload.clone(),
             _ => self.workload(&record.shared),
         };
         let is_sibling = |it: &&PodRecord| {
-            it.presence == Presence::Live && it.shared.controller == record.shared.controller
+            it.presence == Presence::Live && it.shared.has_controller_of(&record.shared)
         };
         if record.workload.is_pending()
             && let Some(sibling) = models().filter(is_sibling).find(|it| !it.workload.is_pending())
@@ -278,7 +286,7 @@ impl Writer {
             ));
         }
         if let Some(controller) = &shared.controller
-            && earlier.is_none_or(|it| it.shared.controller != shared.controller)
+            && earlier.is_none_or(|it| !it.shared.has_controller_of(shared))
         {
             on_wanted((Wanted::Owner(controller.clone()), record.workload.is_pending()));
         }

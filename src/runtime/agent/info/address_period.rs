@@ -35,6 +35,8 @@ pub(crate) struct AddressPeriod {
     /// Whether the status gives `until`. Otherwise that is when the watch told us, which is later.
     is_end_reported: bool,
     is_sandbox_reported: bool,
+    /// Whether another pod has had the address since, whatever this one's status says.
+    is_superseded: bool,
 }
 
 struct Run {
@@ -92,6 +94,7 @@ impl AddressPeriod {
             until: until.unwrap_or(UNKNOWN),
             is_end_reported,
             is_sandbox_reported,
+            is_superseded: false,
         }
     }
 
@@ -104,6 +107,16 @@ impl AddressPeriod {
         if self.is_open() { Self { until: now, ..self } } else { self }
     }
 
+    /// Ended before `later`, which is another pod's. `None` if it has ended, or `later` has no later evidence.
+    pub fn superseded_by(self, later: Self) -> Option<Self> {
+        let until = later.since.min(later.evidence).saturating_sub(1);
+        (self.is_open() && self.evidence < later.evidence).then_some(Self {
+            until,
+            is_superseded: true,
+            ..self
+        })
+    }
+
     /// Whether its sandbox was made after all that is known of `earlier`, which is of the same pod.
     pub fn is_in_new_sandbox(&self, earlier: &Self) -> bool {
         self.is_sandbox_reported
@@ -113,6 +126,9 @@ impl AddressPeriod {
 
     /// Keeps what an earlier status knew better of the same sandbox.
     pub fn continuing(self, earlier: Self) -> Self {
+        if earlier.is_superseded && self.evidence <= earlier.evidence {
+            return earlier;
+        }
         let since = if earlier.since == UNKNOWN { self.since } else { earlier.since };
         let is_earlier_end_better = !self.is_open() && !self.is_end_reported && !earlier.is_open();
         let end = if is_earlier_end_better { earlier } else { self };

@@ -12,7 +12,7 @@ use super::{
     shared::{KeyValues, Node, SharedFields, Span, Text, TextBuilder},
 };
 use crate::{
-    object::{MetaExt, Owner, meta::non_empty},
+    object::{MetaExt, Owner, meta::non_empty, owner::are_identical},
     owners::Workload,
     pod::{
         by_name::ByName,
@@ -443,6 +443,7 @@ impl OwnedWorkload {
             (Self::Pending(_), _) => true,
             (_, Self::Gone(_)) => false,
             (Self::Gone(_), _) => true,
+            (Self::Found(old), Self::Found(new)) => is_live && !are_identical(Some(old), Some(new)),
             (old, new) => is_live && old != new,
         }
     }

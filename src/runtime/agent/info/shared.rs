@@ -5,9 +5,12 @@ use std::{collections::BTreeMap, fmt, iter, slice, sync::Arc};
 use compact_str::CompactString;
 use serde::{Serialize, Serializer};
 
-use crate::{object::Owner, selector::Selector};
+use crate::{
+    object::{Owner, owner::are_identical},
+    selector::Selector,
+};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub(crate) struct SharedFields {
     pub namespace: CompactString,
     pub controller: Option<Owner>,
@@ -26,7 +29,21 @@ pub(crate) struct Node {
     pub labels: Option<KeyValues>,
 }
 
+impl PartialEq for SharedFields {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { namespace, controller: _, labels, all_labels, services, namespace_labels } =
+            other;
+        self.has_controller_of(other)
+            && (&self.namespace, &self.labels, &self.all_labels) == (namespace, labels, all_labels)
+            && (&self.services, &self.namespace_labels) == (services, namespace_labels)
+    }
+}
+
 impl SharedFields {
+    pub fn has_controller_of(&self, other: &Self) -> bool {
+        are_identical(self.controller.as_ref(), other.controller.as_ref())
+    }
+
     /// By the selector's `=` and `in` terms, which are all that a Service's has.
     pub fn may_match(&self, selector: &Selector) -> bool {
         let Some(labels) = &self.all_labels else { return false };
@@ -41,7 +58,7 @@ impl SharedFields {
             all_labels.share_with(model.all_labels.as_ref().unwrap_or(&model.labels));
             self.labels.share_with(all_labels);
         }
-        if self.controller == model.controller {
+        if self.has_controller_of(model) {
             self.controller.clone_from(&model.controller);
         }
     }

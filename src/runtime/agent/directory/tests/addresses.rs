@@ -26,6 +26,24 @@ fn a_finished_pod_wins_over_one_that_says_it_has_run_since_before() {
 }
 
 #[test]
+fn a_pod_that_lost_its_address_to_a_forgotten_one_has_it_again_only_on_new_evidence() {
+    let mut writer = Writer::new(OwnerGraph::default(), settings());
+    let (stale, mut job) = (running("stale", ADDRESS, 100), running("job", ADDRESS, 200));
+    finish(&mut job, 300);
+    put(&mut writer, &stale, Presence::Live, 310);
+    put(&mut writer, &job, Presence::Deleted, 310);
+    writer.tidy(at(400));
+    put(&mut writer, &stale, Presence::Live, 400);
+
+    let (directory, address) = (writer.directory.clone(), ADDRESS.parse().unwrap());
+    let then = |second| uid(directory.by_ip_at(address, time(second))).unwrap_or_default();
+    assert!(directory.by_uid("job").is_none() && !directory.by_ip(address).unwrap().holds_ips());
+    assert_eq!([199, 250, 400].map(then), ["stale", "", ""]);
+    put(&mut writer, &running("stale", ADDRESS, 500), Presence::Live, 500);
+    assert_eq!(then(501), "stale");
+}
+
+#[test]
 fn nobody_had_an_address_between_two_pods() {
     let (mut old, mut new) = (running("old", ADDRESS, 100), running("new", ADDRESS, 300));
     finish(&mut old, 200);
