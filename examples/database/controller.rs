@@ -204,5 +204,5 @@ fn budget(db: &Database) -> Result<PodDisruptionBudget, Error> {
 fn manifest<K: DeserializeOwned>(db: &Database, name: &str, mut object: Value) -> Result<K, Error> {
     object["metadata"]["name"] = json!(name);
     object["metadata"]["labels"] = json!({LABEL: db.name_any()});
-    serde_json::from_value(object).map_err(Error::other)
+    Ok(serde_json::from_value(object)?)
 }

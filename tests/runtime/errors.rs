@@ -54,6 +54,11 @@ async fn a_write_after_the_lead_has_ended_is_not_a_failed_request() {
 
     let error = mine.apply(&settings(json!({}))).await.unwrap_err();
     assert!(matches!(error, Error::NotLeading) && error.status().is_none(), "{error:?}");
+    let error = mine
+        .apply_all(&["x", "y"].map(|name| parse::<ConfigMap>(json!({"metadata": {"name": name}}))))
+        .await
+        .unwrap_err();
+    assert!(matches!(error, Error::NotLeading), "{error:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,11 +115,11 @@ fn an_error_of_serde_json_keeps_its_cause_and_loses_the_value() {
     enum Never {}
 
     for (text, cause) in [
-        (r#"{"port": "hunter2"}"#, "invalid type, expected u16"),
-        (r#"{"port": "a, expected hunter2"}"#, "invalid type, expected u16"),
-        (r#"{"mode": "hunter2"}"#, "unknown variant, expected `Plain`"),
-        (r#"{"never": "a, expected hunter2"}"#, "invalid at column"),
-        (r#"{"hunter2": 1}"#, "unknown field, expected one of `port`"),
+        (r#"{"port": "hunter2"}"#, "invalid type in JSON, expected u16"),
+        (r#"{"port": "a, expected hunter2"}"#, "invalid type in JSON, expected u16"),
+        (r#"{"mode": "hunter2"}"#, "unknown variant in JSON, expected `Plain`"),
+        (r#"{"never": "a, expected hunter2"}"#, "invalid JSON value at column"),
+        (r#"{"hunter2": 1}"#, "unknown field in JSON, expected one of `port`"),
         ("{}", "missing field `port`"),
         ("hunter2", "expected value at line 1"),
     ] {
@@ -122,4 +127,7 @@ fn an_error_of_serde_json_keeps_its_cause_and_loses_the_value() {
         assert!(error.to_string().starts_with(cause), "{error}");
         assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
     }
+    let custom: serde_json::Error =
+        serde::de::Error::custom("invalid value for it, expected no hunter2");
+    assert!(!Error::from(custom).to_string().contains("hunter2"));
 }

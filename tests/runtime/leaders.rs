@@ -193,7 +193,7 @@ async fn a_lease_that_is_missing_before_and_after_an_outage_is_waited_for_again(
 
 #[tokio::test(start_paused = true)]
 async fn one_wiring_or_several_keep_the_lead_though_each_request_is_slow() {
-    for count in [1, 5] {
+    for (count, millis) in [(1, 2600), (5, 2600), (2, 4600)] {
         let server = Server::new();
         add_lease(&server, json!({"leaseDurationSeconds": 1}));
         *server.latency.lock() = Duration::from_millis(2600);
@@ -203,7 +203,8 @@ async fn one_wiring_or_several_keep_the_lead_though_each_request_is_slow() {
             (wiring.elect("lock"), wiring.start())
         }));
         pass(20).await;
-        for _ in 0..100 {
+        *server.latency.lock() = Duration::from_millis(millis);
+        for _ in 0..300 {
             assert!(wirings.iter().all(|(leadership, _)| leadership.is_leading()));
             pass(1).await;
         }

@@ -10,7 +10,7 @@ use std::{
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
-    core::v1::{ConfigMap, Node, Pod},
+    core::v1::{ConfigMap, Node, Pod, Secret},
 };
 use kube::{
     Api, ResourceExt,
@@ -19,6 +19,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use podindex::{
+    claim::Rules,
     loan::Terms,
     runtime::{Error, Loans, Owners, Watch, Wiring},
 };
@@ -117,7 +118,9 @@ async fn a_wirings_watch_has_its_namespaces_unless_the_kind_has_none() {
 type Counted = Arc<(Owners<StatefulSet>, AtomicUsize)>;
 
 fn add_owner(server: &Server) -> StatefulSet {
-    server.cluster.add(object("a/web")).unwrap()
+    let metadata = json!({"namespace": "a", "name": "web"});
+    let spec = json!({"selector": {}, "template": {}});
+    server.cluster.add(parse(json!({"metadata": metadata, "spec": spec}))).unwrap()
 }
 
 fn counted(server: &Server) -> (Wiring<StatefulSet>, Counted) {
@@ -344,7 +347,7 @@ async fn a_predicate_drops_status_changes_but_strands_no_finalizer_and_no_wake()
 #[tokio::test(start_paused = true)]
 async fn a_refused_finalizer_does_not_defeat_the_predicate_and_the_backoff() {
     let server = Server::new();
-    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    add_owner(&server);
     let (wiring, context) = counted(&server);
     *server.network.lock() = |it| {
         let is_refused = it.starts_with("PATCH") && !it.contains("/status");
@@ -365,7 +368,7 @@ async fn a_refused_finalizer_does_not_defeat_the_predicate_and_the_backoff() {
 #[tokio::test(start_paused = true)]
 async fn a_late_watch_does_not_defeat_the_predicate() {
     let server = Server::new();
-    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    add_owner(&server);
     let (wiring, context) = counted(&server);
     *server.lag.lock() = Duration::from_secs(3);
     let reconcile = async |owner: Arc<StatefulSet>, context: Counted| {
@@ -381,7 +384,7 @@ async fn a_late_watch_does_not_defeat_the_predicate() {
 #[tokio::test(start_paused = true)]
 async fn a_task_of_a_reconcile_cannot_write_in_a_later_term() {
     let server = Server::new();
-    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    add_owner(&server);
     let (mut wiring, context) = counted(&server);
     let leadership = wiring.stand_by();
     let reconcile = async |owner: Arc<StatefulSet>, context: Counted| {
@@ -408,7 +411,7 @@ async fn a_task_of_a_reconcile_cannot_write_in_a_later_term() {
 #[tokio::test(start_paused = true)]
 async fn a_predicate_strands_no_finalizer_of_a_loan() {
     let server = Server::new();
-    server.cluster.add(object::<StatefulSet>("a/web")).unwrap();
+    add_owner(&server);
     let (mut wiring, _) = counted(&server);
     let loans = wiring.loans(wiring.watch::<Deployment>(), "example.com/f", |it| {
         Ok(Terms::match_everything(it, &())?)
@@ -425,4 +428,58 @@ async fn a_predicate_strands_no_finalizer_of_a_loan() {
     server.edit::<StatefulSet>("web", json!({"status": {"replicas": 9}})).await;
     pass(3600).await;
     assert_eq!(server.cluster.list::<StatefulSet>().unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_is_not_told_that_it_does_not_lead_when_another_kind_catches_up() {
+    let server = Server::new();
+    server.cluster.add(object::<ConfigMap>("a/it")).unwrap();
+    let mut wiring = Wiring::<ConfigMap>::new("test", Watch::new(server.client()));
+    let slow = Server { cluster: server.cluster.clone(), ..Server::new() };
+    let _children = wiring
+        .claims(Watch::<Secret>::new(slow.client()), |it| Ok(Rules::match_everything(it, &())?));
+    let (leadership, owners) = (wiring.stand_by(), wiring.owners());
+    let outcomes = Arc::new(Mutex::new(Vec::new()));
+    let seen = outcomes.clone();
+    let reconcile = move |owner: Arc<ConfigMap>, _| {
+        let (owners, seen) = (owners.clone(), seen.clone());
+        async move {
+            if seen.lock().is_empty() {
+                owners.patch(&owner, &Patch::Merge(json!({"data": {"phase": "begun"}}))).await?;
+                pass(20).await;
+                let done =
+                    owners.patch(&owner, &Patch::Merge(json!({"data": {"phase": "done"}}))).await;
+                seen.lock().push(done.map(drop).map_err(|it| it.to_string()));
+            }
+            Ok::<_, Error>(Action::await_change())
+        }
+    };
+    tokio::spawn(wiring.run(reconcile, Arc::new(())));
+    pass(5).await;
+    *slow.latency.lock() = Duration::from_secs(3);
+    leadership.lead_until(Instant::now() + Duration::from_secs(1000));
+    pass(60).await;
+    assert!(leadership.is_leading());
+    assert_eq!(*outcomes.lock(), [Ok(())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reconcile_that_wakes_after_its_term_takes_no_further_step() {
+    let server = Server::new();
+    add_owner(&server);
+    let (mut wiring, context) = counted(&server);
+    let leadership = wiring.stand_by();
+    let reconcile = async |_, context: Counted| {
+        context.1.fetch_add(1, SeqCst);
+        pass(5).await;
+        context.1.fetch_add(100, SeqCst);
+        anyhow::Ok(Action::await_change())
+    };
+    tokio::spawn(wiring.run(reconcile, Arc::clone(&context)));
+    leadership.lead_until(Instant::now() + Duration::from_secs(10));
+    pass(2).await;
+    // As when the process is paused: both timers fire at once, the reconcile's first.
+    tokio::time::advance(Duration::from_secs(60)).await;
+    pass(1).await;
+    assert_eq!(context.1.load(SeqCst), 1);
 }

@@ -154,6 +154,26 @@ async fn wirings_that_lead_together_stand_by_together() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn wirings_that_have_stood_by_wait_out_a_deleted_lease() {
+    let server = Server::new();
+    let ours = ["one", "two"].map(|name| Controller::start(&server, name, "lock"));
+    pass(20).await;
+    let network = Server { cluster: server.cluster.clone(), ..Server::new() };
+    let rival = Controller::start(&network, "one", Election::new("lock").identity("elsewhere"));
+    ours[0].leadership.stand_by();
+    pass(14).await;
+    assert!(rival.leadership.is_leading());
+
+    *network.network.lock() = |it| if it.contains("/leases") { Fate::Hung } else { Fate::Served };
+    let leases = kube::Api::<Lease>::namespaced(server.cluster.client(), "a");
+    leases.delete("lock", &Default::default()).await.unwrap();
+    while !ours.iter().any(|it| it.leadership.is_leading()) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert!(!rival.leadership.is_leading());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shutdown_fits_a_pods_grace_period_whatever_the_timings() {
     let server = Server::new();
     let [lease_duration, renew_deadline, retry_period] = [137, 107, 26].map(Duration::from_secs);

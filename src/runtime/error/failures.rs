@@ -56,7 +56,9 @@ impl std::error::Error for Failures {
 
 impl From<Failures> for Error {
     fn from(mut failures: Failures) -> Self {
-        if failures.len() == 1 { failures.0.remove(0) } else { Self::Several(failures) }
+        let is_one =
+            failures.len() == 1 || failures.iter().all(|error| matches!(error, Self::NotLeading));
+        if is_one { failures.0.remove(0) } else { Self::Several(failures) }
     }
 }
 

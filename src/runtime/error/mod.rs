@@ -191,7 +191,7 @@ pub enum Error {
     /// A request failed, whether this crate's or your own. A refusal that could be about a Secret has lost
     /// its explanation.
     #[error(transparent)]
-    Failed(RequestError),
+    Failed(#[from] RequestError),
     /// This replica is a standby, or its lead has ended since the reconcile began. A write that was already on
     /// its way may have been stored.
     #[error("{}", NotLeading)]

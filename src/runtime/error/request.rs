@@ -25,7 +25,7 @@ impl RequestError {
         self.object.as_deref()
     }
 
-    /// The server's answer. `None` if there was none, in which case a write may have been stored.
+    /// The server's answer, if there was one. Without one, or after a 408 or a 5xx, a write may have been stored.
     pub fn status(&self) -> Option<&Status> {
         let kube_client::Error::Api(status) = &*self.error else { return None };
         Some(status)

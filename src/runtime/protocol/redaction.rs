@@ -65,7 +65,7 @@ pub(crate) fn redact_status(mut status: Status) -> Status {
     }
     status.message = match servers_own(&status.message) {
         Some(own) if own.len() == status.message.len() => return status,
-        Some(own) => format!("{own} (refused with {}); {WITHHELD}", status.code),
+        Some(own) => format!("{} (refused with {}); {WITHHELD}", own.trim_end(), status.code),
         None => format!("{} {}{fields}; {WITHHELD}", status.code, status.reason),
     };
     status
@@ -73,7 +73,7 @@ pub(crate) fn redact_status(mut status: Status) -> Status {
 
 /// serde's messages quote the value at fault.
 pub(crate) fn redact_json(error: &serde_json::Error) -> serde_json::Error {
-    Error::custom(format_args!("invalid at column {}; {WITHHELD}", error.column()))
+    Error::custom(format_args!("invalid JSON value at column {}; {WITHHELD}", error.column()))
 }
 
 /// Keeps of serde's message only what the Rust type supplies. A syntax error quotes nothing.
@@ -82,12 +82,12 @@ pub(crate) fn without_value(error: serde_json::Error) -> serde_json::Error {
     if !error.is_data() || message.starts_with("missing field `") {
         return error;
     }
-    let starts =
-        ["invalid type", "invalid value", "invalid length", "unknown variant", "unknown field"];
+    let starts = ["invalid type: ", "invalid value: ", "unknown variant `", "unknown field `"];
     let start = starts.iter().find(|start| message.starts_with(**start));
+    let start = start.map(|start| start.trim_end_matches([':', ' ', '`']));
     match start.zip(message.rsplit_once(", expected ")) {
         Some((start, (_, expected))) if !expected.contains(", there are no ") => {
-            Error::custom(format_args!("{start}, expected {expected}"))
+            Error::custom(format_args!("{start} in JSON, expected {expected}"))
         }
         _ => redact_json(&error),
     }

@@ -421,12 +421,13 @@ impl Endpoint {
     /// Any 2xx is a success, whatever its body. It is sent once, since kube's retry layer would take
     /// a disruption budget's 429 for throttling, and repeat it for minutes.
     pub async fn evict(&self, pod: &ObjectName, options: &DeleteParams) -> Result<()> {
-        let params = EvictParams {
-            delete_options: Some(options.clone()),
-            post_options: self.post_params(Run::Real),
-        };
-        let request =
+        let params =
+            EvictParams { delete_options: None, post_options: self.post_params(Run::Real) };
+        let mut request =
             self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
+        // Before 5, kube misspells `deleteOptions`, and the server would ignore the UID precondition.
+        let eviction = json!({"metadata": {"name": pod.name()}, "deleteOptions": options});
+        *request.body_mut() = eviction.to_string().into_bytes();
         self.in_time(self.exchange(without_retries(request).await?)).await.map(drop)
     }
 

@@ -120,7 +120,6 @@ impl Writes {
 
     /// The last leader may have written to the owner, up to this `version`.
     pub fn take_over_at(&self, version: Option<&str>) {
-        self.expect_newer_owner();
         self.state.lock().taken_over_at = version.map(str::to_owned);
     }
 

@@ -13,7 +13,7 @@ use super::{
     candidate::{Acquisition, Candidate},
     election::{Election, Timings},
     leadership::Leadership,
-    tenure::{Member, Tenure, members_of},
+    tenure::{Member, Tenure},
 };
 use crate::{
     health::{
@@ -137,7 +137,8 @@ impl Campaign {
         loop {
             sleep_until(next).await;
             let began = Instant::now();
-            if self.deadline.is_some_and(|deadline| deadline <= began) {
+            let is_overdue = self.deadline.is_some_and(|deadline| deadline <= began);
+            if is_overdue && self.member.leadership.gate.deadline().is_none() {
                 self.lose();
             }
             let outcome = self.try_to_hold().await;
@@ -161,7 +162,7 @@ impl Campaign {
             Some(renewed) => Some(renewed),
             None => {
                 let read = self.in_time(self.leases.get::<Lease>(&self.lease)).await;
-                read.inspect_err(|_| self.candidate.note_unread(Instant::now().into_std()))?
+                read.inspect_err(|_| self.candidate.note_unread())?
             }
         };
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
@@ -171,6 +172,8 @@ impl Campaign {
             self.tenure = Tenure::join(held.clone(), &self.member);
             self.candidate.ours = self.tenure.is_some().then_some(held);
             if self.follows() {
+                self.deadline = Some(Instant::now());
+                self.candidate.note_seen(spec.unwrap_or_default(), Instant::now().into_std());
                 return Ok(true);
             }
         }
@@ -203,13 +206,9 @@ impl Campaign {
         Ok(true)
     }
 
-    /// Whether it leads on the renewals of another wiring. If so, it takes on their deadline.
-    fn follows(&mut self) -> bool {
-        let follows = self.tenure.as_ref().is_some_and(Tenure::is_renewed_by_another);
-        if follows {
-            self.deadline = self.member.leadership.gate.deadline();
-        }
-        follows
+    /// Whether it leads on the renewals of another wiring.
+    fn follows(&self) -> bool {
+        self.tenure.as_ref().is_some_and(Tenure::is_renewed_by_another)
     }
 
     fn log_holder(&mut self, holder: Option<Acquisition>) {
@@ -223,7 +222,7 @@ impl Campaign {
             );
         };
         tracing::info!("{} holds the Lease {}", holder.0, self.lease);
-        if self.candidate.ours.is_none() && members_of(&holder).is_some() {
+        if self.candidate.ours.is_none() && Tenure::excludes(&holder, &self.member) {
             tracing::warn!(
                 "standing by for another wiring of this process; to lead with it, use the same \
                  `Election` and another field manager"

@@ -3,7 +3,10 @@
 //! Clocks differ between nodes, so the times in a Lease are never compared with ours. It has expired
 //! once we have seen it unchanged for its duration.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::{
     api::coordination::v1::LeaseSpec,
@@ -37,11 +40,12 @@ pub(super) struct Candidate {
     pub ours: Option<Acquisition>,
     /// The Lease as we last saw it, and when we first saw it so.
     seen: Option<(LeaseSpec, Instant)>,
+    has_missed_a_read: bool,
 }
 
 impl Candidate {
     pub fn new(identity: String, timings: Timings) -> Self {
-        Self { identity, timings, ours: None, seen: None }
+        Self { identity, timings, ours: None, seen: None, has_missed_a_read: false }
     }
 
     /// What to write over `current`, which is `None` if there is no Lease. `None` if another holds it.
@@ -52,7 +56,8 @@ impl Candidate {
         time: Timestamp,
     ) -> Option<LeaseSpec> {
         let mut lease = self.in_force(current);
-        if self.seen.as_ref().is_none_or(|(seen, _)| *seen != lease) {
+        let may_have_changed = mem::take(&mut self.has_missed_a_read) && lease.renew_time.is_none();
+        if may_have_changed || self.seen.as_ref().is_none_or(|(seen, _)| *seen != lease) {
             self.note_seen(lease.clone(), now);
         }
         let held = Acquisition::of(&lease);
@@ -91,10 +96,8 @@ impl Candidate {
     }
 
     /// After a read has failed. A Lease that was missing may have been made, held and deleted since.
-    pub fn note_unread(&mut self, now: Instant) {
-        if let Some((LeaseSpec { renew_time: None, .. }, since)) = &mut self.seen {
-            *since = now;
-        }
+    pub fn note_unread(&mut self) {
+        self.has_missed_a_read = true;
     }
 
     /// Whoever held a Lease that has been deleted or cleared may lead on until their deadline.

@@ -223,7 +223,7 @@ impl<K: Watchable> AnyKind for WatchedKind<K> {
             let raise = |latest: &mut u64| *latest = term.max(*latest);
             raise(self.listed_in.lock().entry(relister.namespace.clone()).or_default());
             self.cache.index.feeds.notify(Scope::of(namespace));
-            on_caught_up(namespace);
+            on_caught_up(namespace, self.is_of_owners);
         });
         join_all(feeds).map(drop).boxed()
     }
@@ -241,8 +241,8 @@ impl<K: Watchable> AnyKind for WatchedKind<K> {
     }
 }
 
-/// Hears of a namespace, or `None` for all, in which a watch has caught up.
-pub(super) type OnCaughtUp = Arc<dyn Fn(Option<&str>) + Send + Sync>;
+/// Hears of a namespace, or `None` for all, in which a watch has caught up, and whether it is the owners'.
+pub(super) type OnCaughtUp = Arc<dyn Fn(Option<&str>, bool) + Send + Sync>;
 
 /// A watched kind, whatever its Rust type.
 pub(super) trait AnyKind: Send + Sync {

@@ -67,7 +67,10 @@ impl Leadership {
         let kinds = Arc::new(Mutex::new(vec![Arc::clone(owners) as _]));
         let (owners, store) = (Arc::clone(owners), Arc::clone(store));
         let is_namespaced = TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        let wake_owners = Arc::new(move |namespace: Option<&str>| {
+        let wake_owners = Arc::new(move |namespace: Option<&str>, is_of_owners| {
+            if is_of_owners {
+                store.note_first_versions(&owners.cache.index.list(Scope::of(namespace)));
+            }
             // Every owner waits for every namespace of a related kind.
             let is_local = is_namespaced && owners.related.lock().is_empty();
             let scope = if is_local { Scope::of(namespace) } else { Scope::All };
@@ -91,7 +94,7 @@ impl Leadership {
         tracing::info!("{} has taken the lead", self.field_manager);
         tokio::spawn(self.clone().follow_term(term));
         // For those whose watch is failing, so that their `sync` says so.
-        (self.wake_owners)(None);
+        (self.wake_owners)(None, false);
     }
 
     async fn follow_term(self, term: u64) {

@@ -90,7 +90,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     }
 
     /// Adds `finalizer` unless `owner` has it or is terminating, and says whether it had it already.
-    /// If not, return from the reconciler: the change wakes it again.
+    /// If not, return from the reconciler: the change wakes it again. On a standby it adds nothing.
     ///
     /// # Errors
     /// As for [`patch`](Self::patch).
@@ -381,12 +381,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         })
     }
 
+    /// `owners` have just been listed in a new term.
+    pub fn note_first_versions(&self, owners: &Objects<O>) {
+        for owner in owners {
+            if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
+                writes.take_over_at(owner.meta().resource_version());
+            }
+        }
+    }
+
     /// Wakes `owners` on a new leader. The last one may have written to any of them.
     pub fn take_over(&self, owners: &Objects<O>) {
         *self.has_taken_over.lock() = true;
         for owner in owners.iter() {
             if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
-                writes.take_over_at(owner.meta().resource_version());
+                writes.expect_newer_owner();
                 self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
             }
         }

@@ -207,6 +207,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         let on_own_task = async {
             let work = panic::catch_unwind(AssertUnwindSafe(reconcile))?;
             let work = work.map(|outcome| outcome.map_err(|error| format!("{error:#}")));
+            // After a pause of the process, the task may be polled before whoever cancels it.
+            let gate = Arc::clone(&self.owners.gate);
+            let work = async move { gate.while_open(term, work).await.ok() };
             let work = RECONCILE_TERM.scope((Arc::clone(&self.owners.gate), term), work);
             // Dropping the set cancels the task.
             let mut task = JoinSet::from_iter([work.in_current_span()]);
@@ -215,7 +218,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
                 error.try_into_panic().unwrap_or_else(|it| Box::new(it.to_string()))
             })
         };
-        let Ok(ended) = self.owners.gate.while_open(term, on_own_task).await else {
+        let ended = self.owners.gate.while_open(term, on_own_task).await;
+        let Some(ended) = ended.ok().and_then(Result::transpose) else {
             return Action::await_change();
         };
         let outcome = ended.unwrap_or_else(|payload| {

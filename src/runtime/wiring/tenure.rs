@@ -33,6 +33,16 @@ pub(super) struct Tenure {
 }
 
 impl Member {
+    /// Whether it has the terms of `others`, and is no replica of one of them.
+    fn fits(&self, others: &[(Member, bool)]) -> bool {
+        others.iter().all(|(other, is_present)| {
+            let may_write = *is_present || other.unsettled_until().is_some();
+            let is_replica = other.controller == self.controller
+                && !Arc::ptr_eq(&other.leadership.gate, &self.leadership.gate);
+            other.terms == self.terms && !(may_write && is_replica)
+        })
+    }
+
     /// When its last write of unknown outcome can no longer be stored, if that is not yet.
     pub fn unsettled_until(&self) -> Option<Instant> {
         let Timings { lease_duration, renew_deadline, .. } = self.terms.1;
@@ -54,17 +64,18 @@ impl Tenure {
     pub fn join(acquisition: Acquisition, new: &Member) -> Option<Self> {
         let members = members_of(&acquisition)?;
         let mut all = members.lock();
-        let is_replica = |(member, is_present): &(Member, bool)| {
-            member.controller == new.controller
-                && (*is_present || member.unsettled_until().is_some())
-        };
         let (first, _) = all.iter().find(|(_, is_present)| *is_present)?;
-        if first.terms != new.terms || all.iter().any(is_replica) {
+        if !new.fits(&all) {
             return None;
         }
         new.leadership.lead_until(first.leadership.gate.deadline()?);
         all.push((new.clone(), true));
         Some(Self { acquisition, members: Arc::clone(&members), position: all.len() - 1 })
+    }
+
+    /// Whether wirings of this process have made `acquisition`, and `new` cannot join them.
+    pub fn excludes(acquisition: &Acquisition, new: &Member) -> bool {
+        members_of(acquisition).is_some_and(|members| !new.fits(&members.lock()))
     }
 
     /// Whether an earlier member renews the Lease for this one.
@@ -95,7 +106,7 @@ impl Tenure {
 }
 
 /// `None` unless a wiring of this process has made `acquisition`.
-pub(super) fn members_of(acquisition: &Acquisition) -> Option<Arc<Members>> {
+fn members_of(acquisition: &Acquisition) -> Option<Arc<Members>> {
     TENURES.lock().iter().rfind(|(known, _)| known == acquisition)?.1.upgrade()
 }
 

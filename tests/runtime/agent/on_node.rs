@@ -150,6 +150,23 @@ async fn a_pod_never_gets_the_labels_of_an_earlier_namespace_of_its_name() {
     assert_eq!(team("tenant").unwrap(), "bank");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_listener_of_addresses_hears_that_a_workload_has_a_new_api_version() {
+    let (server, heard) = (shop(), Arc::new(Mutex::new(None)));
+    let latest = Arc::clone(&heard);
+    let listener = move |change: &Change| {
+        if let Change::Address { pod, .. } = change {
+            *heard.lock() = pod.clone();
+        }
+    };
+    let _pods = Resolver::new(server.client()).on_change(listener).spawn();
+    pass(5).await;
+    let moved = reference("apps/v2", "Deployment", "web", "w");
+    server.edit::<ReplicaSet>("web-1", json!({"metadata": {"ownerReferences": [moved]}})).await;
+    pass(5).await;
+    assert_eq!(json!(*latest.lock())["workload"]["apiVersion"], "apps/v2");
+}
+
 fn empty_node() -> Server {
     let server = Server::new();
     server.cluster.add(object::<Node>("one")).unwrap();

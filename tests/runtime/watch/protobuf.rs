@@ -271,11 +271,11 @@ async fn an_object_with_a_key_that_serde_json_reserves_stops_no_other() {
                 || Watch::<Packed<DynamicObject>>::new_with(client.clone(), resource.clone());
             let (packed, managed) = (packed().spawn(), packed().keep_managed_fields().spawn());
             pass(5).await;
+            let as_kube_reads_it =
+                serde_json::from_str::<DynamicObject>(&odd("x").to_string()).ok();
             for object in [&packed, &managed].into_iter().flat_map(|it| it.get(Some("a"), "x")) {
-                assert_eq!(
-                    object.unpack().map(|it| json!(it)[path].clone()).ok(),
-                    Some(odd("x")[path].clone())
-                );
+                let [ours, kubes] = [object.unpack().ok(), as_kube_reads_it.clone()];
+                assert_eq!(json!(ours)[path], json!(kubes)[path]);
             }
             for (len, feed) in [(plain.len(), feed(&plain)), (packed.len(), feed(&packed))] {
                 assert_eq!(

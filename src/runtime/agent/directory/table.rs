@@ -1,6 +1,6 @@
 //! An agent's pods under every key that a node knows them by.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Instant};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
 
 use ahash::AHashMap;
 use compact_str::CompactString;
@@ -283,7 +283,8 @@ impl PodTable {
         added.iter().for_each(|pod| self.addresses.add(pod));
         addresses.retain(|(address, holder)| {
             let former = std::mem::replace(holder, self.by_ip(*address).cloned());
-            former != *holder
+            let version = |pod: &Option<PodInfo>| pod.as_ref().map(|pod| Arc::as_ptr(&pod.0));
+            version(&former) != version(holder)
         });
         Written { displaced, addresses }
     }

@@ -126,8 +126,9 @@ impl AddressPeriod {
 
     /// Keeps what an earlier status knew better of the same sandbox.
     pub fn continuing(self, earlier: Self) -> Self {
-        if earlier.is_superseded && self.evidence <= earlier.evidence {
-            return earlier;
+        if earlier.is_superseded {
+            let since = self.evidence;
+            return if since > earlier.evidence { Self { since, ..self } } else { earlier };
         }
         let since = if earlier.since == UNKNOWN { self.since } else { earlier.since };
         let is_earlier_end_better = !self.is_open() && !self.is_end_reported && !earlier.is_open();

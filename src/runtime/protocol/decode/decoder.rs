@@ -41,8 +41,9 @@ impl<K> Watchable for K where
 #[allow(dead_code, reason = "it is used only with kube 3")]
 trait MetadataApi {
     fn metadata_api() -> bool {
-        type_name::<Self>()
-            .starts_with(type_name::<PartialObjectMeta<()>>().trim_end_matches("()>"))
+        let without_parameters = |name: &'static str| name.split('<').next();
+        without_parameters(type_name::<Self>())
+            == without_parameters(type_name::<PartialObjectMeta>())
     }
 }
 

@@ -40,7 +40,7 @@ fn a_pod_that_lost_its_address_to_a_forgotten_one_has_it_again_only_on_new_evide
     assert!(directory.by_uid("job").is_none() && !directory.by_ip(address).unwrap().holds_ips());
     assert_eq!([199, 250, 400].map(then), ["stale", "", ""]);
     put(&mut writer, &running("stale", ADDRESS, 500), Presence::Live, 500);
-    assert_eq!(then(501), "stale");
+    assert_eq!([250, 501].map(then), ["", "stale"]);
 }
 
 #[test]
