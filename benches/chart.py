@@ -78,8 +78,8 @@ def draw_first_list() -> None:
     sides = {
         "podindex, SlimPod": "Watch<SlimPod>",
         "Store<SlimPod>": "Store<SlimPod>",
-        "podindex, Pod": "Watch<Pod>",
-        "Store<Pod>": "Store<Pod>",
+        "podindex, Pod": "Watch<K>",
+        "Store<Pod>": "Store<K>",
     }
     columns = {"Wall ms": "ms until ready", "Client µs": "µs of client CPU a pod"}
     figure, panels = plt.subplots(ncols=2, sharey=True, figsize=(7, 2.4), layout="constrained")
