@@ -41,7 +41,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(
     not(feature = "runtime"),
-    allow(dead_code, reason = "features gate modules, not their helpers")
+    allow(dead_code, unused_imports, reason = "features gate modules, not their helpers")
 )]
 
 pub mod annotations;

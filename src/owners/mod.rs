@@ -8,7 +8,6 @@ pub(crate) mod chain;
 pub(crate) mod graph;
 mod table;
 
-#[cfg(feature = "agent")]
 pub(crate) use self::chain::is_intermediate;
 pub use self::{
     chain::{Chain, End, MAX_DEPTH, Workload, chain},

@@ -92,7 +92,7 @@ impl<'a> ObjectSync<'a> {
         };
 
         let state = self.state(&object).await?;
-        let object = match self.decide(&object, state)? {
+        let object = match self.intent.decide(&object, state).map_err(|kind| self.unfit(kind))? {
             Verdict::GiveBack(record) => self.give_back(&object, record).await?,
             Verdict::Clear(record) => {
                 Some(self.clear(self.objects, &object, record.as_ref()).await?)
@@ -101,7 +101,8 @@ impl<'a> ObjectSync<'a> {
         };
         let Some(object) = object else { return Ok(Holding::Free(None)) };
         // A holder that had to finish a return may want the object again.
-        let verdict = self.decide(&object, LoanState::Free)?;
+        let verdict =
+            self.intent.decide(&object, LoanState::Free).map_err(|kind| self.unfit(kind))?;
         self.hold(&object, verdict).await
     }
 
@@ -112,10 +113,6 @@ impl<'a> ObjectSync<'a> {
         let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
         let current = current.map_err(|error| self.failed("read", unreadable(error)))?;
         Ok(current.filter(|object| object.metadata.uid.as_ref() == Some(&self.uid)))
-    }
-
-    fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, Stop> {
-        self.intent.decide(object, state).map_err(|kind| self.unfit(kind))
     }
 
     async fn state(&mut self, object: &DynamicObject) -> Result<LoanState, Stop> {

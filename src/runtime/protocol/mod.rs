@@ -21,10 +21,9 @@ pub(crate) mod retries;
 mod tests;
 mod wire;
 
-#[cfg(feature = "fake")]
-pub(crate) use self::wire::END_OF_LIST;
 pub(crate) use self::{
     fault::{Fault, MAX_FRAME},
     machine::Protocol,
     messages::{Command, Input, Request, Update, field_is},
+    wire::END_OF_LIST,
 };
