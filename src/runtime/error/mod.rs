@@ -49,7 +49,7 @@ pub enum Error {
     /// An object can be neither borrowed nor given back.
     #[cfg(feature = "loans")]
     #[error(transparent)]
-    Loan(#[from] crate::loan::Error),
+    Loan(Box<crate::loan::Error>),
     /// The terms of a loan name a field that cannot be overridden.
     #[cfg(feature = "loans")]
     #[error(transparent)]

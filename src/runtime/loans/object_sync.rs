@@ -63,6 +63,12 @@ enum Stop {
     Failed(Error),
 }
 
+impl From<loan::Error> for Error {
+    fn from(error: loan::Error) -> Self {
+        Self::Loan(error.into())
+    }
+}
+
 impl<'a> ObjectSync<'a> {
     pub fn new(
         objects: &'a Endpoint,
