@@ -4,7 +4,7 @@ use axum::http::{Request, header::CONTENT_TYPE};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, Patch},
+    api::{DeleteParams, ObjectList, Patch},
     client::Body,
     core::PartialObjectMeta,
     runtime::watcher::Config,
@@ -139,11 +139,11 @@ async fn add_pod_that_is_not_utf8(cluster: &Cluster) {
 }
 
 /// Waits until each index has every object as kube's own client reads it, but for `managedFields`.
-async fn agree<K>(api: Api<K>, indexes: &[Running<Index<K>>], count: usize)
+async fn agree<K>(listed: kube::Result<ObjectList<K>>, indexes: &[Running<Index<K>>], count: usize)
 where
     K: Watchable<DynamicType = ()>,
 {
-    let mut expected = api.list(&Default::default()).await.unwrap().items;
+    let mut expected = listed.unwrap().items;
     expected.iter_mut().for_each(|object| object.meta_mut().managed_fields = None);
     assert_eq!(expected.len(), count);
     for (index, object) in indexes.iter().flat_map(|it| expected.iter().map(move |o| (it, o))) {
@@ -173,8 +173,10 @@ async fn both_formats_give_the_same_slim_pods_and_the_same_metadata() {
     slim.extend(clients().map(|client| watch(&cluster, client)));
     bare.extend(clients().map(|client| watch(&cluster, client)));
 
-    agree(Api::namespaced(cluster.client.clone(), &cluster.namespace), &slim, 10).await;
-    agree(cluster.api(), &bare, 10).await;
+    let all = Default::default();
+    let slim_pods = Api::namespaced(cluster.client.clone(), &cluster.namespace);
+    agree(slim_pods.list(&all).await, &slim, 10).await;
+    agree(cluster.api::<Pod>().list_metadata(&all).await, &bare, 10).await;
     let whole = cluster.api::<Pod>().get("everything").await.unwrap();
     assert_eq!(*slim[0].get(Some(&cluster.namespace), "everything").unwrap(), SlimPod::from(whole));
 }
@@ -189,7 +191,7 @@ async fn the_metadata_of_a_custom_resource_is_read_as_protobuf() {
     let pools = watch::<PartialObjectMeta<PodPool>>(&cluster, protobuf_only(&cluster.client));
     pools.wait_until_ready().await.unwrap();
     cluster.create::<PodPool>(json!({"metadata": {"name": "watched"}, "spec": spec})).await;
-    agree(cluster.api(), &[pools], 2).await;
+    agree(cluster.api::<PodPool>().list_metadata(&Default::default()).await, &[pools], 2).await;
 }
 
 /// This control plane's etcd is too old for streaming lists, and a newer one's is not.

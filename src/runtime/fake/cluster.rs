@@ -63,7 +63,7 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 /// - There are no defaults, schemas, admission, roles or controllers, and no other validation. No kubelet
 ///   ends a terminating pod: delete it again with a grace period of zero.
 /// - An empty map or a zero in a built-in kind is kept, where the server may drop it. Only empty metadata and
-///   `data` go.
+///   `data` go. A map whose last key goes loses its manager, which the server may keep.
 /// - A namespace need not exist unless it was deleted, nor a kind's definition unless it was
 ///   [uninstalled](Self::uninstall). Each API version of a kind has objects of its own.
 /// - A deleted definition goes at once with its objects, whatever their finalizers.
