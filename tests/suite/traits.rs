@@ -70,6 +70,8 @@ fn a_selector_becomes_a_label_selector_unless_it_compares_numbers() {
         json!(LabelSelector::try_from(&selector("app=web,!old")).unwrap()),
         json!({"matchLabels": {"app": "web"}, "matchExpressions": [{"key": "old", "operator": "DoesNotExist"}]})
     );
+    let impossible = selector("app=web,app=db");
+    assert_eq!(Selector::try_from(&LabelSelector::try_from(&impossible).unwrap()), Ok(impossible));
     let refused = LabelSelector::try_from(&selector("app=web,size>3")).unwrap_err();
     assert_eq!(refused, podindex::selector::Error::Comparison("size".into()));
 }
