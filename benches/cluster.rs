@@ -7,15 +7,15 @@
 //! After `--`, name any of `lists`, `kinds`, `strangers`, `references`, `node`, `tenants`, `runner`, `adoption`, `outage`, `scaling` and `window` to run only those.
 #![allow(dead_code, unused_imports, reason = "the live tests use the rest of their helpers")]
 
-#[path = "../tests/live/admission.rs"]
+#[path = "../tests/live/harness/admission.rs"]
 mod admission;
-#[path = "../tests/live/cluster.rs"]
+#[path = "../tests/live/harness/cluster.rs"]
 mod cluster;
 #[path = "../examples/database/controller.rs"]
 mod database;
 #[path = "../tests/support/database.rs"]
 mod database_support;
-#[path = "../tests/live/faults.rs"]
+#[path = "../tests/live/harness/faults.rs"]
 mod faults;
 mod lists;
 #[path = "../examples/maintenance/controller.rs"]

@@ -6,7 +6,7 @@
 //!
 //! Apart from the other live tests, because these programs act on every namespace.
 
-#[path = "live/cluster.rs"]
+#[path = "live/harness/cluster.rs"]
 #[expect(dead_code, reason = "the other live tests use the rest")]
 mod cluster;
 mod support;

@@ -4,10 +4,10 @@
 //! tests/tools/control-plane cargo test --all-features --test restore -- --ignored
 //! ```
 
-#[path = "live/cluster.rs"]
+#[path = "live/harness/cluster.rs"]
 #[expect(dead_code, reason = "the other live tests use the rest")]
 mod cluster;
-#[path = "live/operator.rs"]
+#[path = "live/harness/operator.rs"]
 mod operator;
 mod support;
 

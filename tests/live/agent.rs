@@ -21,10 +21,10 @@ use podindex::{
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::*,
-    formats::{json_only, protobuf_only},
+    examples::workloads::start_cron_job,
+    harness::cluster::*,
     support::*,
-    workloads::start_cron_job,
+    watch::formats::{json_only, protobuf_only},
 };
 
 const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, 7));

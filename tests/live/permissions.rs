@@ -28,8 +28,8 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    cluster::*,
-    evictions::{one_eviction, restarting, two_nodes},
+    evict::{one_eviction, restarting, two_nodes},
+    harness::cluster::*,
     support::*,
 };
 

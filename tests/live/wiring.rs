@@ -16,7 +16,7 @@ use podindex::{
 };
 use serde_json::json;
 
-use crate::{cluster::*, support::*};
+use crate::{harness::cluster::*, support::*};
 
 type Context = (Children<Namespace, Pod>, Children<Namespace, DynamicObject>);
 

@@ -20,7 +20,10 @@ use podindex::{
 };
 use serde_json::{Value, json};
 
-use crate::{fixture::*, log::Log, server::*, support::*};
+use crate::{
+    harness::{fixture::*, log::Log, server::*},
+    support::*,
+};
 
 const PLAIN: &str = "hunter2-marker";
 const BASE64: &str = "aHVudGVyMi1tYXJrZXI=";

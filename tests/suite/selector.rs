@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Expression;
 use podindex::{
@@ -132,4 +134,13 @@ fn the_size_limit_is_exact() {
 fn no_labels_make_no_selector() {
     let none: [(&str, &str); 0] = [];
     assert_eq!(Selector::from_labels(none), Err(podindex::selector::Error::NoLabels));
+}
+
+#[test]
+fn a_services_label_map_is_a_selector_and_matches_bare_maps() {
+    let map = |value: &str| BTreeMap::from([("app".to_owned(), value.to_owned())]);
+    let web = Selector::from_labels(map("web")).unwrap();
+    assert_eq!(web, selector("app=web"));
+    assert!(web.matches_labels(&map("web")) && !web.matches_labels(&map("db")));
+    assert!(Selector::from_labels([("app", "web,tier=db")]).is_err());
 }

@@ -12,7 +12,7 @@ use podindex::runtime::FakeCluster;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::harness::cluster::Cluster;
 
 #[derive(Clone, Debug, CustomResource, Deserialize, schemars::JsonSchema, Serialize)]
 #[kube(group = "example.com", version = "v1", kind = "Widget", namespaced, status = "Shape")]

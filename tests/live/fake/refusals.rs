@@ -5,7 +5,7 @@ use kube::{Api, CustomResourceExt, Discovery};
 
 use super::*;
 use crate::{
-    cluster::{eventually, pod_spec},
+    harness::cluster::{eventually, pod_spec},
     support::parse,
 };
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::cluster::{eventually, pod_spec};
+use crate::harness::cluster::{eventually, pod_spec};
 
 fn owned_by(owners: &[&str], blocks: bool) -> Value {
     let reference = |name| {

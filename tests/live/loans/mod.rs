@@ -15,8 +15,7 @@ use podindex::loan::{MARK_KEY, RECORD_KEY};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::*,
-    faults::*,
+    harness::{cluster::*, faults::*},
     maintenance_example::{self, MaintenanceWindow},
 };
 

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{lender::*, *};
-use crate::admission::Webhooks;
+use crate::harness::admission::Webhooks;
 
 fn refusal(result: Result<(), Error>) -> ErrorKind {
     let error = result.unwrap_err();

@@ -34,7 +34,7 @@ use podindex::{
 use serde_json::{Value, json};
 
 use crate::{
-    server::{Fate, Server, pass},
+    harness::server::{Fate, Server, pass},
     support::*,
 };
 

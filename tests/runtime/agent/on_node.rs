@@ -3,7 +3,7 @@
 use k8s_openapi::api::apps::v1::Deployment;
 
 use super::*;
-use crate::server::Network;
+use crate::harness::server::Network;
 
 #[tokio::test(start_paused = true)]
 async fn on_a_node_siblings_share_a_read_that_is_repeated_until_the_last_is_gone() {

@@ -17,7 +17,7 @@ use podindex::{
 };
 use serde_json::{Value, json};
 
-use crate::{server::*, support::*};
+use crate::{harness::server::*, support::*};
 
 /// The holders are the ConfigMaps that are labelled `pause`.
 fn run<K>(server: &Server, overrides: fn(Terms) -> Terms) -> Loans<ConfigMap, K>

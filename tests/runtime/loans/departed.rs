@@ -7,7 +7,7 @@ use podindex::{
     runtime::{Watch, Wiring},
 };
 
-use crate::{server::*, support::*};
+use crate::{harness::server::*, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn a_holder_without_loans_that_left_the_watch_before_a_restart_can_be_deleted() {

@@ -10,7 +10,7 @@ use podindex::{
 use serde_json::json;
 
 use super::lender::*;
-use crate::{server::Server, support::*};
+use crate::{harness::server::Server, support::*};
 
 fn web_name() -> ObjectName {
     ObjectName::of(&deployment(0))

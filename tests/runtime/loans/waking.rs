@@ -9,7 +9,7 @@ use podindex::{
 use serde_json::json;
 
 use super::lender::{FINALIZER, deployment};
-use crate::{server::*, support::*};
+use crate::{harness::server::*, support::*};
 
 /// Of the holders `db`, `other` and `web`, each selects the Deployments with its name as their `app`.
 /// The one Deployment is controlled by `other`, which is no reason to wake it.

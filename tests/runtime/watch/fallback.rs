@@ -12,7 +12,7 @@ use podindex::{
 use serde::Deserialize;
 
 use super::{protobuf::*, *};
-use crate::{encoding::*, log::Log};
+use crate::{encoding::*, harness::log::Log};
 
 /// Declares users' types, each of which reads a pod's `spec` in a way of its own.
 macro_rules! pod_types {

@@ -2,8 +2,11 @@
 
 mod closures;
 mod fallback;
+mod feed;
 mod formats;
+mod graph;
 mod outages;
+mod packed;
 mod protobuf;
 mod readiness;
 mod relists;

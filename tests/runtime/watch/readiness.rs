@@ -148,7 +148,7 @@ async fn a_shard_with_an_empty_share_serves_no_owner() {
     let (store, mut triggers) = wiring.start();
     leadership.lead_until(tokio::time::Instant::now() + std::time::Duration::from_secs(3600));
 
-    assert_eq!(crate::server::woken(&mut triggers).await, NONE);
+    assert_eq!(crate::harness::server::woken(&mut triggers).await, NONE);
     assert!(store.is_empty() && pods.index().health().objects == 0);
     assert!(leadership.is_leading() && !monitor.is_healthy());
     assert!(matches!(pods.sync(&parent).await, Err(Error::UnknownOwner(_))));

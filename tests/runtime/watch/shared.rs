@@ -17,7 +17,7 @@ use podindex::{
 };
 
 use super::*;
-use crate::{server::woken, support::*};
+use crate::{harness::server::woken, support::*};
 
 fn cluster_of(count: usize) -> FakeCluster {
     let cluster = FakeCluster::strict();

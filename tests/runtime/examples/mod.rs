@@ -1,0 +1,4 @@
+//! The examples' reconcilers.
+
+mod database;
+mod tenant;
