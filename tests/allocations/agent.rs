@@ -1,3 +1,5 @@
+//! What an agent's lookups and churn allocate.
+
 use std::{collections::VecDeque, convert::Infallible, net::IpAddr, time::Duration};
 
 use allocation_counter::measure;

@@ -1,3 +1,5 @@
+//! What the index's writes allocate, and what it gives back.
+
 use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};

@@ -1,3 +1,5 @@
+//! Evictions under real PodDisruptionBudgets.
+
 use k8s_openapi::{
     api::{
         core::v1::{ConfigMap, Namespace, Node, Pod},

@@ -1,3 +1,5 @@
+//! Selectors match what the API server matches.
+
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;

@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
-async fn our_watch_and_kubes_run_on_it_in_every_way_of_listing() {
+async fn our_watch_and_kubes_run_on_the_fake_in_every_way_of_listing() {
     let paged = watcher::Config::default().page_size(1).fields("spec.nodeName=n");
     for config in [paged.clone(), paged.clone().streaming_lists()] {
         let cluster = FakeCluster::strict();
@@ -40,7 +40,7 @@ async fn our_watch_and_kubes_run_on_it_in_every_way_of_listing() {
 }
 
 #[tokio::test]
-async fn a_watch_from_beyond_its_history_has_expired() {
+async fn a_watch_from_before_the_fakes_history_has_expired() {
     let cluster = FakeCluster::strict();
     cluster.add(object::<ConfigMap>("a/c")).unwrap();
     let api = Api::<ConfigMap>::namespaced(cluster.client(), "a");
@@ -64,7 +64,7 @@ async fn a_watch_from_beyond_its_history_has_expired() {
 }
 
 #[tokio::test]
-async fn what_it_does_not_implement_is_refused_by_name() {
+async fn what_the_fake_does_not_implement_is_refused_by_name() {
     let cluster = FakeCluster::strict();
     cluster.add(pod("a/p")).unwrap();
     let pods = Api::<Pod>::namespaced(cluster.client(), "a");

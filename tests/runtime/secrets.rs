@@ -148,7 +148,7 @@ async fn everything_said(refusal: (u16, String)) -> String {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_refusal_is_repeated() {
+async fn no_error_repeats_the_servers_message_about_a_secret() {
     let log = Log::capture();
     for refusal in refusals() {
         let said = everything_said(refusal.clone()).await + &log.take();

@@ -172,7 +172,7 @@ fn no_rollback_is_missed_by_either_replica() {
 }
 
 #[test]
-fn nor_when_the_cluster_is_restored_from_a_backup() {
+fn no_rollback_is_missed_when_the_cluster_is_restored_from_a_backup() {
     rollbacks().with_rewind().run(0..8).unwrap();
 }
 

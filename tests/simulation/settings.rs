@@ -74,7 +74,7 @@ fn simulation(elects: bool) -> Simulation {
 }
 
 #[test]
-fn one_replica_writes_at_a_time_and_misses_no_wish() {
+fn one_replica_writes_at_a_time_and_misses_no_change_to_the_spec() {
     simulation(true).run(0..40).unwrap();
     simulation(true).with_rewind().run(0..15).unwrap();
 }

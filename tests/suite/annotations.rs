@@ -1,3 +1,5 @@
+//! Annotation edits, in place and as patches.
+
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
     batch::v1::{CronJob, Job},

@@ -1,3 +1,5 @@
+//! The rules for adoption and release, and their patches.
+
 use std::sync::Arc;
 
 use k8s_openapi::{
@@ -62,7 +64,7 @@ fn adoption(rules: &Rules<Pod>, pod: &Pod) -> Patch {
 }
 
 #[test]
-fn every_row_of_the_claim_table() {
+fn each_row_of_the_claim_table_gives_its_decision() {
     let set: DaemonSet = web();
     let live = Rules::of_workload(&set).unwrap();
     let dying = Rules::of_workload(&set.clone().terminating()).unwrap();

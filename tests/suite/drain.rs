@@ -1,3 +1,5 @@
+//! Drain verdicts, by the cluster autoscaler's rules.
+
 use std::sync::Arc;
 
 use k8s_openapi::{

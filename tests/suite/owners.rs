@@ -1,3 +1,5 @@
+//! Owner chains and workloads.
+
 use std::time::Duration;
 
 use k8s_openapi::{

@@ -140,7 +140,7 @@ fn policies() -> Vec<Policy> {
 }
 
 #[test]
-fn on_every_recorded_case() {
+fn slim_and_whole_pods_agree_on_every_recorded_case() {
     let policies = policies();
     for topic in ["select", "claims", "owners", "restarts", "placement", "drain"] {
         Recorded::read(&format!("{topic}/cluster.json")).assert_alike(&policies);
@@ -180,7 +180,7 @@ fn changes() -> Vec<Value> {
 }
 
 #[test]
-fn on_recorded_cases_with_random_changes() {
+fn slim_and_whole_pods_agree_on_recorded_cases_with_random_changes() {
     let (policies, topics) = (policies(), ["placement", "claims"]);
     let recorded = topics.map(|topic| Recorded::read(&format!("{topic}/cluster.json")));
     proptest!(seeded(8), |(topic in 0..2_usize, changes in vec(vec(select(changes()), 0..4), 50))| {
@@ -211,7 +211,7 @@ fn a_patch_from_a_slim_or_trimmed_pod_never_loses_what_was_left_out() {
 }
 
 #[test]
-fn no_patch_erases_what_was_trimmed_whatever_else_was() {
+fn no_patch_erases_a_trimmed_field_in_any_combination_of_trims() {
     let mut stored = pod("a/p").with_label("app", "").with_annotation("k", "theirs");
     stored = stored.with_annotation("other", "").with_reference(reference("v1", "K", "k", "k"));
     stored.metadata.owner_references.as_mut().unwrap()[0].controller = None;

@@ -1,3 +1,5 @@
+//! Parsing, matching and converting label selectors.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;

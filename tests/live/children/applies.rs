@@ -328,7 +328,7 @@ async fn a_pod_that_admission_has_added_to_survives_a_restart() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn any_text_is_stored_as_given_and_a_malformed_wish_is_a_lasting_error() {
+async fn any_text_is_stored_as_given_and_a_malformed_desired_object_is_a_permanent_error() {
     let cluster = Cluster::new("text").await;
     let text: String =
         ('\0'..'\u{100}').chain(['\u{2028}', '\u{2029}', '\u{feff}', '\u{ffff}', '😀']).collect();

@@ -1,3 +1,5 @@
+//! Adoptions and releases that race with other writers.
+
 use std::time::Duration;
 
 use futures::{StreamExt, future};

@@ -117,7 +117,7 @@ async fn a_pin_that_admission_has_set_is_no_default() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn controllers_at_two_versions_of_an_owner_do_not_fight() {
+async fn controllers_at_two_versions_of_an_owner_do_not_conflict() {
     let cluster = Cluster::new("versions").await;
     let kinds = define(&cluster, "Twice", &["v1", "v1beta1"], json!({"type": "object"})).await;
     let owner = json!({"apiVersion": "example.com/v1", "kind": "Twice", "metadata": {"name": "o"}});

@@ -1,3 +1,5 @@
+//! Scaling down keeps the same pods as a ReplicaSet does.
+
 use k8s_openapi::{
     api::{apps::v1::ReplicaSet, core::v1::Pod},
     jiff::{SignedDuration, Timestamp},

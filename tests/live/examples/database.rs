@@ -1,3 +1,5 @@
+//! `examples/database`, with its documented roles.
+
 use std::{
     sync::{
         Arc,
@@ -106,7 +108,7 @@ async fn run_as_replica(client: Client, namespaces: &[String]) {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn it_rolls_mends_and_then_writes_nothing() {
+async fn a_database_rolls_its_pods_fixes_drift_and_then_writes_nothing() {
     let fixture = Fixture::new("database").await;
     let cluster = &fixture.cluster;
     let (operator, writes) = fixture.operator();

@@ -1,3 +1,5 @@
+//! The readiness probe of `examples/monitor`.
+
 use axum::{Router, body::Body, http::Request};
 use k8s_openapi::api::core::v1::Pod;
 use podindex::runtime::GraphWatch;

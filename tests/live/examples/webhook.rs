@@ -1,3 +1,5 @@
+//! `examples/webhook`, called by the API server.
+
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering},

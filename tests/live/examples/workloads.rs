@@ -1,3 +1,5 @@
+//! `examples/workloads`, on pods that real controllers made.
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{

@@ -105,7 +105,7 @@ async fn status_codes_of_sequence(seed: u64) -> Vec<u16> {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn random_requests_get_the_same_answers() {
+async fn the_fake_and_a_server_agree_on_random_requests() {
     let mut sequences = Vec::new();
     for seed in 0..40 {
         // Caught, so that one run shows every sequence that differs.

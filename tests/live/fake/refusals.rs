@@ -68,7 +68,7 @@ fn valid(kind: Kind) -> Value {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn the_same_names_and_labels_are_refused() {
+async fn the_fake_and_a_server_refuse_the_same_names_and_labels() {
     let both = Both::new().await;
     let long = [63, 64, 253, 254].map(|length| "a".repeat(length));
     for kind in [MAP, POD, SERVICE, DEPLOYMENT, SET, JOB, BINDING, WIDGET] {
@@ -105,7 +105,7 @@ async fn the_same_names_and_labels_are_refused() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn the_same_changes_are_refused() {
+async fn the_fake_and_a_server_refuse_the_same_changes() {
     let both = Both::new().await;
     let selector = json!({"spec": {"selector": {"matchLabels": {"tier": "b"}}}});
     for (kind, change) in [
@@ -131,7 +131,7 @@ async fn the_same_changes_are_refused() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn string_data_and_scales_are_the_same() {
+async fn the_fake_and_a_server_agree_on_string_data_and_scales() {
     let both = Both::new().await;
     let secret =
         SECRET.object("s", json!({"data": {"a": "MQ==", "b": "MQ=="}, "stringData": {"b": "2"}}));

@@ -1,3 +1,5 @@
+//! Scripted requests get the same answers from the fake cluster and from a real one.
+
 use super::*;
 use crate::harness::cluster::{eventually, pod_spec};
 
@@ -58,7 +60,7 @@ async fn an_apply_creates_owns_conflicts_and_removes() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn what_the_server_refuses_is_refused() {
+async fn the_fake_refuses_what_a_server_refuses() {
     let mut both = Both::new().await;
     assert_eq!(both.create(MAP, "m", json!({"metadata": {"resourceVersion": "5"}})).await, 500);
     assert_eq!(both.create(MAP, "m", json!({"metadata": {"namespace": "other"}})).await, 400);
@@ -183,7 +185,7 @@ async fn evictions_respect_budgets() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn a_watch_gets_the_same_events() {
+async fn the_fake_and_a_server_send_the_same_watch_events() {
     let mut both = Both::new().await;
     let labelled = |app| json!({"metadata": {"labels": {"app": app}}});
     both.create(MAP, "before", labelled("web")).await;

@@ -1,3 +1,5 @@
+//! Loans on a real server.
+
 mod chaos;
 mod lender;
 mod moves;

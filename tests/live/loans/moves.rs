@@ -154,7 +154,7 @@ async fn an_autoscaler_borrowed_at_v1_comes_back_under_a_controller_on_v2() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn the_reverse_keeps_the_fields_that_v1_carries_in_annotations() {
+async fn an_autoscaler_borrowed_at_v2_comes_back_whole_under_a_controller_on_v1() {
     let lender = Lender::new("carried").await;
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "none"});
     let memory = json!({"type": "Resource", "resource": {"name": "memory", "target": {"type": "Utilization", "averageUtilization": 70}}});

@@ -1,3 +1,5 @@
+//! A watch stays equal to a fresh list.
+
 use std::collections::BTreeSet;
 
 use futures::StreamExt;

@@ -1,3 +1,5 @@
+//! `SlimPod` as the cached type of a controller.
+
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{

@@ -136,7 +136,7 @@ async fn delete<K: kube::Resource<DynamicType = ()>>(server: &Server, path: &str
 }
 
 #[tokio::test(start_paused = true)]
-async fn once_it_is_ready_an_answer_has_all_that_was_asked_for_and_nothing_else() {
+async fn a_ready_resolver_answers_with_all_that_was_asked_for_and_nothing_else() {
     let server = shop();
     let (full, plain) =
         (everything(server.client()).spawn(), Resolver::new(server.client()).spawn());
@@ -174,7 +174,7 @@ async fn a_missing_role_costs_only_that_kinds_answers_until_it_is_granted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_waits_for_the_pods_alone() {
+async fn readiness_waits_only_for_the_pods() {
     for (kind, code, is_ready) in
         [("pods", 403, false), ("replicasets", 429, true), ("replicasets", 503, true)]
     {
@@ -424,7 +424,7 @@ async fn answers_follow_services_namespaces_and_nodes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_keeps_to_its_node_its_namespaces_and_its_keys() {
+async fn a_resolver_keeps_to_its_node_its_namespaces_and_its_keys() {
     let server = shop();
     server.cluster.add(web("elsewhere", "two")).unwrap();
     let mut foreign = web("foreign", "one");

@@ -73,7 +73,7 @@ async fn a_new_leader_forgets_what_it_applied_in_an_earlier_term() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn string_data_is_revoked_and_mended_as_data_is() {
+async fn string_data_is_revoked_and_fixed_as_data_is() {
     let mut fixture = Fixture::new();
     let secrets = fixture.named::<Secret>(fixture.watch());
     let _running = fixture.start().await;
@@ -136,7 +136,7 @@ async fn a_slim_cache_notices_an_edit_to_the_spec_and_ignores_the_status() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fight_slows_down_and_names_the_other_manager() {
+async fn a_conflict_over_a_field_slows_down_and_names_the_other_manager() {
     let mut fixture = Fixture::new();
     let maps = fixture.named::<ConfigMap>(fixture.watch());
     let mut triggers = fixture.start().await;
@@ -166,7 +166,7 @@ async fn a_fight_slows_down_and_names_the_other_manager() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn so_does_one_with_someone_who_deletes_the_child_but_not_with_ourselves() {
+async fn recreating_a_child_slows_down_only_if_someone_else_keeps_deleting_it() {
     for is_ours in [false, true] {
         let mut fixture = Fixture::new();
         let maps = fixture.named::<ConfigMap>(fixture.watch());

@@ -64,7 +64,7 @@ async fn a_delete_that_runs_into_its_own_first_attempt_is_done_and_awaited() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_created_on_the_word_of_a_failing_watch() {
+async fn nothing_is_created_while_the_watch_is_failing() {
     let server = Server::new();
     server.add_pool(3);
     server.run_pools(replicas_example::rules);
@@ -83,7 +83,7 @@ async fn nothing_is_created_on_the_word_of_a_failing_watch() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nor_again_and_again_on_the_word_of_one_that_has_hung() {
+async fn a_hung_watch_does_not_cause_repeated_creates() {
     let server = Server::new();
     let hanging = Server { cluster: server.cluster.clone(), ..Server::new() };
     server.add_pool(3);

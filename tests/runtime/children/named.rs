@@ -27,7 +27,7 @@ use crate::{
 };
 
 #[tokio::test(start_paused = true)]
-async fn an_apply_mends_edits_and_otherwise_writes_nothing_whatever_the_cache_keeps() {
+async fn an_apply_reverts_edits_and_otherwise_writes_nothing_whatever_the_cache_keeps() {
     async fn check<K: Watchable<DynamicType = ()>>(trim: fn(Watch<K>) -> Watch<K>) {
         let mut fixture = Fixture::new();
         let services = fixture.named(trim(fixture.watch()));

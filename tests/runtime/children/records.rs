@@ -21,7 +21,7 @@ const KEY: &str = "podindex/applied";
 const VERSION_1: &str = r#"{"author":{"manager":"test","ownerUid":"uid-a/owner","role":"main"},"digest":"78ac66b2a1d675d7","object":"a/settings","version":1}"#;
 
 #[tokio::test(start_paused = true)]
-async fn version_1_is_written_as_it_was_and_allows_a_prune_unless_it_is_altered() {
+async fn a_version_1_child_record_is_written_unchanged_and_allows_a_prune_unless_it_is_altered() {
     let cases = [
         ("", "", true),
         (r#""version":1"#, r#""version":2"#, false),

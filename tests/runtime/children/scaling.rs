@@ -1,3 +1,5 @@
+//! `Claimed::scale_to`: batches, backoff and the order of deletion.
+
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{

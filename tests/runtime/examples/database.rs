@@ -60,7 +60,7 @@ impl Operator {
 }
 
 #[tokio::test(start_paused = true)]
-async fn settled_it_sends_nothing_and_after_a_restart_one_write_for_each_applied_child() {
+async fn a_settled_database_sends_nothing_and_after_a_restart_one_write_for_each_applied_child() {
     let operator = Operator::settled().await;
     operator
         .server
@@ -177,7 +177,7 @@ async fn an_object_with_a_copied_label_is_left_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn volumes_that_it_controlled_or_had_released_become_tied() {
+async fn volumes_that_a_database_controlled_or_had_released_become_tied() {
     let server = Server::new();
     server.cluster.add::<Secret>(parse(secret("a"))).unwrap();
     let mut db: Database = parse(database("a"));

@@ -12,7 +12,7 @@ use super::lender::*;
 use crate::support::*;
 
 #[tokio::test]
-async fn the_record_the_mark_and_the_copy_each_mend_the_others() {
+async fn the_record_the_mark_and_the_copy_each_restore_the_others() {
     let damage = [
         Some(json!({"annotations": null})),
         Some(json!({"annotations": {RECORD_KEY: "{"}})),

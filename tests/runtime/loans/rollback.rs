@@ -43,7 +43,7 @@ async fn a_wiped_or_swapped_record_is_replaced_from_the_copy() {
 }
 
 #[tokio::test]
-async fn without_the_copy_it_is_an_error_for_its_holder_and_the_override_is_never_saved() {
+async fn a_wiped_record_without_a_copy_is_an_error_and_the_override_is_never_saved() {
     for revision in 0..2 {
         let (lender, revisions) = in_second_loan().await;
         lender.delete_copies().await;

@@ -64,14 +64,14 @@ fn left_with(object: &Widget) -> Lender {
 }
 
 #[tokio::test]
-async fn version_1_is_given_back() {
+async fn a_version_1_record_is_given_back() {
     let lender = left_with(&borrowed(VERSION_1));
     lender.give_back().await.unwrap();
     assert_eq!(lender.content().await, content(original()));
 }
 
 #[tokio::test]
-async fn version_2_is_given_back() {
+async fn a_version_2_record_is_given_back() {
     let list = json!([{"name": "other"}, {"name": "app", "probe": {"exec": 1, "period": 10}}]);
     let object = widget(json!({"list": list}));
     let lender =
@@ -86,7 +86,7 @@ async fn version_2_is_given_back() {
 }
 
 #[tokio::test]
-async fn version_3_is_given_back() {
+async fn a_version_3_record_is_given_back() {
     let object = widget(json!({"list": [{"key": "b", "n": 0}, {"key": "a", "n": 0}]}));
     let lender =
         left_with(&object.with_annotation(RECORD_KEY, VERSION_3).with_label(MARK_KEY, MARK_2));
@@ -273,7 +273,7 @@ async fn any_record_is_given_back_cleanly_or_left_as_it_is() {
 }
 
 #[tokio::test]
-async fn a_later_version_is_not_guessed_at() {
+async fn a_record_of_a_later_version_is_refused() {
     let lender = left_with(&borrowed(r#"{"version":4,"anything":[]}"#));
     assert_eq!(refusal(lender.borrow(scale_to(0)).await), ErrorKind::UnknownVersion(4));
     assert_eq!(refusal(lender.give_back().await), ErrorKind::UnknownVersion(4));

@@ -1,3 +1,5 @@
+//! `feed_index`, on scripted events of kube's watcher.
+
 use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{

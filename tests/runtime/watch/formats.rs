@@ -1,3 +1,5 @@
+//! JSON lists and events, however they are laid out or cut into chunks.
+
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};

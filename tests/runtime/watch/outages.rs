@@ -1,3 +1,5 @@
+//! A watch through refusals, throttling and silence.
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::Config;
 use podindex::{Scope, runtime::Watch};

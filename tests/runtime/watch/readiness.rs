@@ -62,7 +62,7 @@ async fn a_slow_list_after_one_failure_is_waited_for() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn kubes_watcher_ends_the_wait_too() {
+async fn a_failing_kube_watcher_ends_the_wait_for_readiness() {
     let client = serve(|_| refusal(403), |_| quiet()).0;
     let events = watcher(kube::Api::<Pod>::all(client), Default::default());
     let pods = Index::new();
@@ -88,7 +88,7 @@ async fn a_panic_in_a_closure_is_the_cause_in_health_and_in_the_wait() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_panic_while_deleted_pods_expire_is_reported_too() {
+async fn a_panic_while_deleted_pods_expire_is_reported() {
     let cluster = FakeCluster::strict();
     cluster.add(pod("a/p")).unwrap();
     let is_forgotten = |it: &_| matches!(it, podindex::runtime::agent::Change::Forgotten(_));

@@ -21,7 +21,7 @@ fn monitor() -> PodMonitor {
 }
 
 #[tokio::test(start_paused = true)]
-async fn its_owner_is_told_and_woken_as_it_comes_and_goes_and_no_other_kind_waits() {
+async fn an_owner_is_woken_as_an_optional_kind_comes_and_goes_and_no_other_kind_waits() {
     let server = Server::new();
     server.cluster.uninstall(MONITORS).unwrap();
     let parent = server.cluster.add(object::<ConfigMap>("a/parent")).unwrap();
@@ -76,7 +76,7 @@ async fn only_a_404_of_an_optional_kind_is_no_fault() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_stays_absent_through_an_outage() {
+async fn an_absent_kind_stays_absent_through_an_outage() {
     let server = Server::new();
     server.cluster.uninstall(MONITORS).unwrap();
     let (parent, monitors, _running) =

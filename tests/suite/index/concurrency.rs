@@ -1,3 +1,5 @@
+//! What readers of the index see while it is written.
+
 use std::{
     borrow::Cow,
     sync::{

@@ -1,3 +1,5 @@
+//! When an index or an owner graph counts as ready.
+
 use futures::FutureExt;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use podindex::{

@@ -1,3 +1,5 @@
+//! What subscribers of the index receive.
+
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt};
@@ -37,7 +39,7 @@ fn the_marker_follows_the_first_list_and_comes_before_later_changes() {
 }
 
 #[test]
-fn a_namespace_is_ready_without_the_others() {
+fn a_subscription_to_one_namespace_is_ready_without_the_others() {
     let index = Index::<Pod>::new();
     let [mut a, _b] = ["a", "b"].map(|it| index.writer(Scope::Namespace(it)).unwrap());
     a.relist().commit();
@@ -46,7 +48,7 @@ fn a_namespace_is_ready_without_the_others() {
 }
 
 #[test]
-fn it_says_when_the_writers_stop_and_ends_with_the_index() {
+fn a_subscription_says_when_the_writers_stop_and_ends_with_the_index() {
     let index = Index::from_objects([pod("a/p")]).unwrap();
     let mut events = index.subscribe(Subset::all(Scope::All));
     assert_eq!(take(&mut events), ["(Added(a/p))", "Ready", "Stopped(Ended)"]);

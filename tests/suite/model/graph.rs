@@ -1,3 +1,5 @@
+//! The owner graph against a plain map.
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};

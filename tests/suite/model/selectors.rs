@@ -1,3 +1,5 @@
+//! The selector index against a scan.
+
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
@@ -24,7 +26,7 @@ proptest! {
     #![proptest_config(seeded(40))]
 
     #[test]
-    fn matching_agrees_with_a_scan(
+    fn the_selector_index_agrees_with_a_scan(
         steps in vec((0..40, option::of((select(&SCOPES[..]), select(&SELECTORS[..])))), 1..150),
     ) {
         let (mut index, mut model) = (SelectorIndex::new(), BTreeMap::new());

@@ -1,3 +1,5 @@
+//! Loading, validating and saving a descheduler policy.
+
 use podindex::{related::Kind, restarts::Policy};
 use serde_json::json;
 
