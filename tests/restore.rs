@@ -32,8 +32,8 @@ async fn the_cache_goes_back_with_etcd_and_an_undone_apply_is_made_again() {
     let watch = cluster.watch::<ConfigMap>(client).shared().watch();
     let operator = Operator::start(&cluster, client, watch).await;
     let apply = async |data| {
-        let wish: ConfigMap = parse(json!({"metadata": {"name": "child"}, "data": data}));
-        operator.sync().await.apply(&wish).await.unwrap();
+        let desired: ConfigMap = parse(json!({"metadata": {"name": "child"}, "data": data}));
+        operator.sync().await.apply(&desired).await.unwrap();
     };
     apply(json!({"a": "1", "revoked": "1"})).await;
     run("plane-snapshot").await;

@@ -21,7 +21,7 @@ pub fn notes(policy: &Policy) -> Vec<String> {
     notes.extend(policy.passed_over().iter().map(|it| format!("passing over plugin {it}")));
     notes.extend(policy.ignored_fields().iter().map(|it| format!("ignoring field {it:?}")));
     let problems = policy.problems().iter();
-    notes.extend(problems.map(|it| format!("nothing is evicted until this is mended: {it}")));
+    notes.extend(problems.map(|it| format!("nothing is evicted until this is fixed: {it}")));
     if !policy.is_enabled() {
         notes.push("no profile enables RemovePodsHavingTooManyRestarts".to_owned());
     }

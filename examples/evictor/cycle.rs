@@ -20,7 +20,7 @@ pub async fn run(
     mode: Mode,
 ) -> Result<(Report<SlimPod>, Result<(), Failures>)> {
     if let Some(problem) = policy.problems().first() {
-        bail!("nothing is evicted until this is mended: {problem}");
+        bail!("nothing is evicted until this is fixed: {problem}");
     }
     let pods = Index::from_objects(list_pods(&client).await?)?.list(Scope::All);
     let planner = Planner::with_policy(policy);

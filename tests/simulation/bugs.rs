@@ -1,4 +1,4 @@
-//! Bugs in a user's reconciler that the simulation must find, each beside the code that mends it.
+//! Bugs in a user's reconciler that the simulation must find, each beside the code that fixes it.
 
 use std::{
     sync::{
@@ -58,8 +58,8 @@ where
 }
 
 #[track_caller]
-fn assert_finds(buggy: Simulation, mended: Simulation, reason: &str) -> Vec<String> {
-    mended.run(0..50).unwrap();
+fn assert_finds(buggy: Simulation, fixed: Simulation, reason: &str) -> Vec<String> {
+    fixed.run(0..50).unwrap();
     let found = buggy.run(0..200).unwrap_err();
     assert!(
         found.to_string().starts_with(&format!("with seed {}, {reason}", found.seed)),
@@ -79,17 +79,17 @@ fn counting_from_the_index_makes_too_many_pods() {
         }
         Ok(())
     }
-    async fn mended(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
+    async fn fixed(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
         let Some(mine) = context.pods.sync(&parent).await? else { return Ok(()) };
         for _ in mine.len()..3 {
             mine.create(&Pod::default()).await?;
         }
         Ok(())
     }
-    let [buggy, mended] = [simulation(buggy), simulation(mended)].map(|simulation| {
+    let [buggy, fixed] = [simulation(buggy), simulation(fixed)].map(|simulation| {
         simulation.always(|cluster| ensure(cluster.list::<Pod>()?.len() <= 3, || "too many".into()))
     });
-    let transcript = assert_finds(buggy, mended, "an invariant broke: too many");
+    let transcript = assert_finds(buggy, fixed, "an invariant broke: too many");
     assert!(transcript.iter().any(|line| line.contains("POST /api/v1/namespaces/a/pods: 201")));
 }
 
@@ -104,7 +104,7 @@ fn a_step_is_lost_in_a_crash_between_two_writes() {
         }
         Ok(())
     }
-    async fn mended(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
+    async fn fixed(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
         let Some(mine) = context.pods.sync(&parent).await? else { return Ok(()) };
         if !parent.annotations().contains_key("done") {
             if mine.is_empty() {
@@ -114,11 +114,11 @@ fn a_step_is_lost_in_a_crash_between_two_writes() {
         }
         Ok(())
     }
-    let [buggy, mended] = [simulation(buggy), simulation(mended)].map(|simulation| {
+    let [buggy, fixed] = [simulation(buggy), simulation(fixed)].map(|simulation| {
         simulation
             .eventually(|cluster| ensure(!cluster.list::<Pod>()?.is_empty(), || "no pod".into()))
     });
-    let transcript = assert_finds(buggy, mended, "the controller is quiet, but no pod");
+    let transcript = assert_finds(buggy, fixed, "the controller is quiet, but no pod");
     assert!(transcript.iter().any(|line| line.contains("the controller crashes")));
 }
 
@@ -127,10 +127,10 @@ fn a_reconciler_that_wakes_itself_never_goes_quiet() {
     async fn buggy(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
         context.annotate(json!({"seen": parent.resource_version()})).await
     }
-    async fn mended(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
+    async fn fixed(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
         context.annotate(json!({"seen": parent.uid()})).await
     }
-    assert_finds(simulation(buggy), simulation(mended), "the controller never goes quiet");
+    assert_finds(simulation(buggy), simulation(fixed), "the controller never goes quiet");
 }
 
 #[test]
@@ -143,11 +143,11 @@ fn what_a_controller_remembers_in_place_of_looking_shows_at_a_restart() {
         }
         Ok(())
     }
-    async fn mended(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
+    async fn fixed(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
         let Some(mine) = context.pods.sync(&parent).await? else { return Ok(()) };
         mine.scale_to(1, &Pod::default()).await
     }
-    assert_finds(simulation(buggy), simulation(mended), "a restart added pods a/owner-");
+    assert_finds(simulation(buggy), simulation(fixed), "a restart added pods a/owner-");
 }
 
 #[test]

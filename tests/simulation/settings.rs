@@ -1,4 +1,4 @@
-//! Two replicas apply a Secret and keep three pods for one owner, whose wish goes back and forth.
+//! Two replicas apply a Secret and keep three pods for one owner, whose desired object goes back and forth.
 
 use std::{sync::Arc, time::Duration};
 
@@ -79,7 +79,7 @@ fn one_replica_writes_at_a_time_and_misses_no_change_to_the_spec() {
     simulation(true).with_rewind().run(0..15).unwrap();
 }
 
-/// The last wish is an earlier one, and comes back before a failed apply of the one between is retried.
+/// The last desired object is an earlier one, and comes back before a failed apply of the one between is retried.
 fn rollback() -> Simulation {
     Simulation::new(|client| run(client, false)).scenario(async |cluster, _| {
         let owners = Api::<ConfigMap>::namespaced(cluster.client(), "a");

@@ -20,13 +20,13 @@ use crate::{
     support::*,
 };
 
-/// A new operator applies `wish`, so that nothing is skipped or cached.
-async fn apply<K>(cluster: &Cluster, wish: &Value) -> Result<Value, Error>
+/// A new operator applies `desired`, so that nothing is skipped or cached.
+async fn apply<K>(cluster: &Cluster, desired: &Value) -> Result<Value, Error>
 where
     K: Object<Scope = NamespaceResourceScope> + Watchable,
 {
     let operator = start::<K>(cluster).await;
-    let applied = operator.sync().await.apply(&parse::<K>(wish.clone())).await?;
+    let applied = operator.sync().await.apply(&parse::<K>(desired.clone())).await?;
     Ok(json!(applied.as_deref()))
 }
 
@@ -54,12 +54,12 @@ async fn start<K: Object<Scope = NamespaceResourceScope> + Watchable>(
 #[ignore = "needs a control plane"]
 async fn a_renumbered_port_comes_back_and_the_ports_of_others_stay() {
     let cluster = Cluster::new("ports").await;
-    let wish =
+    let desired =
         json!({"metadata": {"name": "s"}, "spec": {"ports": [{"name": "http", "port": 80}]}});
-    apply::<Service>(&cluster, &wish).await.unwrap();
+    apply::<Service>(&cluster, &desired).await.unwrap();
     let ports = json!([{"name": "http", "port": 81}, {"name": "theirs", "port": 9}]);
     merge(&cluster.api::<Service>(), "s", json!({"spec": {"ports": ports}})).await;
-    let ports = &apply::<Service>(&cluster, &wish).await.unwrap()["spec"]["ports"];
+    let ports = &apply::<Service>(&cluster, &desired).await.unwrap()["spec"]["ports"];
     assert_eq!(json!([ports[0]["port"], ports[1]["port"], ports[2]]), json!([9, 80, null]));
 
     let fixed = json!({"metadata": {"name": "n"}, "spec": {"type": "NodePort", "ports": [{"name": "h", "port": 80, "nodePort": 30082}]}});
@@ -104,9 +104,10 @@ async fn a_port_of_another_manager_is_kept_though_it_has_the_name_of_a_new_one()
 #[ignore = "needs a control plane"]
 async fn a_default_that_the_server_names_goes_but_no_field_of_another_manager_does() {
     let cluster = Cluster::new("unions").await;
-    let mut wish = deployment("d", "d", 0);
-    wish["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "A", "value": "1"}]);
-    apply::<Deployment>(&cluster, &wish).await.unwrap();
+    let mut desired = deployment("d", "d", 0);
+    desired["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "A", "value": "1"}]);
+    apply::<Deployment>(&cluster, &desired).await.unwrap();
     // As if a webhook had added it, so that nobody owns it.
     let injected = json!({"name": "injected", "image": "i"});
     let operations = parse(
@@ -125,10 +126,10 @@ async fn a_default_that_the_server_names_goes_but_no_field_of_another_manager_do
     )
     .await;
 
-    wish["spec"]["strategy"] = json!({"type": "Recreate"});
+    desired["spec"]["strategy"] = json!({"type": "Recreate"});
     assert_eq!(
-        apply::<Deployment>(&cluster, &wish).await.unwrap()["spec"]["strategy"],
-        wish["spec"]["strategy"]
+        apply::<Deployment>(&cluster, &desired).await.unwrap()["spec"]["strategy"],
+        desired["spec"]["strategy"]
     );
 
     assert_eq!(
@@ -146,7 +147,7 @@ async fn a_default_that_the_server_names_goes_but_no_field_of_another_manager_do
         json!({"spec": {"template": {"spec": {"containers": containers}}}}),
     )
     .await;
-    let fields = clash::<Deployment>(&cluster, &wish).await;
+    let fields = clash::<Deployment>(&cluster, &desired).await;
     assert!(fields[0].starts_with("spec.template.spec.containers.env.valueFrom"), "{fields:?}");
 }
 
@@ -306,22 +307,22 @@ async fn a_pod_that_admission_has_added_to_survives_a_restart() {
     let mut spec = pod_spec();
     spec["runtimeClassName"] = json!(cluster.namespace);
     spec["nodeSelector"] = json!({"a": "1"});
-    let wish = json!({"metadata": {"name": "p"}, "spec": spec});
-    let first = apply::<Pod>(&cluster, &wish).await.unwrap();
+    let desired = json!({"metadata": {"name": "p"}, "spec": spec});
+    let first = apply::<Pod>(&cluster, &desired).await.unwrap();
     assert_eq!(first["spec"]["nodeSelector"], json!({"a": "1", "b": "2"}));
 
     let pods = start::<Pod>(&cluster).await;
-    let mut wish = parse::<Pod>(wish).with_label("new", "label");
-    let kept = pods.sync().await.apply_or_recreate(&wish).await.unwrap().unwrap();
+    let mut desired = parse::<Pod>(desired).with_label("new", "label");
+    let kept = pods.sync().await.apply_or_recreate(&desired).await.unwrap().unwrap();
     assert_eq!(
         (json!(kept.uid()), kept.labels()),
-        (first["metadata"]["uid"].clone(), wish.labels())
+        (first["metadata"]["uid"].clone(), desired.labels())
     );
 
-    wish.metadata.name = Some("created".to_owned());
-    let created = pods.sync().await.create(&wish).await.unwrap();
+    desired.metadata.name = Some("created".to_owned());
+    let created = pods.sync().await.create(&desired).await.unwrap();
     assert_eq!(
-        pods.sync().await.apply_or_recreate(&wish).await.unwrap().unwrap().uid(),
+        pods.sync().await.apply_or_recreate(&desired).await.unwrap().unwrap().uid(),
         created.uid()
     );
 }
@@ -332,8 +333,9 @@ async fn any_text_is_stored_as_given_and_a_malformed_desired_object_is_a_permane
     let cluster = Cluster::new("text").await;
     let text: String =
         ('\0'..'\u{100}').chain(['\u{2028}', '\u{2029}', '\u{feff}', '\u{ffff}', '😀']).collect();
-    let wish = json!({"metadata": {"name": "m"}, "data": {"a": text, "b": "a\u{85}b", "c": "yes"}});
-    assert_eq!(apply::<ConfigMap>(&cluster, &wish).await.unwrap()["data"], wish["data"]);
+    let desired =
+        json!({"metadata": {"name": "m"}, "data": {"a": text, "b": "a\u{85}b", "c": "yes"}});
+    assert_eq!(apply::<ConfigMap>(&cluster, &desired).await.unwrap()["data"], desired["data"]);
 
     let mut spec = pod_spec();
     spec["containers"][0]["env"] = json!([{"name": "A"}, {"name": "A"}]);
@@ -347,8 +349,8 @@ async fn any_text_is_stored_as_given_and_a_malformed_desired_object_is_a_permane
 #[ignore = "needs a control plane"]
 async fn a_key_that_was_once_applied_as_string_data_can_be_revoked() {
     let cluster = Cluster::new("revoke").await;
-    let wish = json!({"metadata": {"name": "s"}, "stringData": {"kept": "1"}});
-    let mut earlier = apply::<Secret>(&cluster, &wish).await.unwrap();
+    let desired = json!({"metadata": {"name": "s"}, "stringData": {"kept": "1"}});
+    let mut earlier = apply::<Secret>(&cluster, &desired).await.unwrap();
     json_patch::merge(
         &mut earlier,
         &json!({"metadata": {"managedFields": null}, "data": null, "stringData": {"kept": "1", "revoked": "1"}}),
@@ -358,5 +360,5 @@ async fn a_key_that_was_once_applied_as_string_data_can_be_revoked() {
         .patch("s", &PatchParams::apply("test"), &Patch::Apply(earlier))
         .await
         .unwrap();
-    assert_eq!(apply::<Secret>(&cluster, &wish).await.unwrap()["data"], json!({"kept": "MQ=="}));
+    assert_eq!(apply::<Secret>(&cluster, &desired).await.unwrap()["data"], json!({"kept": "MQ=="}));
 }

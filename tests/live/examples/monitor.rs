@@ -44,7 +44,7 @@ async fn readiness_follows_the_connection_even_when_nothing_happens() {
     assert!(pods.is_ready() && get(&router, "/readyz").await.0 == 503);
 
     // No object changes and nothing is listed again, so only the reconnection tells.
-    line.mend();
+    line.reconnect();
     eventually(async || get(&router, "/readyz").await.0 == 200).await;
     assert!(shows(r#"podindex_relists_total{cache="pods"} 1"#).await);
 

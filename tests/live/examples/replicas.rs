@@ -290,7 +290,7 @@ async fn an_owner_created_during_a_watch_gap_is_reconciled_after_a_paged_relist(
         line.cut();
         line.forget_history();
         let first = pool(&cluster, "a", 1).await;
-        line.mend();
+        line.reconnect();
         eventually(async || pods_of(&cluster, &first).await.len() == 1).await;
     })
     .await;

@@ -87,7 +87,7 @@ impl Line {
         self.open.send_replace(false);
     }
 
-    pub fn mend(&self) {
+    pub fn reconnect(&self) {
         self.open.send_replace(true);
     }
 

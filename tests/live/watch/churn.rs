@@ -64,7 +64,7 @@ async fn the_index_survives_churn_a_cut_connection_and_a_relist() {
         cluster.create_pod(json!({"name": "replaced"})).await;
         assert!(index.get(Some(&cluster.namespace), "deleted").is_some());
 
-        line.mend();
+        line.reconnect();
         eventually(equals_a_fresh_list).await;
         assert_eq!(index.health().relists, 2);
         assert!(["deleted", "replaced"].iter().all(|name| changed.lock().contains(*name)));

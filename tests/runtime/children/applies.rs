@@ -78,8 +78,8 @@ async fn string_data_is_revoked_and_fixed_as_data_is() {
     let secrets = fixture.named::<Secret>(fixture.watch());
     let _running = fixture.start().await;
     let apply = async |texts| {
-        let wish: Secret = parse(json!({"metadata": {"name": "s"}, "stringData": texts}));
-        json!(fixture.sync(&secrets).await.apply(&wish).await.unwrap().unwrap().data)
+        let desired: Secret = parse(json!({"metadata": {"name": "s"}, "stringData": texts}));
+        json!(fixture.sync(&secrets).await.apply(&desired).await.unwrap().unwrap().data)
     };
     assert_eq!(apply(json!({"a": "1", "b": "2"})).await, json!({"a": "MQ==", "b": "Mg=="}));
     assert_eq!(apply(json!({"a": "1"})).await, json!({"a": "MQ=="}));
@@ -106,15 +106,15 @@ async fn an_apply_sees_a_write_of_the_same_reconcile() {
     let mut fixture = Fixture::new();
     let maps = fixture.named::<ConfigMap>(fixture.watch());
     let _running = fixture.start().await;
-    let wish = settings(json!({"a": "1"}));
-    fixture.sync(&maps).await.apply(&wish).await.unwrap();
+    let desired = settings(json!({"a": "1"}));
+    fixture.sync(&maps).await.apply(&desired).await.unwrap();
     let mine = fixture.sync(&maps).await;
     *fixture.server.lag.lock() = Duration::from_secs(100);
     mine.patch(&mine[0], &Patch::Merge(json!({"data": {"a": "2"}}))).await.unwrap();
-    mine.apply(&wish).await.unwrap();
+    mine.apply(&desired).await.unwrap();
     assert_eq!(stored(&fixture), json!({"a": "1"}));
     mine.delete(&mine[0]).await.unwrap();
-    assert_ne!(mine.apply(&wish).await.unwrap().unwrap().uid(), mine[0].uid());
+    assert_ne!(mine.apply(&desired).await.unwrap().unwrap().uid(), mine[0].uid());
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,10 +122,10 @@ async fn a_slim_cache_notices_an_edit_to_the_spec_and_ignores_the_status() {
     let mut fixture = Fixture::new();
     let pods = fixture.named::<SlimPod>(fixture.watch());
     let _running = fixture.start().await;
-    let mut wish = named_pod("p");
-    wish.spec.as_mut().unwrap().active_deadline_seconds = Some(9);
+    let mut desired = named_pod("p");
+    desired.spec.as_mut().unwrap().active_deadline_seconds = Some(9);
     let requests = async || {
-        fixture.sync(&pods).await.apply(&wish).await.unwrap();
+        fixture.sync(&pods).await.apply(&desired).await.unwrap();
         fixture.server.methods()
     };
     requests().await;
@@ -142,10 +142,10 @@ async fn a_conflict_over_a_field_slows_down_and_names_the_other_manager() {
     let mut triggers = fixture.start().await;
     let api = Api::<ConfigMap>::namespaced(fixture.server.cluster.client(), "a");
     let rival = PatchParams { field_manager: Some("rival".to_owned()), ..Default::default() };
-    let wish = settings(json!({"a": "ours"}));
+    let desired = settings(json!({"a": "ours"}));
     let mut error = None;
     for _ in 0..70 {
-        error = fixture.sync(&maps).await.apply(&wish).await.err().or(error);
+        error = fixture.sync(&maps).await.apply(&desired).await.err().or(error);
         api.patch("settings", &rival, &Patch::Merge(json!({"data": {"a": "theirs"}})))
             .await
             .unwrap();
@@ -157,11 +157,11 @@ async fn a_conflict_over_a_field_slows_down_and_names_the_other_manager() {
         "{error}"
     );
 
-    fixture.sync(&maps).await.apply(&wish).await.unwrap_err();
+    fixture.sync(&maps).await.apply(&desired).await.unwrap_err();
     woken(&mut triggers).await;
     pass(60).await;
     assert_eq!(woken(&mut triggers).await, ["web"]);
-    fixture.sync(&maps).await.apply(&wish).await.unwrap();
+    fixture.sync(&maps).await.apply(&desired).await.unwrap();
     assert_eq!(stored(&fixture), json!({"a": "ours"}));
 }
 
@@ -213,9 +213,9 @@ async fn no_name_changes_how_a_reply_is_read() {
     let maps = fixture.named::<ConfigMap>(fixture.watch());
     let _running = fixture.start().await;
     let mine = fixture.sync(&maps).await;
-    let wish: ConfigMap = parse(json!({"metadata": {"name": "a-precondition"}}));
+    let desired: ConfigMap = parse(json!({"metadata": {"name": "a-precondition"}}));
     fixture.server.cluster.add(object::<ConfigMap>("a/a-precondition")).unwrap();
-    assert!(matches!(mine.create(&wish).await, Err(Error::NameTaken { .. })));
+    assert!(matches!(mine.create(&desired).await, Err(Error::NameTaken { .. })));
 
     *fixture.server.admission.lock() = |_, _| Some((500, "failed to create typed patch object"));
     assert!(!mine.apply(&settings(json!({}))).await.unwrap_err().is_transient());

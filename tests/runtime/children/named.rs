@@ -32,11 +32,11 @@ async fn an_apply_reverts_edits_and_otherwise_writes_nothing_whatever_the_cache_
         let mut fixture = Fixture::new();
         let services = fixture.named(trim(fixture.watch()));
         let _running = fixture.start().await;
-        let wish: Service = parse(
+        let desired: Service = parse(
             json!({"metadata": {"name": "s", "labels": {"a": "b"}}, "spec": {"type": "NodePort"}}),
         );
         let apply = async || {
-            assert!(fixture.sync(&services).await.apply(&wish).await.unwrap().is_some());
+            assert!(fixture.sync(&services).await.apply(&desired).await.unwrap().is_some());
             fixture.server.methods()
         };
         assert_eq!([apply().await, apply().await], [&["PATCH"][..], &[]]);
@@ -48,7 +48,7 @@ async fn an_apply_reverts_edits_and_otherwise_writes_nothing_whatever_the_cache_
             fixture.server.edit::<Service>("s", edit).await;
             assert_eq!([apply().await, apply().await], [&["GET", "PATCH"][..], &[]]);
             let stored = fixture.server.cluster.list::<Service>().unwrap().remove(0);
-            assert_eq!((stored.labels(), &stored.spec), (wish.labels(), &wish.spec));
+            assert_eq!((stored.labels(), &stored.spec), (desired.labels(), &desired.spec));
         }
     }
     check::<Service>(|watch| watch).await;
@@ -88,8 +88,11 @@ async fn an_apply_takes_nothing_over_even_if_the_cache_is_behind() {
     let before = fixture.server.cluster.list::<ConfigMap>().unwrap();
 
     let theirs = ConfigMap { metadata: parse(json!({"name": "theirs"})), ..ConfigMap::default() };
-    for (wish, holder) in [(settings(json!({"a": "new"})), None), (theirs, Some(owner(&rival)))] {
-        for error in [mine.apply(&wish).await.unwrap_err(), mine.create(&wish).await.unwrap_err()] {
+    for (desired, holder) in [(settings(json!({"a": "new"})), None), (theirs, Some(owner(&rival)))]
+    {
+        for error in
+            [mine.apply(&desired).await.unwrap_err(), mine.create(&desired).await.unwrap_err()]
+        {
             assert!(
                 !error.is_transient()
                     && matches!(error, Error::NameTaken { holder: found, .. } if found == holder)

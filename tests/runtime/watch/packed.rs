@@ -19,8 +19,8 @@ use crate::{
 async fn a_watch_and_a_store_give_back_what_the_server_has() {
     let server = Server::new();
     let api = Api::<ConfigMap>::namespaced(server.client(), "a");
-    let wish = Patch::Apply(settings(json!({"b": "2"})));
-    api.patch("settings", &PatchParams::apply("test"), &wish).await.unwrap();
+    let desired = Patch::Apply(settings(json!({"b": "2"})));
+    api.patch("settings", &PatchParams::apply("test"), &desired).await.unwrap();
     let watch = || Watch::<Packed<ConfigMap>>::new(server.client());
     let (unmanaged, managed) = (watch().spawn(), watch().keep_managed_fields().spawn());
     let (store, writer) = reflector::store::<Packed<ConfigMap>>();
@@ -41,12 +41,12 @@ async fn an_apply_is_skipped_while_others_edit_other_fields() {
     let mut fixture = Fixture::new();
     let maps = fixture.named::<Packed<ConfigMap>>(fixture.watch());
     let _running = fixture.start().await;
-    let wish = settings(json!({"a": "ours"}));
-    fixture.sync(&maps).await.apply(&wish).await.unwrap();
+    let desired = settings(json!({"a": "ours"}));
+    fixture.sync(&maps).await.apply(&desired).await.unwrap();
     fixture.server.methods();
     for (edit, requests) in [("b", &["GET"][..]), ("a", &["GET", "PATCH"])] {
         fixture.server.edit::<ConfigMap>("settings", json!({"data": {edit: "theirs"}})).await;
-        let applied = fixture.sync(&maps).await.apply(&wish).await.unwrap().unwrap();
+        let applied = fixture.sync(&maps).await.apply(&desired).await.unwrap().unwrap();
         assert_eq!(json!(applied.unpack().unwrap().data), json!({"a": "ours", "b": "theirs"}));
         assert_eq!(fixture.server.methods(), requests);
     }

@@ -310,8 +310,8 @@ async fn gets_a_name_that_a_relist_frees(is_shared: bool) -> bool {
     woken(&mut triggers).await;
 
     cluster.add(object::<ConfigMap>("a/settings")).unwrap();
-    let wish: ConfigMap = parse(json!({"metadata": {"name": "settings"}}));
-    let taken = maps.sync(&parent).await.unwrap().unwrap().apply(&wish).await;
+    let desired: ConfigMap = parse(json!({"metadata": {"name": "settings"}}));
+    let taken = maps.sync(&parent).await.unwrap().unwrap().apply(&desired).await;
     assert!(matches!(taken, Err(Error::NameTaken { .. })), "{taken:?}");
     let api = kube::Api::<ConfigMap>::namespaced(cluster.client(), "a");
     for round in 0..30 {
@@ -320,7 +320,7 @@ async fn gets_a_name_that_a_relist_frees(is_shared: bool) -> bool {
         }
         if woken(&mut triggers).await.contains(&"parent".into())
             && let Some(mine) = maps.sync(&parent).await.unwrap()
-            && mine.apply(&wish).await.is_ok()
+            && mine.apply(&desired).await.is_ok()
         {
             return true;
         }

@@ -63,7 +63,7 @@ async fn retries_grow_for_each_owner_and_start_again_after_a_success_or_with_a_s
     };
     check_growth().await;
 
-    server.edit::<ConfigMap>("it", json!({"metadata": {"labels": {"mended": ""}}})).await;
+    server.edit::<ConfigMap>("it", json!({"metadata": {"labels": {"fixed": ""}}})).await;
     pass(600).await;
     calls.lock().clear();
     server.edit::<ConfigMap>("it", json!({"metadata": {"labels": null}})).await;

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 pub struct Kind {
-    /// What every wish has.
+    /// What every desired object has.
     pub base: Value,
-    /// Merge patches, of which a wish has some.
+    /// Merge patches, of which a desired object has some.
     pub options: Vec<Value>,
     /// Merge patches by others, to fields that are wished and to fields that are not.
     pub edits: Vec<Value>,

@@ -65,13 +65,13 @@ async fn values(api: &Api<DynamicObject>) -> Value {
     values
 }
 
-fn random_wish(kind: &Kind, resource: &ApiResource, random: &mut Rng) -> Value {
-    let mut wish = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": "it"}});
-    json_patch::merge(&mut wish, &kind.base);
+fn random_desired(kind: &Kind, resource: &ApiResource, random: &mut Rng) -> Value {
+    let mut desired = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": "it"}});
+    json_patch::merge(&mut desired, &kind.base);
     for option in kind.options.iter().filter(|_| random.u8(..3) == 0) {
-        json_patch::merge(&mut wish, option);
+        json_patch::merge(&mut desired, option);
     }
-    wish
+    desired
 }
 
 async fn play<K>(seed: u64, kind: Kind, resource: ApiResource, dyntype: K::DynamicType)
@@ -97,15 +97,15 @@ where
         )
     };
     let mut operator = start().await;
-    let mut wishes = vec![random_wish(&kind, &resource, &mut random)];
+    let mut history = vec![random_desired(&kind, &resource, &mut random)];
     let mut story = format!("{} with seed {seed}:", resource.kind);
     let mut has_lost_a_reply = false;
 
     for step in 0..STEPS {
         let action = if step == 0 { 0 } else { random.u8(..12) };
         match action {
-            0..2 => wishes.push(random_wish(&kind, &resource, &mut random)),
-            2..5 => wishes.push(wishes[wishes.len() - 2].clone()),
+            0..2 => history.push(random_desired(&kind, &resource, &mut random)),
+            2..5 => history.push(history[history.len() - 2].clone()),
             5 => (operator, has_lost_a_reply) = (start().await, false),
             6 => {}
             _ => {
@@ -129,21 +129,21 @@ where
         })
         .await;
 
-        let wish: K = parse(wishes.last().unwrap().clone());
+        let desired: K = parse(history.last().unwrap().clone());
         let is_lost = step > 0 && action < 5 && random.u8(..5) == 0;
-        story += &format!("\naction {action}, reply lost: {is_lost}, wish {}", json!(wish));
+        story += &format!("\naction {action}, reply lost: {is_lost}, desired {}", json!(desired));
         let before = values(&twin).await;
-        twin.patch("it", &PatchParams::apply("test").force(), &Patch::Apply(&wish))
+        twin.patch("it", &PatchParams::apply("test").force(), &Patch::Apply(&desired))
             .await
             .expect(&story);
 
         let mine = operator.sync().await;
         network.loses_replies.store(is_lost, Relaxed);
         network.writes.store(0, Relaxed);
-        let mut outcome = mine.apply(&wish).await;
+        let mut outcome = mine.apply(&desired).await;
         while let Err(Error::Contested { .. }) = outcome {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-            outcome = mine.apply(&wish).await;
+            outcome = mine.apply(&desired).await;
         }
         assert!(is_lost || outcome.is_ok(), "{outcome:?} for {story}");
         has_lost_a_reply |= outcome.is_err();
