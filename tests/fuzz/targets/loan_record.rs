@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| podindex_fuzz::loan_record(text));
+libfuzzer_sys::fuzz_target!(|text: &str| drop(podindex_fuzz::loan_record(text)));

@@ -1,6 +1,8 @@
 //! The fuzzers' checks, on seeded mutations of the fuzzers' seeds.
 
 mod checks;
+#[cfg(feature = "runtime")]
+mod loans;
 mod mutations;
 #[cfg(feature = "runtime")]
 mod replies;
@@ -14,9 +16,16 @@ fn selectors_read_back_from_their_own_text() {
 
 #[test]
 #[cfg(feature = "runtime")]
-fn any_loan_record_is_an_error_or_names_its_holder() {
-    let seed = include_str!("seeds/loan_record/all-originals");
-    mutations(seed).for_each(|text| checks::loan_record(&text));
+fn any_loan_record_is_restored_by_its_holder_or_left_as_it_is() {
+    let list = serde_json::json!([{"key": "b", "n": 0}, {"key": "a", "n": 5}]);
+    let original = serde_json::json!({"gone": "x", "list": list, "was": null});
+    for seed in
+        [include_str!("seeds/loan_record/version-1"), include_str!("seeds/loan_record/version-3")]
+    {
+        assert_eq!(loans::loan_record(seed).as_ref(), Some(&original));
+        let damaged = mutations(seed).filter(|text| text != seed).take(500);
+        assert!(damaged.filter_map(|text| loans::loan_record(&text)).count() > 10);
+    }
 }
 
 #[test]
