@@ -3,7 +3,7 @@
 
 Needs matplotlib, and for each chart the output of one command:
 
-lookup   cargo bench --features runtime --bench compare -- orphans/
+lookup   cargo bench -- orphans/
 memory   cargo bench --features runtime --bench scorecard > target/scorecard.txt
 list     tests/tools/control-plane cargo bench --features runtime --bench cluster -- lists > target/lists.txt
 """
@@ -30,7 +30,7 @@ def draw_bars(axes: plt.Axes, bars: dict[str, float], label_format: str) -> None
 
 
 def draw_lookups() -> None:
-    sides = {"flat": "one orphan key for the cluster", "port": "one orphan key a namespace", "podindex": "podindex"}
+    sides = {"flat": "one orphan key for the cluster", "per-namespace": "one orphan key a namespace", "podindex": "podindex"}
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     for side, label in sides.items():
         runs = (ROOT / "target/criterion/orphans" / side).glob("*/new/estimates.json")
@@ -40,7 +40,8 @@ def draw_lookups() -> None:
 
     axes.set_xscale("symlog", linthresh=100, linscale=0.9)
     axes.set_yscale("log")
-    axes.set_xticks([orphans for orphans, _ in points], [f"{orphans:,}" for orphans, _ in points])
+    ticks = [0, 100, 1000, 10_000, 100_000]
+    axes.set_xticks(ticks, [f"{orphans:,}" for orphans in ticks])
     axes.yaxis.set_major_formatter(lambda micros, _: f"{micros:,.10g}")
     axes.set(xlabel="orphans, spread over 500 namespaces", ylabel="µs a lookup", title="An owner's pods and matching orphans")
     axes.grid(alpha=0.3)

@@ -1,4 +1,4 @@
-//! Two ways to do one thing, in a form that both criterion and the scorecard can time.
+//! Two ways to do one thing, timed in turns.
 
 use std::{
     hint::black_box,

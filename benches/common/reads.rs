@@ -31,7 +31,7 @@ pub struct Reads {
     large: Client,
 }
 
-fn sorted<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Vec<String> {
+pub fn sorted_uids<'a>(pods: impl IntoIterator<Item = &'a Arc<Pod>>) -> Vec<String> {
     let mut uids: Vec<_> = pods.into_iter().flat_map(|pod| pod.metadata.uid.clone()).collect();
     uids.sort();
     uids
@@ -48,11 +48,13 @@ pub fn bare_pass(index: &Index<Pod>) -> u64 {
     index.list(Scope::All).iter().map(|pod| pod.restarts(Containers::App)).sum()
 }
 
-pub fn scan(store: &Store<Pod>, Client { owner, selector, .. }: &Client) -> Vec<Arc<Pod>> {
-    store.state_filter(|pod| {
-        Some(namespace(pod)) == owner.namespace()
-            && controller_uid(pod).map_or_else(|| selector.matches(pod), |uid| uid == owner.uid())
-    })
+pub fn is_candidate(pod: &Pod, Client { owner, selector, .. }: &Client) -> bool {
+    Some(namespace(pod)) == owner.namespace()
+        && controller_uid(pod).map_or_else(|| selector.matches(pod), |uid| uid == owner.uid())
+}
+
+pub fn scan(store: &Store<Pod>, client: &Client) -> Vec<Arc<Pod>> {
+    store.state_filter(|pod| is_candidate(pod, client))
 }
 
 /// The caller's own reading, from slices that are ready-made.
@@ -90,9 +92,12 @@ impl Reads {
             pods,
         };
         for client @ Client { owner, selector, .. } in reads.samples() {
-            assert_eq!(sorted(&reads.index.owned_by(owner)), sorted(&reads.port.owned_by(owner)));
+            assert_eq!(
+                sorted_uids(&reads.index.owned_by(owner)),
+                sorted_uids(&reads.port.owned_by(owner))
+            );
             for port in [&reads.port, &reads.flat] {
-                assert_eq!(reads.expected(client), sorted(&port.candidates(owner, selector)));
+                assert_eq!(reads.expected(client), sorted_uids(&port.candidates(owner, selector)));
             }
         }
         let (shape, app) = (workload.shape, workload.shape.ordinary_apps().next().unwrap());
@@ -106,14 +111,14 @@ impl Reads {
     }
 
     fn expected(&self, client: &Client) -> Vec<String> {
-        sorted(self.index.candidates(&client.owner, &client.selector).iter())
+        sorted_uids(self.index.candidates(&client.owner, &client.selector).iter())
     }
 
     /// A `Store` clones what it is given, so it has pods of its own.
     pub fn store(&self) -> Store<Pod> {
         let (store, mut writer) = reflector::store();
         relist_store(&mut writer, self.pods.iter().map(|pod| Pod::clone(pod)));
-        self.samples().for_each(|it| assert_eq!(self.expected(it), sorted(&scan(&store, it))));
+        self.samples().for_each(|it| assert_eq!(self.expected(it), sorted_uids(&scan(&store, it))));
         store
     }
 

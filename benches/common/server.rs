@@ -1,4 +1,4 @@
-//! Lists pods and their owners in pages, and sends one burst of watch events when it is told to.
+//! A loopback API server. It lists pods and their owners in pages, and sends one burst of watch events when it is told to.
 
 use std::{convert::Infallible, net::Ipv4Addr, sync::Arc};
 
@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Notify};
 
-use crate::common::workload::{hash, uid};
+use super::workload::{hash, uid};
 
 const PAGE: usize = 500;
 pub const NAMESPACE: &str = "shop";
@@ -36,7 +36,7 @@ struct Templates {
 impl Templates {
     fn new(size: Size) -> Self {
         let mut list: Value =
-            serde_json::from_str(include_str!("../../../tests/cases/pods/served.json")).unwrap();
+            serde_json::from_str(include_str!("../../tests/cases/pods/served.json")).unwrap();
         let template = |pod: &mut Value| {
             let metadata = &mut pod["metadata"];
             (metadata["name"], metadata["uid"]) = (json!("<name>"), json!("<uid>"));

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use k8s_openapi::api::{
+    apps::v1::ReplicaSet,
+    core::v1::{Node, Pod},
+};
 use kube::{
     Resource,
     api::ObjectMeta,
@@ -102,6 +105,15 @@ pub fn uid(series: u16, number: usize) -> String {
 
 pub fn hash(app: usize) -> String {
     uid(0, app).replace('-', "")[..10].to_owned()
+}
+
+pub fn node(number: usize) -> Node {
+    let name = format!("node-{number:05}");
+    from_value(json!({
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "status": {"allocatable": {"cpu": "16000m", "memory": "65536Mi", "pods": "110"}},
+    }))
+    .unwrap()
 }
 
 /// An owner as a reconciler has it at hand.

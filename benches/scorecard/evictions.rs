@@ -1,6 +1,6 @@
 //! `nodeFit` and drain verdicts over 150,000 pods, 5,000 nodes and 3,000 budgets.
 
-use std::{slice, sync::Arc, time::Instant};
+use std::{slice, sync::Arc};
 
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, StatefulSet},
@@ -23,7 +23,7 @@ use podindex::{
 };
 use serde_json::{from_value, json};
 
-use super::{
+use crate::common::{
     contest::{Contest, on_random},
     scaled,
     workload::*,
@@ -59,7 +59,7 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
             .len()
     };
     let expected = shape.len() / 50 - shape.len() / 500;
-    let bare = ("bare pass", on_random(index, super::reads::bare_pass));
+    let bare = ("bare pass", on_random(index, crate::common::reads::bare_pass));
     let ours = on_random(index, |index| assert_eq!(plan(index), expected));
     judge(Contest::new("node-fit", "Restart plan with nodeFit", ours, bare));
 
@@ -89,55 +89,6 @@ pub fn each_contest(mut judge: impl FnMut(Contest<'_>)) {
     };
     let bare = ("bare pass", on_random(index, bare_pass));
     judge(Contest::new("drain", "Drain verdict of every node", on_random(index, drain), bare));
-}
-
-/// One restarting pod on each node, all of which repel each other and so fit nowhere else.
-pub fn repelling_siblings() {
-    let mut evictor = EvictorArgs::default();
-    evictor.node_fit = true;
-    let policy = Policy::new(&RestartArgs::new(1), &evictor, Limits::default()).unwrap();
-    let sibling = |node: &Node| -> Arc<Pod> {
-        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {}});
-        let avoiding = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
-        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "r"});
-        let name = node.name_any();
-        let pod = json!({
-            "metadata": {"namespace": "a", "name": name, "uid": name, "ownerReferences": [owner]},
-            "spec": {"nodeName": name, "containers": [], "affinity": {"podAntiAffinity": avoiding}},
-            "status": {"containerStatuses": [{"restartCount": 9}]},
-        });
-        Arc::new(from_value(pod).unwrap())
-    };
-    let [few, many] = [500, 5000].map(|count| {
-        let nodes: Vec<Node> = (0..scaled(count)).map(node).collect();
-        let (related, pods) =
-            (Related::new().with(&nodes), Vec::from_iter(nodes.iter().map(sibling)));
-        let plan = |_| {
-            let start = Instant::now();
-            let report = Planner::with_policy(&policy)
-                .plan_with(&related, &pods, Timestamp::UNIX_EPOCH)
-                .unwrap()
-                .preview();
-            let fit_nowhere =
-                report.spared.iter().filter(|it| matches!(it.reason, Reason::FitsNowhere(_)));
-            assert_eq!(fit_nowhere.count(), pods.len());
-            start.elapsed()
-        };
-        (0..7).map(plan).min().unwrap()
-    });
-    let growth = many.div_duration_f64(few);
-    println!(
-        "\nnodeFit for 5,000 siblings that repel each other: {many:.1?}, {growth:.0}× that for 500"
-    );
-}
-
-fn node(number: usize) -> Node {
-    let name = format!("node-{number:05}");
-    from_value(json!({
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
-        "status": {"allocatable": {"cpu": "16000m", "memory": "65536Mi", "pods": "110"}},
-    }))
-    .unwrap()
 }
 
 /// One in fifty allows no disruption.

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use podindex::{Index, Scope, Selector, SelectorIndex};
 
-use super::{
+use crate::common::{
     contest::{Contest, Side, on_fresh, on_random},
     reads::read_names,
     scaled,

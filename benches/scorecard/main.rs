@@ -5,15 +5,18 @@
 //! cargo bench --features runtime --bench scorecard -- claim
 //! ```
 //!
-//! Allocations are counted here, which adds a few nanoseconds to each on both sides. The `compare`
-//! benchmark times the same operations on the plain system allocator.
+//! Allocations are counted here, which adds a few nanoseconds to each on both sides.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod contests;
+mod evictions;
+mod labels;
+mod owners;
 mod relists;
 mod rows;
-#[cfg(feature = "runtime")]
 mod served;
+mod subscriptions;
 
 use std::{env, process::ExitCode};
 
@@ -23,7 +26,6 @@ use self::{
 };
 
 fn main() -> ExitCode {
-    #[cfg(feature = "runtime")]
     if served::run_as_client() {
         return ExitCode::SUCCESS;
     }
@@ -34,7 +36,6 @@ fn main() -> ExitCode {
     let is_wanted = |names: &[&str]| names.iter().any(|name| chosen.contains(name));
     let mut rows = Vec::new();
 
-    #[cfg(feature = "runtime")]
     for (starts, measure) in [
         (&["slim", "whole", "packed", "labels"][..], served::cache_rows as fn() -> _),
         (&["agent-bytes", "agent-alone"], served::resolver_rows),
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
             rows.extend(measure());
         }
     }
-    common::each_contest(is_wanted, |mut contest| {
+    contests::each_contest(is_wanted, |mut contest| {
         let (figures, Contest { name, measure, baseline_name, .. }) = (contest.run(), contest);
         eprintln!("measured {name}");
         rows.push(Row::new(name, measure, baseline_name, figures, time));
@@ -55,11 +56,7 @@ fn main() -> ExitCode {
         rows.extend(relists::rows());
     }
     for name in chosen {
-        match rows.iter().find(|row| row.name == name) {
-            Some(row) => row.print(),
-            None if cfg!(feature = "runtime") => panic!("nothing measures {name}"),
-            None => eprintln!("{name} needs --features runtime"),
-        }
+        rows.iter().find(|row| row.name == name).expect("each row is measured").print();
     }
     ExitCode::SUCCESS
 }

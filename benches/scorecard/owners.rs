@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use podindex::{OwnerGraph, Scope, owners::End};
 
-use super::{
+use crate::common::{
     contest::{Contest, on_random},
     reads::Reads,
     scaled,

@@ -17,9 +17,9 @@ use kube::{
 use crate::{
     common::{
         contest::{median, time, timed},
-        owners::{graph_of_replica_sets, replica_sets},
         workload::*,
     },
+    owners::{graph_of_replica_sets, replica_sets},
     rows::{Row, bytes},
 };
 

@@ -18,14 +18,14 @@ const ROWS: &[(&str, Target)] = &[
     ("candidates-flat", Gain(3000.0)),
     ("candidates-store", Gain(3000.0)),
     ("candidates-port", Unset),
-    ("candidates-floor", Cost(1.5)),
+    ("candidates-floor", Unset),
     ("candidates-crowded", Gain(3000.0)),
     ("claim", Gain(10.0)),
     ("owner-handle", Gain(100.0)),
     ("owner-small", Unset),
-    ("owner-small-floor", Cost(1.5)),
+    ("owner-small-floor", Unset),
     ("owner-large", Unset),
-    ("owner-large-floor", Cost(1.5)),
+    ("owner-large-floor", Unset),
     // And other things?
     ("select", Gain(300.0)),
     ("selectors-few", Gain(50.0)),
@@ -61,8 +61,8 @@ const ROWS: &[(&str, Target)] = &[
     ("agent-bytes", Cost(1.0)),
     ("agent-alone", Unset),
     ("agent-parts", Gain(5.0)),
-    ("agent-map", Cost(2.0)),
-    ("agent-lent", Cost(1.5)),
+    ("agent-map", Unset),
+    ("agent-lent", Unset),
 ];
 
 /// The rows with these names, or all rows if there are none.

@@ -10,7 +10,7 @@ use kube::{
 };
 use podindex::{Index, Owner, Scope, index::Subset};
 
-use super::{
+use crate::common::{
     contest::{Contest, Side, on_fresh},
     scaled,
     workload::*,

@@ -2,10 +2,10 @@
 //!
 //! After `--`, name any of `readers`, `tenfold`, `contention` and `shapes` to run only those.
 
+#[path = "../common/mod.rs"]
 mod common;
-#[cfg(feature = "runtime")]
 mod growth;
-#[cfg(feature = "runtime")]
+mod node_fit;
 mod readers;
 
 use std::{
@@ -35,14 +35,12 @@ use podindex::{Scope, Selector};
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
     let is_wanted = |name: &str| named.is_empty() || named.iter().any(|it| it == name);
-    #[cfg(feature = "runtime")]
     if is_wanted("readers") {
         readers::two_against_one();
     }
     if is_wanted("tenfold") {
-        #[cfg(feature = "runtime")]
         growth::at_ten_times_the_size();
-        common::evictions::repelling_siblings();
+        node_fit::repelling_siblings();
         growth();
     }
     if is_wanted("contention") {

@@ -1,9 +1,5 @@
 //! What a second reader adds.
 
-#[path = "../scorecard/served/server.rs"]
-#[expect(dead_code, reason = "no events are needed")]
-mod server;
-
 use std::{
     hint::black_box,
     net::IpAddr,
@@ -16,10 +12,10 @@ use ahash::AHashMap;
 use kube::{Client, Config, ResourceExt};
 use podindex::runtime::Resolver;
 
-use self::server::{Server, Size, address};
 use crate::common::{
     contest::median,
     is_smoke_test, scaled,
+    server::{Server, Size, address},
     workload::{Body, Orphans, PODS_PER_OWNER, Shape, Workload, load_index},
 };
 
@@ -56,7 +52,7 @@ pub async fn two_against_one() {
         directory.wait_until_ready().await.unwrap();
         let addresses = Vec::from_iter((0..size).map(|pod| IpAddr::from(address(pod))));
         let lent = |it: &IpAddr| directory.with_ip(*it, |pod| pod.name().len()).unwrap();
-        race("by_ip", target, &addresses, |it| directory.by_ip(*it).unwrap());
+        race("by_ip", target, &addresses, |it| directory.by_ip(*it).unwrap().name().len());
         race("with_ip", 1.7, &addresses, lent);
         race("with_ip, one pod", 1.7, &addresses[..1], lent);
     }

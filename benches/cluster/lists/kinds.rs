@@ -50,7 +50,7 @@ impl Kind {
             }
         };
         let served: Value =
-            serde_json::from_str(include_str!("../../tests/cases/pods/served.json")).unwrap();
+            serde_json::from_str(include_str!("../../../tests/cases/pods/served.json")).unwrap();
         let pods = served["items"].as_array().unwrap();
         let namespace = Some(cluster.namespace.clone()).filter(|_| self != Self::Nodes);
         let (api, resource) = (self.api(cluster, namespace.as_deref()), self.resource());

@@ -17,7 +17,7 @@ use crate::{
 
 pub async fn load(cluster: &Cluster, size: usize) -> Vec<Name> {
     let served: Value =
-        serde_json::from_str(include_str!("../../tests/cases/pods/served.json")).unwrap();
+        serde_json::from_str(include_str!("../../../tests/cases/pods/served.json")).unwrap();
     let shapes = served["items"].as_array().unwrap();
     let (mut owners, mut namespace) = (Vec::new(), String::new());
     for group in 0..size.div_ceil(30) {

@@ -60,7 +60,7 @@ pub async fn compare(count: usize, second: Duration) {
     cluster.install::<PodMonitor>().await;
     let (tenants, jobs) = (cluster.all::<Tenant>(), cluster.all::<Job>());
     for (side, source) in [
-        ("podindex", include_str!("../../examples/tenant/controller.rs")),
+        ("podindex", include_str!("../../../examples/tenant/controller.rs")),
         ("kube", include_str!("plain.rs")),
     ] {
         let mut command = Command::new(env::current_exe().unwrap());

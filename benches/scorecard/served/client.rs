@@ -19,7 +19,7 @@ use podindex::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::server::{CHANGED_VERSION, NAMESPACE};
+use crate::common::server::{CHANGED_VERSION, NAMESPACE};
 
 /// The environment variable that makes a process a client.
 pub const JOB: &str = "SCORECARD_CLIENT";

@@ -10,14 +10,12 @@ use podindex::{
     runtime::{GraphWatch, Resolver, Watch},
 };
 
-use super::{
-    client::connect,
-    server::{Server, Size, address},
-};
+use super::client::connect;
 use crate::{
     common::{
         contest::{Contest, on_random, time},
         scaled,
+        server::{Server, Size, address},
         workload::PODS_PER_OWNER,
     },
     rows::Row,

@@ -3,7 +3,6 @@
 
 mod client;
 pub mod lookups;
-mod server;
 
 use std::{env, process::Stdio};
 
@@ -13,14 +12,12 @@ use tokio::{
 };
 
 pub use self::client::run_as_client;
-use self::{
-    client::{Cache, JOB, Job},
-    server::{Server, Size},
-};
+use self::client::{Cache, JOB, Job};
 use crate::{
     common::{
         contest::{median, time},
         is_smoke_test, scaled,
+        server::{Server, Size},
         workload::PODS_PER_OWNER,
     },
     rows::{Row, bytes},
