@@ -1,3 +1,5 @@
+//! `FakeCluster`, the handle that tests use.
+
 use std::{fmt, hash::Hash, sync::Arc};
 
 use kube_client::Client;
@@ -52,9 +54,9 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 /// - `status`, `generation` and `managedFields` are kept up, and a list's `limit` gives pages.
 /// - A delete honours its dry run, preconditions, grace period and policy. Garbage is collected at
 ///   once, and a deleted Namespace takes its contents with it and refuses new ones.
-/// - Invalid names and labels are refused, and so are changes to a workload's selector, the template of a Job
-///   that is not suspended, a
-///   pod's containers and volumes, a cluster IP, a `roleRef` and immutable data.
+/// - Invalid names and labels are refused. So are changes to a workload's selector, the template of
+///   a Job that is not suspended, a pod's containers and volumes, a cluster IP, a `roleRef` and
+///   immutable data.
 /// - A Secret's `stringData` becomes `data`, and the built-in workloads have a `scale`.
 /// - Discovery lists the common built-in kinds, and those of the CustomResourceDefinitions that you add.
 ///
@@ -80,7 +82,7 @@ impl FakeCluster {
     /// An empty cluster that behaves as an API server does.
     pub fn strict() -> Self {
         let mut store = Store::default();
-        // To a watch, version 0 means any.
+        // A watch reads resource version 0 as "any version", so counting starts at 1.
         store.version = 1;
         Self(Arc::new(Mutex::new(store)))
     }
@@ -89,7 +91,7 @@ impl FakeCluster {
     /// one, a UID. For a dynamic kind, create it through the [`client`](Self::client).
     ///
     /// # Errors
-    /// If it has no valid name, that name is taken, or its kind or namespace is gone.
+    /// If the object has no valid name, that name is taken, or its kind or namespace is gone.
     pub fn add<K>(&self, object: K) -> kube_client::Result<K>
     where
         K: Resource<DynamicType = ()> + Serialize + DeserializeOwned,
@@ -109,7 +111,7 @@ impl FakeCluster {
     /// Every object of kind `K`, by namespace and name.
     ///
     /// # Errors
-    /// If one does not fit `K`.
+    /// If a stored object does not decode as `K`.
     pub fn list<K>(&self) -> kube_client::Result<Vec<K>>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
@@ -140,7 +142,7 @@ impl FakeCluster {
         client(move |request| std::future::ready(Ok(answer(&store, &request))))
     }
 
-    /// Takes the place of [`Wiring::start`]. Its indexes are ready at once, and nothing is
+    /// Takes the place of [`Wiring::start`]. The wiring's indexes are ready at once, and nothing is
     /// reconciled until you call the reconciler.
     ///
     /// # Panics

@@ -1,5 +1,5 @@
-//! Deleting objects. Unlike the real ones, the garbage collector and the namespaces' controller have finished
-//! when a write is answered.
+//! Deletion in the fake cluster, with its garbage collector and namespace controller. Unlike the
+//! real ones, both finish before a write is answered.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,15 +18,17 @@ use super::{
     validation::{Answer, conflict},
 };
 
+/// What the garbage collector does to one object.
 enum Action {
-    /// With this propagation policy.
+    /// Deletes the object with this propagation policy.
     Delete(&'static str),
-    /// Leave only these items in this list of the metadata.
+    /// Sets this list of the metadata (`finalizers` or `ownerReferences`) to these items.
     Keep(&'static str, Vec<Value>),
-    /// It is a terminating namespace that nothing holds any more.
+    /// Removes a terminating namespace that has no objects or finalizers left.
     Remove,
 }
 
+/// Collects garbage until none is left.
 pub(super) fn collect(store: &mut Store) -> Answer<()> {
     loop {
         let actions = actions(store);
@@ -34,7 +36,8 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
             break;
         }
         for (key, object, action) in actions {
-            // It has gone with its definition.
+            // An earlier action may have deleted the object's CustomResourceDefinition, and so the
+            // object.
             if !store.objects.contains_key(&key) {
                 continue;
             }
@@ -54,7 +57,7 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
     Ok(())
 }
 
-/// What is to be done about the objects that the latest changes may concern.
+/// The next action for each object that a change since the last call could affect.
 fn actions(store: &mut Store) -> Vec<(Key, Arc<Value>, Action)> {
     let mut due = mem::take(&mut store.graph.due);
     let is_terminating_namespace =
@@ -76,6 +79,7 @@ fn actions(store: &mut Store) -> Vec<(Key, Arc<Value>, Action)> {
     due.into_iter().filter_map(with_action).collect()
 }
 
+/// Deletes the objects of a terminating namespace, and then removes the namespace.
 fn for_namespace(store: &Store, key: &Key, object: &Value) -> Option<Action> {
     if is_terminating(object) {
         let is_free = key.collection.is_namespaces()
@@ -87,12 +91,13 @@ fn for_namespace(store: &Store, key: &Key, object: &Value) -> Option<Action> {
         .then_some(Action::Delete("Background"))
 }
 
-/// Who owns whom, kept up with each write so that the collector reads only what that may concern.
+/// The owner references between objects, updated on each write so that the collector need not scan.
 #[derive(Default)]
 pub(crate) struct Graph {
     by_uid: BTreeMap<String, Key>,
-    /// By their owner's UID. No set is empty.
+    /// The dependents of each owner, by the owner's UID. No set is empty.
     dependents: BTreeMap<String, BTreeSet<Key>>,
+    /// The objects that the collector has to look at again.
     due: BTreeSet<Key>,
 }
 
@@ -122,8 +127,8 @@ impl Graph {
     }
 }
 
-/// A finalizer of the collector's goes once the dependents are dealt with. Those that are being
-/// deleted hold a foreground deletion up only if they say so.
+/// Removes the `orphan` or `foregroundDeletion` finalizer once the dependents are released or gone.
+/// Only a dependent with `blockOwnerDeletion` holds up a foreground deletion.
 fn as_owner(store: &Store, object: &Value) -> Option<Action> {
     let own = uid(&object["metadata"]);
     let dependents = store.graph.dependents.get(own);
@@ -142,9 +147,12 @@ fn as_owner(store: &Store, object: &Value) -> Option<Action> {
     Some(Action::Keep("finalizers", others.cloned().collect()))
 }
 
+/// Drops references to owners that are gone or are orphaning, and deletes a dependent that has no
+/// owner left.
 fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
     let references = listed(object, "ownerReferences");
-    // The collector gives up at an owner whose kind is not served. Here, all are but these.
+    // The real collector skips an object if an owner's kind is not served. The fake takes only
+    // groups that end in `.invalid` to be unserved.
     let is_unserved =
         |it: &Value| it["apiVersion"].as_str().is_some_and(|it| it.contains(".invalid/"));
     if references.iter().any(is_unserved) {
@@ -182,7 +190,7 @@ fn uid(holder: &Value) -> &str {
 pub(super) const FOREGROUND: &str = "foregroundDeletion";
 pub(super) const ORPHAN: &str = "orphan";
 
-/// `options` are the request's `DeleteOptions`.
+/// Serves a delete, where `options` are the request's `DeleteOptions`.
 pub(super) fn delete(store: &mut Store, key: &Key, options: &Value) -> Answer {
     let old = store.get(key)?;
     for field in ["uid", "resourceVersion"] {
@@ -192,14 +200,16 @@ pub(super) fn delete(store: &mut Store, key: &Key, options: &Value) -> Answer {
         }
     }
     let mut new = Value::clone(&old);
-    mark(store, key, &mut new, options);
+    mark_terminating(store, key, &mut new, options);
     if options["dryRun"][0].is_string() {
         return Ok(new);
     }
     Ok(if new == *old { new } else { save(store, key.clone(), new) })
 }
 
-fn mark(store: &Store, key: &Key, object: &mut Value, options: &Value) {
+/// Makes `object` terminating: sets its deletion timestamp, grace period and the policy's
+/// finalizer.
+fn mark_terminating(store: &Store, key: &Key, object: &mut Value, options: &Value) {
     let is_first = !is_terminating(object);
     let asked = options["gracePeriodSeconds"].as_u64();
     let grace = match object["metadata"]["deletionGracePeriodSeconds"].as_u64() {
@@ -235,7 +245,7 @@ fn mark(store: &Store, key: &Key, object: &mut Value, options: &Value) {
     drop_empty_metadata(object);
 }
 
-/// Whether a kubelet would have to stop it.
+/// Whether a kubelet would have to stop `pod`, which is when a grace period applies.
 fn is_running(pod: &Value) -> bool {
     pod["spec"]["nodeName"].as_str().is_some_and(|node| !node.is_empty())
         && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))

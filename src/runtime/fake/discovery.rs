@@ -1,4 +1,4 @@
-//! Which kinds the fake cluster says that it has. It serves others too.
+//! API discovery in the fake cluster. The cluster also serves kinds that discovery does not list.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::{
     validation::{Answer, refusal},
 };
 
-/// By API version, the kinds that have namespaces and those that have none.
+/// Each API version, with its namespaced kinds and its cluster-scoped kinds.
 const BUILT_IN: [(&str, &str, &str); 9] = [
     (
         "v1",
@@ -28,7 +28,7 @@ const BUILT_IN: [(&str, &str, &str); 9] = [
 
 const VERBS: [&str; 7] = ["create", "delete", "get", "list", "patch", "update", "watch"];
 
-/// `None` if `path` is not one of discovery's.
+/// The reply to a discovery request, or `None` if `path` is not a discovery path.
 pub(super) fn discover(store: &Store, path: &str) -> Option<Answer> {
     let segments = Vec::from_iter(path.split('/').filter(|it| !it.is_empty()));
     let api_version = match segments[..] {
@@ -64,7 +64,7 @@ fn groups(resources: &BTreeMap<String, Vec<Value>>) -> Value {
     json!({"kind": "APIGroupList", "groups": Vec::from_iter(names.into_iter().map(group))})
 }
 
-/// By API version.
+/// The `APIResource` of each built-in and installed kind, by API version.
 fn resources(store: &Store) -> BTreeMap<String, Vec<Value>> {
     let mut resources = BTreeMap::<_, Vec<_>>::new();
     let mut add = |api_version: String, kind: &str, plural: &str, is_namespaced: bool| {

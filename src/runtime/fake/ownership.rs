@@ -1,4 +1,4 @@
-//! `managedFields` and server-side apply.
+//! Field ownership in the fake cluster: `managedFields` and server-side apply.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,15 @@ use super::{
 };
 use crate::object::managed_fields::{Owned, owned, tree};
 
+/// The operation of a write, as `managedFields` records it.
 pub(super) enum Writer {
     Update,
-    /// With the parts that it names.
+    /// A server-side apply, with the fields that it sets.
     Apply(Owned),
 }
 
-/// `old` with `desired` applied, less what only this manager's last apply has named.
+/// Merges `desired` into `old`, and removes the fields that this manager applied before, no longer
+/// sets, and shares with no other manager.
 pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Writer) {
     let schema = Schema(&target.collection);
     let parts = ownable(desired, target);
@@ -38,7 +40,7 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
         share.extend(owned(&entry));
     }
     let is_dropped = |path: &Path| {
-        // An item goes with its key, whoever owns a field of it.
+        // A list item is removed whole, even if another manager owns a field inside it.
         let is_item = path.last().is_some_and(|key| key.starts_with("k:"));
         let next = others.range(path.clone()..).next();
         let is_shared = next.is_some_and(|it| it == path || (!is_item && it.starts_with(path)));
@@ -47,7 +49,8 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
     (schema.pruned(&[], &schema.merged(&[], old, desired), &is_dropped), writer)
 }
 
-/// Gives `writer` what differs between `old` and `new`, or refuses an apply that would take it.
+/// Updates `managedFields` so that `writer` owns each field that differs between `old` and `new`.
+/// An unforced apply that changes another manager's field is a conflict.
 pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Writer) -> Answer<()> {
     // A request may rewrite the entries, and cannot remove them by leaving them out.
     let mut entries =
@@ -100,6 +103,7 @@ pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Wri
     Ok(())
 }
 
+/// The parts of `object` that a write to `target` can own.
 fn ownable<'a>(object: &'a Value, target: &'a Target) -> BTreeMap<Path, Part<'a>> {
     let mut parts = Schema(&target.collection).parts(object);
     parts.retain(|path, part| {

@@ -1,4 +1,4 @@
-//! From HTTP to the store, for objects, their `scale` and `eviction`, and watches.
+//! The fake cluster's HTTP layer: routes each request to the store, by method and subresource.
 
 use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
 
@@ -53,6 +53,7 @@ where
     Client::new(service, "default")
 }
 
+/// Serves one request, and collects any garbage that it leaves before replying.
 pub(crate) fn answer(store: &Arc<Mutex<Store>>, request: &Request<Bytes>) -> Reply {
     if let Some(discovered) = discover(&store.lock(), request.uri().path()) {
         return discovered.map_or_else(|status| refused(&status), |body| with_body(200, &body));
@@ -198,7 +199,7 @@ fn server_side_apply(store: &mut Store, target: &Target, desired: &Value) -> Ans
 
 fn json_patch(object: &mut Value, patch: &Value) -> Answer<()> {
     for operation in Patch::deserialize(patch).map_err(invalid)?.0 {
-        // To the API server, an absent member is `null`.
+        // In a JSON Patch `test`, the API server treats an absent member as `null`.
         if let PatchOperation::Test(test) = &operation
             && test.value.is_null()
             && test.path.resolve(object).is_err()
@@ -239,7 +240,7 @@ pub(super) fn read_scale(store: &Store, target: &Target) -> Answer {
     for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
         scale["metadata"][field] = object["metadata"][field].clone();
     }
-    // The server defaults it to one, and leaves out a zero.
+    // The server defaults `replicas` to 1, and omits it from a `Scale` if it is 0.
     let replicas = object["spec"]["replicas"].as_i64().unwrap_or(1);
     if replicas != 0 {
         scale["spec"]["replicas"] = json!(replicas);
@@ -262,7 +263,8 @@ pub(super) fn write_scale(store: &mut Store, target: &Target, scale: &Value) -> 
     read_scale(store, target)
 }
 
-/// No controller keeps a budget's status, so a test sets that itself.
+/// Deletes the pod if its PodDisruptionBudget allows. No controller keeps a budget's status up to
+/// date, so a test sets that itself.
 fn evict(store: &mut Store, target: &Target, eviction: &Value) -> Answer {
     let key = target.key();
     let pod = store.get(&key)?;
@@ -279,7 +281,7 @@ fn evict(store: &mut Store, target: &Target, eviction: &Value) -> Answer {
     Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201}))
 }
 
-/// The budget as it is once it has allowed this eviction, if it has a say.
+/// The pod's budget with one disruption fewer, or `None` if no budget applies to this eviction.
 fn budget_to_charge(store: &Store, key: &Key, pod: &Value) -> Answer<Option<(Key, Value)>> {
     let phase = pod["status"]["phase"].as_str();
     if is_terminating(pod) || matches!(phase, Some("Pending" | "Succeeded" | "Failed")) {
@@ -319,16 +321,17 @@ fn budget_to_charge(store: &Store, key: &Key, pod: &Value) -> Answer<Option<(Key
 
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The state of one open watch request.
 struct Watcher {
     store: Arc<Mutex<Store>>,
     target: Target,
-    /// All changes up to this one are in `unsent`, or have been sent.
+    /// Every change up to this resource version has been sent, or is in `unsent`.
     version: u64,
     unsent: VecDeque<Bytes>,
     end: Instant,
 }
 
-/// One event to an item.
+/// Opens a watch. Each item of the stream is one event, as a line of JSON.
 pub(super) fn watch(
     store: &Arc<Mutex<Store>>,
     target: Target,

@@ -1,6 +1,7 @@
-//! Which parts of an object merge and are owned apart, and which are replaced whole.
+//! Which maps and lists the fake cluster merges member by member, and which it replaces whole.
 //!
-//! The API server has a schema for that. This goes by the names of the common fields.
+//! The API server reads that from each kind's OpenAPI schema. The fake goes by the names of common
+//! fields.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +12,10 @@ use super::target::Collection;
 /// The keys that lead to a part, as `managedFields` spells them.
 pub(super) type Path = Vec<String>;
 
+/// One node of an object, as field ownership sees it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Part<'a> {
+    /// A scalar, or a map or list that is replaced whole.
     Whole(&'a Value),
     /// A map or a list whose members are parts.
     Container,
@@ -78,7 +81,7 @@ impl Schema<'_> {
         }
     }
 
-    /// `None` for a value that is replaced whole.
+    /// The members of `value` under their `managedFields` keys, or `None` if it is replaced whole.
     fn members<'v>(self, path: &[String], value: &'v Value) -> Option<Vec<(String, &'v Value)>> {
         let name = path.last().map_or("", |key| &key[2..]);
         let parent = path.len().checked_sub(2).map_or("", |place| &path[place][2..]);
@@ -114,7 +117,7 @@ fn item_key(list: &str, item: &Value) -> Option<String> {
     Some(format!("k:{keys}"))
 }
 
-/// A list or a map, as `like` is.
+/// Builds a list from `members` if `like` is a list, and otherwise a map.
 fn assemble(like: &Value, members: Vec<(String, Value)>) -> Value {
     let members = members.into_iter().filter(|(_, member)| !member.is_null());
     if like.is_array() {

@@ -24,27 +24,30 @@ use crate::runtime::{
 /// How many changes a watch can go back.
 const HISTORY: usize = 10_000;
 
+/// The fake cluster's etcd: the current objects, and recent changes for watches to replay.
 #[derive(Default)]
 pub(crate) struct Store {
     pub objects: BTreeMap<Key, Arc<Value>>,
     pub graph: Graph,
     pub version: u64,
-    /// How far rewinds have set the version back, so that no UID comes again.
+    /// How far restores from a backup have set the version back. UIDs count it in, so none repeats.
     pub lost_versions: u64,
-    /// Its last entry has the current version.
+    /// The latest changes, oldest first. The last one has the current version.
     history: VecDeque<Change>,
     /// The version and the remaining objects of each paged list, by continue token.
     pages: BTreeMap<String, (u64, Vec<Arc<Value>>)>,
     followers: Vec<(Target, Box<dyn FeedTask>)>,
-    /// The full names of the kinds that it does not serve.
+    /// The kinds that the cluster does not serve, by the name of their CustomResourceDefinition.
     pub uninstalled: BTreeSet<String>,
-    /// Other namespaces need not exist to be used.
+    /// The namespaces that refuse new objects. Any other namespace can be used without creating it.
     pub deleted_namespaces: BTreeSet<String>,
     pub changed: Event,
-    /// What time it was at an instant of a clock that may be paused.
+    /// A wall-clock time and the Tokio instant that it belongs to, so that timestamps follow a
+    /// paused clock.
     pub epoch: Option<(Timestamp, Instant)>,
 }
 
+/// One write. `before` is `None` for a create, and `after` is `None` for a removal.
 pub(crate) struct Change {
     pub key: Key,
     pub version: u64,
@@ -72,7 +75,8 @@ impl Store {
         }
     }
 
-    /// Removes its definition and its objects too.
+    /// Stops serving the kind called `name`, and removes its CustomResourceDefinition and its
+    /// objects.
     pub fn uninstall(&mut self, name: &str) {
         let definition =
             self.objects.keys().find(|key| key.collection.is_definitions() && key.name == name);
@@ -142,13 +146,14 @@ impl Store {
         Ok(json!({"metadata": metadata, "items": items}))
     }
 
-    /// The changes since `version`, unless they have been forgotten.
+    /// The changes since `version`, or `None` if the history does not go back that far.
     pub fn changes_after(&self, version: u64) -> Option<impl Iterator<Item = &Change>> {
         let count = usize::try_from(self.version.saturating_sub(version)).ok()?;
         Some(self.history.range(self.history.len().checked_sub(count)?..))
     }
 
-    /// Stores `object` under the next version, or with `None` removes what is there.
+    /// Stores `object` under the next resource version, or with `None` removes the object at `key`.
+    /// Connected feeds get the change before this returns.
     pub fn commit(&mut self, key: Key, object: Option<Value>) -> Option<Arc<Value>> {
         self.version += 1;
         let after = object.map(|object| Arc::new(at_version(object, self.version)));
@@ -194,7 +199,7 @@ impl Store {
         self.changed.notify(usize::MAX);
     }
 
-    /// From now on, `feed` has each change by the time that it is answered.
+    /// Lists into `feed`, and from then on gives it each change before the write is answered.
     pub fn connect(&mut self, feed: Box<dyn FeedTask>) -> Answer<()> {
         let (path, config) = feed.target();
         let mut target = Target::parse(path, "")?;
@@ -237,7 +242,7 @@ fn at_version(mut object: Value, version: u64) -> Value {
     object
 }
 
-/// The items of a list in the metadata.
+/// The items of `metadata.<field>`, such as `finalizers` or `ownerReferences`.
 pub(super) fn listed<'a>(object: &'a Value, field: &str) -> &'a [Value] {
     object["metadata"][field].as_array().map_or(&[], Vec::as_slice)
 }

@@ -1,4 +1,4 @@
-//! What a URL refers to, and what the API server does differently from kind to kind.
+//! Parses a request's URL for the fake cluster, and says how the API server treats each kind.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::validation::{Answer, bad_request, unsupported};
 use crate::{object::ObjectName, selector::Selector};
 
+/// Where one object is stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub collection: Collection,
@@ -26,6 +27,7 @@ impl fmt::Display for Key {
     }
 }
 
+/// What a request addresses: a collection or one object, with the query's parameters and selectors.
 #[derive(Clone, Default)]
 pub(crate) struct Target {
     pub collection: Collection,
@@ -158,7 +160,8 @@ impl Collection {
         self.group == "apiextensions.k8s.io" && self.plural == "customresourcedefinitions"
     }
 
-    /// As its CustomResourceDefinition would be named.
+    /// The name that this kind's CustomResourceDefinition would have, such as
+    /// `widgets.example.com`.
     pub fn full_name(&self) -> String {
         format!("{}.{}", self.plural, self.group)
     }
@@ -179,7 +182,8 @@ impl Collection {
         }
     }
 
-    /// These keep the default that they had before there was a garbage collector.
+    /// Whether a delete without a propagation policy orphans the dependents. Jobs and
+    /// ReplicationControllers keep that default from before Kubernetes had a garbage collector.
     pub fn orphans_by_default(&self) -> bool {
         matches!((&*self.group, &*self.plural), ("batch", "jobs") | ("", "replicationcontrollers"))
     }

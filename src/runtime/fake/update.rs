@@ -1,4 +1,4 @@
-//! What the API server makes of an object that is created or changed.
+//! Creates and updates in the fake cluster, with the metadata and checks that the API server adds.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use super::{
 use crate::object::secret::{fold_string_data, is_secret};
 
 /// The metadata that only the server sets.
-const SERVERS_OWN: [&str; 5] =
+const SERVER_OWNED: [&str; 5] =
     ["uid", "creationTimestamp", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"];
 
-/// For a request. A test that adds an object may give it a UID and a status.
+/// Serves a create request, which cannot set the status or the metadata that the server owns.
 pub(super) fn create(
     store: &mut Store,
     target: &Target,
@@ -32,13 +32,14 @@ pub(super) fn create(
     if meta.resource_version.is_some_and(|version| !version.is_empty()) && !target.is_dry_run() {
         return Err(refusal(500, "", "a resourceVersion on an object to be created"));
     }
-    for field in SERVERS_OWN {
+    for field in SERVER_OWNED {
         set(&mut object["metadata"], field, Value::Null);
     }
     set(&mut object, "status", Value::Null);
     add(store, target, object, writer)
 }
 
+/// Stores a new object. Unlike `create`, it keeps a UID and a status that a test has given.
 pub(super) fn add(
     store: &mut Store,
     target: &Target,
@@ -103,7 +104,7 @@ pub(super) fn update(
         }
     }
     drop_empty_metadata(&mut new);
-    new = as_the_server_would(target, &old, new)?;
+    new = prepare_for_update(target, &old, new)?;
     record(&old, &mut new, target, writer)?;
     if is_secret(&new) {
         fold_string_data(&mut new);
@@ -125,7 +126,7 @@ pub(super) fn update(
     Ok(saved)
 }
 
-/// Stores `object`, or removes it if nothing holds it any more.
+/// Stores `object`, or removes it if it is terminating and no finalizer or grace period is left.
 pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
     let is_gone = is_terminating(&object)
         && listed(&object, "finalizers").is_empty()
@@ -136,7 +137,9 @@ pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
     object
 }
 
-fn as_the_server_would(target: &Target, old: &Value, mut new: Value) -> Answer {
+/// Undoes what this request may not change, such as the status in a plain update, and raises the
+/// generation if the spec has changed.
+fn prepare_for_update(target: &Target, old: &Value, mut new: Value) -> Answer {
     let meta = checked_metadata(target, &new)?;
     if meta.name != target.name {
         return Err(bad_request("another name"));
@@ -148,7 +151,7 @@ fn as_the_server_would(target: &Target, old: &Value, mut new: Value) -> Answer {
         return Ok(new);
     }
     set(&mut new, "status", old["status"].clone());
-    for field in SERVERS_OWN.into_iter().chain(["namespace"]) {
+    for field in SERVER_OWNED.into_iter().chain(["namespace"]) {
         set(&mut new["metadata"], field, old["metadata"][field].clone());
     }
     drop_empty_data(target, &mut new);
@@ -160,7 +163,7 @@ fn as_the_server_would(target: &Target, old: &Value, mut new: Value) -> Answer {
     Ok(new)
 }
 
-/// What a generation counts.
+/// The part of `object` whose changes raise its generation.
 fn spec(target: &Target, object: &Value) -> Value {
     let mut spec = object.clone();
     // A Deployment copies its annotations to its ReplicaSets.
@@ -207,7 +210,7 @@ fn drop_empty_data(target: &Target, object: &mut Value) {
     }
 }
 
-/// The API server keeps no empty lists or maps there.
+/// Removes empty lists and maps from the metadata, as the API server does.
 pub(super) fn drop_empty_metadata(object: &mut Value) {
     if let Some(meta) = object["metadata"].as_object_mut() {
         meta.retain(|_, value| !value.is_null() && *value != json!([]) && *value != json!({}));

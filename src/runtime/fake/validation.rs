@@ -1,4 +1,4 @@
-//! The fake cluster's refusals, and what the API server most often refuses in an object.
+//! The fake cluster's error statuses, and its checks of names, labels and immutable fields.
 
 use std::fmt::Display;
 
@@ -54,10 +54,11 @@ pub(super) fn check_template(collection: &Collection, object: &Value) -> Answer<
     check_labels("spec.template", &ObjectMeta::deserialize(template).map_err(bad_request)?)
 }
 
+/// Refuses a change to an immutable field.
 pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) -> Answer<()> {
     let has_cluster_ip =
         |it: &Value| it["spec"]["clusterIP"].as_str().is_some_and(|ip| !ip.is_empty());
-    let fixed: &[&str] = match (&*collection.group, &*collection.plural) {
+    let immutable: &[&str] = match (&*collection.group, &*collection.plural) {
         ("apps", "deployments" | "replicasets" | "daemonsets") => {
             &["spec.selector.matchLabels", "spec.selector.matchExpressions"]
         }
@@ -77,13 +78,13 @@ pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) ->
         ("rbac.authorization.k8s.io", "rolebindings" | "clusterrolebindings") => &["roleRef"],
         _ => &[],
     };
-    match fixed.iter().find(|field| fixed_part(old, field) != fixed_part(new, field)) {
+    match immutable.iter().find(|field| immutable_part(old, field) != immutable_part(new, field)) {
         Some(field) => Err(invalid_field(field, "a change")),
         None => Ok(()),
     }
 }
 
-fn fixed_part(object: &Value, field: &str) -> Value {
+fn immutable_part(object: &Value, field: &str) -> Value {
     let mut part = field.split('.').fold(object, |parent, member| &parent[member]).clone();
     if let ("spec.containers", Some(containers)) = (field, part.as_array_mut()) {
         containers.iter_mut().for_each(|container| set(container, "image", Value::Null));
@@ -131,7 +132,8 @@ pub(super) fn conflict(about: impl Display) -> Box<Status> {
     refusal(409, "Conflict", about)
 }
 
-/// Also logged, since a controller may swallow the error.
+/// A 405 for something that the fake lacks. It is also logged, since a controller may swallow the
+/// error.
 pub(super) fn unsupported(what: impl Display) -> Box<Status> {
     tracing::error!("the fake cluster does not implement {what}");
     refusal(UNSUPPORTED, "MethodNotAllowed", format_args!("{what}, which it does not implement"))

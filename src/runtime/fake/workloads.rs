@@ -1,4 +1,4 @@
-//! A stand-in for the kubelet and the workloads' controllers.
+//! A stand-in for the kubelet and the workload controllers, for use in a simulation.
 
 use std::{error::Error, time::Duration};
 
@@ -35,7 +35,8 @@ fn advance(store: &mut Store) -> Answer<()> {
             && object["metadata"]["deletionGracePeriodSeconds"].as_u64() > Some(0)
         {
             delete(store, &key, &json!({"gracePeriodSeconds": 0}))?;
-        } else if let Some(status) = good_status(&key, &object).filter(|_| !is_terminating(&object))
+        } else if let Some(status) =
+            ready_status(&key, &object).filter(|_| !is_terminating(&object))
         {
             let mut new = Value::clone(&object);
             json_patch::merge(&mut new, &json!({"status": status}));
@@ -49,7 +50,8 @@ fn advance(store: &mut Store) -> Answer<()> {
     collect(store)
 }
 
-fn good_status(key: &Key, object: &Value) -> Option<Value> {
+/// The status that `object` would have once it is ready or complete, or `None` to leave it alone.
+fn ready_status(key: &Key, object: &Value) -> Option<Value> {
     let spec = &object["spec"];
     let status = &object["status"];
     let holding = |condition: &str| json!([{"type": condition, "status": "True"}]);

@@ -1,36 +1,37 @@
-//! What happens to a request on its way, and how often.
+//! The faults that the simulation injects into requests, and how often each is drawn.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use kube_core::Status;
 
+/// What the simulated network does with one request.
 #[derive(Clone)]
 pub(super) enum Delivery {
     Served,
-    /// It is not carried out, and the connection breaks.
+    /// The connection breaks before the request is served.
     Lost,
-    /// It is carried out, and the connection breaks.
+    /// The request is served, and the connection breaks before the reply arrives.
     ReplyLost,
-    /// It is answered with a timeout, and carried out this much later.
+    /// The client gets a 504, and the request is served this much later.
     Late(Duration),
-    /// It is carried out, and again when the client resends it.
+    /// The request is served twice, as when a client resends it.
     Doubled,
     Refused(Box<Status>),
     CrashBefore,
     CrashAfter,
-    /// It is carried out, while its replica is told to shut down.
+    /// The request is served, and its replica is told to shut down.
     Shutdown,
-    /// It is carried out, and the reconcile that sent it panics.
+    /// The request is served, and the reconcile that sent it panics.
     Panic,
-    /// A watch whose events come this late, and that ends early.
+    /// A watch whose events arrive `lag` late, and which ends after `lifetime`.
     Unsteady {
         lag: Duration,
         lifetime: Duration,
     },
-    /// A watch whose version the server has forgotten.
+    /// A watch that gets 410 Gone, since its resource version is too old.
     Expired,
-    /// It gets no answer, nor does any of this replica's requests for a Lease for this long.
+    /// This request hangs, and so do all of the replica's Lease requests for this long.
     Hung(Duration),
 }
 
@@ -39,7 +40,7 @@ pub(super) enum Verb {
     Read,
     Watch,
     Write,
-    /// Reading or renewing a Lease, which goes on for ever.
+    /// A request for a Lease. These never stop, so they do not count as a controller's writes.
     Elect,
 }
 

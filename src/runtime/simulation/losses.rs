@@ -1,4 +1,4 @@
-//! Checking that a controller's request has taken nothing that belongs to others.
+//! The simulation's built-in check that a controller destroys no object or field that others own.
 
 use bytes::Bytes;
 use http::Request;
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// What has been lost by `change`, which is one of the effects of `request`.
+/// Describes what `request` has wrongly destroyed in making `change`, if anything.
 pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> {
     let (key, before) = (&change.key, change.before.as_deref()?);
     let is_target =
@@ -33,7 +33,8 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
         Some(Grounds::Pruned | Grounds::Replaced) if is_target && applier.is_none() => {
             Some(format!("the controller has deleted {key}, which it has not applied"))
         }
-        // A first apply may take over the fields of former managers, and a patch of the caller's names its own.
+        // Only applies are checked, and not the first, which may take over a former manager's
+        // fields. A caller's own patch says itself what it changes.
         None if is_target && is_about_ownership(request) => {
             let field = lost_field(before, after?, &applier?, request.body())?;
             Some(format!("the controller has taken {field} of {key} from another manager"))
@@ -49,8 +50,8 @@ fn is_about_ownership(request: &Request<Bytes>) -> bool {
         || (body[2]["path"] == "/metadata/managedFields" && body.get(3).is_none())
 }
 
-/// A field that others owned `before`, and no longer do though the `body` does not set it. What lies within a
-/// list item of the applier's goes with that item.
+/// A field that other managers owned `before` and lost, although the request's `body` does not set
+/// it. Fields inside a list item that the applier owns do not count, since they go with the item.
 fn lost_field(before: &Value, after: &Value, applier: &str, body: &[u8]) -> Option<String> {
     let body: Value = serde_json::from_slice(body).ok()?;
     let ours = fields(before, |manager| manager == applier);

@@ -1,7 +1,9 @@
-//! Between a controller and the fake cluster.
+//! The simulated network between a controller's replicas and the fake cluster, which injects
+//! faults.
 //!
-//! Hash maps, in kube and elsewhere, send requests in an order that differs from run to run. So those
-//! of one instant are sorted before anything is decided, and each is served at an instant of its own.
+//! Hash maps, in kube and elsewhere, send requests in an order that differs from run to run. To
+//! make a seed replay exactly, requests that arrive at one instant are sorted before faults are
+//! drawn, and each is served at an instant of its own.
 
 use std::{collections::BTreeMap, io, mem, panic, sync::Arc, time::Duration};
 
@@ -35,13 +37,13 @@ use crate::runtime::{
 const TICK: Duration = Duration::from_millis(1);
 const LONGEST_LATENCY: Duration = Duration::from_millis(40);
 
-/// A write that changes nothing may repeat this often.
+/// A write that changes nothing counts as activity only if it repeats within this time.
 const SLOW_PACE: Duration = Duration::from_secs(10);
 
 pub(super) struct Network {
     pub store: Arc<Mutex<Store>>,
     pub state: Mutex<State>,
-    /// For each replica.
+    /// One event for each replica, notified when that replica is stopped.
     crashed: Vec<Event>,
     pub went_down: Event,
 }
@@ -54,13 +56,13 @@ pub(super) struct State {
     pub transcript: Transcript,
     replicas: Vec<Replica>,
     arrivals: Vec<(usize, Request<Bytes>, oneshot::Sender<Plan>)>,
-    /// When the last request so far is served.
+    /// When the last request that is planned so far will be served.
     busy_until: Instant,
-    /// When the last late write so far is carried out.
+    /// When the last late write that is planned so far will be stored.
     late_until: Instant,
-    /// The last one that is a sign of restlessness.
+    /// When the controller last changed an object, or repeated a write within `SLOW_PACE`.
     pub last_write: Instant,
-    /// The last write to each URL.
+    /// When each URL was last written to.
     written: BTreeMap<String, Instant>,
     pub requests: usize,
     /// Why the run has failed, if a request has shown that.
@@ -68,13 +70,14 @@ pub(super) struct State {
 }
 
 struct Replica {
-    /// The requests of an earlier life go nowhere.
+    /// How often the replica has been stopped. Requests from before a stop are never served.
     life: u64,
     leases_hang_until: Instant,
-    /// Dropping it tells this life to shut down.
+    /// Dropping this sender tells the replica to shut down gracefully.
     running: Option<oneshot::Sender<()>>,
 }
 
+/// When and how one request is served.
 struct Plan {
     request: Request<Bytes>,
     at: Instant,
@@ -103,7 +106,8 @@ impl Network {
         Arc::new(Self { store, state: Mutex::new(state), crashed, went_down: Event::new() })
     }
 
-    /// The client of one life of a replica, the end of that life, and the request to shut down.
+    /// Starts a replica. Returns its client, a signal that it has crashed, and a signal to shut
+    /// down.
     pub fn connect(
         self: &Arc<Self>,
         replica: usize,
@@ -134,7 +138,8 @@ impl Network {
         if self.crashed.len() == 1 { line } else { format!("replica {replica}: {line}") }
     }
 
-    /// A server gives up on a write sooner than a pod restarts, so none outlives this wait.
+    /// Waits until a stopped replica may restart. A real server gives up on a write sooner than a
+    /// pod restarts, so the wait outlasts every late write.
     pub async fn wait_for_restart(&self, replica: usize) {
         let restart = {
             let state = &mut *self.state.lock();
@@ -259,7 +264,7 @@ impl Network {
         let reply = answer(&self.store, request);
         let is_idle = reply.status().is_success() && self.store.lock().version == version;
         let mut state = self.state.lock();
-        // Renewals would crowd out all else.
+        // Routine Lease renewals are left out of the transcript, which they would flood.
         if verb(request) != Verb::Elect || !remark.is_empty() {
             state.transcript.note(format_args!("{line}: {}{remark}", reply.status().as_u16()));
         }
@@ -313,7 +318,8 @@ impl State {
             let due = Instant::now() + self.faults.up_to(LONGEST_LATENCY);
             self.busy_until = due.max(self.busy_until) + TICK;
             for (request, sender) in arrivals {
-                // Nobody waits for a request that has been dropped.
+                // The send fails only if the caller has dropped its request, and then needs no
+                // plan.
                 _ = sender.send(Plan { request, at: self.busy_until, delivery: delivery.clone() });
             }
         }
@@ -332,7 +338,7 @@ impl State {
     }
 }
 
-/// What is still on its way when the watch ends is lost.
+/// Delays a watch's events by `lag`, and ends it after `lifetime`. Events still in flight are lost.
 fn unsteady(reply: Reply, lag: Duration, lifetime: Duration) -> Reply {
     let (sender, receiver) = mpsc::unbounded();
     let end = Instant::now() + lag + lifetime;
@@ -359,10 +365,10 @@ pub(super) fn verb(request: &Request<Bytes>) -> Verb {
 }
 
 pub(super) fn describe(request: &Request<Bytes>) -> String {
-    const TELLING: [&str; 4] = ["watch", "resourceVersion", "fieldSelector", "dryRun"];
+    const SHOWN: [&str; 4] = ["watch", "resourceVersion", "fieldSelector", "dryRun"];
     let parameters = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     let mut text = format!("{} {}", request.method(), request.uri().path());
-    for (name, value) in parameters.filter(|(name, _)| TELLING.contains(&&**name)) {
+    for (name, value) in parameters.filter(|(name, _)| SHOWN.contains(&&**name)) {
         text.push_str(&format!(" {name}={value}"));
     }
     text

@@ -1,3 +1,5 @@
+//! `Simulation`: its settings, and the course of one seeded run.
+
 use std::{
     collections::BTreeMap, error::Error, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration,
 };
@@ -28,8 +30,9 @@ const GRACE_PERIOD: Duration = Duration::from_secs(30);
 /// A controller is quiet when it has sent no write for this long.
 const QUIET: Duration = Duration::from_secs(120);
 
-/// A controller has this long to settle once the faults stop, and this many requests in a run.
+/// How long a controller may take to settle once the faults stop.
 const SETTLING: Duration = Duration::from_secs(30 * 60);
+/// How many requests a controller may send in one run.
 const REQUESTS: usize = 10_000;
 
 /// 2020-01-01, so that the times in objects are the same in each run.
@@ -97,7 +100,7 @@ pub struct Simulation {
     controller: Box<dyn Fn(Client) -> LocalBoxFuture<'static, ()>>,
     scenarios: Vec<Scenario>,
     stand_ins: Vec<StandIn>,
-    /// Each gives a fresh one for a seed.
+    /// Each closure makes a fresh copy of an invariant, so that no state passes from seed to seed.
     invariants: Vec<Box<dyn Fn() -> Invariant>>,
     goals: Vec<Check>,
     replicas: usize,
@@ -222,6 +225,7 @@ impl Simulation {
         Err(Counterexample { seed, reason, transcript })
     }
 
+    /// Checks the invariants after each change to the cluster.
     async fn guard(&self, cluster: &FakeCluster, network: &Network) -> Result<(), String> {
         let mut invariants = Vec::from_iter(self.invariants.iter().map(|fresh| fresh()));
         loop {
@@ -235,6 +239,7 @@ impl Simulation {
         }
     }
 
+    /// Runs one replica, and restarts it after each crash or shutdown.
     async fn keep_running(&self, network: &Arc<Network>, replica: usize) -> Result<(), String> {
         loop {
             let (client, crash, shutdown) = network.connect(replica);
@@ -250,6 +255,8 @@ impl Simulation {
         }
     }
 
+    /// Runs the scenarios, stops the faults, and checks that the controller settles, also after a
+    /// restart.
     async fn play(
         &self,
         cluster: &FakeCluster,
@@ -317,12 +324,12 @@ impl fmt::Debug for Simulation {
     }
 }
 
-/// The backup is made within this long of the start, and restored within this long of that.
+/// The backup is made within this time of the start, and restored within this time of being made.
 const SPAN: Duration = Duration::from_secs(60);
 
 const DOWNTIME: Duration = Duration::from_secs(120);
 
-pub(super) async fn back_up_and_restore(network: &Network) {
+async fn back_up_and_restore(network: &Network) {
     let pause = || sleep(network.state.lock().faults.up_to(SPAN));
     pause().await;
     let (version, objects) = {
@@ -341,8 +348,8 @@ pub(super) async fn back_up_and_restore(network: &Network) {
     network.note("the server is back");
 }
 
-/// Every object but the Leases, without what the server notes of each write.
-pub(super) struct Contents(BTreeMap<Key, Value>);
+/// A snapshot of every object but the Leases, without `resourceVersion` and `managedFields`.
+struct Contents(BTreeMap<Key, Value>);
 
 impl Contents {
     pub fn of(cluster: &FakeCluster) -> Self {
@@ -358,7 +365,8 @@ impl Contents {
         Self(contents)
     }
 
-    /// The first change that leads from these to the `later` ones. It gives no value, which could be a Secret's.
+    /// Describes the first difference from the `later` snapshot. It quotes no value, which could be
+    /// a Secret's.
     pub fn first_change(&self, later: &Self) -> Option<String> {
         self.0.keys().chain(later.0.keys()).find_map(|key| {
             match (self.0.get(key), later.0.get(key)) {

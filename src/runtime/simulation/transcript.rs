@@ -1,4 +1,4 @@
-//! What happened in one run.
+//! The log of one simulated run, and the counterexample that carries it when the run fails.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ const SHOWN: usize = 80;
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counterexample {
-    /// Run only this one to see the same again.
+    /// The seed of the failed run. Run only this seed to replay it.
     pub seed: u64,
     /// Which check failed, and what it said.
     pub reason: String,
@@ -44,7 +44,7 @@ impl std::error::Error for Counterexample {}
 
 pub(super) struct Transcript {
     start: Instant,
-    /// The cluster's changes up to this one have been noted.
+    /// The resource version of the last change that is in `lines`.
     pub version: u64,
     pub lines: Vec<String>,
 }
