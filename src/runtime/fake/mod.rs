@@ -7,9 +7,11 @@ mod ownership;
 pub(crate) mod routes;
 mod schema;
 pub(crate) mod store;
+mod subresources;
 pub(crate) mod target;
 mod update;
 pub(crate) mod validation;
+mod watch;
 #[cfg(feature = "simulation")]
 pub(crate) mod workloads;
 

@@ -1,6 +1,6 @@
 //! The fake cluster's HTTP layer: routes each request to the store, by method and subresource.
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
 use futures::{
@@ -11,25 +11,24 @@ use http::{Method, Request, Response, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use json_patch::{Patch, PatchOperation};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube_client::{Client, client::Body};
 use kube_core::Status;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
 
 use super::{
     collector::{collect, delete},
     discovery::discover,
     ownership::{Writer, apply},
     schema::Schema,
-    store::{Store, is_terminating},
-    target::{Key, Target, has_labels},
+    store::Store,
+    subresources::{evict, read_scale, write_scale},
+    target::Target,
     update::{create, update},
     validation::{Answer, bad_request, conflict, invalid, refusal, unsupported},
+    watch::watch,
 };
-use crate::{runtime::protocol::END_OF_LIST, selector::Selector};
 
 const APPLY: &str = "application/apply-patch+yaml";
 
@@ -219,184 +218,4 @@ fn has_directive(patch: &Value) -> bool {
         Value::Array(items) => items.iter().any(has_directive),
         _ => false,
     }
-}
-
-pub(super) fn read_scale(store: &Store, target: &Target) -> Answer {
-    match (&*target.collection.group, &*target.collection.plural) {
-        ("apps", "deployments" | "replicasets" | "statefulsets")
-        | ("", "replicationcontrollers") => {}
-        _ if target.collection.is_custom() => {
-            return Err(unsupported("the scale of a custom resource"));
-        }
-        _ => return Err(refusal(404, "NotFound", "the scale of this kind")),
-    }
-    let object = store.get(&target.key())?;
-    let mut scale = json!({
-        "apiVersion": "autoscaling/v1",
-        "kind": "Scale",
-        "spec": {},
-        "status": {"replicas": object["status"]["replicas"].as_i64().unwrap_or(0)},
-    });
-    for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
-        scale["metadata"][field] = object["metadata"][field].clone();
-    }
-    // The server defaults `replicas` to 1, and omits it from a `Scale` if it is 0.
-    let replicas = object["spec"]["replicas"].as_i64().unwrap_or(1);
-    if replicas != 0 {
-        scale["spec"]["replicas"] = json!(replicas);
-    }
-    Ok(scale)
-}
-
-pub(super) fn write_scale(store: &mut Store, target: &Target, scale: &Value) -> Answer {
-    read_scale(store, target)?;
-    let replicas = scale["spec"]["replicas"].as_i64().unwrap_or(0);
-    if replicas < 0 {
-        return Err(invalid("a negative number of replicas"));
-    }
-    let mut object = Arc::unwrap_or_clone(store.get(&target.key())?);
-    json_patch::merge(&mut object, &json!({"spec": {"replicas": replicas}}));
-    if let Some(version) = scale["metadata"].get("resourceVersion") {
-        object["metadata"]["resourceVersion"] = version.clone();
-    }
-    update(store, target, object, &Writer::Update)?;
-    read_scale(store, target)
-}
-
-/// Deletes the pod if its PodDisruptionBudget allows. No controller keeps a budget's status up to
-/// date, so a test sets that itself.
-fn evict(store: &mut Store, target: &Target, eviction: &Value) -> Answer {
-    let key = target.key();
-    let pod = store.get(&key)?;
-    let mut options = eviction["deleteOptions"].as_object().cloned().unwrap_or_default();
-    let is_dry_run = target.is_dry_run() || options.contains_key("dryRun");
-    if is_dry_run {
-        options.insert("dryRun".to_owned(), json!(["All"]));
-    }
-    let charged = budget_to_charge(store, &key, &pod)?;
-    delete(store, &key, &Value::Object(options))?;
-    if !is_dry_run && let Some((key, budget)) = charged {
-        store.commit(key, Some(budget));
-    }
-    Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success", "code": 201}))
-}
-
-/// The pod's budget with one disruption fewer, or `None` if no budget applies to this eviction.
-fn budget_to_charge(store: &Store, key: &Key, pod: &Value) -> Answer<Option<(Key, Value)>> {
-    let phase = pod["status"]["phase"].as_str();
-    if is_terminating(pod) || matches!(phase, Some("Pending" | "Succeeded" | "Failed")) {
-        return Ok(None);
-    }
-    let mut budgets = store.objects.iter().filter(|(other, budget)| {
-        let selector = LabelSelector::deserialize(&budget["spec"]["selector"]).ok();
-        let selector = selector.and_then(|selector| Selector::try_from(&selector).ok());
-        other.collection.plural == "poddisruptionbudgets"
-            && other.namespace == key.namespace
-            && selector.is_some_and(|selector| has_labels(pod, &selector))
-    });
-    let Some((key, budget)) = budgets.next() else { return Ok(None) };
-    if budgets.next().is_some() {
-        return Err(Status::failure("This pod has more than one PodDisruptionBudget", "")
-            .with_code(500)
-            .boxed());
-    }
-
-    let count = |field| budget["status"][field].as_i64().unwrap_or_default();
-    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
-    let is_met = (1..=count("currentHealthy")).contains(&count("desiredHealthy"));
-    if !is_ready && (is_met || budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow") {
-        return Ok(None);
-    }
-    if count("disruptionsAllowed") <= 0 {
-        let mut refusal = refusal(429, "TooManyRequests", "an eviction that a budget forbids");
-        refusal.details =
-            Deserialize::deserialize(json!({"causes": [{"reason": "DisruptionBudget"}]})).ok();
-        return Err(refusal);
-    }
-    let mut charged = Value::clone(budget);
-    charged["status"]["disruptionsAllowed"] = json!(count("disruptionsAllowed") - 1);
-    Ok(Some((key.clone(), charged)))
-}
-
-const BOOKMARK_INTERVAL: Duration = Duration::from_secs(60);
-
-/// The state of one open watch request.
-struct Watcher {
-    store: Arc<Mutex<Store>>,
-    target: Target,
-    /// Every change up to this resource version has been sent, or is in `unsent`.
-    version: u64,
-    unsent: VecDeque<Bytes>,
-    end: Instant,
-}
-
-/// Opens a watch. Each item of the stream is one event, as a line of JSON.
-pub(super) fn watch(
-    store: &Arc<Mutex<Store>>,
-    target: Target,
-) -> Answer<BoxStream<'static, Bytes>> {
-    let number =
-        |name| target.parameter(name).map_or(Ok(0), str::parse::<u64>).map_err(bad_request);
-    let version = number("resourceVersion")?;
-    let seconds = Some(number("timeoutSeconds")?).filter(|&it| it > 0).unwrap_or(1800);
-    let end = Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into()));
-    let is_list = target.parameter("sendInitialEvents") == Some("true");
-    let mut watcher =
-        Watcher { store: Arc::clone(store), target, version, unsent: VecDeque::new(), end };
-
-    if is_list || version == 0 {
-        let store = store.lock();
-        watcher.version = store.version;
-        let objects = store.selected(&watcher.target);
-        watcher.unsent.extend(objects.iter().map(|(_, object)| line("ADDED", object)));
-    }
-    if is_list {
-        watcher.bookmark(json!({END_OF_LIST: "true"}));
-    }
-    Ok(stream::unfold(watcher, async |mut watcher| Some((watcher.next().await?, watcher))).boxed())
-}
-
-impl Watcher {
-    async fn next(&mut self) -> Option<Bytes> {
-        while self.unsent.is_empty() && Instant::now() < self.end {
-            // Listen first, or a change between the check and the wait would be missed.
-            let changed = self.store.lock().changed.listen();
-            self.catch_up();
-            let deadline = self.end.min(Instant::now() + BOOKMARK_INTERVAL);
-            if self.unsent.is_empty()
-                && timeout_at(deadline, changed).await.is_err()
-                && self.target.parameter("allowWatchBookmarks") == Some("true")
-            {
-                self.bookmark(json!({}));
-            }
-        }
-        self.unsent.pop_front()
-    }
-
-    fn catch_up(&mut self) {
-        let store = self.store.lock();
-        let Some(changes) = store.changes_after(self.version) else {
-            self.unsent.push_back(line("ERROR", &json!(refusal(410, "Expired", self.version))));
-            self.end = Instant::now();
-            return;
-        };
-        let events = changes.filter_map(|change| change.seen_by(&self.target));
-        self.unsent.extend(events.map(|(kind, object)| line(kind, &object)));
-        self.version = self.version.max(store.version);
-        if store.check_installed(&self.target.collection).is_err() {
-            self.end = Instant::now();
-        }
-    }
-
-    fn bookmark(&mut self, annotations: Value) {
-        let metadata =
-            json!({"resourceVersion": self.version.to_string(), "annotations": annotations});
-        let bookmark = json!({"apiVersion": "", "kind": "", "metadata": metadata});
-        self.unsent.push_back(line("BOOKMARK", &bookmark));
-    }
-}
-
-fn line(kind: &str, object: &Value) -> Bytes {
-    format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n").into()
 }
