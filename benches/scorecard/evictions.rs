@@ -1,6 +1,6 @@
 //! `nodeFit` and drain verdicts over 150,000 pods, 5,000 nodes and 3,000 budgets.
 
-use std::{slice, sync::Arc};
+use std::slice;
 
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, StatefulSet},
@@ -14,12 +14,11 @@ use k8s_openapi::{
     },
     jiff::Timestamp,
 };
-use kube::ResourceExt;
 use podindex::{
     Index, Related, Scope, SlimPod,
     drain::{Judge, Options},
     pod::{Containers, PodView},
-    restarts::{EvictorArgs, Limits, Planner, Policy, Reason, RestartArgs},
+    restarts::{EvictorArgs, Limits, Planner, Policy, RestartArgs},
 };
 use serde_json::{from_value, json};
 
