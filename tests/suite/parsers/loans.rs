@@ -27,15 +27,17 @@ pub fn loan_record(text: &str) -> Option<Value> {
         assert_eq!(after.data["bystander"], before.data["bystander"]);
     }
     let holder = loan::holder(&before).ok().flatten();
-    if !holder.is_some_and(|holder| holder.uid() == "uid-a/window") {
-        assert_eq!(after.data, before.data, "only the record's holder may restore");
+    // As in an owner reference, the API version is no part of the holder's identity.
+    let identity = holder.as_ref().map(|holder| [holder.kind(), holder.name(), holder.uid()]);
+    if identity != Some(["ConfigMap", "window", "uid-a/window"]) {
+        assert_eq!(after.data, before.data, "restored for another holder: {text}");
         return None;
     }
     if !is_closed {
-        assert!(after.annotations().contains_key(RECORD_KEY), "a failed return keeps the record");
+        assert!(after.annotations().contains_key(RECORD_KEY), "a failed return lost {text}");
         return None;
     }
-    assert!(!after.annotations().contains_key(RECORD_KEY));
+    assert!(!after.annotations().contains_key(RECORD_KEY), "{text}");
     assert!(!after.labels().contains_key(MARK_KEY));
     Some(after.data["spec"].clone())
 }

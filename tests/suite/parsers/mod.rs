@@ -23,8 +23,11 @@ fn any_loan_record_is_restored_by_its_holder_or_left_as_it_is() {
         [include_str!("seeds/loan_record/version-1"), include_str!("seeds/loan_record/version-3")]
     {
         assert_eq!(loans::loan_record(seed).as_ref(), Some(&original));
-        let damaged = mutations(seed).filter(|text| text != seed).take(500);
-        assert!(damaged.filter_map(|text| loans::loan_record(&text)).count() > 10);
+        // Text that is not JSON stops at the parser, so most of the rounds go to text that is.
+        let is_json = |text: &String| serde_json::from_str::<serde_json::Value>(text).is_ok();
+        let still_json = mutations(seed).filter(|text| text != seed && is_json(text));
+        assert!(still_json.take(300).filter_map(|text| loans::loan_record(&text)).count() > 10);
+        mutations(seed).take(50).for_each(|text| drop(loans::loan_record(&text)));
     }
 }
 
