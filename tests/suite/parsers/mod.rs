@@ -23,11 +23,16 @@ fn any_loan_record_is_restored_by_its_holder_or_left_as_it_is() {
         [include_str!("seeds/loan_record/version-1"), include_str!("seeds/loan_record/version-3")]
     {
         assert_eq!(loans::loan_record(seed).as_ref(), Some(&original));
-        // Text that is not JSON stops at the parser, so most of the rounds go to text that is.
+        mutations(seed).take(100).for_each(|text| drop(loans::loan_record(&text)));
+
+        // Most damage stops at the parser. Damage to the fields that is still JSON sometimes gets past it.
+        let (head, fields) = seed.split_at(seed.find(r#""fields""#).unwrap());
         let is_json = |text: &String| serde_json::from_str::<serde_json::Value>(text).is_ok();
-        let still_json = mutations(seed).filter(|text| text != seed && is_json(text));
-        assert!(still_json.take(300).filter_map(|text| loans::loan_record(&text)).count() > 10);
-        mutations(seed).take(50).for_each(|text| drop(loans::loan_record(&text)));
+        let damaged =
+            mutations(fields).filter(|text| text != fields).map(|text| format!("{head}{text}"));
+        let restored =
+            damaged.filter(is_json).take(250).filter_map(|text| loans::loan_record(&text));
+        assert!(restored.count() > 5);
     }
 }
 
