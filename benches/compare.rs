@@ -97,7 +97,7 @@ criterion_group! {
     config = Criterion::default()
         .sample_size(20)
         .warm_up_time(Duration::from_millis(300))
-        .measurement_time(Duration::from_millis(1500));
+        .measurement_time(Duration::from_secs(2));
     targets = as_orphans_grow, as_namespaces_grow
 }
 criterion_main!(benches);
