@@ -7,8 +7,8 @@
 //!
 //! # Start here
 //!
-//! Most programs need only these. Those in `runtime` take the feature of that name, or
-//! one of its parts: `watch`, `controller`, `loans`, `agent`, `evict` or `fake`.
+//! Most programs need only the types below. Those in `runtime` need the `runtime` feature, or one
+//! of its parts: `watch`, `controller`, `loans`, `agent`, `evict` or `fake`.
 //!
 //! | For | Types |
 //! |---|---|

@@ -1,3 +1,5 @@
+//! [`Edit`]: a change to annotations, made in place or as a JSON Patch.
+
 use std::{
     any::TypeId,
     collections::{BTreeMap, BTreeSet},
@@ -119,15 +121,16 @@ impl Edit {
         Ok(Self(steps.collect::<Result<_, _>>()?))
     }
 
-    /// This edit and then `next`, as one. Use it in place of joining two patches.
+    /// Combines this edit and then `next` into one. Use this in place of joining two patches.
     #[must_use]
     pub fn and(mut self, next: Self) -> Self {
         self.0.extend(next.0);
         self
     }
 
-    /// Has it change a pod, or the pod template of a Deployment, StatefulSet, DaemonSet, ReplicaSet,
-    /// ReplicationController, Job or CronJob. On any other object it fails with [`Error::NoPodTemplate`].
+    /// Makes the edit change a pod, or the pod template of a Deployment, StatefulSet, DaemonSet,
+    /// ReplicaSet, ReplicationController, Job or CronJob. Other kinds give
+    /// [`Error::NoPodTemplate`].
     #[must_use]
     pub fn for_pods(mut self) -> Self {
         self.0.iter_mut().for_each(|step| step.is_for_pods = true);
@@ -158,18 +161,19 @@ impl Edit {
 
     /// The change as a JSON Patch for `object`, which is empty if nothing would change.
     ///
-    /// It suits kube's `AdmissionResponse::with_patch`. It first tests each value that it replaces, except under
-    /// [`OnConflict::Overwrite`]. So it fails, and loses nothing, if that has changed since, if your cache had
-    /// trimmed it, or if a patch that it is joined to has changed it.
+    /// The patch suits kube's `AdmissionResponse::with_patch`. It tests each value before replacing
+    /// it, except under [`OnConflict::Overwrite`]. So it fails safely if the value has changed
+    /// since, was trimmed by your cache, or was changed by a patch that this one is joined to.
     ///
-    /// The server cannot test for text with `&`, `<`, `>` or anything but printable ASCII. Then any change to a
-    /// stored object is a 409, and a joined patch's change to that value goes unnoticed.
+    /// The server cannot test for text with `&`, `<`, `>` or anything but printable ASCII. For such
+    /// a value, any change to a stored object is a 409, and a joined patch's change goes unnoticed.
     ///
     /// # Errors
     /// As for [`Edit::apply`].
     pub fn patch<K: Resource + 'static>(&self, object: &K) -> Result<Patch, Error> {
         let (own, template) = self.plan(object)?;
-        // The server stores no empty map, so that of a slim pod means that kubectl's annotation was left out.
+        // The server stores no empty map. A slim pod has one only if it skipped kubectl's
+        // annotation.
         let is_new = object.meta().resource_version().is_none() && object.meta().uid().is_none();
         let trusts_empty_map = is_new || TypeId::of::<K>() == TypeId::of::<SlimPod>();
         let mut operations = own.operations("", trusts_empty_map);
@@ -229,7 +233,7 @@ struct Plan {
     has_map: bool,
     before: Annotations,
     after: Annotations,
-    /// The keys that get their value whatever they had.
+    /// The keys set under `OnConflict::Overwrite`, whose old values the patch does not test.
     overwritten: BTreeSet<String>,
 }
 
@@ -275,11 +279,11 @@ impl Plan {
         Some(self.after).filter(|after| !after.is_empty())
     }
 
-    /// `parent` is a JSON pointer to what has the metadata.
+    /// Returns the patch operations. `parent` is the JSON Pointer of the object or pod template.
     fn operations(&self, parent: &str, trusts_empty_map: bool) -> Vec<PatchOperation> {
         let has_map = !self.before.is_empty() || (self.has_map && trusts_empty_map);
         let path = format!("{parent}/metadata/annotations");
-        // A key cannot be added to an absent map.
+        // JSON Patch cannot add a key to a missing map, so the whole map is created.
         if !has_map && self.is_change() {
             return creation(&path, json!(self.after)).into();
         }
@@ -302,11 +306,12 @@ impl Plan {
     }
 }
 
+/// Returns operations that add `value` at `path`, and fail if something is already there.
 fn creation(path: &str, value: Value) -> [PatchOperation; 2] {
     [test_absent(pointer(path)), PatchOperation::Add(AddOperation { path: pointer(path), value })]
 }
 
-/// For a `path` with no user's text in it.
+/// Converts `path` to a JSON Pointer without unescaping, so it must contain no user input.
 fn pointer(path: &str) -> PointerBuf {
     PointerBuf::from_tokens(path.split('/').skip(1))
 }

@@ -1,7 +1,7 @@
-//! Comma-separated values. Each function returns the new value, or `None` if the old one will do.
+//! Edits annotation values that are comma-separated lists. `None` means that nothing changes.
 //!
-//! Some readers trim items and some, like the cluster autoscaler, do not. An edit gives both the
-//! same view of the items that it names, and changes neither's view of the others.
+//! Some readers trim items and some, like the cluster autoscaler, do not. After an edit, both agree
+//! on the items that it names, and each sees the other items as before.
 
 use ahash::AHashSet;
 
@@ -27,7 +27,7 @@ pub(super) fn remove(value: &str, items: &[String]) -> Option<String> {
     (!old.clone().all(|old| is_kept(&old))).then(|| join(old.filter(is_kept)))
 }
 
-/// Drops blanks and repeats, which mean nothing to any reader.
+/// Joins `items` with commas, dropping blanks and duplicates.
 fn join<'a>(items: impl Iterator<Item = &'a str>) -> String {
     let mut seen = AHashSet::new();
     items.filter(|item| !item.trim().is_empty() && seen.insert(*item)).collect::<Vec<_>>().join(",")

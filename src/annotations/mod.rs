@@ -1,4 +1,4 @@
-//! Changing annotations without disturbing what others put there.
+//! Edits annotations, in place or as a JSON Patch, and keeps what other writers have put there.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Pod;
@@ -28,13 +28,13 @@ pub const MAX_BYTES: usize = 256 * 1024;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// This is not an annotation key.
+    /// The string is not a valid annotation key.
     #[error(
         "invalid annotation key {0:?}: use an optional DNS prefix and '/', then 1 to 63 letters, \
          digits, '-', '_' or '.', with a letter or digit at both ends"
     )]
     InvalidKey(String),
-    /// This would not read back from a list as one item.
+    /// The string would not read back from a comma-separated list as one item.
     #[error("invalid list item {0:?}: it is empty, has a comma, or has space at an end")]
     InvalidItem(String),
     /// Under [`OnConflict::Refuse`], the object already has another value for a key.
@@ -46,7 +46,8 @@ pub enum Error {
         /// The key.
         key: String,
     },
-    /// The edit is [for pods](Edit::for_pods), but this object is no pod, and no pod template of it was found.
+    /// The edit is [for pods](Edit::for_pods), but the object is neither a pod nor a known
+    /// workload.
     #[error(
         "\"{0}\" is no pod, and has no known pod template: pass a whole built-in workload, as \
          k8s-openapi's type or as a DynamicObject with its kind"
@@ -58,7 +59,7 @@ pub enum Error {
     TooLarge {
         /// The object.
         object: ObjectName,
-        /// The size that they would have.
+        /// The size that the annotations would have.
         bytes: usize,
     },
 }

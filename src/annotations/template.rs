@@ -1,4 +1,4 @@
-//! Where an object keeps the metadata of its pods.
+//! Finds the pod template in a built-in workload, so that an edit can change its annotations.
 
 use std::any::Any;
 
@@ -52,6 +52,7 @@ impl Workload {
     }
 }
 
+/// Whether `object` is a Pod, by its static type or by the `kind` of a `DynamicObject`.
 pub(super) fn is_pod<K: Resource + 'static>(object: &K) -> bool {
     if let Some(dyntype) = (&() as &dyn Any).downcast_ref::<K::DynamicType>() {
         return K::api_version(dyntype) == "v1" && K::kind(dyntype) == "Pod";

@@ -1,4 +1,4 @@
-//! What claims and loans have in common: an owner that picks objects by selector.
+//! [`Claimant`]: an owner with a label selector. Both claim rules and loan terms are built on it.
 
 use kube_core::Resource;
 
@@ -11,16 +11,16 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum OwnerError {
-    /// Its identity is incomplete.
+    /// The owner lacks a kind, namespace, name or UID.
     #[error(transparent)]
     Identity(#[from] IdentityError),
-    /// Its selector is empty, and so would take everything within reach.
+    /// The owner's selector is empty, and so would match every object in its scope.
     #[error("{0} has an empty selector, which would match every object")]
     EmptySelector(Owner),
-    /// It is a workload that has no selector yet, as a Job has none until the server stores it.
+    /// The workload has no selector yet. A Job, for example, gets one when the server stores it.
     #[error("{0} has no selector")]
     NoSelector(Owner),
-    /// Its selector is invalid.
+    /// The owner's selector is invalid.
     #[error("{0} has an invalid selector")]
     InvalidSelector(Owner, #[source] selector::Error),
 }
@@ -28,8 +28,9 @@ pub enum OwnerError {
 #[derive(Clone, Debug)]
 pub(crate) struct Claimant {
     pub owner: Owner,
+    /// Whether the owner has a deletion timestamp.
     pub terminating: bool,
-    /// `None` matches nothing.
+    /// The objects to claim. `None` matches nothing.
     pub selector: Option<Selector>,
 }
 
@@ -69,7 +70,8 @@ impl Claimant {
         self.selector.as_ref().is_some_and(|selector| selector.matches(object))
     }
 
-    /// Nothing takes itself, and nothing new is taken while either side is being deleted.
+    /// Whether the owner may newly adopt or borrow `object`: neither is terminating, and they
+    /// differ.
     pub fn may_take(&self, object: &impl Resource) -> bool {
         !self.terminating
             && !object.meta().is_terminating()

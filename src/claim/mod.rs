@@ -1,4 +1,5 @@
-//! Which objects an owner should keep, adopt and release, as Kubernetes' controllers decide it.
+//! Decides which objects an owner should keep, adopt and release, as Kubernetes'
+//! `ControllerRefManager` does.
 //!
 //! ```
 //! # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};

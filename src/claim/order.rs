@@ -1,4 +1,4 @@
-//! Which pods a ReplicaSet deletes first.
+//! Sorts pods in the order in which a ReplicaSet deletes them when it scales down.
 
 use std::{cmp::Ordering, sync::Arc};
 
@@ -12,7 +12,7 @@ use crate::{
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-/// Sorts an owner's active `pods` as a ReplicaSet does when it scales down: the first goes first.
+/// Sorts an owner's active `pods` as a ReplicaSet does when it scales down: delete from the front.
 ///
 /// The first of these tests on which two pods differ decides:
 ///
@@ -37,11 +37,12 @@ pub fn sort_for_deletion<P: PodView>(pods: &mut [Arc<P>], now: Timestamp) {
     pods.clone_from_slice(&sorted);
 }
 
+/// A pod with its precomputed sort keys.
 struct Ranked<'a, P> {
     pod: &'a Arc<P>,
-    /// Lines 1 to 5, each lower for the pod that goes first.
+    /// The keys for tests 1 to 5 of [`sort_for_deletion`]. The lower pod is deleted first.
     worth: (bool, u8, bool, i32, isize),
-    /// The most of any app container, and of any sidecar.
+    /// The highest restart count among the app containers, and among the sidecars.
     restarts: (u64, u64),
 }
 
@@ -52,7 +53,7 @@ impl<'a, P: PodView> Ranked<'a, P> {
             Some("Unknown") => 1,
             _ => 0,
         };
-        // Go's parser would take these, and the API server does not.
+        // Kubernetes rejects a leading `+` or `0` in the cost, though `parse` would accept them.
         let cost = pod.meta().annotation(DELETION_COST).filter(|it| !it.starts_with(['+', '0']));
         let cost = cost.and_then(|cost| cost.parse().ok()).unwrap_or(0);
         let restarts = |container: Container<'_>| container.restarts();
@@ -88,12 +89,12 @@ impl<'a, P: PodView> Ranked<'a, P> {
     }
 }
 
-/// `None` for a time that is not in the past.
+/// The binary logarithm of the age of `time`, or `None` if it is not in the past.
 fn magnitude(now: Timestamp, time: Timestamp) -> Option<u32> {
     (now.as_nanosecond() - time.as_nanosecond()).checked_ilog2()
 }
 
-/// The rule for close times can go round in a circle, on which the standard sorts may panic.
+/// The comparison of close times is not transitive, and std's sorts may panic on such an order.
 fn merge_sort<P: PodView>(mut pods: Vec<Ranked<'_, P>>, now: Timestamp) -> Vec<Ranked<'_, P>> {
     if pods.len() < 2 {
         return pods;

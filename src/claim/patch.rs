@@ -1,4 +1,4 @@
-//! The operations that adopt and release, with tests of the lists that they replace.
+//! Builds the JSON Patch operations that adopt an orphan or release a child.
 
 use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -14,6 +14,7 @@ use crate::object::{
     patch::{metadata_path, set_metadata, test, test_absent},
 };
 
+/// Adds the controller reference, or the tie of `Rules::tied`, and the rules' finalizers.
 pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
     let (owners, finalizers) = once_adopted(meta, rules);
     let mut operations = rewrite(meta, &owners, &finalizers);
@@ -35,7 +36,7 @@ pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<Pat
     operations
 }
 
-/// The owner references and the finalizers.
+/// Returns the owner references and the finalizers that an object has after its adoption.
 pub(super) fn once_adopted<K: Resource>(
     meta: &ObjectMeta,
     rules: &Rules<K>,
@@ -61,12 +62,14 @@ pub(super) fn once_adopted<K: Resource>(
     (owners, finalizers)
 }
 
+/// Removes the owner's reference and the rules' finalizers.
 pub(super) fn release<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
     let mut wanted = finalizers_of(meta).to_vec();
     wanted.retain(|finalizer| !rules.0.finalizers.contains(finalizer));
     rewrite(meta, &other_owners(meta, rules.owner()), &wanted)
 }
 
+/// Replaces the owner references and finalizers, after testing that they are as `meta` shows.
 fn rewrite(
     meta: &ObjectMeta,
     owners: &[OwnerReference],
@@ -78,7 +81,7 @@ fn rewrite(
         operations.push(set_metadata("finalizers", &finalizers));
         replaced.push(("finalizers", json!(finalizers_of(meta))));
     }
-    // The resource version does not show that a cache has trimmed a list.
+    // Test each list, because the resource version does not show that a cache has trimmed it.
     let seen = replaced.into_iter().map(|(field, list)| {
         let path = metadata_path(field);
         if list == json!([]) { test_absent(path) } else { test(path, list) }

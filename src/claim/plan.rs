@@ -1,3 +1,5 @@
+//! [`Plan`]: the result of a claim, with the patches that adopt orphans and release children.
+
 use std::{fmt, sync::Arc};
 
 use json_patch::Patch;
@@ -6,15 +8,15 @@ use kube_core::Resource;
 use super::{Rules, patch};
 use crate::object::{MetaExt, ObjectName, Owner, patch::guarded};
 
-/// What an owner should do with the objects within its reach.
+/// The objects that an owner should keep, adopt and release.
 #[must_use]
 #[non_exhaustive]
 pub struct Plan<K> {
-    /// Controlled by the owner, and still matching.
+    /// The children that still match.
     pub keep: Vec<Arc<K>>,
-    /// Orphans that match.
+    /// The orphans that match.
     pub adopt: Adoptions<K>,
-    /// Controlled by the owner, but no longer matching.
+    /// The children that no longer match.
     pub release: Vec<Release<K>>,
 }
 
@@ -25,7 +27,8 @@ impl<K> Plan<K> {
     }
 }
 
-/// Orphans to adopt. Their patches come only after a fresh look at the owner.
+/// Orphans to adopt. To get their patches, read the owner from the API server and
+/// [`confirm`](Self::confirm) it.
 ///
 /// A cache can show an owner as live when it is already being deleted. Such an owner would take
 /// back the children that it has just let go, and the garbage collector would delete them.
@@ -36,7 +39,7 @@ pub struct Adoptions<K> {
 }
 
 impl<K: Resource> Adoptions<K> {
-    /// The owner as it was cached, which is the one to read afresh.
+    /// The owner as it was cached. Read this object from the API server before adopting.
     pub fn owner(&self) -> &Owner {
         &self.owner
     }
@@ -54,7 +57,8 @@ impl<K: Resource> Adoptions<K> {
         StaleOwner::check(&self.owner, fresh_owner).map(|()| self.skip_owner_check())
     }
 
-    /// The patches, on your word that the owner is live. For dry runs, or an owner just created.
+    /// The patches, without checking that the owner is live. For dry runs, or an owner just
+    /// created.
     pub fn skip_owner_check(&self) -> Vec<Adoption<K>> {
         let adoption = |object: &Arc<K>| Adoption {
             object: Arc::clone(object),
@@ -64,7 +68,7 @@ impl<K: Resource> Adoptions<K> {
     }
 }
 
-/// The API server's owner is not the live one that the cache showed.
+/// The owner on the API server has been replaced or is being deleted, so it must not adopt.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StaleOwner {
@@ -104,7 +108,7 @@ pub struct Release<K> {
     pub object: Arc<K>,
     /// The patch to send.
     pub patch: Patch,
-    /// Why it is released.
+    /// Why the child is released.
     pub reason: ReleaseReason,
     pub(crate) rules: Rules<K>,
 }
@@ -113,11 +117,12 @@ pub struct Release<K> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReleaseReason {
-    /// Its labels do not match the selector.
+    /// The child's labels do not match the selector.
     SelectorMismatch,
-    /// It fails a [required filter](super::Rules::require), such as a StatefulSet's naming rule.
+    /// The child fails a [required filter](super::Rules::require), such as a StatefulSet's naming
+    /// rule.
     FilterMismatch,
-    /// Its owner is [letting it go](super::Rules::let_go).
+    /// The owner is [letting the child go](super::Rules::let_go).
     LetGo,
 }
 

@@ -1,3 +1,5 @@
+//! [`Rules`]: decides for each object whether an owner keeps, adopts, releases or ignores it.
+
 use std::{fmt, sync::Arc};
 
 use educe::Educe;
@@ -40,7 +42,7 @@ use crate::{
 /// delete neither. Nor does it adopt an object that is [tied](Self::tied) to another owner.
 pub struct Rules<K>(pub(super) Arc<Settings<K>>);
 
-/// Shared with the plans made from them, which judge an object again if it changes meanwhile.
+/// The contents of [`Rules`]. Plans share them, to decide again on an object after a conflict.
 #[derive(Educe)]
 #[educe(Clone)]
 pub(super) struct Settings<K> {
@@ -52,20 +54,20 @@ pub(super) struct Settings<K> {
     pub finalizers: Vec<String>,
     bond: Bond,
     pub role: String,
-    /// Which of the ignored objects have run to their end, and may be replaced.
+    /// Tells whether an ignored child has run to completion, and so may be replaced.
     pub finished: Option<fn(&K) -> bool>,
 }
 
-/// What makes an object a child.
+/// The relation that makes an object a child of the owner.
 #[derive(Clone, Copy, PartialEq)]
 enum Bond {
-    /// The owner controls it, and it matches the selector.
+    /// The owner controls the object, and the object matches the selector.
     Selector,
-    /// The owner controls it.
+    /// The owner controls the object, whatever its labels.
     Name,
-    /// It has a [`Tie`] to the owner, and is in the owner's namespace.
+    /// The object has a [`Tie`] to the owner, and is in the owner's namespace.
     Tie,
-    /// It has a [`Tie`] to the owner.
+    /// The object has a [`Tie`] to the owner, and may be in any namespace.
     TieAnywhere,
 }
 
@@ -92,7 +94,7 @@ impl<K: Resource> Rules<K> {
         Claimant::new(owner, dyntype, selector).map(|claimant| Self::of(owner, claimant))
     }
 
-    /// Claims for `owner` every orphan within its reach, whatever its labels.
+    /// Claims for `owner` every orphan in its [scope](Owner::scope), whatever its labels.
     ///
     /// # Errors
     /// If the owner's identity is incomplete.
@@ -103,9 +105,9 @@ impl<K: Resource> Rules<K> {
         Claimant::of_everything(owner, dyntype).map(|claimant| Self::of(owner, claimant))
     }
 
-    /// For children that are known by name, such as a Service or the pod `db-0`. The owner keeps all
-    /// that it controls, whatever their labels. It releases none, since that would lose the name, and
-    /// adopts none unless you ask with [`adopting`](Self::adopting).
+    /// Rules for children that are known by name, such as a Service or the pod `db-0`. The owner
+    /// keeps all that it controls, whatever their labels. It never releases one, because the orphan
+    /// would still hold the name, and adopts only if you call [`adopting`](Self::adopting).
     ///
     /// A child that fails a [required](Self::require) filter is left out of plans.
     ///
@@ -223,7 +225,7 @@ impl<K: Resource> Rules<K> {
         matches!(self.0.bond, Bond::Tie | Bond::TieAnywhere)
     }
 
-    /// Where the children can be.
+    /// The scope that the children can be in.
     pub(crate) fn scope(&self) -> Scope<'_> {
         if self.0.bond == Bond::TieAnywhere { Scope::All } else { self.owner().scope() }
     }
@@ -235,7 +237,8 @@ impl<K: Resource> Rules<K> {
             return self.owner().controls_metadata(object);
         }
         let label = object.labels.as_ref().and_then(|labels| labels.get(TIE_KEY));
-        // With any reference to the owner, the garbage collector would take it.
+        // A tied child must have no reference to its owner, or the garbage collector would delete
+        // it.
         !object
             .owners()
             .iter()
@@ -274,8 +277,8 @@ impl<K: Resource> Rules<K> {
         Plan { keep, adopt, release }
     }
 
-    /// As [`plan`](Self::plan), given children that all have the same labels. Reading each one's
-    /// labels and owners would be nearly all of the cost.
+    /// A fast path of [`plan`](Self::plan) for children that all have the same labels. It matches
+    /// the selector once, because reading each child's labels would be nearly all of the cost.
     pub(crate) fn plan_with_alike_children<'a>(
         &self,
         children: impl ExactSizeIterator<Item = &'a Arc<K>> + Clone,
@@ -377,17 +380,17 @@ impl<K> fmt::Debug for Rules<K> {
     }
 }
 
-/// The fields outside the metadata that a filter reads, as JSON Pointers with their values.
+/// Returns the fields outside the metadata that a filter reads, as JSON Pointers with their values.
 type Inputs<K> = fn(&K) -> Vec<(&'static str, Value)>;
 
 type Predicate<K> = dyn Fn(&K) -> bool + Send + Sync;
 
-/// A test of an object beyond its labels.
+/// A predicate on an object, from `Rules::require` or `Rules::ignore`.
 #[derive(Educe)]
 #[educe(Clone)]
 pub(super) struct Filter<K> {
     predicate: Arc<Predicate<K>>,
-    /// `None` for a caller's closure, which may read anything.
+    /// The fields that the predicate reads. `None` for a user's closure, which may read anything.
     pub inputs: Option<Inputs<K>>,
 }
 
@@ -396,7 +399,7 @@ impl<K> Filter<K> {
         Self { predicate: Arc::new(predicate), inputs: None }
     }
 
-    /// For a predicate that reads only `inputs`, the name and the deletion timestamp.
+    /// Makes a filter whose predicate reads only `inputs`, the name and the deletion timestamp.
     pub fn reading(
         predicate: impl Fn(&K) -> bool + Send + Sync + 'static,
         inputs: Inputs<K>,

@@ -1,4 +1,5 @@
-//! Tying a child to its owner without an owner reference.
+//! [`Tie`]: links a child to its owner without an owner reference, so it is never garbage
+//! collected.
 //!
 //! A label finds the child, and an annotation proves the tie. The annotation names the child as well as the
 //! owner, so an object with copied metadata is tied to nobody. `docs/child-records.md` has the format.
@@ -12,7 +13,7 @@ use crate::object::{MetaExt, ObjectName, Owner, digest::stable_digest};
 /// The key of both the label and the annotation.
 pub(crate) const TIE_KEY: &str = "podindex/owner";
 
-/// It has no UID, so that a later owner of the same name finds the child.
+/// The value of the annotation. It has no UID, so a recreated owner finds its old children.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tie {
     object: String,
@@ -44,7 +45,7 @@ impl Tie {
         json!(self).to_string()
     }
 
-    /// A digest, since a name can be too long for a label.
+    /// The value of the label. It is a digest, because a name can be too long for a label.
     pub fn label(owner: &Owner) -> String {
         stable_digest(&format!("{}/{owner}", owner.group()))
     }

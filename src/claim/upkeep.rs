@@ -1,4 +1,5 @@
-//! What only the runtime asks of the rules, such as judging an object again after it has changed.
+//! The methods of [`Rules`] that only the controller runtime uses: preparing a new child's
+//! metadata, and deciding again on an adoption or release whose patch met a conflict.
 
 use json_patch::{Patch, PatchOperation, jsonptr::Pointer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -14,24 +15,25 @@ use crate::object::{
     patch::{are_unambiguous, guarded, metadata_path, test},
 };
 
-/// What a patch is for.
+/// What a patch was meant to do.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Goal {
     Adopt,
     Release(ReleaseReason),
 }
 
+/// What to do after a patch has failed because its object had changed.
 pub(crate) enum Revision {
     /// The object is as the patch would have left it.
     Achieved,
-    /// The change bears on the decision, so the plan is out of date.
+    /// The change affects the decision, so the plan is out of date.
     Overtaken,
     /// The decision stands, and this patch carries it out on the newer version.
     Resend(Patch),
 }
 
 impl<K: Resource> Rules<K> {
-    /// Empty if the role has no name.
+    /// The name given to [`role`](Self::role), or an empty string.
     pub(crate) fn role_name(&self) -> &str {
         &self.0.role
     }
@@ -44,7 +46,7 @@ impl<K: Resource> Rules<K> {
         self.0.finished.is_some_and(|finished| finished(object))
     }
 
-    /// Makes the metadata of an object that is yet to be created as an adoption would leave it.
+    /// Gives a child that is about to be created its controller reference or tie, and finalizers.
     pub(crate) fn take_control(&self, meta: &mut ObjectMeta) {
         let (owners, finalizers) = patch::once_adopted(meta, self);
         meta.owner_references = Some(owners).filter(|owners| !owners.is_empty());
@@ -56,7 +58,8 @@ impl<K: Resource> Rules<K> {
         }
     }
 
-    /// Adopts an object that the reconciler has asked for by name, if it names this owner and no other.
+    /// Returns the patch that adopts an existing object with a desired child's name. `None` if it
+    /// is a child already, or unless its references or tie point to this owner alone.
     pub(crate) fn adoption_by_name(&self, meta: &ObjectMeta) -> Option<Patch> {
         let names_owner = match meta.owners() {
             _ if meta.controller().is_some() => self.owner().controls_metadata(meta),
@@ -66,8 +69,8 @@ impl<K: Resource> Rules<K> {
         (names_owner && !self.holds(meta)).then(|| guarded(meta, patch::adopt(meta, self)))
     }
 
-    /// The references that `child` should have, if its controller's is at another API version than the owner.
-    /// The garbage collector ignores a child whose reference has a version that is no longer served.
+    /// Returns corrected owner references if `child` refers to its controller at another API
+    /// version. The garbage collector ignores a reference whose version is no longer served.
     pub(crate) fn updated_references(&self, child: &ObjectMeta) -> Option<Vec<OwnerReference>> {
         let api_version = self.owner().api_version();
         if child.controller()?.api_version == api_version {
@@ -79,6 +82,7 @@ impl<K: Resource> Rules<K> {
         Some(owners)
     }
 
+    /// Decides again on `current`, the newer version of an object that was `planned` for `goal`.
     pub(crate) fn revise(&self, goal: Goal, planned: &K, current: &K) -> Revision {
         let meta = current.meta();
         let is_same_object = meta.uid() == planned.meta().uid();
@@ -112,8 +116,9 @@ impl<K: Resource> Rules<K> {
         }
     }
 
-    /// Preconditions on just what the decision reads and the patch rewrites, which no rate of
-    /// status updates can starve. `None` if a filter may read anything, or a value cannot be tested.
+    /// Returns preconditions on only the fields that the decision reads, so that frequent status
+    /// updates cannot starve the patch. `None` if a filter may read anything or a value is
+    /// untestable.
     fn tests_of_inputs(&self, object: &K) -> Option<Vec<PatchOperation>> {
         let meta = object.meta();
         let of_metadata = [

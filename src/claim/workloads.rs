@@ -1,4 +1,4 @@
-//! The rules of Kubernetes' own workload controllers.
+//! The claim rules of Kubernetes' ReplicaSet, DaemonSet, StatefulSet and Job controllers.
 
 use k8s_openapi::{
     api::{

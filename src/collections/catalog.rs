@@ -1,4 +1,4 @@
-//! Values with stable ids, each listed under any number of fingerprints.
+//! [`Catalog`]: a slab of values with a secondary index from key fingerprints to their ids.
 
 use educe::Educe;
 use hashbrown::HashTable;
@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 
 use super::fingerprint::{Fingerprint, Fingerprints};
 
-/// Names a value for as long as it stays in its catalog, and in any clone of that catalog.
+/// Identifies a value for as long as it stays in its catalog, and in any clone of that catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Id(u32);
 
-/// Adding, refiling and removing cost one step a key, however long the lists are, because each
-/// entry knows its place in every list that holds it.
+/// Stores values under stable ids, and lists each id under any number of keys. A write costs O(1)
+/// for each key, however long the lists are, because each entry knows its position in its lists.
 #[derive(Clone, Educe)]
 #[educe(Default)]
 pub(crate) struct Catalog<T> {
@@ -23,7 +23,7 @@ pub(crate) struct Catalog<T> {
 #[derive(Clone)]
 struct Entry<T> {
     value: T,
-    /// Sorted by key.
+    /// The entry's position in each list that holds it, sorted by key.
     links: SmallVec<[Link; 2]>,
 }
 
@@ -33,12 +33,12 @@ struct Link {
     position: u32,
 }
 
-/// The values under one fingerprint.
+/// The ids that are listed under one fingerprint.
 #[derive(Clone)]
 pub(crate) struct List {
     key: Fingerprint,
     len: u32,
-    /// Ids and gaps. About half at most are gaps.
+    /// The ids, with [`GAP`] in place of removed ones. The list is compacted when half is gaps.
     places: SmallVec<[Id; 4]>,
 }
 
@@ -65,10 +65,10 @@ impl<T> Catalog<T> {
         self.excess_room() > 0
     }
 
-    /// How many entries and lists there is room for, beyond what growth alone could have left.
+    /// The spare capacity for entries and lists, beyond what growth alone could have left.
     pub fn excess_room(&self) -> usize {
         let entries = self.entries.capacity().saturating_sub(2 * self.len().max(64));
-        // Lists can come and go while the entries stay, and a rebuild costs a step for each entry.
+        // Adding `len` makes a rebuild, which visits every entry, wait until it frees enough lists.
         entries + self.lists.capacity().saturating_sub(4 * self.lists.len().max(64) + self.len())
     }
 
@@ -76,7 +76,7 @@ impl<T> Catalog<T> {
         self.entries.into_iter().map(|(_, entry)| entry.value)
     }
 
-    /// The values listed under `key`, or under a key with the same fingerprint.
+    /// Returns the ids listed under `key`, or under another key with the same fingerprint.
     #[inline]
     pub fn listed(&self, key: Fingerprint) -> impl DoubleEndedIterator<Item = Id> + use<'_, T> {
         self.list(key).into_iter().flat_map(List::iter)
@@ -95,14 +95,14 @@ impl<T> Catalog<T> {
         self.entries.iter().map(|(id, entry)| (Id(id as u32), &entry.value))
     }
 
-    /// The id that the next `insert` gives.
+    /// The id that the next `insert` will return.
     pub fn next_id(&self) -> Id {
         Id(u32::try_from(self.entries.vacant_key()).expect("no memory holds four billion objects"))
     }
 
     pub fn insert(&mut self, value: T, keys: &mut Fingerprints) -> Id {
         if self.entries.len() == self.entries.capacity() {
-            // Doubling would leave up to half of the largest allocation unused.
+            // Grow by a quarter, because doubling would leave up to half of the slab unused.
             self.entries.reserve_exact(self.entries.len() / 4 + 4);
         }
         let id = self.next_id();
@@ -151,6 +151,7 @@ impl<T> Catalog<T> {
             .or_insert_with(|| List { key, len: 0, places: SmallVec::new() })
             .into_mut();
         list.len += 1;
+        // Reuse a gap only while the list is inline, where the search for one is short.
         let inline = if list.places.spilled() { &[][..] } else { &list.places };
         let position = inline.iter().position(|&id| id == GAP).unwrap_or_else(|| list.places.len());
         match list.places.get_mut(position) {
@@ -160,7 +161,7 @@ impl<T> Catalog<T> {
         Link { key, position: position as u32 }
     }
 
-    /// Leaves a gap, since moving another id into it would mean fetching that entry too.
+    /// Removes an id from one list. It leaves a gap, because a swap would touch a second entry.
     fn unlink(&mut self, Link { key, position }: Link) {
         let Ok(mut found) = self.lists.find_entry(key.table_hash(), |list| list.key == key) else {
             unreachable!("every link has a list");

@@ -1,7 +1,7 @@
-//! Short hashes that stand in for keys.
+//! 32-bit hashes that the indexes store in place of keys, and a table from such hashes to ids.
 //!
-//! A fingerprint only narrows a search. Whoever looks one up compares the real key afterwards, so
-//! a collision costs time and never changes an answer.
+//! A fingerprint only narrows a search. The caller compares the real key after a lookup, so a
+//! collision costs time and never changes an answer.
 
 use std::{hash::Hash, sync::LazyLock};
 
@@ -11,10 +11,10 @@ use smallvec::SmallVec;
 
 use super::catalog::Id;
 
-/// Seeded at random, so that nobody can choose names or labels that collide.
+/// The hasher has a random seed, so that nobody can choose names or labels that collide.
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// Unit tests keep four bits, so that every comparison after a lookup is put to work.
+/// Unit tests keep only four bits, so that collisions are common and their handling is tested.
 const KEPT_BITS: u32 = if cfg!(test) { 0b1111 } else { u32::MAX };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,19 +26,19 @@ impl Fingerprint {
         Self(HASHER.hash_one(key) as u32 & KEPT_BITS)
     }
 
-    /// The hash for a `HashTable`, which reads both the lowest and the highest bits.
+    /// Spreads the fingerprint over 64 bits, because `HashTable` reads both the low and high bits.
     #[inline]
     pub fn table_hash(self) -> u64 {
         u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }
 
-/// The fingerprints to file something under, in any order and with any repeats. Kept inline, so
-/// that filing an ordinary object does not allocate.
+/// The keys of one value, in any order and with any repeats. The inline capacity is large enough
+/// that indexing an ordinary object does not allocate.
 pub(crate) type Fingerprints = SmallVec<[Fingerprint; 22]>;
 
-/// For keys that are all but unique. A lookup costs a step for each id under its key, but an entry
-/// takes a quarter of the memory of a catalog's list.
+/// A multimap for keys that are almost unique, such as names and UIDs. An entry takes a quarter of
+/// the memory of a catalog's list, but a removal scans all ids under its key.
 #[derive(Clone, Default)]
 pub(crate) struct IdTable(HashTable<(Fingerprint, Id)>);
 
@@ -52,7 +52,7 @@ impl IdTable {
         self.0.insert_unique(key.table_hash(), (key, id), |it| it.0.table_hash());
     }
 
-    /// Does nothing if `id` is not under `key`.
+    /// Removes `id` from under `key`, if it is there.
     pub fn remove(&mut self, key: Fingerprint, id: Id) {
         if let Ok(entry) = self.0.find_entry(key.table_hash(), |&it| it == (key, id)) {
             entry.remove();

@@ -1,4 +1,4 @@
-//! The structures that the indexes are built from. They know nothing of locks or of Kubernetes.
+//! The data structures that the indexes are built from. None of them is specific to Kubernetes.
 
 pub(crate) mod catalog;
 mod fingerprint;

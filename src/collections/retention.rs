@@ -1,7 +1,9 @@
+//! [`Retention`]: the limits on how many deleted objects a cache remembers, and for how long.
+
 use std::time::Duration;
 
-/// How long deleted objects are remembered: by an [`OwnerGraph`](crate::OwnerGraph) for the pods
-/// that outlive their owners, and by an agent's resolver for late lines.
+/// How long deleted objects are remembered. An [`OwnerGraph`](crate::OwnerGraph) remembers owners
+/// for the pods that outlive them, and an agent's resolver remembers pods for late log lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
     max_objects: usize,
@@ -18,7 +20,7 @@ impl Retention {
         self.max_age
     }
 
-    /// Whether the oldest of `objects` is to be forgotten.
+    /// Whether a cache of this many deleted `objects`, the oldest of this age, must forget one.
     pub(crate) fn is_exceeded_by(&self, objects: usize, greatest_age: Duration) -> bool {
         objects > self.max_objects || greatest_age >= self.max_age
     }

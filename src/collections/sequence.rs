@@ -1,4 +1,5 @@
-//! A copy-on-write vector whose clone is one reference count.
+//! [`Sequence`]: a copy-on-write vector that clones in O(1), so that a lookup can return a
+//! snapshot.
 //!
 //! It is a tree of small chunks. A write changes the chunks in place while no clone shares them,
 //! and otherwise copies only those on the path to its element.
@@ -22,12 +23,12 @@ enum Node<T> {
     Branch(Chunk<Node<T>>),
 }
 
-/// Filled from the front. A `Vec` inside the `Arc` would cost a second cache miss at each level.
+/// A node's slots, filled from the front. An `Arc<Vec>` would cost a second cache miss per level.
 type Chunk<T> = Arc<[Option<T>]>;
 
 const IN_RANGE: &str = "the index is within the sequence";
 
-/// Which place in a node at `height` leads to `index`.
+/// Returns the slot that leads to element `index` in a node at `height`.
 #[inline]
 fn slot(index: usize, height: u32) -> usize {
     (index >> (BITS * height)) % WIDTH
@@ -47,7 +48,7 @@ impl<T> Sequence<T> {
         self.chunk_from(index)[0].as_ref().expect(IN_RANGE)
     }
 
-    /// The elements from `index` to the end of its chunk. None of them is `None`.
+    /// Returns the elements from `index` to the end of its chunk. All of them are `Some`.
     #[inline]
     pub fn chunk_from(&self, index: usize) -> &[Option<T>] {
         let (mut node, mut height) = (&self.root, self.height);
@@ -98,7 +99,8 @@ impl<T: Clone> Sequence<T> {
         if index == self.len() { last } else { self.replace(index, last) }
     }
 
-    /// The unshared place for `index`, which may lie one past the end.
+    /// Returns the slot for `index`, which may be `len`, after copying any shared chunk on its
+    /// path.
     #[inline]
     fn place(&mut self, index: usize) -> &mut Option<T> {
         let (mut node, mut height) = (&mut self.root, self.height);
@@ -115,7 +117,7 @@ impl<T: Clone> Sequence<T> {
     }
 }
 
-/// A place in `chunk` that no clone shares. The chunk doubles if it has no such place yet.
+/// Returns a slot of `chunk`, after copying the chunk if it is shared or doubling it if it is full.
 #[inline]
 fn unshared<T: Clone>(chunk: &mut Chunk<T>, slot: usize) -> &mut Option<T> {
     if slot == chunk.len() {

@@ -1,11 +1,11 @@
-//! A read-write lock whose readers write to no memory that they share.
+//! A read-write lock for read-heavy data, whose readers do not contend on one cache line.
 
 use std::sync::PoisonError;
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 
-/// Each reader takes the shard of its thread, and a writer takes all. No caller's code runs under it, so
-/// poisoning would tell of nothing that a caller could mend.
+/// crossbeam's `ShardedLock` without poisoning. A reader locks its thread's shard, and a writer
+/// locks all. No user code runs under the lock, so a user could not act on a poison error.
 #[derive(Default)]
 pub(crate) struct ShardedRwLock<T>(ShardedLock<T>);
 

@@ -1,4 +1,4 @@
-//! The autoscaler's rules for one pod, and from the verdicts on pods to those on nodes.
+//! [`Judge`]: applies the cluster autoscaler's scale-down rules to pods, and sums them up by node.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -36,14 +36,14 @@ pub struct Judge<'a> {
     pub(super) options: &'a Options,
     pub(super) related: &'a Related,
     pub(super) now: Timestamp,
-    /// What each budget allows before any node is removed.
+    /// The `disruptionsAllowed` of each PodDisruptionBudget, before any node is removed.
     allowed: Vec<i32>,
 }
 
 /// What removing one node would take. Pods that the autoscaler disregards are in no list.
 #[non_exhaustive]
 pub struct NodeVerdict<'p, P> {
-    /// Every pod that keeps the node, by name. The autoscaler names only one, at random.
+    /// Every pod that blocks the removal, sorted by name. The autoscaler names only one, at random.
     pub blockers: Vec<Blocker<'p, P>>,
     /// The pods to evict, which must fit elsewhere. With none, the node counts as empty.
     pub to_move: Vec<&'p Arc<P>>,
@@ -54,26 +54,26 @@ pub struct NodeVerdict<'p, P> {
     /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
     /// but after the others.
     pub is_risky: bool,
-    /// What else will keep the node. None of it changes the autoscaler's verdict on the pods.
+    /// Other reasons why the node will stay. They do not change the autoscaler's verdict on pods.
     pub warnings: Vec<Warning>,
-    /// A budget's position for each time that one of the pods to move spends it.
+    /// The position of each budget that covers a pod in `to_move`, once for each such pod.
     spending: Vec<usize>,
 }
 
-/// A pod that keeps its node.
+/// A pod that blocks the removal of its node.
 #[non_exhaustive]
 pub struct Blocker<'p, P> {
     /// The pod.
     pub pod: &'p Arc<P>,
-    /// Its [workload](crate::owners::Chain::workload), or the nearest owner that is known.
+    /// The pod's [workload](crate::owners::Chain::workload), or the nearest owner that is known.
     pub workload: Option<Owner>,
-    /// As in [`Verdict::Block`].
+    /// Why the pod blocks, as in [`Verdict::Block`].
     pub obstacles: Vec<Obstacle>,
     has_unsynced_budget: bool,
 }
 
 impl<P> Blocker<'_, P> {
-    /// What would clear one of its obstacles, in words.
+    /// Describes how to clear one of the pod's obstacles.
     pub fn remedy(&self, obstacle: &Obstacle) -> String {
         match obstacle {
             Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
@@ -99,7 +99,7 @@ impl<'a> Judge<'a> {
         Ok(Self { options, related, now, allowed })
     }
 
-    /// The rules' verdict on `pod` alone, whether or not a node's verdict would disregard it for
+    /// The verdict on `pod` alone. Unlike a node's verdict, this does not disregard a pod for
     /// having finished, or for its priority or scheduler.
     pub fn pod(&self, pod: &impl PodView) -> Verdict {
         self.apply_rules(pod, &self.allowed).0
@@ -165,7 +165,8 @@ impl<'a> Judge<'a> {
         verdict
     }
 
-    /// `None` for a pod that is on no node, or that the autoscaler drops before its rules.
+    /// Returns the node that `pod` counts against. `None` if it has none, or the autoscaler ignores
+    /// it.
     fn node_of<'p>(&self, pod: &'p impl PodView) -> Option<&'p str> {
         let schedulers = &self.options.allowed_scheduler_names;
         let is_dropped = is_finished(pod)
@@ -178,6 +179,7 @@ impl<'a> Judge<'a> {
         pod.node_name().or_else(nominated)
     }
 
+    /// Judges `pod`, and adds it to the verdict on its node.
     fn add<'p, P: PodView>(
         &self,
         node: &mut NodeVerdict<'p, P>,
@@ -227,7 +229,7 @@ impl<'a> Judge<'a> {
 }
 
 impl<P> NodeVerdict<'_, P> {
-    /// Whether any pod keeps the node.
+    /// Whether any pod blocks the node's removal.
     pub fn is_blocked(&self) -> bool {
         !self.blockers.is_empty()
     }
@@ -283,8 +285,9 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 pub(super) type Selecting = SmallVec<[usize; 2]>;
 
 impl Judge<'_> {
-    /// The autoscaler stops at the first obstacle. This goes on to the first rule that would let the
-    /// pod go. The budgets come with a verdict of `Move`, which spends them.
+    /// Judges one pod, given the disruptions `remaining` in each budget. The autoscaler stops at
+    /// the first obstacle, but this collects them all. Also returns the budgets that an eviction
+    /// would use.
     pub(super) fn apply_rules<P: PodView>(
         &self,
         pod: &P,
@@ -323,7 +326,7 @@ impl Judge<'_> {
         (if obstacles.is_empty() { verdict } else { Verdict::Block(obstacles) }, budgets)
     }
 
-    /// The timestamp includes the grace period already, and the autoscaler counts it again.
+    /// The deletion timestamp already includes the grace period, but the autoscaler adds it again.
     fn is_long_terminating(&self, pod: &impl PodView) -> bool {
         pod.meta().deletion_timestamp.as_ref().is_some_and(|deleted| {
             let seconds = pod.grace_period_seconds().unwrap_or(30).saturating_add(30);
@@ -331,7 +334,7 @@ impl Judge<'_> {
         })
     }
 
-    /// By name alone, as the autoscaler looks controllers up.
+    /// Checks that the pod's controller exists and is large enough. The autoscaler ignores its UID.
     fn check_controller(
         &self,
         namespace: Option<&str>,
@@ -359,6 +362,7 @@ impl Judge<'_> {
         Some(Obstacle::MinReplicasReached { replicas, minimum })
     }
 
+    /// Adds the obstacles that the annotation `safe-to-evict=true` would override.
     fn check_movable(
         &self,
         pod: &impl PodView,
@@ -410,7 +414,7 @@ impl Judge<'_> {
     }
 }
 
-/// Why there can be no verdicts.
+/// Why a [`Judge`] could not be created.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

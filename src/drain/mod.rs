@@ -1,4 +1,4 @@
-//! Whether a node's pods let the cluster autoscaler remove it, and if not, what stands in the way.
+//! Explains whether a node's pods let the cluster autoscaler remove it, and what blocks it if not.
 //!
 //! ```
 //! # use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
@@ -39,9 +39,9 @@ use crate::related::Kind;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// Whether a young `kube-system` pod with no budget blocks.
+    /// Whether a recently created `kube-system` pod with no PodDisruptionBudget blocks.
     pub skip_nodes_with_system_pods: bool,
-    /// How long such a pod is young. The flag is `--blocking-system-pod-distruption-timeout`.
+    /// How long after its creation such a pod blocks: `--blocking-system-pod-distruption-timeout`.
     pub blocking_system_pod_timeout: Duration,
     /// Whether local volumes block.
     pub skip_nodes_with_local_storage: bool,
@@ -51,7 +51,7 @@ pub struct Options {
     pub min_replica_count: i32,
     /// Pods with a lower priority are disregarded.
     pub expendable_pods_priority_cutoff: i32,
-    /// If any are named, the pods of other schedulers are disregarded.
+    /// If this is not empty, the pods of other schedulers are disregarded.
     pub allowed_scheduler_names: Vec<String>,
 }
 

@@ -1,3 +1,5 @@
+//! The cluster autoscaler's [`Verdict`] on one pod, and each [`Obstacle`] that can block a drain.
+
 use std::fmt;
 
 use k8s_openapi::jiff::Timestamp;
@@ -12,13 +14,13 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// Evict it, if it fits elsewhere.
+    /// Evict the pod, if it fits elsewhere.
     Move,
-    /// It is a DaemonSet's, and needs no other place.
+    /// The pod belongs to a DaemonSet, and needs no other node.
     DaemonSet,
-    /// Wait for it to complete.
+    /// Wait for the pod to complete.
     Wait,
-    /// Disregard it, as a mirror pod or one that is long past its grace period.
+    /// Disregard the pod, which is a mirror pod or is long past its grace period.
     Skip,
     /// Keep the node. The first obstacle is the autoscaler's reason, and the others are those that
     /// it would give in turn as each was cleared.
@@ -38,33 +40,33 @@ impl Verdict {
     }
 }
 
-/// Why a pod keeps its node, under the autoscaler's name for it. Displays as a sentence.
+/// Why a pod blocks its node's removal, named as in the autoscaler. Displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Obstacle {
-    /// Its controller, which is this one, does not exist.
+    /// The pod's controller, given here, does not exist.
     ControllerNotFound(Owner),
-    /// Its controller has fewer replicas than `min_replica_count`.
+    /// The pod's controller has fewer replicas than `min_replica_count`.
     #[non_exhaustive]
     MinReplicasReached {
-        /// Its `spec.replicas`.
+        /// The controller's `spec.replicas`.
         replicas: i32,
         /// The minimum.
         minimum: i32,
     },
-    /// It has no controller, or one of a kind that the autoscaler does not know.
+    /// The pod has no controller, or one of a kind that the autoscaler does not know.
     NotReplicated,
-    /// It is in `kube-system`, and no budget selects it.
+    /// The pod is in `kube-system`, and no PodDisruptionBudget selects it.
     #[non_exhaustive]
     UnmovableKubeSystemPod {
-        /// When it stops blocking by itself.
+        /// When the pod will be old enough to stop blocking.
         until: Option<Timestamp>,
     },
-    /// It is annotated `safe-to-evict=false`.
+    /// The pod is annotated `safe-to-evict=false`.
     NotSafeToEvictAnnotation,
-    /// It has these local volumes, which are not marked safe to evict.
+    /// The pod has these local volumes, which are not marked safe to evict.
     LocalStorageRequested(Vec<String>),
-    /// These budgets select it and allow no disruption.
+    /// These PodDisruptionBudgets select the pod and allow no disruption.
     NotEnoughPdb(Vec<ObjectName>),
 }
 
@@ -102,8 +104,8 @@ impl Obstacle {
         }
     }
 
-    /// The change to the pod's annotations that clears it, where there is one. Whether the pod or
-    /// its data can really be spared is for you to say.
+    /// The edit to the pod's annotations that clears this obstacle, if there is one. You must
+    /// decide whether the pod or its data is really safe to lose.
     pub fn edit(&self) -> Option<Edit> {
         match self {
             Self::LocalStorageRequested(volumes) => Edit::mark_volumes_safe(volumes).ok(),

@@ -1,4 +1,4 @@
-//! What keeps a node besides the autoscaler's rules about pods.
+//! [`Warning`]: reasons why a node will stay that the cluster autoscaler's pod rules do not cover.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub enum Warning {
     SeveralBudgets {
         /// The pod.
         pod: ObjectName,
-        /// Its budgets, in order.
+        /// The pod's PodDisruptionBudgets, sorted.
         budgets: Vec<ObjectName>,
     },
     /// The autoscaler overlooks the budget of a pod that is safe to evict. The API server does not.
@@ -27,7 +27,7 @@ pub enum Warning {
     BudgetExhausted {
         /// The pod.
         pod: ObjectName,
-        /// Its budget, which allows no disruption.
+        /// The pod's PodDisruptionBudget, which allows no disruption.
         budget: ObjectName,
     },
     /// A budget allows nothing, because its condition is `SyncFailed`.
@@ -44,7 +44,7 @@ pub(super) const NOT_SYNCED_REMEDY: &str =
     "give the budget a whole number as minAvailable, in place of a percentage or maxUnavailable";
 
 impl Warning {
-    /// What would clear it, in words.
+    /// Describes how to clear the warning.
     pub fn remedy(&self) -> String {
         match self {
             Self::ScaleDownDisabled => {
@@ -56,7 +56,8 @@ impl Warning {
         }
     }
 
-    /// Why the API server would refuse to evict `pod`, which the `selecting` budgets cover.
+    /// Returns why the API server would refuse to evict `pod`. `selecting` are its budgets'
+    /// positions.
     pub(super) fn of_eviction(
         pod: &impl PodView,
         selecting: &[usize],
@@ -80,7 +81,7 @@ impl Warning {
         }
         match first.sync_failure.clone() {
             Some(message) => Some(Self::BudgetNotSynced { budget, message }),
-            // One that is not ready may go regardless.
+            // The API server may evict a pod that is not ready even if its budget is exhausted.
             None => pod.is_ready().then_some(Self::BudgetExhausted { pod: name, budget }),
         }
     }

@@ -1,4 +1,5 @@
-//! Which writer maintains what, whether each has delivered its first list, and how it is doing.
+//! Tracks the readiness and health of a cache's feeds. A *feed* is one writer, usually driven by a
+//! watch, that maintains one scope. [`Feeds`] is the shared state, and [`Feed`] a writer's handle.
 
 use std::{
     fmt, slice,
@@ -24,7 +25,7 @@ use crate::{collections::Fingerprint, object::Scope};
 #[error("there is already a writer for {0}")]
 pub struct ScopeTaken(FeedKey);
 
-/// The contents are incomplete or have stopped for good, and waiting would not help soon.
+/// A cache has no complete list, or has stopped for good, and is unlikely to recover soon.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", describe(.key, .state))]
 pub struct NotReady {
@@ -33,7 +34,7 @@ pub struct NotReady {
 }
 
 impl NotReady {
-    /// The state of the feed that is in the way. One that is failing is still being retried, so a
+    /// The state of the feed that blocks readiness. A failing feed is still being retried, so a
     /// later wait can succeed.
     pub fn state(&self) -> &FeedState {
         &self.state
@@ -47,7 +48,7 @@ fn describe(key: &FeedKey, state: &FeedState) -> String {
     }
 }
 
-/// What a subscriber needs to know of the feeds in its scope.
+/// The combined state of the feeds in a subscription's scope.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Progress {
     pub is_ready: bool,
@@ -55,27 +56,29 @@ pub(crate) struct Progress {
     pub is_absent: bool,
     /// Why a part of the scope is no longer kept up to date.
     pub stopped: Option<FeedState>,
-    /// Whether no change can come any more.
+    /// Whether the feeds have stopped for good, so that no more changes can come.
     pub is_over: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Feeds {
     registry: Mutex<Registry>,
-    /// Sharded by scope, so that the progress of one namespace does not wake the subscribers of all others.
+    /// Wakes waiters. It is sharded by scope, so that one namespace does not wake all the others.
     progressed: [Event; 32],
     changes: AtomicU64,
     relists: AtomicU64,
 }
 
 impl Feeds {
+    /// Registers a writer for `key`, unless an open one overlaps it.
     pub fn open(self: &Arc<Self>, key: FeedKey) -> Result<Feed, ScopeTaken> {
         self.registry.lock().open(&key).map_err(ScopeTaken)?;
         self.notify(key.scope());
         Ok(Feed { feeds: Arc::clone(self), key })
     }
 
-    /// Ends when a wait for `scope` could end, or its [`Progress`] could have changed.
+    /// Returns a future that resolves when the readiness or [`Progress`] of `scope` may have
+    /// changed.
     pub fn listen(&self, scope: Scope<'_>) -> EventListener {
         self.shard(scope).listen()
     }
@@ -153,7 +156,7 @@ impl Feeds {
         self.relists.load(Ordering::Relaxed)
     }
 
-    /// No more writers will come, so a wait for a namespace that has none would never end.
+    /// Declares that no more writers will be opened, so a wait for an unwatched namespace fails.
     pub fn mark_complete(&self) {
         self.registry.lock().is_complete = true;
     }
@@ -174,7 +177,7 @@ impl Feeds {
     }
 }
 
-/// One writer's exclusive hold on its objects.
+/// One writer's exclusive hold on its scope. Dropping it frees the scope.
 pub(crate) struct Feed {
     pub feeds: Arc<Feeds>,
     pub key: FeedKey,
@@ -186,7 +189,7 @@ impl Feed {
         self.key.scope()
     }
 
-    /// The version shows together with the list, so that whoever sees a feed ready sees both.
+    /// Records a complete list. Its resource version is set under the same lock as its readiness.
     pub fn mark_listed(&self, contents: Contents, version: Option<String>) {
         self.feeds.relists.fetch_add(1, Ordering::Relaxed);
         self.with_record(|record| {
@@ -204,7 +207,7 @@ impl Feed {
     }
 }
 
-/// What the watch behind the writer reports.
+/// The methods by which a watch reports its state.
 impl Feed {
     pub fn contents(&self) -> Contents {
         self.with_record(|record| record.contents)
@@ -218,7 +221,7 @@ impl Feed {
         self.with_record(|record| record.is_aborted())
     }
 
-    /// An outage that begins before or during a list lasts until a list is complete.
+    /// Records that a relist has begun. A failing feed stays failing until the list is complete.
     pub fn mark_listing(&self) {
         self.with_record(|record| {
             if *record.state() == FeedState::Live {
@@ -228,7 +231,7 @@ impl Feed {
         });
     }
 
-    /// The server has answered as it should, so any outage is over.
+    /// Records a good response from the server, which ends any outage.
     pub fn mark_working(&self) {
         self.with_record(|record| match record.contents {
             Contents::Listed => record.health.state = FeedState::Live,
@@ -237,7 +240,7 @@ impl Feed {
         });
     }
 
-    /// With `silence`, the outage counts as over once that has passed without another error.
+    /// Records an error. If `silence` is given, the outage ends after that long without another.
     pub fn mark_failing(&self, reason: String, is_transient: bool, silence: Option<Duration>) {
         self.with_record(|record| {
             let since = match record.state() {
@@ -251,6 +254,7 @@ impl Feed {
         self.feeds.notify(self.scope());
     }
 
+    /// Records the resource version that the cache has reached, and its undecodable objects.
     pub fn reach(&self, version: Option<String>, undecodable: usize) {
         self.with_record(|record| {
             record.health.resource_version = version;
@@ -258,18 +262,18 @@ impl Feed {
         });
     }
 
-    /// While this is set, `wait_until_ready` goes on waiting.
+    /// Sets whether listeners are still receiving the first list, which `wait_until_ready` awaits.
     pub fn set_announcing(&self, is_announcing: bool) {
         self.with_record(|record| record.is_announcing = is_announcing);
         self.feeds.notify(self.scope());
     }
 
-    /// Lets the other feeds be ready without the first list of this one.
+    /// Lets the cache become ready without this feed's first list.
     pub fn excuse(&self) {
         self.stop_awaiting(Contents::Excused);
     }
 
-    /// Ends the waits for the first list, with the latest error.
+    /// Makes current calls of `wait_until_ready` fail with this feed's latest error.
     pub fn mark_overdue(&self) {
         let mut registry = self.feeds.registry.lock();
         registry.failures += 1;
@@ -278,7 +282,7 @@ impl Feed {
         self.stop_awaiting(overdue);
     }
 
-    /// The feed will deliver nothing more.
+    /// Records that the feed has stopped for good.
     pub fn abort(&self, reason: String) {
         self.with_record(|record| record.health.state = FeedState::Aborted { reason });
         self.feeds.notify(self.scope());

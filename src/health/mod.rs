@@ -1,4 +1,4 @@
-//! Snapshots for metrics and probes.
+//! The readiness and health of a cache and its watches, for metrics and probes.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Pod;

@@ -1,4 +1,4 @@
-//! The state of each feed, with no lock of its own.
+//! The state of each feed (one writer of a cache, with its watch). `Feeds` holds it under a mutex.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,30 +9,31 @@ use std::{
 use super::snapshot::{FeedHealth, FeedState};
 use crate::object::Scope;
 
-/// Namespaces come and go, so only this many writers are remembered after a clean end.
+/// How many cleanly ended namespace feeds are remembered. Namespaces come and go without bound.
 const ENDED_KEPT: usize = 128;
 
-/// What a feed has delivered.
+/// How far a feed has come with its first list.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Contents {
     Awaited,
-    /// The first list has failed for so long that waiting for it is an error. This numbers the latest failure.
+    /// The first list has failed for so long that waits fail. Holds `Registry::failures` as of
+    /// then.
     Overdue(u64),
     /// The first list has failed, and the other feeds are ready without it.
     Excused,
     Listed,
-    /// An empty list stands for a kind that the server does not have.
+    /// The server does not serve this optional kind, which counts as an empty list.
     Absent,
 }
 
 pub(super) struct Record {
     pub health: FeedHealth,
     pub contents: Contents,
-    /// Whether its writer exists.
+    /// Whether the feed's writer still exists.
     pub is_open: bool,
-    /// Whether listeners are still hearing of the first list.
+    /// Whether listeners are still receiving the first list.
     pub is_announcing: bool,
-    /// When an outage counts as over, for a watcher that reconnects without saying so.
+    /// When an outage counts as over. This is for kube's watcher, which reconnects silently.
     pub presumed_live: Option<Instant>,
 }
 
@@ -61,16 +62,16 @@ impl Record {
 pub(super) struct Registry {
     /// The writers that exist or were abandoned, and the latest that ended after a list.
     pub records: BTreeMap<FeedKey, Record>,
-    /// The namespace writers among those that ended, oldest first.
+    /// The keys of the namespace feeds that ended after a list, oldest first.
     ended: VecDeque<FeedKey>,
     /// Counts the failures of overdue feeds.
     pub failures: u64,
-    /// Whether it has all the writers that it will have.
+    /// Whether no more feeds will be opened.
     pub is_complete: bool,
 }
 
 impl Registry {
-    /// The error is the key of the writer that is in the way.
+    /// Adds a feed for `key`. Fails with the key of an open feed that overlaps it.
     pub fn open(&mut self, key: &FeedKey) -> Result<(), FeedKey> {
         let is_within = |other: &FeedKey| {
             other.kind == key.kind && key.scope().covers(other.namespace.as_deref())
@@ -126,7 +127,8 @@ impl Registry {
         if scope == Scope::All {
             return self.records.iter().collect();
         }
-        // A namespace's own writer is always newer than one for all namespaces, which would replace it.
+        // Prefer the namespace's own feed. Opening a cluster-wide one removes it, so it is the
+        // newer.
         let record_of = |scope| self.records.get_key_value(&FeedKey::new(scope));
         Vec::from_iter(record_of(scope).or_else(|| record_of(Scope::All)))
     }
@@ -136,12 +138,13 @@ impl Registry {
         !feeds.is_empty() && feeds.iter().all(|(_, it)| !it.is_awaited() && !it.is_aborted())
     }
 
-    /// Whether it is ready, and listeners have heard of the first lists.
+    /// Whether `scope` is ready, and listeners have received its first lists.
     pub fn is_announced(&self, scope: Scope<'_>) -> bool {
         self.is_ready(scope) && !self.covering(scope).iter().any(|(_, it)| it.is_announcing)
     }
 
-    /// A feed that has been abandoned, or is overdue and has failed since there were so many `failures`.
+    /// Returns a feed that should make a wait for `scope` fail: one that is abandoned, or that is
+    /// overdue and has failed again since the counter was at `failures`.
     pub fn obstacle(&self, scope: Scope<'_>, failures: u64) -> Option<(FeedKey, FeedState)> {
         let mut feeds = self.covering(scope);
         if feeds.is_empty() && self.is_complete {
@@ -151,16 +154,16 @@ impl Registry {
         feeds.retain(|(_, record)| {
             record.is_abandoned() || matches!(record.contents, Contents::Overdue(n) if n > failures)
         });
-        // A feed that was aborted knows the cause, and may have ended the others.
+        // Prefer an aborted feed, because it has the cause and may have ended the others.
         let (key, record) = feeds.into_iter().min_by_key(|(_, record)| !record.is_aborted())?;
         Some((key.clone(), record.state().clone()))
     }
 }
 
-/// The objects that one writer maintains. Within a kind, the key for all namespaces sorts first.
+/// The kind and scope of one feed. Within a kind, the key for all namespaces sorts first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FeedKey {
-    /// The API group and kind, where one structure holds several.
+    /// The API group and kind, for a cache that holds several kinds.
     kind: Option<(String, String)>,
     namespace: Option<String>,
 }

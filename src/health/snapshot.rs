@@ -3,21 +3,21 @@ use std::{fmt, time::SystemTime};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Serialize, Serializer, ser::Error};
 
-/// How an [`Index`](crate::Index), an [`OwnerGraph`](crate::OwnerGraph) or an agent's directory is
-/// doing. Taking one costs one step for each feed.
+/// A snapshot of the state of an [`Index`](crate::Index), an [`OwnerGraph`](crate::OwnerGraph) or
+/// an agent's directory. Taking one costs one step for each feed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Health {
     /// Whether every feed has delivered its first list. A directory's optional kinds may have failed instead.
     pub ready: bool,
-    /// The live objects.
+    /// The number of live objects.
     pub objects: usize,
-    /// The deleted objects that are still remembered.
+    /// The number of deleted objects that are still remembered.
     pub deleted: usize,
-    /// The changes made so far.
+    /// The number of changes made so far.
     pub changes: u64,
-    /// The lists committed so far, each feed's first included.
+    /// The number of lists committed so far, including each feed's first.
     pub relists: u64,
     /// One entry for each writer. Of the namespace writers that were dropped after a list, the
     /// latest 128 are kept.
@@ -35,24 +35,24 @@ impl Health {
     }
 }
 
-/// One writer, and the watch behind it.
+/// The state of one feed: a writer, and the watch that drives it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct FeedHealth {
-    /// The kind that it feeds. An index has only one, so there it is `None`.
+    /// The feed's kind. `None` for an index, which holds only one kind.
     pub kind: Option<String>,
-    /// Its namespace, or `None` for all.
+    /// The feed's namespace, or `None` for all.
     pub namespace: Option<String>,
-    /// What it is doing.
+    /// What the feed is doing.
     pub state: FeedState,
-    /// The errors that its watch has met so far.
+    /// The number of errors that the watch has had so far.
     pub errors: u64,
-    /// The objects whose current version does not fit the Rust type.
+    /// The number of objects whose current version does not deserialize into the Rust type.
     pub undecodable: usize,
-    /// The resource version that its contents have reached: readers see every change up to it.
-    /// `None` before the first list, and for a writer that you call yourself. kube's own watcher
-    /// does not give that of a list, so on its streams this is known from the next event on.
+    /// The resource version up to which readers see every change. `None` before the first list, and
+    /// for a writer that you call yourself. kube's own watcher does not report a list's version, so
+    /// with its streams this is known only from the next event on.
     pub resource_version: Option<String>,
 }
 
@@ -61,13 +61,14 @@ pub struct FeedHealth {
 #[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
 #[non_exhaustive]
 pub enum FeedState {
-    /// It is reading its first list, or a later one.
+    /// The feed is reading its first list, or a later one.
     Listing,
-    /// It has listed, and is watching.
+    /// The feed has listed, and is watching.
     Live,
-    /// Its kind is optional, and the server does not have it. It is empty, and keeps asking.
+    /// The kind is optional and the server does not serve it. The feed is empty, and keeps
+    /// checking.
     Absent,
-    /// Its watch is failing and is being retried. Readers see what it delivered before.
+    /// The watch is failing and is being retried. Readers see what it delivered before.
     #[non_exhaustive]
     Failing {
         /// When the first error of this outage came.
@@ -75,12 +76,13 @@ pub enum FeedState {
         since: SystemTime,
         /// The latest error.
         reason: String,
-        /// Whether that may pass by itself, as a server error may and a missing role will not.
+        /// Whether the error may clear by itself. A server error may, and a missing RBAC role will
+        /// not.
         is_transient: bool,
     },
-    /// Its writer was dropped.
+    /// The writer was dropped.
     Ended,
-    /// Its watch has stopped for good, because a closure of yours panicked or a setting leaves it
+    /// The watch has stopped for good, because a closure of yours panicked or a setting leaves it
     /// nothing to watch.
     #[non_exhaustive]
     Aborted {

@@ -1,3 +1,5 @@
+//! [`Builder`], which adds custom indexes to an [`Index`], and [`CustomIndex`], which queries one.
+
 use std::{fmt, hash::Hash, sync::Arc};
 
 use kube_core::Resource;
@@ -17,6 +19,7 @@ pub(super) struct KeyFunctions<K> {
 }
 
 impl<K: Resource> KeyFunctions<K> {
+    /// Returns the fingerprints of the custom keys of `object`, and of its labels if indexed.
     #[inline]
     pub fn fingerprints(&self, object: &K) -> Fingerprints {
         let mut fingerprints = Fingerprints::new();
@@ -76,15 +79,15 @@ impl<K: Resource> Builder<K> {
         index
     }
 
-    /// Indexes the labels of every object and not only of orphans, so that [`Index::select`] costs
-    /// what it returns. That is how to find a Service's or a budget's pods. It adds about 200 bytes
-    /// to a typical pod, and more where few objects share a label.
+    /// Indexes the labels of every object and not only of orphans, so that [`Index::select`] does
+    /// not scan. Use it to find the pods of a Service or a PodDisruptionBudget. It adds about 200
+    /// bytes to a typical pod, and more where few objects share a label.
     pub fn index_labels(&mut self) -> &mut Self {
         self.key_functions.indexes_labels = true;
         self
     }
 
-    /// The empty index.
+    /// Builds an empty index.
     pub fn build(self) -> Index<K> {
         let Self { table, key_functions } = self;
         Index {
@@ -95,7 +98,7 @@ impl<K: Resource> Builder<K> {
         }
     }
 
-    /// An index of `objects` that is ready at once, as [`Index::from_objects`] makes one.
+    /// Builds an index of `objects` that is ready at once, like [`Index::from_objects`].
     ///
     /// # Errors
     /// If an object has no name.
@@ -103,7 +106,7 @@ impl<K: Resource> Builder<K> {
         self.build_from_arcs(objects.into_iter().map(Arc::new))
     }
 
-    /// The same, sharing the objects, as [`Index::from_arcs`] does.
+    /// Like [`build_from`](Self::build_from), but shares the objects, like [`Index::from_arcs`].
     ///
     /// # Errors
     /// If an object has no name.

@@ -1,4 +1,4 @@
-//! What a write did.
+//! [`Change`] and [`Changes`]: the objects that a write to an index added, updated or removed.
 
 use std::{fmt, ops::Deref, slice, sync::Arc};
 
@@ -45,7 +45,7 @@ impl<K> Change<K> {
 }
 
 impl<K: Resource> Change<K> {
-    /// Gives the changes by which the object under one name goes from `old` to `new`.
+    /// Calls `each` with the changes that take one name from the object `old` to the object `new`.
     #[inline]
     pub(super) fn each_between(
         old: Option<Arc<K>>,
@@ -105,7 +105,7 @@ impl<K> Deref for Changes<K> {
 
 impl<K: Resource> fmt::Debug for Changes<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A first list adds the whole cluster.
+        // The output is cut short, because the first list adds every object in the cluster.
         const SHOWN: usize = 10;
         let mut list = f.debug_list();
         list.entries(self.iter().take(SHOWN));

@@ -22,7 +22,7 @@ pub struct CustomIndex<K, Q: ?Sized> {
 }
 
 impl<K, Q: Hash + Eq + ?Sized> CustomIndex<K, Q> {
-    /// The objects that have `key` among their keys. The cost follows their number.
+    /// Returns the objects that have `key` among their keys, in time proportional to their number.
     pub fn get(&self, key: &Q) -> Objects<K> {
         let fingerprint = Fingerprint::of((self.number, key));
         let alike = self.table.collect(|table, found| table.maybe_keyed(fingerprint, found));
@@ -59,8 +59,8 @@ impl<K, Q: ?Sized> fmt::Debug for CustomIndex<K, Q> {
     }
 }
 
-/// The key function for whole or slim pods by node, to pass to
-/// [`Builder::add_index`](super::Builder::add_index). Unscheduled pods have no key.
+/// A key function that indexes whole or slim pods by node name. Pass it to [`Builder::add_index`].
+/// Unscheduled pods have no key.
 #[inline]
 pub fn pod_node<P: PodView>(pod: &P, emit: &mut dyn FnMut(&str)) {
     pod.node_name().into_iter().for_each(emit);

@@ -1,8 +1,9 @@
-//! The one lock around the table, and the rules for holding it.
+//! The locks around an index's table, and the rules for holding them.
 //!
-//! A writer first takes its turn, which excludes other writers, and reads beside the readers. It does all
-//! that touches objects then, and locks readers out only to move pointers. It tells the subscribers before its turn
-//! ends, so that they hear of changes in order. Whatever it displaces is freed after the locks are released.
+//! A writer first takes the `turn` mutex, which excludes other writers, and then reads the table
+//! alongside the readers. It takes the write lock only to swap pointers. It notifies subscribers
+//! before it releases `turn`, so they see changes in order. Replaced objects are freed after both
+//! locks are released.
 
 use std::{mem, sync::Arc, task::Waker};
 
@@ -22,13 +23,14 @@ use crate::{
     object::MetaExt,
 };
 
-/// Up to this many edits, or one for every `ROWS_PER_EDIT` rows, are made while readers wait.
-/// More are made on a copy. The ratio bounds the copying that many mid-sized commits can cause.
+/// A commit of up to this many edits, or one per `ROWS_PER_EDIT` rows, is made under the write
+/// lock. A larger one is made on a copy of the table. The ratio bounds the copying per edit.
 const IN_PLACE_EDITS: usize = 1024;
 const ROWS_PER_EDIT: usize = 128;
 
 pub(super) struct LockedTable<K> {
     table: ShardedRwLock<Table<Arc<K>>>,
+    /// The mutex that serializes writers. It guards the subscribers, whom each writer notifies.
     turn: CachePadded<Mutex<Subscribers<K>>>,
 }
 
@@ -37,12 +39,13 @@ impl<K> LockedTable<K> {
         Self { table: ShardedRwLock::default(), turn: CachePadded::default() }
     }
 
-    /// Runs `query` on one state of the table. It must not look inside objects.
+    /// Runs `query` under the read lock. The query must not call into objects, which is user code.
     #[inline]
     pub fn read<T>(&self, query: impl FnOnce(&Table<Arc<K>>) -> T) -> T {
         query(&self.table.read())
     }
 
+    /// Runs `query` under the read lock, and returns the objects that it gathered.
     #[inline]
     pub fn collect<T>(
         &self,
@@ -69,7 +72,7 @@ impl<K: Resource> LockedTable<K> {
         self.find(name_fingerprint(namespace, name), |meta| is_named(meta, namespace, name))
     }
 
-    /// Among the objects whose name has this fingerprint, one that passes `check` outside the lock.
+    /// Returns an object whose name has this fingerprint and that passes `check`, run unlocked.
     #[inline]
     pub fn find(&self, name: Fingerprint, check: impl Fn(&ObjectMeta) -> bool) -> Option<Arc<K>> {
         let alike: SmallVec<[Arc<K>; 2]> =
@@ -78,21 +81,21 @@ impl<K: Resource> LockedTable<K> {
     }
 }
 
-/// A writer's turn. Readers carry on until it commits, and row ids stay valid until then.
+/// One writer's exclusive access. Readers continue, and row ids stay valid, until it commits.
 pub(super) struct Transaction<'a, K> {
     current: ShardedLockReadGuard<'a, Table<Arc<K>>>,
     lock: &'a ShardedRwLock<Table<Arc<K>>>,
     turn: MutexGuard<'a, Subscribers<K>>,
 }
 
-/// Each way to commit takes the `changes` that it makes. Those hold the displaced objects.
+/// `commit` and `replace` publish `changes`, which also keep replaced objects alive past the locks.
 impl<K: Resource> Transaction<'_, K> {
     #[inline]
     pub fn table(&self) -> &Table<Arc<K>> {
         &self.current
     }
 
-    /// Makes edits to distinct names, so that readers see all of them or none.
+    /// Applies `edits` atomically: readers see all of them or none. Each must be for another name.
     #[inline]
     pub fn commit<'e>(
         self,
@@ -121,6 +124,7 @@ impl<K: Resource> Transaction<'_, K> {
         }
     }
 
+    /// Swaps in a whole new table.
     pub fn replace(self, table: Table<Arc<K>>, changes: &Changes<K>) {
         let Self { current, lock, turn } = self;
         drop(current);
@@ -136,7 +140,7 @@ fn end_turn<K: Resource>(turn: MutexGuard<'_, Subscribers<K>>, changes: &Changes
     wakers.into_iter().for_each(Waker::wake);
 }
 
-/// The row of `table` that has the name of `object`, whose fingerprint is `name`.
+/// Finds the row with the namespace and name of `object`. `name` is their fingerprint.
 #[inline]
 pub(super) fn find_row<K: Resource>(
     table: &Table<Arc<K>>,
@@ -145,7 +149,7 @@ pub(super) fn find_row<K: Resource>(
 ) -> Option<RowId> {
     table.named(name).find(|&row| {
         let stored: &K = table.value(row);
-        // Comparing addresses first spares a relist from reading the objects that it kept.
+        // Comparing pointers first saves a relist from reading the objects that did not change.
         std::ptr::eq(stored, object) || {
             let (stored, meta) = (stored.meta(), object.meta());
             is_named(stored, meta.namespace(), meta.name().unwrap_or_default())

@@ -1,4 +1,4 @@
-//! The thread-safe index: its reader, its writers and its custom indexes.
+//! The thread-safe [`Index`] of Kubernetes objects, with its writers, results and subscriptions.
 
 mod builder;
 mod change;

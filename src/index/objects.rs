@@ -1,4 +1,4 @@
-//! The results of lookups.
+//! [`Objects`] and [`Candidates`]: the snapshots that index lookups return.
 
 use std::{
     fmt,
@@ -25,9 +25,10 @@ use crate::{
 #[derive(Educe)]
 #[educe(Clone, Default)]
 pub struct Objects<K> {
-    /// Whole buckets, shared with the index.
+    /// Copy-on-write snapshots of whole buckets (one controller's objects, or a namespace's
+    /// orphans).
     buckets: SmallVec<[Sequence<Arc<K>>; 1]>,
-    /// Objects picked out one by one.
+    /// The objects that were selected individually.
     picked: Vec<Arc<K>>,
 }
 
@@ -94,7 +95,7 @@ impl<K> IntoIterator for Objects<K> {
 pub struct Iter<'a, K> {
     chunk: slice::Iter<'a, Option<Arc<K>>>,
     buckets: &'a [Sequence<Arc<K>>],
-    /// Where the next chunk starts in the first of `buckets`.
+    /// The offset of the next chunk in the first of `buckets`.
     next: usize,
     picked: slice::Iter<'a, Arc<K>>,
 }
@@ -159,12 +160,12 @@ impl<K> fmt::Debug for Iter<'_, K> {
 #[derive(Educe)]
 #[educe(Clone, Debug)]
 pub struct Candidates<K> {
-    /// Everything the owner controls. A selector does not narrow these, because the ones that
-    /// stopped matching are the ones to release.
+    /// Everything the owner controls. The selector does not narrow this set, because children that
+    /// no longer match have to be released.
     pub owned: Objects<K>,
-    /// The orphans within the owner's reach that match the selector.
+    /// The orphans in the owner's scope that match the selector.
     pub orphans: Objects<K>,
-    /// Of those owned.
+    /// Whether all `owned` objects have the same labels, so that one selector match covers them.
     #[educe(Debug(ignore))]
     pub(super) labels: Labels,
 }

@@ -1,3 +1,5 @@
+//! [`Index`]: looks up cached objects by name, UID, owner, namespace or label selector.
+
 use std::{fmt, sync::Arc};
 
 use educe::Educe;
@@ -48,7 +50,7 @@ pub struct Index<K> {
     pub(super) table: Arc<LockedTable<K>>,
     pub(super) key_functions: Arc<KeyFunctions<K>>,
     pub(crate) feeds: Arc<Feeds>,
-    /// For one user of a shared watch: how far that user's own listeners have come.
+    /// Set if the index belongs to a shared watch: the progress of this handle's own listeners.
     pub(crate) listeners: Option<Arc<Feeds>>,
 }
 
@@ -66,7 +68,8 @@ impl<K: Resource> Index<K> {
         Self::builder().build_from(objects)
     }
 
-    /// The same for what kube's `Store::state` gives. No object is copied.
+    /// Like [`from_objects`](Self::from_objects), but shares the `Arc`s, such as those of kube's
+    /// `Store::state`.
     ///
     /// # Errors
     /// If an object has no name.
@@ -91,38 +94,38 @@ impl<K: Resource> Index<K> {
         Ok(Writer { index: self.clone(), feed: self.feeds.open(FeedKey::new(scope))? })
     }
 
-    /// Whether there has been a writer, and every writer has committed a [relist](Writer::relist).
+    /// Whether the index has had a writer, and every writer has committed a
+    /// [relist](Writer::relist).
     ///
-    /// This says that the contents were complete once. [`health`](Self::health) says whether they
-    /// are still being kept up to date.
+    /// This is client-go's `HasSynced`: the contents were complete once. [`health`](Self::health)
+    /// says whether they are still being kept up to date.
     pub fn is_ready(&self) -> bool {
         self.is_ready_in(Scope::All)
     }
 
-    /// Like [`is_ready`](Self::is_ready), for only the writers that maintain `scope`. A namespace
-    /// that cannot be listed then holds up no other.
+    /// Like [`is_ready`](Self::is_ready), but only for the writers that maintain `scope`, so that a
+    /// namespace that cannot be listed does not block the others.
     pub fn is_ready_in(&self, scope: Scope<'_>) -> bool {
         self.feeds.is_ready(scope)
     }
 
-    /// Waits until [`is_ready`](Self::is_ready), and until the listeners of its `Watch` have heard the first list.
-    /// A controller that acts earlier sees too few objects and creates duplicates. Works on any async runtime.
+    /// Waits until [`is_ready`](Self::is_ready) and the listeners of the index's `Watch` have seen
+    /// the first list, like client-go's `WaitForCacheSync`. A controller that acts earlier sees too
+    /// few objects and creates duplicates. Works on any async runtime.
     ///
-    /// # Errors
-    /// With the cause, once a watch has failed for 30 seconds without a first list. A request that
-    /// gets no answer fails after 70. The watch keeps trying, and another wait ends with its next try.
+    /// Fails with the cause once a watch has failed for 30 seconds without a first list, or a
+    /// request has had no answer for 70 seconds. The watch keeps retrying, so you can wait again.
     ///
-    /// At once if a watch has been [aborted](crate::health::FeedState::Aborted), or a writer was
-    /// dropped before its first relist and no other has taken over all of its scope.
+    /// Fails at once if a watch has been [aborted](crate::health::FeedState::Aborted), or a writer
+    /// was dropped before its first relist and no other has taken over all of its scope.
     pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.wait_until_ready_in(Scope::All).await
     }
 
     /// Waits until [`is_ready_in`](Self::is_ready_in).
     ///
-    /// # Errors
-    /// As for [`wait_until_ready`](Self::wait_until_ready), and if the index is that of a `Watch` which
-    /// leaves the namespace out.
+    /// As for [`wait_until_ready`](Self::wait_until_ready), and if the index's `Watch` does not
+    /// cover the namespace.
     pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), NotReady> {
         for feeds in [&self.feeds].into_iter().chain(&self.listeners) {
             feeds.wait_until_ready(scope).await?;
@@ -167,13 +170,13 @@ impl<K: Resource> Index<K> {
 
     /// The objects whose controller reference has this UID, whatever else it says.
     ///
-    /// Anyone who can create an object can write any UID on it. Decide on
+    /// Anyone who can create an object can write any UID on it. Base decisions on
     /// [`owned_by`](Self::owned_by), which checks the namespace, kind and name too.
     pub fn by_controller_uid(&self, uid: &str) -> Objects<K> {
         self.table.collect(|table, found| table.controlled_by_uid(uid, found))
     }
 
-    /// The objects in `scope` that have no controller. Costs one step a namespace.
+    /// The objects in `scope` that have no controller. Costs one step for each namespace.
     pub fn orphans(&self, scope: Scope<'_>) -> Objects<K> {
         self.table.collect(|table, found| table.orphans(scope, found))
     }
@@ -207,7 +210,7 @@ impl<K: Resource> Index<K> {
         found
     }
 
-    /// With orphans that may not match.
+    /// Like `candidates`, but the orphans are a superset that the caller still has to match.
     #[inline]
     fn maybe_candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
         let (mut owned, mut orphans) = (Objects::default(), Objects::default());
@@ -224,7 +227,7 @@ impl<K: Resource> Index<K> {
         self.maybe_claimable(rules).plan(rules)
     }
 
-    /// All that `rules` need to see. This runs none of their filters.
+    /// Returns a superset of the objects that `rules` could claim, without running their filters.
     #[inline]
     pub(crate) fn maybe_claimable(&self, rules: &Rules<K>) -> Candidates<K> {
         match rules.selector() {
@@ -238,7 +241,7 @@ impl<K: Resource> Index<K> {
         }
     }
 
-    /// The candidates of tied rules, whose children are orphans to the index.
+    /// Returns the candidates for [`Rules::tied`], whose children have no controller reference.
     fn maybe_tied(&self, rules: &Rules<K>) -> Candidates<K> {
         let owner = rules.owner();
         let tie = Selector::from_labels([(TIE_KEY, Tie::label(owner))])

@@ -1,4 +1,4 @@
-//! The writer's side of subscriptions: finding whom a change concerns, and leaving it in their mailboxes.
+//! The writer's side of index subscriptions: routes each change to the matching subscribers.
 
 use std::{mem, sync::Arc, task::Waker};
 
@@ -22,15 +22,16 @@ use crate::{
     selector::SelectorIndex,
 };
 
-/// For each name, the version that the subscriber last took and the latest one. They are never both `None`. An
-/// entry is hashed by the name of its object, so that a write copies no name.
+/// The changes that a subscriber has not taken yet, as `[before, after]` with at least one `Some`.
+/// An entry is hashed by its object's name, so that merging a change into it copies no name.
 pub(super) type Pending<K> = IndexMap<[Option<Arc<K>>; 2], (), ahash::RandomState>;
 
+/// The queue between the writers and one `Subscription`.
 #[derive(Educe)]
 #[educe(Default)]
 pub(super) struct Mailbox<K> {
     pub pending: Pending<K>,
-    /// Whether each change gets an entry of its own.
+    /// Whether each change gets its own entry, and is not merged with others to the same object.
     pub is_unmerged: bool,
     pub waker: Option<Waker>,
     /// Whether the index has been dropped.
@@ -45,7 +46,7 @@ struct Subscriber<K> {
 #[derive(Educe)]
 #[educe(Default)]
 pub(super) struct Subscribers<K> {
-    /// Listed under the scope, the name or the controller's UID that they cover.
+    /// Each subscriber is listed under the scope, name or controller UID that it subscribed to.
     catalog: Catalog<Subscriber<K>>,
     selectors: SelectorIndex<Id>,
 }
@@ -73,8 +74,8 @@ impl<K> Subscribers<K> {
 }
 
 impl<K: Resource> Subscribers<K> {
-    /// Returns whom to wake once the lock is released. No object is freed here, since `changes` holds each
-    /// version that a merge replaces.
+    /// Queues `changes`, and returns the wakers to call once the writer's lock is released. No
+    /// object is freed here, because `changes` still holds each version that a merge drops.
     #[inline]
     pub fn publish(&self, changes: &[Change<K>]) -> Vec<Waker> {
         let mut wakers = Vec::new();
@@ -91,6 +92,7 @@ impl<K: Resource> Subscribers<K> {
         let fingerprint = name_fingerprint(namespace, name.unwrap_or_default());
         let versions = [change.before(), change.after()];
 
+        // Gather every subscriber that might match. `contains` checks each one below.
         let mut ids = SmallVec::<[Id; 8]>::new();
         for key in [fingerprint, Fingerprint::of(Scope::All), Fingerprint::of(Scope::of(namespace))]
         {
@@ -128,6 +130,7 @@ impl<K: Resource> Subscribers<K> {
                 RawEntryMut::Vacant(entry) => {
                     entry.insert_hashed_nocheck(hash, [before.cloned(), after.cloned()], ());
                 }
+                // The object came and went before the subscriber saw it.
                 RawEntryMut::Occupied(entry) if entry.key()[0].is_none() && after.is_none() => {
                     entry.swap_remove();
                 }

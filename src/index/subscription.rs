@@ -1,4 +1,4 @@
-//! The subscriber's side of subscriptions.
+//! [`Subscription`]: a stream of the changes to a [`Subset`] of an index.
 
 use std::{
     collections::VecDeque,
@@ -29,7 +29,7 @@ use crate::{
     selector::Selector,
 };
 
-/// Room for this many events is kept after a burst.
+/// The capacity that a subscription's buffers shrink back to after a burst of events.
 const SPARE_ROOM: usize = 256;
 
 /// What a [`Subscription`] yields.
@@ -39,8 +39,8 @@ const SPARE_ROOM: usize = 256;
 pub enum Event<K> {
     /// An object has entered the subset, changed within it, or left it.
     Changed(Change<K>),
-    /// The events so far add up to a complete list. This comes again if a new writer takes over from one
-    /// that has stopped, and if an optional kind is installed or removed.
+    /// The events so far add up to a complete list. `Ready` is sent again if a new writer takes
+    /// over from a stopped one, and if an optional kind is installed or removed.
     Ready,
     /// All writers for the subset have been dropped, or one has been aborted or dropped before its first list.
     Stopped(FeedState),
@@ -55,16 +55,17 @@ pub struct Subscription<K> {
     table: Weak<LockedTable<K>>,
     feeds: Arc<Feeds>,
     mailbox: Arc<Mutex<Mailbox<K>>>,
-    /// Swapped with the mailbox's map, so that a steady stream allocates nothing.
+    /// An empty map to swap with the mailbox's, so that a steady stream does not allocate.
     spare: Pending<K>,
     events: VecDeque<Event<K>>,
-    /// As of the last of `events`.
+    /// The state of the index's writers as of the last event in `events`.
     progress: Progress,
     progressed: EventListener,
 }
 
 impl<K: Resource> Index<K> {
-    /// A stream of the objects in `subset`, then [`Event::Ready`] once the index is, then each change.
+    /// Streams the objects in `subset`, then [`Event::Ready`] once the index is ready, then each
+    /// change.
     ///
     /// ```
     /// # use futures::StreamExt;
@@ -85,14 +86,14 @@ impl<K: Resource> Index<K> {
     /// last yielded. An object that enters or leaves the subset is `Added` or `Removed`. Changes to different
     /// objects come in no particular order.
     ///
-    /// A slow subscriber holds up nobody. The changes that it has yet to take are merged for each object, so it
-    /// may skip versions, or a whole object that came and went. It keeps at most four versions of each alive.
-    /// Works on any async runtime.
+    /// A slow subscriber never blocks a writer. Its pending changes are merged for each object, so
+    /// it may skip versions, or a whole object that came and went. It keeps at most four versions
+    /// of each object alive. Works on any async runtime.
     pub fn subscribe(&self, subset: Subset) -> Subscription<K> {
         self.subscribe_with(subset, false)
     }
 
-    /// With `is_unmerged`, the subscriber hears of each state that a lookup could have seen.
+    /// Like `subscribe`. With `is_unmerged`, every change is delivered and none are merged.
     pub(crate) fn subscribe_with(&self, subset: Subset, is_unmerged: bool) -> Subscription<K> {
         // Readiness is read before the objects, so that `Ready` never follows an incomplete list.
         let progressed = self.feeds.listen(subset.scope());
@@ -134,7 +135,8 @@ impl<K: Resource> Index<K> {
 }
 
 impl<K: Resource> Subscription<K> {
-    /// Takes what is in the mailbox. `progress` must have been read before, so that it follows its changes.
+    /// Moves the mailbox's changes into `events`. The caller reads `progress` first, so that
+    /// `Ready` is never queued ahead of the changes of its list.
     fn refill(&mut self, mut progress: Option<Progress>, context: &Context<'_>) {
         let mut waker = Some(context.waker().clone());
         let mut mailbox = self.mailbox.lock();
@@ -157,6 +159,7 @@ impl<K: Resource> Subscription<K> {
         }
     }
 
+    /// Queues `Ready` or `Stopped` if the step from the last progress to `new` calls for one.
     fn report(&mut self, new: Progress) {
         let old = mem::replace(&mut self.progress, new.clone());
         let has_resumed = old.stopped.is_some() && new.stopped.is_none();
@@ -218,7 +221,7 @@ pub(super) enum Members {
         namespace: Option<String>,
         selector: Selector,
     },
-    /// With a selector, also the orphans that match it.
+    /// An owner's children and, if there is a selector, the orphans that match it.
     Children(Owner, Option<Selector>),
 }
 
@@ -233,17 +236,17 @@ impl Subset {
         Self(Members::Named(ObjectName::new(non_empty(namespace), name)))
     }
 
-    /// What [`select`](super::Index::select) gives.
+    /// The objects that [`Index::select`] returns.
     pub fn selected(scope: Scope<'_>, selector: Selector) -> Self {
         Self(Members::Selected { namespace: scope.namespace().map(str::to_owned), selector })
     }
 
-    /// What [`owned_by`](super::Index::owned_by) gives.
+    /// The objects that [`Index::owned_by`] returns.
     pub fn owned_by(owner: Owner) -> Self {
         Self(Members::Children(owner, None))
     }
 
-    /// What [`candidates`](super::Index::candidates) gives: the owner's objects, and the orphans that match.
+    /// The objects that [`Index::candidates`] returns: the owner's children, and matching orphans.
     pub fn candidates(owner: Owner, selector: Selector) -> Self {
         Self(Members::Children(owner, Some(selector)))
     }

@@ -1,3 +1,5 @@
+//! [`Writer`] and [`Relist`]: apply watch events and whole lists to an [`Index`].
+
 use std::{fmt, sync::Arc};
 
 use kube_core::{ObjectMeta, Resource};
@@ -30,7 +32,7 @@ pub enum WriteError {
         /// The writer's namespace.
         namespace: String,
     },
-    /// The object lacks part of the identity that an owner graph files it under.
+    /// The object lacks a part of its identity, such as its UID, that an owner graph needs.
     #[error(transparent)]
     Identity(#[from] IdentityError),
 }
@@ -82,7 +84,7 @@ impl<K: Resource> Writer<K> {
     }
 
     /// Removes the object with the namespace and name of `object`. Does nothing if there is none,
-    /// or if it has another UID: a late delete must not take a successor with it.
+    /// or if the stored one has another UID: a late delete must not remove a recreated object.
     ///
     /// # Errors
     /// If the object has no name or is outside this writer's scope.
@@ -107,7 +109,7 @@ impl<K: Resource> Writer<K> {
 }
 
 impl<K: Resource> Index<K> {
-    /// Runs the caller's key functions, so no lock may be held.
+    /// Computes the keys of `object`. This runs the user's key functions, so hold no lock.
     #[inline]
     fn file<'a>(&self, object: &'a K) -> Filing<'a> {
         Filing::new(object.meta(), self.key_functions.fingerprints(object))
@@ -118,7 +120,7 @@ fn fingerprint_of_name(object: &impl Resource) -> Fingerprint {
     name_fingerprint(object.meta().namespace(), object.meta().name().unwrap_or_default())
 }
 
-/// Whether the deletion of `deleted` means `stored`, which has the same name.
+/// Whether `stored` is the object that was `deleted`, and not a newer one with the same name.
 fn is_deleted_by<K: Resource>(stored: &K, deleted: &K) -> bool {
     stored.meta().uid().zip(deleted.meta().uid()).is_none_or(|(stored, deleted)| stored == deleted)
 }
@@ -152,7 +154,7 @@ impl<K: Resource> Relist<'_, K> {
         self.writer.stage(&mut self.staged, stored.unwrap_or(listed))
     }
 
-    /// Makes the list the scope's contents, at once, and counts the writer as ready.
+    /// Atomically replaces the scope's contents with the list, and marks the writer as ready.
     ///
     /// Returns the objects that vanished, then those that are new or changed.
     pub fn commit(self) -> Changes<K> {
@@ -162,9 +164,9 @@ impl<K: Resource> Relist<'_, K> {
     }
 }
 
-// Apart from `Relist`, so that a stream can own both the writer and the list that it is staging.
+// The steps of a relist. A watch calls them directly, because it cannot keep a borrowing `Relist`.
 impl<K: Resource> Writer<K> {
-    /// At the commit, `listed` counts as changed unless it is the very `Arc` that the index holds.
+    /// Adds `listed` to `staged`. It will count as changed unless the index holds that same `Arc`.
     pub(crate) fn stage(
         &self,
         staged: &mut Table<Arc<K>>,
@@ -180,7 +182,8 @@ impl<K: Resource> Writer<K> {
     pub(crate) fn commit(&mut self, staged: Table<Arc<K>>) -> Changes<K> {
         let (scope, transaction) = (self.feed.scope(), self.index.table.begin());
         let live = transaction.table();
-        // A list of everything is already the next table; a namespace's is merged in by edits.
+        // A cluster-wide list becomes the next table as it is. A namespace's list is merged by
+        // edits.
         let (mut changes, mut edits) = (Changes::default(), (scope != Scope::All).then(Vec::new));
 
         for row in live.rows_in(scope) {
@@ -212,7 +215,7 @@ impl<K: Resource> Writer<K> {
     }
 }
 
-/// Without a UID and a resource version there is no telling, so the object counts as changed.
+/// Whether two objects are the same version. Without a UID and a resource version, they are not.
 fn is_same_version(stored: &ObjectMeta, listed: &ObjectMeta) -> bool {
     let version = listed.uid().zip(listed.resource_version());
     version.is_some()

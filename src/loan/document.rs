@@ -1,4 +1,5 @@
-//! An object as JSON, with the edits made to it and the preconditions that those need.
+//! [`Document`]: edits an object's JSON, and records the JSON Patch and preconditions for the
+//! edits.
 
 use std::collections::BTreeSet;
 
@@ -15,9 +16,10 @@ use super::{
 };
 use crate::object::patch::test;
 
-/// As to the API server, `null` reads as absent, and no operation needs a `null` to be present.
+/// An object being edited. As in the API server, a `null` field counts as absent.
 #[derive(Clone)]
 pub(super) struct Document {
+    /// The object before any edit.
     before: Value,
     pub json: Value,
     pub operations: Vec<PatchOperation>,
@@ -35,6 +37,7 @@ impl Document {
         at(&self.json, path)
     }
 
+    /// Makes the patch depend on the value at `path`.
     pub fn rely_on(&mut self, path: &Pointer) {
         self.relied_on.insert(path.to_buf());
     }
@@ -48,7 +51,8 @@ impl Document {
         if value.is_null() { self.remove(path) } else { self.set(path, value.clone()) }
     }
 
-    /// Undoes those of `fields` that are intact, and returns the others, which stay as they are.
+    /// Restores the originals of the `fields` that still hold their override. Returns the other
+    /// fields, which someone else has changed and which are left alone.
     pub fn restore<'a>(&mut self, fields: &'a [Field]) -> Result<Vec<&'a Field>, ErrorKind> {
         let mut intact = Vec::new();
         let mut changed = Vec::new();
@@ -68,7 +72,8 @@ impl Document {
                 Original::AbsentFrom(_) | Original::NullAt(_) => self.remove(path)?,
             }
         }
-        // Only now, because several fields can share the parents that the loan created.
+        // Parents are removed last, because several fields can share a parent that the loan
+        // created.
         for field in &intact {
             self.remove_created_parents(field)?;
         }
@@ -84,7 +89,7 @@ impl Document {
         }
     }
 
-    /// Operations that fail the patch unless the server has what was seen at each path relied on.
+    /// Returns `test` operations that fail the patch if any path in `relied_on` has changed.
     pub fn preconditions(&self) -> Vec<PatchOperation> {
         let tested = |path: &PointerBuf| match original(&self.before, path) {
             Ok(Original::AbsentFrom(gap) | Original::NullAt(gap)) => Some(gap),
@@ -106,7 +111,7 @@ impl Document {
         for token in path.tokens().skip(start.count()).collect::<Vec<_>>().into_iter().rev() {
             value = Map::from_iter([(token.decoded().into_owned(), value)]).into();
         }
-        // In a list, `add` would insert.
+        // In a list, `add` would insert an item, so `replace` is used there.
         self.perform(if self.parent(&start).is_array() {
             PatchOperation::Replace(ReplaceOperation { path: start, value })
         } else {
@@ -116,7 +121,7 @@ impl Document {
 
     fn remove(&mut self, path: &Pointer) -> Result<(), ErrorKind> {
         if self.parent(path).is_array() {
-            // The items after it would move, and other saved paths would mean other items.
+            // Removing a list item would shift the later ones, and so break other saved paths.
             Err(ErrorKind::NoSuchPlace(path.to_buf()))
         } else if self.get(path).is_null() {
             self.rely_on(path);
@@ -126,6 +131,7 @@ impl Document {
         }
     }
 
+    /// Removes the now empty maps that were created to hold the override of `field`.
     fn remove_created_parents(&mut self, field: &Field) -> Result<(), ErrorKind> {
         let (Original::AbsentFrom(gap) | Original::NullAt(gap)) = &field.original else {
             return Ok(());
@@ -158,6 +164,7 @@ impl Document {
     }
 }
 
+/// Returns the value at `path`, or else where the path breaks off.
 pub(super) fn original(object: &Value, path: &Pointer) -> Result<Original, ErrorKind> {
     let mut walked = PointerBuf::new();
     let mut value = object;

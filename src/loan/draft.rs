@@ -1,5 +1,6 @@
-//! The edits that borrow one object or give it back. A change of terms is a return and a new loan
-//! in one patch, so the saved originals are never taken from overridden values.
+//! Builds the patches that borrow an object (override its fields and save the originals) or return
+//! it. A change of terms is a return and a new loan in one patch, so an override is never saved as
+//! an original.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,20 +29,21 @@ use crate::{
     },
 };
 
-/// An object under new terms, with a record that is not written yet.
+/// A planned loan: the object with its overrides applied, and the record that is still to be
+/// written.
 #[derive(Clone)]
 pub(crate) struct Draft {
     pub(super) document: Document,
     /// The object as it would be with no loan.
     pub(super) restored: Value,
     pub(super) record: LoanRecord,
-    /// The fields that someone else has changed, which keep their values and their entries.
+    /// The fields that someone else has changed. They keep their values and their record entries.
     pub changed_by_others: Vec<PointerBuf>,
 }
 
 impl Draft {
-    /// `held` is the object's current record. `None` comes back if the terms have overrides and
-    /// the condition of each one fails.
+    /// Plans a loan under `terms`. `held` is the object's current record, if it is on loan. Returns
+    /// `None` if the terms have overrides and the condition of each one fails.
     pub(super) fn new(
         mut document: Document,
         meta: &ObjectMeta,
@@ -49,7 +51,8 @@ impl Draft {
         held: Option<&LoanRecord>,
     ) -> Result<Option<Self>, ErrorKind> {
         let live = document.json.clone();
-        // Once a loan runs, a path in the terms stays with the list item that it first meant.
+        // During a loan, a path in the terms keeps pointing to the same list item even if that
+        // moves.
         let earlier = held.iter().flat_map(|record| &record.fields);
         let earlier: BTreeMap<&PointerBuf, (&Field, Option<Field>)> =
             earlier.map(|field| (&field.path, (field, field.locate(&document.json)))).collect();
@@ -108,7 +111,7 @@ impl Draft {
         Ok(Some(Self { document, restored, record, changed_by_others: changed }))
     }
 
-    /// Whether `held` says the same, and is of this object, holder and version of the format.
+    /// Whether `held` already has these overrides, for this object and in the current format.
     pub(super) fn repeats(&self, held: &LoanRecord) -> bool {
         fn overrides(record: &LoanRecord) -> impl Iterator<Item = (&PointerBuf, &Value)> {
             record.fields.iter().map(|field| (&field.path, &field.r#override))
@@ -118,7 +121,7 @@ impl Draft {
             && overrides(held).eq(overrides(&self.record))
     }
 
-    /// The finished document, with its record and its mark.
+    /// Writes the record annotation and the mark label, and returns the finished document.
     pub(super) fn seal(mut self, meta: &ObjectMeta) -> Result<(Document, LoanRecord), ErrorKind> {
         self.record.seal(meta);
         self.document.write(&record_path(), &self.record.text().into())?;
@@ -134,7 +137,8 @@ impl Draft {
     }
 }
 
-/// Restores the fields of `record`. Returns, in order, those that someone else has changed.
+/// Restores the fields of `record`. Returns the sorted paths of those that someone else has
+/// changed.
 pub(super) fn undo(
     document: &mut Document,
     record: &LoanRecord,
@@ -143,8 +147,8 @@ pub(super) fn undo(
     if !fields.is_empty() {
         return Err(ErrorKind::FieldsMoved { fields });
     }
-    // Side effects go with the overrides that caused them, and first, since they may lie beside
-    // one in a parent that it created.
+    // Side effects are undone only along with an override. They go first, because they may lie in a
+    // parent that the override created.
     let is_intact =
         |it: &Field| it.locate(&document.json).is_some_and(|it| it.is_intact(&document.json));
     if record.fields.iter().any(is_intact) {
@@ -173,7 +177,8 @@ fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field
 }
 
 impl Draft {
-    /// Saves the side effects that `preview`, the result of a dry run, shows.
+    /// Compares the draft with `preview`, the result of a dry run. Records the defaults that the
+    /// server filled in within each override, and the other fields that it changed (side effects).
     pub(super) fn learn_side_effects(&mut self, preview: &Value) -> Result<(), ErrorKind> {
         let is_secret = is_secret(&self.restored);
         let mut overridden = BTreeSet::new();
@@ -199,7 +204,8 @@ impl Draft {
 
         let above = overridden.iter().flat_map(|path| ancestors(path)).collect();
         let mut comparison = Comparison { overridden: &overridden, above, differences: Vec::new() };
-        // What a webhook does to a Secret's data is not the loan's to save.
+        // Side effects on a Secret are not saved, because that would copy its data to an
+        // annotation.
         if !is_secret {
             comparison.visit(&mut PointerBuf::new(), &self.document.json, preview);
         }
@@ -220,7 +226,7 @@ impl Draft {
     }
 }
 
-/// Whether `stored` is `written` with at most some members added, whose paths go into `filled`.
+/// Whether `stored` equals `written` except for added members. Their paths are pushed to `filled`.
 fn fills_in(
     written: &Value,
     stored: &Value,
@@ -242,6 +248,7 @@ fn fills_in(
     })
 }
 
+/// Finds the paths outside the overrides at which a dry run's result differs from what was sent.
 struct Comparison<'a> {
     overridden: &'a BTreeSet<PointerBuf>,
     /// The overridden paths and their ancestors.
@@ -286,7 +293,7 @@ fn members<'a>(one: &'a Value, other: &'a Value) -> Vec<(String, &'a Value, &'a 
 }
 
 impl Draft {
-    /// The patch as far as it is known, and the record that it writes.
+    /// Returns the patch that makes the loan, and the record that it writes.
     pub fn patch(&self, object: &DynamicObject) -> Result<(Patch, LoanRecord), ErrorKind> {
         let (document, record) = self.clone().seal(&object.metadata)?;
         Ok((tolerant_patch(&object.metadata, document), record))
@@ -317,8 +324,8 @@ impl Draft {
 }
 
 impl LoanRecord {
-    /// The first patch of a return, and the fields that it leaves to others. It restores the rest,
-    /// and says so in the mark.
+    /// Returns the first of the two patches that end a loan, and the fields that others have
+    /// changed. The patch restores the remaining fields, and sets the mark to `returned`.
     pub fn restoring(&self, object: &DynamicObject) -> Result<(Patch, Vec<PointerBuf>), ErrorKind> {
         let mut document = Document::of(object)?;
         let changed_by_others = undo(&mut document, self)?;
@@ -329,11 +336,12 @@ impl LoanRecord {
         Ok((tolerant_patch(&object.metadata, document), changed_by_others))
     }
 
-    /// The fields whose originals are not back in `preview`, the result of a dry run of that patch.
+    /// Returns the fields that are not restored in `preview`, a dry run of the restoring patch.
     pub fn not_restored(&self, object: &DynamicObject, preview: &DynamicObject) -> Vec<PointerBuf> {
         let preview = json!(preview);
         let overridden = self.overridden_in(&json!(object)).into_iter();
-        // The server may fill in a list or a map, or a field that was absent.
+        // The server may add defaults to a list, a map or an absent field, so those need not be
+        // equal.
         let is_changed = |field: &Field| match field.original.value() {
             Value::Null | Value::Array(_) | Value::Object(_) => field.is_intact(&preview),
             original => !is_same(original, at(&preview, &field.path)),
@@ -341,7 +349,8 @@ impl LoanRecord {
         overridden.filter(is_changed).map(|field| field.path).collect()
     }
 
-    /// Whether the loan meets `terms` as it stands, as far as the record alone can tell.
+    /// Whether this record already satisfies `terms`. `known` gives a field's current value, if
+    /// known.
     pub fn meets(&self, terms: &super::Terms, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
         let mut fields = self.fields.iter().peekable();
         let each_is_met = terms.overrides.iter().all(|(path, wanted)| {
@@ -356,8 +365,8 @@ impl LoanRecord {
     }
 }
 
-/// The second patch of a return. It has to be one of its own, since a patch that changes a field
-/// takes it again, whatever it says about managers.
+/// Returns the second patch that ends a loan. It removes the record and mark, and hands fields back
+/// to their earlier managers. It must be separate, because changing a field takes ownership of it.
 pub(crate) fn clearing(
     object: &DynamicObject,
     record: Option<&LoanRecord>,
@@ -368,14 +377,14 @@ pub(crate) fn clearing(
     clear(&mut document)?;
     let saved = record.map(|record| &record.managers[..]).unwrap_or_default();
     let managers = managers::handed_back(current, saved, manager);
-    // To the API server, an empty list means no change.
+    // The API server treats an empty `managedFields` list as no change.
     if managers != current && !managers.is_empty() {
         document.write(Pointer::from_static("/metadata/managedFields"), &json!(managers))?;
     }
     Ok(guarded(&object.metadata, document.operations))
 }
 
-/// Whether two patches rest on the same state of their object.
+/// Whether two patches have the same `test` operations and resource version.
 pub(crate) fn have_same_preconditions(one: &Patch, other: &Patch) -> bool {
     fn preconditions(patch: &Patch) -> impl Iterator<Item = &PatchOperation> {
         let is_version = |it: &PatchOperation| it.path() == "/metadata/resourceVersion";
@@ -384,8 +393,8 @@ pub(crate) fn have_same_preconditions(one: &Patch, other: &Patch) -> bool {
     preconditions(one).eq(preconditions(other))
 }
 
-/// Where a generation tracks the spec, it takes the place of the resource version, so that status
-/// updates cannot starve the patch.
+/// Builds a patch that tests `metadata.generation` in place of the resource version where it can,
+/// so that frequent status updates cannot starve the patch.
 fn tolerant_patch(meta: &ObjectMeta, mut document: Document) -> Patch {
     for field in ["uid", "generation", "labels", "deletionTimestamp"] {
         document.rely_on(&PointerBuf::from_tokens(["metadata", field]));

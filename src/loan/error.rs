@@ -1,3 +1,5 @@
+//! The errors of loans, which override an object's fields for a while and then restore them.
+
 use json_patch::jsonptr::PointerBuf;
 use kube_core::Resource;
 use serde_json::Value;
@@ -11,7 +13,7 @@ use crate::object::ObjectName;
 pub struct Error {
     /// The object.
     pub object: ObjectName,
-    /// What is wrong with it.
+    /// What is wrong with the object.
     pub kind: ErrorKind,
 }
 
@@ -19,7 +21,7 @@ pub struct Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The record does not follow its format, for this reason.
+    /// The record does not follow its format. The string says how.
     #[error("damaged loan record: {0}")]
     DamagedRecord(String),
     /// The record has this version, which a later release wrote.
@@ -33,11 +35,11 @@ pub enum ErrorKind {
     /// This path leads through a scalar or past the end of a list, or would remove a list item.
     #[error("cannot write {0}: the object has no such place")]
     NoSuchPlace(PointerBuf),
-    /// This path leads through a list item that could not be told from another one later.
+    /// This path leads through a list item that could not be told apart from another item later.
     #[error("cannot follow {0}, since another item of its list would look the same")]
     AmbiguousItem(PointerBuf),
-    /// These fields are not as the loan left them, and their overrides may remain, elsewhere or in part. The
-    /// record and its copy are kept.
+    /// These fields are not as the loan left them, but their overrides may remain, moved or in
+    /// part. The record and its copy are kept.
     #[error(
         "cannot find {} as the loan left it; undo that change, or set all fields as they should be, remove the \
          label and the annotation podindex/loan, and delete the copy",
@@ -45,11 +47,11 @@ pub enum ErrorKind {
     )]
     #[non_exhaustive]
     FieldsMoved {
-        /// Where they were.
+        /// The paths that the fields had.
         fields: Vec<PointerBuf>,
     },
-    /// A rollback has brought back an earlier record together with its overrides of these fields, which
-    /// would now be taken for someone's own values.
+    /// A rollback has brought back an earlier record and its overrides of these fields. A new loan
+    /// would save those overrides as the originals.
     #[error(
         "a rollback has brought back an earlier override of {}; set that as it should be, for which \
          the annotation podindex/loan has the original, or remove that annotation",
@@ -69,7 +71,7 @@ pub enum ErrorKind {
     NotStoredAsWritten {
         /// The overridden field.
         field: PointerBuf,
-        /// What it holds afterwards, with `null` for absent.
+        /// The value that the server would store, with `null` for absent.
         stored: Box<Value>,
     },
     /// The object does not convert to or from JSON, as when an override has the wrong type.
@@ -95,14 +97,15 @@ pub enum ErrorKind {
     /// The API server would not let this field be changed back.
     #[error("a change to {0} could not be undone")]
     Irreversible(PointerBuf),
-    /// The object is a StatefulSet that deletes the claims of the pods which the loan or its end would remove.
+    /// The object is a StatefulSet that would delete PersistentVolumeClaims when the loan, or its
+    /// end, scales it down.
     #[error(
         "it would delete claims when it is scaled down, by the loan or at its end; terms that scale it down \
          can also set /spec/persistentVolumeClaimRetentionPolicy/whenScaled to Retain"
     )]
     DeletesClaims,
-    /// The holder's copy has originals that the object's own record lacks, and nothing tells whether
-    /// they still count, as after an old manifest has replaced the object. The copy is kept.
+    /// The holder's copy of a record has originals that the object's own record lacks, and they may
+    /// still be needed, such as after an old manifest has replaced the object. The copy is kept.
     #[error(
         "the ControllerRevision {copy} may have the original of {}; set that by hand to what it \
          should be, or delete the revision if it is out of date",
@@ -155,11 +158,11 @@ fn list(fields: &[PointerBuf]) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FieldError {
-    /// This is the whole object, its type, its status, or metadata other than one label or
+    /// The path is the whole object, its type, its status, or metadata other than one label or
     /// annotation.
     #[error("field \"{0}\" cannot be overridden")]
     Reserved(PointerBuf),
-    /// These two are the same field, or one lies within the other.
+    /// The two paths are the same field, or one lies within the other.
     #[error("fields {0} and {1} overlap")]
     Overlap(PointerBuf, PointerBuf),
 }

@@ -1,7 +1,8 @@
-//! The rule by which an original may be let go.
+//! Decides when a loan may discard the saved original of an overridden field.
 //!
-//! That is so only if it is seen to be back, or someone else is seen to have set that very field. A
-//! path that lacks the override proves neither: the override may have moved, with its item or alone.
+//! An original may go only if it is back in the object, or if someone else has set that same field.
+//! A missing override proves neither, because the override may have moved, alone or with its list
+//! item.
 
 use std::collections::BTreeSet;
 
@@ -14,24 +15,26 @@ use super::{
 };
 
 impl LoanRecord {
-    /// The fields that have their override in place of their original, where they are now.
+    /// Returns the fields that still hold an override in `object`, each at its current path.
     pub(super) fn overridden_in(&self, object: &Value) -> Vec<Field> {
         located_intact(self.fields.iter().filter(|field| field.is_change()), object)
     }
 
-    /// The fields that can be neither restored nor let go. `object` is at the record's API version.
+    /// Returns the fields that can be neither restored nor safely discarded. `object` must be at
+    /// the record's API version.
     pub(super) fn untraceable_in(&self, object: &Value) -> Vec<PointerBuf> {
         let traced = self.traced_in(object);
         let is_lost = |field: &&Field| !is_accounted_for(field, object, &traced);
         let overrides =
             self.fields.iter().filter(|field| is_lost(field) || is_partly_left(field, object));
-        // Side effects go with the overrides that caused them, and what the server cleared with its item.
+        // Side effects matter only while an override remains, and a removal leaves nothing to
+        // trace.
         let side_effects =
             self.side_effects.iter().filter(|it| !traced.is_empty() && !it.r#override.is_null());
         overrides.chain(side_effects.filter(is_lost)).map(|field| field.path.clone()).collect()
     }
 
-    /// Notes how often each override within a list is matched by chance in the borrowed `object`.
+    /// Records, for each override within a list, how many other places have that value by chance.
     pub(super) fn count_alike(&mut self, object: &Value) {
         let traced = self.traced_in(object);
         for field in &mut self.fields {
@@ -45,7 +48,7 @@ impl LoanRecord {
         }
     }
 
-    /// Where the overrides are, and if there are any, their side effects.
+    /// Returns the current paths of the intact overrides and, if there are any, of side effects.
     fn traced_in(&self, object: &Value) -> BTreeSet<PointerBuf> {
         let mut traced = located_intact(&self.fields, object);
         if !traced.is_empty() {
@@ -55,6 +58,7 @@ impl LoanRecord {
     }
 }
 
+/// Whether `field` is intact, restored, or provably changed by someone else.
 fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> bool {
     let located = field.locate(object);
     if !field.is_change() || located.as_ref().is_some_and(|it| it.is_intact(object)) {
@@ -62,14 +66,15 @@ fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>
     }
     let strays = || strays(field, object, traced);
     if located.is_some_and(|it| !at(object, &it.path).is_null()) {
-        // One more place with the override may be our item, whose name another has taken.
+        // An extra copy of the override may be the borrowed item, renamed while another took its
+        // name.
         return field.is_back(object) || field.alike.is_none_or(|alike| strays().len() <= alike);
     }
     if field.original.value().is_null() {
-        // There is no value to lose, and pruning what a loan has added is common.
+        // There is no original to lose, and tools often prune a field that a loan has added.
         return strays().iter().all(|path| path.last() != field.path.last());
     }
-    // Unless it is back, someone has deleted it. A removal that has moved would look the same.
+    // The field is back, or was deleted. If the override is a removal, a move would look the same.
     field.is_back(object) || (!field.r#override.is_null() && strays().is_empty())
 }
 
@@ -94,7 +99,7 @@ fn is_partly_left(field: &Field, object: &Value) -> bool {
     changed.is_some_and(|it| remains(&it.r#override, it.original.value(), at(object, &it.path)))
 }
 
-/// The places that have the override of `field`, though no override is `traced` to them.
+/// Returns the paths that hold the override value of `field`, other than the `traced` ones.
 fn strays(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> Vec<PointerBuf> {
     let mut found = Vec::new();
     find_override(field, object, &mut PointerBuf::new(), &mut found);

@@ -1,4 +1,5 @@
-//! One changed field of a borrowed object, and finding it again after others have moved list items.
+//! [`Field`]: one overridden field in a loan record, and how to find it after list items have
+//! moved.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,21 +9,22 @@ use serde_json::{Value, json};
 
 use super::managers::is_untouched;
 
+/// The path, original value and override of one field. This is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Field {
     pub path: PointerBuf,
     pub original: Original,
-    /// `null` if the loan removed the field. Spelled out, so that a missing member is an error.
+    /// The override, or `null` for a removal. `deserialize_with` makes a missing key an error.
     #[serde(deserialize_with = "Value::deserialize")]
     pub r#override: Value,
-    /// The members that the server added within the override, relative to `path`.
+    /// The defaults that the server added within the override, as paths relative to `path`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub filled: Vec<PointerBuf>,
-    /// The `name` of each list item on the path, by the path up to that item.
+    /// The `name` of each list item on the path, keyed by the path of that item.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub names: BTreeMap<PointerBuf, String>,
-    /// For an item that its name does not identify, the members that the loan leaves alone.
+    /// For each list item without a unique name, the unchanged members that identify it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub items: BTreeMap<PointerBuf, Value>,
     /// For a field within a list, how many other places had the value of its override.
@@ -30,13 +32,14 @@ pub(super) struct Field {
     pub alike: Option<usize>,
 }
 
+/// What a field held before the loan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Original {
     Value(Value),
-    /// Nothing, from this point of the path on.
+    /// The field was absent, and this is the first part of its path that did not exist.
     AbsentFrom(PointerBuf),
-    /// Nothing, because this ancestor was `null`.
+    /// The field was absent, because this ancestor was `null`.
     NullAt(PointerBuf),
 }
 
@@ -62,7 +65,7 @@ impl Field {
         }
     }
 
-    /// The same field under `path`, which differs only in positions within lists.
+    /// Returns this field at `path`, which must differ only in list indexes.
     pub fn moved_to(&self, path: &Pointer) -> Self {
         let cut = |prefix: &PointerBuf| PointerBuf::from_tokens(path.tokens().take(prefix.count()));
         let original = match &self.original {
@@ -97,8 +100,8 @@ impl Field {
         !is_same(&self.r#override, self.original.value())
     }
 
-    /// A field that the loan has removed cannot go back into a parent that someone has deleted. But it
-    /// is the server that drops a map of strings once that is empty.
+    /// Whether the loan removed the field and someone has since deleted its parent. A string's own
+    /// map may be missing, because the server drops a map of strings once it is empty.
     fn has_lost_its_place(&self, object: &Value) -> bool {
         let Original::Value(original) = &self.original else { return false };
         let levels = if original.is_string() { 2 } else { 1 };
@@ -106,7 +109,7 @@ impl Field {
         self.r#override.is_null() && !parents.any(|parent| at(object, parent).is_object())
     }
 
-    /// Whether the original and the items refer to this field's own path.
+    /// Whether every path stored in `original`, `names` and `items` is a prefix of `path`.
     pub fn is_consistent(&self) -> bool {
         let is_on_path = |prefix: &PointerBuf| !prefix.is_root() && self.path.starts_with(prefix);
         self.names.keys().chain(self.items.keys()).all(is_on_path)
@@ -118,12 +121,12 @@ impl Field {
     }
 }
 
-/// What `path` holds, with `null` for absent.
+/// Returns the value at `path`, or `null` if there is none.
 pub(super) fn at<'a>(object: &'a Value, path: &Pointer) -> &'a Value {
     path.resolve(object).unwrap_or(&Value::Null)
 }
 
-/// Equality by value: the API server stores `1.0` as `1`.
+/// Compares JSON with numbers by value, because the API server stores `1.0` as `1`.
 pub(super) fn is_same(one: &Value, other: &Value) -> bool {
     match (one, other) {
         (Value::Array(one), Value::Array(other)) => {
@@ -147,20 +150,21 @@ pub(super) fn ancestors(path: &Pointer) -> impl Iterator<Item = &Pointer> {
     std::iter::successors(Some(path), |path| path.parent())
 }
 
-/// Somewhere that a field could be.
+/// A path at which a field could be now, after lists have been reordered.
 #[derive(Clone)]
 struct Place {
     path: PointerBuf,
-    /// Whether each item on the way is the only one that fits its description.
+    /// Whether each list item on the path is the only one that fits its recorded description.
     is_certain: bool,
-    /// Whether each item that is not is where it was.
+    /// Whether each uncertain list item on the path is still at its recorded index.
     is_unmoved: bool,
-    /// Whether it is, or lies within, an item of which the record knows only the position.
+    /// Whether the path passes through a list item of which the record knows only the index.
     is_blind: bool,
 }
 
 impl Field {
-    /// Notes how to recognise the list items on the path, by all but their `changed` members.
+    /// Records how to recognise each list item on the path: by name, or by members not in
+    /// `changed`.
     pub fn described_in(mut self, object: &Value, changed: &BTreeSet<PointerBuf>) -> Self {
         self.names.clear();
         self.items.clear();
@@ -195,11 +199,13 @@ impl Field {
         self
     }
 
-    /// The field where it is in `object` now. `None` if an item on its path has gone, or cannot be told
-    /// from another.
+    /// Returns the field at its current path in `object`. `None` if a list item on its path has
+    /// gone, or cannot be told apart from another.
     pub fn locate(&self, object: &Value) -> Option<Self> {
         let places = self.places(object);
-        // A removal looks like any item that lacks the field, and the original may be back in our place.
+        // An uncertain match is not trusted for a removal, which any item without the field
+        // resembles. A moved match is not trusted if its item is undescribed, or if the original is
+        // back.
         let is_plausible = |place: &Place| {
             !self.r#override.is_null()
                 && (place.is_unmoved || !(place.is_blind || self.has_original(&places, object)))
@@ -235,6 +241,7 @@ impl Field {
         places.iter().filter(|it| self.moved_to(&it.path).is_intact(object)).collect()
     }
 
+    /// Returns every path in `object` that fits the recorded descriptions of the list items.
     fn places(&self, object: &Value) -> Vec<Place> {
         let root =
             Place { path: PointerBuf::new(), is_certain: true, is_unmoved: true, is_blind: false };
@@ -278,13 +285,13 @@ impl Field {
     }
 }
 
-/// In `--workers 4`, another `4` would be another flag's.
+/// Whether the item is a flag's value, like the `4` in `--workers 4`, which any flag could have.
 fn follows_a_flag(list: &[Value], position: usize) -> bool {
     let is_flag = |item: &Value| item.as_str().is_some_and(|it| it.starts_with('-'));
     !is_flag(&list[position]) && list[..position].last().is_some_and(is_flag)
 }
 
-/// Lists are left out too, since others may well add to them.
+/// Returns the members of `item` that are not `changed`. Lists are left out, as others add to them.
 fn unchanged_members(item: &Value, path: &Pointer, changed: &BTreeSet<PointerBuf>) -> Value {
     let members = item.as_object().into_iter().flatten().filter_map(|(key, member)| {
         let path = path.with_trailing_token(key);

@@ -1,4 +1,4 @@
-//! What to do with one object, decided on the server's own document.
+//! Decides whether to borrow, keep or return one object, from its latest version on the API server.
 
 use std::collections::BTreeSet;
 
@@ -15,28 +15,31 @@ use super::{
 };
 use crate::object::Owner;
 
+/// What the caller wants done with an object.
 #[derive(Clone, Debug)]
 pub(crate) enum Intent {
-    /// Bring it under these terms, or give it back if they do not cover it.
+    /// Borrow the object under these terms, or return it if they do not cover it.
     Follow(Terms),
-    /// The same, with a record that was copied from another object counting as the holder's own.
+    /// Like `Follow`, but a record copied from another object counts as the holder's own.
     Accept(Terms),
-    /// Give it back if this is its holder.
+    /// Return the object if this owner holds it.
     GiveBack(Owner),
-    /// Give it back by a record that was copied from another object.
+    /// Return the object, using a record that was copied from another object.
     GiveBackCopy,
-    /// Remove a mark that says that it has been returned, when no record names the holder.
+    /// Remove a leftover `returned` mark whose record is gone.
     ClearReturned,
 }
 
+/// The next step for an object.
 pub(crate) enum Verdict {
     Leave,
+    /// Another holder has borrowed the object.
     Taken(Owner),
-    /// It stays under this record.
+    /// The object stays on loan under this record.
     Keep(LoanRecord),
     Borrow(Box<Draft>),
     GiveBack(LoanRecord),
-    /// Its fields are restored already.
+    /// The fields are already restored, so only the mark and the record are left to remove.
     Clear(Option<LoanRecord>),
 }
 
@@ -72,7 +75,8 @@ impl Intent {
                 Ok(Verdict::Clear(None))
             }
             LoanState::Unusable(error) => {
-                // A record that could be this holder's is an error for it. Anyone else's must not be.
+                // An unusable record is an error only for a holder that wants the object or may
+                // hold it.
                 let is_copy = matches!(error, ErrorKind::CopiedRecord(_));
                 let might_hold = is_mentioned || (selects && Mark::of(meta).is_none());
                 let is_concerned = wanting.is_some() || self.holder().is_none();
@@ -82,7 +86,7 @@ impl Intent {
                     Ok(Verdict::Leave)
                 }
             }
-            // With its fields restored and its record gone, an object has nothing left to lose.
+            // An object whose fields are restored and whose record is gone is free to borrow.
             LoanState::Free | LoanState::Returned(None) => {
                 wanting.map_or(Ok(Verdict::Leave), |terms| hold(object, terms, None))
             }
@@ -105,12 +109,13 @@ impl Intent {
     }
 
     fn owns(&self, record: &LoanRecord, meta: &ObjectMeta) -> bool {
-        // Only an intent that accepts copies sees one as held.
+        // A copied record is `Held` only for an intent that accepts copies, so it counts as owned.
         let is_copy = record.check_belongs_to(meta).is_err();
         is_copy || self.holder().is_some_and(|holder| holder.key() == record.holder().key())
     }
 }
 
+/// Decides on an object that `terms` select. `held` is its record if it is already on loan.
 fn hold(
     object: &DynamicObject,
     terms: &Terms,
@@ -121,7 +126,7 @@ fn hold(
     if held.is_none()
         && let Some(earlier) = record_on(meta)
     {
-        // Its overrides would be saved as originals.
+        // Overrides left by an earlier record must not be saved as originals.
         let mut fields =
             Vec::from_iter(earlier.overridden_in(&document.json).into_iter().map(|it| it.path));
         if !fields.is_empty() && earlier.check_belongs_to(meta).is_err() {
@@ -151,7 +156,8 @@ fn hold(
     })
 }
 
-/// `current` may have come from a copy, because a rollback has put an earlier record in its place.
+/// Fails if a rollback has brought back an earlier record whose overrides are in effect. In that
+/// case `current` came from the holder's copy.
 fn check_no_earlier_override(
     object: &DynamicObject,
     current: &LoanRecord,

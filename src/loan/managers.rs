@@ -1,5 +1,6 @@
-//! Field ownership. A patch makes its manager the owner of all that it changes, even back to an old
-//! value, and the next server-side apply by the earlier owner would conflict with that.
+//! Tracks `managedFields` across a loan. A patch makes its field manager the owner of all that it
+//! changes, even back to an old value. Ownership is handed back at the end, or the next server-side
+//! apply by the earlier owner would conflict.
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
@@ -13,8 +14,8 @@ use super::{
 };
 use crate::object::managed_fields::{Owned, is_of, owned, tree};
 
-/// Whether a version 1 record was put there by `kubectl rollout undo`, which writes as plain
-/// `kubectl`, while the writer of such records, which had no name, owns nothing any more.
+/// Whether `kubectl rollout undo` put a version 1 record back: the manager `kubectl` owns the
+/// annotation, and `unknown`, the manager that wrote such records, owns nothing.
 pub(super) fn is_revived_by_rollback(meta: &ObjectMeta) -> bool {
     let entries = || meta.managed_fields.iter().flatten();
     entries().any(|entry| {
@@ -22,14 +23,14 @@ pub(super) fn is_revived_by_rollback(meta: &ObjectMeta) -> bool {
     }) && !entries().any(|entry| is_of(entry, "unknown", "Update"))
 }
 
-/// The entry of the patch that made the running loan.
+/// Returns the `managedFields` entry of the patch that made the running loan.
 pub(super) fn borrower(entries: &[ManagedFieldsEntry]) -> Option<&ManagedFieldsEntry> {
     let owner_of = |map, key| entries.iter().find(|entry| owns_metadata(entry, map, key));
     owner_of("labels", MARK_KEY).or_else(|| owner_of("annotations", RECORD_KEY))
 }
 
-/// Whether the lists on the way to `path` are as the loan left them. Whoever changes a list that has no
-/// keys takes all of it.
+/// Whether the borrower still owns `path`. If so, no atomic list on the path has been edited,
+/// because any edit of such a list takes ownership of all of it.
 pub(super) fn is_untouched(object: &Value, path: &Pointer) -> bool {
     let entries = Vec::deserialize(&object["metadata"]["managedFields"]).unwrap_or_default();
     let Some(fields) = borrower(&entries).and_then(|it| it.fields_v1.as_ref()) else { return true };
@@ -52,7 +53,7 @@ fn owns_metadata(entry: &ManagedFieldsEntry, map: &str, key: &str) -> bool {
     entry.fields_v1.as_ref().is_some_and(|fields| owns(&fields.0))
 }
 
-/// Adds to `saved` what others lose between `before` and `after`.
+/// Adds to `saved` the fields that other managers lose to `manager` between `before` and `after`.
 pub(super) fn save_losses(
     saved: &mut Vec<ManagedFieldsEntry>,
     before: &[ManagedFieldsEntry],
@@ -66,7 +67,7 @@ pub(super) fn save_losses(
     }
 }
 
-/// What `manager` owns for reasons of its own when a loan begins.
+/// Returns the entries that `manager` already has before a loan, so that it keeps those fields.
 pub(super) fn own_entries(
     entries: &[ManagedFieldsEntry],
     manager: &str,
@@ -83,8 +84,8 @@ pub(super) fn has_gained(
     !owned_by(current, manager).is_subset(&owned_by(saved, manager))
 }
 
-/// Whether the value at `path` is known to come from someone else. Whoever changes a value takes it
-/// from all others, and the server invents a manager only for fields that have none.
+/// Whether another manager is known to have set `path`. `before-first-apply` does not count,
+/// because the server invents that manager for fields that have none.
 pub(super) fn is_set_by_another(
     current: &[ManagedFieldsEntry],
     path: &Pointer,
@@ -102,8 +103,8 @@ pub(super) fn is_set_by_another(
             .any(|it| is_of(it, manager, "Update") || is_of(it, "before-first-apply", "Update"))
 }
 
-/// `current` without `manager`, whose fields go back to those in `saved` who had them. A field that
-/// someone else has taken since is not `manager`'s to give.
+/// Returns `current` with the fields of `manager` handed back to their owners in `saved`. A field
+/// that someone else has taken since stays with them.
 pub(super) fn handed_back(
     current: &[ManagedFieldsEntry],
     saved: &[ManagedFieldsEntry],
@@ -118,6 +119,7 @@ pub(super) fn handed_back(
     entries
 }
 
+/// Adds `paths` to the entry of the manager `to`, creating the entry if needed.
 fn grant(entries: &mut Vec<ManagedFieldsEntry>, to: &ManagedFieldsEntry, paths: Owned) {
     if paths.is_empty() {
         return;
@@ -128,7 +130,7 @@ fn grant(entries: &mut Vec<ManagedFieldsEntry>, to: &ManagedFieldsEntry, paths: 
     }
 }
 
-/// As the API server tells entries apart: only updates have one for each API version.
+/// Compares entries as the API server does: an `Update` has one entry for each API version.
 fn is_same_manager(one: &ManagedFieldsEntry, other: &ManagedFieldsEntry) -> bool {
     (&one.manager, &one.operation, &one.subresource)
         == (&other.manager, &other.operation, &other.subresource)

@@ -1,4 +1,4 @@
-//! Which fields a loan may override.
+//! Checks which fields a loan may override. It refuses changes that would leak or be irreversible.
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
@@ -28,7 +28,7 @@ const ONE_WAY: [(&str, &str, IsForGood); 17] = [
     ("ServiceCIDR", "/spec/cidrs", any_change),
 ];
 
-/// From a field's values before and after.
+/// Decides from a field's values before and after whether the change is irreversible.
 type IsForGood = fn(&Value, &Value) -> bool;
 
 fn any_change(before: &Value, after: &Value) -> bool {
@@ -63,7 +63,7 @@ pub(super) fn check_paths<'a>(paths: impl Iterator<Item = &'a Pointer>) -> Resul
     if let Some(reserved) = paths.iter().find(|path| is_reserved(path)) {
         return Err(FieldError::Reserved(reserved.to_buf()));
     }
-    // In this order, a path that has others within it stands right before the first of them.
+    // Sorting by tokens puts a path directly before the first path that lies within it.
     paths.sort_by(|one, other| one.tokens().cmp(other.tokens()));
     match paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
         Some(pair) => Err(FieldError::Overlap(pair[0].to_buf(), pair[1].to_buf())),
@@ -71,7 +71,8 @@ pub(super) fn check_paths<'a>(paths: impl Iterator<Item = &'a Pointer>) -> Resul
     }
 }
 
-/// Refuses to take `before` to `after` by way of `overrides` if that would leak data or be for good.
+/// Refuses `overrides`, which turn `before` into `after`, if they leak a Secret or cannot be
+/// undone.
 pub(super) fn check_change<'a>(
     before: &Value,
     after: &Value,
@@ -97,7 +98,7 @@ pub(super) fn check_change<'a>(
     check_keeps_claims(after, before)
 }
 
-/// Refuses a change by which a StatefulSet would lose pods, and their claims with them.
+/// Refuses a scale-down that would make a StatefulSet delete PersistentVolumeClaims.
 pub(super) fn check_keeps_claims(before: &Value, after: &Value) -> Result<(), ErrorKind> {
     let [had, has] = [&before["spec"], &after["spec"]].map(|spec| {
         let start = spec["ordinals"]["start"].as_i64().unwrap_or(0);
@@ -110,7 +111,7 @@ pub(super) fn check_keeps_claims(before: &Value, after: &Value) -> Result<(), Er
     if deletes_claims { Err(ErrorKind::DeletesClaims) } else { Ok(()) }
 }
 
-/// The kind, if the object is of one of the groups that `check_change` knows.
+/// Returns the object's kind, if it is in one of the API groups that these checks cover.
 fn built_in_kind(object: &Value) -> Option<&str> {
     let version = object["apiVersion"].as_str()?;
     if version == "v1" || version == "apps/v1" || version.starts_with("networking.k8s.io/") {

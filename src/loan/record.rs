@@ -1,4 +1,5 @@
-//! The stored format, which `docs/loan-record.md` describes. Later releases must read it as it is.
+//! [`LoanRecord`]: the annotation that stores a borrowed object's holder and original values.
+//! `docs/loan-record.md` describes the format, which later releases must still read.
 
 use json_patch::jsonptr::PointerBuf;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
@@ -22,25 +23,25 @@ pub const RECORD_KEY: &str = "podindex/loan";
 
 const VERSION: u64 = 3;
 
-/// Version 2 lacks the API version and the fields' `items`. Version 1 also lacks the mark,
-/// the side effects, the managers, and the fields' `filled` and `names`.
+/// The record of one loan. Version 2 lacks the API version and the fields' `items`. Version 1 also
+/// lacks the mark, the side effects, the managers, and the fields' `filled` and `names`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct LoanRecord {
     version: u64,
     pub(super) object_uid: String,
-    /// The object's, at which the paths and values are to be read.
+    /// The API version of the object that the paths and values refer to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) api_version: Option<String>,
-    /// The value of the mark while this is the object's current record.
+    /// The value of the mark label while this is the object's current record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mark: Option<String>,
     holder: Holder,
     pub(super) fields: Vec<Field>,
-    /// What the server changed along with the overrides.
+    /// The other fields that the server changed along with the overrides.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) side_effects: Vec<Field>,
-    /// What the loan took from each field manager.
+    /// The fields that the loan took from each field manager.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) managers: Vec<ManagedFieldsEntry>,
 }
@@ -80,7 +81,7 @@ impl LoanRecord {
 
     /// Gives the record a mark that no other record of `object` has had or will have.
     pub(super) fn seal(&mut self, object: &ObjectMeta) {
-        // With the version in it, a later loan on the same terms has another digest.
+        // Hashing the resource version too gives a later loan on the same terms another serial.
         let versioned = Self { mark: object.resource_version.clone(), ..self.clone() };
         let holder = token(&self.holder.uid);
         let serial = stable_digest(&versioned.text());
@@ -91,13 +92,13 @@ impl LoanRecord {
         serde_json::to_string(self).expect("a record holds only JSON")
     }
 
-    /// Whether it is as this release would write it for an object at `api_version`.
+    /// Whether the record has the current format version, and was written at `api_version`.
     pub fn is_up_to_date(&self, api_version: Option<&str>) -> bool {
         self.version == VERSION && self.api_version.as_deref() == api_version
     }
 
-    /// The API version that it was written at, if `object` has been read at another. For a record that
-    /// does not say, the server has noted that of the patch.
+    /// Returns the API version that the record was written at, if `object` was read at another.
+    /// Older records do not store it, so it is then taken from `managedFields`.
     pub fn other_api_version<'a>(&'a self, object: &'a DynamicObject) -> Option<&'a str> {
         let noted = || borrower(object.metadata.managed_fields.as_deref()?)?.api_version.as_deref();
         let written = self.api_version.as_deref().or_else(noted)?;
@@ -113,7 +114,7 @@ impl LoanRecord {
         Owner::new(api_version, namespace.as_deref(), ControllerKey { uid, kind, name })
     }
 
-    /// Whether this was written for `object`, and could have been written by its holder.
+    /// Checks that the record was written for `object`, by a holder whose scope covers it.
     pub fn check_belongs_to(&self, object: &ObjectMeta) -> Result<(), ErrorKind> {
         if self.object_uid != object.uid().unwrap_or_default() {
             Err(ErrorKind::CopiedRecord(self.object_uid.clone()))
@@ -159,23 +160,23 @@ fn damaged(reason: impl ToString) -> ErrorKind {
     ErrorKind::DamagedRecord(reason.to_string())
 }
 
-/// Up to any text that it quotes, which could be from a Secret.
+/// Converts a parse error, cut off before any quoted text, which could come from a Secret.
 fn unparsable(error: serde_json::Error) -> ErrorKind {
     damaged(error.to_string().split('"').next().unwrap_or_default().trim_end())
 }
 
-/// What an object shows of a copy that its mark does not name. A copy is saved before its loan begins, so that
-/// loan may never have begun, or someone may have removed its traces.
+/// Whether a holder's backup copy of a record is still needed, when the object's mark does not name
+/// it. A copy is saved first, so its loan may never have begun, or its mark may have been removed.
 pub(crate) enum CopyStatus {
     /// No field needs the copy's original.
     Obsolete,
-    /// Its loan is running.
+    /// The copy's loan is still running.
     Running,
-    /// These fields may need it.
+    /// These fields may still need the copy's originals.
     InDoubt(Vec<PointerBuf>),
 }
 
-/// Whether the record on an object has a copy of its own. One from an old manifest has none.
+/// Whether the record on an object has a backup copy. A record from an old manifest has none.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Backing {
     Copied,
@@ -183,13 +184,13 @@ pub(crate) enum Backing {
 }
 
 impl LoanRecord {
-    /// By the object's values alone.
+    /// Judges this copy by the values in `object` alone.
     pub fn status(&self, object: &DynamicObject) -> CopyStatus {
         let json = json!(object);
         self.status_of(self.overridden_in(&json), &json)
     }
 
-    /// For an object that has no mark, and that `manager` would have patched.
+    /// Judges this copy for an `object` with no mark, also using what the field `manager` owns.
     pub fn status_on_free(&self, object: &DynamicObject, manager: &str) -> CopyStatus {
         if object.metadata.annotation(RECORD_KEY) == Some(&self.text()) {
             return CopyStatus::Running;
@@ -198,7 +199,7 @@ impl LoanRecord {
         let json = json!(object);
         let mut overridden = self.overridden_in(&json);
         let has_gained = managers::has_gained(entries, &self.managers, manager);
-        // A removal owns no field, so its absence is all the trace that it leaves.
+        // A removal owns no field in `managedFields`, so the field's absence is its only trace.
         if overridden.iter().any(|field| has_gained || field.r#override.is_null()) {
             return CopyStatus::Running;
         }
@@ -206,7 +207,7 @@ impl LoanRecord {
         self.status_of(overridden, &json)
     }
 
-    /// For an object that is on loan under `current`, which is another record.
+    /// Judges this copy for an `object` that is on loan under another record, `current`.
     pub fn status_beside(
         &self,
         current: &LoanRecord,

@@ -1,4 +1,4 @@
-//! What an object's mark and record say together.
+//! Works out whether an object is on loan, from its mark (a label) and its record (an annotation).
 
 use std::{collections::BTreeMap, fmt};
 
@@ -12,11 +12,12 @@ use super::{
 use crate::object::{MetaExt, Owner, digest::stable_digest, syntax::is_label_value};
 
 pub(crate) enum LoanState {
-    /// Not on loan. It may carry the record of a loan that has ended, which means nothing.
+    /// The object is not on loan. Any record on it is left over from a loan that has ended.
     Free,
     Held(LoanRecord),
-    /// Its fields are restored. The record, if it is still there, has the managers to restore.
+    /// The fields are restored. The record, if still there, lists the field managers to restore.
     Returned(Option<LoanRecord>),
+    /// The record is damaged, lost, or was written for another object.
     Unusable(ErrorKind),
 }
 
@@ -45,7 +46,7 @@ impl LoanState {
         }
     }
 
-    /// As [`LoanState::of`], but taking a record that was written for another object as this one's.
+    /// Like [`LoanState::of`], but a record that was copied from another object counts as held.
     pub fn accepting_copy(meta: &ObjectMeta) -> Self {
         copied_record(meta).map_or_else(|| Self::of(meta), Self::Held)
     }
@@ -58,7 +59,7 @@ impl LoanState {
     }
 }
 
-/// The object's record, if that was written for another object. A restore may have dropped its mark.
+/// Returns the object's record if it was written for another object, with or without its mark.
 pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<LoanRecord> {
     let (LoanState::Free | LoanState::Unusable(ErrorKind::CopiedRecord(_))) = LoanState::of(meta)
     else {
@@ -67,7 +68,7 @@ pub(crate) fn copied_record(meta: &ObjectMeta) -> Option<LoanRecord> {
     record_on(meta).filter(|record| Some(&*record.object_uid) != meta.uid())
 }
 
-/// The record in the annotation, whether or not it counts.
+/// Parses the record annotation, without checking that it is current or belongs to the object.
 pub(super) fn record_on(meta: &ObjectMeta) -> Option<LoanRecord> {
     LoanRecord::parse(meta.annotation(RECORD_KEY)?).ok()
 }
@@ -85,9 +86,10 @@ pub const MARK_KEY: &str = "podindex/loan";
 
 const RETURNED: &str = "returned";
 
-/// The label that says whether a loan is running. A rollback replaces annotations but not labels.
+/// The parsed label that says whether a loan is running. It is a label because `kubectl rollout
+/// undo` replaces annotations but not labels.
 ///
-/// It has the holder's token, a dot, and either the serial of the current record or `returned`.
+/// Its text is the holder's [`token`], a dot, and the serial of the current record or `returned`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Mark<'a> {
     pub holder: &'a str,
@@ -112,7 +114,7 @@ impl fmt::Display for Mark<'_> {
     }
 }
 
-/// Stands for a UID in a label. That is the UID itself if it fits, as the API server's all do.
+/// Returns `uid` as a label value: the UID itself if it is valid, and otherwise its digest.
 pub(crate) fn token(uid: &str) -> String {
     if (1..=36).contains(&uid.len()) && is_label_value(uid) {
         uid.to_owned()
@@ -121,10 +123,10 @@ pub(crate) fn token(uid: &str) -> String {
     }
 }
 
-/// What a read of the server showed of the fields that a cache may hide. It saves the next read.
+/// Caches what a live read showed of fields that the watch cache may lack, to save the next read.
 pub(crate) struct ServerReading {
     version: Option<String>,
-    /// `None` if the terms have a label or an annotation, whose changes it does not count.
+    /// The generation, or `None` if the terms override metadata, which does not bump it.
     generation: Option<i64>,
     mark: Option<String>,
     /// The values of the fields that the terms' conditions read.
@@ -145,7 +147,8 @@ impl ServerReading {
         reading
     }
 
-    /// `None` unless `cached` shows every override, which it cannot do for a removal.
+    /// Makes a reading from the cache. `None` unless `cached` shows every override, which a trimmed
+    /// object cannot prove for a removal.
     pub fn of_cached(
         meta: &ObjectMeta,
         cached: &Value,
@@ -174,7 +177,7 @@ impl ServerReading {
         }
     }
 
-    /// Keeps what another holder's conditions read of the same version.
+    /// Merges in an `earlier` reading of the same version, made for another holder's conditions.
     pub fn absorb(&mut self, earlier: &Self) {
         if self.version == earlier.version {
             self.values.extend(earlier.values.clone());

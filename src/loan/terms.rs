@@ -1,3 +1,5 @@
+//! [`Terms`]: which objects a holder borrows, and which of their fields it overrides for that time.
+
 use std::{collections::BTreeMap, fmt, ops::Bound, sync::Arc};
 
 use json_patch::jsonptr::PointerBuf;
@@ -64,7 +66,7 @@ impl Terms {
         Claimant::of_everything(holder, dyntype).map(Self::of)
     }
 
-    /// Terms under which `holder` gives back all that it has.
+    /// Returns terms that select nothing, under which `holder` returns all that it has borrowed.
     pub(crate) fn of_nothing<O: Resource + 'static>(
         holder: &O,
         dyntype: &O::DynamicType,
@@ -124,7 +126,8 @@ impl Terms {
         wanted: Override,
     ) -> Result<Self, FieldError> {
         let path = PointerBuf::from_tokens(path.into_iter().map(Into::<String>::into));
-        // Only a path above this one can overlap it, or the first that would sort within it.
+        // Only an ancestor of `path`, or the first path that sorts after its prefix, can overlap
+        // it.
         let above = ancestors(&path).filter(|above| self.overrides.contains_key(*above));
         let within = (Bound::Included(path.with_trailing_token("")), Bound::Unbounded);
         let next = self.overrides.range(within).next().map(|(next, _)| next.as_ptr());
@@ -138,7 +141,8 @@ impl Terms {
         &self.claimant.owner
     }
 
-    /// Labels that are not text pass here, and fail wherever the document is next decoded.
+    /// Whether the selector matches JSON `labels`. Malformed labels pass, and fail in a later
+    /// decode.
     pub(super) fn selects_labels(&self, labels: &Value) -> bool {
         Option::<BTreeMap<String, String>>::deserialize(labels).ok().is_none_or(|labels| {
             self.claimant.selector.as_ref().is_some_and(|selector| selector.passes(labels.as_ref()))
@@ -153,7 +157,7 @@ impl Terms {
         self.overrides.keys().any(|path| path.resolve(&one).ok() != path.resolve(&other).ok())
     }
 
-    /// Whether every override has a condition that the `known` values fail.
+    /// Whether every override has a condition that rejects the field's `known` value.
     pub(crate) fn are_declined_by(
         &self,
         known: impl Fn(&json_patch::jsonptr::Pointer) -> Option<Value>,
@@ -179,7 +183,7 @@ impl Override {
 
 impl fmt::Debug for Override {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Not the value, which could be meant for a Secret.
+        // The value is not printed, because it could be meant for a Secret.
         f.write_str(if self.is_conditional() { "set on a condition" } else { "set" })
     }
 }

@@ -1,14 +1,14 @@
-//! The fields that an entry of `managedFields` owns.
+//! Reads and writes `metadata.managedFields`, where the API server records who owns each field.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use serde_json::{Value, json};
 
-/// Each path as the keys that lead to it in `fieldsV1`.
+/// A set of field paths. Each path is its `fieldsV1` keys, such as `["f:spec", "f:replicas"]`.
 pub(crate) type Owned = BTreeSet<Vec<String>>;
 
-/// A node is owned if it has no children, or has the child `.`.
+/// Returns the paths that `entry` owns: each `fieldsV1` node with no children or with a `.` child.
 pub(crate) fn owned(entry: &ManagedFieldsEntry) -> Owned {
     let mut pending: Vec<_> = entry.fields_v1.iter().map(|tree| (Vec::new(), &tree.0)).collect();
     let mut paths = Owned::new();
@@ -24,9 +24,10 @@ pub(crate) fn owned(entry: &ManagedFieldsEntry) -> Owned {
     paths
 }
 
+/// Encodes `paths` as a `fieldsV1` tree. This is the inverse of [`owned`].
 pub(crate) fn tree(paths: &Owned) -> FieldsV1 {
     let mut root = Value::Null;
-    // In this order, a path comes after those within it.
+    // Reverse order visits children first, so a parent can see that it needs a `.` entry.
     for path in paths.iter().rev() {
         let node = path.iter().fold(&mut root, |node, key| &mut node[key]);
         *(if node.is_null() { node } else { &mut node["."] }) = json!({});
@@ -34,14 +35,14 @@ pub(crate) fn tree(paths: &Owned) -> FieldsV1 {
     FieldsV1(root)
 }
 
-/// What `object` has at `path`.
+/// Returns the value that a `fieldsV1` path points to in `object`.
 pub(crate) fn value_at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Value> {
     path.iter().try_fold(object, |parent, step| match step.split_once(':')? {
         ("f", name) => parent.get(name),
         (_, key) => {
             let key: Value = serde_json::from_str(key).ok()?;
             parent.as_array()?.iter().find(|item| match key.as_object() {
-                // A desired item may leave part of its key to a default, as a port does its protocol.
+                // A desired list item may omit a defaulted part of its key, such as `protocol`.
                 Some(members) => {
                     members.iter().all(|(name, value)| item.get(name).is_none_or(|it| it == value))
                 }
@@ -51,7 +52,7 @@ pub(crate) fn value_at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Val
     })
 }
 
-/// The names of the fields on `path`, without the keys of list items.
+/// Returns the field names on `path`, without the keys of list items.
 pub(crate) fn field_names(path: &[String]) -> Vec<&str> {
     path.iter().filter_map(|step| step.strip_prefix("f:")).collect()
 }

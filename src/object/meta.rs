@@ -1,4 +1,4 @@
-//! How this crate reads object metadata.
+//! Helpers for reading `ObjectMeta`, and for implementing kube's `Resource` trait.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::ObjectMeta;
@@ -67,7 +67,7 @@ pub(crate) fn optional<'a, T>(field: impl Into<Option<&'a T>>) -> Option<&'a T> 
     field.into()
 }
 
-/// Makes a type with a field `metadata` a resource of the same kind as another.
+/// Implements `Resource` for a struct with a `metadata` field, with the kind and scope of `$kind`.
 macro_rules! inherit_resource {
     ($type:ident$(<$parameter:ident>)?, $kind:ty) => {
         impl$(<$parameter>)? kube_core::Resource for $type$(<$parameter>)? {

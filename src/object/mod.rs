@@ -1,4 +1,4 @@
-//! What any Kubernetes object is to this crate: its name, its owner, and how to patch it safely.
+//! Helpers for Kubernetes objects of any kind: names, owners, metadata, patches and size limits.
 
 pub(crate) mod digest;
 #[cfg(feature = "watch")]

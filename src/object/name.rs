@@ -1,3 +1,5 @@
+//! [`ObjectName`], which identifies one object, and [`Scope`], which is one namespace or all.
+
 use std::fmt;
 
 use kube_core::{ObjectMeta, Resource};
@@ -13,7 +15,7 @@ pub struct ObjectName {
 }
 
 impl ObjectName {
-    /// The name of `object`. One that has none yet goes by its `generateName`.
+    /// Returns the name of `object`, or its `generateName` if it has no name yet.
     pub fn of(object: &impl Resource) -> Self {
         Self::of_metadata(object.meta())
     }

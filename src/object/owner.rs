@@ -1,4 +1,4 @@
-//! The identity of something that owns, or may own, other objects.
+//! [`Owner`]: the identity of an object that an owner reference can point to.
 
 use std::{
     any::TypeId,
@@ -37,9 +37,9 @@ use super::{
 /// Displays as `Kind/namespace/name`, or `Kind/name` when cluster-scoped.
 #[derive(Clone)]
 pub struct Owner {
-    // One allocation instead of five: an owner graph holds these by the hundred thousand.
+    // All five fields share one allocation, because an owner graph holds very many owners.
     text: Arc<str>,
-    /// Where each field but the last ends in `text`.
+    /// The end offsets in `text` of the API version, kind, namespace and name. The UID follows.
     ends: [u32; 4],
 }
 
@@ -73,9 +73,8 @@ pub enum IdentityField {
 impl Owner {
     /// The identity of `object`. As in kube, `dyntype` is `&()` for all but dynamic objects.
     ///
-    /// # Errors
     /// If the object has no kind, name or UID, or is of a namespaced kind and has no namespace.
-    /// The last would otherwise pass for a cluster-scoped owner and reach every namespace.
+    /// Without a namespace it would look cluster-scoped, and match objects in every namespace.
     pub fn of<O: Resource + 'static>(
         object: &O,
         dyntype: &O::DynamicType,
@@ -162,7 +161,7 @@ impl Owner {
         &self.text[self.ends[3] as usize..]
     }
 
-    /// Where this owner's objects can live.
+    /// The scope that this owner's children can be in: its namespace, or the whole cluster.
     #[inline]
     pub fn scope(&self) -> Scope<'_> {
         Scope::of(self.namespace())
@@ -182,7 +181,7 @@ impl Owner {
         ObjectName::new(self.namespace(), self.name())
     }
 
-    /// Whether a reference made from `namespace` means this owner.
+    /// Whether `reference`, found on an object in `namespace`, points to this owner.
     #[inline]
     pub(crate) fn fits(&self, namespace: Option<&str>, reference: ControllerKey<'_>) -> bool {
         self.key() == reference && self.scope().covers(namespace)
@@ -204,7 +203,8 @@ impl Owner {
     }
 }
 
-/// Equality that counts the API version too. A cache needs it to notice an update, or to share memory.
+/// Compares owners including their API versions, which `==` ignores. Caches use this to detect an
+/// update, and before they share one allocation between two owners.
 pub(crate) fn are_identical(one: Option<&Owner>, other: Option<&Owner>) -> bool {
     one == other && one.map(Owner::api_version) == other.map(Owner::api_version)
 }
@@ -224,7 +224,7 @@ impl Hash for Owner {
     }
 }
 
-/// By kind, namespace, name and UID.
+/// Owners sort by kind, namespace, name and UID.
 impl Ord for Owner {
     fn cmp(&self, other: &Self) -> Ordering {
         self.identity().cmp(&other.identity())
@@ -237,8 +237,8 @@ impl PartialOrd for Owner {
     }
 }
 
-/// What a reference and an owner must agree on. The API version is left out, as in Kubernetes,
-/// because one object can be served under several.
+/// The fields on which an owner reference and an owner must agree. As in Kubernetes, the API
+/// version is left out, because one object can be served under several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ControllerKey<'a> {
     pub uid: &'a str,
@@ -262,7 +262,7 @@ impl fmt::Display for Owner {
     }
 }
 
-/// As an `ObjectReference`, but that the namespace of a cluster-scoped owner is `null`.
+/// Serializes like an `ObjectReference`. The namespace of a cluster-scoped owner is `null`.
 impl Serialize for Owner {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut owner = serializer.serialize_struct("Owner", 5)?;

@@ -1,4 +1,4 @@
-//! Patches that apply only to the version of the object that they were planned for.
+//! Builds JSON Patches with preconditions, so that a patch planned from a stale object fails.
 
 use json_patch::{
     AddOperation, Patch, PatchOperation, ReplaceOperation, TestOperation, jsonptr::PointerBuf,
@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::meta::MetaExt;
 
-/// Puts preconditions in front of `operations`. The API server answers 422 if the object has been
-/// replaced, and 409 if it has changed.
+/// Prepends UID and resource version preconditions to `operations`. The API server answers 422 if
+/// the object has been replaced, and 409 if it has changed.
 ///
 /// This is a JSON Patch because custom resources refuse strategic merge patches.
 pub(crate) fn guarded(
@@ -18,34 +18,34 @@ pub(crate) fn guarded(
     operations: impl IntoIterator<Item = PatchOperation>,
 ) -> Patch {
     let mut patch = match (meta.uid(), meta.resource_version()) {
-        // A failed `test` is a 422 like any other. Writing the old version back gives a 409, which
-        // tells the caller to try again.
+        // A failed `test` gives a generic 422. Writing the expected resource version instead gives
+        // a 409 Conflict, which tells the caller to retry.
         (Some(uid), Some(version)) => vec![
             test(metadata_path("uid"), json!(uid)),
             replace(metadata_path("resourceVersion"), json!(version)),
         ],
-        // Not as a server returned it, so nothing less than all of the metadata identifies it.
+        // The object did not come from a server, so only its whole metadata can identify it.
         _ => {
             let whole = test(PointerBuf::from_tokens(["metadata"]), json!(meta));
             return Patch([whole].into_iter().chain(operations).collect());
         }
     };
     for operation in operations {
-        // Write each such value over itself first, so that the test meets the patch's own spelling.
-        // That is safe, since the resource version ensures that the object has these values already.
+        // Rewrite each ambiguous value first, so that the `test` compares equal encodings. This
+        // changes nothing, because the resource version proves that the object has these values.
         patch.extend(ambiguous(&operation).into_iter().map(|(path, it)| replace(path, it.clone())));
         patch.push(operation);
     }
     Patch(patch)
 }
 
-/// Whether `operations` can do without being [`guarded`], as far as spelling goes.
+/// Whether the API server can evaluate every `test` in `operations` without [`guarded`].
 pub(crate) fn are_unambiguous(operations: &[PatchOperation]) -> bool {
     operations.iter().all(|operation| ambiguous(operation).is_empty())
 }
 
-/// The values that `operation` tests for and that JSON has several spellings of. The API server
-/// compares its own spelling with the patch's, and that is up to whoever sends the patch.
+/// Returns the values in a `test` operation that have several JSON encodings, such as `<` and
+/// `\u003c`. The API server compares encoded bytes, so a test of such a value can fail wrongly.
 fn ambiguous(operation: &PatchOperation) -> Vec<(PointerBuf, &Value)> {
     let PatchOperation::Test(TestOperation { path, value }) = operation else { return Vec::new() };
     let mut pending = vec![(path.clone(), value)];
@@ -68,6 +68,7 @@ fn ambiguous(operation: &PatchOperation) -> Vec<(PointerBuf, &Value)> {
     found
 }
 
+/// Whether every JSON encoder, Go's included, writes `byte` in the same way.
 fn is_plain(byte: u8) -> bool {
     (b' '..=b'~').contains(&byte) && !b"&<>".contains(&byte)
 }
@@ -76,20 +77,20 @@ fn replace(path: PointerBuf, value: Value) -> PatchOperation {
     PatchOperation::Replace(ReplaceOperation { path, value })
 }
 
-/// Sets a whole field of the metadata. Unlike an edit by position, this applies to a newer version
-/// too, and so leaves it to the resource version to report the conflict.
+/// Replaces a whole metadata field. Unlike an edit by list index, this also applies to a newer
+/// version of the object, so a conflict shows as the resource version's 409 and not as a 422.
 pub(crate) fn set_metadata(field: &str, value: &impl Serialize) -> PatchOperation {
     PatchOperation::Add(AddOperation { path: metadata_path(field), value: json!(value) })
 }
 
-/// Fails the patch with a 422 unless `path` holds `value`. To the API server, a member that is
-/// absent from a parent that is present holds `null`.
+/// Fails the patch with a 422 unless `path` holds `value`. The API server treats a missing key of
+/// an existing map as `null`.
 pub(crate) fn test(path: PointerBuf, value: Value) -> PatchOperation {
     PatchOperation::Test(TestOperation { path, value })
 }
 
-/// Fails the patch unless the member at `path` is absent. A cache may have trimmed it, and the
-/// resource version does not show that.
+/// Fails the patch unless `path` is absent. The resource version cannot prove that, because a cache
+/// may have trimmed the field.
 pub(crate) fn test_absent(path: PointerBuf) -> PatchOperation {
     test(path, Value::Null)
 }

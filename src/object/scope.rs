@@ -10,7 +10,7 @@ pub enum Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// The given namespace, or everything if there is none.
+    /// Returns the scope of `namespace`, or [`Scope::All`] for `None`.
     #[inline]
     pub(crate) fn of(namespace: Option<&'a str>) -> Self {
         namespace.map_or(Self::All, Self::Namespace)

@@ -1,4 +1,4 @@
-//! Recognising a Secret, and its data in other text.
+//! Helpers for Secrets as JSON: detecting one, finding its data in a label, merging `stringData`.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// A shorter value, such as `true`, equals a label by chance.
+/// Shorter values, such as `true`, can equal a label by chance and so do not count as leaks.
 const SHORTEST_QUOTE: usize = 8;
 
 pub(crate) fn is_secret(object: &Value) -> bool {
@@ -20,7 +20,7 @@ pub(crate) fn quotes_data(secret: &Value, label: &str) -> bool {
     label.len() >= SHORTEST_QUOTE && values.any(|value| spellings.contains(value))
 }
 
-/// As the server does. A Secret of the wrong shape is left as it is.
+/// Moves `stringData` into `data`, as the API server does. A malformed Secret is left unchanged.
 pub(crate) fn fold_string_data(secret: &mut Value) {
     let Ok(texts) = BTreeMap::<String, String>::deserialize(&secret["stringData"]) else { return };
     for (key, text) in texts {

@@ -1,4 +1,4 @@
-//! Refusing an object that would take far more memory than it has bytes.
+//! A limit on the JSON objects and arrays in one Kubernetes object, to bound decoding memory.
 //!
 //! An empty item of a list takes two or three bytes on the wire, and up to 4,000 once decoded.
 
@@ -8,10 +8,10 @@ use serde_json::Result;
 /// The most JSON objects and arrays, or what stands for them in protobuf, in one Kubernetes object.
 const MAX_OBJECTS: usize = 100_000;
 
-/// Nothing of this many bytes can be past the limit, in either format.
+/// Input of up to this many bytes cannot exceed the limit, in JSON or in protobuf.
 pub(crate) const SHORT: usize = MAX_OBJECTS;
 
-/// Fails if these `bytes` hold more objects than the limit. Short ones need no `count`.
+/// Fails if `count` exceeds the limit. `count` is called only if `bytes` are long enough for that.
 pub(crate) fn check_size(bytes: &[u8], count: impl FnOnce() -> Result<usize>) -> Result<()> {
     let objects = if bytes.len() <= SHORT { 0 } else { count()? };
     if objects <= MAX_OBJECTS {
@@ -22,12 +22,13 @@ pub(crate) fn check_size(bytes: &[u8], count: impl FnOnce() -> Result<usize>) ->
     )))
 }
 
+/// Counts the objects and arrays in JSON `text`, without parsing it.
 pub(crate) fn count_in_json(text: &[u8]) -> usize {
     let mut objects = 0;
     let mut bytes = text.iter();
     while let Some(&byte) = bytes.next() {
         objects += usize::from(matches!(byte, b'{' | b'['));
-        // Brackets in a string do not count, and a backslash hides the byte after it.
+        // Skip to the end of a string, whose brackets do not count. A backslash escapes one byte.
         while byte == b'"' && bytes.find(|it| matches!(it, b'"' | b'\\')) == Some(&b'\\') {
             bytes.next();
         }

@@ -1,4 +1,4 @@
-//! An object's metadata without its two large parts, read from anything that the server can serve.
+//! Deserializes `ObjectMeta` without `managedFields` and kubectl's last-applied annotation.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -11,7 +11,7 @@ use serde::{
 
 use super::{meta::LAST_APPLIED, time::AnyTime};
 
-/// It skips `managedFields`, and the copy of the object that kubectl keeps in an annotation.
+/// The fields of `ObjectMeta` that are kept. serde skips the others without allocating.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SlimMeta {
@@ -30,7 +30,7 @@ struct SlimMeta {
     finalizers: Option<Box<[String]>>,
 }
 
-/// For serde's `deserialize_with`.
+/// Reads an `ObjectMeta` without its two large parts. Use it with `#[serde(deserialize_with)]`.
 pub(crate) fn slim_meta<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
     let slim = Option::<SlimMeta>::deserialize(from)?.unwrap_or_default();
     Ok(ObjectMeta {
@@ -51,7 +51,8 @@ pub(crate) fn slim_meta<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta
     })
 }
 
-/// `None` only if the map has no entry at all, since a patch has to know whether it exists.
+/// Labels or annotations. The map is `None` only if the input had no entries, not even a skipped
+/// one, because a JSON Patch has to know whether the map exists on the server.
 struct Texts<const IS_ANNOTATIONS: bool>(Option<BTreeMap<String, String>>);
 
 impl<'de, const IS_ANNOTATIONS: bool> Deserialize<'de> for Texts<IS_ANNOTATIONS> {

@@ -1,6 +1,6 @@
 //! Kubernetes' syntax for names, and for the keys and values of labels and annotations.
 
-/// An optional DNS subdomain and slash, then a name.
+/// Whether `key` is a valid label key: an optional DNS subdomain and slash, then a name.
 pub(crate) fn is_qualified_name(key: &str) -> bool {
     match key.split_once('/') {
         Some((prefix, name)) => is_subdomain(prefix) && is_name(name),
@@ -16,7 +16,7 @@ fn is_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, u8::is_ascii_alphanumeric, b"-_.")
 }
 
-/// As a namespace's name has to be.
+/// Whether `name` is an RFC 1123 DNS label, as a namespace's name must be.
 pub(crate) fn is_dns_label(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_subdomain(name)
 }
@@ -26,7 +26,7 @@ pub(crate) fn is_subdomain(prefix: &str) -> bool {
     prefix.len() <= 253 && prefix.split('.').all(|part| is_word(part, is_letter, b"-"))
 }
 
-/// Letters at both ends, and only letters and `punctuation` between them.
+/// Whether `word` starts and ends with a letter, and has only letters and `punctuation`.
 fn is_word(word: &str, is_letter: impl Fn(&u8) -> bool, punctuation: &[u8]) -> bool {
     let bytes = word.as_bytes();
     bytes.first().is_some_and(&is_letter)

@@ -1,15 +1,15 @@
-//! Times as the API server serves them.
+//! Parses and formats Kubernetes timestamps, including those outside the range of `jiff`.
 
 use compact_str::{CompactString, format_compact};
 use k8s_openapi::jiff::{Timestamp, tz::Offset};
 use serde::{Deserialize, Deserializer, de};
 
-/// The calendar repeats after this long.
+/// The Gregorian calendar repeats every 400 years.
 const CYCLE_YEARS: i64 = 400;
 const CYCLE_SECONDS: i64 = 146_097 * 86_400;
 
-/// The server takes the years 0 to 9999 in any time zone, and a grace period of any length, so it
-/// serves times that jiff cannot hold. Those become the nearest that it can.
+/// A timestamp that is clamped to jiff's range when it is deserialized. The API server accepts the
+/// years 0 to 9999 in any time zone, and any grace period, so it serves times that jiff rejects.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AnyTime(pub Timestamp);
 
@@ -19,11 +19,11 @@ impl AnyTime {
         Self(Timestamp::from_second(second).unwrap_or(nearest))
     }
 
-    /// Go writes a year with its sign and at least four digits, where jiff wants six or no sign.
+    /// Parses a year that jiff rejects. Go writes a signed year with four digits; jiff wants six.
     fn with_unusual_year(text: &str) -> Option<Self> {
         let (year, rest) = text.split_at(text.get(1..)?.find('-')? + 1);
         let year: i64 = year.parse().ok()?;
-        // The same date in the cycle that starts in 2000 stands in.
+        // Parse the same date in the cycle that starts in 2000, then shift by whole cycles.
         let stand_in = 2000 + year.rem_euclid(CYCLE_YEARS);
         let time: Timestamp = format!("{stand_in}{rest}").parse().ok()?;
         let cycles = year.div_euclid(CYCLE_YEARS) - 2000 / CYCLE_YEARS;
@@ -42,13 +42,14 @@ impl<'de> Deserialize<'de> for AnyTime {
     }
 }
 
-/// RFC 3339 in UTC, for any year. A `MicroTime` always has six digits of `microseconds`.
+/// Formats Unix `seconds` as RFC 3339 in UTC, for any year. Pass `microseconds` for a `MicroTime`.
 pub(crate) fn format_like_go(seconds: i64, microseconds: Option<u64>) -> CompactString {
     let stand_in = AnyTime::from_second(seconds.rem_euclid(CYCLE_SECONDS)).0;
     let time = Offset::UTC.to_datetime(stand_in);
     let year = i64::from(time.year()) + seconds.div_euclid(CYCLE_SECONDS) * CYCLE_YEARS;
 
-    // `format!` would take a tenth of the time for a whole `SlimPod`.
+    // The digits are written by hand, because `format!` took a tenth of a `SlimPod`'s decoding
+    // time.
     let mut text = *b"0000-00-00T00:00:00Z";
     let date = [(year / 100) as i8, (year % 100) as i8, time.month(), time.day()];
     let parts = date.into_iter().chain([time.hour(), time.minute(), time.second()]);

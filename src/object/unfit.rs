@@ -1,11 +1,12 @@
-//! Saying why an object does not fit its Rust type.
+//! Explains why an object's JSON does not deserialize into its Rust type.
 
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 
-/// The field of `object` at which decoding a `K` fails, and the `error`, unless that could quote a Secret.
+/// Returns the path of the field at which decoding a `K` fails, followed by `error`. The error is
+/// left out if the object may be a Secret, because serde's messages quote values.
 pub(crate) fn describe_unfit<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,

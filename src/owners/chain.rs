@@ -1,3 +1,5 @@
+//! [`Chain`]: follows controller references upwards, such as from a pod to its Deployment.
+
 use std::{borrow::Borrow, slice, vec};
 
 use kube_core::Resource;
@@ -9,7 +11,7 @@ use crate::object::Owner;
 /// The most owners that a chain lists. Real chains have two to five.
 pub const MAX_DEPTH: usize = 1024;
 
-/// An object's controller, that one's controller, and so on.
+/// An object's controller, that controller's own controller, and so on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Chain {
     owners: SmallVec<[Owner; 3]>,
@@ -22,8 +24,8 @@ pub struct Chain {
 pub enum End {
     /// The last owner has no controller. If there are no owners, the object itself has none.
     Root,
-    /// The last owner is known only from a reference, so there may be more above it. It is listed
-    /// as [`Owner::controller_of`] gives it.
+    /// The last owner is known only from a reference, so it may have a controller of its own. It is
+    /// listed as [`Owner::controller_of`] returns it.
     Unseen,
     /// The last owner's controller is already in the chain.
     Loop,
@@ -34,16 +36,16 @@ pub enum End {
 /// The workload that a telemetry agent would report for a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Workload<'a> {
-    /// This owner.
+    /// The workload is this owner.
     Found(&'a Owner),
     /// This ReplicaSet, ReplicationController or Job has not been seen yet. The workload is either
     /// it or its controller.
     Pending(&'a Owner),
-    /// There is none: the pod has no controller, or is a mirror pod, whose controller is its Node.
+    /// The pod has no controller, or is a mirror pod, whose controller is its Node.
     None,
 }
 
-/// Walks up from `object`.
+/// Follows controller references upwards from `object`.
 ///
 /// `lookup` is given each [controller](Owner::controller_of) on the way, and returns the record of
 /// the object with that UID. A record counts only if its kind, name and UID agree with the
@@ -92,7 +94,7 @@ impl Chain {
         Self { owners, end }
     }
 
-    /// The controllers, nearest first. None is listed twice.
+    /// The controllers, nearest first and without repeats.
     pub fn owners(&self) -> &[Owner] {
         &self.owners
     }
@@ -105,8 +107,8 @@ impl Chain {
     /// The nearest owner, or the one above it if the nearest is a ReplicaSet, a
     /// ReplicationController or a Job that has a controller.
     ///
-    /// So a pod belongs to its Deployment, Rollout, CronJob or StatefulSet, even where an operator
-    /// runs that in turn. For another level, pick from [`owners`](Self::owners).
+    /// So a pod belongs to its Deployment, Rollout, CronJob or StatefulSet, even if an operator
+    /// controls that workload. For another level, pick from [`owners`](Self::owners).
     pub fn workload(&self) -> Workload<'_> {
         match self.owners() {
             [] => Workload::None,
@@ -144,7 +146,7 @@ fn is_node(owner: &Owner) -> bool {
     (owner.group(), owner.kind()) == ("", "Node")
 }
 
-/// The kinds that workloads make for each revision or run.
+/// Whether `owner` is of a kind that a workload creates for each revision or run.
 pub(crate) fn is_intermediate(owner: &Owner) -> bool {
     matches!(
         (owner.group(), owner.kind()),

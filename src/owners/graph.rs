@@ -1,3 +1,5 @@
+//! [`OwnerGraph`]: a thread-safe cache of who controls whom, and the writers that feed it.
+
 use std::{fmt, sync::Arc, time::Instant};
 
 use ahash::AHashMap;
@@ -19,8 +21,8 @@ use crate::{
     object::{Owner, Scope},
 };
 
-/// The identity and controller of owners of any kinds, and nothing else of them. Clones are cheap
-/// and share the contents.
+/// Stores the identity and the controller of owners of any kind, and no other fields. Clones are
+/// cheap and share the contents.
 ///
 /// Objects and their owners may arrive in any order. Each write returns the owners whose place in
 /// the graph changed, and their [`descendants`](Self::descendants) are the objects whose
@@ -93,7 +95,7 @@ impl OwnerGraph {
         self.chain_from(Owner::controller_of(object).as_ref())
     }
 
-    /// The chain that begins with `controller`: an `&Owner`, or an agent's `&PodInfo`, for that pod's chain.
+    /// The chain that begins with `controller`. Pass an `&Owner`, or an agent's `&PodInfo`.
     pub fn chain_from<'a>(&self, controller: impl Into<Option<&'a Owner>>) -> Chain {
         let controller = controller.into().cloned();
         let graph = self.graph.read();
@@ -146,8 +148,8 @@ impl fmt::Debug for OwnerGraph {
 
 /// The only way to change the owners of one kind in one scope of an [`OwnerGraph`].
 ///
-/// Each write returns the owners that appeared, got another controller or were forgotten. A status
-/// update returns none, and nor does a deletion for as long as it is remembered.
+/// Each write returns the owners that appeared, changed controller or were forgotten. A status
+/// update returns none. A deleted owner is returned only when its retention ends.
 pub struct Writer<K: Resource> {
     pub(super) graph: OwnerGraph,
     pub(crate) feed: Feed,
@@ -155,7 +157,7 @@ pub struct Writer<K: Resource> {
 }
 
 impl<K: Resource + 'static> Writer<K> {
-    /// Notes the identity and controller of `object`.
+    /// Records the identity and controller of `object`.
     ///
     /// # Errors
     /// If its identity is incomplete, or it is outside this writer's scope.
@@ -163,7 +165,7 @@ impl<K: Resource + 'static> Writer<K> {
         Ok(self.write([self.record(object)?], []))
     }
 
-    /// Notes that `object` is deleted. Chains pass through it until its retention ends.
+    /// Marks `object` as deleted. Chains still pass through it until its retention ends.
     ///
     /// # Errors
     /// If its identity is incomplete, or it is outside this writer's scope.
@@ -181,7 +183,8 @@ impl<K: Resource + 'static> Writer<K> {
         Ok(Record::of(object, &self.dyntype)?)
     }
 
-    /// Takes the lock once for each record, so that a long list never stalls readers.
+    /// Stores the records. It takes the lock once for each, so that a long list never stalls
+    /// readers.
     pub(super) fn write(
         &mut self,
         live: impl IntoIterator<Item = Record>,
@@ -229,8 +232,8 @@ impl<'a, K: Resource + 'static> Relist<'a, K> {
         self.writer.stage(&mut self.listed, object)
     }
 
-    /// Applies the listed owners, deletes the rest, and counts the writer as ready. Readers see
-    /// this happen one owner at a time, as they would a watch's events.
+    /// Applies the listed owners, deletes the rest, and marks the writer as ready. This is not
+    /// atomic: readers see one owner change at a time, as they would with watch events.
     pub fn commit(self) -> Vec<Owner> {
         let changed = self.writer.commit(self.listed);
         self.writer.feed.mark_listed(Contents::Listed, None);
@@ -240,11 +243,11 @@ impl<'a, K: Resource + 'static> Relist<'a, K> {
 
 pub(crate) type Listed = AHashMap<Owner, Record>;
 
-// Apart from `Relist`, so that a stream can own both the writer and the list that it is staging.
+// The steps of a relist. A watch calls them directly, because it cannot keep a borrowing `Relist`.
 impl<K: Resource + 'static> Writer<K> {
     pub(crate) fn stage(&self, listed: &mut Listed, object: &K) -> Result<(), WriteError> {
         let record = self.record(object)?;
-        // Sharing the stored record's text keeps a relist from doubling the graph.
+        // Reusing the stored record's allocation keeps a relist from doubling the graph's memory.
         let stored = self.graph.graph.read().stored(&record).cloned();
         let record = stored.filter(|stored| *stored == record).unwrap_or(record);
         listed.insert(record.identity().clone(), record);
@@ -258,7 +261,8 @@ impl<K: Resource + 'static> Writer<K> {
 
     fn unlisted(&self, listed: &Listed) -> Vec<Record> {
         let (group, kind) = (K::group(&self.dyntype), K::kind(&self.dyntype));
-        // In upgradable mode, no other writer can queue behind this scan and hold readers up.
+        // An upgradable read keeps other writers from queueing behind this scan and blocking
+        // readers.
         let graph = self.graph.graph.upgradable_read();
         let stored = graph.live(&group, &kind, self.feed.scope()).into_iter();
         stored.filter(|record| !listed.contains_key(record.identity())).cloned().collect()

@@ -1,8 +1,8 @@
 //! Which workload an object belongs to, found by following controller references and never by
 //! guessing from names.
 //!
-//! [`chain`] walks through a lookup of your own. [`OwnerGraph`] is a ready-made
-//! one.
+//! [`chain`] follows references through a lookup function of your own. [`OwnerGraph`] is a
+//! ready-made cache for such lookups.
 
 pub(crate) mod chain;
 pub(crate) mod graph;

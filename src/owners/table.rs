@@ -1,4 +1,4 @@
-//! The owner graph's bookkeeping.
+//! The data structure behind an `OwnerGraph`, without its lock.
 
 use std::{collections::BTreeMap, num::NonZeroU64, time::Instant};
 
@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Graph {
     by_uid: IdTable,
-    /// Listed under their controller's UID, and under their kind and namespace.
+    /// Each entry is listed under its controller's UID, and under its kind and namespace.
     entries: Catalog<Entry>,
     /// The deleted owners that are still remembered, oldest first.
     deletions: BTreeMap<NonZeroU64, (Id, Instant)>,
@@ -21,7 +21,7 @@ pub(crate) struct Graph {
 
 struct Entry {
     record: Record,
-    /// Its key in `deletions`.
+    /// The entry's key in `Graph::deletions`, if the owner has been deleted.
     deletion: Option<NonZeroU64>,
 }
 
@@ -36,13 +36,14 @@ impl Graph {
         self.entries.len()
     }
 
+    /// Returns the record of the owner that `reference` points to.
     #[inline]
     pub fn resolve(&self, reference: &Owner) -> Option<&Record> {
         let mut records = self.with_uid(reference).map(|id| &self.entries[id].record);
         records.find(|record| record.answers(reference))
     }
 
-    /// The stored record of the object that `record` is a version of.
+    /// Returns the stored record with the same identity as `record`.
     pub fn stored(&self, record: &Record) -> Option<&Record> {
         self.find(&record.identity).map(|id| &self.entries[id].record)
     }
@@ -62,7 +63,7 @@ impl Graph {
             .collect()
     }
 
-    /// `roots` and every owner below them, each once.
+    /// Returns the owners in `pending` and all of their descendants, each once.
     pub fn subtrees<'a>(&'a self, mut pending: Vec<&'a Owner>) -> Vec<Owner> {
         let (mut seen, mut found) = (AHashSet::new(), Vec::new());
         while let Some(owner) = pending.pop() {
@@ -75,7 +76,7 @@ impl Graph {
                 }));
             }
         }
-        // A reference gives a cluster-scoped owner its child's namespace, which it covers anyway.
+        // A cluster-scoped owner can also appear with a child's namespace. Drop that duplicate.
         found.retain(|it| it.namespace().is_none() || !seen.contains(&(None, it.key())));
         found
     }
@@ -138,7 +139,7 @@ impl Graph {
         let mut keys = Fingerprints::from_elem(Fingerprint::of(Key::Place { kind, namespace }), 1);
         if let Some(controller) = &mut record.controller {
             keys.push(Fingerprint::of(Key::Controller { uid: controller.uid() }));
-            // A Deployment's old ReplicaSets all name it, and can share one copy of that name.
+            // A Deployment's ReplicaSets all refer to it, so they can share one `Owner` allocation.
             let sibling = self.listed(Key::Controller { uid: controller.uid() }).next();
             let shared = sibling.and_then(|sibling| sibling.record.controller.as_ref());
             if let Some(shared) = shared.filter(|_| are_identical(shared, Some(controller))) {
@@ -170,7 +171,7 @@ impl Graph {
     }
 }
 
-/// All that an owner chain needs of an object: who it is, and who controls it.
+/// The part of an object that an owner chain needs: its identity and its controller.
 #[derive(Clone, Debug, Eq)]
 pub struct Record {
     pub(super) identity: Owner,
@@ -197,12 +198,12 @@ impl Record {
         Ok(Self { identity: Owner::of(object, dyntype)?, controller: Owner::controller_of(object) })
     }
 
-    /// The object itself.
+    /// The object's own identity.
     pub fn identity(&self) -> &Owner {
         &self.identity
     }
 
-    /// Its controller, as [`Owner::controller_of`] gives it.
+    /// The object's controller, as [`Owner::controller_of`] returns it.
     pub fn controller(&self) -> Option<&Owner> {
         self.controller.as_ref()
     }

@@ -13,15 +13,17 @@ use serde_json::{Value, value::RawValue};
 
 use crate::protobuf::{object::Object, table::Message};
 
-/// Enough for most objects, so that the buffer is not grown.
+/// The initial size of the buffer for a body, which is enough for most objects.
 const USUAL_LENGTH: usize = 8 << 10;
 
+/// The top-level fields of an object: its type and metadata as they are, and the rest compressed.
 #[derive(Clone)]
 pub(super) struct Members {
     pub head: Head,
-    /// As JSON.
+    /// The JSON of `metadata.managedFields`.
     managed_fields: Option<Compressed>,
-    /// All other members: the protobuf of `message`, or without one, JSON with a comma before each.
+    /// All other top-level fields. They are protobuf if `message` is set, and otherwise JSON
+    /// members, each with a leading comma.
     body: Compressed,
     message: Option<&'static Message>,
 }
@@ -52,7 +54,7 @@ impl Members {
         Ok(Self { head, managed_fields, body: Compressed::new(body), message })
     }
 
-    /// With the compressed `managedFields`, unless others have been set.
+    /// Returns the head with its `managedFields` decompressed, unless the user has set others.
     pub fn managed_head(&self) -> serde_json::Result<Head> {
         let mut head = self.head.clone();
         if let (None, Some(fields)) = (&head.metadata.managed_fields, &self.managed_fields) {
@@ -61,7 +63,7 @@ impl Members {
         Ok(head)
     }
 
-    /// The whole object, with this `head`.
+    /// Deserializes the whole object from `head` and the compressed body.
     pub fn read<T: DeserializeOwned>(&self, head: &Head) -> serde_json::Result<T> {
         let Some(message) = self.message else { return serde_json::from_slice(&self.json(head)?) };
         let (head, body) = (serde_json::to_value(head)?, self.body.expand());
@@ -90,8 +92,10 @@ impl Compressed {
     }
 }
 
-/// Takes a deserializer's answer to a request for the newtype `RAW_OBJECT`.
+/// Builds [`Members`]. `Packed` asks for the newtype `RAW_OBJECT`, and each kind of deserializer
+/// answers by calling a different method of this visitor.
 pub(super) enum Packer {
+    // Parses each member into a `Value`, which works with any deserializer.
     Parsing,
     /// Copies the members of a JSON object as they are written.
     Copying,
@@ -104,19 +108,19 @@ impl<'de> Visitor<'de> for Packer {
         f.write_str("a Kubernetes object")
     }
 
-    /// The answer of a watch that reads protobuf.
+    /// A protobuf watch passes the head, the message's name and the body's bytes as a sequence.
     fn visit_seq<A: SeqAccess<'de>>(self, parts: A) -> Result<Members, A::Error> {
         let (head, name, body) = Deserialize::deserialize(SeqAccessDeserializer::new(parts))?;
         let message = Message::named(name).ok_or_else(|| Error::custom("it is not an object"))?;
         Members::new(head, body, Some(message))
     }
 
-    /// The answer of a watch that reads JSON text, from which each member can be borrowed.
+    /// A JSON watch passes its deserializer here, and each member can be borrowed from its text.
     fn visit_some<D: Deserializer<'de>>(self, json: D) -> Result<Members, D::Error> {
         json.deserialize_map(Self::Copying)
     }
 
-    /// The answer of any other deserializer, which may have no text to borrow.
+    /// Any other deserializer ends up here. It may have no text to borrow.
     fn visit_newtype_struct<D: Deserializer<'de>>(self, other: D) -> Result<Members, D::Error> {
         other.deserialize_map(self)
     }
@@ -129,7 +133,7 @@ impl<'de> Visitor<'de> for Packer {
     }
 }
 
-/// Each member of the body is read as a `T`, and written as JSON.
+/// Splits an object into its head and body. Each body member is read as a `T` and written as JSON.
 fn take_apart<'de, A: MapAccess<'de>, T: Deserialize<'de> + Serialize>(
     mut map: A,
 ) -> Result<Members, A::Error> {

@@ -1,3 +1,5 @@
+//! [`Packed`]: an object of any kind that is kept compressed, except for its metadata.
+
 use std::{any::Any, borrow::Cow, fmt, marker::PhantomData};
 
 use educe::Educe;
@@ -30,8 +32,8 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// It serializes with the fields that `K` lacks too, but without `managedFields`. Those are compressed, out
-/// of the reach of `meta_mut` and `trim`, and show only in what `unpack` gives.
+/// Serializing it writes the fields that `K` lacks too, but not `managedFields`. Those are
+/// compressed, so `meta_mut` and `trim` do not see them, and only `unpack` returns them.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Packed<K> {
@@ -39,7 +41,7 @@ pub struct Packed<K> {
     kind: PhantomData<fn() -> K>,
 }
 
-/// A [`Packed`] object does not fit its Rust type.
+/// A [`Packed`] object does not deserialize into its Rust type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot decode {object}: {reason}")]
 #[non_exhaustive]
@@ -51,7 +53,7 @@ pub struct UnpackError {
 }
 
 impl<K> Packed<K> {
-    /// Packs an object that you have already. One that is read as a `Packed` is never built in full.
+    /// Packs an existing object. Deserializing straight into a `Packed` avoids building a `K`.
     ///
     /// # Errors
     /// If it does not serialize as a Kubernetes object.
@@ -62,11 +64,10 @@ impl<K> Packed<K> {
         serde_json::from_slice(&serde_json::to_vec(object)?)
     }
 
-    /// The whole object, with the metadata that this has now. Each call decodes it anew, which takes about as
-    /// long as reading it from the server's reply.
+    /// Decodes the whole object, with its current metadata. Each call decodes anew, which takes
+    /// about as long as decoding the server's response.
     ///
-    /// # Errors
-    /// If it does not fit `K`.
+    /// If the object does not deserialize into `K`.
     pub fn unpack(&self) -> Result<K, UnpackError>
     where
         K: DeserializeOwned,
@@ -78,7 +79,7 @@ impl<K> Packed<K> {
         let head =
             self.members.managed_head().map_err(|error| fail(format!("metadata: {error}")))?;
         self.members.read(&head).or_else(|_| {
-            // The JSON shows the field at fault, and suits a type that can be read from nothing else.
+            // Retry from JSON text, which locates the bad field and suits types that need JSON.
             let json = self.members.json(&head).map_err(|error| fail(error.to_string()))?;
             serde_json::from_slice(&json).map_err(|error| fail(describe_unfit::<K>(&json, &error)))
         })
@@ -132,7 +133,8 @@ impl<'de, K> Deserialize<'de> for Packed<K> {
 impl<K: Resource + 'static> Serialize for Packed<K> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut head = self.members.head.clone();
-        // The items of a built-in kind's list lack their types, which only a static kind can tell.
+        // Items in a list of a built-in kind lack `apiVersion` and `kind`. A static type supplies
+        // them.
         if let Some(dyntype) = (&() as &dyn Any).downcast_ref::<K::DynamicType>() {
             head.api_version.get_or_insert(K::api_version(dyntype).into());
             head.kind.get_or_insert(K::kind(dyntype).into());
@@ -141,7 +143,7 @@ impl<K: Resource + 'static> Serialize for Packed<K> {
     }
 }
 
-/// Without the contents, which may be a Secret's.
+/// Prints only the name, because the object may be a Secret.
 impl<K> fmt::Debug for Packed<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Packed({})", ObjectName::of_metadata(&self.members.head.metadata))

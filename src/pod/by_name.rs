@@ -1,8 +1,8 @@
-//! Pairing containers with their statuses, in time that does not grow with the square of their number.
+//! [`ByName`]: pairs container specs with their statuses by name, in less than quadratic time.
 
 use smallvec::SmallVec;
 
-/// Sorted, each with its position.
+/// A sorted list of names, each with its position in the original list.
 pub(crate) struct ByName<'a>(SmallVec<[(&'a str, usize); 4]>);
 
 impl<'a> ByName<'a> {
@@ -12,7 +12,7 @@ impl<'a> ByName<'a> {
         Self(sorted)
     }
 
-    /// The position of the first with this name.
+    /// Returns the position of the first item with this name.
     pub fn find(&self, name: &str) -> Option<usize> {
         let (found, position) = self.0.get(self.0.partition_point(|(other, _)| *other < name))?;
         (*found == name).then_some(*position)

@@ -1,3 +1,5 @@
+//! [`Container`]: a borrowed view of one container, and the compact form that a `SlimPod` stores.
+
 use compact_str::CompactString;
 use k8s_openapi::jiff::Timestamp;
 
@@ -11,9 +13,9 @@ pub struct Container<'a> {
     pub(super) is_ready: bool,
     pub(crate) has_started: bool,
     pub(super) is_running: bool,
-    /// The reason, which may be empty.
+    /// The reason in `state.waiting`, which may be empty.
     pub(crate) waiting: Option<&'a str>,
-    /// The exit code and the reason.
+    /// The exit code and the reason in `state.terminated`.
     pub(crate) terminated: Option<(i32, &'a str)>,
     pub(super) last_termination: Option<Termination<'a>>,
 }
@@ -22,11 +24,11 @@ pub struct Container<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Termination<'a> {
-    /// Its exit code.
+    /// The run's exit code.
     pub exit_code: i32,
-    /// Such as `OOMKilled`. It is empty if the kubelet gave none.
+    /// The reason, such as `OOMKilled`. It is empty if the kubelet gave none.
     pub reason: &'a str,
-    /// When it ended, if the kubelet knows.
+    /// When the run ended, if the kubelet knows.
     pub finished_at: Option<Timestamp>,
 }
 
@@ -34,23 +36,23 @@ pub struct Termination<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ContainerState<'a> {
-    /// The kubelet has not reported on it.
+    /// The kubelet has not reported on the container.
     Unreported,
-    /// It is about to start, or to be restarted.
+    /// The container is about to start, or to be restarted.
     #[non_exhaustive]
     Waiting {
-        /// Such as `CrashLoopBackOff`.
+        /// The reason, such as `CrashLoopBackOff`.
         reason: &'a str,
     },
-    /// It is running.
+    /// The container is running.
     #[non_exhaustive]
     Running {},
-    /// It has exited.
+    /// The container has exited.
     #[non_exhaustive]
     Terminated {
-        /// Its exit code.
+        /// The exit code.
         exit_code: i32,
-        /// Such as `OOMKilled`.
+        /// The reason, such as `OOMKilled`.
         reason: &'a str,
     },
 }
@@ -60,33 +62,33 @@ impl<'a> Container<'a> {
         Self { name, image, ..Self::default() }
     }
 
-    /// Its name.
+    /// The container's name.
     pub fn name(&self) -> &'a str {
         self.name
     }
 
-    /// The image that its spec asks for.
+    /// The image in the container's spec.
     pub fn image(&self) -> &'a str {
         self.image
     }
 
-    /// Why it was last restarted, which is its status's `lastState.terminated`.
+    /// How the container's previous run ended, from `lastState.terminated`.
     pub fn last_termination(&self) -> Option<Termination<'a>> {
         self.last_termination
     }
 
-    /// How often it has been restarted.
+    /// The container's `restartCount`.
     #[inline]
     pub fn restarts(&self) -> u64 {
         self.restarts.try_into().unwrap_or(0)
     }
 
-    /// Whether it passes its readiness probe.
+    /// Whether the container passes its readiness probe.
     pub fn is_ready(&self) -> bool {
         self.is_ready
     }
 
-    /// What it is doing.
+    /// Whether the container is waiting, running or terminated.
     pub fn state(&self) -> ContainerState<'a> {
         match (self.waiting, self.terminated) {
             (Some(reason), _) => ContainerState::Waiting { reason },
@@ -104,6 +106,7 @@ pub(super) enum Role {
     Sidecar,
 }
 
+/// The owned form of a [`Container`].
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct StoredContainer {
     pub name: CompactString,
@@ -114,7 +117,7 @@ pub(super) struct StoredContainer {
     is_ready: bool,
     has_started: bool,
     is_running: bool,
-    /// Boxed, since most containers are running and have never stopped.
+    /// The rare states are boxed, because most containers are running and have never stopped.
     stops: Option<Box<Stops>>,
 }
 

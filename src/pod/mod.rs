@@ -1,4 +1,4 @@
-//! Pods, whole or slim. Every rule of this crate gives the same answer for both.
+//! Reads a whole `Pod` or a [`SlimPod`] through one trait. Every pod rule accepts both.
 //!
 //! | For | Use |
 //! |---|---|

@@ -1,8 +1,9 @@
-//! Exact amounts of resources. `kube_quantity` would parse them through an `f64`.
+//! Exact arithmetic on resource quantities, such as `500m` or `1.5Gi`. The `kube_quantity` crate
+//! would lose precision, because it parses through an `f64`.
 
-/// An amount in billionths, which is as fine as Kubernetes counts. Sums saturate, at over 10^29.
+/// A quantity in billionths, the finest unit in Kubernetes. Arithmetic saturates above 10^29.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-// Every `SlimPod` has two, and their natural alignment would be 16 bytes.
+// The type is packed because every `SlimPod` has two, and `i128` would align them to 16 bytes.
 #[repr(Rust, packed(4))]
 #[expect(unnameable_types, reason = "only the sealed part of `PodView` gives it out")]
 pub struct Amount(i128);
@@ -47,7 +48,7 @@ impl Amount {
         Self(self.0.saturating_mul(count as i128))
     }
 
-    /// Rounded up to a multiple of `unit`.
+    /// Rounds up to a multiple of `unit`.
     pub fn ceil(self, unit: Self) -> Self {
         Self(ceil_div(self.0, unit.0).saturating_mul(unit.0))
     }
@@ -57,7 +58,7 @@ fn ceil_div(dividend: i128, divisor: i128) -> i128 {
     dividend / divisor + i128::from(dividend % divisor > 0)
 }
 
-/// The powers of two and of ten that a suffix stands for.
+/// Returns the powers of two and of ten that a suffix such as `Mi`, `k` or `e3` stands for.
 fn powers(suffix: &str) -> Option<(u32, i64)> {
     const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
     const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];

@@ -1,25 +1,25 @@
-//! What a pod asks of its node, added up as the scheduler does it.
+//! A pod's total resource requests, summed as the scheduler sums them.
 
 use super::quantity::Amount;
 
-/// An amount for each resource that is named, even if it is zero.
+/// A map from resource names to amounts. An explicit zero is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[expect(unnameable_types, reason = "only the crate's own rules read this")]
 pub struct Requests {
     cpu: Option<Amount>,
     memory: Option<Amount>,
-    /// Sorted by name.
+    /// The resources other than CPU and memory, sorted by name.
     others: Vec<(Box<str>, Amount)>,
 }
 
-/// One of a pod's init containers.
+/// The requests of one init container: a sidecar, or a step that runs to completion.
 pub(super) enum Init {
     Sidecar(Requests),
     Step(Requests),
 }
 
 impl Requests {
-    /// `None` if a quantity does not parse.
+    /// Parses pairs of resource name and quantity. Returns `None` if a quantity is invalid.
     pub fn parse<'a>(quantities: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<Self> {
         let mut requests = Self::default();
         for (name, quantity) in quantities {
@@ -28,7 +28,8 @@ impl Requests {
         Some(requests)
     }
 
-    /// Any part is `None` if it did not parse, and then so is the whole.
+    /// Computes a pod's effective requests: the greater of its running containers and its peak
+    /// during init, unless set at pod level, plus overhead. Returns `None` if any input is `None`.
     pub(super) fn of_pod(
         app: impl Iterator<Item = Option<Self>>,
         init: impl Iterator<Item = Option<Init>>,

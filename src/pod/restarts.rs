@@ -4,9 +4,9 @@ use super::{container::Container, view::PodView};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Containers {
-    /// Those in `spec.containers`.
+    /// The containers in `spec.containers`.
     App,
-    /// Those and the init containers, among which are native sidecars.
+    /// The app containers and the init containers, which include native sidecars.
     AppAndInit,
 }
 

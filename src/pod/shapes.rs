@@ -1,4 +1,5 @@
-//! The parts of a pod that are decoded. serde skips whatever these shapes do not name.
+//! serde structs for the parts of a pod that `SlimPod` and the agent read. Other fields are
+//! skipped.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use super::requests::Requests;
 use crate::object::{meta::inherit_resource, slim_meta::slim_meta, time::AnyTime};
 
-/// Declares shapes whose members may each be absent or `null`.
+/// Declares structs in which a missing or `null` field gets its default value.
 macro_rules! shapes {
     ($(struct $shape:ident { $($(#[$rename:meta])? $member:ident: $type:ty,)* })*) => {$(
         #[derive(Clone, Debug, Default, Deserialize)]
@@ -96,7 +97,7 @@ pub(crate) struct PodParts {
 inherit_resource!(PodParts, Pod);
 
 impl Status {
-    /// The primary one first.
+    /// The pod's IP addresses, the primary one first.
     pub fn ips(&self) -> impl Iterator<Item = &str> {
         let only = self.pod_ips.is_empty().then_some(&*self.pod_ip);
         self.pod_ips.iter().map(|it| &*it.ip).chain(only).filter(|ip| !ip.is_empty())
@@ -114,7 +115,7 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
-/// `None` if a quantity does not parse.
+/// A map of resource quantities, such as `requests`. It holds `None` if a quantity is invalid.
 #[derive(Clone, Debug)]
 pub(crate) struct Quantities(pub(super) Option<Requests>);
 

@@ -1,3 +1,5 @@
+//! [`SlimPod`]: a read-only pod that keeps only the fields that this crate's rules read.
+
 use std::borrow::Cow;
 
 use compact_str::CompactString;
@@ -39,16 +41,16 @@ use crate::object::meta::{LAST_APPLIED, inherit_resource, non_empty};
 /// and create pods from a `Pod`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlimPod {
-    /// It has a map of annotations, though it may be empty, exactly if the server has one.
+    /// `annotations` is `Some`, though perhaps empty, exactly if the server's pod has annotations.
     pub(super) metadata: ObjectMeta,
-    // Text is empty for absent.
+    // In the string fields, an empty string means that the field is absent.
     pub(super) node: CompactString,
     pub(super) phase: CompactString,
     pub(super) host_ip: CompactString,
-    /// Separated by commas.
+    /// The pod's IP addresses, separated by commas.
     pub(super) ips: CompactString,
     pub(super) nominated_node: Box<str>,
-    /// Empty for the default one.
+    /// The scheduler's name, or empty for the default scheduler.
     pub(super) scheduler: Box<str>,
     pub(super) start_time: Option<Timestamp>,
     pub(super) ready_since: Option<Timestamp>,
@@ -322,6 +324,7 @@ impl VolumeSpec {
     }
 }
 
+/// Appends one list of containers to `stored`: those that have a status, then the others.
 fn store(
     stored: &mut Vec<StoredContainer>,
     specs: &[ContainerSpec],
@@ -340,7 +343,7 @@ fn store(
     for (position, status) in statuses.iter().enumerate() {
         let ContainerStatus { name, restart_count, ready, started, state, last_state, .. } = status;
         let spec = specs_by_name.find(name).map(|position| &specs[position]);
-        // Only once, or many statuses of one name would each take a copy of it.
+        // Only the first status of a name gets the image, so duplicates cannot multiply its memory.
         let is_first = statuses_by_name.find(name) == Some(position);
         let container = Container {
             name,

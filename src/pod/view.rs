@@ -1,4 +1,4 @@
-//! Pods, whole or slim, as the rules and agents read them.
+//! [`PodView`]: the trait through which rules read either a whole `Pod` or a `SlimPod`.
 
 use std::borrow::Cow;
 
@@ -12,8 +12,8 @@ use super::{
     volumes::unmarked_volumes,
 };
 
-/// What a `Pod` and a [`SlimPod`](super::SlimPod) both know. Every pod rule is written against this, and so gives
-/// the same answer for both. No other type can implement it.
+/// The fields that a `Pod` and a [`SlimPod`](super::SlimPod) both have. Every pod rule reads pods
+/// through this trait, and so gives the same answer for both. The trait is sealed.
 ///
 /// ```
 /// use podindex::pod::PodView;
@@ -33,13 +33,13 @@ pub trait PodView:
     /// `status.phase`, such as `Running`.
     fn phase(&self) -> Option<&str>;
 
-    /// Whether its `Ready` condition is true.
+    /// Whether the pod's `Ready` condition is true.
     fn is_ready(&self) -> bool;
 
-    /// Its addresses, the primary one first. On the host's network they are the node's.
+    /// The pod's IP addresses, the primary one first. With `hostNetwork` they are the node's.
     fn ips(&self) -> impl Iterator<Item = &str>;
 
-    /// The address of its node.
+    /// `status.hostIP`, the address of the pod's node.
     fn host_ip(&self) -> Option<&str>;
 
     /// `spec.hostNetwork`.
@@ -48,13 +48,13 @@ pub trait PodView:
     /// `spec.priority`.
     fn priority(&self) -> Option<i32>;
 
-    /// When the kubelet took it on.
+    /// `status.startTime`, when the kubelet accepted the pod.
     fn start_time(&self) -> Option<Timestamp>;
 
-    /// Its app containers: those that have a status in that order, then the others.
+    /// The app containers: first those that have a status, in the status's order, then the others.
     fn containers(&self) -> impl Iterator<Item = Container<'_>>;
 
-    /// Its init containers, sidecars included, in the same way.
+    /// The init containers, including sidecars, ordered like [`containers`](Self::containers).
     fn init_containers(&self) -> impl Iterator<Item = Container<'_>>;
 
     /// The restarts of the pod's `containers`, summed as the descheduler sums them.
@@ -88,22 +88,23 @@ pub(crate) mod sealed {
     use super::*;
 
     pub trait Details {
-        /// The containers that have a status. Their images may be missing, to save reading the spec.
+        /// The app containers that have a status. Their images may be empty, to save reading the
+        /// spec.
         fn app_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn init_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn is_sidecar(&self, container: &str) -> bool;
         fn is_initialized(&self) -> bool;
-        /// When it became ready, if it is and its condition says.
+        /// When the pod became ready, if it is ready and its condition has a time.
         fn ready_since(&self) -> Option<Timestamp>;
-        /// The volumes that are on the node or are claims.
+        /// The `hostPath`, `emptyDir` and `persistentVolumeClaim` volumes.
         fn volumes(&self) -> impl Iterator<Item = Volume<'_>>;
         fn has_resource_claims(&self) -> bool;
         fn nominated_node(&self) -> Option<&str>;
         fn scheduler_name(&self) -> &str;
-        /// Whether its restart policy is `Never` or `OnFailure`.
+        /// Whether the pod's restart policy is `Never` or `OnFailure`.
         fn runs_to_completion(&self) -> bool;
         fn grace_period_seconds(&self) -> Option<i64>;
-        /// `None` if a quantity does not parse.
+        /// The pod's total resource requests, or `None` if a quantity is invalid.
         fn requests(&self) -> Option<Cow<'_, Requests>>;
         fn as_whole(&self) -> Option<&Pod>;
     }
@@ -123,7 +124,7 @@ pub(crate) mod sealed {
     }
 
     impl LocalStorage {
-        /// `empty_dir` holds the medium, if the volume is one.
+        /// Classifies a volume. `empty_dir` is `Some(medium)` if the volume is an `emptyDir`.
         pub(in crate::pod) fn of<T>(
             host_path: Option<T>,
             empty_dir: Option<Option<&str>>,

@@ -1,4 +1,4 @@
-//! The view of k8s-openapi's `Pod`.
+//! Implements [`PodView`] for k8s-openapi's `Pod`.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -175,6 +175,7 @@ fn init_statuses(pod: &Pod) -> &[ContainerStatus] {
     list(pod.status.as_ref().map(|status| &status.init_container_statuses))
 }
 
+/// Pairs statuses with specs: first the containers that have a status, then the others.
 fn containers<'a>(
     specs: &'a [core::Container],
     statuses: &'a [ContainerStatus],

@@ -1,4 +1,4 @@
-//! A message as the members of a JSON object.
+//! [`Members`]: presents a protobuf message to serde as the members of a JSON object.
 //!
 //! The server writes fields in the order of their numbers, so the records are read in step with the
 //! table. That also shows which fields are absent, and finds a list's items side by side.
@@ -13,22 +13,25 @@ use super::{
     wire::{Record, Run},
 };
 
-/// As in serde_json. Only a message that can contain itself could be this deep.
+/// The recursion limit, as in serde_json. Only a recursive message could reach it.
 const MAX_DEPTH: u8 = 128;
 
 pub(super) struct Members<'a> {
+    /// The value whose members these are.
     of: Value<'a>,
     message: &'static Message,
-    /// The names that the Rust type reads. `None` if it may read any.
+    /// The field names that the Rust type reads, or `None` if it may read any.
     wanted: Option<&'static [&'static str]>,
+    /// Members that only the JSON form has, such as `kind`. They are yielded first.
     head: Option<map::Iter<'a>>,
     unread: Unread<'a>,
-    /// What is left of the messages around an inline one.
+    /// The unread parts of the enclosing messages, while an inline message is being read.
     outer: SmallVec<[Unread<'a>; 2]>,
     /// The value of the key that was read last.
     pending: Pending<'a>,
 }
 
+/// A cursor in one message: the table's fields and the wire's bytes that are still to be read.
 #[derive(Clone, Copy)]
 struct Unread<'a> {
     all_fields: &'static [Field],
@@ -52,7 +55,8 @@ impl<'a> Members<'a> {
         if of.depth >= MAX_DEPTH {
             return Err(Error::custom("recursion limit exceeded"));
         }
-        // The server's JSON names a kind that is inside another, as a StatefulSet's claims are.
+        // The server's JSON has `kind` on nested objects too, such as a StatefulSet's claim
+        // templates.
         let head = if of.depth == 0 { of.object.head } else { Some(&message.types) };
         Ok(Self {
             of,
@@ -65,7 +69,7 @@ impl<'a> Members<'a> {
         })
     }
 
-    /// The next field that the object's JSON would have.
+    /// Returns the next field that the object's JSON would have.
     #[inline]
     pub fn next_field(&mut self) -> Result<Option<(&'static str, Value<'a>)>> {
         loop {
@@ -110,7 +114,8 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// For a record that the table does not expect here, as from a newer server.
+    /// Skips a record that the table does not expect, such as a newer server's field. If the Rust
+    /// type might read that field, this flags the object to be fetched again as JSON.
     #[cold]
     fn pass_over(&self, record: Record<'_>) {
         let is_new = self.unread.all_fields.iter().all(|field| field.number() != record.number());

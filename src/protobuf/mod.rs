@@ -1,4 +1,4 @@
-//! Reading any Rust type from Kubernetes' protobuf, as if from the same object's JSON.
+//! A serde deserializer for Kubernetes' protobuf. Any Rust type reads it as it would the JSON.
 //!
 //! | Part | Its job |
 //! |---|---|

@@ -1,4 +1,4 @@
-//! One object's protobuf, and the ways to read it.
+//! [`Object`]: the protobuf bytes of one Kubernetes object, and the entry point for decoding them.
 
 use std::cell::Cell;
 
@@ -15,11 +15,12 @@ pub(crate) const RAW_OBJECT: &str = "$podindex::RawObject";
 pub(crate) struct Object<'a> {
     pub message: &'static Message,
     pub bytes: &'a [u8],
-    /// Members that its JSON has and its protobuf lacks, such as an event's `apiVersion` and `kind`.
+    /// Members that the JSON form has and protobuf lacks, such as `apiVersion` and `kind`.
     pub(super) head: Option<&'a Map<String, serde_json::Value>>,
-    /// Says by name which members of its metadata are read.
+    /// Decides by name which metadata fields are decoded.
     pub shows_metadata: fn(&str) -> bool,
-    /// A flag and no error, since a type's `Deserialize` may swallow errors.
+    /// Set when protobuf is not enough. It is a flag, because a `Deserialize` impl may swallow
+    /// errors.
     pub(super) needs_json: Cell<bool>,
 }
 
@@ -36,22 +37,23 @@ impl<'a> Object<'a> {
         T::deserialize(Value::root(self))
     }
 
-    /// Whether the server's JSON might have given another result for something that has been read.
+    /// Whether a read so far might have given another result from the server's JSON.
     pub fn needs_json(&self) -> bool {
         self.needs_json.get()
     }
 
-    /// All that the table knows of. An error names the field, and quotes no value.
+    /// Converts every field that the table knows to JSON. An error names the field, never its
+    /// value.
     pub fn to_json(&self) -> Result<serde_json::Value> {
         serde_path_to_error::deserialize(Value::root(&self.clone())).map_err(Error::custom)
     }
 
-    /// Fails if it is past the limit on an object's size.
+    /// Fails if the object exceeds the limit on nested objects and arrays.
     pub fn check_size(&self) -> Result<()> {
         check_size(self.bytes, || Value::root(&Self::new(self.message, self.bytes)).count_objects())
     }
 
-    /// The same object with only its metadata, and with only the rest.
+    /// Splits the object in two: its metadata, which is field 1, and all other fields.
     pub fn split_metadata(&self) -> Result<(Self, Self)> {
         let mut rest = self.bytes;
         if rest.is_empty() || Record::take(&mut rest)?.number() != 1 {

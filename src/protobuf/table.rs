@@ -1,4 +1,4 @@
-//! The fields of Kubernetes' messages, from the generated `table.txt`.
+//! The schema of Kubernetes' protobuf messages, parsed from the generated `table.txt`.
 //!
 //! A message is a paragraph. Its first line is its name, and then `kind` if it is one. Each line after
 //! that is a field: its number, its name in JSON, its type and perhaps a flag. The name `-` is for a
@@ -21,24 +21,25 @@ static TABLE: LazyLock<IndexMap<&str, Message, RandomState>> = LazyLock::new(|| 
 });
 
 pub(crate) struct Message {
-    /// Its API version and its name in Go, such as `apps/v1.Deployment`.
+    /// The API version and the Go type's name, such as `apps/v1.Deployment`.
     pub name: &'static str,
     pub(super) position: usize,
-    /// Its `apiVersion` and `kind`. It is empty unless the message is a kind.
+    /// The message's `apiVersion` and `kind`, or empty if it is not a top-level kind.
     pub types: Map<String, Value>,
-    /// In the order of their numbers.
+    /// The fields, sorted by number.
     pub(super) fields: Vec<Field>,
 }
 
 pub(super) struct Field {
+    /// The field's number and wire type, as they are encoded.
     pub key: u64,
     pub name: &'static str,
     pub r#type: Type,
     pub is_inline: bool,
     pub repeats: Option<Repeats>,
-    /// Protobuf has the field even when it is zero, and JSON then leaves it out.
+    /// Whether JSON omits a zero value (Go's `omitempty`), which protobuf still writes.
     pub omits_zero: bool,
-    /// JSON has `null` where protobuf lacks the field.
+    /// Whether JSON has `null` where protobuf lacks the field.
     pub is_null_if_absent: bool,
 }
 
@@ -62,7 +63,7 @@ pub(super) enum Type {
     IntOrString,
     /// JSON text in a message of its own, as in `FieldsV1` and `RawExtension`.
     Json,
-    /// With its position in the table.
+    /// A nested message, by its position in the table.
     Message(usize),
 }
 
@@ -93,7 +94,7 @@ impl Message {
         &TABLE[position]
     }
 
-    /// Whether the table knows the member of this name.
+    /// Whether the message's JSON form has a member with this name.
     pub(super) fn has(&self, name: &str) -> bool {
         let has = |field: &Field| match field.r#type {
             Type::Message(inline) if field.is_inline => Self::at(inline).has(name),

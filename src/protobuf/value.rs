@@ -1,4 +1,4 @@
-//! One value of a message, which shows itself to serde as the server's JSON would.
+//! [`Value`]: the `serde::Deserializer` for one protobuf value. It mimics the server's JSON.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::de::{
@@ -19,7 +19,7 @@ use crate::object::{size::count_in_json, time::format_like_go};
 pub(super) struct Value<'a> {
     pub object: &'a Object<'a>,
     pub depth: u8,
-    /// Whether it is the metadata of the object itself, and not of a template in it.
+    /// Whether this is the object's own `metadata`, and not that of a template inside it.
     pub is_metadata: bool,
     r#type: Type,
     content: Content<'a>,
@@ -31,7 +31,7 @@ pub(super) enum Content<'a> {
     One(Record<'a>),
     List(Run<'a>),
     Map(Run<'a>),
-    /// For `Packed`.
+    /// Undecoded bytes, which `Packed` stores as they are.
     Raw(&'a [u8]),
 }
 
@@ -48,7 +48,7 @@ impl<'a> Value<'a> {
         Self { depth: self.depth + 1, is_metadata, ..self.with(field.r#type, content) }
     }
 
-    /// How many objects and arrays its JSON has. Any record that the table lacks sets `needs_json`.
+    /// Counts the objects and arrays in the JSON form. An unknown field sets `needs_json`.
     pub fn count_objects(self) -> Result<usize> {
         let mut count = 0;
         match (self.content, self.r#type) {
@@ -136,8 +136,8 @@ impl<'a> Value<'a> {
                 self.with(Type::String, Content::List(items)).deserialize_any(visitor)
             }
             Type::Message(position) => {
-                // The type takes whatever comes, so it would show where one release's JSON has `null`
-                // and another's has nothing. Protobuf does not tell those apart.
+                // An untyped target, such as `serde_json::Value`, tells `null` from absent.
+                // Kubernetes releases differ there, and protobuf does not show which one applies.
                 self.object.needs_json.set(true);
                 visitor.visit_map(Members::new(self, Message::at(position), record.bytes, None)?)
             }
@@ -157,10 +157,11 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Gives `Packed` the object, the name of its message, and its bytes after the metadata.
+    /// Gives `Packed` three parts: the object, its message's name, and its bytes after the
+    /// metadata.
     fn visit_raw<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
         let (_, body) = self.object.split_metadata()?;
-        // `Packed` keeps every field, so the table has to know them all.
+        // `Packed` keeps every field, so walk them all to detect any that the table lacks.
         Value::root(&body).count_objects()?;
         self.object.needs_json.update(|needs_json| needs_json || body.needs_json());
         let raw = |bytes| self.with(self.r#type, Content::Raw(bytes));
@@ -246,12 +247,12 @@ impl<'de> IntoDeserializer<'de, Error> for Value<'de> {
     }
 }
 
-/// The bytes in a message whose only field they are.
+/// Returns field 1 of a wrapper message, such as the string in a `Quantity`.
 fn wrapped(message: Record<'_>) -> Result<&[u8]> {
     Record::first(message.bytes).map(|[only]| only.bytes)
 }
 
-/// serde_json has only negative numbers signed.
+/// Visits an integer as serde_json does: signed if it is negative, and otherwise unsigned.
 fn visit_integer<'de, V: Visitor<'de>>(record: Record<'_>, visitor: V) -> Result<V::Value> {
     match record.integer.cast_signed() {
         negative @ ..0 => visitor.visit_i64(negative),
@@ -266,8 +267,8 @@ fn visit_text<'de, V: Visitor<'de>>(bytes: &'de [u8], visitor: V) -> Result<V::V
     }
 }
 
-/// The server's JSON has one replacement character for each bad byte, where `from_utf8_lossy` has
-/// one for each broken sequence.
+/// Replaces each invalid byte with U+FFFD, as the server's JSON does. `from_utf8_lossy` would
+/// replace each invalid sequence instead.
 fn mend_utf8(bytes: &[u8]) -> String {
     let mut mended = String::new();
     for chunk in bytes.utf8_chunks() {

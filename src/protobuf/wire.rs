@@ -1,4 +1,4 @@
-//! Protobuf's encoding: a message is a series of records, each with a field's number and one value.
+//! Protobuf's wire format: a message is a series of records, each a field number and one value.
 
 use serde::de::Error as _;
 use serde_json::{Error, Result};
@@ -23,7 +23,7 @@ pub(crate) const fn key(number: u64, wire_type: u64) -> u64 {
 }
 
 impl<'a> Record<'a> {
-    /// Takes the record at the start of `message` off it.
+    /// Reads the first record of `message`, and advances `message` past it.
     #[inline(always)]
     pub fn take(message: &mut &'a [u8]) -> Result<Self> {
         let key = take_varint(message).ok_or_else(malformed)?;
@@ -39,7 +39,7 @@ impl<'a> Record<'a> {
         Ok(Self { key, integer, bytes })
     }
 
-    /// The records of the fields 1 to `N`. One that `message` lacks is all zero.
+    /// Returns the records of fields 1 to `N`. A missing field gives an all-zero record.
     #[inline]
     pub fn first<const N: usize>(mut message: &'a [u8]) -> Result<[Self; N]> {
         let mut found = [Self::default(); N];
@@ -65,7 +65,7 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Takes the records with this `key` off the start of `message`.
+    /// Reads the leading records of `message` that have this `key`, and advances past them.
     pub fn take(message: &mut &'a [u8], key: u64) -> Result<Self> {
         let mut run = Self { bytes: message, length: 0 };
         let mut rest = *message;
@@ -87,13 +87,13 @@ impl<'a> Iterator for Run<'a> {
         Record::take(&mut self.bytes).ok()
     }
 
-    /// With this, a `Vec` is allocated once and has no spare room.
+    /// An exact hint lets serde allocate a `Vec` once, with no spare capacity.
     fn size_hint(&self) -> (usize, Option<usize>) {
         (self.length, Some(self.length))
     }
 }
 
-/// Takes the number at the start of `bytes` off them. `None` if they end before it does, or it is too long.
+/// Reads a varint and advances `bytes` past it. Returns `None` if it is truncated or too long.
 #[inline(always)]
 pub(crate) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut byte = *bytes.split_off_first()?;

@@ -1,4 +1,4 @@
-//! What is kept of nodes, budgets and controllers.
+//! The fields of nodes, PodDisruptionBudgets and controllers that eviction and drain rules read.
 
 use std::collections::BTreeMap;
 
@@ -23,13 +23,13 @@ pub(crate) const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/s
 #[derive(Clone)]
 pub(crate) struct NodeFacts {
     pub labels: BTreeMap<String, String>,
-    /// As the descheduler sees it, to which a node with no `Ready` condition is ready.
+    /// Whether the node is ready. As in the descheduler, a node with no `Ready` condition is.
     pub is_ready: bool,
     pub is_cordoned: bool,
     pub is_scale_down_disabled: bool,
-    /// Those that keep pods off.
+    /// The `NoSchedule` and `NoExecute` taints.
     pub taints: Vec<Taint>,
-    /// `None` if a quantity does not parse.
+    /// `status.allocatable`, or `None` if a quantity is invalid.
     pub allocatable: Option<Requests>,
 }
 
@@ -53,7 +53,7 @@ impl NodeFacts {
     }
 }
 
-/// Budgets go by their position in `all`.
+/// All PodDisruptionBudgets. Other code refers to a budget by its position in `all`.
 #[derive(Clone, Default)]
 pub(crate) struct Budgets {
     pub all: Vec<Budget>,
@@ -65,8 +65,9 @@ pub(crate) struct Budgets {
 pub(crate) struct Budget {
     pub name: ObjectName,
     pub disruptions_allowed: i32,
+    /// Why the budget's selector is invalid, if it is.
     pub fault: Option<selector::Error>,
-    /// Why the disruption controller cannot work out what it allows.
+    /// The message of the `SyncFailed` condition, if the disruption controller has set one.
     pub sync_failure: Option<String>,
 }
 
@@ -95,6 +96,7 @@ impl Budgets {
         }
     }
 
+    /// Returns the positions of the budgets whose selectors match `pod`.
     #[inline]
     pub fn selecting(&self, pod: &ObjectMeta) -> impl Iterator<Item = usize> {
         self.selectors.matching_metadata(pod).copied()
@@ -111,9 +113,9 @@ pub(crate) struct Controllers {
 pub(crate) struct Controller {
     kind: Kind,
     name: ObjectName,
-    /// For the kinds that the autoscaler's minimum applies to.
+    /// `spec.replicas`, for the kinds that the autoscaler's `--min-replica-count` applies to.
     pub replicas: Option<i32>,
-    /// `None` if its identity is incomplete.
+    /// The controller's record for owner chains, or `None` if its identity is incomplete.
     pub record: Option<Record>,
 }
 

@@ -1,3 +1,5 @@
+//! [`Kind`]: the kinds that a [`Related`] accepts, and what it keeps of each.
+
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::api::{
@@ -51,40 +53,41 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// For the descheduler's node rules, and as the targets of `nodeFit`.
+    /// Read for the descheduler's node rules, and as the targets of `nodeFit`.
     Node: |node, related| related.nodes.insert(node.name_any(), NodeFacts::of(node)),
-    /// For `namespaceLabelSelector`.
+    /// Read for `namespaceLabelSelector`.
     Namespace: |it, related| related.namespaces.insert(it.name_any(), it.labels().clone()),
-    /// For `PodsWithoutPDB`, and for draining.
+    /// Read for `PodsWithoutPDB`, and for draining.
     PodDisruptionBudget: |budget, related| related.budgets.insert(budget),
-    /// For `protectedStorageClasses`.
+    /// Read for `protectedStorageClasses`.
     PersistentVolumeClaim: |claim, related| {
         let spec = optional::<PersistentVolumeClaimSpec>(&claim.spec);
         let class = spec.and_then(|spec| spec.storage_class_name.clone());
         related.claims.insert(ObjectName::of(claim), class.unwrap_or_default())
     },
-    /// For `priorityThreshold.name`.
+    /// Read for `priorityThreshold.name`.
     PriorityClass: |class, related| {
         let value = optional::<i32>(&class.value).copied().unwrap_or_default();
         related.priority_classes.insert(class.name_any(), value)
     },
-    /// For draining, which asks whether a pod's controller exists.
+    /// Read for draining, which checks that a pod's ReplicaSet exists and has enough replicas.
     ReplicaSet: |set, related| {
         let replicas = optional::<ReplicaSetSpec>(&set.spec).and_then(|spec| spec.replicas);
         related.controllers.insert(Kind::ReplicaSet, set, replicas)
     },
-    /// For the same.
+    /// Read for draining, like `ReplicaSet`.
     ReplicationController: |it, related| {
         let replicas = optional::<ReplicationControllerSpec>(&it.spec).and_then(|spec| spec.replicas);
         related.controllers.insert(Kind::ReplicationController, it, replicas)
     },
-    /// For the same.
+    /// Read for draining, which checks that a pod's StatefulSet exists.
     StatefulSet: |set, related| related.controllers.insert(Kind::StatefulSet, set, None),
-    /// For the same.
+    /// Read for draining, which checks that a pod's DaemonSet exists.
     DaemonSet: |set, related| related.controllers.insert(Kind::DaemonSet, set, None),
-    /// For the same.
+    /// Read for draining, which checks that a pod's Job exists.
     Job: |job, related| related.controllers.insert(Kind::Job, job, None),
-    /// For `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations. Only
+    /// Read for `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations.
+    /// Only the pods in [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) are needed.
 /// those that [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) lists are needed.
     Pod: |pod, related| related.whole_pods.insert(ObjectName::of(pod), pod.clone()),
 }

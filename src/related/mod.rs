@@ -33,10 +33,10 @@ use crate::object::ObjectName;
 pub struct Related {
     given: BTreeSet<Kind>,
     pub(crate) nodes: AHashMap<String, NodeFacts>,
-    /// The labels of each.
+    /// The labels of each namespace.
     pub(crate) namespaces: AHashMap<String, BTreeMap<String, String>>,
     pub(crate) budgets: Budgets,
-    /// The storage class of each, which may be empty.
+    /// The storage class of each PersistentVolumeClaim, which may be empty.
     pub(crate) claims: AHashMap<ObjectName, String>,
     pub(crate) priority_classes: AHashMap<String, i32>,
     pub(crate) controllers: Controllers,
@@ -49,7 +49,7 @@ pub struct Related {
 pub struct MissingKind(pub Kind);
 
 impl Related {
-    /// No objects, and every kind missing.
+    /// An empty set, in which every kind is missing.
     pub fn new() -> Self {
         Self::default()
     }

@@ -1,3 +1,5 @@
+//! [`Planner`]: decides which pods a descheduler policy evicts for restarting too often.
+
 use std::{cell::LazyCell, cmp::Reverse, collections::VecDeque, fmt, sync::Arc};
 
 use ahash::{AHashMap, AHashSet};
@@ -68,9 +70,8 @@ impl<'a, P: PodView> Planner<'a, P> {
     /// The order is most restarts first, then namespace, then name. With several profiles, a pod
     /// is evicted if any of them would evict it.
     ///
-    /// # Errors
-    /// If `related` lacks a kind that [`Policy::needs`], or has no whole pods while `nodeFit` has to
-    /// read some. A slim pod that is only missing from among them is spared.
+    /// If `related` lacks a kind that [`Policy::needs`], or has no whole pods at all while
+    /// `nodeFit` needs some. If only a few whole pods are missing, those pods are spared.
     pub fn plan_with<'p>(
         &self,
         related: &Related,
@@ -85,7 +86,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         }
     }
 
-    /// With the slim pods that it spares for want of their whole ones.
+    /// Like `plan_with`, but also returns the slim pods that were spared for lack of a whole `Pod`.
     pub(crate) fn plan_sparing<'p>(
         &self,
         related: &Related,
@@ -159,7 +160,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         self.nodes.as_ref().is_none_or(|nodes| pod.node_name().is_some_and(|it| nodes.contains(it)))
     }
 
-    /// What would keep the descheduler from evicting anything at all.
+    /// Checks for the conditions under which the descheduler would evict nothing at all.
     fn check_cluster(&self, related: &Related) -> Result<(), Reason> {
         spare_if(!self.policy.problems().is_empty(), Reason::PolicyProblem)?;
         for class in self.policy.priority_classes() {
@@ -201,7 +202,7 @@ fn restarts_over_threshold(profile: &Profile, pod: &impl PodView) -> Option<u64>
     Some(pod.restarts(profile.plugin.containers)).filter(|&total| total >= profile.plugin.threshold)
 }
 
-/// How many of `all` refer to each owner of the `candidates`, as controller or not.
+/// Counts, for each owner UID of the `candidates`, the pods in `all` that refer to it.
 fn count_replicas<'p, P: PodView>(
     candidates: &[&'p Arc<P>],
     all: &[&Arc<P>],
@@ -227,8 +228,8 @@ impl<P> fmt::Debug for Planner<'_, P> {
 
 /// Pods to evict, handed out one at a time.
 ///
-/// An eviction that was certainly refused uses up no limit, so which pod comes next depends on how
-/// the earlier ones went.
+/// An eviction that was definitely refused does not count against the limits, so the next pod
+/// depends on the outcomes reported so far.
 #[must_use]
 #[derive(Educe)]
 #[educe(Clone)]
@@ -266,7 +267,7 @@ impl<P: PodView> Plan<P> {
         plan
     }
 
-    /// The worst pod that the limits still allow, or `None` when the plan is done.
+    /// The pod with the most restarts that the limits still allow, or `None` when the plan is done.
     pub fn next_eviction(&mut self) -> Option<Eviction<'_, P>> {
         loop {
             let candidate = self.queue.pop_front()?;
@@ -329,8 +330,8 @@ impl Used {
     }
 }
 
-/// One eviction to attempt. Unless it is reported as refused it uses up its limits, so that losing
-/// track of one can never exceed them.
+/// One eviction to attempt. It counts against the limits unless it is reported as refused, so
+/// dropping it unreported can never exceed them.
 #[must_use = "evict the pod, then report the outcome"]
 pub struct Eviction<'a, P> {
     plan: &'a mut Plan<P>,
@@ -338,7 +339,7 @@ pub struct Eviction<'a, P> {
 }
 
 impl<P: PodView> Eviction<'_, P> {
-    /// The pod. It has a UID; send that as a precondition.
+    /// The pod to evict. It always has a UID; send that as a precondition.
     pub fn pod(&self) -> &Arc<P> {
         &self.pod
     }
@@ -348,7 +349,7 @@ impl<P: PodView> Eviction<'_, P> {
         self.plan.grace_period_seconds
     }
 
-    /// Tells the plan how it went.
+    /// Reports the outcome of the eviction to the plan.
     pub fn report(self, outcome: Outcome) {
         if !matches!(outcome, Outcome::Evicted | Outcome::Unknown) {
             self.plan.used.by(&*self.pod).into_iter().for_each(|used| *used -= 1);
@@ -375,14 +376,14 @@ impl<P: PodView> fmt::Debug for Eviction<'_, P> {
     }
 }
 
-/// What has to be given before there can be a plan.
+/// An input that the planner needs is missing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlanError {
-    /// A kind that the policy reads.
+    /// The objects of a kind that the policy reads are missing.
     #[error(transparent)]
     Missing(#[from] MissingKind),
-    /// The whole `Pod` of each of these slim ones, which pass every test but `nodeFit`.
+    /// `nodeFit` needs the whole `Pod` of each of these slim pods, which pass every other check.
     #[error(
         "nodeFit reads the affinity and tolerations of {} slim pods, such as {}; add each whole Pod \
          to the `Related`",

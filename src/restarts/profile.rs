@@ -1,4 +1,4 @@
-//! One profile's validated settings, and what they say about a pod.
+//! One validated profile of a descheduler policy, and the checks by which it spares a pod.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -25,13 +25,13 @@ pub(super) struct Profile {
     pub evictor: Evictor,
 }
 
-/// Which pods the restart plugin is after.
+/// The settings of `RemovePodsHavingTooManyRestarts`, which select the pods to evict.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Plugin {
     pub threshold: u64,
     pub containers: Containers,
     pub states: Vec<State>,
-    /// Empty for all namespaces.
+    /// The only namespaces to evict in, or empty for all.
     pub included: BTreeSet<String>,
     pub excluded: BTreeSet<String>,
     pub selector: Selector,
@@ -54,11 +54,11 @@ impl Plugin {
     }
 }
 
-/// Which pods the default evictor protects.
+/// The settings of `DefaultEvictor`, which protect pods from eviction.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Evictor {
     pub protections: Vec<Protection>,
-    /// Narrows `PodsWithPVC`, unless it is empty.
+    /// If not empty, `PodsWithPVC` protects only claims of these storage classes.
     pub storage_classes: BTreeSet<String>,
     pub no_eviction_policy: NoEvictionPolicy,
     pub priority_threshold: Option<Threshold>,
@@ -66,7 +66,7 @@ pub(super) struct Evictor {
     pub min_replicas: u64,
     pub min_age: Option<Duration>,
     pub namespace_selector: Selector,
-    /// The nodes that a pod may move to. `None` with `nodeFit` off.
+    /// Selects the nodes that a pod may move to. `None` if `nodeFit` is off.
     pub targets: Option<Selector>,
 }
 
@@ -91,7 +91,7 @@ impl Evictor {
         kinds.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind))
     }
 
-    /// `replicas` counts the pods that refer to an owner's UID.
+    /// Fails with the first reason that protects `pod`. `replicas` counts the pods of an owner UID.
     pub fn check_protections(
         &self,
         pod: &impl PodView,
@@ -126,7 +126,7 @@ impl Evictor {
         )
     }
 
-    /// Unlike the protections, this holds for a pod that is annotated for eviction too.
+    /// Checks `namespaceLabelSelector`, which the `evict` annotation does not override.
     pub fn check_namespace(&self, pod: &impl PodView, related: &Related) -> Result<(), Reason> {
         if self.namespace_selector.is_everything() {
             return Ok(());

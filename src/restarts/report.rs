@@ -1,3 +1,5 @@
+//! The [`Report`] of an eviction plan: which pods were evicted or spared, and why.
+
 use std::{cmp::Ordering, fmt, sync::Arc};
 
 use educe::Educe;
@@ -5,22 +7,22 @@ use educe::Educe;
 use super::{Misfits, Protection};
 use crate::{object::ObjectName, pod::PodView};
 
-/// How an eviction went. All but `Evicted` and `Unknown` pass its slot on to the next pod. Displays
-/// as one word.
+/// The outcome of an eviction. Only `Evicted` and `Unknown` count against the policy's limits.
+/// Displays as one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// The API server accepted it.
+    /// The API server accepted the eviction.
     Evicted,
-    /// It was refused for a reason other than those below.
+    /// The eviction was refused for a reason other than those below.
     Failed,
-    /// The pod is gone, or is going with its namespace.
+    /// The pod is gone, or its namespace is being deleted.
     Gone,
-    /// Another pod has its name.
+    /// Another pod now has the same name.
     Replaced,
-    /// A disruption budget does not allow it.
+    /// A PodDisruptionBudget does not allow the eviction.
     Budget,
-    /// The API server was too busy to consider it.
+    /// The API server was too busy to consider the eviction.
     Throttled,
     /// The reply was lost or was a server error, so the pod may have been evicted.
     Unknown,
@@ -31,12 +33,12 @@ pub enum Outcome {
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Report<P> {
-    /// Evicted, in order.
+    /// The pods that were evicted, in order.
     pub evicted: Vec<Candidate<P>>,
-    /// Attempted and not known to have succeeded, in order. Each has its
+    /// The pods whose eviction is not known to have succeeded, each with its
     /// [`failure`](Candidate::failure).
     pub failed: Vec<Candidate<P>>,
-    /// Not attempted: first those that the policy protects, then those that a limit kept.
+    /// The pods that were not tried: first those that the policy protects, then those over a limit.
     pub spared: Vec<Spared<P>>,
 }
 
@@ -47,9 +49,9 @@ pub struct Report<P> {
 pub struct Candidate<P> {
     /// The pod.
     pub pod: Arc<P>,
-    /// Its restarts, as the policy counts them.
+    /// The pod's restarts, as the policy counts them.
     pub restarts: u64,
-    /// Why its eviction failed, if it did.
+    /// Why the pod's eviction failed, if it did.
     pub failure: Option<Outcome>,
 }
 
@@ -60,9 +62,9 @@ pub struct Candidate<P> {
 pub struct Spared<P> {
     /// The pod.
     pub pod: Arc<P>,
-    /// Its restarts, as the policy counts them.
+    /// The pod's restarts, as the policy counts them.
     pub restarts: u64,
-    /// Why it stays.
+    /// Why the pod is not evicted.
     pub reason: Reason,
 }
 
@@ -125,35 +127,35 @@ impl<P: PodView> fmt::Debug for Spared<P> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// It is not on a node.
+    /// The pod is not on a node.
     Unscheduled,
-    /// The plugin's `namespaces` leave it out.
+    /// The plugin's `namespaces` exclude the pod.
     Namespace,
-    /// It does not match the `labelSelector` of the plugin or of the evictor.
+    /// The pod does not match the `labelSelector` of the plugin or of the evictor.
     Labels,
-    /// It is in none of the plugin's `states`.
+    /// The pod is in none of the plugin's `states`.
     State,
-    /// It asks not to be evicted, and `noEvictionPolicy` is `Mandatory`.
+    /// The pod is annotated `prefer-no-eviction`, and `noEvictionPolicy` is `Mandatory`.
     PrefersNoEviction,
-    /// It mirrors a static pod.
+    /// The pod is the mirror of a static pod.
     Mirror,
-    /// Its source is not the API server.
+    /// The pod is a static pod: its source is not the API server.
     Static,
-    /// It is being deleted already.
+    /// The pod is already being deleted.
     Terminating,
-    /// It has no owner, and has not failed.
+    /// The pod has no owner, and has not failed.
     Bare,
-    /// One of the switchable protections covers it.
+    /// One of the switchable protections covers the pod.
     Protected(Protection),
-    /// Its priority is at or above `priorityThreshold`.
+    /// The pod's priority is at or above `priorityThreshold`.
     Priority,
-    /// Its owner has fewer pods than `minReplicas`.
+    /// The pod's owner has fewer pods than `minReplicas`.
     TooFewReplicas,
-    /// It started less than `minPodAge` ago, or has not started.
+    /// The pod started less than `minPodAge` ago, or has not started.
     TooYoung,
-    /// The [caller's filter](super::Planner::filter) refused it.
+    /// The [caller's filter](super::Planner::filter) refused the pod.
     Filtered,
-    /// It has no UID, so an eviction could hit a successor.
+    /// The pod has no UID, so an eviction could hit a newer pod with the same name.
     NoUid,
     /// `maxNoOfPodsToEvictTotal` was reached.
     TotalLimit,
@@ -163,20 +165,20 @@ pub enum Reason {
     NamespaceLimit,
     /// The policy has [problems](super::Policy::problems), so nothing is evicted under it.
     PolicyProblem,
-    /// `nodeFit` is on, and the whole pods that were given lack this slim one, as if it had just gone.
+    /// `nodeFit` is on, and this slim pod's whole `Pod` was not given, perhaps because it is gone.
     NoWholePod,
     /// A `priorityThreshold` names a class that does not exist or is above the system-critical
     /// priority. The descheduler would not start.
     UnusablePriorityClass,
     /// Fewer than two ready nodes match the policy's `nodeSelector`.
     TooFewNodes,
-    /// Its node is not ready, or does not exist.
+    /// The pod's node is not ready, or does not exist.
     NodeNotReady,
-    /// Its node does not match the policy's `nodeSelector`.
+    /// The pod's node does not match the policy's `nodeSelector`.
     NodeLabels,
-    /// Its namespace does not match `namespaceLabelSelector`, or does not exist.
+    /// The pod's namespace does not match `namespaceLabelSelector`, or does not exist.
     NamespaceLabels,
-    /// `nodeFit` is on, and no other node would take it.
+    /// `nodeFit` is on, and the pod fits on no other node.
     FitsNowhere(Misfits),
 }
 

@@ -1,4 +1,4 @@
-//! The reverse of a label index: from an object to the selectors that match it.
+//! [`SelectorIndex`]: the reverse of a label index, from an object to the selectors that match it.
 
 use std::{borrow::Borrow, fmt, hash::Hash};
 
@@ -30,15 +30,15 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// Each selector is filed under one of its terms, so a lookup checks only those that share a label
-/// with the object, and those of its scope that have only negative terms. It is a plain collection:
-/// to share it between threads, put it in a lock.
+/// Each selector is indexed by one of its terms, so a lookup checks only the selectors that share a
+/// label with the object, and those that have only negative terms. This is a plain collection: to
+/// share it between threads, put it in a lock.
 #[derive(Clone, Educe)]
 #[educe(Default)]
 pub struct SelectorIndex<T> {
     ids: AHashMap<T, Id>,
     entries: Catalog<Entry<T>>,
-    /// Within a namespace, and within all.
+    /// The anchors of namespaced selectors, then those of cluster-wide selectors.
     in_use: [AnchorsInUse; 2],
 }
 
@@ -49,7 +49,8 @@ struct Entry<T> {
     selector: Selector,
 }
 
-/// Something that every match of a selector has. The namespace is that of the selector's scope.
+/// The key that a selector is indexed by: a label, or a label key, that all of its matches have.
+/// `Nothing` is for a selector with no positive term. `namespace` is the selector's scope.
 #[derive(Clone, Copy, Hash)]
 enum Anchor<'a> {
     Label { namespace: Option<&'a str>, key: &'a str, value: &'a str },
@@ -57,11 +58,11 @@ enum Anchor<'a> {
     Nothing { namespace: Option<&'a str> },
 }
 
-/// Which anchors are worth looking up. Selectors use few of an object's labels, and a key's length
-/// rules out most of the others without a read of their text. Only a rebuild clears it.
+/// A Bloom-like filter on the lengths of the label keys in anchors. It lets a lookup skip most of
+/// an object's labels without hashing them. Bits are cleared only by a rebuild.
 #[derive(Clone, Copy, Default)]
 struct AnchorsInUse {
-    /// One bit for each length of key, modulo 64.
+    /// Bit `n` is set if a `Label` anchor has a key whose length is `n` modulo 64. `keys` is alike.
     labels: u64,
     keys: u64,
     nothing: bool,
@@ -101,7 +102,7 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
         Self::default()
     }
 
-    /// Files `selector`, which applies within `scope`, under `key`. Returns the one that was there.
+    /// Stores `selector`, which applies within `scope`, under `key`. Returns the previous selector.
     pub fn insert(&mut self, key: T, scope: Scope<'_>, selector: Selector) -> Option<Selector> {
         let (displaced, namespace) = (self.remove(&key), scope.namespace());
         let mut fingerprints = Fingerprints::new();
@@ -167,8 +168,8 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
             .map(|entry| &entry.key)
     }
 
-    /// One term is enough to find a selector. Many share a term such as `tier=web`, so this takes
-    /// the one under which the fewest are filed so far.
+    /// Chooses the term to index `selector` by. Many selectors share a term such as `tier=web`, so
+    /// this takes the term that the fewest selectors are indexed by so far.
     fn least_shared_anchors<'a>(
         &self,
         namespace: Option<&'a str>,

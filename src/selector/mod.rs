@@ -1,4 +1,4 @@
-//! Label selectors that have been validated as the API server validates them.
+//! Kubernetes label selectors, validated as the API server validates them.
 
 mod index;
 mod parse;
@@ -32,7 +32,7 @@ pub const MAX_TERMS: usize = 65_536;
 /// ```
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Selector {
-    /// Sorted, without repeats.
+    /// The terms, sorted and deduplicated so that equal selectors compare equal.
     requirements: Vec<Requirement>,
 }
 
@@ -42,11 +42,10 @@ impl Selector {
         Self { requirements: Vec::new() }
     }
 
-    /// The selector that wants each of `labels`, as a Service's `spec.selector` does.
+    /// A selector that requires each of `labels`, as a Service's `spec.selector` does.
     ///
-    /// # Errors
-    /// If a key or a value is not a valid label's, or there are no labels. A Service without
-    /// any selects nothing, whereas an empty selector would match everything.
+    /// If a key or a value is invalid, or `labels` is empty. A Service with no selector selects
+    /// nothing, whereas an empty `Selector` would match everything.
     pub fn from_labels(
         labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<Self, Error> {
@@ -68,7 +67,7 @@ impl Selector {
         self.passes(object.meta().labels.as_ref())
     }
 
-    /// Whether `labels` meet every term, such as those of a pod template.
+    /// Whether `labels`, such as those of a pod template, meet every term.
     pub fn matches_labels(&self, labels: &BTreeMap<String, String>) -> bool {
         self.passes(Some(labels))
     }
@@ -80,7 +79,7 @@ impl Selector {
         })
     }
 
-    /// The keys that a match must carry with one of the given values.
+    /// The `=` and `in` terms: each key that a match must have, with its allowed values.
     pub(crate) fn required_values(&self) -> impl Iterator<Item = (&str, &[CompactString])> {
         self.requirements.iter().filter_map(|Requirement { key, test }| match test {
             Test::In(values) => Some((key.as_str(), values.as_slice())),
@@ -88,7 +87,7 @@ impl Selector {
         })
     }
 
-    /// The keys that a match must carry with a value that the selector does not spell out.
+    /// The keys of the `Exists`, `<` and `>` terms, which a match must have with some value.
     pub(crate) fn required_keys(&self) -> impl Iterator<Item = &str> {
         self.requirements.iter().filter_map(|Requirement { key, test }| match test {
             Test::Exists | Test::GreaterThan(_) | Test::LessThan(_) => Some(key.as_str()),

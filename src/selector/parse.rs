@@ -1,4 +1,4 @@
-//! kubectl's selector syntax, and conversions from the other forms that a selector takes.
+//! Parses kubectl's label selector syntax, such as `app=web,tier notin (cache)`.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -34,7 +34,7 @@ pub(super) fn requirements(text: &str) -> Result<Requirements, Error> {
 
 struct Parser<'a> {
     text: &'a str,
-    /// What is left to read, from the start of a token.
+    /// The unread input, with leading blanks removed.
     rest: &'a str,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Parser<'a> {
         if self.eat(")") { Ok(values) } else { Err(self.expected("',' or ')'")) }
     }
 
-    /// A value, which is empty if no word follows.
+    /// Reads a label value, which is empty if no word follows.
     fn value(&mut self) -> &'a str {
         self.word().unwrap_or_default()
     }
@@ -135,7 +135,7 @@ impl TryFrom<&LabelSelector> for Selector {
     }
 }
 
-/// A workload's or a budget's `spec.selector`. It fails for `<` and `>`, which only text can express.
+/// Converts to the form of a `spec.selector`. Fails for `<` and `>`, which only text can express.
 impl TryFrom<&Selector> for LabelSelector {
     type Error = Error;
 
@@ -169,7 +169,7 @@ impl TryFrom<&Selector> for LabelSelector {
 }
 
 impl Selector {
-    /// From a term of a node affinity, which may also compare numbers.
+    /// Converts the `matchExpressions` of a node affinity term, which also allow `Gt` and `Lt`.
     pub(crate) fn of_node_expressions(
         expressions: &[NodeSelectorRequirement],
     ) -> Result<Self, Error> {
@@ -202,7 +202,7 @@ fn set_test(key: &str, operator: &str, set: &[String]) -> Result<Test, Error> {
 impl TryFrom<&kube_core::Selector> for Selector {
     type Error = Error;
 
-    // Not by way of `LabelSelector`: that keeps only one of `a=1,a=2`, and so would match more.
+    // Going through `LabelSelector` would keep only one term of `a=1,a=2`, and so match more.
     fn try_from(selector: &kube_core::Selector) -> Result<Self, Error> {
         let mut requirements = Requirements::default();
         for expression in selector.clone() {
@@ -271,6 +271,7 @@ impl<'de> Deserialize<'de> for Selector {
     }
 }
 
+/// Deserializes a selector from kubectl's text syntax or from a `LabelSelector` map.
 struct EitherForm;
 
 impl<'de> de::Visitor<'de> for EitherForm {

@@ -1,4 +1,4 @@
-//! One term of a selector, and the validation that every source of terms goes through.
+//! One term of a label selector, its validation, and the errors that validation gives.
 
 use std::fmt;
 
@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use super::MAX_TERMS;
 use crate::object::syntax::{is_label_value, is_qualified_name};
 
-/// The usual term, a short key with one short value, is all inline. Matching it costs one cache
-/// miss and not four, and a selector of such terms is cloned in one allocation.
+/// One term, such as `app=web`. A short key with one short value is stored inline, so matching it
+/// costs one cache miss and cloning it does not allocate.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Requirement {
     pub key: CompactString,
@@ -53,6 +53,7 @@ impl Test {
     }
 }
 
+/// Parses the operand of `<` or `>`.
 pub(super) fn integer_bound(value: &str) -> Result<i64, Error> {
     match value.parse() {
         // A bound must also be a label value, which rules out a sign.
@@ -62,7 +63,7 @@ pub(super) fn integer_bound(value: &str) -> Result<i64, Error> {
     }
 }
 
-/// The valid requirements gathered so far.
+/// Validates and collects the terms of a selector, whichever form they come from.
 #[derive(Default)]
 pub(super) struct Requirements {
     list: Vec<Requirement>,
@@ -127,32 +128,32 @@ pub enum Error {
     #[error("expected {expected} at byte {offset} of the selector, found {}", describe(.found))]
     #[non_exhaustive]
     Syntax {
-        /// What would have been valid.
+        /// The tokens that would have been valid.
         expected: &'static str,
-        /// What stood there, or `None` at the end of the text.
+        /// The token that was found, or `None` at the end of the text.
         found: Option<String>,
-        /// Where it stood, in bytes from the start.
+        /// The token's offset in bytes.
         offset: usize,
     },
-    /// This is not a label key.
+    /// The string is not a valid label key.
     #[error(
         "invalid label key {0:?}: use an optional lower-case DNS prefix and '/', then 1 to 63 \
          letters, digits, '-', '_' or '.', with a letter or digit at both ends"
     )]
     InvalidKey(String),
-    /// This is not a label value.
+    /// The string is not a valid label value.
     #[error(
         "invalid label value {0:?}: use at most 63 letters, digits, '-', '_' or '.', with a \
          letter or digit at both ends"
     )]
     InvalidValue(String),
-    /// `<` or `>` was given this instead of a 64-bit integer.
+    /// The operand of `<` or `>` is not a 64-bit integer.
     #[error("'<' and '>' need an integer, found {0:?}")]
     NotAnInteger(String),
     /// This key is compared with a number, which a `LabelSelector` cannot do.
     #[error("a LabelSelector cannot express '<' or '>', which key {0:?} has")]
     Comparison(String),
-    /// A match expression has this operator.
+    /// A match expression has an unknown operator.
     #[error("unknown operator {0:?}: use In, NotIn, Exists or DoesNotExist")]
     UnknownOperator(String),
     /// `In` or `NotIn` on this key has no values.
@@ -161,7 +162,7 @@ pub enum Error {
     /// `Exists` or `DoesNotExist` on this key has values.
     #[error("Exists and DoesNotExist take no values, but key {0:?} has some")]
     UnexpectedValues(String),
-    /// [`Selector::from_labels`](super::Selector::from_labels) was given none.
+    /// [`Selector::from_labels`](super::Selector::from_labels) was given no labels.
     #[error("a selector needs at least one label")]
     NoLabels,
     /// The selector is larger than [`MAX_TERMS`].

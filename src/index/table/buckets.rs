@@ -1,4 +1,5 @@
-//! The values of each controller, and of each namespace's orphans, kept together.
+//! The index's buckets. A bucket holds the objects of one controller, or the orphans of one
+//! namespace, so that a lookup can return them all as one snapshot.
 
 use super::{
     RowId,
@@ -7,12 +8,12 @@ use super::{
 use crate::collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable, Sequence};
 use educe::Educe;
 
-/// No bucket is empty.
+/// All buckets of a table. A bucket is removed together with its last value.
 #[derive(Clone, Educe)]
 #[educe(Default)]
 pub(super) struct Buckets<T> {
     by_key: IdTable,
-    /// Listed under their namespace and their controller's UID.
+    /// Each bucket is listed under its namespace and under its controller's UID.
     catalog: Catalog<Bucket<T>>,
 }
 
@@ -20,13 +21,14 @@ pub(super) struct Buckets<T> {
 pub(super) struct Bucket<T> {
     key: OwnedBucketKey,
     pub values: Sequence<T>,
-    /// The row of each value, at the same position.
+    /// The table row of each value, in the same order as `values`.
     pub rows: Vec<RowId>,
-    /// The labels that the first value came with, and how many values have other ones.
+    /// The labels of the first value that was added, and how many values now have other labels.
     usual_labels: LabelDigest,
     with_other_labels: u32,
 }
 
+/// The location of one value: its bucket, and its position there.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     bucket: Id,
@@ -39,7 +41,7 @@ impl<T> Bucket<T> {
         self.key.borrow()
     }
 
-    /// For a controller's bucket. `false` may also mean that it is not known.
+    /// Whether all values in a controller's bucket are known to have the same labels.
     pub fn has_uniform_labels(&self) -> bool {
         self.with_other_labels == 0
     }
@@ -73,12 +75,12 @@ impl<T> Buckets<T> {
         self.listed(Key::Namespace(namespace)).filter(move |it| it.key().namespace == namespace)
     }
 
-    /// For `None`, the buckets of orphans.
+    /// Returns the buckets whose controller has this UID, or for `None` the buckets of orphans.
     pub fn with_uid(&self, uid: Option<&str>) -> impl Iterator<Item = &Bucket<T>> {
         self.listed(Key::ControllerUid(uid)).filter(move |it| it.key().controller_uid() == uid)
     }
 
-    /// How many buckets there would be room for, beyond twice those that there are.
+    /// The spare capacity for buckets, beyond what growth alone could have left.
     pub fn excess_room(&self) -> usize {
         self.catalog.excess_room()
     }
@@ -119,7 +121,7 @@ impl<T: Clone> Buckets<T> {
         bucket.values.replace(place.position as usize, value)
     }
 
-    /// Returns the value, and the row that has moved into its place, if any.
+    /// Removes a value. Returns it, and the row of the value that moved into its place, if any.
     pub fn swap_remove(&mut self, place: Place, labels: LabelDigest) -> (T, Option<RowId>) {
         let (bucket, position) = (&mut self.catalog[place.bucket], place.position as usize);
         bucket.with_other_labels -= bucket.is_unusual(labels);

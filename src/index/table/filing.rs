@@ -1,4 +1,4 @@
-//! The keys that an object is filed under.
+//! Computes the keys under which the index stores an object: name, UID, controller and labels.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use crate::{
     object::{MetaExt, Owner, Scope, owner::ControllerKey},
 };
 
-/// Everything the table needs to know about an object.
+/// All keys of one object. They are computed before any lock is taken.
 pub(crate) struct Filing<'a> {
     pub(super) identity: Identity,
     pub(super) bucket: BucketKey<'a>,
@@ -24,16 +24,16 @@ pub(super) struct Identity {
     pub labels: LabelDigest,
 }
 
-/// Stands for all labels of a controlled object, so that a claim matches its selector once for
-/// siblings that have the same.
+/// A hash of all labels of a controlled object. A claim matches its selector only once for siblings
+/// whose digests are equal.
 ///
-/// Unlike a fingerprint it is not checked again. It is a hash of 64 bits under a random key, so
-/// nobody can choose labels that collide, and two sets do by chance once in 2^64.
+/// Unlike a fingerprint, a digest is trusted without a second comparison. It has 64 bits and a
+/// random seed, so nobody can choose labels that collide, and the chance of a collision is 2^-64.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct LabelDigest(u64);
 
 impl<'a> Filing<'a> {
-    /// Files an object by its metadata, and under the `keys` that custom indexes gave for it.
+    /// Derives the keys of an object from its metadata, and adds the `keys` of custom indexes.
     #[inline]
     pub fn new(meta: &'a ObjectMeta, mut keys: Fingerprints) -> Self {
         static DIGESTS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -43,7 +43,8 @@ impl<'a> Filing<'a> {
         if controller.is_some() {
             labels.0 = DIGESTS.hash_one(&meta.labels);
         } else {
-            // Only orphans are searched by label on every reconcile, so only they pay for it.
+            // Only orphans are searched by label on every reconcile, so only their labels are
+            // indexed.
             let filed = meta.labels.iter().flatten();
             keys.extend(
                 filed.map(|(key, value)| Key::OrphanLabel { namespace, key, value }.into()),
@@ -61,7 +62,7 @@ impl<'a> Filing<'a> {
     }
 }
 
-/// The keys of an index in which every object is filed by its labels.
+/// Adds a key for each label of an object, for an index built with `Builder::index_labels`.
 pub(crate) fn label_fingerprints(meta: &ObjectMeta, keys: &mut Fingerprints) {
     for scope in meta.namespace().map(Scope::Namespace).into_iter().chain([Scope::All]) {
         let labels = meta.labels.iter().flatten();
@@ -79,13 +80,14 @@ pub(crate) fn name_fingerprint(namespace: Option<&str>, name: &str) -> Fingerpri
     Fingerprint::of((namespace.unwrap_or_default(), name))
 }
 
+/// A key of one of the table's built-in secondary indexes.
 #[derive(Hash)]
 pub(super) enum Key<'a> {
     /// Lists the rows of the orphans with this label.
     OrphanLabel { namespace: Option<&'a str>, key: &'a str, value: &'a str },
     /// Lists the rows in this scope with this label.
     AnyLabel { scope: Scope<'a>, key: &'a str, value: &'a str },
-    /// Lists the rows with this UID, other than the one in the table of UIDs.
+    /// Lists the rows with this UID that did not get its one slot in `Table::by_uid`.
     Uid(&'a str),
     /// Lists a namespace's buckets.
     Namespace(Option<&'a str>),
@@ -102,7 +104,7 @@ impl From<Key<'_>> for Fingerprint {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct BucketKey<'a> {
-    /// The namespace of the objects, which a cluster-scoped controller does not share.
+    /// The namespace of the objects. Their controller may be cluster-scoped.
     pub namespace: Option<&'a str>,
     pub controller: Option<ControllerKey<'a>>,
 }

@@ -1,9 +1,9 @@
-//! The index's bookkeeping.
+//! The data structure behind an `Index`, without its locks.
 //!
 //! Each value has a *row*, found by name, and a place in exactly one *bucket*: that of its
-//! namespace and controller, or of its namespace's orphans. All other keys lead to the row, so a
-//! new version with the same keys replaces one pointer. The table never looks inside a value, and
-//! so cannot run a caller's code.
+//! namespace and controller, or of its namespace's orphans. All other keys lead to the row, so an
+//! update with the same keys replaces one pointer. The table never looks inside a value, so it
+//! cannot run user code. Queries named `maybe_*` return a superset, which the caller filters.
 
 mod buckets;
 mod filing;
@@ -25,11 +25,11 @@ use educe::Educe;
 #[derive(Clone, Educe)]
 #[educe(Default)]
 pub(crate) struct Table<T> {
-    /// Listed under their custom keys and the labels that are indexed.
+    /// Each row is listed under its custom keys and its indexed labels.
     rows: Catalog<Row>,
     by_name: IdTable,
-    /// One row for each UID fingerprint. Any others are listed under it in `rows`, since objects
-    /// built by hand may all have the same UID, or none.
+    /// One row for each UID fingerprint. Further rows with that fingerprint are listed in `rows`,
+    /// which removes in O(1), because test objects may all have the same UID or none.
     by_uid: IdTable,
     buckets: Buckets<T>,
 }
@@ -41,7 +41,7 @@ struct Row {
     is_in_by_uid: bool,
 }
 
-/// Names a row for as long as it stays in its table, and in any clone of that table.
+/// Identifies a row for as long as it stays in its table, and in any clone of that table.
 pub(crate) type RowId = Id;
 
 /// One change to the row with a given name.
@@ -56,7 +56,7 @@ pub(crate) enum Edit<'a, T> {
 }
 
 impl<T: Clone> Table<T> {
-    /// Makes the edit and hands back the displaced value.
+    /// Applies `edit`, and returns the value that it replaced or removed.
     #[inline]
     pub fn apply(&mut self, edit: Edit<'_, T>) -> Option<T> {
         match edit {
@@ -112,7 +112,7 @@ impl<T: Clone> Table<T> {
         self.vacate(place, identity.labels)
     }
 
-    /// Returns `false` if another row has this place in `by_uid`.
+    /// Adds `row` to `by_uid`. Returns `false` if another row already has this fingerprint there.
     fn file_uid(&mut self, uid: Fingerprint, row: RowId) -> bool {
         let is_free = self.by_uid.get(uid).next().is_none();
         if is_free {
@@ -121,6 +121,7 @@ impl<T: Clone> Table<T> {
         is_free
     }
 
+    /// Takes the value at `place` out of its bucket, and updates the row that moves into the gap.
     fn vacate(&mut self, place: Place, labels: LabelDigest) -> T {
         let (value, moved) = self.buckets.swap_remove(place, labels);
         if let Some(moved) = moved {
@@ -136,7 +137,7 @@ impl<T> Table<T> {
     }
 
     pub fn is_sparse(&self) -> bool {
-        // A rebuild costs a step for each row, so a few spare buckets are not worth one.
+        // A rebuild visits every row, so a few spare buckets do not justify one.
         self.rows.is_sparse() || self.buckets.excess_room() > self.len() / 4
     }
 
@@ -156,7 +157,7 @@ impl<T> Table<T> {
         self.buckets.value(self.rows[row].place)
     }
 
-    /// How `row` is filed, so that another table can file its value alike.
+    /// Returns the keys of `row`, so that another table can store its value under the same keys.
     pub fn filing(&self, row: RowId) -> Filing<'_> {
         let Row { identity, place, .. } = self.rows[row];
         Filing { identity, bucket: self.buckets.at(place).key(), keys: self.rows.keys(row) }

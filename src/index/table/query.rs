@@ -60,7 +60,7 @@ impl<K> Table<Arc<K>> {
         self.each_orphan_bucket(scope, |bucket| found.push_bucket(&bucket.values));
     }
 
-    /// For a table in which only orphans are filed by their labels.
+    /// Finds a superset of the matches of `selector`, when only the labels of orphans are indexed.
     pub fn maybe_matching(&self, scope: Scope<'_>, selector: &Selector, found: &mut Objects<K>) {
         self.each_bucket(scope, |bucket| match bucket.key().controller {
             Some(_) => found.push_bucket(&bucket.values),
@@ -68,7 +68,8 @@ impl<K> Table<Arc<K>> {
         });
     }
 
-    /// For a table in which every value is. Objects from outside `scope` may come too.
+    /// Finds a superset of the matches of `selector`, when all labels are indexed. The result may
+    /// include objects outside `scope`.
     pub fn maybe_labelled(&self, scope: Scope<'_>, selector: &Selector, found: &mut Objects<K>) {
         let label = |key, value| Key::AnyLabel { scope, key, value };
         match self.rows_with_rarest_term(selector, self.len(), label) {
@@ -95,12 +96,13 @@ impl<K> Table<Arc<K>> {
         self.rows.listed(key).for_each(|row| found.push(self.value(row)));
     }
 
-    /// May add an object twice.
+    /// Finds the objects whose UID has this fingerprint. An object may be added twice.
     pub fn maybe_with_uid(&self, uid: Fingerprint, found: &mut Objects<K>) {
         self.by_uid.get(uid).for_each(|row| found.push(self.value(row)));
         self.maybe_keyed(uid, found);
     }
 
+    /// Finds a superset of the matches of `selector` in one bucket of orphans.
     fn narrow_orphans(&self, bucket: &Bucket<Arc<K>>, selector: &Selector, found: &mut Objects<K>) {
         let namespace = bucket.key().namespace;
         let label = |key, value| Key::OrphanLabel { namespace, key, value };
@@ -114,8 +116,8 @@ impl<K> Table<Arc<K>> {
         }
     }
 
-    /// The rows that meet the selector's rarest `=` or `in` term. `None` if finding them would cost
-    /// more than sharing all `size` candidates, which the caller then scans outside the lock.
+    /// Returns the rows that satisfy the selector's rarest `=` or `in` term. Returns `None` if that
+    /// would cost more than a snapshot of all `size` candidates, which is scanned outside the lock.
     fn rows_with_rarest_term<'s>(
         &self,
         selector: &'s Selector,

@@ -1,4 +1,5 @@
-//! What one pod asks of a node, prepared once for all the nodes that it is tried on.
+//! The scheduling checks of the descheduler's `nodeFit`: node selector, affinity, taints and
+//! resources.
 
 use std::{cell::OnceCell, collections::BTreeMap};
 
@@ -15,16 +16,17 @@ use crate::{
     selector::Selector,
 };
 
+/// What one pod requires of a node, parsed once for all the nodes that it is tried on.
 pub(super) struct Constraints<'a> {
-    /// `None` for constraints that stand for all of a pod's siblings.
+    /// The pod's name, or `None` while the constraints stand for all pods with the same [`Key`].
     pub name: Option<&'a str>,
     node_labels: Option<&'a BTreeMap<String, String>>,
-    /// The valid terms of its required node affinity, if it has one.
+    /// The valid terms of the pod's required node affinity, if it has one.
     node_terms: Option<Vec<NodeTerm<'a>>>,
     tolerations: &'a [Toleration],
-    /// `None` if a term is invalid, which no node can satisfy.
+    /// The required anti-affinity, or `None` if a term is invalid, which no node can satisfy.
     anti_affinity: Option<Vec<AntiAffinityTerm<'a>>>,
-    /// `None` if a quantity does not parse.
+    /// The resource requests, or `None` if a quantity is invalid.
     requests: Option<Vec<(String, Amount)>>,
 }
 
@@ -40,7 +42,7 @@ struct NodeTerm<'a> {
 struct AntiAffinityTerm<'a> {
     topology_key: &'a str,
     namespaces: Vec<&'a str>,
-    /// `None` matches no pod.
+    /// The pods to avoid. `None` matches no pod.
     selector: Option<Selector>,
 }
 
@@ -75,7 +77,7 @@ impl<'a> Constraints<'a> {
         }
     }
 
-    /// Equal for pods whose constraints differ only in the name.
+    /// Returns a cache key that is equal for pods whose constraints differ only in the name.
     pub fn key(&self, pod: &Pod) -> Key {
         let spec = pod.spec.as_ref().map(|it| (&it.node_selector, &it.affinity, &it.tolerations));
         Key(json!([pod.metadata.namespace, spec]), self.requests.clone())
@@ -107,8 +109,8 @@ impl<'a> Constraints<'a> {
         target.node.taints.iter().all(|taint| self.tolerations.iter().any(|it| applies(it, taint)))
     }
 
-    /// Only the node's own residents count, whatever the topology key says, and a namesake in any
-    /// namespace is taken for the pod itself. Both are as in the descheduler.
+    /// Whether anti-affinity rules out `target`. As in the descheduler, only pods on that node
+    /// count, whatever the topology key, and a pod of the same name in any namespace is skipped.
     pub fn avoids<P: PodView>(&self, target: &Target<'_, P>) -> bool {
         let Some(anti_affinity) = &self.anti_affinity else { return true };
         anti_affinity.iter().any(|AntiAffinityTerm { topology_key, namespaces, selector }| {
@@ -127,7 +129,7 @@ impl<'a> Constraints<'a> {
 }
 
 impl<'a> NodeTerm<'a> {
-    /// `None` for a term that is empty or invalid, and so never holds.
+    /// Parses `term`. Returns `None` if it is empty or invalid, and so matches no node.
     fn valid(term: &'a NodeSelectorTerm) -> Option<Self> {
         let expressions = term.match_expressions.as_deref().unwrap_or_default();
         let fields = term.match_fields.as_deref().unwrap_or_default();
@@ -178,6 +180,7 @@ fn applies(toleration: &Toleration, taint: &Taint) -> bool {
 pub(in crate::restarts) struct Target<'a, P> {
     pub name: &'a str,
     pub node: &'a NodeFacts,
+    /// The unfinished pods on the node.
     pub residents: Vec<&'a P>,
     free: OnceCell<Option<Requests>>,
     by_namespace: OnceCell<AHashMap<&'a str, Vec<&'a P>>>,
@@ -188,8 +191,8 @@ impl<'a, P: PodView> Target<'a, P> {
         Self { name, node, residents, free: OnceCell::new(), by_namespace: OnceCell::new() }
     }
 
-    /// What is left of each resource, where zero goes unsaid. `None` if the node takes no more pods,
-    /// or a quantity does not parse.
+    /// The node's unrequested resources, where a missing one is zero. `None` if the node takes no
+    /// more pods, or a quantity is invalid.
     #[inline]
     pub fn free(&self) -> Option<&Requests> {
         self.free.get_or_init(|| self.subtract_residents()).as_ref()
@@ -220,7 +223,7 @@ impl<'a, P: PodView> Target<'a, P> {
         for pod in &self.residents {
             used.combine(&*pod.requests()?, Amount::plus);
         }
-        // Only these two can be overdrawn on a node that has none of them.
+        // CPU and memory are always computed, so they go negative on a node that reports none.
         for name in ["cpu", "memory"].into_iter().chain(allocatable.iter().map(|(name, _)| name)) {
             let unit = if name == "cpu" { Amount::MILLI } else { Amount::ONE };
             let [total, used] =

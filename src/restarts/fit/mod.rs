@@ -1,8 +1,8 @@
-//! `nodeFit`: whether a pod could run on some other node.
+//! The descheduler's `nodeFit` check: whether a pod could be scheduled on some other node.
 //!
-//! The descheduler adds up a node's residents again for each pod that it tries there. Here that is
-//! done at most once a node, and only for the nodes that pass the cheaper tests. Pods with the same
-//! constraints share one pass over the nodes.
+//! The descheduler sums the requests on a node again for each pod that it tries there. This module
+//! does so at most once for each node. Pods with the same constraints share one pass over the
+//! nodes.
 
 mod constraints;
 
@@ -28,21 +28,21 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Misfits {
-    /// The other ready nodes that the evictor's `nodeSelector` allows.
+    /// The number of other ready nodes that the evictor's `nodeSelector` allows.
     pub tried: u32,
-    /// Those that are cordoned.
+    /// The nodes that are cordoned.
     pub cordoned: u32,
-    /// Those that the pod's node selector or required node affinity rules out.
+    /// The nodes that the pod's node selector or required node affinity rules out.
     pub not_selected: u32,
-    /// Those with a taint that it does not tolerate.
+    /// The nodes with a taint that the pod does not tolerate.
     pub tainted: u32,
-    /// Those with a pod that its required anti-affinity avoids.
+    /// The nodes that the pod's required anti-affinity rules out.
     pub anti_affinity: u32,
-    /// Those that lack the resources, or a free place for a pod.
+    /// The nodes that lack the resources, or are at their pod limit.
     pub too_full: u32,
 }
 
-/// The ready nodes by name, with their residents.
+/// All ready nodes, sorted by name, each with the pods that run on it.
 pub(super) struct Targets<'a, P>(Vec<Target<'a, P>>);
 
 impl<'a, P: PodView> Targets<'a, P> {
@@ -69,20 +69,20 @@ impl<'a, P: PodView> Targets<'a, P> {
 
 /// The nodes that one evictor may move pods to.
 pub(super) struct Selected<'t, 'a, P> {
-    /// By name.
+    /// The nodes, sorted by name. The other fields refer to them by position.
     targets: Vec<&'t Target<'a, P>>,
     by_resident_name: OnceCell<AHashMap<&'a str, Vec<usize>>>,
     by_constraints: RefCell<AHashMap<Key, SiblingFit>>,
 }
 
-/// How the targets suit a set of siblings. Up to two that fit are noted, so that one is not a
-/// pod's own node.
+/// The cached result for all pods with the same constraints. It keeps up to two nodes that fit,
+/// because one of them may be the pod's own.
 struct SiblingFit {
     fitting: Vec<usize>,
     totals: Option<Tally>,
 }
 
-/// The counts of [`Misfits`], in its order.
+/// The fields of [`Misfits`] as an array, in the same order.
 type Tally = [u32; 6];
 
 impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
@@ -90,7 +90,7 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
         Self { targets, by_resident_name: OnceCell::new(), by_constraints: RefCell::default() }
     }
 
-    /// `None` if `pod` fits on a target other than its own node.
+    /// Returns why `pod` fits on no node other than its own, or `None` if it fits on one.
     pub fn misfits(&self, pod: &Pod) -> Option<Misfits> {
         let targets = &self.targets;
         let mut constraints = Constraints::of(pod);
@@ -108,7 +108,8 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
         let mut totals =
             *fit.totals.get_or_insert_with(|| tally(&constraints, targets.iter().copied()));
 
-        // Siblings differ only in their own node, and in the nodes where they have a namesake.
+        // Correct the shared totals for this pod: leave out its own node, and check again the nodes
+        // that run a pod of the same name, which its anti-affinity skips.
         let mut namesakes = self.hosting(name.filter(|_| constraints.has_anti_affinity()));
         namesakes.retain(|&it| Some(it) != own);
         let shared = tally(&constraints, namesakes.iter().chain(&own).map(|&it| targets[it]));
@@ -124,7 +125,7 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
         Some(Misfits { tried, cordoned, not_selected, tainted, anti_affinity, too_full })
     }
 
-    /// The positions of the targets that have a resident of this name.
+    /// Returns the positions of the nodes that run a pod with this name.
     fn hosting(&self, name: Option<&str>) -> Vec<usize> {
         let Some(name) = name else { return Vec::new() };
         let by_name = self.by_resident_name.get_or_init(|| {

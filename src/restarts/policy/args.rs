@@ -1,4 +1,4 @@
-//! The plugins' arguments, under the descheduler's field names.
+//! The arguments of the descheduler's plugins, with the field names of its policy file.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ use crate::selector::deserialize_strictly;
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RestartArgs {
-    /// A pod qualifies when the restarts of its containers add up to this. At least 1.
+    /// A pod qualifies when the restarts of its containers add up to this number, at least 1.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub pod_restart_threshold: i32,
     /// Whether init containers count, towards both the sum and `states`.
@@ -26,7 +26,7 @@ pub struct RestartArgs {
     /// The namespaces to include or to exclude.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub namespaces: Namespaces,
-    /// If given, a pod must match it.
+    /// If set, only pods that match this selector are evicted.
     #[serde(deserialize_with = "deserialize_strictly", skip_serializing_if = "is_default")]
     pub label_selector: Option<LabelSelector>,
 }
@@ -42,7 +42,7 @@ impl RestartArgs {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum State {
-    /// The phase, which a crash-looping pod has too.
+    /// The pod's phase is `Running`, as it also is for a crash-looping pod.
     Running,
     /// A container is waiting to be restarted.
     CrashLoopBackOff,
@@ -62,10 +62,10 @@ impl State {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Namespaces {
-    /// Only these.
+    /// If not empty, pods are evicted only in these namespaces.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub include: Vec<String>,
-    /// All but these.
+    /// Pods are never evicted in these namespaces.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub exclude: Vec<String>,
 }
@@ -119,7 +119,7 @@ pub struct EvictorArgs {
     /// Spares the pods that no other node would take.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub node_fit: bool,
-    /// Narrows those other nodes, in kubectl's syntax. It has no effect without `node_fit`.
+    /// Limits the nodes that `node_fit` considers, in kubectl's selector syntax.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub node_selector: String,
     /// If given, spares the pods whose namespace does not match it.
@@ -153,7 +153,7 @@ impl PodProtections {
     }
 }
 
-/// Settings of single protections.
+/// The settings of individual protections.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct ProtectionsConfig {
@@ -170,7 +170,7 @@ pub(super) struct ProtectionsConfig {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct PvcConfig {
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
-    // Raw, since stored policies may have anything here in a profile that does not run.
+    // The values stay raw JSON, because a profile that does not run may have anything here.
     pub protected_storage_classes: Vec<Value>,
 }
 
@@ -207,23 +207,23 @@ impl fmt::Display for Protection {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PriorityThreshold {
-    /// At most 2,000,000,000, which is also the default.
+    /// The threshold. It is at most 2,000,000,000, which is also the default.
     #[serde(skip_serializing_if = "is_default")]
     pub value: Option<i32>,
-    /// The priority class that gives the value instead, unless this is empty.
+    /// If not empty, the name of a PriorityClass whose value is the threshold.
     #[serde(deserialize_with = "or_default", skip_serializing_if = "is_default")]
     pub name: String,
 }
 
-/// What a pod's wish not to be evicted counts for.
+/// The effect of a pod's `prefer-no-eviction` annotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum NoEvictionPolicy {
-    /// Nothing, for this plugin.
+    /// The annotation has no effect on this plugin.
     #[default]
     #[serde(alias = "")]
     Preferred,
-    /// It protects the pod.
+    /// The annotation protects the pod.
     Mandatory,
 }
 
@@ -232,13 +232,13 @@ pub enum NoEvictionPolicy {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// In all.
+    /// The limit for the whole cluster.
     #[serde(rename = "maxNoOfPodsToEvictTotal", skip_serializing_if = "is_default")]
     pub total: Option<u64>,
-    /// On each node.
+    /// The limit for each node.
     #[serde(rename = "maxNoOfPodsToEvictPerNode", skip_serializing_if = "is_default")]
     pub per_node: Option<u64>,
-    /// In each namespace.
+    /// The limit for each namespace.
     #[serde(rename = "maxNoOfPodsToEvictPerNamespace", skip_serializing_if = "is_default")]
     pub per_namespace: Option<u64>,
 }

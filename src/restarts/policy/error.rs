@@ -8,18 +8,18 @@ pub enum PolicyError {
     )]
     #[non_exhaustive]
     WrongType {
-        /// Its `apiVersion`.
+        /// The document's `apiVersion`.
         api_version: String,
-        /// Its `kind`.
+        /// The document's `kind`.
         kind: String,
     },
-    /// The descheduler has no such plugin. Passing over a misspelt evictor would drop protections.
+    /// The descheduler has no such plugin. Ignoring a misspelt evictor would drop its protections.
     #[error("profile {profile:?} names the unknown plugin {plugin:?}")]
     #[non_exhaustive]
     UnknownPlugin {
         /// The profile's name.
         profile: String,
-        /// The name that it gives.
+        /// The unknown plugin's name.
         plugin: String,
     },
     /// The profile with this name enables the restart plugin but gives it no arguments.
@@ -54,9 +54,9 @@ pub enum PolicyError {
         profile: String,
         /// The plugin's name.
         plugin: String,
-        /// Where it is.
+        /// The extension point that lists the plugin.
         listed_under: &'static str,
-        /// Where it should be.
+        /// The extension point that the plugin implements.
         belongs_under: &'static str,
     },
     /// A plugin is enabled but has no entry in `pluginConfig`.

@@ -1,4 +1,4 @@
-//! The shape of a policy file. Unknown fields outside `args` are kept, so that they can be reported.
+//! The serde form of a `DeschedulerPolicy` file. Unknown fields are kept, so they can be reported.
 
 use std::collections::BTreeSet;
 
@@ -15,9 +15,9 @@ pub(super) const KIND: &str = "DeschedulerPolicy";
 pub(super) const RESTARTS: &str = "RemovePodsHavingTooManyRestarts";
 pub(super) const EVICTOR: &str = "DefaultEvictor";
 
-/// Top-level fields that bear on no eviction of this plugin, or that the descheduler no longer reads.
+/// Top-level fields that do not affect this plugin, or that the descheduler no longer reads.
 const IGNORED: [&str; 9] = [
-    // Left over from v1alpha1. Ignoring these four can only spare pods.
+    // The first four are left over from v1alpha1. Ignoring them can only spare pods.
     "evictDaemonSetPods",
     "evictFailedBarePods",
     "evictLocalStoragePods",
@@ -103,7 +103,7 @@ pub(super) struct Plugins {
     other: Map<String, Value>,
 }
 
-/// The descheduler never reads `disabled`.
+/// The plugins at one extension point. The descheduler never reads `disabled`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PluginSet {
@@ -154,7 +154,8 @@ impl File {
     }
 
     fn ignores(&self, field: &str) -> bool {
-        // Ignoring this leftover from v1alpha1 while it is true would evict pods that it protected.
+        // `ignorePvcPods` is from v1alpha1. Ignoring it while true would evict pods that it
+        // protected.
         IGNORED.contains(&field) || (field == "ignorePvcPods" && self.other[field] == false)
     }
 
@@ -190,7 +191,7 @@ impl FileProfile {
 }
 
 impl Plugins {
-    /// Each enabled plugin, with its extension point. The descheduler never reads the two for sorting.
+    /// Each enabled plugin with its extension point, except `presort` and `sort`, which are unused.
     pub fn enabled(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let Self { deschedule, balance, filter, preevictionfilter, .. } = self;
         let sets = [

@@ -1,4 +1,4 @@
-//! The descheduler's settings: their serde forms, and their validation.
+//! [`Policy`]: a validated descheduler policy, and the errors that loading one can give.
 
 mod args;
 mod error;
@@ -69,8 +69,8 @@ impl Policy {
         self.file.ignored_fields()
     }
 
-    /// The kinds that a plan reads, to give it as [`Related`](crate::Related) objects. Nodes are always
-    /// among them. [`Kind::Pod`] is under `nodeFit`, though a plan over whole pods has those already.
+    /// The kinds that a plan reads from its [`Related`](crate::Related). Nodes are always needed.
+    /// [`Kind::Pod`] is listed under `nodeFit`, but only a plan over slim pods uses it.
     pub fn needs(&self) -> BTreeSet<Kind> {
         let mut kinds = BTreeSet::from([Kind::Node]);
         kinds.extend(self.profiles().iter().flat_map(|profile| profile.evictor.needs()));

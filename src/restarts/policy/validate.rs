@@ -1,4 +1,4 @@
-//! From a policy file to the profiles that plans use.
+//! Validates a descheduler policy file, and converts it into the profiles that the planner uses.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -22,10 +22,10 @@ const NODE_CRITICAL: &str = "system-node-critical";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Checked {
-    /// Those that run the restart plugin.
+    /// The profiles that enable the restart plugin.
     pub profiles: Vec<Profile>,
     pub node_selector: Selector,
-    /// Those that any profile names, all of which the descheduler reads at its start.
+    /// The PriorityClasses that any profile names. The descheduler reads them all at startup.
     pub priority_classes: BTreeSet<String>,
     pub problems: Vec<PolicyError>,
 }
@@ -99,6 +99,7 @@ impl Checked {
     }
 }
 
+/// An invalid field in a plugin's `args`.
 struct Invalid {
     field: String,
     problem: String,
@@ -163,7 +164,7 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
             .filter(|_| guards_priority),
         storage_classes: BTreeSet::new(),
         namespace_selector: Selector::everything(),
-        // One that does not parse is a problem, under which no pod gets as far as this test.
+        // An invalid selector is listed in `Policy::problems`, so no pod reaches `nodeFit`.
         targets: args
             .node_fit
             .then(|| args.node_selector.parse().unwrap_or(Selector::everything())),
@@ -175,9 +176,9 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
     })
 }
 
-/// The protections that are on.
+/// Returns the protections that are switched on.
 fn protections(args: &EvictorArgs) -> Result<Vec<Protection>, Invalid> {
-    // Each with the deprecated flag that switches it.
+    // Each protection is paired with the deprecated flag that toggles it.
     let defaults = [
         (Protection::FailedBarePods, args.evict_failed_bare_pods),
         (Protection::SystemCriticalPods, args.evict_system_critical_pods),
@@ -219,13 +220,14 @@ fn check_list(
     Ok(())
 }
 
-/// In a policy, an absent selector lets every pod through.
+/// Converts a policy's label selector. An absent one matches everything.
 fn selector(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, Invalid> {
     let selector = selector.map_or(Ok(Selector::everything()), Selector::try_from);
     selector.map_err(|error| Invalid::new(field, error))
 }
 
-/// A fault in these refuses the policy only where it would decide evictions.
+/// Adds the settings that refer to other objects. An error here rejects the policy only if this
+/// evictor would decide evictions, and is otherwise listed in `Policy::problems`.
 fn add_related_settings(evictor: &mut Evictor, args: &EvictorArgs) -> Result<(), Invalid> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields, expecting = "an object with a name")]
@@ -266,12 +268,13 @@ const PLUGINS: [(&str, &[&str]); 11] = [
     ("RemovePodsViolatingTopologySpreadConstraint", &["balance"]),
 ];
 
-/// `None` for a plugin that the descheduler does not have.
+/// Returns the extension points of `plugin`, or `None` if the descheduler has no such plugin.
 pub(super) fn extension_points(plugin: &str) -> Option<&'static [&'static str]> {
     PLUGINS.iter().find(|(name, _)| *name == plugin).map(|(_, points)| *points)
 }
 
-/// The plugins that the descheduler would refuse. Such a policy loads, since it may have been stored.
+/// Lists the enabled plugins that are misplaced or unconfigured. The descheduler would refuse them,
+/// but the policy still loads here, because it may be stored in a custom resource.
 pub(super) fn with_enabled_plugins(profile: &FileProfile) -> Vec<PolicyError> {
     let configured: ahash::AHashSet<&str> =
         profile.plugin_config.iter().map(|it| &*it.name).collect();

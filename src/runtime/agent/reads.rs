@@ -1,4 +1,4 @@
-//! Reading by name the owners, namespaces and node that pods name, where a watch of all would cost more.
+//! Reads pods' owners, namespaces and node with GET requests, where a watch of all would cost more.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -32,7 +32,7 @@ use crate::{
     },
 };
 
-/// An object is read again after this, and up to as long again at random.
+/// An object is read again after a random time between this and twice this.
 const REREAD: Duration = Duration::from_mins(20);
 
 /// How long a read waits for a watch to deliver the object, or for more pods that name it.
@@ -41,9 +41,10 @@ pub(super) const GRACE: Duration = Duration::from_secs(1);
 const READS_AT_ONCE: usize = 8;
 
 pub(super) enum Mode {
-    /// There is no watch of the kind, so the reads have its place in health.
+    /// The kind is not watched, so the reads report their own health through this feed.
     Alone(Feed),
-    /// Only an owner that this watch has not delivered is read, to tell whether it is gone.
+    /// The kind has this watch. Only owners that it has not delivered are read, to see if they
+    /// exist.
     BesideWatch(FeedKey),
 }
 
@@ -54,8 +55,8 @@ pub(super) struct Reader {
     mode: Mode,
     target: Target,
     due: AHashMap<Wanted, Instant>,
-    /// The objects whose reads have failed. They take turns under one backoff, so that thousands of agents
-    /// do not keep a server down.
+    /// The objects whose reads have failed. They are retried one at a time under one backoff, so
+    /// that thousands of agents do not overload a recovering server.
     failed: VecDeque<Wanted>,
     outage: Outage,
     retry_at: Option<Instant>,
@@ -68,7 +69,8 @@ impl Reader {
         Self { source, kind, mode, target, due, failed, outage, retry_at }
     }
 
-    /// Reads each of `requests` when it is due, but none before the pods are listed: siblings share one read.
+    /// Reads each request when it is due. It first waits for the pod list, so siblings share a
+    /// read.
     pub async fn run(
         mut self,
         mut requests: mpsc::UnboundedReceiver<(Wanted, Instant)>,
@@ -141,6 +143,7 @@ impl Reader {
         }
     }
 
+    /// Records the outcome of a read, and schedules the retry or the next periodic read.
     fn note(&mut self, wanted: Wanted, outcome: Result<(), Fault>) {
         let position = self.failed.iter().position(|failed| *failed == wanted);
         let has_failed_before = position.and_then(|it| self.failed.remove(it)).is_some();
@@ -159,7 +162,7 @@ impl Reader {
             feed.mark_failing(fault.to_string(), fault.is_passing(), None);
             feed.excuse();
         }
-        // A read that was merely unlucky goes before those that may fail for good.
+        // A first transient failure is retried before reads that may keep failing.
         let is_unlucky = fault.is_passing() && !has_failed_before;
         self.failed.insert(if is_unlucky { 0 } else { self.failed.len() }, wanted);
     }
@@ -179,10 +182,12 @@ impl Reader {
                     let found = self.get(None, name).await?;
                     let labels = found.map(|found| self.target.labels_of(found.meta()));
                     let mut writer = writer.lock();
-                    // Unless a pod has lived through the read, the namespace may have been replaced.
+                    // The namespace may have been recreated during the read, unless this pod is
+                    // still live.
                     if directory.by_uid(witness.uid()).is_some_and(|pod| pod.is_live()) {
                         writer.put_namespace(name, labels);
-                        // No watch would tell of its replacement, so only its pods keep the labels.
+                        // No watch would report a recreated namespace, so only its pods keep the
+                        // labels.
                         writer.put_namespace(name, None);
                         break;
                     }
@@ -205,7 +210,7 @@ impl Reader {
     }
 
     async fn get(&self, namespace: Option<&str>, name: &str) -> Result<Option<Bare>, Fault> {
-        // An owner reference can hold any text, and no object has such a name.
+        // An owner reference can hold any text. No object has an invalid name, so skip the request.
         if !is_subdomain(name) {
             return Ok(None);
         }

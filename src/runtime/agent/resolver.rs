@@ -1,3 +1,5 @@
+//! [`Resolver`]: configures and starts the watches behind an agent's [`PodDirectory`].
+
 use std::{fmt, sync::Arc};
 
 use kube_client::Client;
@@ -28,10 +30,10 @@ use crate::{
 /// # Ok(()) }
 /// ```
 ///
-/// It needs `list` and `watch` on pods. It wants the same on ReplicaSets, ReplicationControllers and
-/// Jobs, and on each kind that a `with_` method adds. If one of those fails, the directory
-/// becomes ready without it, shows it as failing in its health, and keeps trying. Meanwhile only the
-/// answers that need that kind are pending or `None`.
+/// A resolver needs `list` and `watch` on pods. It also uses them on ReplicaSets,
+/// ReplicationControllers, Jobs, and each kind that a `with_` method adds. If one of those kinds
+/// fails, the directory becomes ready without it, shows it as failing in its health, and keeps
+/// retrying. Meanwhile only the fields that need that kind are pending or `None`.
 #[must_use = "nothing is watched until this is spawned"]
 pub struct Resolver {
     pub(super) source: Source,
@@ -46,7 +48,7 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    /// Every pod, with its workload and all its labels and annotations.
+    /// A resolver for every pod, with its workload and all its labels and annotations.
     pub fn new(client: Client) -> Self {
         Self {
             source: Source::new(client),
@@ -82,8 +84,8 @@ impl Resolver {
         self
     }
 
-    /// As for [`Watch::config`](crate::runtime::Watch::config). Its selectors are only for the pods, and one
-    /// that stops matching them counts as deleted.
+    /// Like [`Watch::config`](crate::runtime::Watch::config). The selectors apply only to pods, and
+    /// a pod that stops matching them counts as deleted.
     pub fn config(mut self, config: watcher::Config) -> Self {
         self.source.config = config;
         self
@@ -114,8 +116,8 @@ impl Resolver {
         self
     }
 
-    /// Has pods answer for the addresses in their annotation `k8s.v1.cni.cncf.io/network-status` too, which
-    /// Multus writes. Anyone who can edit a pod can then claim any address that no pod has as its primary one.
+    /// Also finds pods by the addresses in their `k8s.v1.cni.cncf.io/network-status` annotation,
+    /// which Multus writes. Anyone who can edit a pod can then claim any non-primary address.
     pub fn with_secondary_ips(mut self) -> Self {
         self.kept.secondary_ips = true;
         self

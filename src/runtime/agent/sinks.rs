@@ -1,4 +1,4 @@
-//! What each watched kind does to the directory.
+//! Applies the watch events of pods, Services, namespaces and nodes to an agent's directory.
 
 use std::sync::Arc;
 
@@ -22,16 +22,16 @@ use crate::{
     selector::Selector,
 };
 
-/// The writer announces its changes itself, so a sink has none to return.
+/// The result of a sink's write. The list is always empty, as the writer announces changes itself.
 type Written = Result<Vec<()>, WriteError>;
 
-/// Where the watches and the readers write.
+/// The directory that all watches and readers of one resolver write to.
 #[derive(Clone)]
 pub(super) struct Target {
-    /// They take turns at the writer, so that changes are queued in the order that they were made.
+    /// The mutex serializes the watches, so that changes are queued in the order they were made.
     pub writer: Arc<Mutex<Writer>>,
     pub directory: PodDirectory,
-    /// This has the caller's closures, which run before the writer is locked.
+    /// The user's filters for labels and annotations. They run before the writer is locked.
     pub kept: Kept,
 }
 
@@ -81,6 +81,7 @@ impl Target {
     }
 }
 
+/// The sink of the pod watch.
 pub(super) struct Pods {
     pub target: Target,
     pub feed: Feed,
@@ -103,7 +104,7 @@ impl Pods {
 
 impl Sink<Decoded<PodParts>> for Pods {
     type Change = ();
-    /// Where the list began, once it has had a pod.
+    /// The stamp at which the relist began, once it has delivered a pod.
     type Staged = Option<Stamp>;
 
     fn feed(&self) -> &Feed {
@@ -140,10 +141,10 @@ impl Sink<Decoded<PodParts>> for Pods {
 pub(super) struct ByName<F> {
     pub target: Target,
     pub feed: Feed,
-    /// Gets each object, or `None` once it is gone.
+    /// Called with each object, or with `None` once it is deleted.
     pub put: F,
     pub on_listed: fn(&mut Writer, Scope<'_>),
-    /// All that have been put, those of a list that broke off included.
+    /// The names of all stored objects, including those from an interrupted list.
     pub names: AHashSet<ObjectName>,
 }
 
@@ -185,6 +186,7 @@ impl<K: Resource, F: Fn(&Target, &ObjectName, Option<&K>)> Sink<Decoded<K>> for 
     }
 }
 
+/// The fields of a Node that are decoded to find its addresses.
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct NodeParts {
     metadata: ObjectMeta,

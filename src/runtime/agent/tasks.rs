@@ -1,4 +1,4 @@
-//! The watches, readers and listeners that a resolver starts.
+//! Starts the background tasks of a `Resolver`: its watches, reads by name, listeners and expiry.
 
 use std::{panic, sync::Arc, time::Duration};
 
@@ -31,16 +31,16 @@ use crate::{
     },
 };
 
-/// How late a deleted pod may be forgotten. Lookups read no clock.
+/// How often expired pods are forgotten. A timer does it, so that lookups need not read a clock.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) type Listener = Box<dyn FnMut(&Change) + Send>;
 
-/// By kind, and by the namespace of their scope.
+/// The request queue of each [`Reader`], by kind and by the namespace of its scope.
 type Readers = AHashMap<(String, Option<String>), mpsc::UnboundedSender<(Wanted, Instant)>>;
 
 struct Tasks {
-    /// For the kinds other than pods.
+    /// The client and settings for kinds other than pods, which have no selectors.
     others: Source,
     target: Target,
     graph: OwnerGraph,
@@ -77,7 +77,7 @@ pub(super) fn spawn(resolver: Resolver) -> Running<PodDirectory> {
         all.push(deliver(changes, resolver.listeners, Arc::clone(&backlog)).boxed());
         settings.on_change = Some(Box::new(move |change| {
             backlog.note_queued();
-            // It fails only after a listener's panic, which health reports.
+            // Sending fails only after a listener has panicked, which health reports.
             _ = sender.unbounded_send(change);
         }));
     }
@@ -98,7 +98,8 @@ impl Tasks {
             for kind in intermediate_kinds().into_iter().chain(namespaces) {
                 readers.push((Mode::Alone(self.open::<Bare>(scope, &kind)), kind));
             }
-            // One scope checks the node. A watch of nodes may have the plain kind in health.
+            // Only the first scope can open this feed. Its name differs from that of a watch of
+            // nodes.
             let key = FeedKey::new(Scope::All).of_kind("", &format!("Node/{node}"));
             let feed = self.target.directory.feeds.open(key).ok();
             readers.extend(feed.map(|feed| (Mode::Alone(feed), ApiResource::erase::<Node>(&()))));
@@ -191,6 +192,7 @@ impl Tasks {
     }
 }
 
+/// Queues a read of `wanted` with the reader for its kind and namespace, if there is one.
 fn route(readers: &Readers, wanted: Wanted, due: Instant) {
     let (kind, namespace) = match &wanted {
         Wanted::Owner(owner) if is_intermediate(owner) => (owner.kind(), owner.namespace()),
@@ -205,7 +207,7 @@ fn route(readers: &Readers, wanted: Wanted, due: Instant) {
     }
 }
 
-/// Calls the listeners on a thread where a slow one blocks no task.
+/// Calls the listeners on a blocking thread, so that a slow one stalls no async task.
 async fn deliver(
     changes: mpsc::UnboundedReceiver<Change>,
     mut listeners: Vec<Listener>,

@@ -1,4 +1,5 @@
-//! Which pods claim each address, and which of them answers for it.
+//! Maps IP addresses to pods. Addresses are reused and statuses go stale, so several pods can claim
+//! one address. The claimant with the highest [`Rank`] is its *holder*, which lookups return.
 
 use std::{
     collections::{BTreeMap, btree_map::Range},
@@ -11,33 +12,36 @@ use arc_swap::ArcSwap;
 
 use crate::runtime::agent::info::{PodInfo, PodRecord, Second};
 
-/// The answer for each address is chosen on writes, since it is read for every packet.
+/// The holder of each address is chosen on writes, because an agent reads it for every packet.
 #[derive(Default)]
 pub(super) struct Addresses {
-    // The families are apart, since an `IpAddr` would double the size of most entries.
+    // Each IP family has its own map, because an `IpAddr` key would enlarge every IPv4 entry.
     v4: AHashMap<u32, Holder>,
     v6: AHashMap<Ipv6Addr, Holder>,
-    /// The other claimants, which most addresses do not have.
+    /// The claimants other than the holder. Most addresses have none.
     outranked: BTreeMap<(IpAddr, Rank), PodInfo>,
 }
 
 pub(super) struct Holder {
     pub pod: PodInfo,
-    /// The same pod. It is never swapped, but its guards keep the pod alive without counting a reference.
+    /// The same pod, for `with_ip`. An `ArcSwap` guard keeps it alive without touching its
+    /// refcount.
     pub lender: ArcSwap<PodRecord>,
 }
 
-/// The claimant with the greatest rank answers for an address.
+/// Orders the claimants of an address, by comparing the fields from top to bottom.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
+    /// Whether the address is in the pod's status, and not only on a secondary network.
     is_primary: bool,
-    /// Nothing dates an address on a further network, so there a running pod comes first.
+    /// Whether it is a secondary address of a running pod. No timestamp exists to order those.
     is_attached: bool,
     evidence: Second,
     is_open: bool,
     is_live: bool,
     is_staying: bool,
-    /// Two versions of one pod can be alike in all else.
+    /// The record's memory address breaks ties, because two versions of a pod can be otherwise
+    /// equal.
     pointer: usize,
 }
 
@@ -65,13 +69,14 @@ impl Addresses {
         }
     }
 
-    /// A pod's evidence shows that all earlier claimants had lost the address, whatever their statuses say.
+    /// Returns the pod that had `address` at `time`. The latest evidence up to then shows that all
+    /// earlier claimants had lost the address, whatever their statuses say. A tie gives `None`.
     pub fn holder_at(&self, address: IpAddr, time: Second) -> Option<&PodInfo> {
         let all = self.others(address).map(|(_, pod)| pod).chain([&self.holder(address)?.pod]);
         let evidence = |pod: &PodInfo| {
             let (is_primary, period) = (pod.ips().contains(&address), pod.0.period);
             let evidence = period.evidence_by(time)?;
-            // An address on a further network may have been attached after the last container started.
+            // A secondary address may have been attached after the last container started.
             Some((is_primary, if is_primary { evidence } else { evidence.max(period.since) }))
         };
         let latest = all.clone().map(evidence).max()?;
@@ -79,7 +84,7 @@ impl Addresses {
         holders.next_back().filter(|holder| holders.all(|other| other.uid() == holder.uid()))
     }
 
-    /// The claimant that ranks next below `pod`, if `address` is a primary one of both.
+    /// Returns the claimant ranked just below `pod`, if `address` is primary for that claimant.
     pub fn next_below(&self, pod: &PodInfo, address: IpAddr) -> Option<&PodInfo> {
         let mut below =
             self.outranked.range((address, Rank::default())..(address, Rank::of(pod, address)));
@@ -107,8 +112,9 @@ impl Addresses {
         }
     }
 
-    /// The outranked claimants of `address`, lowest first.
+    /// Returns the outranked claimants of `address`, lowest first.
     fn others(&self, address: IpAddr) -> Range<'_, (IpAddr, Rank), PodInfo> {
+        // No real rank is both primary and attached, so this is above them all.
         let above_all = Rank { is_primary: true, is_attached: true, ..Rank::default() };
         self.outranked.range((address, Rank::default())..(address, above_all))
     }

@@ -1,4 +1,4 @@
-//! An agent's pods, shared between threads.
+//! An agent's pod cache: [`PodDirectory`] reads it from any thread, and one [`Writer`] updates it.
 
 mod addresses;
 mod reader;

@@ -1,3 +1,5 @@
+//! [`PodDirectory`]: looks up pods by IP address, UID, name or container ID.
+
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
@@ -30,12 +32,12 @@ pub struct PodDirectory {
     pub(super) table: Arc<ShardedRwLock<PodTable>>,
     pub(crate) peers: Arc<ShardedRwLock<Peers>>,
     pub(crate) feeds: Arc<Feeds>,
-    /// The changes that the listeners have yet to hear of.
+    /// Counts the changes that are still queued for the `on_change` listeners.
     pub(crate) backlog: Arc<Backlog>,
 }
 
 impl PodDirectory {
-    /// The pod with the latest evidence of having `address`, which is the start of one of its containers.
+    /// The pod that most recently started a container while it had `address`.
     ///
     /// That pod may have finished: see [`PodInfo::holds_ips`]. A primary address wins over a
     /// [secondary](PodInfo::secondary_ips) one, and a pod on the host's network never answers. An IPv4 address
@@ -45,8 +47,8 @@ impl PodDirectory {
         self.table.read().by_ip(address.to_canonical()).cloned()
     }
 
-    /// Lends `read` the answer of [`by_ip`](Self::by_ip), if there is one. Use it for each packet: it changes
-    /// no reference count, so threads do not slow each other down even where all read one pod.
+    /// Calls `read` with the pod that [`by_ip`](Self::by_ip) would return, if any. Use it for each
+    /// packet: it changes no reference count, so threads do not contend even if all read one pod.
     ///
     /// ```
     /// # use podindex::runtime::agent::PodDirectory;
@@ -55,15 +57,16 @@ impl PodDirectory {
     /// }
     /// ```
     ///
-    /// `read` runs with no lock held, so it holds up nobody and may look up other pods.
+    /// `read` runs with no lock held, so it blocks no writer and may look up other pods.
     #[inline]
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
         let lent = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
         Some(read(PodInfo::from_ref(&lent)))
     }
 
-    /// What `address` is: a pod, a Service if [those](crate::runtime::Resolver::with_services) are
-    /// watched, or a node if [those](crate::runtime::Resolver::with_node_addresses) are.
+    /// Identifies `address` as a pod, a Service or a node. The latter two need
+    /// [`with_services`](crate::runtime::Resolver::with_services) and
+    /// [`with_node_addresses`](crate::runtime::Resolver::with_node_addresses).
     ///
     /// A pod that holds it as its primary address comes first, then a Service's cluster IP, a node, a Service's
     /// external or load balancer IP, and any other pod that `by_ip` gives.
@@ -84,8 +87,9 @@ impl PodDirectory {
     /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then, or if the
     /// statuses cannot tell which.
     ///
-    /// A pod has its address from when its sandbox is made until that is lost, its last container exits, it
-    /// is deleted, or another pod starts with that address. It takes time in proportion to the known pods that have had the address.
+    /// A pod has its address from the creation of its sandbox until the sandbox is lost, its last
+    /// container exits, it is deleted, or another pod starts with that address. The cost is
+    /// proportional to the number of known pods that have had the address.
     pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
         self.table
             .read()
@@ -106,14 +110,14 @@ impl PodDirectory {
         table.by_uid(uid).or_else(respelt).cloned()
     }
 
-    /// The pod of this name.
+    /// The pod with this namespace and name.
     pub fn by_name(&self, namespace: &str, name: &str) -> Option<PodInfo> {
         self.table.read().by_name(namespace, name).cloned()
     }
 
-    /// The container that has had this whole ID, with or without a prefix such as `containerd://`. A pod's
-    /// status has those of the latest run and the one before. Up to 32 older ones are remembered, for at
-    /// least as long as a deleted pod is.
+    /// The container with this full ID, with or without a prefix such as `containerd://`. A pod's
+    /// status has the IDs of the latest two runs. Up to 32 older IDs are remembered for each pod,
+    /// for at least as long as a deleted pod is.
     pub fn by_container_id(&self, id: &str) -> Option<ContainerInfo> {
         let id = bare_id(id);
         let pod = self.table.read().by_container_id(id).cloned()?;

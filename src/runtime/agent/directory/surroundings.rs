@@ -1,4 +1,4 @@
-//! What is known of other kinds: the addresses and selectors of Services, and what nodes and namespaces have.
+//! What an agent knows of Services, namespaces and nodes: their labels, selectors and IP addresses.
 
 use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
@@ -16,6 +16,7 @@ use crate::{
     selector::SelectorIndex,
 };
 
+/// The data of other kinds that is copied into each pod's `PodInfo`.
 #[derive(Default)]
 pub(crate) struct Surroundings {
     pub services: SelectorIndex<ObjectName>,
@@ -26,6 +27,7 @@ pub(crate) struct Surroundings {
 }
 
 impl Surroundings {
+    /// Fills in a pod's namespace labels, and the Services that select it.
     pub fn describe(&self, shared: &mut SharedFields) {
         if let Some(labels) = self.namespaces.get(&*shared.namespace) {
             shared.namespace_labels = Some(labels.clone());
@@ -51,11 +53,11 @@ impl Surroundings {
     }
 }
 
-/// What an address is. Displays as `Kind/namespace/name`, or `Node/name`.
+/// The object that an IP address belongs to. Displays as `Kind/namespace/name`, or `Node/name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peer {
-    /// A pod, which may no longer [hold](PodInfo::holds_ips) it.
+    /// A pod, which may no longer [hold](PodInfo::holds_ips) the address.
     Pod(PodInfo),
     /// A Service, by one of its cluster, external or load balancer IPs.
     Service(Arc<ObjectName>),
@@ -80,14 +82,15 @@ pub(crate) struct Peers {
     pub nodes: AddressBook,
 }
 
-/// The objects of one kind by address. Where several have one, as a dead node and its successor do, the
-/// newest answers.
+/// Maps IP addresses to objects of one kind. If several have the same address, such as a dead node
+/// and its replacement, the newest one wins.
 #[derive(Default)]
 pub(crate) struct AddressBook {
     claimants: AHashMap<IpAddr, BTreeSet<Claimant>>,
     by_name: AHashMap<Arc<ObjectName>, (Claimant, Vec<IpAddr>)>,
 }
 
+/// An object's creation time and name, which sort the newest object last.
 type Claimant = (Option<Timestamp>, Arc<ObjectName>);
 
 impl AddressBook {

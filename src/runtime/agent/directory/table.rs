@@ -1,4 +1,5 @@
-//! An agent's pods under every key that a node knows them by.
+//! [`PodTable`]: an agent's pods, indexed by IP address, UID, name and container ID. It has no
+//! lock.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
 
@@ -18,24 +19,25 @@ pub(crate) use crate::collections::catalog::Id;
 
 #[derive(Default)]
 pub(crate) struct PodTable {
-    /// Listed under each [`Group`] that they are in.
+    /// Each pod is listed under every [`Group`] that it is in.
     entries: Catalog<Entry>,
     by_key: IdTable,
     pub(super) addresses: Addresses,
-    /// The entries that are not live, by their stamps, and so oldest first.
+    /// The entries that are not live, keyed by their stamps and so oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
     pub latest: Stamp,
-    /// How many live pods have a controller of each kind, by namespace.
+    /// The number of live pods for each controller kind and namespace, so that `health` need not
+    /// scan.
     controller_kinds: AHashMap<(CompactString, CompactString), usize>,
 }
 
 struct Entry {
     pod: PodInfo,
-    /// When it was last listed or had an event.
+    /// When the pod was last listed or had a watch event.
     stamp: Stamp,
 }
 
-/// Grows with each pod that is listed or has an event.
+/// A logical clock that advances with each pod that is listed or has a watch event.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp(u64);
 
@@ -46,6 +48,7 @@ enum Key<'a> {
     Container(&'a str),
 }
 
+/// A set of pods that is updated together when a related object changes.
 #[derive(Clone, Copy, Hash, PartialEq)]
 pub(crate) enum Group<'a> {
     Controller {
@@ -53,7 +56,7 @@ pub(crate) enum Group<'a> {
     },
     Namespace(&'a str),
     Node(&'a str),
-    /// Only while Services are watched.
+    /// The pods with one label. These groups exist only while Services are watched.
     Label {
         namespace: &'a str,
         key: &'a str,
@@ -61,23 +64,24 @@ pub(crate) enum Group<'a> {
     },
 }
 
-/// What a write leaves to do once the lock is released.
+/// The result of a write, which the writer announces and frees after it releases the lock.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Written {
     pub displaced: Option<PodInfo>,
-    /// The addresses that have another answer now, with that answer.
+    /// The addresses whose holder has changed, each with its new holder.
     pub addresses: SmallVec<[(IpAddr, Option<PodInfo>); 2]>,
 }
 
-/// Lookups.
+/// The lookups behind `PodDirectory`.
 impl PodTable {
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<&PodInfo> {
         self.addresses.holder(address).map(|holder| &holder.pod)
     }
 
-    /// A live pod that still claims `address` though `pod` has had it since, as it is to be from now on.
+    /// Finds a pod that still claims `address` although `pod` has had it since. Returns its id, and
+    /// a copy of it whose address period is closed.
     pub fn superseded_by(&self, pod: &PodInfo, address: IpAddr) -> Option<(Id, PodInfo)> {
         let stale = self.addresses.next_below(pod, address)?;
         let period = stale.0.period.superseded_by(pod.0.period)?;
@@ -100,7 +104,7 @@ impl PodTable {
         self.latest_under(Key::Container(id), |pod| pod.container_ids().any(|it| it == id))
     }
 
-    /// The live pod that has `key`, or else the one that was deleted last.
+    /// Returns the live pod that has `key`, or else the one that was deleted last.
     fn latest_under(&self, key: Key<'_>, has_key: impl Fn(&PodInfo) -> bool) -> Option<&PodInfo> {
         let alike = self.by_key.get(Fingerprint::of(key)).map(|id| &self.entries[id]);
         let found = alike.filter(|it| it.pod.0.presence != Presence::Moved && has_key(&it.pod));
@@ -108,7 +112,7 @@ impl PodTable {
     }
 }
 
-/// What a writer reads. Ids last until the table is [`compacted`](Self::compacted).
+/// The queries of the writer. Ids stay valid until the table is [`compacted`](Self::compacted).
 impl PodTable {
     pub fn get(&self, id: Id) -> &PodInfo {
         &self.entries[id].pod
@@ -123,7 +127,7 @@ impl PodTable {
         })
     }
 
-    /// The members of `group`, as a rule with the newest last.
+    /// Returns the pods in `group`, usually with the newest last.
     pub fn members(&self, group: Group<'_>) -> impl DoubleEndedIterator<Item = (Id, &PodInfo)> {
         let alike = self.entries.listed(Fingerprint::of(group)).map(|id| (id, self.get(id)));
         alike.filter(move |(_, pod)| groups(pod).any(|it| it == group))
@@ -141,7 +145,7 @@ impl PodTable {
         }
     }
 
-    /// The live pods that a Service with this `selector` may select. It reads those with its rarest label.
+    /// Returns the live pods that a Service's `selector` may match, by scanning its rarest label.
     pub fn live_matching(&self, namespace: &str, selector: &Selector) -> Vec<Id> {
         let pairs = selector.required_values().filter(|(_, values)| values.len() == 1);
         let groups = pairs.map(|(key, values)| Group::Label { namespace, key, value: &values[0] });
@@ -196,7 +200,7 @@ impl PodTable {
     }
 }
 
-/// Writes.
+/// The writes, which run under the write lock.
 impl PodTable {
     pub fn insert(&mut self, pod: PodInfo, now: Instant) -> Written {
         let id = self.file(Entry { pod: pod.clone(), stamp: Stamp::default() });
@@ -205,7 +209,7 @@ impl PodTable {
         self.choose_holders(Some(&pod), None)
     }
 
-    /// If `pod` comes from the server, [`stamp`](Self::stamp) it too.
+    /// Replaces a pod. If the new version comes from the server, call [`stamp`](Self::stamp) too.
     pub fn replace(&mut self, id: Id, pod: PodInfo) -> Written {
         let old = std::mem::replace(&mut self.entries[id].pod, pod.clone());
         let old_keys = keys(&old);
@@ -223,7 +227,7 @@ impl PodTable {
         self.choose_holders(Some(&pod), Some(old))
     }
 
-    /// Notes that this pod has just been listed or had an event.
+    /// Records that the pod has just been listed or had a watch event.
     pub fn stamp(&mut self, id: Id, now: Instant) {
         self.latest.0 += 1;
         let entry = &mut self.entries[id];
@@ -272,7 +276,7 @@ impl PodTable {
         }
     }
 
-    /// Chooses the answer again for each address that a write has touched.
+    /// Chooses the holder again for each address of the `added` and `displaced` pods.
     fn choose_holders(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
         let touched = displaced.iter().chain(added).flat_map(PodInfo::own_ips);
         let mut addresses: SmallVec<[_; 2]> =
@@ -294,7 +298,7 @@ fn is_named(pod: &PodInfo, namespace: &str, name: &str) -> bool {
     pod.name() == name && pod.namespace() == namespace
 }
 
-/// Sorted, and each once.
+/// Returns the fingerprints of a pod's UIDs, name and container IDs, sorted and deduplicated.
 fn keys(pod: &PodInfo) -> Fingerprints {
     let mut keys = Fingerprints::new();
     keys.extend([pod.uid(), pod.uid_on_node()].map(|uid| Fingerprint::of(Key::Uid(uid))));

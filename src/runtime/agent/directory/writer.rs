@@ -1,7 +1,7 @@
-//! The one writer of a directory.
+//! [`Writer`]: applies watch events of pods and related objects to an agent's `PodDirectory`.
 //!
-//! It builds each answer with no lock held, takes the readers' lock to file that one pod, and then
-//! announces it. As no other writer can queue for that lock, its own reads hold up nobody.
+//! The writer builds each `PodInfo` first, takes the write lock only to store that one pod, and
+//! then announces the change. There is only one writer, so its own read locks block nobody.
 
 use std::{mem, net::IpAddr, sync::Arc, time::Instant};
 
@@ -25,7 +25,7 @@ use crate::{
     selector::Selector,
 };
 
-/// An object to read by name.
+/// An object that a pod refers to, and that may have to be read by name from the API server.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Wanted {
     Owner(Owner),
@@ -33,7 +33,7 @@ pub(crate) enum Wanted {
     Node(String),
 }
 
-/// It runs on the writer's turn, so it is never the caller's own code.
+/// A callback that runs while the writer is locked, so it must never be user code.
 type Hook<T> = Option<Box<dyn FnMut(T) + Send>>;
 
 #[derive(Default)]
@@ -41,11 +41,12 @@ pub(crate) struct Settings {
     pub watches_services: bool,
     pub retention: Retention,
     pub on_change: Hook<Change>,
-    /// It hears with each whether that is unknown so far.
+    /// Called with each object that a pod newly refers to, and whether that object is still
+    /// unknown.
     pub on_wanted: Hook<(Wanted, bool)>,
 }
 
-/// Pods' statuses go by the wall clock, and retention by one that never steps back.
+/// The time on two clocks. Pod statuses use the wall clock, and retention uses a monotonic one.
 #[derive(Clone, Copy)]
 pub(crate) struct Now {
     pub unix_second: Second,
@@ -82,7 +83,7 @@ impl Writer {
     /// Forgets the deleted pods that are past their retention, and gives back spare memory.
     pub fn tidy(&mut self, now: Now) {
         while let Some(id) = self.next_to_forget(now) {
-            // The pod may be the only evidence that another, which still says `Running`, has lost an address.
+            // This pod may be the only evidence that a stale `Running` pod has lost an address.
             let pod = self.directory.table.read().get(id).clone();
             for &address in pod.own_ips() {
                 let superseded = self.directory.table.read().superseded_by(&pod, address);
@@ -126,7 +127,7 @@ impl Writer {
         self.announce(change_of(pod), written);
     }
 
-    /// Stores a version of our own making, which is no sign that the server still has the pod.
+    /// Stores a locally derived version of a pod. It is not stamped, as the server did not send it.
     fn revise(&mut self, id: Id, pod: PodInfo) {
         let written = self.directory.table.write().replace(id, pod.clone());
         self.announce(change_of(pod), written);
@@ -136,7 +137,7 @@ impl Writer {
         self.directory.table.write().stamp(id, now.instant);
     }
 
-    /// For a pod that is gone with no delete event.
+    /// Marks a pod as deleted although no delete event was decoded for it.
     fn retire(&mut self, id: Id, now: Now) {
         let pod = self.directory.table.read().get(id).clone();
         let deleted = pod.with(|record| {
@@ -156,7 +157,8 @@ impl Writer {
     }
 }
 
-/// A version that is kept only for its addresses is no change to the pod.
+/// Returns the change to announce for `pod`. A `Moved` record only keeps old addresses, so has
+/// none.
 fn change_of(pod: PodInfo) -> Option<Change> {
     (pod.0.presence != Presence::Moved).then_some(Change::Pod(pod))
 }
@@ -165,7 +167,7 @@ fn change_of(pod: PodInfo) -> Option<Change> {
 const SIBLINGS_TRIED: usize = 4;
 
 impl Writer {
-    /// Files an event of a pod, which is live or has just been deleted.
+    /// Applies a watch event for a pod, which is live or has just been deleted.
     pub fn put(&mut self, mut record: PodRecord, meta: &ObjectMeta, now: Now) {
         let earlier = self.find(meta, |it| Some(it.uid()) == meta.uid());
         if earlier.is_none()
@@ -193,7 +195,7 @@ impl Writer {
         self.tidy(now);
     }
 
-    /// The same for a pod that does not decode. Its last version that did stands for it.
+    /// Applies a watch event for a pod that does not decode. Its last decoded version stays in use.
     pub fn put_unread(&mut self, pod: &ObjectMeta, presence: Presence, now: Now) {
         match self.find(pod, |it| it.is_live() && Some(it.uid()) == pod.uid()) {
             Some((id, _)) if presence == Presence::Live => self.stamp(id, now),
@@ -203,13 +205,13 @@ impl Writer {
         self.tidy(now);
     }
 
-    /// Listed pods are [`put`](Self::put) as they come, so that no list is ever held twice.
+    /// Starts a relist. Listed pods are [`put`](Self::put) as they arrive, so no list is buffered.
     pub fn begin_list(&mut self) -> Stamp {
         self.latest_list = self.directory.table.read().latest;
         self.latest_list
     }
 
-    /// Deletes the pods of `scope` that the list lacked.
+    /// Ends a relist, and marks as deleted the pods in `scope` that it did not include.
     pub fn end_list(&mut self, scope: Scope<'_>, begun: Stamp, now: Now) {
         let table = self.directory.table.read();
         let mut vanished = table.live_in(scope);
@@ -221,14 +223,14 @@ impl Writer {
         self.tidy(now);
     }
 
-    /// A pod of the same name as `meta`.
+    /// Returns a stored pod that has the name in `meta` and passes `wanted`.
     fn find(&self, meta: &ObjectMeta, wanted: impl Fn(&PodInfo) -> bool) -> Option<(Id, PodInfo)> {
         let table = self.directory.table.read();
         let found = table.named(meta.namespace()?, meta.name()?).find(|(_, pod)| wanted(pod));
         found.map(|(id, pod)| (id, pod.clone()))
     }
 
-    /// Adds what other kinds say of a pod, and shares its memory with the pods that are like it.
+    /// Adds a pod's workload, Services and related labels, and shares memory with similar pods.
     fn complete(
         &self,
         mut record: PodRecord,
@@ -242,7 +244,8 @@ impl Writer {
         // A pod keeps the labels of a namespace or a node that has gone before it.
         shared.namespace_labels = match earlier {
             Some(earlier) => earlier.shared.namespace_labels.clone(),
-            // A namespace outlives its pods, so one that the server still has is in the same namespace.
+            // A namespace outlives its pods, so the labels on a live neighbour are of this
+            // namespace.
             None => self
                 .live_pod_in(&shared.namespace, self.latest_list)
                 .and_then(|neighbour| neighbour.namespace_labels().cloned()),
@@ -258,7 +261,7 @@ impl Writer {
             record.share_with(model);
         }
 
-        // That of a live pod is up to date, and may name an owner that the graph has forgotten.
+        // A live pod's workload is up to date, and may name an owner that the graph has forgotten.
         let current = earlier.filter(|it| it.presence == Presence::Live);
         record.workload = match current {
             Some(it) if it.shared.has_controller_of(&record.shared) => it.workload.clone(),
@@ -275,6 +278,7 @@ impl Writer {
         record
     }
 
+    /// Passes the namespace and the controller that a pod newly refers to on to `on_wanted`.
     fn note_wanted(&mut self, record: &PodRecord, earlier: Option<&PodRecord>) {
         let Some(on_wanted) = &mut self.settings.on_wanted else { return };
         let earlier = earlier.filter(|it| it.presence == Presence::Live);
@@ -292,7 +296,7 @@ impl Writer {
         }
     }
 
-    /// The latest siblings, or for the first of its kind any pod of its namespace.
+    /// Returns pods to share memory with: the newest siblings, or else one pod of the namespace.
     fn models_for(&self, shared: &SharedFields) -> Vec<PodInfo> {
         let table = self.directory.table.read();
         let latest = |group| table.members(group).rev().map(|(_, pod)| pod.clone());
@@ -319,7 +323,7 @@ impl Writer {
         unlabelled.unwrap_or_else(|| Arc::new(Node { name: name.into(), labels: None }))
     }
 
-    /// Call it once the graph has the change.
+    /// Updates the workload of the pods of `owner`. Call it after the owner graph has the change.
     pub fn owner_changed(&mut self, owner: &Owner) {
         for (id, pod) in self.members(Group::Controller { uid: owner.uid() }) {
             let workload = self.workload(&pod.0.shared);
@@ -327,8 +331,8 @@ impl Writer {
         }
     }
 
-    /// Files what the server has under the name of `owner`. Where owners are watched too, the watch may know
-    /// better by now, so it is `only_for_pending` pods.
+    /// Applies the result of reading `owner` by name. If owners are also watched, the watch may be
+    /// newer, so `only_for_pending` limits the update to pods whose workload is unknown.
     pub fn owner_read(&mut self, owner: &Owner, found: Option<&Record>, only_for_pending: bool) {
         let workload = match Chain::climb(Some(owner.clone()), |_| found).workload().into() {
             OwnedWorkload::Pending(owner) => OwnedWorkload::Gone(owner),
@@ -342,7 +346,7 @@ impl Writer {
         }
     }
 
-    /// Whether a read of `wanted` could change an answer.
+    /// Whether reading `wanted` could change the result of a lookup.
     pub fn needs(&self, wanted: &Wanted, only_for_pending: bool) -> bool {
         let table = self.directory.table.read();
         match wanted {
@@ -371,7 +375,7 @@ impl Writer {
         self.directory.table.read().members(group).map(|(id, pod)| (id, pod.clone())).collect()
     }
 
-    /// `None` if the Service is gone, or selects nothing.
+    /// Stores a Service's selector, which is `None` if the Service is gone or selects nothing.
     pub fn put_service(&mut self, name: ObjectName, selector: Option<Selector>) {
         let (services, scope) = (&mut self.surroundings.services, Scope::of(name.namespace()));
         let earlier = match &selector {
@@ -391,7 +395,8 @@ impl Writer {
         self.revise_surroundings(affected);
     }
 
-    /// Until then, the pods of `scope` have no Services rather than some.
+    /// Records that the Services of `scope` are listed. Until then, its pods report `None` for
+    /// them.
     pub fn services_listed(&mut self, scope: Scope<'_>) {
         if self.surroundings.services_listed.insert(scope.namespace().map(Into::into)) {
             let affected = self.directory.table.read().live_in(scope);
@@ -399,7 +404,7 @@ impl Writer {
         }
     }
 
-    /// A live pod that was listed or had an event after `stamp`.
+    /// Returns a live pod in `namespace` that was listed or had an event after `stamp`.
     pub fn live_pod_in(&self, namespace: &str, stamp: Stamp) -> Option<PodInfo> {
         let table = self.directory.table.read();
         let mut pods = table.members(Group::Namespace(namespace)).rev();
@@ -407,7 +412,7 @@ impl Writer {
         found.map(|(_, pod)| pod.clone())
     }
 
-    /// `None` if it is gone. Its pods then keep the labels that they have.
+    /// Stores a namespace's labels. `None` forgets the namespace, but its pods keep their labels.
     pub fn put_namespace(&mut self, name: &str, labels: Option<KeyValues>) {
         let Some(labels) = labels else {
             self.surroundings.namespaces.remove(name);
@@ -420,7 +425,7 @@ impl Writer {
         }
     }
 
-    /// The same for a node.
+    /// Stores a node's labels. `None` forgets the node, but its pods keep their labels.
     pub fn put_node(&mut self, name: &str, labels: Option<KeyValues>) {
         if labels.is_none() {
             self.surroundings.nodes.remove(name);
@@ -438,9 +443,9 @@ impl Writer {
         }
     }
 
-    /// Describes each set of shared fields among `pods` once, so that they go on sharing it.
+    /// Recomputes the Services and namespace labels of `pods`, once for each shared `SharedFields`.
     fn revise_surroundings(&mut self, pods: Vec<Id>) {
-        // Holding the old fields keeps their address from being used again.
+        // Each entry holds the old `Arc`, so that its pointer, which is the key, cannot be reused.
         let mut revised =
             AHashMap::<*const SharedFields, (Arc<SharedFields>, Option<Arc<SharedFields>>)>::new();
         for id in pods {
@@ -458,12 +463,12 @@ impl Writer {
     }
 }
 
-/// A change to the answers of a [`PodDirectory`](super::PodDirectory).
+/// A change to what the lookups of a [`PodDirectory`] return.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Change {
-    /// A pod has appeared, or something in its answer has changed. That includes a late workload, and
-    /// [its deletion](PodInfo::is_deleted).
+    /// A pod has appeared or changed. That includes its workload becoming known, and [its
+    /// deletion](PodInfo::is_deleted).
     Pod(PodInfo),
     /// A deleted pod is no longer remembered.
     Forgotten(PodInfo),
@@ -473,7 +478,7 @@ pub enum Change {
     Address {
         /// The address.
         address: IpAddr,
-        /// Who answers for it now.
+        /// The pod that `by_ip` now returns.
         pod: Option<PodInfo>,
     },
 }

@@ -1,7 +1,8 @@
-//! When a pod had its addresses.
+//! [`AddressPeriod`]: works out from a pod's status when the pod had its IP addresses.
 //!
-//! An address belongs to a pod's sandbox, which is made again when its node restarts. A status has no
-//! field for when that was, so it is read off the containers' runs and the sandbox's condition.
+//! An address belongs to a pod's sandbox, which is recreated when its node restarts. No status
+//! field says when that happened, so it is inferred from container runs and the sandbox's
+//! condition.
 
 use std::cmp::Reverse;
 
@@ -12,13 +13,13 @@ use crate::{
 
 const SANDBOX: &str = "PodReadyToStartContainers";
 
-/// The kubelet reports a new sandbox only after it has started the first containers in it.
+/// The kubelet may report a new sandbox this many seconds after it started containers in it.
 const SANDBOX_REPORTED_WITHIN: Second = 10;
 
-/// Unix time, which is as fine as a pod's status is.
+/// Unix time in seconds, which is the precision of a pod's status.
 pub(crate) type Second = u32;
 
-/// For a start or an end that no status gives.
+/// Stands for a start or an end that no status gives.
 const UNKNOWN: Second = Second::MAX;
 
 pub(crate) fn second(unix: i64) -> Second {
@@ -28,21 +29,23 @@ pub(crate) fn second(unix: i64) -> Second {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AddressPeriod {
     pub since: Second,
-    /// The latest evidence: the start of a container. A new sandbox is none, since the status may show it
-    /// beside the old one's address.
+    /// When the pod last provably had the address: its latest container start. A new sandbox is
+    /// weaker proof, because the status may show it beside the old sandbox's address.
     pub evidence: Second,
     until: Second,
-    /// Whether the status gives `until`. Otherwise that is when the watch told us, which is later.
+    /// Whether `until` is from the status. Otherwise it is when the watch event came, which is
+    /// later.
     is_end_reported: bool,
     is_sandbox_reported: bool,
     /// Whether another pod has had the address since, whatever this one's status says.
     is_superseded: bool,
 }
 
+/// One run of a container, from its `state` or `lastState`.
 struct Run {
     start: Second,
     end: Second,
-    /// containerd found the container dead when its node was back.
+    /// Whether containerd found the container dead after its node restarted.
     was_lost: bool,
 }
 
@@ -59,7 +62,7 @@ impl Run {
 }
 
 impl AddressPeriod {
-    /// From one status alone. It is open unless that says otherwise.
+    /// Infers the period from one status. It is open unless the status shows that it has ended.
     pub fn of(status: &Status, is_finished: bool) -> Self {
         let states = status.containers().flat_map(|it| [&it.state, &it.last_state]);
         let mut runs = Vec::from_iter(states.filter_map(Run::of));
@@ -102,12 +105,13 @@ impl AddressPeriod {
         self.until == UNKNOWN
     }
 
-    /// Ends it, unless it has ended.
+    /// Ends the period at `now`, unless it has already ended.
     pub fn closed(self, now: Second) -> Self {
         if self.is_open() { Self { until: now, ..self } } else { self }
     }
 
-    /// Ended before `later`, which is another pod's. `None` if it has ended, or `later` has no later evidence.
+    /// Returns this period cut off before `later`, which is another pod's. `None` if this one has
+    /// already ended, or `later` has no newer evidence.
     pub fn superseded_by(self, later: Self) -> Option<Self> {
         let until = later.since.min(later.evidence).saturating_sub(1);
         (self.is_open() && self.evidence < later.evidence).then_some(Self {
@@ -117,14 +121,14 @@ impl AddressPeriod {
         })
     }
 
-    /// Whether its sandbox was made after all that is known of `earlier`, which is of the same pod.
+    /// Whether this period's sandbox was created after `earlier`, a period of the same pod.
     pub fn is_in_new_sandbox(&self, earlier: &Self) -> bool {
         self.is_sandbox_reported
             && self.is_open()
             && self.since > earlier.since.max(earlier.evidence)
     }
 
-    /// Keeps what an earlier status knew better of the same sandbox.
+    /// Merges in `earlier`, which was inferred from an older status of the same sandbox.
     pub fn continuing(self, earlier: Self) -> Self {
         if earlier.is_superseded {
             let since = self.evidence;
@@ -136,7 +140,7 @@ impl AddressPeriod {
         Self { since, evidence: self.evidence.max(earlier.evidence), ..end }
     }
 
-    /// For an address that was seen to replace that of `earlier`, which is evidence of having it.
+    /// Adjusts the period of an address that was seen to replace the pod's `earlier` address.
     pub fn replacing(self, earlier: Self, now: Second) -> Self {
         let is_later = |time: &Second| earlier.evidence < *time && *time != UNKNOWN;
         let since = [self.since, self.evidence].into_iter().find(is_later).unwrap_or(now);
@@ -166,7 +170,7 @@ fn transition(status: &Status, condition: &str, to: &str) -> Option<Second> {
     time(found.last_transition_time)
 }
 
-/// When the sandbox was found gone. For a finished pod, any later sign of its end counts too.
+/// Returns when the sandbox was reported gone. For a finished pod, other conditions count too.
 fn reported_end(status: &Status, is_finished: bool) -> Option<Second> {
     let signs = [("Ready", "False"), ("ContainersReady", "False"), ("DisruptionTarget", "True")];
     let signs = signs.into_iter().filter(|_| is_finished).chain([(SANDBOX, "False")]);

@@ -1,3 +1,5 @@
+//! [`ContainerInfo`]: one container of an agent's pod, and the history of its earlier runs.
+
 use std::{cmp::Reverse, fmt, num::NonZero, sync::Arc, time::Duration};
 
 use ahash::AHashSet;
@@ -11,7 +13,8 @@ use crate::{object::meta::non_empty, pod::by_name::ByName};
 
 /// One container of a [`PodInfo`]. Clones are cheap.
 ///
-/// For an ID that the pod's status no longer has, or that of a run with another image, it describes that run.
+/// If it was found by the ID of an earlier run that the status no longer lists, or that had another
+/// image, it describes that earlier run.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ContainerInfo {
     pub(super) pod: PodInfo,
@@ -19,7 +22,7 @@ pub struct ContainerInfo {
 }
 
 impl PodInfo {
-    /// Its init, app and debug containers, in that order.
+    /// The pod's init, app and debug containers, in that order.
     pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
         let count = self.0.containers.partition_point(|it| it.ended.is_none());
         (0..count).map(|position| ContainerInfo { pod: self.clone(), position })
@@ -35,42 +38,42 @@ impl PodInfo {
 }
 
 impl ContainerInfo {
-    /// The pod that it is in.
+    /// The pod that the container is in.
     pub fn pod(&self) -> &PodInfo {
         &self.pod
     }
 
-    /// Its name.
+    /// The container's name.
     pub fn name(&self) -> &str {
         &self.record().profile.name
     }
 
-    /// Whether it is an app, init or debug container.
+    /// Whether this is an app, init or debug container.
     pub fn kind(&self) -> ContainerKind {
         self.record().profile.kind
     }
 
-    /// The image that its spec asked for when the run was first seen.
+    /// The image in the container's spec when this run was first seen.
     pub fn image(&self) -> &str {
         &self.record().profile.image
     }
 
-    /// The image that the node has pulled for it, usually with a digest.
+    /// The image that the node has pulled, usually with a digest.
     pub fn image_id(&self) -> Option<&str> {
         non_empty(Some(&self.record().profile.image_id))
     }
 
-    /// The ID of its latest run, without a prefix such as `containerd://`.
+    /// The ID of the container's latest run, without a prefix such as `containerd://`.
     pub fn id(&self) -> Option<&str> {
         non_empty(Some(self.pod.0.text.get(self.record().id)))
     }
 
-    /// The ID of the run that ended last, if it has been restarted or is waiting to be.
+    /// The ID of the run that ended last, if the container has restarted or is waiting to.
     pub fn previous_id(&self) -> Option<&str> {
         non_empty(Some(self.pod.0.text.get(self.record().previous_id)))
     }
 
-    /// How often it has been restarted.
+    /// The container's `restartCount`.
     pub fn restarts(&self) -> u64 {
         self.record().restarts.into()
     }
@@ -80,7 +83,7 @@ impl ContainerInfo {
     }
 }
 
-/// `id` without the name of its runtime.
+/// Strips the runtime's prefix, such as `containerd://`, from a container ID.
 pub(crate) fn bare_id(id: &str) -> &str {
     id.split_once("://").map_or(id, |(_, bare)| bare)
 }
@@ -95,12 +98,12 @@ impl fmt::Debug for ContainerInfo {
     }
 }
 
-/// Beyond those in the status, for all of a pod's containers together.
+/// The most earlier runs that are remembered for one pod, beyond those in its status.
 const MAX_PAST_RUNS: usize = 32;
 
 impl PodRecord {
-    /// Carries on the history of `earlier`, which is a version of the same pod. If the pod has left an
-    /// address or a sandbox, this returns what is to answer for that.
+    /// Carries over the history of `earlier`, the previous version of this pod. If the pod has left
+    /// an address or a sandbox, returns a `Moved` record that answers lookups for that past period.
     pub fn succeed(
         &mut self,
         earlier: &PodInfo,
@@ -120,7 +123,8 @@ impl PodRecord {
             if self.ips == earlier.0.ips {
                 return None;
             }
-            // A further network can come or go at any time, and no status says when.
+            // A secondary network has come or gone. No status says when, so the change is dated
+            // now.
             let period = self.period.closed(now);
             self.period.since = now;
             return Some(
@@ -131,7 +135,8 @@ impl PodRecord {
         Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
     }
 
-    /// A run keeps the image that it started with, and its ID for a while after the status has dropped that.
+    /// Carries over container runs. A run keeps the image that it started with, and its ID is
+    /// remembered for `retention` after the status drops it.
     fn keep_runs(&mut self, earlier: &Self, now: Second, retention: Duration) {
         let profiles = Vec::from_iter(self.containers.iter().map(|it| Arc::clone(&it.profile)));
         let by_name = ByName::new(profiles.iter().map(|it| &*it.name));
@@ -151,7 +156,7 @@ impl PodRecord {
                     ));
                 }
             } else {
-                // Its retention begins when the status drops it.
+                // A run's retention begins when the status drops it.
                 let was_in_status =
                     || earlier.containers.iter().any(|it| earlier.text.get(it.previous_id) == id);
                 let ended = run.ended.filter(|_| !was_in_status()).or(NonZero::new(now));
@@ -179,7 +184,7 @@ impl PodRecord {
         self.text = text.finish();
     }
 
-    /// Each run that has an ID, once.
+    /// Returns each run that has a container ID, without duplicates.
     fn runs(&self) -> Vec<(&str, ContainerRecord)> {
         let latest = self.containers.iter().map(|it| (self.text.get(it.id), it.clone()));
         let previous = self.containers.iter().map(|it| {

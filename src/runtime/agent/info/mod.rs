@@ -1,4 +1,5 @@
-//! A pod as an agent wants it: small, immutable, and with its workload already worked out.
+//! [`PodInfo`]: the small, immutable pod that an agent's lookups return, with its workload
+//! resolved.
 
 mod address_period;
 mod container;

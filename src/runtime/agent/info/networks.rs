@@ -1,4 +1,4 @@
-//! A pod's addresses, on the cluster's network and on any others.
+//! Parses a pod's IP addresses, including those on secondary networks such as Multus attaches.
 
 use std::{fmt::Display, net::IpAddr};
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::object::{MetaExt, ObjectName};
 
-/// Multus and its kin write it.
+/// The annotation in which Multus and similar CNI plugins list a pod's networks.
 const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 
 const MAX_SECONDARY: usize = 256;
@@ -20,14 +20,15 @@ struct Attachment {
 }
 
 impl Attachment {
-    /// The pod's status has the addresses of `eth0`, and is more up to date. Under OVN-Kubernetes the default
-    /// network can be on another interface.
+    /// Whether this is `eth0`, whose addresses the pod's status has in a fresher form. Under
+    /// OVN-Kubernetes the default network can be on another interface.
     fn is_in_status(&self) -> bool {
         self.default == Some(true) && matches!(self.interface.as_deref(), None | Some("" | "eth0"))
     }
 }
 
-/// Sorted, and each once. What is of no use is logged and left out.
+/// Returns a pod's secondary addresses, sorted and deduplicated. Bad entries are logged and
+/// skipped.
 pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     let Some(text) = pod.annotation(NETWORK_STATUS).filter(|text| !text.is_empty()) else {
         return Vec::new();
@@ -52,7 +53,7 @@ pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     addresses
 }
 
-/// The server also takes an IPv4 address with leading zeros, which it reads as decimal.
+/// Parses an IP address. Like the API server, it reads IPv4 octets with leading zeros as decimal.
 pub(crate) fn address(text: &str) -> Option<IpAddr> {
     if let Ok(address) = text.parse::<IpAddr>() {
         return Some(address.to_canonical());

@@ -1,3 +1,5 @@
+//! [`PodInfo`], the result of an agent's lookups, and [`PodRecord`], the compact data behind it.
+
 use std::{fmt, net::IpAddr, num::NonZero, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -29,71 +31,72 @@ use crate::{
 pub struct PodInfo(pub(crate) Arc<PodRecord>);
 
 impl PodInfo {
-    /// Its namespace.
+    /// The pod's namespace.
     #[inline]
     pub fn namespace(&self) -> &str {
         &self.0.shared.namespace
     }
 
-    /// Its name.
+    /// The pod's name.
     #[inline]
     pub fn name(&self) -> &str {
         self.0.text.get(self.0.name)
     }
 
-    /// Its UID on the API server.
+    /// The pod's UID on the API server.
     pub fn uid(&self) -> &str {
         self.0.text.get(self.0.uid)
     }
 
-    /// The UID in its node's log folders and cgroups. That is [`uid`](Self::uid), except for a static
-    /// pod, where it is a hash of the manifest.
+    /// The UID in the node's log folders and cgroups. That is [`uid`](Self::uid), except for a
+    /// static pod, where it is a hash of the manifest.
     pub fn uid_on_node(&self) -> &str {
         non_empty(Some(self.0.text.get(self.0.static_uid))).unwrap_or(self.uid())
     }
 
-    /// Its Deployment, CronJob or the like, as [`Chain::workload`](crate::owners::Chain::workload)
-    /// finds it. [`Workload::Pending`] means that it is not known yet.
+    /// The pod's Deployment, CronJob or similar, as
+    /// [`Chain::workload`](crate::owners::Chain::workload) finds it. [`Workload::Pending`] means
+    /// that it is not known yet.
     #[inline]
     pub fn workload(&self) -> Workload<'_> {
         self.0.workload.as_workload()
     }
 
-    /// Whether its ReplicaSet, ReplicationController or Job was gone before it could be read. That is then
-    /// given as its [`workload`](Self::workload), since nothing says what was above it.
+    /// Whether the pod's ReplicaSet, ReplicationController or Job was deleted before it could be
+    /// read. That controller is then given as the [`workload`](Self::workload).
     pub fn is_workload_gone(&self) -> bool {
         matches!(self.0.workload, OwnedWorkload::Gone(_))
     }
 
-    /// Its direct controller, such as its ReplicaSet.
+    /// The pod's direct controller, such as its ReplicaSet.
     pub fn controller(&self) -> Option<&Owner> {
         self.0.shared.controller.as_ref()
     }
 
-    /// Its node, once it is scheduled.
+    /// The pod's node, once it is scheduled.
     pub fn node_name(&self) -> Option<&str> {
         self.0.node.as_ref().map(|node| &*node.name)
     }
 
-    /// When the kubelet took it on.
+    /// `status.startTime`, when the kubelet accepted the pod.
     pub fn start_time(&self) -> Option<Timestamp> {
         Timestamp::from_second(self.0.start_time).ok()
     }
 
-    /// Its addresses, the primary one first. On the host's network they are the node's.
+    /// The pod's IP addresses, the primary one first. With `hostNetwork` they are the node's.
     #[inline]
     pub fn ips(&self) -> &[IpAddr] {
         &self.0.ips[..self.0.primary_ips.into()]
     }
 
-    /// Its addresses on further networks. Empty without
+    /// The pod's addresses on secondary networks. Empty without
     /// [`with_secondary_ips`](crate::runtime::Resolver::with_secondary_ips).
     pub fn secondary_ips(&self) -> &[IpAddr] {
         &self.0.ips[self.0.primary_ips.into()..]
     }
 
-    /// Whether [`ips`](Self::ips) are still its own, by its status. They are not once it has finished, has been
-    /// deleted, has lost its sandbox or has moved to other addresses, and never on the host's network.
+    /// Whether the pod still has its [`ips`](Self::ips). This is false once it has finished, been
+    /// deleted, lost its sandbox or moved to other addresses, and always with `hostNetwork`.
     pub fn holds_ips(&self) -> bool {
         self.0.period.is_open() && !self.own_ips().is_empty()
     }
@@ -103,28 +106,28 @@ impl PodInfo {
         self.0.uses_host_network
     }
 
-    /// Whether it has succeeded or failed. Its addresses are then free for other pods.
+    /// Whether the pod has succeeded or failed. Its addresses are then free for other pods.
     pub fn is_finished(&self) -> bool {
         self.0.is_finished
     }
 
-    /// Whether it has left the API server, and is only remembered.
+    /// Whether the pod has been deleted from the API server, and is only remembered.
     pub fn is_deleted(&self) -> bool {
         self.0.presence == Presence::Deleted
     }
 
-    /// Those of its labels that are kept.
+    /// The pod's labels that pass [`keep_labels`](crate::runtime::Resolver::keep_labels).
     pub fn labels(&self) -> &KeyValues {
         &self.0.shared.labels
     }
 
-    /// Those of its annotations that are kept. kubectl's last-applied annotation never is.
+    /// The pod's annotations that pass `keep_annotations`, never including kubectl's last-applied.
     pub fn annotations(&self) -> &KeyValues {
         &self.0.annotations
     }
 
-    /// The sorted names of the Services that select it, whether or not it is ready. `None` unless
-    /// Services are watched and have been listed.
+    /// The sorted names of the Services that select the pod, ready or not. `None` unless Services
+    /// are watched and have been listed.
     pub fn services(&self) -> Option<impl ExactSizeIterator<Item = &str>> {
         Some(self.0.shared.services.as_ref()?.iter().map(|name| &**name))
     }
@@ -149,7 +152,7 @@ impl PodInfo {
         self.0.presence == Presence::Live
     }
 
-    /// The addresses that it answers for.
+    /// The addresses by which lookups can find this pod.
     pub(crate) fn own_ips(&self) -> &[IpAddr] {
         if self.uses_host_network() { &[] } else { &self.0.ips }
     }
@@ -167,7 +170,7 @@ impl PodInfo {
     }
 }
 
-/// Its controller, for [`OwnerGraph::chain_from`](crate::OwnerGraph::chain_from).
+/// Gives the pod's controller, for [`OwnerGraph::chain_from`](crate::OwnerGraph::chain_from).
 impl<'a> From<&'a PodInfo> for Option<&'a Owner> {
     fn from(pod: &'a PodInfo) -> Self {
         pod.controller()
@@ -221,7 +224,7 @@ impl fmt::Debug for PodInfo {
     }
 }
 
-/// On a mirror pod, with the UID that the kubelet gives the static pod.
+/// The annotation of a mirror pod. Its value is the UID that the kubelet gives the static pod.
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 type KeyFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
@@ -241,7 +244,7 @@ impl Default for Kept {
 }
 
 impl PodRecord {
-    /// It has only what the pod itself says, and shares no memory yet.
+    /// Builds a record from the pod alone. The writer adds the workload and related objects later.
     pub fn of(pod: &PodParts, kept: &Kept, presence: Presence, now: Second) -> Self {
         let PodParts { metadata, spec, status } = pod;
         let mut text = TextBuilder::default();
@@ -282,11 +285,12 @@ impl PodRecord {
         if is_finished || presence == Presence::Deleted {
             period = period.closed(now);
         }
-        // The server allows one of each family.
+        // The API server allows one address of each IP family.
         let mut ips: SmallVec<[_; 1]> = status.ips().filter_map(address).take(2).collect();
         ips.dedup();
         let primary_ips = ips.len() as u8;
-        // Without an address in its status it has no sandbox, and the annotation may be a copy.
+        // A pod with no address in its status has no sandbox, so its annotation may be a stale
+        // copy.
         if kept.secondary_ips && !spec.host_network && primary_ips > 0 {
             let mut secondary = secondary_addresses(metadata);
             secondary.retain(|ip| !ips.contains(ip));
@@ -313,7 +317,7 @@ impl PodRecord {
         }
     }
 
-    /// Points to the memory of `model` for all that both have in common, the node aside.
+    /// Reuses the allocations of `model` for all equal fields, except the node.
     pub fn share_with(&mut self, model: &Self) {
         if self.shared == model.shared {
             self.shared = Arc::clone(&model.shared);
@@ -353,10 +357,10 @@ fn container(
     }
 }
 
-/// Earlier than any time that a `Timestamp` holds.
+/// The `start_time` of a pod that has not started. It is outside the range of a `Timestamp`.
 pub(super) const NOT_STARTED: i64 = i64::MIN;
 
-/// The names that nearly every caller reads come first, so that they are in few cache lines.
+/// The data of one pod. `repr(C)` keeps the fields that most callers read together at the front.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct PodRecord {
@@ -364,20 +368,20 @@ pub(crate) struct PodRecord {
     pub(super) name: Span,
     pub workload: OwnedWorkload,
 
-    /// Those of its status, and then those on other networks.
+    /// The addresses in the pod's status, followed by those on secondary networks.
     pub(super) ips: SmallVec<[IpAddr; 1]>,
     pub shared: Arc<SharedFields>,
     pub node: Option<Arc<Node>>,
     pub period: AddressPeriod,
     pub(super) uid: Span,
-    /// Empty unless it is a mirror pod.
+    /// The kubelet's UID for a mirror pod, and otherwise empty.
     pub(super) static_uid: Span,
     pub(super) annotations: KeyValues,
-    /// Those of its spec, and then their past runs.
+    /// The containers in the pod's spec, followed by their remembered earlier runs.
     pub(super) containers: Box<[ContainerRecord]>,
-    /// In Unix seconds, or [`NOT_STARTED`].
+    /// The start time in Unix seconds, or [`NOT_STARTED`].
     pub(super) start_time: i64,
-    /// How many of `ips` are from its status.
+    /// How many of `ips` are from the pod's status.
     pub(super) primary_ips: u8,
     pub presence: Presence,
     pub is_terminating: bool,
@@ -411,11 +415,11 @@ pub(super) struct ContainerRecord {
     pub id: Span,
     pub previous_id: Span,
     pub restarts: u32,
-    /// For a past run, when it was found to be one.
+    /// For an earlier run, when its retention began. `None` for a container in the spec.
     pub ended: Option<NonZero<Second>>,
 }
 
-/// What siblings' containers have in common.
+/// The fields of a container that are the same across replicas, and so can be shared.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Profile {
     pub kind: ContainerKind,
@@ -424,21 +428,21 @@ pub(super) struct Profile {
     pub image_id: Box<str>,
 }
 
-/// A [`Workload`] that owns its owner.
+/// An owned form of [`Workload`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum OwnedWorkload {
     Found(Owner),
     Pending(Owner),
-    /// It was gone before its controller could be read.
+    /// This owner was deleted before its own controller could be read.
     Gone(Owner),
     None,
 }
 
 impl OwnedWorkload {
-    /// Whether `news` is better. Only a live pod follows an adoption.
+    /// Whether `news` should replace this workload. Only a live pod follows an adoption.
     pub fn yields_to(&self, news: &Self, is_live: bool) -> bool {
         match (self, news) {
-            // A pod that outlives its owner, or our memory of that, was still its pod.
+            // A known workload is kept even after its owner is deleted or forgotten.
             (_, Self::Pending(_)) => false,
             (Self::Pending(_), _) => true,
             (_, Self::Gone(_)) => false,

@@ -1,4 +1,4 @@
-//! What pods have in common with their siblings, and with the other pods of their node.
+//! Compact storage for an agent's pods: fields that replicas share, label maps and packed strings.
 
 use std::{collections::BTreeMap, fmt, iter, slice, sync::Arc};
 
@@ -10,15 +10,16 @@ use crate::{
     selector::Selector,
 };
 
+/// The fields that are usually equal for all replicas of a workload, which share one `Arc`.
 #[derive(Clone, Debug, Eq)]
 pub(crate) struct SharedFields {
     pub namespace: CompactString,
     pub controller: Option<Owner>,
-    /// Those that the caller keeps.
+    /// The labels that pass the user's `keep_labels` filter.
     pub labels: KeyValues,
-    /// What Services select by, if they are watched.
+    /// All labels, to match Service selectors against. `None` unless Services are watched.
     pub all_labels: Option<KeyValues>,
-    /// Sorted. `None` while they are not known.
+    /// The sorted names of the Services that select the pod. `None` while they are unknown.
     pub services: Option<Box<[CompactString]>>,
     pub namespace_labels: Option<KeyValues>,
 }
@@ -44,7 +45,7 @@ impl SharedFields {
         are_identical(self.controller.as_ref(), other.controller.as_ref())
     }
 
-    /// By the selector's `=` and `in` terms, which are all that a Service's has.
+    /// Matches only the `=` and `in` terms of `selector`. A Service's selector has no others.
     pub fn may_match(&self, selector: &Selector) -> bool {
         let Some(labels) = &self.all_labels else { return false };
         selector.required_values().all(|(key, values)| {
@@ -98,7 +99,7 @@ impl KeyValues {
         self.0.is_empty()
     }
 
-    /// Points to the memory of `model` for each pair that both have.
+    /// Reuses the allocation of `model` for each pair that both have.
     pub(crate) fn share_with(&mut self, model: &Self) {
         if self == model {
             return self.clone_from(model);
@@ -162,7 +163,7 @@ impl Text {
 }
 
 impl TextBuilder {
-    /// The spans of `text` stay valid.
+    /// Starts from a copy of `text`, so that its spans stay valid.
     pub fn continuing(text: &Text) -> Self {
         Self(text.0.to_string())
     }
@@ -174,7 +175,7 @@ impl TextBuilder {
     }
 
     pub fn finish(self) -> Text {
-        // A copy, since shrinking in place would leave a sliver of the heap behind each pod.
+        // Copy the string, because shrinking it in place would fragment the heap behind each pod.
         Text(self.0.as_str().into())
     }
 

@@ -1,10 +1,11 @@
-//! The orders of events and the statuses that the model's well-behaved world does not bring.
+//! Tests lookups by IP address, with event orders and statuses that the model test never produces.
 
 use super::*;
 
 const ADDRESS: &str = "10.0.0.7";
 
-/// Who answers now, and who for each of `seconds`. It is the same in either order of arrival.
+/// Returns the UID that `by_ip` gives, and that `by_ip_at` gives for each of `seconds`. It also
+/// asserts that the order in which the two pods arrive makes no difference.
 fn answers<const N: usize>(pods: [&Value; 2], seconds: [i64; N]) -> (String, [String; N]) {
     let [forwards, backwards] = [[pods[0], pods[1]], [pods[1], pods[0]]].map(|pods| {
         let mut writer = Writer::new(OwnerGraph::default(), settings());

@@ -1,14 +1,15 @@
-//! One pod as a kubelet reports it.
+//! A simulated kubelet for the agent's tests, which writes one pod's status as a real kubelet
+//! would.
 
 use std::net::IpAddr;
 
 use super::*;
 
-/// What is written to the status shows on the server only when it is sent.
+/// One pod's JSON. Each method changes its status, and the test then passes it to the directory.
 pub(super) struct Kubelet {
     pub uid: String,
     pub pod: Value,
-    /// Kubelets before 1.29 do not.
+    /// Whether the kubelet sets `PodReadyToStartContainers`, which those before 1.29 do not.
     reports_sandbox: bool,
     pub runs: u32,
 }
@@ -38,7 +39,7 @@ impl Kubelet {
         self.set_sandbox(true, now);
     }
 
-    /// The status keeps its address.
+    /// Reports that the sandbox is gone. As with a real kubelet, the status keeps its `podIP`.
     pub fn find_sandbox_gone(&mut self, now: i64) {
         if self.is_running() {
             self.exit(now);
@@ -60,7 +61,7 @@ impl Kubelet {
         self.set("Ready", true, now);
     }
 
-    /// In a back-off, the run that has just ended is both the current and the last one.
+    /// Enters `CrashLoopBackOff`, where `containerID` and `lastState` both name the run that ended.
     pub fn crash(&mut self, now: i64) {
         self.exit(now);
         let container = self.container();
@@ -73,7 +74,7 @@ impl Kubelet {
         self.pod["status"]["phase"] = json!("Succeeded");
     }
 
-    /// The containers are removed before their ends can be read.
+    /// Evicts the pod. The kubelet removes the containers before it can read their exit times.
     pub fn evict(&mut self, now: i64) {
         let unknown = json!({"terminated": {"reason": "ContainerStatusUnknown", "startedAt": null, "finishedAt": null}});
         self.container()["state"] = unknown;

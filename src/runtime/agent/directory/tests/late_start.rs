@@ -1,5 +1,5 @@
-//! An agent that starts at any moment, against one that has watched all along, and both against what
-//! really happened on a node.
+//! Simulates a node, and checks that an agent that starts late resolves IP addresses like one that
+//! has watched all along, and that both match what really happened.
 
 use std::net::IpAddr;
 
@@ -19,13 +19,14 @@ struct Node {
     watcher: Writer,
 }
 
+/// The true period during which one pod had one address.
 #[derive(Debug)]
 struct Tenancy {
     address: IpAddr,
     uid: String,
     from: i64,
     until: Option<i64>,
-    /// When a status that is still on the server said that it had ended.
+    /// Whether the pod's status reported the end of the period.
     end_is_told: bool,
 }
 
@@ -50,7 +51,7 @@ impl Node {
         }
     }
 
-    /// No status says so until the kubelet comes to that pod.
+    /// Ends every tenancy. No pod's status shows that until the kubelet next syncs the pod.
     fn reboot(&mut self) {
         for tenancy in &mut self.tenancies {
             tenancy.until.get_or_insert(self.now);
@@ -93,13 +94,13 @@ impl Node {
             put(&mut self.watcher, &pod.pod, Presence::Live, self.now);
         }
         let address = IpAddr::from([10, 0, 0, self.random.u8(..ADDRESSES)]);
-        // Without the condition, nothing tells a second sandbox with the same address from a crash.
+        // Without the sandbox condition, a new sandbox with the same address looks like a crash.
         let is_barred =
             |it: &Tenancy| it.until.is_none() || (it.uid == pod.uid && !self.reports_sandboxes);
         if self.tenancies.iter().any(|it| it.address == address && is_barred(it)) {
             return;
         }
-        // Until a container runs, such an address could as well be the one from the pod's last sandbox.
+        // Until a container runs, a reused address could also be left over from the last sandbox.
         let is_disputed = self
             .tenancies
             .iter()
@@ -113,7 +114,8 @@ impl Node {
             end_is_told: false,
         });
         pod.make_sandbox(address, self.now);
-        // Otherwise its image is missing. A kubelet that reports no sandboxes then gives no time at all.
+        // Sometimes the image is missing and no container starts. Only the condition then has a
+        // time.
         if !self.reports_sandboxes || is_disputed || self.random.u8(..4) > 0 {
             pod.start(self.now);
         }
@@ -137,14 +139,14 @@ impl Node {
         newcomer
     }
 
-    /// A status tells only of its pod's latest sandbox.
+    /// Whether the server still shows `tenancy`. A status describes only the pod's latest sandbox.
     fn is_on_server(&self, tenancy: &Tenancy) -> bool {
         let latest = self.tenancies.iter().rfind(|it| it.uid == tenancy.uid);
         latest.is_some_and(|it| it.from == tenancy.from)
             && self.pods.iter().any(|it| it.uid == tenancy.uid)
     }
 
-    /// Returns the number of past moments for which the newcomer named a pod.
+    /// Checks both agents. Returns the number of past moments that the late one resolved correctly.
     fn check(&mut self) -> usize {
         let newcomer = self.newcomer().directory;
         let (watcher, mut named) = (&self.watcher.directory, 0);
@@ -233,7 +235,7 @@ fn a_pod_that_was_evicted_days_ago_did_not_have_its_address_a_minute_ago() {
     }
 }
 
-/// As newer kubelets do, which report a sandbox before they pull its images.
+/// Newer kubelets report a new sandbox before they pull images, while `podIP` is still the old one.
 #[test]
 fn a_new_sandbox_that_is_reported_beside_the_old_address_never_had_that() {
     let (old, new) = ([10, 0, 0, 1].into(), [10, 0, 0, 2].into());

@@ -1,3 +1,5 @@
+//! Unit tests of the agent's pod directory, and the helpers that they share.
+
 mod addresses;
 mod kubelet;
 mod late_start;
@@ -22,6 +24,7 @@ use crate::{
     support::parse,
 };
 
+/// How many seconds the tests' directory remembers a deleted pod.
 const REMEMBERED: i64 = 60;
 
 fn at(second: i64) -> Now {

@@ -1,5 +1,5 @@
-//! A small cluster that knows who really had each address. After each step, the directory must agree
-//! with that, and with a search of the whole pods.
+//! A model test of the agent's pod directory. It makes random changes to a small cluster, and after
+//! each one compares every lookup with the true history and with a scan of the whole pods.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -25,22 +25,23 @@ const ADDRESSES: u8 = 6;
 struct World {
     random: Rng,
     now: i64,
-    /// While it is false, no news of pods arrives.
+    /// Whether the pod watch is connected. While it is not, the directory gets no pod events.
     is_connected: bool,
     pods: Vec<Value>,
     tenancies: Vec<Tenancy>,
     sets: BTreeMap<String, ReplicaSet>,
     services: BTreeMap<ObjectName, Selector>,
-    /// Those of namespaces and of nodes.
+    /// The metadata of namespaces and nodes, by name.
     labels: BTreeMap<String, ObjectMeta>,
 
-    /// The last version that arrived of each pod that is not forgotten, and when it was deleted.
+    /// The last delivered version of each pod that is still remembered, and when it was deleted.
     known: Vec<(Pod, Option<i64>)>,
     writer: Writer,
     owners: owners::Writer<ReplicaSet>,
     mirror: Arc<Mutex<Mirror>>,
 }
 
+/// The true period during which one pod had one address.
 struct Tenancy {
     address: IpAddr,
     uid: String,
@@ -49,7 +50,7 @@ struct Tenancy {
     moved_at: Option<i64>,
 }
 
-/// What a listener makes of the changes.
+/// A copy of the directory that is built only from `on_change` events.
 #[derive(Default)]
 struct Mirror {
     by_ip: HashMap<IpAddr, PodInfo>,
@@ -213,7 +214,7 @@ impl World {
         }
     }
 
-    /// Owners go on changing meanwhile, and one list in four breaks off.
+    /// Relists the pods. An owner changes during the list, and one list in four is interrupted.
     fn relist(&mut self) {
         let (begun, mut listed) = (self.writer.begin_list(), self.pods.clone());
         self.random.shuffle(&mut listed);
@@ -339,7 +340,7 @@ impl World {
         );
     }
 
-    /// Returns the number of past tenancies that it has asked about.
+    /// Checks lookups by address. Returns the number of ended tenancies that were checked.
     fn check_addresses(&self) -> usize {
         let (directory, mut past) = (&self.writer.directory, 0);
         for address in (0..ADDRESSES).map(|host| IpAddr::from([10, 0, 0, host])) {

@@ -1,4 +1,4 @@
-//! A pod's workload, when its ReplicaSet comes late, changes hands or goes.
+//! Tests a pod's workload when its ReplicaSet arrives late, is adopted or is deleted.
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 
@@ -27,7 +27,7 @@ fn workload(writer: &Writer) -> Option<String> {
     Some(workload.name().to_owned())
 }
 
-/// As one does that is stuck terminating on a dead node.
+/// This happens to a pod that is stuck terminating on a dead node.
 #[test]
 fn a_pod_that_outlives_the_memory_of_its_owner_keeps_its_workload() {
     let graph = OwnerGraph::new(Retention::new(0, Duration::ZERO));

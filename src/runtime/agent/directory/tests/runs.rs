@@ -1,4 +1,4 @@
-//! The runs of a container that its status no longer has.
+//! Tests lookups by the ID of an earlier container run, which the pod's status no longer lists.
 
 use super::{kubelet::Kubelet, *};
 
