@@ -26,8 +26,6 @@ mod patch;
 mod plan;
 mod rules;
 pub(crate) mod tie;
-#[cfg(feature = "controller")]
-mod upkeep;
 mod workloads;
 
 pub use self::{
@@ -37,8 +35,7 @@ pub use self::{
     rules::Rules,
     workloads::Workload,
 };
-#[cfg(feature = "controller")]
 pub(crate) use self::{
+    patch::{Goal, Revision},
     rules::Decision,
-    upkeep::{Goal, Revision},
 };

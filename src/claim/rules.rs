@@ -217,6 +217,19 @@ impl<K: Resource> Rules<K> {
         self.0.claimant.selector.as_ref()
     }
 
+    /// The name given to [`role`](Self::role), or an empty string.
+    pub(crate) fn role_name(&self) -> &str {
+        &self.0.role
+    }
+
+    pub(crate) fn finalizers(&self) -> &[String] {
+        &self.0.finalizers
+    }
+
+    pub(crate) fn has_finished(&self, object: &K) -> bool {
+        self.0.finished.is_some_and(|finished| finished(object))
+    }
+
     pub(crate) fn is_for_named(&self) -> bool {
         self.0.bond != Bond::Selector
     }

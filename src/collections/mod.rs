@@ -1,15 +1,13 @@
 //! The data structures that the indexes are built from. None of them is specific to Kubernetes.
 
 pub(crate) mod catalog;
-mod fingerprint;
 mod retention;
 mod sequence;
 mod sharded;
 
 pub use self::retention::Retention;
 pub(crate) use self::{
-    catalog::{Catalog, Id, List},
-    fingerprint::{Fingerprint, Fingerprints, IdTable},
+    catalog::{Catalog, Fingerprint, Fingerprints, Id, IdTable, List},
     sequence::Sequence,
     sharded::ShardedRwLock,
 };

@@ -9,18 +9,23 @@ use k8s_openapi::{
 };
 use smallvec::SmallVec;
 
-use super::{Obstacle, Options, Verdict, Warning, warning::NOT_SYNCED_REMEDY};
+use super::{Obstacle, Options, Verdict, Warning, obstacle::NOT_SYNCED_REMEDY};
 use crate::{
     object::{MetaExt, ObjectName, Owner},
     owners::{Workload, chain},
     pod::{
         PodView,
-        view::is_finished,
-        volumes::{SAFE_TO_EVICT, unmarked_volumes},
+        view::{SAFE_TO_EVICT, is_finished, unmarked_volumes},
     },
     related::{Kind, MissingKind, Related},
     selector,
 };
+
+const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// The positions of the budgets that select a pod.
+pub(super) type Selecting = SmallVec<[usize; 2]>;
 
 /// Gives the autoscaler's verdicts, on whole or slim pods, as of one moment.
 ///
@@ -38,48 +43,6 @@ pub struct Judge<'a> {
     pub(super) now: Timestamp,
     /// The `disruptionsAllowed` of each PodDisruptionBudget, before any node is removed.
     allowed: Vec<i32>,
-}
-
-/// What removing one node would take. Pods that the autoscaler disregards are in no list.
-#[non_exhaustive]
-pub struct NodeVerdict<'p, P> {
-    /// Every pod that blocks the removal, sorted by name. The autoscaler names only one, at random.
-    pub blockers: Vec<Blocker<'p, P>>,
-    /// The pods to evict, which must fit elsewhere. With none, the node counts as empty.
-    pub to_move: Vec<&'p Arc<P>>,
-    /// The pods that have to complete first.
-    pub waiting: Vec<&'p Arc<P>>,
-    /// The DaemonSets' pods.
-    pub daemons: Vec<&'p Arc<P>>,
-    /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
-    /// but after the others.
-    pub is_risky: bool,
-    /// Other reasons why the node will stay. They do not change the autoscaler's verdict on pods.
-    pub warnings: Vec<Warning>,
-    /// The position of each budget that covers a pod in `to_move`, once for each such pod.
-    spending: Vec<usize>,
-}
-
-/// A pod that blocks the removal of its node.
-#[non_exhaustive]
-pub struct Blocker<'p, P> {
-    /// The pod.
-    pub pod: &'p Arc<P>,
-    /// The pod's [workload](crate::owners::Chain::workload), or the nearest owner that is known.
-    pub workload: Option<Owner>,
-    /// Why the pod blocks, as in [`Verdict::Block`].
-    pub obstacles: Vec<Obstacle>,
-    has_unsynced_budget: bool,
-}
-
-impl<P> Blocker<'_, P> {
-    /// Describes how to clear one of the pod's obstacles.
-    pub fn remedy(&self, obstacle: &Obstacle) -> String {
-        match obstacle {
-            Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
-            _ => obstacle.remedy(),
-        }
-    }
 }
 
 impl<'a> Judge<'a> {
@@ -226,73 +189,11 @@ impl<'a> Judge<'a> {
             Workload::None => None,
         }
     }
-}
 
-impl<P> NodeVerdict<'_, P> {
-    /// Whether any pod blocks the node's removal.
-    pub fn is_blocked(&self) -> bool {
-        !self.blockers.is_empty()
-    }
-}
-
-impl<P: PodView> NodeVerdict<'_, P> {
-    fn empty() -> Self {
-        Self {
-            blockers: Vec::new(),
-            to_move: Vec::new(),
-            waiting: Vec::new(),
-            daemons: Vec::new(),
-            is_risky: false,
-            warnings: Vec::new(),
-            spending: Vec::new(),
-        }
-    }
-
-    fn finished(mut self, remaining: &[i32]) -> Self {
-        self.blockers.sort_unstable_by_key(|it| (it.pod.meta().namespace(), it.pod.meta().name()));
-        self.warnings.sort_unstable();
-        self.warnings.dedup();
-        self.spending.sort_unstable();
-        let mut by_budget = self.spending.chunk_by(|one, other| one == other);
-        self.is_risky = by_budget.any(|spent| spent.len() as i64 > remaining[spent[0]].into());
-        self
-    }
-}
-
-impl<P: PodView> fmt::Debug for NodeVerdict<'_, P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NodeVerdict")
-            .field("blockers", &self.blockers)
-            .field("to_move", &self.to_move.len())
-            .field("waiting", &self.waiting.len())
-            .field("daemons", &self.daemons.len())
-            .field("is_risky", &self.is_risky)
-            .field("warnings", &self.warnings)
-            .finish()
-    }
-}
-
-impl<P: PodView> fmt::Debug for Blocker<'_, P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {:?}", ObjectName::of(&**self.pod), self.obstacles)
-    }
-}
-
-const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-const MIRROR: &str = "kubernetes.io/config.mirror";
-
-/// The positions of the budgets that select a pod.
-pub(super) type Selecting = SmallVec<[usize; 2]>;
-
-impl Judge<'_> {
     /// Judges one pod, given the disruptions `remaining` in each budget. The autoscaler stops at
     /// the first obstacle, but this collects them all. Also returns the budgets that an eviction
     /// would use.
-    pub(super) fn apply_rules<P: PodView>(
-        &self,
-        pod: &P,
-        remaining: &[i32],
-    ) -> (Verdict, Selecting) {
+    fn apply_rules<P: PodView>(&self, pod: &P, remaining: &[i32]) -> (Verdict, Selecting) {
         let (meta, options) = (pod.meta(), self.options);
         if meta.annotation(MIRROR).is_some() || self.is_long_terminating(pod) {
             return (Verdict::Skip, Selecting::new());
@@ -430,4 +331,96 @@ pub enum Error {
         /// What is wrong with its selector.
         error: selector::Error,
     },
+}
+
+/// What removing one node would take. Pods that the autoscaler disregards are in no list.
+#[non_exhaustive]
+pub struct NodeVerdict<'p, P> {
+    /// Every pod that blocks the removal, sorted by name. The autoscaler names only one, at random.
+    pub blockers: Vec<Blocker<'p, P>>,
+    /// The pods to evict, which must fit elsewhere. With none, the node counts as empty.
+    pub to_move: Vec<&'p Arc<P>>,
+    /// The pods that have to complete first.
+    pub waiting: Vec<&'p Arc<P>>,
+    /// The DaemonSets' pods.
+    pub daemons: Vec<&'p Arc<P>>,
+    /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
+    /// but after the others.
+    pub is_risky: bool,
+    /// Other reasons why the node will stay. They do not change the autoscaler's verdict on pods.
+    pub warnings: Vec<Warning>,
+    /// The position of each budget that covers a pod in `to_move`, once for each such pod.
+    spending: Vec<usize>,
+}
+
+/// A pod that blocks the removal of its node.
+#[non_exhaustive]
+pub struct Blocker<'p, P> {
+    /// The pod.
+    pub pod: &'p Arc<P>,
+    /// The pod's [workload](crate::owners::Chain::workload), or the nearest owner that is known.
+    pub workload: Option<Owner>,
+    /// Why the pod blocks, as in [`Verdict::Block`].
+    pub obstacles: Vec<Obstacle>,
+    has_unsynced_budget: bool,
+}
+
+impl<P> Blocker<'_, P> {
+    /// Describes how to clear one of the pod's obstacles.
+    pub fn remedy(&self, obstacle: &Obstacle) -> String {
+        match obstacle {
+            Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
+            _ => obstacle.remedy(),
+        }
+    }
+}
+
+impl<P> NodeVerdict<'_, P> {
+    /// Whether any pod blocks the node's removal.
+    pub fn is_blocked(&self) -> bool {
+        !self.blockers.is_empty()
+    }
+}
+
+impl<P: PodView> NodeVerdict<'_, P> {
+    fn empty() -> Self {
+        Self {
+            blockers: Vec::new(),
+            to_move: Vec::new(),
+            waiting: Vec::new(),
+            daemons: Vec::new(),
+            is_risky: false,
+            warnings: Vec::new(),
+            spending: Vec::new(),
+        }
+    }
+
+    fn finished(mut self, remaining: &[i32]) -> Self {
+        self.blockers.sort_unstable_by_key(|it| (it.pod.meta().namespace(), it.pod.meta().name()));
+        self.warnings.sort_unstable();
+        self.warnings.dedup();
+        self.spending.sort_unstable();
+        let mut by_budget = self.spending.chunk_by(|one, other| one == other);
+        self.is_risky = by_budget.any(|spent| spent.len() as i64 > remaining[spent[0]].into());
+        self
+    }
+}
+
+impl<P: PodView> fmt::Debug for NodeVerdict<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeVerdict")
+            .field("blockers", &self.blockers)
+            .field("to_move", &self.to_move.len())
+            .field("waiting", &self.waiting.len())
+            .field("daemons", &self.daemons.len())
+            .field("is_risky", &self.is_risky)
+            .field("warnings", &self.warnings)
+            .finish()
+    }
+}
+
+impl<P: PodView> fmt::Debug for Blocker<'_, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {:?}", ObjectName::of(&**self.pod), self.obstacles)
+    }
 }

@@ -24,14 +24,12 @@
 
 mod judge;
 mod obstacle;
-mod warning;
 
 use std::{collections::BTreeSet, time::Duration};
 
 pub use self::{
     judge::{Blocker, Error, Judge, NodeVerdict},
-    obstacle::{Obstacle, Verdict},
-    warning::Warning,
+    obstacle::{Obstacle, Verdict, Warning},
 };
 use crate::related::Kind;
 

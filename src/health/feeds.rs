@@ -14,9 +14,8 @@ use event_listener::{Event, EventListener};
 use parking_lot::Mutex;
 
 use super::{
-    FeedHealth, FeedState,
+    FeedHealth, FeedState, Health,
     registry::{Contents, FeedKey, Record, Registry},
-    snapshot::Health,
 };
 use crate::{collections::Fingerprint, object::Scope};
 

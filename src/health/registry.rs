@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::snapshot::{FeedHealth, FeedState};
+use super::{FeedHealth, FeedState};
 use crate::object::Scope;
 
 /// How many cleanly ended namespace feeds are remembered. Namespaces come and go without bound.

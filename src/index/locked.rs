@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::{
     Changes,
     objects::Objects,
-    subscribers::Subscribers,
+    subscription::Subscribers,
     table::{Edit, RowId, Table, name_fingerprint},
 };
 use crate::{

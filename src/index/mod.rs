@@ -2,19 +2,16 @@
 
 mod builder;
 mod change;
-mod custom;
 mod locked;
 mod objects;
 mod reader;
-mod subscribers;
 mod subscription;
 pub(crate) mod table;
 mod writer;
 
 pub use self::{
-    builder::Builder,
+    builder::{Builder, CustomIndex, pod_node},
     change::{Change, Changes},
-    custom::{CustomIndex, pod_node},
     objects::{Candidates, Iter, Objects},
     reader::Index,
     subscription::{Event, Subscription, Subset},

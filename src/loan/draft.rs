@@ -135,51 +135,39 @@ impl Draft {
         }
         Ok((self.document, self.record))
     }
-}
 
-/// Restores the fields of `record`. Returns the sorted paths of those that someone else has
-/// changed.
-pub(super) fn undo(
-    document: &mut Document,
-    record: &LoanRecord,
-) -> Result<Vec<PointerBuf>, ErrorKind> {
-    let fields = record.untraceable_in(&document.json);
-    if !fields.is_empty() {
-        return Err(ErrorKind::FieldsMoved { fields });
+    /// Returns the patch that makes the loan, and the record that it writes.
+    pub fn patch(&self, object: &DynamicObject) -> Result<(Patch, LoanRecord), ErrorKind> {
+        let (document, record) = self.clone().seal(&object.metadata)?;
+        Ok((tolerant_patch(&object.metadata, document), record))
     }
-    // Side effects are undone only along with an override. They go first, because they may lie in a
-    // parent that the override created.
-    let is_intact =
-        |it: &Field| it.locate(&document.json).is_some_and(|it| it.is_intact(&document.json));
-    if record.fields.iter().any(is_intact) {
-        document.restore(&record.side_effects)?;
+
+    /// Completes the record from `preview`, the result of a dry run of the patch by `manager`.
+    pub fn learn(
+        &mut self,
+        object: &DynamicObject,
+        preview: &DynamicObject,
+        manager: &str,
+    ) -> Result<(), ErrorKind> {
+        let (sent, _) = self.clone().seal(&object.metadata)?;
+        let stored = json!(preview);
+        let is_lost = |path: &PointerBuf| at(&stored, path) != sent.get(path);
+        if let Some(field) = [mark_path(), record_path()].into_iter().find(is_lost) {
+            return Err(ErrorKind::NotRecorded { field });
+        }
+        self.learn_side_effects(&stored)?;
+        let before = entries(&object.metadata);
+        let after = entries(&preview.metadata);
+        if Mark::of(&object.metadata).is_none() && self.record.managers.is_empty() {
+            self.record.managers = managers::own_entries(before, manager);
+        }
+        managers::save_losses(&mut self.record.managers, before, after, manager);
+        Ok(())
     }
-    let mut changed: Vec<_> =
-        document.restore(&record.fields)?.iter().map(|it| it.path.clone()).collect();
-    changed.sort();
-    Ok(changed)
-}
 
-/// Removes the record and the mark, which ends a loan.
-pub(super) fn clear(document: &mut Document) -> Result<(), ErrorKind> {
-    document.remove_entry(&record_path())?;
-    document.remove_entry(&mark_path())
-}
-
-fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field, ErrorKind> {
-    let original = match document.original(path)? {
-        found @ Original::Value(_) => found,
-        // Removing what is absent creates no parents, so there will be none to clear away.
-        _ if value.is_null() => Original::AbsentFrom(path.to_buf()),
-        gap => gap,
-    };
-    Ok(Field::new(path.to_buf(), original, value.clone()))
-}
-
-impl Draft {
     /// Compares the draft with `preview`, the result of a dry run. Records the defaults that the
     /// server filled in within each override, and the other fields that it changed (side effects).
-    pub(super) fn learn_side_effects(&mut self, preview: &Value) -> Result<(), ErrorKind> {
+    fn learn_side_effects(&mut self, preview: &Value) -> Result<(), ErrorKind> {
         let is_secret = is_secret(&self.restored);
         let mut overridden = BTreeSet::new();
         let mut ours = Vec::new();
@@ -224,6 +212,45 @@ impl Draft {
         self.record.count_alike(preview);
         Ok(())
     }
+}
+
+/// Restores the fields of `record`. Returns the sorted paths of those that someone else has
+/// changed.
+pub(super) fn undo(
+    document: &mut Document,
+    record: &LoanRecord,
+) -> Result<Vec<PointerBuf>, ErrorKind> {
+    let fields = record.untraceable_in(&document.json);
+    if !fields.is_empty() {
+        return Err(ErrorKind::FieldsMoved { fields });
+    }
+    // Side effects are undone only along with an override. They go first, because they may lie in a
+    // parent that the override created.
+    let is_intact =
+        |it: &Field| it.locate(&document.json).is_some_and(|it| it.is_intact(&document.json));
+    if record.fields.iter().any(is_intact) {
+        document.restore(&record.side_effects)?;
+    }
+    let mut changed: Vec<_> =
+        document.restore(&record.fields)?.iter().map(|it| it.path.clone()).collect();
+    changed.sort();
+    Ok(changed)
+}
+
+/// Removes the record and the mark, which ends a loan.
+pub(super) fn clear(document: &mut Document) -> Result<(), ErrorKind> {
+    document.remove_entry(&record_path())?;
+    document.remove_entry(&mark_path())
+}
+
+fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field, ErrorKind> {
+    let original = match document.original(path)? {
+        found @ Original::Value(_) => found,
+        // Removing what is absent creates no parents, so there will be none to clear away.
+        _ if value.is_null() => Original::AbsentFrom(path.to_buf()),
+        gap => gap,
+    };
+    Ok(Field::new(path.to_buf(), original, value.clone()))
 }
 
 /// Whether `stored` equals `written` except for added members. Their paths are pushed to `filled`.
@@ -292,37 +319,6 @@ fn members<'a>(one: &'a Value, other: &'a Value) -> Vec<(String, &'a Value, &'a 
     BTreeSet::from_iter(keys).into_iter().map(|key| (key.clone(), &one[key], &other[key])).collect()
 }
 
-impl Draft {
-    /// Returns the patch that makes the loan, and the record that it writes.
-    pub fn patch(&self, object: &DynamicObject) -> Result<(Patch, LoanRecord), ErrorKind> {
-        let (document, record) = self.clone().seal(&object.metadata)?;
-        Ok((tolerant_patch(&object.metadata, document), record))
-    }
-
-    /// Completes the record from `preview`, the result of a dry run of the patch by `manager`.
-    pub fn learn(
-        &mut self,
-        object: &DynamicObject,
-        preview: &DynamicObject,
-        manager: &str,
-    ) -> Result<(), ErrorKind> {
-        let (sent, _) = self.clone().seal(&object.metadata)?;
-        let stored = json!(preview);
-        let is_lost = |path: &PointerBuf| at(&stored, path) != sent.get(path);
-        if let Some(field) = [mark_path(), record_path()].into_iter().find(is_lost) {
-            return Err(ErrorKind::NotRecorded { field });
-        }
-        self.learn_side_effects(&stored)?;
-        let before = entries(&object.metadata);
-        let after = entries(&preview.metadata);
-        if Mark::of(&object.metadata).is_none() && self.record.managers.is_empty() {
-            self.record.managers = managers::own_entries(before, manager);
-        }
-        managers::save_losses(&mut self.record.managers, before, after, manager);
-        Ok(())
-    }
-}
-
 impl LoanRecord {
     /// Returns the first of the two patches that end a loan, and the fields that others have
     /// changed. The patch restores the remaining fields, and sets the mark to `returned`.
@@ -347,21 +343,6 @@ impl LoanRecord {
             original => !is_same(original, at(&preview, &field.path)),
         };
         overridden.filter(is_changed).map(|field| field.path).collect()
-    }
-
-    /// Whether this record already satisfies `terms`. `known` gives a field's current value, if
-    /// known.
-    pub fn meets(&self, terms: &super::Terms, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
-        let mut fields = self.fields.iter().peekable();
-        let each_is_met = terms.overrides.iter().all(|(path, wanted)| {
-            match fields.next_if(|field| field.path == *path) {
-                Some(field) => {
-                    field.r#override == wanted.value && wanted.applies_to(field.original.value())
-                }
-                None => wanted.is_declined_by(known(path)),
-            }
-        });
-        each_is_met && fields.next().is_none()
     }
 }
 

@@ -14,7 +14,6 @@
 mod document;
 pub(crate) mod draft;
 mod error;
-mod fate;
 mod field;
 pub(crate) mod intent;
 mod managers;

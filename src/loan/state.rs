@@ -195,13 +195,3 @@ impl ServerReading {
         self.values.get(path)
     }
 }
-
-impl LoanRecord {
-    fn changed_in(&self, object: &Value) -> Vec<PointerBuf> {
-        let changed = self
-            .fields
-            .iter()
-            .filter(|it| it.locate(object).is_none_or(|it| !it.is_intact(object)));
-        changed.map(|field| field.path.clone()).collect()
-    }
-}

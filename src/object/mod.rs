@@ -7,7 +7,6 @@ pub(crate) mod meta;
 mod name;
 pub(crate) mod owner;
 pub(crate) mod patch;
-mod scope;
 #[cfg(feature = "watch")]
 pub(crate) mod secret;
 pub(crate) mod size;
@@ -18,7 +17,6 @@ pub(crate) mod unfit;
 
 pub(crate) use self::meta::MetaExt;
 pub use self::{
-    name::ObjectName,
+    name::{ObjectName, Scope},
     owner::{IdentityError, IdentityField, Owner},
-    scope::Scope,
 };

@@ -14,8 +14,7 @@ use serde::{Serialize, Serializer, ser::SerializeStruct};
 
 use super::{
     meta::{MetaExt, non_empty},
-    name::ObjectName,
-    scope::Scope,
+    name::{ObjectName, Scope},
 };
 
 /// An owner's API version, kind, namespace, name and UID. Cheap to clone.

@@ -5,8 +5,7 @@ use std::{borrow::Borrow, slice, vec};
 use kube_core::Resource;
 use smallvec::SmallVec;
 
-use super::table::Record;
-use crate::object::Owner;
+use crate::object::{IdentityError, Owner, owner::are_identical};
 
 /// The most owners that a chain lists. Real chains have two to five.
 pub const MAX_DEPTH: usize = 1024;
@@ -152,4 +151,48 @@ pub(crate) fn is_intermediate(owner: &Owner) -> bool {
         (owner.group(), owner.kind()),
         ("apps" | "extensions", "ReplicaSet") | ("", "ReplicationController") | ("batch", "Job")
     )
+}
+
+/// The part of an object that an owner chain needs: its identity and its controller.
+#[derive(Clone, Debug, Eq)]
+pub struct Record {
+    pub(super) identity: Owner,
+    pub(super) controller: Option<Owner>,
+}
+
+/// Unlike owners, records differ if their API versions do.
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        are_identical(Some(&self.identity), Some(&other.identity))
+            && are_identical(self.controller(), other.controller())
+    }
+}
+
+impl Record {
+    /// The record of `object`.
+    ///
+    /// # Errors
+    /// As for [`Owner::of`].
+    pub fn of<K: Resource + 'static>(
+        object: &K,
+        dyntype: &K::DynamicType,
+    ) -> Result<Self, IdentityError> {
+        Ok(Self { identity: Owner::of(object, dyntype)?, controller: Owner::controller_of(object) })
+    }
+
+    /// The object's own identity.
+    pub fn identity(&self) -> &Owner {
+        &self.identity
+    }
+
+    /// The object's controller, as [`Owner::controller_of`] returns it.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.controller.as_ref()
+    }
+
+    /// Whether this is the object that `reference` names.
+    #[inline]
+    pub(crate) fn answers(&self, reference: &Owner) -> bool {
+        self.identity.fits(reference.namespace(), reference.key())
+    }
 }

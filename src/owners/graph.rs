@@ -7,8 +7,8 @@ use kube_core::Resource;
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 
 use super::{
-    chain::Chain,
-    table::{Graph, Record},
+    chain::{Chain, Record},
+    table::Graph,
 };
 use crate::{
     collections::Retention,
@@ -43,7 +43,7 @@ use crate::{
 /// ```
 #[derive(Clone, Default)]
 pub struct OwnerGraph {
-    pub(super) graph: Arc<RwLock<Graph>>,
+    graph: Arc<RwLock<Graph>>,
     pub(crate) feeds: Arc<Feeds>,
     retention: Retention,
 }
@@ -151,7 +151,7 @@ impl fmt::Debug for OwnerGraph {
 /// Each write returns the owners that appeared, changed controller or were forgotten. A status
 /// update returns none. A deleted owner is returned only when its retention ends.
 pub struct Writer<K: Resource> {
-    pub(super) graph: OwnerGraph,
+    graph: OwnerGraph,
     pub(crate) feed: Feed,
     pub(crate) dyntype: K::DynamicType,
 }
@@ -178,14 +178,14 @@ impl<K: Resource + 'static> Writer<K> {
         Relist::new(self)
     }
 
-    pub(super) fn record(&self, object: &K) -> Result<Record, WriteError> {
+    fn record(&self, object: &K) -> Result<Record, WriteError> {
         WriteError::check(object.meta(), self.feed.scope())?;
         Ok(Record::of(object, &self.dyntype)?)
     }
 
     /// Stores the records. It takes the lock once for each, so that a long list never stalls
     /// readers.
-    pub(super) fn write(
+    fn write(
         &mut self,
         live: impl IntoIterator<Item = Record>,
         deleted: impl IntoIterator<Item = Record>,
@@ -220,7 +220,7 @@ pub struct Relist<'a, K: Resource> {
 }
 
 impl<'a, K: Resource + 'static> Relist<'a, K> {
-    pub(super) fn new(writer: &'a mut Writer<K>) -> Self {
+    fn new(writer: &'a mut Writer<K>) -> Self {
         Self { writer, listed: Listed::new() }
     }
 

@@ -10,7 +10,6 @@ mod table;
 
 pub(crate) use self::chain::is_intermediate;
 pub use self::{
-    chain::{Chain, End, MAX_DEPTH, Workload, chain},
+    chain::{Chain, End, MAX_DEPTH, Record, Workload, chain},
     graph::{OwnerGraph, Relist, Writer},
-    table::Record,
 };

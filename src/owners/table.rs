@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, num::NonZeroU64, time::Instant};
 
 use ahash::AHashSet;
-use kube_core::Resource;
 
+use super::Record;
 use crate::{
     collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable},
-    object::{IdentityError, Owner, Scope, owner::are_identical},
+    object::{Owner, Scope, owner::are_identical},
 };
 
 #[derive(Default)]
@@ -168,49 +168,5 @@ impl Graph {
 
     fn listed(&self, key: Key<'_>) -> impl Iterator<Item = &Entry> + use<'_> {
         self.entries.listed(Fingerprint::of(key)).map(|id| &self.entries[id])
-    }
-}
-
-/// The part of an object that an owner chain needs: its identity and its controller.
-#[derive(Clone, Debug, Eq)]
-pub struct Record {
-    pub(super) identity: Owner,
-    pub(super) controller: Option<Owner>,
-}
-
-/// Unlike owners, records differ if their API versions do.
-impl PartialEq for Record {
-    fn eq(&self, other: &Self) -> bool {
-        are_identical(Some(&self.identity), Some(&other.identity))
-            && are_identical(self.controller(), other.controller())
-    }
-}
-
-impl Record {
-    /// The record of `object`.
-    ///
-    /// # Errors
-    /// As for [`Owner::of`].
-    pub fn of<K: Resource + 'static>(
-        object: &K,
-        dyntype: &K::DynamicType,
-    ) -> Result<Self, IdentityError> {
-        Ok(Self { identity: Owner::of(object, dyntype)?, controller: Owner::controller_of(object) })
-    }
-
-    /// The object's own identity.
-    pub fn identity(&self) -> &Owner {
-        &self.identity
-    }
-
-    /// The object's controller, as [`Owner::controller_of`] returns it.
-    pub fn controller(&self) -> Option<&Owner> {
-        self.controller.as_ref()
-    }
-
-    /// Whether this is the object that `reference` names.
-    #[inline]
-    pub(crate) fn answers(&self, reference: &Owner) -> bool {
-        self.identity.fits(reference.namespace(), reference.key())
     }
 }

@@ -8,20 +8,15 @@
 //! | restart plans | [`Planner::with_policy`](crate::restarts::Planner::with_policy) |
 //! | drain verdicts | [`Judge`](crate::drain::Judge) |
 
-pub(crate) mod by_name;
-mod container;
-pub(crate) mod quantity;
+pub(crate) mod container;
 pub(crate) mod requests;
-mod restarts;
 pub(crate) mod shapes;
 mod slim;
 pub(crate) mod view;
-pub(crate) mod volumes;
 mod whole;
 
 pub use self::{
     container::{Container, ContainerState, Termination},
-    restarts::Containers,
     slim::SlimPod,
-    view::PodView,
+    view::{Containers, PodView},
 };

@@ -9,8 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{
     Container, Termination,
-    by_name::ByName,
-    container::{Role, StoredContainer},
+    container::{ByName, Role, StoredContainer},
     requests::{Init, Requests},
     shapes::{ContainerSpec, ContainerStatus, PodParts, Spec, VolumeSpec},
     view::{
@@ -42,32 +41,32 @@ use crate::object::meta::{LAST_APPLIED, inherit_resource, non_empty};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SlimPod {
     /// `annotations` is `Some`, though perhaps empty, exactly if the server's pod has annotations.
-    pub(super) metadata: ObjectMeta,
+    metadata: ObjectMeta,
     // In the string fields, an empty string means that the field is absent.
-    pub(super) node: CompactString,
-    pub(super) phase: CompactString,
-    pub(super) host_ip: CompactString,
+    node: CompactString,
+    phase: CompactString,
+    host_ip: CompactString,
     /// The pod's IP addresses, separated by commas.
-    pub(super) ips: CompactString,
-    pub(super) nominated_node: Box<str>,
+    ips: CompactString,
+    nominated_node: Box<str>,
     /// The scheduler's name, or empty for the default scheduler.
-    pub(super) scheduler: Box<str>,
-    pub(super) start_time: Option<Timestamp>,
-    pub(super) ready_since: Option<Timestamp>,
-    pub(super) priority: Option<i32>,
-    pub(super) grace_period_seconds: Option<i64>,
-    pub(super) requests: Option<Requests>,
-    pub(super) containers: Box<[StoredContainer]>,
-    pub(super) volumes: Box<[StoredVolume]>,
-    pub(super) is_ready: bool,
-    pub(super) is_initialized: bool,
-    pub(super) uses_host_network: bool,
-    pub(super) has_resource_claims: bool,
-    pub(super) runs_to_completion: bool,
+    scheduler: Box<str>,
+    start_time: Option<Timestamp>,
+    ready_since: Option<Timestamp>,
+    priority: Option<i32>,
+    grace_period_seconds: Option<i64>,
+    requests: Option<Requests>,
+    containers: Box<[StoredContainer]>,
+    volumes: Box<[StoredVolume]>,
+    is_ready: bool,
+    is_initialized: bool,
+    uses_host_network: bool,
+    has_resource_claims: bool,
+    runs_to_completion: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct StoredVolume {
+struct StoredVolume {
     name: CompactString,
     storage: Option<LocalStorage>,
     claim: Option<Box<str>>,
@@ -79,11 +78,11 @@ impl From<Volume<'_>> for StoredVolume {
     }
 }
 
-pub(super) fn stored_scheduler(name: &str) -> Box<str> {
+fn stored_scheduler(name: &str) -> Box<str> {
     if name == DEFAULT_SCHEDULER { Box::default() } else { name.into() }
 }
 
-pub(super) fn stored_ips<'a>(ips: impl Iterator<Item = &'a str>) -> CompactString {
+fn stored_ips<'a>(ips: impl Iterator<Item = &'a str>) -> CompactString {
     let mut joined = CompactString::default();
     for ip in ips {
         joined.extend([if joined.is_empty() { "" } else { "," }, ip]);

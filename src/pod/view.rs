@@ -5,12 +5,9 @@ use std::borrow::Cow;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube_core::{NamespaceResourceScope, Resource};
 
-use super::{
-    container::Container,
-    requests::Requests,
-    restarts::{self, Containers},
-    volumes::unmarked_volumes,
-};
+use self::sealed::LocalStorage;
+use super::{container::Container, requests::Requests};
+use crate::object::MetaExt;
 
 /// The fields that a `Pod` and a [`SlimPod`](super::SlimPod) both have. Every pod rule reads pods
 /// through this trait, and so gives the same answer for both. The trait is sealed.
@@ -68,7 +65,7 @@ pub trait PodView:
     /// While the pod initializes, that is the restarts of its init containers up to the one that it
     /// is waiting for. Afterwards it is those of its sidecars and app containers.
     fn kubectl_restarts(&self) -> u64 {
-        restarts::as_kubectl(self)
+        as_kubectl(self)
     }
 
     /// The pod's local volumes that
@@ -152,4 +149,57 @@ pub(super) fn is_sidecar_policy(restart_policy: Option<&str>) -> bool {
 
 pub(super) fn is_completing_policy(restart_policy: Option<&str>) -> bool {
     matches!(restart_policy, Some("Never" | "OnFailure"))
+}
+
+/// Which of a pod's containers count. Ephemeral containers never do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Containers {
+    /// The containers in `spec.containers`.
+    App,
+    /// The app containers and the init containers, which include native sidecars.
+    AppAndInit,
+}
+
+impl Containers {
+    #[inline]
+    pub(crate) fn statuses(self, pod: &impl PodView) -> impl Iterator<Item = Container<'_>> {
+        let init = (self == Self::AppAndInit).then(|| pod.init_statuses());
+        pod.app_statuses().chain(init.into_iter().flatten())
+    }
+}
+
+fn as_kubectl(pod: &impl PodView) -> u64 {
+    let (mut init, mut sidecars) = (0, 0);
+    for container in pod.init_statuses() {
+        let is_sidecar = pod.is_sidecar(container.name());
+        init += container.restarts();
+        sidecars += if is_sidecar { container.restarts() } else { 0 };
+        let is_done =
+            matches!(container.terminated, Some((0, _))) || (is_sidecar && container.has_started);
+        if !is_done {
+            if pod.is_initialized() {
+                break;
+            }
+            return init;
+        }
+    }
+    sidecars + pod.restarts(Containers::App)
+}
+
+/// The annotation that lists the local volumes that need not keep a node from being scaled down.
+pub const SAFE_TO_EVICT_LOCAL_VOLUMES: &str =
+    "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+
+pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
+#[inline]
+pub(crate) fn unmarked_volumes(pod: &impl PodView) -> impl Iterator<Item = &str> {
+    let is_safe = |name: &str| {
+        let safe =
+            pod.meta().annotation(SAFE_TO_EVICT_LOCAL_VOLUMES).filter(|list| !list.is_empty());
+        safe.is_some_and(|list| list.split(',').any(|item| item == name))
+    };
+    let local = pod.volumes().filter(|volume| volume.storage == Some(LocalStorage::Disk));
+    local.map(|volume| volume.name).filter(move |name| !is_safe(name))
 }

@@ -1,10 +1,9 @@
 //! Implements [`PodView`] for k8s-openapi's `Pod`.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
 use k8s_openapi::{
     api::core::v1::{self as core, ContainerStatus, Pod, ResourceRequirements},
-    apimachinery::pkg::api::resource::Quantity,
     jiff::Timestamp,
 };
 
@@ -141,14 +140,6 @@ impl Details for Pod {
 
     fn as_whole(&self) -> Option<&Pod> {
         Some(self)
-    }
-}
-
-impl Requests {
-    pub(crate) fn of_map(quantities: Option<&BTreeMap<String, Quantity>>) -> Option<Self> {
-        Self::parse(
-            quantities.into_iter().flatten().map(|(name, quantity)| (&**name, &*quantity.0)),
-        )
     }
 }
 

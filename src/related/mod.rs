@@ -1,19 +1,29 @@
 //! The objects other than pods that [`restarts`](crate::restarts) and [`drain`](crate::drain) read.
 
 mod facts;
-mod kinds;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
 };
 
 use ahash::AHashMap;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, ReplicaSet, ReplicaSetSpec, StatefulSet},
+    batch::v1::Job,
+    core::v1::{
+        Namespace, Node, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod,
+        ReplicationController, ReplicationControllerSpec,
+    },
+    policy::v1::PodDisruptionBudget,
+    scheduling::v1::PriorityClass,
+};
+use kube_core::ResourceExt;
 
 pub(crate) use self::facts::{Budgets, Controllers, NodeFacts, SCALE_DOWN_DISABLED};
-pub use self::kinds::{Kind, RelatedObject};
-use crate::object::ObjectName;
+use self::sealed::Filed;
+use crate::object::{ObjectName, meta::optional};
 
 /// Nodes, namespaces, disruption budgets, claims, priority classes and controllers, as far as the
 /// rules read them. `runtime::read_related` reads them from a cluster.
@@ -78,5 +88,101 @@ impl Related {
 impl fmt::Debug for Related {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Related").field("kinds", &self.given).finish_non_exhaustive()
+    }
+}
+
+/// An object of one of the [`Kind`]s, a reference to one, or an `Arc` of one.
+pub trait RelatedObject: Filed {}
+
+impl<T: Filed> RelatedObject for T {}
+
+#[expect(unnameable_types, reason = "the rules read no other kinds")]
+mod sealed {
+    pub trait Filed {
+        const KIND: super::Kind;
+
+        fn add_to(&self, related: &mut super::Related);
+    }
+}
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident: |$object:ident, $related:ident| $add:expr,)*) => {
+        /// A kind of object that a rule may need. Displays as its name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Kind {
+            $($(#[$doc])* $kind,)*
+        }
+
+        $(impl Filed for $kind {
+            const KIND: Kind = Kind::$kind;
+
+            fn add_to(&self, $related: &mut Related) {
+                let $object = self;
+                $add;
+            }
+        })*
+    };
+}
+
+kinds! {
+    /// Read for the descheduler's node rules, and as the targets of `nodeFit`.
+    Node: |node, related| related.nodes.insert(node.name_any(), NodeFacts::of(node)),
+    /// Read for `namespaceLabelSelector`.
+    Namespace: |it, related| related.namespaces.insert(it.name_any(), it.labels().clone()),
+    /// Read for `PodsWithoutPDB`, and for draining.
+    PodDisruptionBudget: |budget, related| related.budgets.insert(budget),
+    /// Read for `protectedStorageClasses`.
+    PersistentVolumeClaim: |claim, related| {
+        let spec = optional::<PersistentVolumeClaimSpec>(&claim.spec);
+        let class = spec.and_then(|spec| spec.storage_class_name.clone());
+        related.claims.insert(ObjectName::of(claim), class.unwrap_or_default())
+    },
+    /// Read for `priorityThreshold.name`.
+    PriorityClass: |class, related| {
+        let value = optional::<i32>(&class.value).copied().unwrap_or_default();
+        related.priority_classes.insert(class.name_any(), value)
+    },
+    /// Read for draining, which checks that a pod's ReplicaSet exists and has enough replicas.
+    ReplicaSet: |set, related| {
+        let replicas = optional::<ReplicaSetSpec>(&set.spec).and_then(|spec| spec.replicas);
+        related.controllers.insert(Kind::ReplicaSet, set, replicas)
+    },
+    /// Read for draining, like `ReplicaSet`.
+    ReplicationController: |it, related| {
+        let replicas = optional::<ReplicationControllerSpec>(&it.spec).and_then(|spec| spec.replicas);
+        related.controllers.insert(Kind::ReplicationController, it, replicas)
+    },
+    /// Read for draining, which checks that a pod's StatefulSet exists.
+    StatefulSet: |set, related| related.controllers.insert(Kind::StatefulSet, set, None),
+    /// Read for draining, which checks that a pod's DaemonSet exists.
+    DaemonSet: |set, related| related.controllers.insert(Kind::DaemonSet, set, None),
+    /// Read for draining, which checks that a pod's Job exists.
+    Job: |job, related| related.controllers.insert(Kind::Job, job, None),
+    /// Read for `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations.
+    /// Only the pods in [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) are needed.
+/// those that [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) lists are needed.
+    Pod: |pod, related| related.whole_pods.insert(ObjectName::of(pod), pod.clone()),
+}
+
+impl<T: Filed> Filed for &T {
+    const KIND: Kind = T::KIND;
+
+    fn add_to(&self, related: &mut Related) {
+        T::add_to(self, related);
+    }
+}
+
+impl<T: Filed> Filed for Arc<T> {
+    const KIND: Kind = T::KIND;
+
+    fn add_to(&self, related: &mut Related) {
+        T::add_to(self, related);
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
     }
 }

@@ -37,17 +37,17 @@
 //! whichever node the descheduler visits first. `docs/differences.md` lists all that differs from it.
 
 mod fit;
+mod plan;
 mod planner;
 mod policy;
 mod profile;
-mod report;
 
 pub use self::{
     fit::Misfits,
-    planner::{Eviction, Plan, PlanError, Planner},
+    plan::{Candidate, Eviction, Outcome, Plan, Reason, Report, Spared},
+    planner::{PlanError, Planner},
     policy::{
         EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, Policy, PolicyError,
         PriorityThreshold, Protection, RestartArgs, State,
     },
-    report::{Candidate, Outcome, Reason, Report, Spared},
 };

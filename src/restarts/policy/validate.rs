@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
+    PolicyError,
     args::{EvictorArgs, PodProtections, Protection, RestartArgs},
-    error::PolicyError,
     file::{API_VERSION, EVICTOR, File, FileProfile, KIND, PluginConfig, RESTARTS},
 };
 use crate::{
@@ -269,13 +269,13 @@ const PLUGINS: [(&str, &[&str]); 11] = [
 ];
 
 /// Returns the extension points of `plugin`, or `None` if the descheduler has no such plugin.
-pub(super) fn extension_points(plugin: &str) -> Option<&'static [&'static str]> {
+fn extension_points(plugin: &str) -> Option<&'static [&'static str]> {
     PLUGINS.iter().find(|(name, _)| *name == plugin).map(|(_, points)| *points)
 }
 
 /// Lists the enabled plugins that are misplaced or unconfigured. The descheduler would refuse them,
 /// but the policy still loads here, because it may be stored in a custom resource.
-pub(super) fn with_enabled_plugins(profile: &FileProfile) -> Vec<PolicyError> {
+fn with_enabled_plugins(profile: &FileProfile) -> Vec<PolicyError> {
     let configured: ahash::AHashSet<&str> =
         profile.plugin_config.iter().map(|it| &*it.name).collect();
     let mut problems = Vec::new();

@@ -6,7 +6,6 @@ mod info;
 mod reads;
 mod resolver;
 mod sinks;
-mod tasks;
 
 pub use self::{
     directory::{Change, Peer, PodDirectory},

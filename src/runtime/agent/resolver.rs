@@ -1,18 +1,38 @@
-//! [`Resolver`]: configures and starts the watches behind an agent's [`PodDirectory`].
+//! [`Resolver`]: configures an agent's [`PodDirectory`], and starts its background tasks: watches,
+//! reads by name, listeners and expiry.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, panic, sync::Arc, time::Duration};
 
+use ahash::AHashMap;
+use futures::{FutureExt, StreamExt, channel::mpsc, future::BoxFuture};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Service};
 use kube_client::Client;
+use kube_core::{ApiResource, Resource};
 use kube_runtime::watcher;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
-    directory::{Change, PodDirectory},
+    directory::{Change, Now, PodDirectory, Settings, Wanted, Writer},
     info::Kept,
-    tasks::{self, Listener},
+    reads::{GRACE, Mode, Reader},
+    sinks::{ByName, Pods, Target},
 };
 use crate::{
     collections::Retention,
-    runtime::watch::{Running, source::Source},
+    health::{feeds::Feed, registry::FeedKey},
+    object::{ObjectName, Scope},
+    owners::{OwnerGraph, is_intermediate},
+    runtime::{
+        protocol::decode::{Bare, Decoded, Decoder, Watchable},
+        watch::{
+            Running,
+            backlog::Backlog,
+            follower::{FeedTask, Follower, Sink, supervise},
+            graph::{GraphWriter, intermediate_kinds},
+            source::Source,
+        },
+    },
 };
 
 /// Which pods to keep in a [`PodDirectory`](super::PodDirectory), and what to know of them.
@@ -36,15 +56,15 @@ use crate::{
 /// retrying. Meanwhile only the fields that need that kind are pending or `None`.
 #[must_use = "nothing is watched until this is spawned"]
 pub struct Resolver {
-    pub(super) source: Source,
-    pub(super) node: Option<String>,
-    pub(super) has_services: bool,
-    pub(super) has_namespace_labels: bool,
-    pub(super) has_node_labels: bool,
-    pub(super) has_node_addresses: bool,
-    pub(super) kept: Kept,
-    pub(super) retention: Retention,
-    pub(super) listeners: Vec<Listener>,
+    source: Source,
+    node: Option<String>,
+    has_services: bool,
+    has_namespace_labels: bool,
+    has_node_labels: bool,
+    has_node_addresses: bool,
+    kept: Kept,
+    retention: Retention,
+    listeners: Vec<Listener>,
 }
 
 impl Resolver {
@@ -157,7 +177,7 @@ impl Resolver {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<PodDirectory> {
-        tasks::spawn(self)
+        spawn(self)
     }
 }
 
@@ -167,5 +187,216 @@ impl fmt::Debug for Resolver {
             .field("node", &self.node)
             .field("namespaces", &self.source.namespaces)
             .finish_non_exhaustive()
+    }
+}
+
+/// How often expired pods are forgotten. A timer does it, so that lookups need not read a clock.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+
+type Listener = Box<dyn FnMut(&Change) + Send>;
+
+/// The request queue of each [`Reader`], by kind and by the namespace of its scope.
+type Readers = AHashMap<(String, Option<String>), mpsc::UnboundedSender<(Wanted, Instant)>>;
+
+struct Tasks {
+    /// The client and settings for kinds other than pods, which have no selectors.
+    others: Source,
+    target: Target,
+    graph: OwnerGraph,
+    readers: Readers,
+    all: Vec<BoxFuture<'static, ()>>,
+}
+
+fn spawn(resolver: Resolver) -> Running<PodDirectory> {
+    let Resolver { has_services, retention, .. } = resolver;
+    let graph = OwnerGraph::default();
+    let settings = Settings { watches_services: has_services, retention, ..Settings::default() };
+    let writer = Writer::new(graph.clone(), settings);
+    let (directory, writer) = (writer.directory.clone(), Arc::new(Mutex::new(writer)));
+    let target = Target { writer, directory: directory.clone(), kept: resolver.kept.clone() };
+    let others = resolver.source.clone().without_selectors();
+    let mut tasks = Tasks { others, target, graph, readers: Readers::new(), all: Vec::new() };
+    for scope in resolver.source.feed_scopes() {
+        tasks.add_scope(&resolver, scope);
+    }
+    tasks.add_cluster_scoped(&resolver);
+
+    let Tasks { target, graph, readers, mut all, .. } = tasks;
+    all.push(expire(Arc::clone(&target.writer), graph).boxed());
+    let settings = &mut target.writer.lock().settings;
+    let is_on_node = resolver.node.is_some();
+    settings.on_wanted = Some(Box::new(move |(wanted, is_unknown)| {
+        if is_on_node || is_unknown {
+            let wait = if is_on_node && is_unknown { Duration::ZERO } else { GRACE };
+            route(&readers, wanted, Instant::now() + wait);
+        }
+    }));
+    if !resolver.listeners.is_empty() {
+        let ((sender, changes), backlog) = (mpsc::unbounded(), Arc::clone(&directory.backlog));
+        all.push(deliver(changes, resolver.listeners, Arc::clone(&backlog)).boxed());
+        settings.on_change = Some(Box::new(move |change| {
+            backlog.note_queued();
+            // Sending fails only after a listener has panicked, which health reports.
+            _ = sender.unbounded_send(change);
+        }));
+    }
+    let closing = directory.backlog.close_on_drop();
+    let supervisor = supervise(Arc::clone(&directory.feeds), all).map(|()| drop(closing));
+    Running::spawn(directory, vec![supervisor.boxed()])
+}
+
+impl Tasks {
+    fn add_scope(&mut self, resolver: &Resolver, scope: Scope<'_>) {
+        let (others, is_listed) = (self.others.clone(), watch::Sender::new(false));
+        let mut pods = resolver.source.clone();
+        let mut readers = Vec::new();
+        if let Some(node) = &resolver.node {
+            pods = pods.on_node("spec.nodeName", node);
+            let namespaces =
+                resolver.has_namespace_labels.then(|| ApiResource::erase::<Namespace>(&()));
+            for kind in intermediate_kinds().into_iter().chain(namespaces) {
+                readers.push((Mode::Alone(self.open::<Bare>(scope, &kind)), kind));
+            }
+            // Only the first scope can open this feed. Its name differs from that of a watch of
+            // nodes.
+            let key = FeedKey::new(Scope::All).of_kind("", &format!("Node/{node}"));
+            let feed = self.target.directory.feeds.open(key).ok();
+            readers.extend(feed.map(|feed| (Mode::Alone(feed), ApiResource::erase::<Node>(&()))));
+        } else {
+            for kind in intermediate_kinds() {
+                let (sink, writer) =
+                    (GraphWriter::new(&self.graph, scope, &kind), Arc::clone(&self.target.writer));
+                readers.push((Mode::BesideWatch(sink.feed().key.clone()), kind.clone()));
+                let pass_on = move |owner| writer.lock().owner_changed(&owner);
+                self.follow(
+                    Follower::new(&others, &kind, Decoder::of_lineage(), sink, pass_on),
+                    true,
+                );
+            }
+        }
+        for (mode, kind) in readers {
+            let (sender, requests) = mpsc::unbounded();
+            let node = resolver.node.clone().filter(|_| kind.kind == "Node");
+            self.readers.insert((kind.kind.clone(), scope.namespace().map(str::to_owned)), sender);
+            let mut reader = Reader::new(resolver.source.clone(), kind, mode, self.target.clone());
+            if let Some(node) = node {
+                reader.schedule(Wanted::Node(node), Instant::now());
+            }
+            self.all.push(reader.run(requests, is_listed.subscribe()).map(drop).boxed());
+        }
+        let sink =
+            Pods { target: self.target.clone(), feed: self.open::<Pod>(scope, &()), is_listed };
+        self.follow(Follower::new(&pods, &(), Decoder::new(), sink, drop), false);
+        if resolver.has_services {
+            self.watch::<Service>(
+                &others,
+                scope,
+                &(),
+                Target::put_service,
+                Writer::services_listed,
+            );
+        }
+    }
+
+    fn add_cluster_scoped(&mut self, resolver: &Resolver) {
+        let (mut cluster, node) = (self.others.clone(), resolver.node.clone());
+        cluster.namespaces = None;
+        if resolver.has_namespace_labels && node.is_none() {
+            let kind = ApiResource::erase::<Namespace>(&());
+            self.watch::<Bare>(&cluster, Scope::All, &kind, Target::put_namespace, |_, _| {});
+        }
+        let has_labels = resolver.has_node_labels;
+        if resolver.has_node_addresses {
+            let put = move |target: &Target, name: &ObjectName, parts: Option<&_>| {
+                target.put_node_addresses(name, parts);
+                if has_labels && node.as_ref().is_none_or(|own| own == name.name()) {
+                    target.put_node_labels(name, parts);
+                }
+            };
+            self.watch(&cluster, Scope::All, &(), put, |_, _| {});
+        } else if has_labels {
+            if let Some(node) = node {
+                cluster = cluster.on_node("metadata.name", &node);
+            }
+            let kind = ApiResource::erase::<Node>(&());
+            self.watch::<Bare>(&cluster, Scope::All, &kind, Target::put_node_labels, |_, _| {});
+        }
+    }
+
+    fn open<K: Resource>(&self, scope: Scope<'_>, kind: &K::DynamicType) -> Feed {
+        let key = FeedKey::new(scope).of_kind(&K::group(kind), &K::kind(kind));
+        self.target.directory.feeds.open(key).expect("the kinds and namespaces are distinct")
+    }
+
+    fn watch<K: Watchable>(
+        &mut self,
+        source: &Source,
+        scope: Scope<'_>,
+        kind: &K::DynamicType,
+        put: impl Fn(&Target, &ObjectName, Option<&K>) + Send + 'static,
+        on_listed: fn(&mut Writer, Scope<'_>),
+    ) {
+        let (target, feed) = (self.target.clone(), self.open::<K>(scope, kind));
+        let sink = ByName { target, feed, put, on_listed, names: Default::default() };
+        self.follow(Follower::new(source, kind, Decoder::<K>::new(), sink, drop), true);
+    }
+
+    fn follow<K: Watchable, S>(&mut self, mut follower: Follower<K, S>, is_dispensable: bool)
+    where
+        S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,
+    {
+        follower.is_dispensable = is_dispensable;
+        follower.backlog = Some(Arc::clone(&self.target.directory.backlog));
+        self.all.push(Box::new(follower).run());
+    }
+}
+
+/// Queues a read of `wanted` with the reader for its kind and namespace, if there is one.
+fn route(readers: &Readers, wanted: Wanted, due: Instant) {
+    let (kind, namespace) = match &wanted {
+        Wanted::Owner(owner) if is_intermediate(owner) => (owner.kind(), owner.namespace()),
+        Wanted::Namespace(name) => ("Namespace", Some(name.as_str())),
+        _ => return,
+    };
+    let find =
+        |namespace: Option<&str>| readers.get(&(kind.to_owned(), namespace.map(str::to_owned)));
+    if let Some(reader) = find(None).or_else(|| find(namespace)) {
+        // A reader is gone only after a panic, which health reports.
+        _ = reader.unbounded_send((wanted, due));
+    }
+}
+
+/// Calls the listeners on a blocking thread, so that a slow one stalls no async task.
+async fn deliver(
+    changes: mpsc::UnboundedReceiver<Change>,
+    mut listeners: Vec<Listener>,
+    backlog: Arc<Backlog>,
+) {
+    let mut batches = changes.ready_chunks(256);
+    while let Some(batch) = batches.next().await {
+        let count = batch.len();
+        let call = tokio::task::spawn_blocking(move || {
+            for change in &batch {
+                listeners.iter_mut().for_each(|listener| listener(change));
+            }
+            listeners
+        });
+        listeners = match call.await.map_err(|error| error.try_into_panic()) {
+            Ok(listeners) => listeners,
+            Err(Ok(payload)) => panic::resume_unwind(payload),
+            // The runtime is shutting down.
+            Err(Err(_)) => return,
+        };
+        backlog.note_heard(count);
+    }
+}
+
+/// Forgets deleted pods and owners. Writes do that too, but a quiet node may have none.
+async fn expire(writer: Arc<Mutex<Writer>>, graph: OwnerGraph) {
+    loop {
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+        writer.lock().tidy(Now::read());
+        // The pods of a forgotten owner keep the workload that they have.
+        graph.forget_expired();
     }
 }

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube_core::ObjectMeta;
 
 use super::{
-    reader::PodDirectory,
+    PodDirectory,
     surroundings::Surroundings,
     table::{Group, Stamp, Written},
 };

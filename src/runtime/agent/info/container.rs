@@ -6,10 +6,16 @@ use ahash::AHashSet;
 
 use super::{
     address_period::Second,
-    pod::{ContainerKind, ContainerRecord, PodInfo, PodRecord, Presence, Profile},
+    pod::{PodInfo, PodRecord},
     shared::{Span, TextBuilder},
 };
-use crate::{object::meta::non_empty, pod::by_name::ByName};
+use crate::{
+    object::meta::non_empty,
+    pod::{
+        container::ByName,
+        shapes::{ContainerSpec, ContainerStatus},
+    },
+};
 
 /// One container of a [`PodInfo`]. Clones are cheap.
 ///
@@ -19,22 +25,6 @@ use crate::{object::meta::non_empty, pod::by_name::ByName};
 pub struct ContainerInfo {
     pub(super) pod: PodInfo,
     pub(super) position: usize,
-}
-
-impl PodInfo {
-    /// The pod's init, app and debug containers, in that order.
-    pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
-        let count = self.0.containers.partition_point(|it| it.ended.is_none());
-        (0..count).map(|position| ContainerInfo { pod: self.clone(), position })
-    }
-
-    pub(crate) fn container_by_id(self, id: &str) -> Option<ContainerInfo> {
-        let find = |span: fn(&ContainerRecord) -> Span| {
-            self.0.containers.iter().position(|it| self.0.text.get(span(it)) == id)
-        };
-        let position = find(|it| it.id).or_else(|| find(|it| it.previous_id))?;
-        Some(ContainerInfo { pod: self, position })
-    }
 }
 
 impl ContainerInfo {
@@ -102,42 +92,9 @@ impl fmt::Debug for ContainerInfo {
 const MAX_PAST_RUNS: usize = 32;
 
 impl PodRecord {
-    /// Carries over the history of `earlier`, the previous version of this pod. If the pod has left
-    /// an address or a sandbox, returns a `Moved` record that answers lookups for that past period.
-    pub fn succeed(
-        &mut self,
-        earlier: &PodInfo,
-        now: Second,
-        retention: Duration,
-    ) -> Option<PodInfo> {
-        self.keep_runs(&earlier.0, now, retention);
-        if earlier.own_ips().is_empty() {
-            return None;
-        }
-
-        let before = earlier.0.period;
-        if self.primary_ips > 0 && earlier.ips().iter().any(|ip| !self.ips.contains(ip)) {
-            self.period = self.period.replacing(before, now);
-        } else if !self.period.is_in_new_sandbox(&before) {
-            self.period = self.period.continuing(before);
-            if self.ips == earlier.0.ips {
-                return None;
-            }
-            // A secondary network has come or gone. No status says when, so the change is dated
-            // now.
-            let period = self.period.closed(now);
-            self.period.since = now;
-            return Some(
-                earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)),
-            );
-        }
-        let period = before.closed(self.period.since.saturating_sub(1));
-        Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
-    }
-
     /// Carries over container runs. A run keeps the image that it started with, and its ID is
     /// remembered for `retention` after the status drops it.
-    fn keep_runs(&mut self, earlier: &Self, now: Second, retention: Duration) {
+    pub(super) fn keep_runs(&mut self, earlier: &Self, now: Second, retention: Duration) {
         let profiles = Vec::from_iter(self.containers.iter().map(|it| Arc::clone(&it.profile)));
         let by_name = ByName::new(profiles.iter().map(|it| &*it.name));
         let mut past = Vec::new();
@@ -200,4 +157,59 @@ impl PodRecord {
 
 fn is_alike(one: &Profile, other: &Profile) -> bool {
     one.image == other.image && (one.image_id == other.image_id || one.image_id.is_empty())
+}
+
+/// Which of a pod's lists a container is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ContainerKind {
+    /// `initContainers`, which has the sidecars too.
+    Init,
+    /// `containers`.
+    App,
+    /// `ephemeralContainers`, as `kubectl debug` adds them.
+    Ephemeral,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct ContainerRecord {
+    pub profile: Arc<Profile>,
+    pub id: Span,
+    pub previous_id: Span,
+    pub restarts: u32,
+    /// For an earlier run, when its retention began. `None` for a container in the spec.
+    pub ended: Option<NonZero<Second>>,
+}
+
+/// The fields of a container that are the same across replicas, and so can be shared.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Profile {
+    pub kind: ContainerKind,
+    pub name: Box<str>,
+    pub image: Box<str>,
+    pub image_id: Box<str>,
+}
+
+pub(super) fn container(
+    kind: ContainerKind,
+    spec: &ContainerSpec,
+    status: Option<&ContainerStatus>,
+    text: &mut TextBuilder,
+) -> ContainerRecord {
+    let unreported = ContainerStatus::default();
+    let status = status.unwrap_or(&unreported);
+    let previous_id = status.last_state.terminated.as_ref().map_or("", |run| &run.container_id);
+    let profile = Profile {
+        kind,
+        name: spec.name.as_str().into(),
+        image: spec.image.as_str().into(),
+        image_id: status.image_id.as_str().into(),
+    };
+    ContainerRecord {
+        profile: Arc::new(profile),
+        id: text.push(bare_id(&status.container_id)),
+        previous_id: text.push(bare_id(previous_id)),
+        restarts: status.restart_count.try_into().unwrap_or(0),
+        ended: None,
+    }
 }

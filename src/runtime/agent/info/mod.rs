@@ -14,7 +14,7 @@ pub(crate) use self::{
     pod::{Kept, OwnedWorkload, PodRecord, Presence},
 };
 pub use self::{
-    container::ContainerInfo,
-    pod::{ContainerKind, PodInfo},
+    container::{ContainerInfo, ContainerKind},
+    pod::PodInfo,
     shared::KeyValues,
 };

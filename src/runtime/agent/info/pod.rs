@@ -1,6 +1,6 @@
 //! [`PodInfo`], the result of an agent's lookups, and [`PodRecord`], the compact data behind it.
 
-use std::{fmt, net::IpAddr, num::NonZero, sync::Arc};
+use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use ref_cast::{RefCastCustom, ref_cast_custom};
@@ -8,18 +8,16 @@ use serde::{Serialize, Serializer, ser::SerializeStruct};
 use smallvec::SmallVec;
 
 use super::{
+    ContainerInfo,
     address_period::{AddressPeriod, Second},
-    container::bare_id,
+    container::{ContainerKind, ContainerRecord, container},
     networks::{address, secondary_addresses},
     shared::{KeyValues, Node, SharedFields, Span, Text, TextBuilder},
 };
 use crate::{
     object::{MetaExt, Owner, meta::non_empty, owner::are_identical},
     owners::Workload,
-    pod::{
-        by_name::ByName,
-        shapes::{ContainerSpec, ContainerStatus, PodParts},
-    },
+    pod::{container::ByName, shapes::PodParts},
 };
 
 /// What is known of one pod at one moment. It never changes, so look the pod up again for a later state.
@@ -145,6 +143,20 @@ impl PodInfo {
         self.0.node.as_ref()?.labels.as_ref()
     }
 
+    /// The pod's init, app and debug containers, in that order.
+    pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
+        let count = self.0.containers.partition_point(|it| it.ended.is_none());
+        (0..count).map(|position| ContainerInfo { pod: self.clone(), position })
+    }
+
+    pub(crate) fn container_by_id(self, id: &str) -> Option<ContainerInfo> {
+        let find = |span: fn(&ContainerRecord) -> Span| {
+            self.0.containers.iter().position(|it| self.0.text.get(span(it)) == id)
+        };
+        let position = find(|it| it.id).or_else(|| find(|it| it.previous_id))?;
+        Some(ContainerInfo { pod: self, position })
+    }
+
     #[ref_cast_custom]
     pub(crate) fn from_ref(record: &Arc<PodRecord>) -> &Self;
 
@@ -243,6 +255,38 @@ impl Default for Kept {
     }
 }
 
+/// The `start_time` of a pod that has not started. It is outside the range of a `Timestamp`.
+const NOT_STARTED: i64 = i64::MIN;
+
+/// The data of one pod. `repr(C)` keeps the fields that most callers read together at the front.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct PodRecord {
+    pub(super) text: Text,
+    pub(super) name: Span,
+    pub workload: OwnedWorkload,
+
+    /// The addresses in the pod's status, followed by those on secondary networks.
+    pub(super) ips: SmallVec<[IpAddr; 1]>,
+    pub shared: Arc<SharedFields>,
+    pub node: Option<Arc<Node>>,
+    pub period: AddressPeriod,
+    uid: Span,
+    /// The kubelet's UID for a mirror pod, and otherwise empty.
+    static_uid: Span,
+    pub(super) annotations: KeyValues,
+    /// The containers in the pod's spec, followed by their remembered earlier runs.
+    pub(super) containers: Box<[ContainerRecord]>,
+    /// The start time in Unix seconds, or [`NOT_STARTED`].
+    pub(super) start_time: i64,
+    /// How many of `ips` are from the pod's status.
+    primary_ips: u8,
+    pub presence: Presence,
+    pub is_terminating: bool,
+    uses_host_network: bool,
+    pub(super) is_finished: bool,
+}
+
 impl PodRecord {
     /// Builds a record from the pod alone. The writer adds the workload and related objects later.
     pub fn of(pod: &PodParts, kept: &Kept, presence: Presence, now: Second) -> Self {
@@ -331,62 +375,39 @@ impl PodRecord {
             }
         }
     }
-}
 
-fn container(
-    kind: ContainerKind,
-    spec: &ContainerSpec,
-    status: Option<&ContainerStatus>,
-    text: &mut TextBuilder,
-) -> ContainerRecord {
-    let unreported = ContainerStatus::default();
-    let status = status.unwrap_or(&unreported);
-    let previous_id = status.last_state.terminated.as_ref().map_or("", |run| &run.container_id);
-    let profile = Profile {
-        kind,
-        name: spec.name.as_str().into(),
-        image: spec.image.as_str().into(),
-        image_id: status.image_id.as_str().into(),
-    };
-    ContainerRecord {
-        profile: Arc::new(profile),
-        id: text.push(bare_id(&status.container_id)),
-        previous_id: text.push(bare_id(previous_id)),
-        restarts: status.restart_count.try_into().unwrap_or(0),
-        ended: None,
+    /// Carries over the history of `earlier`, the previous version of this pod. If the pod has left
+    /// an address or a sandbox, returns a `Moved` record that answers lookups for that past period.
+    pub fn succeed(
+        &mut self,
+        earlier: &PodInfo,
+        now: Second,
+        retention: Duration,
+    ) -> Option<PodInfo> {
+        self.keep_runs(&earlier.0, now, retention);
+        if earlier.own_ips().is_empty() {
+            return None;
+        }
+
+        let before = earlier.0.period;
+        if self.primary_ips > 0 && earlier.ips().iter().any(|ip| !self.ips.contains(ip)) {
+            self.period = self.period.replacing(before, now);
+        } else if !self.period.is_in_new_sandbox(&before) {
+            self.period = self.period.continuing(before);
+            if self.ips == earlier.0.ips {
+                return None;
+            }
+            // A secondary network has come or gone. No status says when, so the change is dated
+            // now.
+            let period = self.period.closed(now);
+            self.period.since = now;
+            return Some(
+                earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)),
+            );
+        }
+        let period = before.closed(self.period.since.saturating_sub(1));
+        Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
     }
-}
-
-/// The `start_time` of a pod that has not started. It is outside the range of a `Timestamp`.
-pub(super) const NOT_STARTED: i64 = i64::MIN;
-
-/// The data of one pod. `repr(C)` keeps the fields that most callers read together at the front.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub(crate) struct PodRecord {
-    pub(super) text: Text,
-    pub(super) name: Span,
-    pub workload: OwnedWorkload,
-
-    /// The addresses in the pod's status, followed by those on secondary networks.
-    pub(super) ips: SmallVec<[IpAddr; 1]>,
-    pub shared: Arc<SharedFields>,
-    pub node: Option<Arc<Node>>,
-    pub period: AddressPeriod,
-    pub(super) uid: Span,
-    /// The kubelet's UID for a mirror pod, and otherwise empty.
-    pub(super) static_uid: Span,
-    pub(super) annotations: KeyValues,
-    /// The containers in the pod's spec, followed by their remembered earlier runs.
-    pub(super) containers: Box<[ContainerRecord]>,
-    /// The start time in Unix seconds, or [`NOT_STARTED`].
-    pub(super) start_time: i64,
-    /// How many of `ips` are from the pod's status.
-    pub(super) primary_ips: u8,
-    pub presence: Presence,
-    pub is_terminating: bool,
-    pub(super) uses_host_network: bool,
-    pub(super) is_finished: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -395,37 +416,6 @@ pub(crate) enum Presence {
     Deleted,
     /// An earlier version of a pod, kept only for the addresses that it had.
     Moved,
-}
-
-/// Which of a pod's lists a container is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ContainerKind {
-    /// `initContainers`, which has the sidecars too.
-    Init,
-    /// `containers`.
-    App,
-    /// `ephemeralContainers`, as `kubectl debug` adds them.
-    Ephemeral,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct ContainerRecord {
-    pub profile: Arc<Profile>,
-    pub id: Span,
-    pub previous_id: Span,
-    pub restarts: u32,
-    /// For an earlier run, when its retention began. `None` for a container in the spec.
-    pub ended: Option<NonZero<Second>>,
-}
-
-/// The fields of a container that are the same across replicas, and so can be shared.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Profile {
-    pub kind: ContainerKind,
-    pub name: Box<str>,
-    pub image: Box<str>,
-    pub image_id: Box<str>,
 }
 
 /// An owned form of [`Workload`].
