@@ -22,9 +22,9 @@ pub(super) fn add(value: &str, items: &[String]) -> Option<String> {
 
 pub(super) fn remove(value: &str, items: &[String]) -> Option<String> {
     let unwanted: AHashSet<&str> = items.iter().map(String::as_str).collect();
-    let is_kept = |old: &&str| !unwanted.contains(old.trim());
-    let old = value.split(',');
-    (!old.clone().all(|old| is_kept(&old))).then(|| join(old.filter(is_kept)))
+    let is_unwanted = |item: &str| unwanted.contains(item.trim());
+    let has_unwanted = value.split(',').any(is_unwanted);
+    has_unwanted.then(|| join(value.split(',').filter(|item| !is_unwanted(item))))
 }
 
 /// Joins `items` with commas, dropping blanks and duplicates.

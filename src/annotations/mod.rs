@@ -371,6 +371,9 @@ fn pointer(path: &str) -> PointerBuf {
 }
 
 fn valid_items(items: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec<String>, Error> {
-    let valid = |item: String| if list::is_item(&item) { Ok(item) } else { Err(item) };
-    items.into_iter().map(|item| valid(item.into()).map_err(Error::InvalidItem)).collect()
+    let items: Vec<String> = items.into_iter().map(Into::into).collect();
+    match items.iter().find(|item| !list::is_item(item)) {
+        Some(invalid) => Err(Error::InvalidItem(invalid.clone())),
+        None => Ok(items),
+    }
 }

@@ -35,19 +35,8 @@ pub(crate) struct Claimant {
 }
 
 impl Claimant {
+    /// A claimant that selects nothing yet.
     pub fn new<O: Resource + 'static>(
-        object: &O,
-        dyntype: &O::DynamicType,
-        selector: Selector,
-    ) -> Result<Self, OwnerError> {
-        let claimant = Self::of_nothing(object, dyntype)?;
-        if selector.is_everything() {
-            return Err(OwnerError::EmptySelector(claimant.owner));
-        }
-        Ok(Self { selector: Some(selector), ..claimant })
-    }
-
-    pub fn of_nothing<O: Resource + 'static>(
         object: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
@@ -55,13 +44,19 @@ impl Claimant {
         Ok(Self { owner, terminating: object.meta().is_terminating(), selector: None })
     }
 
-    pub fn of_everything<O: Resource + 'static>(
-        object: &O,
-        dyntype: &O::DynamicType,
-    ) -> Result<Self, OwnerError> {
-        Ok(Self { selector: Some(Selector::everything()), ..Self::of_nothing(object, dyntype)? })
+    /// Sets the selector. An empty one is refused, because matching everything is rarely meant.
+    pub fn selecting(self, selector: Selector) -> Result<Self, OwnerError> {
+        if selector.is_everything() {
+            return Err(OwnerError::EmptySelector(self.owner));
+        }
+        Ok(Self { selector: Some(selector), ..self })
     }
 
+    pub fn selecting_everything(self) -> Self {
+        Self { selector: Some(Selector::everything()), ..self }
+    }
+
+    /// Whether `object` is in the owner's scope.
     pub fn reaches<K: Resource>(&self, object: &K) -> bool {
         self.owner.scope().covers(object.meta().namespace())
     }

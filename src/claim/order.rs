@@ -41,7 +41,7 @@ pub fn sort_for_deletion<P: PodView>(pods: &mut [Arc<P>], now: Timestamp) {
 struct Ranked<'a, P> {
     pod: &'a Arc<P>,
     /// The keys for tests 1 to 5 of [`sort_for_deletion`]. The lower pod is deleted first.
-    worth: (bool, u8, bool, i32, isize),
+    keys: (bool, u8, bool, i32, isize),
     /// The highest restart count among the app containers, and among the sidecars.
     restarts: (u64, u64),
 }
@@ -59,38 +59,30 @@ impl<'a, P: PodView> Ranked<'a, P> {
         let restarts = |container: Container<'_>| container.restarts();
         let sidecars = pod.init_statuses().filter(|it| pod.is_sidecar(it.name()));
         let app = pod.app_statuses().map(restarts).max().unwrap_or(0);
-        Self {
-            pod,
-            worth: (
-                pod.node_name().is_some(),
-                phase,
-                pod.is_ready(),
-                cost,
-                -neighbours.cast_signed(),
-            ),
-            restarts: (app, sidecars.map(restarts).max().unwrap_or(0)),
-        }
+        let keys =
+            (pod.node_name().is_some(), phase, pod.is_ready(), cost, -neighbours.cast_signed());
+        Self { pod, keys, restarts: (app, sidecars.map(restarts).max().unwrap_or(0)) }
     }
 
     fn compare(&self, other: &Self, now: Timestamp) -> Ordering {
         let created = |pod: &P| pod.meta().creation_timestamp.as_ref().map(|time| time.0);
-        let newer_first =
-            |time: &dyn Fn(&P) -> Option<Timestamp>| match (time(self.pod), time(other.pod)) {
-                (Some(one), Some(another)) if one != another => {
-                    let by_uid = self.pod.meta().uid().cmp(&other.pod.meta().uid());
-                    magnitude(now, one).cmp(&magnitude(now, another)).then(by_uid)
-                }
-                (one, another) => one.is_some().cmp(&another.is_some()),
-            };
-        (self.worth.cmp(&other.worth))
-            .then_with(|| newer_first(&P::ready_since))
+        let newer_first = |ours: Option<Timestamp>, theirs: Option<Timestamp>| match (ours, theirs)
+        {
+            (Some(ours), Some(theirs)) if ours != theirs => {
+                let by_uid = self.pod.meta().uid().cmp(&other.pod.meta().uid());
+                log_age(now, ours).cmp(&log_age(now, theirs)).then(by_uid)
+            }
+            _ => ours.is_some().cmp(&theirs.is_some()),
+        };
+        (self.keys.cmp(&other.keys))
+            .then_with(|| newer_first(self.pod.ready_since(), other.pod.ready_since()))
             .then_with(|| other.restarts.cmp(&self.restarts))
-            .then_with(|| newer_first(&created))
+            .then_with(|| newer_first(created(self.pod), created(other.pod)))
     }
 }
 
 /// The binary logarithm of the age of `time`, or `None` if it is not in the past.
-fn magnitude(now: Timestamp, time: Timestamp) -> Option<u32> {
+fn log_age(now: Timestamp, time: Timestamp) -> Option<u32> {
     (now.as_nanosecond() - time.as_nanosecond()).checked_ilog2()
 }
 

@@ -156,34 +156,28 @@ impl<K: Resource> Rules<K> {
     pub(crate) fn revise(&self, goal: Goal, planned: &K, current: &K) -> Revision {
         let meta = current.meta();
         let is_same_object = meta.uid() == planned.meta().uid();
-        let stands = match (goal, self.decide(current)) {
-            (Goal::Release(_), _)
-                if !is_same_object || !(self.owner().controls(current) || self.holds(meta)) =>
-            {
-                return Revision::Achieved;
+        let decision = self.decide(current);
+        let operations = match goal {
+            Goal::Adopt => match decision {
+                Decision::Keep if is_same_object => return Revision::Achieved,
+                Decision::Adopt if is_same_object => adopt(meta, self),
+                _ => return Revision::Overtaken,
+            },
+            Goal::Release(reason) => {
+                let is_child = self.owner().controls(current) || self.holds(meta);
+                if !is_same_object || !is_child {
+                    return Revision::Achieved;
+                }
+                if reason != ReleaseReason::LetGo && !matches!(decision, Decision::Release(_)) {
+                    return Revision::Overtaken;
+                }
+                release(meta, self)
             }
-            (Goal::Release(ReleaseReason::LetGo), _) | (Goal::Release(_), Decision::Release(_)) => {
-                true
-            }
-            (Goal::Adopt, Decision::Keep) if is_same_object => return Revision::Achieved,
-            (Goal::Adopt, Decision::Adopt) => is_same_object,
-            _ => false,
         };
-        if !stands {
-            return Revision::Overtaken;
-        }
-        let operations = self.operations(goal, meta);
         Revision::Resend(match self.tests_of_inputs(current) {
             Some(tests) => Patch(tests.into_iter().chain(operations).collect()),
             None => guarded(meta, operations),
         })
-    }
-
-    fn operations(&self, goal: Goal, meta: &ObjectMeta) -> Vec<PatchOperation> {
-        match goal {
-            Goal::Adopt => adopt(meta, self),
-            Goal::Release(_) => release(meta, self),
-        }
     }
 
     /// Returns preconditions on only the fields that the decision reads, so that frequent status

@@ -20,20 +20,12 @@ pub struct Plan<K> {
     pub release: Vec<Release<K>>,
 }
 
-impl<K> Plan<K> {
-    /// Whether there is nothing to adopt or release.
-    pub fn is_settled(&self) -> bool {
-        self.adopt.objects.is_empty() && self.release.is_empty()
-    }
-}
-
 /// Orphans to adopt. To get their patches, read the owner from the API server and
 /// [`confirm`](Self::confirm) it.
 ///
 /// A cache can show an owner as live when it is already being deleted. Such an owner would take
 /// back the children that it has just let go, and the garbage collector would delete them.
 pub struct Adoptions<K> {
-    pub(super) owner: Owner,
     pub(crate) rules: Rules<K>,
     pub(crate) objects: Vec<Arc<K>>,
 }
@@ -41,7 +33,7 @@ pub struct Adoptions<K> {
 impl<K: Resource> Adoptions<K> {
     /// The owner as it was cached. Read this object from the API server before adopting.
     pub fn owner(&self) -> &Owner {
-        &self.owner
+        self.rules.owner()
     }
 
     /// The orphans. If there are none, the owner need not be read.
@@ -54,7 +46,7 @@ impl<K: Resource> Adoptions<K> {
     /// # Errors
     /// If `fresh_owner` has another UID or is being deleted.
     pub fn confirm(&self, fresh_owner: &impl Resource) -> Result<Vec<Adoption<K>>, StaleOwner> {
-        StaleOwner::check(&self.owner, fresh_owner).map(|()| self.skip_owner_check())
+        StaleOwner::check(self.owner(), fresh_owner).map(|()| self.skip_owner_check())
     }
 
     /// The patches, without checking that the owner is live. For dry runs, or an owner just
@@ -166,7 +158,7 @@ impl<K> fmt::Debug for Plan<K> {
 
 impl<K> fmt::Debug for Adoptions<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} for {}", self.objects.len(), self.owner)
+        write!(f, "{} for {}", self.objects.len(), self.rules.0.claimant.owner)
     }
 }
 

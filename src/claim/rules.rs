@@ -46,9 +46,9 @@ pub struct Rules<K>(pub(super) Arc<Settings<K>>);
 #[derive(Educe)]
 #[educe(Clone)]
 pub(super) struct Settings<K> {
-    claimant: Claimant,
-    /// The UIDs of the owner's own owners.
-    above: Vec<String>,
+    pub claimant: Claimant,
+    /// The UIDs of the owner's own owners, which it must never adopt.
+    owners_of_owner: Vec<String>,
     pub required: Vec<Filter<K>>,
     pub ignored: Vec<Filter<K>>,
     pub finalizers: Vec<String>,
@@ -91,7 +91,7 @@ impl<K: Resource> Rules<K> {
         dyntype: &O::DynamicType,
         selector: Selector,
     ) -> Result<Self, OwnerError> {
-        Claimant::new(owner, dyntype, selector).map(|claimant| Self::of(owner, claimant))
+        Ok(Self::of(owner, Claimant::new(owner, dyntype)?.selecting(selector)?))
     }
 
     /// Claims for `owner` every orphan in its [scope](Owner::scope), whatever its labels.
@@ -102,7 +102,7 @@ impl<K: Resource> Rules<K> {
         owner: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Claimant::of_everything(owner, dyntype).map(|claimant| Self::of(owner, claimant))
+        Ok(Self::of(owner, Claimant::new(owner, dyntype)?.selecting_everything()))
     }
 
     /// Rules for children that are known by name, such as a Service or the pod `db-0`. The owner
@@ -117,7 +117,7 @@ impl<K: Resource> Rules<K> {
         owner: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        let claimant = Claimant::of_nothing(owner, dyntype)?;
+        let claimant = Claimant::new(owner, dyntype)?;
         Ok(Self::of(owner, claimant).with(|settings| settings.bond = Bond::Name))
     }
 
@@ -157,17 +157,14 @@ impl<K: Resource> Rules<K> {
     /// # Errors
     /// If the selector is empty.
     pub fn adopting(self, selector: Selector) -> Result<Self, OwnerError> {
-        if selector.is_everything() {
-            return Err(OwnerError::EmptySelector(self.owner().clone()));
-        }
-        Ok(self.with(|settings| settings.claimant.selector = Some(selector)))
+        let claimant = self.0.claimant.clone().selecting(selector)?;
+        Ok(self.with(|settings| settings.claimant = claimant))
     }
 
     fn of(owner: &impl Resource, claimant: Claimant) -> Self {
-        let above = owner.meta().owners().iter().map(|above| above.uid.clone()).collect();
         Self(Arc::new(Settings {
             claimant,
-            above,
+            owners_of_owner: owner.meta().owners().iter().map(|owner| owner.uid.clone()).collect(),
             required: Vec::new(),
             ignored: Vec::new(),
             finalizers: Vec::new(),
@@ -252,12 +249,10 @@ impl<K: Resource> Rules<K> {
         let label = object.labels.as_ref().and_then(|labels| labels.get(TIE_KEY));
         // A tied child must have no reference to its owner, or the garbage collector would delete
         // it.
-        !object
-            .owners()
-            .iter()
-            .any(|it| it.controller == Some(true) || it.uid == self.owner().uid())
-            && label == Some(&Tie::label(self.owner()))
-            && self.has_tie(object)
+        let mut owners = object.owners().iter();
+        let is_referenced =
+            owners.any(|owner| owner.controller == Some(true) || owner.uid == self.owner().uid());
+        !is_referenced && label == Some(&Tie::label(self.owner())) && self.has_tie(object)
     }
 
     pub(super) fn has_tie(&self, object: &ObjectMeta) -> bool {
@@ -286,13 +281,13 @@ impl<K: Resource> Rules<K> {
                 Decision::Ignore => {}
             }
         }
-        let adopt = Adoptions { owner: self.owner().clone(), rules: self.share(), objects: adopt };
+        let adopt = Adoptions { rules: self.share(), objects: adopt };
         Plan { keep, adopt, release }
     }
 
     /// A fast path of [`plan`](Self::plan) for children that all have the same labels. It matches
     /// the selector once, because reading each child's labels would be nearly all of the cost.
-    pub(crate) fn plan_with_alike_children<'a>(
+    pub(crate) fn plan_with_uniform_labels<'a>(
         &self,
         children: impl ExactSizeIterator<Item = &'a Arc<K>> + Clone,
         others: impl Iterator<Item = &'a Arc<K>>,
@@ -346,7 +341,7 @@ impl<K: Resource> Rules<K> {
         }
         self.0.claimant.reaches(object)
             && self.mismatch(object).is_none()
-            && !self.0.above.iter().any(|uid| meta.uid() == Some(uid))
+            && !self.0.owners_of_owner.iter().any(|uid| meta.uid() == Some(uid))
             && Tie::of(meta).is_none()
     }
 

@@ -1,6 +1,6 @@
 //! The data structures that the indexes are built from. None of them is specific to Kubernetes.
 
-pub(crate) mod catalog;
+mod catalog;
 mod retention;
 mod sequence;
 mod sharded;

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{Obstacle, Options, Verdict, Warning, obstacle::NOT_SYNCED_REMEDY};
 use crate::{
-    object::{MetaExt, ObjectName, Owner},
+    object::{MetaExt, ObjectName, Owner, meta::MIRROR},
     owners::{Workload, chain},
     pod::{
         PodView,
@@ -22,7 +22,6 @@ use crate::{
 };
 
 const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// The positions of the budgets that select a pod.
 pub(super) type Selecting = SmallVec<[usize; 2]>;
@@ -54,7 +53,7 @@ impl<'a> Judge<'a> {
         related.require(options.needs())?;
         let mut allowed = Vec::new();
         for budget in &related.budgets.all {
-            if let Some(error) = budget.fault.clone() {
+            if let Some(error) = budget.selector_error.clone() {
                 return Err(Error::InvalidBudget { budget: budget.name.clone(), error });
             }
             allowed.push(budget.disruptions_allowed);
@@ -78,11 +77,8 @@ impl<'a> Judge<'a> {
         by_node.extend(self.related.nodes.keys().map(|node| (&**node, self.without_pods(node))));
         for pod in pods {
             if let Some(node) = self.node_of(&**pod) {
-                self.add(
-                    by_node.entry(node).or_insert_with(NodeVerdict::empty),
-                    pod,
-                    &self.allowed,
-                );
+                let verdict = by_node.entry(node).or_insert_with(|| self.without_pods(node));
+                self.add(verdict, pod, &self.allowed);
             }
         }
         let verdicts = by_node.into_iter();
@@ -120,12 +116,19 @@ impl<'a> Judge<'a> {
         verdicts
     }
 
-    fn without_pods<'p, P: PodView>(&self, node: &str) -> NodeVerdict<'p, P> {
-        let mut verdict = NodeVerdict::empty();
-        if self.related.nodes.get(node).is_some_and(|it| it.is_scale_down_disabled) {
-            verdict.warnings.push(Warning::ScaleDownDisabled);
+    /// Returns the verdict on `node` before any pod is added.
+    fn without_pods<'p, P>(&self, node: &str) -> NodeVerdict<'p, P> {
+        let is_disabled =
+            self.related.nodes.get(node).is_some_and(|node| node.is_scale_down_disabled);
+        NodeVerdict {
+            blockers: Vec::new(),
+            to_move: Vec::new(),
+            waiting: Vec::new(),
+            daemons: Vec::new(),
+            is_risky: false,
+            warnings: if is_disabled { vec![Warning::ScaleDownDisabled] } else { Vec::new() },
+            spending: Vec::new(),
         }
-        verdict
     }
 
     /// Returns the node that `pod` counts against. `None` if it has none, or the autoscaler ignores
@@ -151,6 +154,7 @@ impl<'a> Judge<'a> {
     ) {
         let (verdict, budgets) = self.apply_rules(&**pod, remaining);
         let warning = Warning::of_eviction(&**pod, &budgets, &self.related.budgets);
+        // An exhausted budget is not also a warning if it is already an obstacle.
         let is_among_obstacles = matches!(
             (&warning, &verdict),
             (Some(Warning::BudgetExhausted { .. }), Verdict::Block(obstacles))
@@ -177,12 +181,16 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Returns the pod's workload, as far as the related controllers show it.
     fn workload(&self, pod: &impl PodView) -> Option<Owner> {
         let record = |owner: &Owner| {
-            let kinds = [Kind::ReplicaSet, Kind::ReplicationController, Kind::Job].into_iter();
-            let named = kinds
-                .filter_map(|it| self.related.controllers.get(it, owner.namespace(), owner.name()));
-            named.filter_map(|controller| controller.record.as_ref()).find(|it| it.answers(owner))
+            [Kind::ReplicaSet, Kind::ReplicationController, Kind::Job].into_iter().find_map(
+                |kind| {
+                    let controller =
+                        self.related.controller(kind, owner.namespace(), owner.name())?;
+                    controller.record.as_ref().filter(|record| record.answers(owner))
+                },
+            )
         };
         match chain(pod, record).workload() {
             Workload::Found(owner) | Workload::Pending(owner) => Some(owner.clone()),
@@ -202,8 +210,8 @@ impl<'a> Judge<'a> {
         let is_daemon = controller.is_some_and(|it| it.kind == "DaemonSet")
             || meta.annotation(DAEMON_SET_POD) == Some("true");
         let mut obstacles = Vec::new();
-        if let Some(controller) =
-            controller.filter(|_| options.skip_nodes_with_custom_controller_pods)
+        if options.skip_nodes_with_custom_controller_pods
+            && let Some(controller) = controller
         {
             obstacles.extend(self.check_controller(meta.namespace(), controller, is_daemon));
         }
@@ -253,10 +261,9 @@ impl<'a> Judge<'a> {
             ("apps", "StatefulSet") => Kind::StatefulSet,
             _ => return None,
         };
-        let Some(found) = self.related.controllers.get(kind, namespace, &controller.name) else {
-            return Some(Obstacle::ControllerNotFound(Owner::from_reference(
-                namespace, controller,
-            )));
+        let Some(found) = self.related.controller(kind, namespace, &controller.name) else {
+            let missing = Owner::from_reference(namespace, controller);
+            return Some(Obstacle::ControllerNotFound(missing));
         };
         let minimum = self.options.min_replica_count;
         let replicas = found.replicas.filter(|&replicas| replicas < minimum)?;
@@ -287,10 +294,9 @@ impl<'a> Judge<'a> {
             && budgets.is_empty()
             && meta.namespace() == Some("kube-system")
         {
-            let after_timeout =
-                |created: Timestamp| created.checked_add(options.blocking_system_pod_timeout).ok();
-            let until =
-                meta.creation_timestamp.as_ref().and_then(|created| after_timeout(created.0));
+            let created = meta.creation_timestamp.as_ref();
+            let timeout = options.blocking_system_pod_timeout;
+            let until = created.and_then(|created| created.0.checked_add(timeout).ok());
             if until.is_some_and(|until| self.now > until) {
                 return;
             }
@@ -383,18 +389,6 @@ impl<P> NodeVerdict<'_, P> {
 }
 
 impl<P: PodView> NodeVerdict<'_, P> {
-    fn empty() -> Self {
-        Self {
-            blockers: Vec::new(),
-            to_move: Vec::new(),
-            waiting: Vec::new(),
-            daemons: Vec::new(),
-            is_risky: false,
-            warnings: Vec::new(),
-            spending: Vec::new(),
-        }
-    }
-
     fn finished(mut self, remaining: &[i32]) -> Self {
         self.blockers.sort_unstable_by_key(|it| (it.pod.meta().namespace(), it.pod.meta().name()));
         self.warnings.sort_unstable();

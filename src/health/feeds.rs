@@ -2,7 +2,7 @@
 //! watch, that maintains one scope. [`Feeds`] is the shared state, and [`Feed`] a writer's handle.
 
 use std::{
-    fmt, slice,
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -83,9 +83,14 @@ impl Feeds {
     }
 
     pub fn notify(&self, scope: Scope<'_>) {
-        let own =
-            if scope == Scope::All { &self.progressed } else { slice::from_ref(self.shard(scope)) };
-        own.iter().chain([self.shard(Scope::All)]).for_each(|event| _ = event.notify(usize::MAX));
+        if scope == Scope::All {
+            for event in &self.progressed {
+                event.notify(usize::MAX);
+            }
+        } else {
+            self.shard(scope).notify(usize::MAX);
+            self.shard(Scope::All).notify(usize::MAX);
+        }
     }
 
     fn shard(&self, scope: Scope<'_>) -> &Event {

@@ -5,7 +5,12 @@ use std::{collections::HashSet, fmt, hash::Hash, sync::Arc};
 use educe::Educe;
 use kube_core::Resource;
 
-use super::{Index, WriteError, locked::LockedTable, objects::Objects, table::label_fingerprints};
+use super::{
+    Index, WriteError,
+    locked::LockedTable,
+    objects::Objects,
+    table::{Filing, label_fingerprints},
+};
 use crate::{
     collections::{Fingerprint, Fingerprints},
     object::Scope,
@@ -21,15 +26,15 @@ pub(super) struct KeyFunctions<K> {
 }
 
 impl<K: Resource> KeyFunctions<K> {
-    /// Returns the fingerprints of the custom keys of `object`, and of its labels if indexed.
+    /// Computes all keys of `object`. This runs the user's key functions, so hold no lock.
     #[inline]
-    pub fn fingerprints(&self, object: &K) -> Fingerprints {
+    pub fn filing<'a>(&self, object: &'a K) -> Filing<'a> {
         let mut fingerprints = Fingerprints::new();
         self.custom.iter().for_each(|function| function(object, &mut fingerprints));
         if self.indexes_labels {
             label_fingerprints(object.meta(), &mut fingerprints);
         }
-        fingerprints
+        Filing::new(object.meta(), fingerprints)
     }
 }
 
@@ -57,7 +62,7 @@ pub struct Builder<K> {
 impl<K: Resource> Builder<K> {
     pub(super) fn new() -> Self {
         let key_functions = KeyFunctions { custom: Vec::new(), indexes_labels: false };
-        Self { table: Arc::new(LockedTable::new()), key_functions }
+        Self { table: Arc::default(), key_functions }
     }
 
     /// Adds an index over the keys that `keys_of` emits for each object: none, one or several.

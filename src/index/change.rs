@@ -57,7 +57,12 @@ impl<K: Resource> Change<K> {
                 each(Self::Updated { old, new });
             }
             (old, new) => {
-                old.map(Self::Removed).into_iter().chain(new.map(Self::Added)).for_each(each)
+                if let Some(old) = old {
+                    each(Self::Removed(old));
+                }
+                if let Some(new) = new {
+                    each(Self::Added(new));
+                }
             }
         }
     }

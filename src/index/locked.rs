@@ -8,6 +8,7 @@
 use std::{mem, sync::Arc, task::Waker};
 
 use crossbeam_utils::{CachePadded, sync::ShardedLockReadGuard};
+use educe::Educe;
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -16,7 +17,7 @@ use super::{
     Changes,
     objects::Objects,
     subscription::Subscribers,
-    table::{Edit, RowId, Table, name_fingerprint},
+    table::{Edit, RowId, Table},
 };
 use crate::{
     collections::{Fingerprint, ShardedRwLock},
@@ -28,6 +29,9 @@ use crate::{
 const IN_PLACE_EDITS: usize = 1024;
 const ROWS_PER_EDIT: usize = 128;
 
+/// An index's table, with the locks that its readers and writers take.
+#[derive(Educe)]
+#[educe(Default)]
 pub(super) struct LockedTable<K> {
     table: ShardedRwLock<Table<Arc<K>>>,
     /// The mutex that serializes writers. It guards the subscribers, whom each writer notifies.
@@ -35,10 +39,6 @@ pub(super) struct LockedTable<K> {
 }
 
 impl<K> LockedTable<K> {
-    pub fn new() -> Self {
-        Self { table: ShardedRwLock::default(), turn: CachePadded::default() }
-    }
-
     /// Runs `query` under the read lock. The query must not call into objects, which is user code.
     #[inline]
     pub fn read<T>(&self, query: impl FnOnce(&Table<Arc<K>>) -> T) -> T {
@@ -68,10 +68,6 @@ impl<K> LockedTable<K> {
 }
 
 impl<K: Resource> LockedTable<K> {
-    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
-        self.find(name_fingerprint(namespace, name), |meta| is_named(meta, namespace, name))
-    }
-
     /// Returns an object whose name has this fingerprint and that passes `check`, run unlocked.
     #[inline]
     pub fn find(&self, name: Fingerprint, check: impl Fn(&ObjectMeta) -> bool) -> Option<Arc<K>> {
@@ -158,6 +154,6 @@ pub(super) fn find_row<K: Resource>(
 }
 
 #[inline]
-fn is_named(meta: &ObjectMeta, namespace: Option<&str>, name: &str) -> bool {
+pub(super) fn is_named(meta: &ObjectMeta, namespace: Option<&str>, name: &str) -> bool {
     meta.name() == Some(name) && meta.namespace() == namespace
 }

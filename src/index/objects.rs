@@ -183,7 +183,7 @@ impl<K> Candidates<K> {
     {
         match self.labels {
             Labels::Uniform => {
-                rules.plan_with_alike_children(self.owned.iter(), self.orphans.iter())
+                rules.plan_with_uniform_labels(self.owned.iter(), self.orphans.iter())
             }
             Labels::Mixed => rules.plan(self.iter()),
         }

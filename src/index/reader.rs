@@ -8,9 +8,9 @@ use kube_core::Resource;
 use super::{
     Builder, WriteError, Writer,
     builder::KeyFunctions,
-    locked::LockedTable,
+    locked::{LockedTable, is_named},
     objects::{Candidates, Objects},
-    table::{Labels, uid_fingerprint},
+    table::{Labels, name_fingerprint, uid_fingerprint},
 };
 use crate::{
     claim::{
@@ -147,7 +147,8 @@ impl<K: Resource> Index<K> {
 
     /// The object with this name. `namespace` is `None` for a cluster-scoped one.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
-        self.table.get(non_empty(namespace), name)
+        let namespace = non_empty(namespace);
+        self.table.find(name_fingerprint(namespace, name), |meta| is_named(meta, namespace, name))
     }
 
     /// The object with this UID.
@@ -188,11 +189,15 @@ impl<K: Resource> Index<K> {
     /// controlled object in `scope`, outside the lock.
     pub fn select(&self, scope: Scope<'_>, selector: &Selector) -> Objects<K> {
         if self.key_functions.indexes_labels {
-            (self.table.collect(|table, found| table.maybe_labelled(scope, selector, found)))
-                .filtered(|it| selector.matches(it) && scope.covers(it.meta().namespace()))
+            let found =
+                self.table.collect(|table, found| table.maybe_labelled(scope, selector, found));
+            found.filtered(|object| {
+                selector.matches(object) && scope.covers(object.meta().namespace())
+            })
         } else {
-            (self.table.collect(|table, found| table.maybe_matching(scope, selector, found)))
-                .filtered(|object| selector.matches(object))
+            let found =
+                self.table.collect(|table, found| table.maybe_matching(scope, selector, found));
+            found.filtered(|object| selector.matches(object))
         }
     }
 
@@ -255,15 +260,20 @@ impl<K: Resource> Index<K> {
             }
         });
         let mut orphans = free.filtered(|object| !tie.matches(object));
-        tied.iter()
-            .filter(|object| tie.matches(&***object))
-            .for_each(|object| orphans.push(object));
+        for object in &tied {
+            if tie.matches(&**object) {
+                orphans.push(object);
+            }
+        }
         Candidates { owned, orphans, labels: Labels::Mixed }
     }
 
     pub(crate) fn owned_by_any(&self, owners: &[Owner]) -> Objects<K> {
-        self.table
-            .collect(|table, found| owners.iter().for_each(|it| _ = table.owned_by(it, found)))
+        self.table.collect(|table, found| {
+            for owner in owners {
+                table.owned_by(owner, found);
+            }
+        })
     }
 }
 

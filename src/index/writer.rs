@@ -8,7 +8,7 @@ use super::{
     Index,
     change::Changes,
     locked::find_row,
-    table::{Edit, Filing, Table, name_fingerprint},
+    table::{Edit, Table, name_fingerprint},
 };
 use crate::{
     collections::Fingerprint,
@@ -73,7 +73,7 @@ impl<K: Resource> Writer<K> {
     pub fn apply(&mut self, object: impl Into<Arc<K>>) -> Result<Changes<K>, WriteError> {
         let new = object.into();
         WriteError::check(new.meta(), self.feed.scope())?;
-        let filing = self.index.file(&new);
+        let filing = self.index.key_functions.filing(&new);
         let transaction = self.index.table.begin();
         let row = find_row(transaction.table(), filing.name(), &new);
         let old = row.map(|row| Arc::clone(transaction.table().value(row)));
@@ -106,13 +106,57 @@ impl<K: Resource> Writer<K> {
     pub fn relist(&mut self) -> Relist<'_, K> {
         Relist { writer: self, staged: Table::default() }
     }
-}
 
-impl<K: Resource> Index<K> {
-    /// Computes the keys of `object`. This runs the user's key functions, so hold no lock.
-    #[inline]
-    fn file<'a>(&self, object: &'a K) -> Filing<'a> {
-        Filing::new(object.meta(), self.key_functions.fingerprints(object))
+    /// The step behind [`Relist::apply`], for a watch, which cannot keep a borrowing `Relist`.
+    /// `listed` will count as changed unless the index holds that same `Arc`.
+    pub(crate) fn stage(
+        &self,
+        staged: &mut Table<Arc<K>>,
+        listed: Arc<K>,
+    ) -> Result<(), WriteError> {
+        WriteError::check(listed.meta(), self.feed.scope())?;
+        let filing = self.index.key_functions.filing(&listed);
+        let row = find_row(staged, filing.name(), &listed);
+        staged.apply(Edit::Put { row, filing, value: Arc::clone(&listed) });
+        Ok(())
+    }
+
+    /// Replaces the objects in this scope with `staged`, and returns the difference.
+    pub(crate) fn commit(&mut self, staged: Table<Arc<K>>) -> Changes<K> {
+        let (scope, transaction) = (self.feed.scope(), self.index.table.begin());
+        let live = transaction.table();
+        // A cluster-wide list becomes the next table as it is. A namespace's list is merged by
+        // edits.
+        let (mut changes, mut edits) = (Changes::default(), (scope != Scope::All).then(Vec::new));
+
+        for row in live.rows_in(scope) {
+            let old = live.value(row);
+            if find_row(&staged, live.name(row), old).is_none() {
+                changes.record(Some(Arc::clone(old)), None);
+                if let Some(edits) = &mut edits {
+                    edits.push(Edit::Remove(row));
+                }
+            }
+        }
+        for listed in staged.rows_in(Scope::All) {
+            let new = staged.value(listed);
+            let row = find_row(live, staged.name(listed), new);
+            if row.is_some_and(|row| Arc::ptr_eq(live.value(row), new)) {
+                continue;
+            }
+            changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
+            if let Some(edits) = &mut edits {
+                let filing = staged.filing(listed);
+                edits.push(Edit::Put { row, filing, value: Arc::clone(new) });
+            }
+        }
+
+        match edits {
+            Some(edits) => transaction.commit(edits, &changes),
+            None => transaction.replace(staged, &changes),
+        }
+        self.feed.feeds.count_changes(changes.len());
+        changes
     }
 }
 
@@ -160,57 +204,6 @@ impl<K: Resource> Relist<'_, K> {
     pub fn commit(self) -> Changes<K> {
         let changes = self.writer.commit(self.staged);
         self.writer.feed.mark_listed(Contents::Listed, None);
-        changes
-    }
-}
-
-// The steps of a relist. A watch calls them directly, because it cannot keep a borrowing `Relist`.
-impl<K: Resource> Writer<K> {
-    /// Adds `listed` to `staged`. It will count as changed unless the index holds that same `Arc`.
-    pub(crate) fn stage(
-        &self,
-        staged: &mut Table<Arc<K>>,
-        listed: Arc<K>,
-    ) -> Result<(), WriteError> {
-        WriteError::check(listed.meta(), self.feed.scope())?;
-        let filing = self.index.file(&listed);
-        let row = find_row(staged, filing.name(), &listed);
-        staged.apply(Edit::Put { row, filing, value: Arc::clone(&listed) });
-        Ok(())
-    }
-
-    pub(crate) fn commit(&mut self, staged: Table<Arc<K>>) -> Changes<K> {
-        let (scope, transaction) = (self.feed.scope(), self.index.table.begin());
-        let live = transaction.table();
-        // A cluster-wide list becomes the next table as it is. A namespace's list is merged by
-        // edits.
-        let (mut changes, mut edits) = (Changes::default(), (scope != Scope::All).then(Vec::new));
-
-        for row in live.rows_in(scope) {
-            let old = live.value(row);
-            if find_row(&staged, live.name(row), old).is_none() {
-                changes.record(Some(Arc::clone(old)), None);
-                edits.iter_mut().for_each(|edits| edits.push(Edit::Remove(row)));
-            }
-        }
-        for listed in staged.rows_in(Scope::All) {
-            let new = staged.value(listed);
-            let row = find_row(live, staged.name(listed), new);
-            if row.is_some_and(|row| Arc::ptr_eq(live.value(row), new)) {
-                continue;
-            }
-            changes.record(row.map(|row| Arc::clone(live.value(row))), Some(Arc::clone(new)));
-            if let Some(edits) = &mut edits {
-                let filing = staged.filing(listed);
-                edits.push(Edit::Put { row, filing, value: Arc::clone(new) });
-            }
-        }
-
-        match edits {
-            Some(edits) => transaction.commit(edits, &changes),
-            None => transaction.replace(staged, &changes),
-        }
-        self.feed.feeds.count_changes(changes.len());
         changes
     }
 }

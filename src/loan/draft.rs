@@ -65,14 +65,15 @@ impl Draft {
         let mut ours = Vec::new();
         let mut fields = Vec::new();
         for (path, wanted) in terms.overrides.iter() {
-            let (entry, located) = earlier.get(path).map(|(it, at)| (*it, at.as_ref())).unzip();
+            let entry = earlier.get(path).map(|(entry, _)| *entry);
             if let Some(entry) = entry
                 && changed.binary_search(path).is_ok()
             {
                 fields.push(entry.clone());
                 continue;
             }
-            let place = located.flatten().map_or(path, |located| &located.path);
+            let located = earlier.get(path).and_then(|(_, located)| located.as_ref());
+            let place = located.map_or(path, |located| &located.path);
             document.rely_on(place);
             if wanted.applies_to(document.get(place)) {
                 let mut field = new_field(&document, place, &wanted.value)?;
@@ -205,9 +206,8 @@ impl Draft {
         for path in comparison.differences {
             let original = original(&self.restored, &path)?;
             let stored = at(preview, &path).clone();
-            self.record
-                .side_effects
-                .push(Field::new(path, original, stored).described_in(preview, &changed));
+            let side_effect = Field::new(path, original, stored).described_in(preview, &changed);
+            self.record.side_effects.push(side_effect);
         }
         self.record.count_alike(preview);
         Ok(())
@@ -226,9 +226,7 @@ pub(super) fn undo(
     }
     // Side effects are undone only along with an override. They go first, because they may lie in a
     // parent that the override created.
-    let is_intact =
-        |it: &Field| it.locate(&document.json).is_some_and(|it| it.is_intact(&document.json));
-    if record.fields.iter().any(is_intact) {
+    if record.fields.iter().any(|field| field.locate_intact(&document.json).is_some()) {
         document.restore(&record.side_effects)?;
     }
     let mut changed: Vec<_> =

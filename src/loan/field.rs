@@ -179,11 +179,9 @@ impl Field {
                 }
                 // An item that is overridden as a whole is recognised by that value alone.
                 _ if path == self.path => {
-                    let mut alike =
-                        (0..list.len()).filter(|&position| is_same(&list[position], item));
-                    if alike
-                        .next()
-                        .is_some_and(|only| alike.next().is_none() && !follows_a_flag(list, only))
+                    let mut equal = (0..list.len()).filter(|&index| is_same(&list[index], item));
+                    if let (Some(only), None) = (equal.next(), equal.next())
+                        && !follows_a_flag(list, only)
                     {
                         self.items.insert(path.to_buf(), json!({}));
                     }
@@ -220,6 +218,11 @@ impl Field {
             },
         };
         Some(self.moved_to(&found.path))
+    }
+
+    /// Like [`locate`](Self::locate), but only if the field still holds its override.
+    pub fn locate_intact(&self, object: &Value) -> Option<Self> {
+        self.locate(object).filter(|located| located.is_intact(object))
     }
 
     /// Whether another item could be taken for the overridden one.

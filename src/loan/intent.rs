@@ -63,9 +63,11 @@ impl Intent {
                 check_no_earlier_override(object, &record)?;
                 // The terms' paths mean nothing at another API version, so the loan begins anew.
                 let goes_on = selects && record.other_api_version(object).is_none();
-                match terms.filter(|terms| goes_on && !terms.claimant.terminating) {
-                    Some(terms) => hold(object, terms, Some(record)),
-                    None => Ok(Verdict::GiveBack(record)),
+                match terms {
+                    Some(terms) if goes_on && !terms.claimant.terminating => {
+                        hold(object, terms, Some(record))
+                    }
+                    _ => Ok(Verdict::GiveBack(record)),
                 }
             }
             LoanState::Returned(record) if is_mentioned || self.accepts_copies() => {
@@ -90,7 +92,10 @@ impl Intent {
             LoanState::Free | LoanState::Returned(None) => {
                 wanting.map_or(Ok(Verdict::Leave), |terms| hold(object, terms, None))
             }
-            other => Ok(wanting.and(other.holder()).map_or(Verdict::Leave, Verdict::Taken)),
+            other => match other.holder() {
+                Some(holder) if wanting.is_some() => Ok(Verdict::Taken(holder)),
+                _ => Ok(Verdict::Leave),
+            },
         }
     }
 
@@ -162,22 +167,18 @@ fn check_no_earlier_override(
     object: &DynamicObject,
     current: &LoanRecord,
 ) -> Result<(), ErrorKind> {
-    let earlier = record_on(&object.metadata)
-        .filter(|it| it != current && it.object_uid == current.object_uid);
-    let Some(earlier) = earlier.filter(|_| current.other_api_version(object).is_none()) else {
+    let Some(earlier) = record_on(&object.metadata) else { return Ok(()) };
+    if earlier == *current
+        || earlier.object_uid != current.object_uid
+        || current.other_api_version(object).is_some()
+    {
         return Ok(());
-    };
+    }
     let json = json!(object);
     let mut fields =
         Vec::from_iter(earlier.overridden_in(&json).into_iter().map(|field| field.path));
-    let ours = BTreeSet::from_iter(
-        current
-            .fields
-            .iter()
-            .filter_map(|it| it.locate(&json))
-            .filter(|it| it.is_intact(&json))
-            .map(|it| it.path),
-    );
+    let intact = current.fields.iter().filter_map(|field| field.locate_intact(&json));
+    let ours = BTreeSet::from_iter(intact.map(|field| field.path));
     fields.retain(|path| !ours.contains(path));
     if fields.is_empty() { Ok(()) } else { Err(ErrorKind::EarlierOverride { fields }) }
 }

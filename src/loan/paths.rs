@@ -8,7 +8,7 @@ use crate::object::secret::quotes_data;
 
 /// Changes that the API server allows in one direction only. A dry run cannot show that, because
 /// it cannot start from the borrowed state.
-const ONE_WAY: [(&str, &str, IsForGood); 17] = [
+const ONE_WAY: [(&str, &str, IsIrreversible); 17] = [
     ("ConfigMap", "/immutable", any_change),
     ("Node", "/spec/podCIDR", any_change),
     ("Node", "/spec/podCIDRs", any_change),
@@ -29,7 +29,7 @@ const ONE_WAY: [(&str, &str, IsForGood); 17] = [
 ];
 
 /// Decides from a field's values before and after whether the change is irreversible.
-type IsForGood = fn(&Value, &Value) -> bool;
+type IsIrreversible = fn(&Value, &Value) -> bool;
 
 fn any_change(before: &Value, after: &Value) -> bool {
     before != after
@@ -79,18 +79,20 @@ pub(super) fn check_change<'a>(
     overrides: impl Iterator<Item = (&'a PointerBuf, &'a Value)>,
 ) -> Result<(), ErrorKind> {
     let kind = built_in_kind(before);
-    for (path, value) in overrides.filter(|_| kind == Some("Secret")) {
-        // The server quotes the whole object when it refuses a value of the wrong type.
-        let is_harmless = path.starts_with(Pointer::from_static("/metadata/labels"))
-            && (value.is_string() || value.is_null())
-            && !quotes_data(before, at(before, path).as_str().unwrap_or_default());
-        if !is_harmless && path != "/immutable" {
-            return Err(ErrorKind::SecretData(path.clone()));
+    if kind == Some("Secret") {
+        for (path, value) in overrides {
+            // The server quotes the whole object when it refuses a value of the wrong type.
+            let is_harmless = path.starts_with(Pointer::from_static("/metadata/labels"))
+                && (value.is_string() || value.is_null())
+                && !quotes_data(before, at(before, path).as_str().unwrap_or_default());
+            if !is_harmless && path != "/immutable" {
+                return Err(ErrorKind::SecretData(path.clone()));
+            }
         }
     }
-    for (_, path, is_for_good) in ONE_WAY.iter().filter(|(of, ..)| kind == Some(of)) {
+    for (_, path, is_irreversible) in ONE_WAY.iter().filter(|(of, ..)| kind == Some(of)) {
         let path = Pointer::from_static(path);
-        if is_for_good(at(before, path), at(after, path)) {
+        if is_irreversible(at(before, path), at(after, path)) {
             return Err(ErrorKind::Irreversible(path.to_buf()));
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    ErrorKind,
+    ErrorKind, Terms,
     document::Document,
     draft::undo,
     field::{Field, at, is_same},
@@ -107,7 +107,7 @@ impl LoanRecord {
         (written != object.types.as_ref()?.api_version).then_some(written)
     }
 
-    pub fn paths(&self) -> Vec<json_patch::jsonptr::PointerBuf> {
+    pub fn paths(&self) -> Vec<PointerBuf> {
         self.fields.iter().map(|field| field.path.clone()).collect()
     }
 
@@ -158,16 +158,13 @@ impl LoanRecord {
     }
 
     pub(super) fn changed_in(&self, object: &Value) -> Vec<PointerBuf> {
-        let changed = self
-            .fields
-            .iter()
-            .filter(|it| it.locate(object).is_none_or(|it| !it.is_intact(object)));
+        let changed = self.fields.iter().filter(|field| field.locate_intact(object).is_none());
         changed.map(|field| field.path.clone()).collect()
     }
 
     /// Whether this record already satisfies `terms`. `known` gives a field's current value, if
     /// known.
-    pub fn meets(&self, terms: &super::Terms, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
+    pub fn meets(&self, terms: &Terms, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
         let mut fields = self.fields.iter().peekable();
         let each_is_met = terms.overrides.iter().all(|(path, wanted)| {
             match fields.next_if(|field| field.path == *path) {
@@ -241,12 +238,12 @@ impl LoanRecord {
     ) -> Result<CopyStatus, ErrorKind> {
         let mut returned = Document::of(object)?;
         undo(&mut returned, current)?;
-        let mut at_stake = self.overridden_in(&returned.json);
-        if at_stake.is_empty() && backing == Backing::Uncopied {
-            at_stake = self.overridden_in(&json!(object));
-            at_stake.retain(|it| !is_same(at(&returned.json, &it.path), it.original.value()));
+        let mut overridden = self.overridden_in(&returned.json);
+        if overridden.is_empty() && backing == Backing::Uncopied {
+            overridden = self.overridden_in(&json!(object));
+            overridden.retain(|it| !is_same(at(&returned.json, &it.path), it.original.value()));
         }
-        Ok(self.status_of(at_stake, &returned.json))
+        Ok(self.status_of(overridden, &returned.json))
     }
 
     fn status_of(&self, overridden: Vec<Field>, object: &Value) -> CopyStatus {
@@ -284,11 +281,8 @@ impl LoanRecord {
         let traced = self.traced_in(object);
         for field in &mut self.fields {
             let is_in_list = !field.names.is_empty() || !field.items.is_empty();
-            if is_in_list
-                && !field.r#override.is_null()
-                && field.locate(object).is_some_and(|it| it.is_intact(object))
-            {
-                field.alike = Some(strays(field, object, &traced).len());
+            if is_in_list && !field.r#override.is_null() && field.locate_intact(object).is_some() {
+                field.alike = Some(untraced_copies(field, object, &traced).len());
             }
         }
     }
@@ -309,18 +303,19 @@ fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>
     if !field.is_change() || located.as_ref().is_some_and(|it| it.is_intact(object)) {
         return true;
     }
-    let strays = || strays(field, object, traced);
+    let untraced_copies = || untraced_copies(field, object, traced);
     if located.is_some_and(|it| !at(object, &it.path).is_null()) {
         // An extra copy of the override may be the borrowed item, renamed while another took its
         // name.
-        return field.is_back(object) || field.alike.is_none_or(|alike| strays().len() <= alike);
+        return field.is_back(object)
+            || field.alike.is_none_or(|alike| untraced_copies().len() <= alike);
     }
     if field.original.value().is_null() {
         // There is no original to lose, and tools often prune a field that a loan has added.
-        return strays().iter().all(|path| path.last() != field.path.last());
+        return untraced_copies().iter().all(|path| path.last() != field.path.last());
     }
     // The field is back, or was deleted. If the override is a removal, a move would look the same.
-    field.is_back(object) || (!field.r#override.is_null() && strays().is_empty())
+    field.is_back(object) || (!field.r#override.is_null() && untraced_copies().is_empty())
 }
 
 /// Whether someone has changed a part of an overridden list or map, and left another as the loan set it.
@@ -345,7 +340,11 @@ fn is_partly_left(field: &Field, object: &Value) -> bool {
 }
 
 /// Returns the paths that hold the override value of `field`, other than the `traced` ones.
-fn strays(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> Vec<PointerBuf> {
+fn untraced_copies(
+    field: &Field,
+    object: &Value,
+    traced: &BTreeSet<PointerBuf>,
+) -> Vec<PointerBuf> {
     let mut found = Vec::new();
     find_override(field, object, &mut PointerBuf::new(), &mut found);
     found.retain(|path| !traced.contains(path));
@@ -353,8 +352,7 @@ fn strays(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> Vec<P
 }
 
 fn located_intact<'a>(fields: impl IntoIterator<Item = &'a Field>, object: &Value) -> Vec<Field> {
-    let located = fields.into_iter().filter_map(|field| field.locate(object));
-    located.filter(|field| field.is_intact(object)).collect()
+    fields.into_iter().filter_map(|field| field.locate_intact(object)).collect()
 }
 
 /// Adds each path within `value` that holds the override of `field`.

@@ -164,13 +164,10 @@ impl ServerReading {
 
     fn empty(meta: &ObjectMeta, terms: &Terms) -> Self {
         let is_metadata = |path: &PointerBuf| path.starts_with(Pointer::from_static("/metadata"));
+        let overrides_metadata = terms.overrides.keys().any(is_metadata);
         Self {
             version: meta.resource_version.clone(),
-            generation: if terms.overrides.keys().any(is_metadata) {
-                None
-            } else {
-                meta.generation
-            },
+            generation: if overrides_metadata { None } else { meta.generation },
             mark: Mark::of(meta).map(|mark| mark.to_string()),
             values: BTreeMap::new(),
             changed_by_others: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, ops::Bound, sync::Arc};
 
-use json_patch::jsonptr::PointerBuf;
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use kube_core::Resource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -51,7 +51,7 @@ impl Terms {
         dyntype: &O::DynamicType,
         selector: Selector,
     ) -> Result<Self, OwnerError> {
-        Claimant::new(holder, dyntype, selector).map(Self::of)
+        Ok(Self::of(Claimant::new(holder, dyntype)?.selecting(selector)?))
     }
 
     /// Borrows for `holder` every object in its namespace, or in the cluster if it has none, whatever its
@@ -63,7 +63,7 @@ impl Terms {
         holder: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Claimant::of_everything(holder, dyntype).map(Self::of)
+        Ok(Self::of(Claimant::new(holder, dyntype)?.selecting_everything()))
     }
 
     /// Returns terms that select nothing, under which `holder` returns all that it has borrowed.
@@ -71,7 +71,7 @@ impl Terms {
         holder: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Claimant::of_nothing(holder, dyntype).map(Self::of)
+        Claimant::new(holder, dyntype).map(Self::of)
     }
 
     fn of(claimant: Claimant) -> Self {
@@ -158,10 +158,7 @@ impl Terms {
     }
 
     /// Whether every override has a condition that rejects the field's `known` value.
-    pub(crate) fn are_declined_by(
-        &self,
-        known: impl Fn(&json_patch::jsonptr::Pointer) -> Option<Value>,
-    ) -> bool {
+    pub(crate) fn are_declined_by(&self, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
         let mut overrides = self.overrides.iter();
         overrides.len() > 0 && overrides.all(|(path, wanted)| wanted.is_declined_by(known(path)))
     }

@@ -30,7 +30,7 @@ pub(crate) fn tree(paths: &Owned) -> FieldsV1 {
     // Reverse order visits children first, so a parent can see that it needs a `.` entry.
     for path in paths.iter().rev() {
         let node = path.iter().fold(&mut root, |node, key| &mut node[key]);
-        *(if node.is_null() { node } else { &mut node["."] }) = json!({});
+        if node.is_null() { *node = json!({}) } else { node["."] = json!({}) }
     }
     FieldsV1(root)
 }

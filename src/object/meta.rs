@@ -2,8 +2,13 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::ObjectMeta;
+use serde::{Deserialize, Deserializer};
 
+/// The annotation in which `kubectl apply` keeps a copy of the whole object.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// The annotation of a mirror pod. Its value is the UID that the kubelet gives the static pod.
+pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// Borrowing accessors that treat an empty string as absent, as the API server does.
 pub(crate) trait MetaExt {
@@ -65,6 +70,13 @@ pub(crate) fn non_empty(text: Option<&str>) -> Option<&str> {
 /// k8s-openapi makes some fields optional for some Kubernetes versions and required for others.
 pub(crate) fn optional<'a, T>(field: impl Into<Option<&'a T>>) -> Option<&'a T> {
     field.into()
+}
+
+/// Deserializes `null` as the default value, as Go does. Use it with `#[serde(deserialize_with)]`.
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 /// Implements `Resource` for a struct with a `metadata` field, with the kind and scope of `$kind`.

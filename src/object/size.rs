@@ -28,9 +28,11 @@ pub(crate) fn count_in_json(text: &[u8]) -> usize {
     let mut bytes = text.iter();
     while let Some(&byte) = bytes.next() {
         objects += usize::from(matches!(byte, b'{' | b'['));
-        // Skip to the end of a string, whose brackets do not count. A backslash escapes one byte.
-        while byte == b'"' && bytes.find(|it| matches!(it, b'"' | b'\\')) == Some(&b'\\') {
-            bytes.next();
+        if byte == b'"' {
+            // Skip the string, whose brackets do not count. A backslash escapes the next byte.
+            while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
+                bytes.next();
+            }
         }
     }
     objects

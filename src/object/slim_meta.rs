@@ -24,8 +24,8 @@ struct SlimMeta {
     creation_timestamp: Option<AnyTime>,
     deletion_timestamp: Option<AnyTime>,
     deletion_grace_period_seconds: Option<i64>,
-    labels: Option<Texts<false>>,
-    annotations: Option<Texts<true>>,
+    labels: Option<StringMap<false>>,
+    annotations: Option<StringMap<true>>,
     owner_references: Option<Box<[OwnerReference]>>,
     finalizers: Option<Box<[String]>>,
 }
@@ -53,15 +53,15 @@ pub(crate) fn slim_meta<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta
 
 /// Labels or annotations. The map is `None` only if the input had no entries, not even a skipped
 /// one, because a JSON Patch has to know whether the map exists on the server.
-struct Texts<const IS_ANNOTATIONS: bool>(Option<BTreeMap<String, String>>);
+struct StringMap<const IS_ANNOTATIONS: bool>(Option<BTreeMap<String, String>>);
 
-impl<'de, const IS_ANNOTATIONS: bool> Deserialize<'de> for Texts<IS_ANNOTATIONS> {
+impl<'de, const IS_ANNOTATIONS: bool> Deserialize<'de> for StringMap<IS_ANNOTATIONS> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(None))
     }
 }
 
-impl<'de, const IS_ANNOTATIONS: bool> Visitor<'de> for Texts<IS_ANNOTATIONS> {
+impl<'de, const IS_ANNOTATIONS: bool> Visitor<'de> for StringMap<IS_ANNOTATIONS> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

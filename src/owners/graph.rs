@@ -175,7 +175,7 @@ impl<K: Resource + 'static> Writer<K> {
 
     /// Starts replacing this writer's owners with a fresh list.
     pub fn relist(&mut self) -> Relist<'_, K> {
-        Relist::new(self)
+        Relist { writer: self, listed: Listed::new() }
     }
 
     fn record(&self, object: &K) -> Result<Record, WriteError> {
@@ -204,47 +204,8 @@ impl<K: Resource + 'static> Writer<K> {
         self.feed.feeds.count_changes(changed.len());
         changed
     }
-}
 
-impl<K: Resource> fmt::Debug for Writer<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("scope", &self.feed).finish_non_exhaustive()
-    }
-}
-
-/// A fresh list of a writer's owners. Nothing changes if it is dropped.
-#[must_use = "a relist changes nothing until it is committed"]
-pub struct Relist<'a, K: Resource> {
-    writer: &'a mut Writer<K>,
-    listed: Listed,
-}
-
-impl<'a, K: Resource + 'static> Relist<'a, K> {
-    fn new(writer: &'a mut Writer<K>) -> Self {
-        Self { writer, listed: Listed::new() }
-    }
-
-    /// Adds an owner to the list.
-    ///
-    /// # Errors
-    /// As for [`Writer::apply`]. The relist stays usable.
-    pub fn apply(&mut self, object: &K) -> Result<(), WriteError> {
-        self.writer.stage(&mut self.listed, object)
-    }
-
-    /// Applies the listed owners, deletes the rest, and marks the writer as ready. This is not
-    /// atomic: readers see one owner change at a time, as they would with watch events.
-    pub fn commit(self) -> Vec<Owner> {
-        let changed = self.writer.commit(self.listed);
-        self.writer.feed.mark_listed(Contents::Listed, None);
-        changed
-    }
-}
-
-pub(crate) type Listed = AHashMap<Owner, Record>;
-
-// The steps of a relist. A watch calls them directly, because it cannot keep a borrowing `Relist`.
-impl<K: Resource + 'static> Writer<K> {
+    /// The step behind [`Relist::apply`], for a watch, which cannot keep a borrowing `Relist`.
     pub(crate) fn stage(&self, listed: &mut Listed, object: &K) -> Result<(), WriteError> {
         let record = self.record(object)?;
         // Reusing the stored record's allocation keeps a relist from doubling the graph's memory.
@@ -268,6 +229,40 @@ impl<K: Resource + 'static> Writer<K> {
         stored.filter(|record| !listed.contains_key(record.identity())).cloned().collect()
     }
 }
+
+impl<K: Resource> fmt::Debug for Writer<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("scope", &self.feed).finish_non_exhaustive()
+    }
+}
+
+/// A fresh list of a writer's owners. Nothing changes if it is dropped.
+#[must_use = "a relist changes nothing until it is committed"]
+pub struct Relist<'a, K: Resource> {
+    writer: &'a mut Writer<K>,
+    listed: Listed,
+}
+
+impl<K: Resource + 'static> Relist<'_, K> {
+    /// Adds an owner to the list.
+    ///
+    /// # Errors
+    /// As for [`Writer::apply`]. The relist stays usable.
+    pub fn apply(&mut self, object: &K) -> Result<(), WriteError> {
+        self.writer.stage(&mut self.listed, object)
+    }
+
+    /// Applies the listed owners, deletes the rest, and marks the writer as ready. This is not
+    /// atomic: readers see one owner change at a time, as they would with watch events.
+    pub fn commit(self) -> Vec<Owner> {
+        let changed = self.writer.commit(self.listed);
+        self.writer.feed.mark_listed(Contents::Listed, None);
+        changed
+    }
+}
+
+/// The owners that a relist has delivered so far.
+pub(crate) type Listed = AHashMap<Owner, Record>;
 
 impl<K: Resource> fmt::Debug for Relist<'_, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,7 +9,11 @@ use kube_core::ObjectMeta;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::requests::Requests;
-use crate::object::{meta::inherit_resource, slim_meta::slim_meta, time::AnyTime};
+use crate::object::{
+    meta::{inherit_resource, or_default},
+    slim_meta::slim_meta,
+    time::AnyTime,
+};
 
 /// Declares structs in which a missing or `null` field gets its default value.
 macro_rules! shapes {
@@ -107,12 +111,6 @@ impl Status {
         let usual = self.init_container_statuses.iter().chain(&self.container_statuses);
         usual.chain(&self.ephemeral_container_statuses)
     }
-}
-
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    from: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
 /// A map of resource quantities, such as `requests`. It holds `None` if a quantity is invalid.

@@ -85,7 +85,10 @@ fn stored_scheduler(name: &str) -> Box<str> {
 fn stored_ips<'a>(ips: impl Iterator<Item = &'a str>) -> CompactString {
     let mut joined = CompactString::default();
     for ip in ips {
-        joined.extend([if joined.is_empty() { "" } else { "," }, ip]);
+        if !joined.is_empty() {
+            joined.push(',');
+        }
+        joined.push_str(ip);
     }
     joined
 }
@@ -93,13 +96,12 @@ fn stored_ips<'a>(ips: impl Iterator<Item = &'a str>) -> CompactString {
 impl From<&Pod> for SlimPod {
     fn from(pod: &Pod) -> Self {
         let whole = &pod.metadata;
-        let kept = whole.annotations.iter().flatten().filter(|(key, _)| *key != LAST_APPLIED);
+        let annotations = whole.annotations.as_ref().filter(|all| !all.is_empty()).map(|all| {
+            let kept = all.iter().filter(|(key, _)| *key != LAST_APPLIED);
+            kept.map(|(key, value)| (key.clone(), value.clone())).collect()
+        });
         let metadata = ObjectMeta {
-            annotations: whole
-                .annotations
-                .as_ref()
-                .filter(|all| !all.is_empty())
-                .map(|_| kept.map(|(k, v)| (k.clone(), v.clone())).collect()),
+            annotations,
             creation_timestamp: whole.creation_timestamp.clone(),
             deletion_grace_period_seconds: whole.deletion_grace_period_seconds,
             deletion_timestamp: whole.deletion_timestamp.clone(),
@@ -298,15 +300,9 @@ impl Spec {
         let init = self
             .init_containers
             .iter()
-            .map(|spec| of(spec).map(if spec.is_sidecar() { Init::Sidecar } else { Init::Step }));
+            .map(|spec| of(spec).map(if is_sidecar(spec) { Init::Sidecar } else { Init::Step }));
         let pod_level = self.resources.requests.0.clone();
         Requests::of_pod(self.containers.iter().map(of), init, pod_level, self.overhead.0.clone())
-    }
-}
-
-impl ContainerSpec {
-    fn is_sidecar(&self) -> bool {
-        is_sidecar_policy(Some(&self.restart_policy))
     }
 }
 
@@ -323,6 +319,10 @@ impl VolumeSpec {
     }
 }
 
+fn is_sidecar(spec: &ContainerSpec) -> bool {
+    is_sidecar_policy(Some(&spec.restart_policy))
+}
+
 /// Appends one list of containers to `stored`: those that have a status, then the others.
 fn store(
     stored: &mut Vec<StoredContainer>,
@@ -333,11 +333,7 @@ fn store(
     let specs_by_name = ByName::new(specs.iter().map(|it| &*it.name));
     let statuses_by_name = ByName::new(statuses.iter().map(|it| &*it.name));
     let role_of = |spec: Option<&ContainerSpec>| {
-        if role == Role::Init && spec.is_some_and(ContainerSpec::is_sidecar) {
-            Role::Sidecar
-        } else {
-            role
-        }
+        if role == Role::Init && spec.is_some_and(is_sidecar) { Role::Sidecar } else { role }
     };
     for (position, status) in statuses.iter().enumerate() {
         let ContainerStatus { name, restart_count, ready, started, state, last_state, .. } = status;

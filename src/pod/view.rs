@@ -65,7 +65,21 @@ pub trait PodView:
     /// While the pod initializes, that is the restarts of its init containers up to the one that it
     /// is waiting for. Afterwards it is those of its sidecars and app containers.
     fn kubectl_restarts(&self) -> u64 {
-        as_kubectl(self)
+        let (mut init, mut sidecars) = (0, 0);
+        for container in self.init_statuses() {
+            let is_sidecar = self.is_sidecar(container.name());
+            init += container.restarts();
+            sidecars += if is_sidecar { container.restarts() } else { 0 };
+            let is_done = matches!(container.terminated, Some((0, _)))
+                || (is_sidecar && container.has_started);
+            if !is_done {
+                if self.is_initialized() {
+                    break;
+                }
+                return init;
+            }
+        }
+        sidecars + self.restarts(Containers::App)
     }
 
     /// The pod's local volumes that
@@ -167,24 +181,6 @@ impl Containers {
         let init = (self == Self::AppAndInit).then(|| pod.init_statuses());
         pod.app_statuses().chain(init.into_iter().flatten())
     }
-}
-
-fn as_kubectl(pod: &impl PodView) -> u64 {
-    let (mut init, mut sidecars) = (0, 0);
-    for container in pod.init_statuses() {
-        let is_sidecar = pod.is_sidecar(container.name());
-        init += container.restarts();
-        sidecars += if is_sidecar { container.restarts() } else { 0 };
-        let is_done =
-            matches!(container.terminated, Some((0, _))) || (is_sidecar && container.has_started);
-        if !is_done {
-            if pod.is_initialized() {
-                break;
-            }
-            return init;
-        }
-    }
-    sidecars + pod.restarts(Containers::App)
 }
 
 /// The annotation that lists the local volumes that need not keep a node from being scaled down.

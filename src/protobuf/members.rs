@@ -88,7 +88,7 @@ impl<'a> Members<'a> {
                 continue;
             };
             let Some(field) = self.unread.next_field_if(|it| it.key == record.key) else {
-                self.pass_over(record);
+                self.skip_unknown(record);
                 self.unread.bytes = rest;
                 continue;
             };
@@ -117,7 +117,7 @@ impl<'a> Members<'a> {
     /// Skips a record that the table does not expect, such as a newer server's field. If the Rust
     /// type might read that field, this flags the object to be fetched again as JSON.
     #[cold]
-    fn pass_over(&self, record: Record<'_>) {
+    fn skip_unknown(&self, record: Record<'_>) {
         let is_new = self.unread.all_fields.iter().all(|field| field.number() != record.number());
         let knows_all = |names: &[&str]| names.iter().all(|name| self.message.has(name));
         if !(is_new && self.wanted.is_some_and(knows_all)) {

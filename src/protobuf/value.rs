@@ -223,7 +223,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
     ) -> Result<V::Value> {
         match (self.content, self.r#type) {
             (Content::One(record), Type::String) => {
-                visitor.visit_enum(mend_utf8(record.bytes).into_deserializer())
+                visitor.visit_enum(replace_invalid_utf8(record.bytes).into_deserializer())
             }
             _ => self.deserialize_any(visitor),
         }
@@ -263,17 +263,17 @@ fn visit_integer<'de, V: Visitor<'de>>(record: Record<'_>, visitor: V) -> Result
 fn visit_text<'de, V: Visitor<'de>>(bytes: &'de [u8], visitor: V) -> Result<V::Value> {
     match str::from_utf8(bytes) {
         Ok(text) => visitor.visit_borrowed_str(text),
-        Err(_) => visitor.visit_string(mend_utf8(bytes)),
+        Err(_) => visitor.visit_string(replace_invalid_utf8(bytes)),
     }
 }
 
 /// Replaces each invalid byte with U+FFFD, as the server's JSON does. `from_utf8_lossy` would
 /// replace each invalid sequence instead.
-fn mend_utf8(bytes: &[u8]) -> String {
-    let mut mended = String::new();
+fn replace_invalid_utf8(bytes: &[u8]) -> String {
+    let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
-        mended.push_str(chunk.valid());
-        mended.extend(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER));
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER));
     }
-    mended
+    text
 }

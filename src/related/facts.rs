@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ahash::{AHashMap, RandomState};
-use hashbrown::HashTable;
+use ahash::AHashMap;
 use k8s_openapi::api::{
     core::v1::{Node, NodeSpec, Taint},
     policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
 };
-use kube_core::{ObjectMeta, Resource, ResourceExt};
+use kube_core::{ObjectMeta, ResourceExt};
 
-use super::Kind;
 use crate::{
     object::{MetaExt, ObjectName, Scope, meta::optional},
     owners::Record,
@@ -39,15 +37,13 @@ impl NodeFacts {
         let status = node.status.as_ref();
         let mut conditions = status.into_iter().flat_map(|status| &status.conditions).flatten();
         let taints = spec.into_iter().flat_map(|spec| &spec.taints).flatten();
+        let taints = taints.filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
         Self {
             labels: node.labels().clone(),
             is_ready: conditions.all(|it| it.type_ != "Ready" || it.status == "True"),
             is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
             is_scale_down_disabled: node.metadata.annotation(SCALE_DOWN_DISABLED) == Some("true"),
-            taints: taints
-                .filter(|it| matches!(&*it.effect, "NoSchedule" | "NoExecute"))
-                .cloned()
-                .collect(),
+            taints: taints.cloned().collect(),
             allocatable: Requests::of_map(status.and_then(|status| status.allocatable.as_ref())),
         }
     }
@@ -66,7 +62,7 @@ pub(crate) struct Budget {
     pub name: ObjectName,
     pub disruptions_allowed: i32,
     /// Why the budget's selector is invalid, if it is.
-    pub fault: Option<selector::Error>,
+    pub selector_error: Option<selector::Error>,
     /// The message of the `SyncFailed` condition, if the disruption controller has set one.
     pub sync_failure: Option<String>,
 }
@@ -85,11 +81,11 @@ impl Budgets {
         let allowed =
             budget.status.as_ref().and_then(|it| optional::<i32>(&it.disruptions_allowed));
         let disruptions_allowed = allowed.copied().unwrap_or(0);
-        let fault = selector.and_then(Result::err);
+        let selector_error = selector.and_then(Result::err);
         let mut conditions = budget.status.iter().flat_map(|status| &status.conditions).flatten();
         let sync_failure =
             conditions.find(|it| it.reason == "SyncFailed").map(|it| it.message.clone());
-        let budget = Budget { name, disruptions_allowed, fault, sync_failure };
+        let budget = Budget { name, disruptions_allowed, selector_error, sync_failure };
         match self.all.get_mut(position) {
             Some(earlier) => *earlier = budget,
             None => self.all.push(budget),
@@ -103,45 +99,10 @@ impl Budgets {
     }
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Controllers {
-    table: HashTable<Controller>,
-    hasher: RandomState,
-}
-
 #[derive(Clone)]
 pub(crate) struct Controller {
-    kind: Kind,
-    name: ObjectName,
     /// `spec.replicas`, for the kinds that the autoscaler's `--min-replica-count` applies to.
     pub replicas: Option<i32>,
     /// The controller's record for owner chains, or `None` if its identity is incomplete.
     pub record: Option<Record>,
-}
-
-impl Controllers {
-    pub fn insert<K>(&mut self, kind: Kind, object: &K, replicas: Option<i32>)
-    where
-        K: Resource<DynamicType = ()> + 'static,
-    {
-        let meta = object.meta();
-        let record = Record::of(object, &()).ok();
-        let key = (kind, meta.namespace(), meta.name().unwrap_or_default());
-        let hash = |controller: &Controller| self.hasher.hash_one(controller.key());
-        let entry = self.table.entry(self.hasher.hash_one(key), |it| it.key() == key, hash);
-        entry.insert(Controller { kind, name: ObjectName::of(object), replicas, record });
-    }
-
-    #[inline]
-    pub fn get(&self, kind: Kind, namespace: Option<&str>, name: &str) -> Option<&Controller> {
-        let key = (kind, namespace, name);
-        self.table.find(self.hasher.hash_one(key), |controller| controller.key() == key)
-    }
-}
-
-impl Controller {
-    #[inline]
-    fn key(&self) -> (Kind, Option<&str>, &str) {
-        (self.kind, self.name.namespace(), self.name.name())
-    }
 }

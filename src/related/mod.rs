@@ -19,11 +19,14 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
     scheduling::v1::PriorityClass,
 };
-use kube_core::ResourceExt;
+use kube_core::{Resource, ResourceExt};
 
-pub(crate) use self::facts::{Budgets, Controllers, NodeFacts, SCALE_DOWN_DISABLED};
-use self::sealed::Filed;
-use crate::object::{ObjectName, meta::optional};
+pub(crate) use self::facts::{Budgets, NodeFacts, SCALE_DOWN_DISABLED};
+use self::{facts::Controller, sealed::Filed};
+use crate::{
+    object::{ObjectName, meta::optional},
+    owners::Record,
+};
 
 /// Nodes, namespaces, disruption budgets, claims, priority classes and controllers, as far as the
 /// rules read them. `runtime::read_related` reads them from a cluster.
@@ -49,7 +52,7 @@ pub struct Related {
     /// The storage class of each PersistentVolumeClaim, which may be empty.
     pub(crate) claims: AHashMap<ObjectName, String>,
     pub(crate) priority_classes: AHashMap<String, i32>,
-    pub(crate) controllers: Controllers,
+    controllers: AHashMap<(Kind, ObjectName), Controller>,
     pub(crate) whole_pods: AHashMap<ObjectName, Pod>,
 }
 
@@ -77,6 +80,23 @@ impl Related {
             Some(kind) => Err(MissingKind(kind)),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn controller(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Option<&Controller> {
+        self.controllers.get(&(kind, ObjectName::new(namespace, name)))
+    }
+
+    fn add_controller<K>(&mut self, object: &K, replicas: Option<i32>)
+    where
+        K: Filed + Resource<DynamicType = ()> + 'static,
+    {
+        let controller = Controller { replicas, record: Record::of(object, &()).ok() };
+        self.controllers.insert((K::KIND, ObjectName::of(object)), controller);
     }
 
     /// Whether `kind` has been given.
@@ -129,7 +149,9 @@ kinds! {
     /// Read for the descheduler's node rules, and as the targets of `nodeFit`.
     Node: |node, related| related.nodes.insert(node.name_any(), NodeFacts::of(node)),
     /// Read for `namespaceLabelSelector`.
-    Namespace: |it, related| related.namespaces.insert(it.name_any(), it.labels().clone()),
+    Namespace: |namespace, related| {
+        related.namespaces.insert(namespace.name_any(), namespace.labels().clone())
+    },
     /// Read for `PodsWithoutPDB`, and for draining.
     PodDisruptionBudget: |budget, related| related.budgets.insert(budget),
     /// Read for `protectedStorageClasses`.
@@ -146,19 +168,19 @@ kinds! {
     /// Read for draining, which checks that a pod's ReplicaSet exists and has enough replicas.
     ReplicaSet: |set, related| {
         let replicas = optional::<ReplicaSetSpec>(&set.spec).and_then(|spec| spec.replicas);
-        related.controllers.insert(Kind::ReplicaSet, set, replicas)
+        related.add_controller(set, replicas)
     },
     /// Read for draining, like `ReplicaSet`.
-    ReplicationController: |it, related| {
-        let replicas = optional::<ReplicationControllerSpec>(&it.spec).and_then(|spec| spec.replicas);
-        related.controllers.insert(Kind::ReplicationController, it, replicas)
+    ReplicationController: |rc, related| {
+        let replicas = optional::<ReplicationControllerSpec>(&rc.spec).and_then(|spec| spec.replicas);
+        related.add_controller(rc, replicas)
     },
     /// Read for draining, which checks that a pod's StatefulSet exists.
-    StatefulSet: |set, related| related.controllers.insert(Kind::StatefulSet, set, None),
+    StatefulSet: |set, related| related.add_controller(set, None),
     /// Read for draining, which checks that a pod's DaemonSet exists.
-    DaemonSet: |set, related| related.controllers.insert(Kind::DaemonSet, set, None),
+    DaemonSet: |set, related| related.add_controller(set, None),
     /// Read for draining, which checks that a pod's Job exists.
-    Job: |job, related| related.controllers.insert(Kind::Job, job, None),
+    Job: |job, related| related.add_controller(job, None),
     /// Read for `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations.
     /// Only the pods in [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) are needed.
 /// those that [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) lists are needed.

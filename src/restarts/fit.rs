@@ -68,7 +68,12 @@ impl<'a, P: PodView> Targets<'a, P> {
     }
 
     pub fn selected_by(&self, selector: &Selector) -> Selected<'_, 'a, P> {
-        Selected::new(self.0.iter().filter(|it| selector.matches_labels(&it.node.labels)).collect())
+        let targets = self.0.iter().filter(|target| selector.matches_labels(&target.node.labels));
+        Selected {
+            targets: targets.collect(),
+            by_resident_name: OnceCell::new(),
+            by_constraints: RefCell::default(),
+        }
     }
 }
 
@@ -91,10 +96,6 @@ struct SiblingFit {
 type Tally = [u32; 6];
 
 impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
-    fn new(targets: Vec<&'t Target<'a, P>>) -> Self {
-        Self { targets, by_resident_name: OnceCell::new(), by_constraints: RefCell::default() }
-    }
-
     /// Returns why `pod` fits on no node other than its own, or `None` if it fits on one.
     pub fn misfits(&self, pod: &Pod) -> Option<Misfits> {
         let targets = &self.targets;
@@ -115,14 +116,17 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
 
         // Correct the shared totals for this pod: leave out its own node, and check again the nodes
         // that run a pod of the same name, which its anti-affinity skips.
-        let mut namesakes = self.hosting(name.filter(|_| constraints.has_anti_affinity()));
-        namesakes.retain(|&it| Some(it) != own);
-        let shared = tally(&constraints, namesakes.iter().chain(&own).map(|&it| targets[it]));
+        let mut same_name_nodes = match name {
+            Some(name) if constraints.has_anti_affinity() => self.hosting(name),
+            _ => Vec::new(),
+        };
+        same_name_nodes.retain(|&it| Some(it) != own);
+        let shared = tally(&constraints, same_name_nodes.iter().chain(&own).map(|&it| targets[it]));
         constraints.name = name;
-        if namesakes.iter().any(|&it| constraints.fits(targets[it])) {
+        if same_name_nodes.iter().any(|&it| constraints.fits(targets[it])) {
             return None;
         }
-        let particular = tally(&constraints, namesakes.iter().map(|&it| targets[it]));
+        let particular = tally(&constraints, same_name_nodes.iter().map(|&it| targets[it]));
         for (test, total) in totals.iter_mut().enumerate() {
             *total = *total - shared[test] + particular[test];
         }
@@ -131,8 +135,7 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
     }
 
     /// Returns the positions of the nodes that run a pod with this name.
-    fn hosting(&self, name: Option<&str>) -> Vec<usize> {
-        let Some(name) = name else { return Vec::new() };
+    fn hosting(&self, name: &str) -> Vec<usize> {
         let by_name = self.by_resident_name.get_or_init(|| {
             let mut by_name = AHashMap::<_, Vec<_>>::new();
             for (position, target) in self.targets.iter().enumerate() {
@@ -178,10 +181,12 @@ impl fmt::Display for Misfits {
             (self.anti_affinity, "against its anti-affinity"),
             (self.too_full, "too full"),
         ];
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .try_for_each(|(count, test)| write!(f, ", {count} {test}"))
+        for (count, test) in counts {
+            if count > 0 {
+                write!(f, ", {count} {test}")?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -219,15 +224,14 @@ impl<'a> Constraints<'a> {
     pub fn of(pod: &'a Pod) -> Self {
         let spec = pod.spec.as_ref();
         let affinity = spec.and_then(|spec| spec.affinity.as_ref());
-        let nodes = affinity.and_then(|it| {
-            it.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
-        });
-        let pods = affinity.and_then(|it| {
-            it.pod_anti_affinity
-                .as_ref()?
-                .required_during_scheduling_ignored_during_execution
-                .as_ref()
-        });
+        let nodes = affinity.and_then(|affinity| affinity.node_affinity.as_ref());
+        let nodes = nodes
+            .and_then(|nodes| nodes.required_during_scheduling_ignored_during_execution.as_ref());
+        let pods = affinity.and_then(|affinity| affinity.pod_anti_affinity.as_ref());
+        let pods = pods
+            .into_iter()
+            .flat_map(|pods| &pods.required_during_scheduling_ignored_during_execution)
+            .flatten();
         let namespace = pod.metadata.namespace().unwrap_or_default();
         let in_thousandths =
             |(name, amount): (&str, Amount)| (name.to_owned(), amount.ceil(Amount::MILLI));
@@ -237,11 +241,7 @@ impl<'a> Constraints<'a> {
             node_terms: nodes
                 .map(|it| it.node_selector_terms.iter().filter_map(NodeTerm::valid).collect()),
             tolerations: spec.and_then(|spec| spec.tolerations.as_deref()).unwrap_or_default(),
-            anti_affinity: pods
-                .into_iter()
-                .flatten()
-                .map(|term| AntiAffinityTerm::valid(term, namespace))
-                .collect(),
+            anti_affinity: pods.map(|term| AntiAffinityTerm::valid(term, namespace)).collect(),
             requests: pod.requests().map(|requests| requests.iter().map(in_thousandths).collect()),
         }
     }
@@ -371,10 +371,8 @@ impl<'a, P: PodView> Target<'a, P> {
         let by_namespace = self.by_namespace.get_or_init(|| {
             let mut by_namespace = AHashMap::<_, Vec<_>>::new();
             for &pod in &self.residents {
-                by_namespace
-                    .entry(pod.meta().namespace().unwrap_or_default())
-                    .or_default()
-                    .push(pod);
+                let namespace = pod.meta().namespace().unwrap_or_default();
+                by_namespace.entry(namespace).or_default().push(pod);
             }
             by_namespace
         });

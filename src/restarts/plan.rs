@@ -1,7 +1,7 @@
 //! [`Plan`], which hands out evictions within the limits of a descheduler policy, and its
 //! [`Report`] of which pods were evicted or spared, and why.
 
-use std::{cmp::Ordering, collections::VecDeque, fmt, sync::Arc};
+use std::{collections::VecDeque, fmt, sync::Arc};
 
 use ahash::AHashMap;
 use educe::Educe;
@@ -42,7 +42,7 @@ impl<P: PodView> Plan<P> {
             grace_period_seconds: policy.grace_period_seconds(),
             queue: VecDeque::new(),
             used: Used::default(),
-            report: Report::empty(),
+            report: Report { evicted: Vec::new(), failed: Vec::new(), spared: Vec::new() },
         };
         for (candidate, reason) in judged {
             match reason {
@@ -221,24 +221,6 @@ pub struct Spared<P> {
     pub restarts: u64,
     /// Why the pod is not evicted.
     pub reason: Reason,
-}
-
-impl<P> Report<P> {
-    pub(super) fn empty() -> Self {
-        Self { evicted: Vec::new(), failed: Vec::new(), spared: Vec::new() }
-    }
-}
-
-impl<P: PodView> Candidate<P> {
-    pub(super) fn new(pod: &Arc<P>, restarts: u64) -> Self {
-        Self { pod: Arc::clone(pod), restarts, failure: None }
-    }
-
-    pub(super) fn order(&self, other: &Self) -> Ordering {
-        let (ours, theirs) = (self.pod.meta(), other.pod.meta());
-        (other.restarts.cmp(&self.restarts))
-            .then_with(|| (&ours.namespace, &ours.name).cmp(&(&theirs.namespace, &theirs.name)))
-    }
 }
 
 impl fmt::Display for Outcome {

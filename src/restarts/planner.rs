@@ -77,12 +77,11 @@ impl<'a, P: PodView> Planner<'a, P> {
         pods: impl IntoIterator<Item = &'p Arc<P>>,
         now: Timestamp,
     ) -> Result<Plan<P>, PlanError> {
-        match self.plan_sparing(related, pods, now)? {
-            (_, lacking) if !lacking.is_empty() && related.whole_pods.is_empty() => {
-                Err(PlanError::WholePods(lacking))
-            }
-            (plan, _) => Ok(plan),
+        let (plan, lacking) = self.plan_sparing(related, pods, now)?;
+        if !lacking.is_empty() && related.whole_pods.is_empty() {
+            return Err(PlanError::WholePods(lacking));
         }
+        Ok(plan)
     }
 
     /// Like `plan_with`, but also returns the slim pods that were spared for lack of a whole `Pod`.
@@ -93,7 +92,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         now: Timestamp,
     ) -> Result<(Plan<P>, Vec<ObjectName>), MissingKind> {
         related.require(self.policy.needs().into_iter().filter(|&kind| kind != Kind::Pod))?;
-        let profiles = self.policy.profiles();
+        let profiles = &self.policy.profiles;
         let reads_others =
             profiles.iter().any(|it| it.evictor.min_replicas > 1 || it.evictor.targets.is_some());
         let mut all = Vec::new();
@@ -108,6 +107,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         });
         restarting.retain(|pod| self.covers(pod));
 
+        // These scan all pods, so each is computed only if some check reaches it.
         let replicas = LazyCell::new(|| count_replicas(&restarting, &all));
         let targets = LazyCell::new(|| Targets::new(related, &all));
         let select =
@@ -145,13 +145,18 @@ impl<'a, P: PodView> Planner<'a, P> {
             if verdicts.iter().any(|(_, reason)| *reason == Some(Reason::NoWholePod)) {
                 lacking.push(ObjectName::of(&**pod));
             }
+            // Any profile that evicts the pod wins over those that spare it.
             let best = verdicts
                 .into_iter()
                 .min_by_key(|&(restarts, reason)| (reason.is_some(), Reverse(restarts)));
-            judged.extend(best.map(|(restarts, reason)| (Candidate::new(pod, restarts), reason)));
+            if let Some((restarts, reason)) = best {
+                judged.push((Candidate { pod: Arc::clone(pod), restarts, failure: None }, reason));
+            }
         }
         lacking.sort_unstable();
-        judged.sort_unstable_by(|(one, _), (other, _)| one.order(other));
+        judged.sort_unstable_by(|(one, _), (other, _)| {
+            eviction_order(one).cmp(&eviction_order(other))
+        });
         Ok((Plan::new(self.policy, judged), lacking))
     }
 
@@ -162,14 +167,12 @@ impl<'a, P: PodView> Planner<'a, P> {
     /// Checks for the conditions under which the descheduler would evict nothing at all.
     fn check_cluster(&self, related: &Related) -> Result<(), Reason> {
         spare_if(!self.policy.problems().is_empty(), Reason::PolicyProblem)?;
-        for class in self.policy.priority_classes() {
+        for class in &self.policy.priority_classes {
             let value = related.priority_classes.get(class);
-            spare_if(
-                value.is_none_or(|&it| it > SYSTEM_CRITICAL_PRIORITY),
-                Reason::UnusablePriorityClass,
-            )?;
+            let is_unusable = value.is_none_or(|&value| value > SYSTEM_CRITICAL_PRIORITY);
+            spare_if(is_unusable, Reason::UnusablePriorityClass)?;
         }
-        let selector = self.policy.node_selector();
+        let selector = &self.policy.node_selector;
         let mut chosen =
             related.nodes.values().filter(|it| it.is_ready && selector.matches_labels(&it.labels));
         spare_if(chosen.nth(1).is_none(), Reason::TooFewNodes)
@@ -177,7 +180,7 @@ impl<'a, P: PodView> Planner<'a, P> {
 
     fn check_node(&self, related: &Related, name: &str) -> Result<(), Reason> {
         let node = related.nodes.get(name).filter(|it| it.is_ready).ok_or(Reason::NodeNotReady)?;
-        spare_if(!self.policy.node_selector().matches_labels(&node.labels), Reason::NodeLabels)
+        spare_if(!self.policy.node_selector.matches_labels(&node.labels), Reason::NodeLabels)
     }
 }
 
@@ -201,6 +204,12 @@ fn restarts_over_threshold(profile: &Profile, pod: &impl PodView) -> Option<u64>
     Some(pod.restarts(profile.plugin.containers)).filter(|&total| total >= profile.plugin.threshold)
 }
 
+/// The sort key of a candidate: most restarts first, then by namespace and name.
+fn eviction_order<P: PodView>(candidate: &Candidate<P>) -> impl Ord {
+    let meta = candidate.pod.meta();
+    (Reverse(candidate.restarts), &meta.namespace, &meta.name)
+}
+
 /// Counts, for each owner UID of the `candidates`, the pods in `all` that refer to it.
 fn count_replicas<'p, P: PodView>(
     candidates: &[&'p Arc<P>],
@@ -210,9 +219,11 @@ fn count_replicas<'p, P: PodView>(
     let mut counts: AHashMap<&str, u64> = owners.map(|owner| (&*owner.uid, 0)).collect();
     for owners in all.iter().map(|pod| pod.meta().owners()) {
         for (position, owner) in owners.iter().enumerate() {
-            if let Some(count) = counts.get_mut(&*owner.uid) {
-                *count +=
-                    u64::from(owners[..position].iter().all(|earlier| earlier.uid != owner.uid));
+            // A pod that lists an owner twice counts once.
+            if let Some(count) = counts.get_mut(&*owner.uid)
+                && owners[..position].iter().all(|earlier| earlier.uid != owner.uid)
+            {
+                *count += 1;
             }
         }
     }

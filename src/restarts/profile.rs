@@ -6,7 +6,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{NoEvictionPolicy, Protection, Reason, State};
 use crate::{
-    object::{MetaExt, ObjectName},
+    object::{MetaExt, ObjectName, meta::MIRROR},
     pod::{Containers, PodView},
     related::{Kind, Related},
     selector::Selector,
@@ -16,7 +16,6 @@ pub(super) const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 const EVICT: &str = "descheduler.alpha.kubernetes.io/evict";
 const PREFER_NO_EVICTION: &str = "descheduler.alpha.kubernetes.io/prefer-no-eviction";
-const MIRROR: &str = "kubernetes.io/config.mirror";
 const SOURCE: &str = "kubernetes.io/config.source";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,10 +119,8 @@ impl Evictor {
         {
             spare_if(replicas(&only.uid) < self.min_replicas, Reason::TooFewReplicas)?;
         }
-        spare_if(
-            self.min_age.is_some_and(|min_age| is_younger(pod, min_age, now)),
-            Reason::TooYoung,
-        )
+        let is_too_young = self.min_age.is_some_and(|min_age| is_younger(pod, min_age, now));
+        spare_if(is_too_young, Reason::TooYoung)
     }
 
     /// Checks `namespaceLabelSelector`, which the `evict` annotation does not override.
@@ -152,15 +149,10 @@ impl Evictor {
             }
             Protection::PodsWithResourceClaims => pod.has_resource_claims(),
             Protection::PodsWithPvc if self.storage_classes.is_empty() => claims.next().is_some(),
-            Protection::PodsWithPvc => {
-                let is_protected = |claim: &str| {
-                    let class = related.claims.get(&ObjectName::new(meta.namespace(), claim));
-                    class.is_none_or(|class| {
-                        class.is_empty() || self.storage_classes.contains(class)
-                    })
-                };
-                claims.any(is_protected)
-            }
+            Protection::PodsWithPvc => claims.any(|claim| {
+                let class = related.claims.get(&ObjectName::new(meta.namespace(), claim));
+                class.is_none_or(|class| class.is_empty() || self.storage_classes.contains(class))
+            }),
             Protection::PodsWithoutPdb => related.budgets.selecting(meta).next().is_none(),
         }
     }

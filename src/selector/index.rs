@@ -154,7 +154,10 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
                 }
             };
             add(Anchor::Nothing { namespace });
-            for (key, value) in meta.labels.iter().filter(|_| in_use.needs_labels()).flatten() {
+            if !in_use.needs_labels() {
+                continue;
+            }
+            for (key, value) in meta.labels.iter().flatten() {
                 add(Anchor::Key { namespace, key });
                 add(Anchor::Label { namespace, key, value });
             }

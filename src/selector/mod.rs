@@ -57,7 +57,7 @@ impl Selector {
         for (key, value) in labels {
             requirements.add(key.as_ref(), Test::In(values([value])))?;
         }
-        let selector = Self::from(requirements);
+        let selector = requirements.finish();
         if selector.is_everything() { Err(Error::NoLabels) } else { Ok(selector) }
     }
 
@@ -112,13 +112,7 @@ impl Selector {
             };
             requirements.add(key, test)?;
         }
-        Ok(requirements.into())
-    }
-}
-
-impl From<Requirements> for Selector {
-    fn from(requirements: Requirements) -> Self {
-        Self { requirements: requirements.into_sorted() }
+        Ok(requirements.finish())
     }
 }
 
@@ -126,7 +120,7 @@ impl FromStr for Selector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        parse::requirements(text).map(Self::from)
+        parse::selector(text)
     }
 }
 
@@ -153,13 +147,12 @@ impl TryFrom<&LabelSelector> for Selector {
         for (key, value) in selector.match_labels.iter().flatten() {
             requirements.add(key, Test::In(values([value])))?;
         }
-        for LabelSelectorRequirement { key, operator, values } in
-            selector.match_expressions.iter().flatten()
-        {
-            requirements
-                .add(key, set_test(key, operator, values.as_deref().unwrap_or_default())?)?;
+        for expression in selector.match_expressions.iter().flatten() {
+            let LabelSelectorRequirement { key, operator, values } = expression;
+            let test = set_test(key, operator, values.as_deref().unwrap_or_default())?;
+            requirements.add(key, test)?;
         }
-        Ok(requirements.into())
+        Ok(requirements.finish())
     }
 }
 
@@ -175,10 +168,8 @@ impl TryFrom<&Selector> for LabelSelector {
                 converted.match_labels.as_ref().is_some_and(|it| it.contains_key(&key));
             let (operator, values) = match test {
                 Test::In(values) if values.len() == 1 && !is_labelled => {
-                    converted
-                        .match_labels
-                        .get_or_insert_default()
-                        .insert(key, values[0].to_string());
+                    let labels = converted.match_labels.get_or_insert_default();
+                    labels.insert(key, values[0].to_string());
                     continue;
                 }
                 Test::In(values) => ("In", Some(values)),
@@ -226,7 +217,7 @@ impl TryFrom<&kube_core::Selector> for Selector {
             };
             requirements.add(&key, test)?;
         }
-        Ok(requirements.into())
+        Ok(requirements.finish())
     }
 }
 

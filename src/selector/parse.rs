@@ -1,14 +1,15 @@
 //! Parses kubectl's label selector syntax, such as `app=web,tier notin (cache)`.
 
 use super::{
-    Error, MAX_TERMS,
+    Error, MAX_TERMS, Selector,
     requirement::{Requirements, Test, Values, integer_bound, values},
 };
 
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '<', '>'];
 
-pub(super) fn requirements(text: &str) -> Result<Requirements, Error> {
+/// Parses a comma-separated list of terms. Empty text gives the selector that matches everything.
+pub(super) fn selector(text: &str) -> Result<Selector, Error> {
     let mut parser = Parser { text, rest: text.trim_start_matches(BLANKS) };
     let mut requirements = Requirements::default();
     let mut more = parser.peek().is_some();
@@ -18,7 +19,7 @@ pub(super) fn requirements(text: &str) -> Result<Requirements, Error> {
         more = parser.eat(",");
     }
     match parser.peek() {
-        None => Ok(requirements),
+        None => Ok(requirements.finish()),
         Some(_) => Err(parser.expected("',' or the end")),
     }
 }

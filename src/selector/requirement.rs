@@ -5,7 +5,7 @@ use std::fmt;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::MAX_TERMS;
+use super::{MAX_TERMS, Selector};
 use crate::object::syntax::{is_label_value, is_qualified_name};
 
 /// One term, such as `app=web`. A short key with one short value is stored inline, so matching it
@@ -91,11 +91,11 @@ impl Requirements {
         Ok(())
     }
 
-    pub fn into_sorted(mut self) -> Vec<Requirement> {
+    pub fn finish(mut self) -> Selector {
         self.list.sort_unstable();
         self.list.dedup();
         self.list.shrink_to_fit();
-        self.list
+        Selector { requirements: self.list }
     }
 
     fn count(&mut self, terms: usize) -> Result<(), Error> {
@@ -162,7 +162,7 @@ pub enum Error {
     /// `Exists` or `DoesNotExist` on this key has values.
     #[error("Exists and DoesNotExist take no values, but key {0:?} has some")]
     UnexpectedValues(String),
-    /// [`Selector::from_labels`](super::Selector::from_labels) was given no labels.
+    /// [`Selector::from_labels`] was given no labels.
     #[error("a selector needs at least one label")]
     NoLabels,
     /// The selector is larger than [`MAX_TERMS`].

@@ -194,7 +194,9 @@ fn letting_go_releases_the_picked_children_and_then_frees_the_finalizer() {
     for release in plan().release {
         writer.apply(patched(&*release.object, &release.patch).unwrap()).unwrap();
     }
-    assert!(plan().may_remove_finalizer() && index.claim(&rules).is_settled());
+    assert!(plan().may_remove_finalizer());
+    let claim = index.claim(&rules);
+    assert!(claim.adopt.objects().is_empty() && claim.release.is_empty());
     assert_eq!(names(index.orphans(Scope::All)), ["a/failed", "a/p"]);
 }
 

@@ -82,9 +82,8 @@ impl<T: Clone> Table<T> {
     }
 
     fn insert(&mut self, mut filing: Filing<'_>, value: T) {
-        let (identity, place) =
-            (filing.identity, self.buckets.push(&filing, self.rows.next_id(), value));
-        let row = self.rows.next_id();
+        let (identity, row) = (filing.identity, self.rows.next_id());
+        let place = self.buckets.push(&filing, row, value);
         let is_in_by_uid = self.file_uid(identity.uid, row);
         filing.keys.extend((!is_in_by_uid).then_some(identity.uid));
         self.rows.insert(Row { identity, place, is_in_by_uid }, &mut filing.keys);
@@ -275,20 +274,26 @@ impl<K> Table<Arc<K>> {
         size: usize,
         label: impl Fn(&'s str, &'s str) -> Key<'s>,
     ) -> Option<SmallVec<[RowId; 16]>> {
-        let (mut probes_left, mut rarest) = (size / 4, None::<(usize, SmallVec<[&List; 2]>)>);
+        // Each value costs a hash lookup. The budget keeps a huge selector from holding the lock.
+        let mut probes_left = size / 4;
+        let mut rarest: Option<(usize, SmallVec<[&List; 2]>)> = None;
         for (key, values) in selector.required_values() {
-            probes_left = match probes_left.checked_sub(values.len()) {
-                Some(left) => {
-                    let lists =
-                        values.iter().filter_map(|value| self.rows.list(label(key, value).into()));
-                    let lists: SmallVec<_> = lists.collect();
-                    let count = lists.iter().map(|list: &&List| list.len()).sum();
-                    rarest = rarest.filter(|(fewest, _)| *fewest <= count).or(Some((count, lists)));
-                    left
-                }
-                None if probes_left > 0 => probes_left - 1,
-                None => break,
-            };
+            if probes_left == 0 {
+                break;
+            }
+            if values.len() > probes_left {
+                probes_left -= 1;
+                continue;
+            }
+            probes_left -= values.len();
+            let lists: SmallVec<[&List; 2]> = values
+                .iter()
+                .filter_map(|value| self.rows.list(label(key, value).into()))
+                .collect();
+            let count = lists.iter().map(|list| list.len()).sum();
+            if rarest.as_ref().is_none_or(|(fewest, _)| count < *fewest) {
+                rarest = Some((count, lists));
+            }
         }
         let (_, lists) = rarest.filter(|(count, _)| 2 * count <= size)?;
         // Colliding fingerprints can list a row twice.
@@ -305,14 +310,12 @@ impl<K> Table<Arc<K>> {
         }
     }
 
-    fn each_orphan_bucket(&self, scope: Scope<'_>, visit: impl FnMut(&Bucket<Arc<K>>)) {
-        match scope.namespace() {
-            None => self.buckets.with_uid(None).for_each(visit),
-            namespace => self
-                .buckets
-                .get(BucketKey { namespace, controller: None })
-                .into_iter()
-                .for_each(visit),
+    fn each_orphan_bucket(&self, scope: Scope<'_>, mut visit: impl FnMut(&Bucket<Arc<K>>)) {
+        let namespace = scope.namespace();
+        if namespace.is_none() {
+            self.buckets.with_uid(None).for_each(visit);
+        } else if let Some(bucket) = self.buckets.get(BucketKey { namespace, controller: None }) {
+            visit(bucket);
         }
     }
 }

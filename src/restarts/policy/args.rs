@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{is_default, or_default};
-use crate::selector::deserialize_strictly;
+use super::is_default;
+use crate::{object::meta::or_default, selector::deserialize_strictly};
 
 /// The arguments of `RemovePodsHavingTooManyRestarts`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,8 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::{
     args::{EvictorArgs, Limits, RestartArgs},
-    is_default, or_default,
+    is_default,
 };
+use crate::object::meta::or_default;
 
 pub(super) const API_VERSION: &str = "descheduler/v1alpha2";
 pub(super) const KIND: &str = "DeschedulerPolicy";
@@ -170,11 +171,8 @@ impl File {
         let nested = self.profiles.iter().flat_map(|profile| {
             let configs = profile.plugin_config.iter().map(|config| &config.other);
             let sets = profile.plugins.sets().map(|set| &set.other);
-            let points = profile
-                .plugins
-                .other
-                .keys()
-                .filter(|point| !IGNORED_POINTS.contains(&point.as_str()));
+            let points = profile.plugins.other.keys();
+            let points = points.filter(|point| !IGNORED_POINTS.contains(&point.as_str()));
             profile.other.keys().chain(points).chain(configs.chain(sets).flat_map(Map::keys))
         });
         let top_level = self.other.keys().filter(|field| !self.ignores(field));

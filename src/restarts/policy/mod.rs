@@ -12,7 +12,7 @@ pub use self::args::{
     EvictorArgs, Limits, Namespaces, NoEvictionPolicy, PodProtections, PriorityThreshold,
     Protection, RestartArgs, State,
 };
-use self::{file::File, validate::Checked};
+use self::file::File;
 use super::profile::Profile;
 use crate::{related::Kind, selector::Selector};
 
@@ -25,7 +25,12 @@ use crate::{related::Kind, selector::Selector};
 #[serde(try_from = "File", into = "File")]
 pub struct Policy {
     file: File,
-    checked: Checked,
+    /// The profiles that enable the restart plugin.
+    pub(super) profiles: Vec<Profile>,
+    pub(super) node_selector: Selector,
+    /// The PriorityClasses that any profile names. The descheduler reads them all at startup.
+    pub(super) priority_classes: BTreeSet<String>,
+    problems: Vec<PolicyError>,
 }
 
 impl Policy {
@@ -52,7 +57,7 @@ impl Policy {
 
     /// Whether any profile enables `RemovePodsHavingTooManyRestarts`. If none does, plans are empty.
     pub fn is_enabled(&self) -> bool {
-        !self.checked.profiles.is_empty()
+        !self.profiles.is_empty()
     }
 
     /// The other plugins that the policy configures or enables, sorted. They have no effect here.
@@ -69,8 +74,8 @@ impl Policy {
     /// [`Kind::Pod`] is listed under `nodeFit`, but only a plan over slim pods uses it.
     pub fn needs(&self) -> BTreeSet<Kind> {
         let mut kinds = BTreeSet::from([Kind::Node]);
-        kinds.extend(self.profiles().iter().flat_map(|profile| profile.evictor.needs()));
-        if self.is_enabled() && !self.priority_classes().is_empty() {
+        kinds.extend(self.profiles.iter().flat_map(|profile| profile.evictor.needs()));
+        if self.is_enabled() && !self.priority_classes.is_empty() {
             kinds.insert(Kind::PriorityClass);
         }
         kinds
@@ -79,7 +84,7 @@ impl Policy {
     /// What is wrong with this policy, although it loads: an unknown field, which may be a misspelt
     /// limit, or something that the descheduler would refuse. **Nothing is evicted while there is any.**
     pub fn problems(&self) -> &[PolicyError] {
-        &self.checked.problems
+        &self.problems
     }
 
     /// The limits on one plan, which all profiles share.
@@ -90,41 +95,12 @@ impl Policy {
     pub(super) fn grace_period_seconds(&self) -> Option<u32> {
         self.file.grace_period_seconds
     }
-
-    pub(super) fn node_selector(&self) -> &Selector {
-        &self.checked.node_selector
-    }
-
-    pub(super) fn priority_classes(&self) -> &BTreeSet<String> {
-        &self.checked.priority_classes
-    }
-
-    pub(super) fn profiles(&self) -> &[Profile] {
-        &self.checked.profiles
-    }
-}
-
-impl TryFrom<File> for Policy {
-    type Error = PolicyError;
-
-    fn try_from(file: File) -> Result<Self, PolicyError> {
-        Ok(Self { checked: validate::check(&file)?, file })
-    }
 }
 
 impl From<Policy> for File {
     fn from(policy: Policy) -> Self {
         policy.file
     }
-}
-
-/// Go reads `null`, and so a YAML key with nothing after it, as the field's zero value.
-fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: serde::Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    PolicyError,
+    Policy, PolicyError,
     args::{EvictorArgs, PodProtections, Protection, RestartArgs},
     file::{API_VERSION, EVICTOR, File, FileProfile, KIND, PluginConfig, RESTARTS},
 };
@@ -20,34 +20,28 @@ use crate::{
 const CLUSTER_CRITICAL: &str = "system-cluster-critical";
 const NODE_CRITICAL: &str = "system-node-critical";
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Checked {
-    /// The profiles that enable the restart plugin.
-    pub profiles: Vec<Profile>,
-    pub node_selector: Selector,
-    /// The PriorityClasses that any profile names. The descheduler reads them all at startup.
-    pub priority_classes: BTreeSet<String>,
-    pub problems: Vec<PolicyError>,
-}
+impl TryFrom<File> for Policy {
+    type Error = PolicyError;
 
-pub(super) fn check(file: &File) -> Result<Checked, PolicyError> {
-    if (&*file.api_version, &*file.kind) != (API_VERSION, KIND) {
-        let (api_version, kind) = (file.api_version.clone(), file.kind.clone());
-        return Err(PolicyError::WrongType { api_version, kind });
+    fn try_from(file: File) -> Result<Self, PolicyError> {
+        if (&*file.api_version, &*file.kind) != (API_VERSION, KIND) {
+            return Err(PolicyError::WrongType { api_version: file.api_version, kind: file.kind });
+        }
+        let mut policy = Self {
+            profiles: Vec::new(),
+            node_selector: file.node_selector.parse().map_err(PolicyError::InvalidNodeSelector)?,
+            priority_classes: BTreeSet::new(),
+            problems: file.unknown_fields().cloned().map(PolicyError::UnknownField).collect(),
+            file: File::default(),
+        };
+        file.profiles.iter().try_for_each(|profile| policy.add_profile(profile))?;
+        Ok(Self { file, ..policy })
     }
-    let node_selector = file.node_selector.parse().map_err(PolicyError::InvalidNodeSelector)?;
-    let mut checked = Checked {
-        profiles: Vec::new(),
-        node_selector,
-        priority_classes: BTreeSet::new(),
-        problems: file.unknown_fields().cloned().map(PolicyError::UnknownField).collect(),
-    };
-    file.profiles.iter().try_for_each(|profile| checked.add(profile))?;
-    Ok(checked)
 }
 
-impl Checked {
-    fn add(&mut self, profile: &FileProfile) -> Result<(), PolicyError> {
+impl Policy {
+    /// Validates `profile`, and keeps it if it enables the restart plugin.
+    fn add_profile(&mut self, profile: &FileProfile) -> Result<(), PolicyError> {
         let name = || profile.name.clone();
         if let Some(unknown) = profile.plugin_names().find(|it| extension_points(it).is_none()) {
             return Err(PolicyError::UnknownPlugin { profile: name(), plugin: unknown.to_owned() });
@@ -59,7 +53,7 @@ impl Checked {
             problem,
         };
         let runs = profile.plugins.deschedule.enabled.iter().any(|plugin| plugin == RESTARTS);
-        self.problems.extend(with_enabled_plugins(profile));
+        self.problems.extend(plugin_problems(profile));
 
         // As in the descheduler, every entry is checked and the first for each plugin counts.
         let (mut first_plugin, mut first_evictor) = (None, None);
@@ -68,23 +62,24 @@ impl Checked {
                 let checked = parse(config).and_then(plugin).map_err(|it| invalid(RESTARTS, it))?;
                 first_plugin.get_or_insert(checked);
             } else if config.name == EVICTOR {
-                let args: EvictorArgs = parse(config).map_err(|it| invalid(EVICTOR, it))?;
-                let mut checked = evictor(&args).map_err(|it| invalid(EVICTOR, it))?;
-                match add_related_settings(&mut checked, &args) {
-                    Err(fault) if runs && first_evictor.is_none() => {
-                        return Err(invalid(EVICTOR, fault));
+                let invalid = |error| invalid(EVICTOR, error);
+                let args: EvictorArgs = parse(config).map_err(invalid)?;
+                let mut checked = evictor(&args).map_err(invalid)?;
+                if let Err(error) = add_related_settings(&mut checked, &args) {
+                    if runs && first_evictor.is_none() {
+                        return Err(invalid(error));
                     }
-                    result => self.problems.extend(result.err().map(|it| invalid(EVICTOR, it))),
+                    self.problems.push(invalid(error));
                 }
-                if first_evictor.is_none() {
-                    let class = Some(args.priority_threshold.name).filter(|it| !it.is_empty());
-                    self.priority_classes.extend(class.filter(|it| it != CLUSTER_CRITICAL));
-                    let unparsed =
-                        args.node_selector.parse::<Selector>().err().filter(|_| args.node_fit);
-                    self.problems.extend(
-                        unparsed.map(|it| invalid(EVICTOR, Invalid::new("nodeSelector", it))),
-                    );
-                    first_evictor = Some(checked);
+                if first_evictor.is_some() {
+                    continue;
+                }
+                first_evictor = Some(checked);
+                self.priority_classes.extend(priority_class(&args));
+                if args.node_fit
+                    && let Err(error) = args.node_selector.parse::<Selector>()
+                {
+                    self.problems.push(invalid(Invalid::new("nodeSelector", error)));
                 }
             }
         }
@@ -150,18 +145,16 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
         return Err(Invalid::new("priorityThreshold.value", problem));
     }
     let protections = protections(args)?;
-    let guards_priority = protections.contains(&Protection::SystemCriticalPods);
-    let class =
-        Some(&threshold.name).filter(|name| !["", CLUSTER_CRITICAL].contains(&name.as_str()));
-    let class = class.cloned().map(Threshold::Class);
+    let priority_threshold = match threshold.value {
+        _ if !protections.contains(&Protection::SystemCriticalPods) => None,
+        Some(value) => Some(Threshold::Value(value)),
+        None => priority_class(args).map(Threshold::Class),
+    };
+
     Ok(Evictor {
         protections,
         no_eviction_policy: args.no_eviction_policy,
-        priority_threshold: threshold
-            .value
-            .map(Threshold::Value)
-            .or(class)
-            .filter(|_| guards_priority),
+        priority_threshold,
         storage_classes: BTreeSet::new(),
         namespace_selector: Selector::everything(),
         // An invalid selector is listed in `Policy::problems`, so no pod reaches `nodeFit`.
@@ -174,6 +167,12 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
             .min_pod_age
             .map(|age| if age.is_negative() { Duration::ZERO } else { age.into() }),
     })
+}
+
+/// Returns the PriorityClass that has to be read to learn the threshold, if there is one.
+fn priority_class(args: &EvictorArgs) -> Option<String> {
+    let name = &args.priority_threshold.name;
+    (!name.is_empty() && name != CLUSTER_CRITICAL).then(|| name.clone())
 }
 
 /// Returns the protections that are switched on.
@@ -275,14 +274,16 @@ fn extension_points(plugin: &str) -> Option<&'static [&'static str]> {
 
 /// Lists the enabled plugins that are misplaced or unconfigured. The descheduler would refuse them,
 /// but the policy still loads here, because it may be stored in a custom resource.
-fn with_enabled_plugins(profile: &FileProfile) -> Vec<PolicyError> {
+fn plugin_problems(profile: &FileProfile) -> Vec<PolicyError> {
     let configured: ahash::AHashSet<&str> =
         profile.plugin_config.iter().map(|it| &*it.name).collect();
     let mut problems = Vec::new();
     for (point, plugin) in profile.plugins.enabled() {
         let (profile, points) =
             (profile.name.clone(), extension_points(plugin).unwrap_or_default());
-        if let Some(proper) = points.first().filter(|_| !points.contains(&point)) {
+        if !points.contains(&point)
+            && let Some(proper) = points.first()
+        {
             problems.push(PolicyError::MisplacedPlugin {
                 profile,
                 plugin: plugin.to_owned(),

@@ -103,6 +103,7 @@ impl Reader {
         let (now, writer) = (Instant::now(), &self.target.writer);
         let is_watched = matches!(self.mode, Mode::BesideWatch(_));
         let is_needed = |wanted: &Wanted| writer.lock().needs(wanted, is_watched);
+        // While the watch is not live, its silence about an owner means nothing.
         if let Mode::BesideWatch(watch) = &self.mode
             && !self.target.directory.feeds.is_live(watch)
         {
@@ -124,10 +125,10 @@ impl Reader {
             let outcomes = join_all(batch.iter().map(|wanted| self.read(wanted))).await;
             let faults = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
             let pause = faults.filter(|fault| fault.is_passing()).map(Fault::retry_after).max();
-            batch
-                .into_iter()
-                .zip(outcomes)
-                .for_each(|(wanted, outcome)| self.note(wanted, outcome));
+            for (wanted, outcome) in batch.into_iter().zip(outcomes) {
+                self.note(wanted, outcome);
+            }
+            // After a transient error, the remaining reads go one at a time, with pauses.
             at_once = if pause.is_some() { 1 } else { READS_AT_ONCE };
             if let Some(pause) = pause {
                 sleep(pause.clamp(GRACE, LONGEST_ASKED)).await;
@@ -163,8 +164,11 @@ impl Reader {
             feed.excuse();
         }
         // A first transient failure is retried before reads that may keep failing.
-        let is_unlucky = fault.is_passing() && !has_failed_before;
-        self.failed.insert(if is_unlucky { 0 } else { self.failed.len() }, wanted);
+        if fault.is_passing() && !has_failed_before {
+            self.failed.push_front(wanted);
+        } else {
+            self.failed.push_back(wanted);
+        }
     }
 
     async fn read(&self, wanted: &Wanted) -> Result<(), Fault> {

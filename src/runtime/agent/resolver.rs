@@ -177,7 +177,43 @@ impl Resolver {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn spawn(self) -> Running<PodDirectory> {
-        spawn(self)
+        let Self { has_services, retention, .. } = self;
+        let graph = OwnerGraph::default();
+        let settings =
+            Settings { watches_services: has_services, retention, ..Settings::default() };
+        let writer = Writer::new(graph.clone(), settings);
+        let (directory, writer) = (writer.directory.clone(), Arc::new(Mutex::new(writer)));
+        let target = Target { writer, directory: directory.clone(), kept: self.kept.clone() };
+        let others = self.source.clone().without_selectors();
+        let mut tasks = Tasks { others, target, graph, readers: Readers::new(), all: Vec::new() };
+        for scope in self.source.feed_scopes() {
+            tasks.add_scope(&self, scope);
+        }
+        tasks.add_cluster_scoped(&self);
+
+        let Tasks { target, graph, readers, mut all, .. } = tasks;
+        all.push(expire(Arc::clone(&target.writer), graph).boxed());
+        let settings = &mut target.writer.lock().settings;
+        let is_on_node = self.node.is_some();
+        settings.on_wanted = Some(Box::new(move |(wanted, is_unknown)| {
+            // On one node, reads replace watches. Otherwise a read only backs up a late watch.
+            if is_on_node || is_unknown {
+                let wait = if is_on_node && is_unknown { Duration::ZERO } else { GRACE };
+                route(&readers, wanted, Instant::now() + wait);
+            }
+        }));
+        if !self.listeners.is_empty() {
+            let ((sender, changes), backlog) = (mpsc::unbounded(), Arc::clone(&directory.backlog));
+            all.push(deliver(changes, self.listeners, Arc::clone(&backlog)).boxed());
+            settings.on_change = Some(Box::new(move |change| {
+                backlog.note_queued();
+                // Sending fails only after a listener has panicked, which health reports.
+                _ = sender.unbounded_send(change);
+            }));
+        }
+        let closing = directory.backlog.close_on_drop();
+        let supervisor = supervise(Arc::clone(&directory.feeds), all).map(|()| drop(closing));
+        Running::spawn(directory, vec![supervisor.boxed()])
     }
 }
 
@@ -207,44 +243,6 @@ struct Tasks {
     all: Vec<BoxFuture<'static, ()>>,
 }
 
-fn spawn(resolver: Resolver) -> Running<PodDirectory> {
-    let Resolver { has_services, retention, .. } = resolver;
-    let graph = OwnerGraph::default();
-    let settings = Settings { watches_services: has_services, retention, ..Settings::default() };
-    let writer = Writer::new(graph.clone(), settings);
-    let (directory, writer) = (writer.directory.clone(), Arc::new(Mutex::new(writer)));
-    let target = Target { writer, directory: directory.clone(), kept: resolver.kept.clone() };
-    let others = resolver.source.clone().without_selectors();
-    let mut tasks = Tasks { others, target, graph, readers: Readers::new(), all: Vec::new() };
-    for scope in resolver.source.feed_scopes() {
-        tasks.add_scope(&resolver, scope);
-    }
-    tasks.add_cluster_scoped(&resolver);
-
-    let Tasks { target, graph, readers, mut all, .. } = tasks;
-    all.push(expire(Arc::clone(&target.writer), graph).boxed());
-    let settings = &mut target.writer.lock().settings;
-    let is_on_node = resolver.node.is_some();
-    settings.on_wanted = Some(Box::new(move |(wanted, is_unknown)| {
-        if is_on_node || is_unknown {
-            let wait = if is_on_node && is_unknown { Duration::ZERO } else { GRACE };
-            route(&readers, wanted, Instant::now() + wait);
-        }
-    }));
-    if !resolver.listeners.is_empty() {
-        let ((sender, changes), backlog) = (mpsc::unbounded(), Arc::clone(&directory.backlog));
-        all.push(deliver(changes, resolver.listeners, Arc::clone(&backlog)).boxed());
-        settings.on_change = Some(Box::new(move |change| {
-            backlog.note_queued();
-            // Sending fails only after a listener has panicked, which health reports.
-            _ = sender.unbounded_send(change);
-        }));
-    }
-    let closing = directory.backlog.close_on_drop();
-    let supervisor = supervise(Arc::clone(&directory.feeds), all).map(|()| drop(closing));
-    Running::spawn(directory, vec![supervisor.boxed()])
-}
-
 impl Tasks {
     fn add_scope(&mut self, resolver: &Resolver, scope: Scope<'_>) {
         let (others, is_listed) = (self.others.clone(), watch::Sender::new(false));
@@ -264,23 +262,21 @@ impl Tasks {
             readers.extend(feed.map(|feed| (Mode::Alone(feed), ApiResource::erase::<Node>(&()))));
         } else {
             for kind in intermediate_kinds() {
-                let (sink, writer) =
-                    (GraphWriter::new(&self.graph, scope, &kind), Arc::clone(&self.target.writer));
+                let sink = GraphWriter::new(&self.graph, scope, &kind);
+                let writer = Arc::clone(&self.target.writer);
                 readers.push((Mode::BesideWatch(sink.feed().key.clone()), kind.clone()));
                 let pass_on = move |owner| writer.lock().owner_changed(&owner);
-                self.follow(
-                    Follower::new(&others, &kind, Decoder::of_lineage(), sink, pass_on),
-                    true,
-                );
+                let follower = Follower::new(&others, &kind, Decoder::of_lineage(), sink, pass_on);
+                self.follow(follower, true);
             }
         }
         for (mode, kind) in readers {
             let (sender, requests) = mpsc::unbounded();
-            let node = resolver.node.clone().filter(|_| kind.kind == "Node");
+            let is_for_nodes = kind.kind == "Node";
             self.readers.insert((kind.kind.clone(), scope.namespace().map(str::to_owned)), sender);
             let mut reader = Reader::new(resolver.source.clone(), kind, mode, self.target.clone());
-            if let Some(node) = node {
-                reader.schedule(Wanted::Node(node), Instant::now());
+            if is_for_nodes && let Some(node) = &resolver.node {
+                reader.schedule(Wanted::Node(node.clone()), Instant::now());
             }
             self.all.push(reader.run(requests, is_listed.subscribe()).map(drop).boxed());
         }
@@ -288,13 +284,8 @@ impl Tasks {
             Pods { target: self.target.clone(), feed: self.open::<Pod>(scope, &()), is_listed };
         self.follow(Follower::new(&pods, &(), Decoder::new(), sink, drop), false);
         if resolver.has_services {
-            self.watch::<Service>(
-                &others,
-                scope,
-                &(),
-                Target::put_service,
-                Writer::services_listed,
-            );
+            let on_listed = Writer::services_listed;
+            self.watch::<Service>(&others, scope, &(), Target::put_service, on_listed);
         }
     }
 

@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Range},
+    mem,
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
 };
@@ -81,7 +82,8 @@ impl Addresses {
         };
         let latest = all.clone().map(evidence).max()?;
         let mut holders = all.filter(|pod| evidence(pod) == latest && pod.0.period.covers(time));
-        holders.next_back().filter(|holder| holders.all(|other| other.uid() == holder.uid()))
+        let holder = holders.next_back()?;
+        holders.all(|other| other.uid() == holder.uid()).then_some(holder)
     }
 
     /// Returns the claimant ranked just below `pod`, if `address` is primary for that claimant.
@@ -93,11 +95,14 @@ impl Addresses {
 
     pub fn add(&mut self, pod: &PodInfo) {
         for &address in pod.own_ips() {
-            let mut claimants = [Some(pod.clone()), self.take_holder(address)];
-            claimants.sort_by_key(|pod| pod.as_ref().map(|pod| Rank::of(pod, address)));
-            let [loser, winner] = claimants;
-            self.outranked.extend(loser.map(|pod| ((address, Rank::of(&pod, address)), pod)));
-            self.set_holder(address, winner);
+            let mut holder = pod.clone();
+            if let Some(mut outranked) = self.take_holder(address) {
+                if Rank::of(&outranked, address) >= Rank::of(&holder, address) {
+                    mem::swap(&mut holder, &mut outranked);
+                }
+                self.outranked.insert((address, Rank::of(&outranked, address)), outranked);
+            }
+            self.set_holder(address, holder);
         }
     }
 
@@ -106,8 +111,9 @@ impl Addresses {
             if self.outranked.remove(&(address, Rank::of(pod, address))).is_none() {
                 self.take_holder(address);
                 let next = self.others(address).next_back().map(|(key, _)| *key);
-                let next = next.and_then(|key| self.outranked.remove(&key));
-                self.set_holder(address, next);
+                if let Some(next) = next.and_then(|key| self.outranked.remove(&key)) {
+                    self.set_holder(address, next);
+                }
             }
         }
     }
@@ -119,8 +125,7 @@ impl Addresses {
         self.outranked.range((address, Rank::default())..(address, above_all))
     }
 
-    fn set_holder(&mut self, address: IpAddr, pod: Option<PodInfo>) {
-        let Some(pod) = pod else { return };
+    fn set_holder(&mut self, address: IpAddr, pod: PodInfo) {
         let holder = Holder { lender: ArcSwap::new(Arc::clone(&pod.0)), pod };
         match address {
             IpAddr::V4(address) => self.v4.insert(address.to_bits(), holder),

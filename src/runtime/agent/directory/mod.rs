@@ -99,11 +99,8 @@ impl PodDirectory {
     /// container exits, it is deleted, or another pod starts with that address. The cost is
     /// proportional to the number of known pods that have had the address.
     pub fn by_ip_at(&self, address: IpAddr, time: Timestamp) -> Option<PodInfo> {
-        self.table
-            .read()
-            .addresses
-            .holder_at(address.to_canonical(), second(time.as_second()))
-            .cloned()
+        let table = self.table.read();
+        table.addresses.holder_at(address.to_canonical(), second(time.as_second())).cloned()
     }
 
     /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node). It may have

@@ -9,13 +9,11 @@ use smallvec::SmallVec;
 
 use super::addresses::Addresses;
 use crate::{
-    collections::{Catalog, Fingerprint, Fingerprints, IdTable},
+    collections::{Catalog, Fingerprint, Fingerprints, Id, IdTable},
     object::Scope,
     runtime::agent::info::{KeyValues, PodInfo, Presence},
     selector::Selector,
 };
-
-pub(crate) use crate::collections::catalog::Id;
 
 #[derive(Default)]
 pub(crate) struct PodTable {
@@ -137,11 +135,10 @@ impl PodTable {
         let is_live = |&id: &Id| self.get(id).is_live();
         match scope {
             Scope::All => self.entries.iter().map(|(id, _)| id).filter(is_live).collect(),
-            Scope::Namespace(namespace) => self
-                .members(Group::Namespace(namespace))
-                .map(|(id, _)| id)
-                .filter(is_live)
-                .collect(),
+            Scope::Namespace(namespace) => {
+                let members = self.members(Group::Namespace(namespace));
+                members.map(|(id, _)| id).filter(is_live).collect()
+            }
         }
     }
 

@@ -76,7 +76,7 @@ impl Writer {
             feeds: Arc::clone(&graph.feeds),
             backlog: Arc::default(),
         };
-        let (surroundings, latest_list) = Default::default();
+        let (surroundings, latest_list) = (Surroundings::default(), Stamp::default());
         Self { directory, graph, surroundings, latest_list, settings }
     }
 
@@ -170,6 +170,7 @@ impl Writer {
     /// Applies a watch event for a pod, which is live or has just been deleted.
     pub fn put(&mut self, mut record: PodRecord, meta: &ObjectMeta, now: Now) {
         let earlier = self.find(meta, |it| Some(it.uid()) == meta.uid());
+        // A new UID under a live pod's name means that the old pod's deletion was missed.
         if earlier.is_none()
             && record.presence == Presence::Live
             && let Some((predecessor, _)) = self.find(meta, PodInfo::is_live)
@@ -178,9 +179,8 @@ impl Writer {
         }
 
         let retention = self.settings.retention.max_age();
-        let past = earlier
-            .as_ref()
-            .and_then(|(_, earlier)| record.succeed(earlier, now.unix_second, retention));
+        let past =
+            earlier.as_ref().and_then(|(_, pod)| record.succeed(pod, now.unix_second, retention));
         let earlier_record = earlier.as_ref().map(|(_, earlier)| &*earlier.0);
         let record = self.complete(record, meta, earlier_record);
         self.note_wanted(&record, earlier_record);
@@ -284,10 +284,8 @@ impl Writer {
         let earlier = earlier.filter(|it| it.presence == Presence::Live);
         let shared = &record.shared;
         if earlier.is_none() {
-            on_wanted((
-                Wanted::Namespace(shared.namespace.to_string()),
-                shared.namespace_labels.is_none(),
-            ));
+            let namespace = Wanted::Namespace(shared.namespace.to_string());
+            on_wanted((namespace, shared.namespace_labels.is_none()));
         }
         if let Some(controller) = &shared.controller
             && earlier.is_none_or(|it| !it.shared.has_controller_of(shared))

@@ -64,39 +64,19 @@ impl Run {
 impl AddressPeriod {
     /// Infers the period from one status. It is open unless the status shows that it has ended.
     pub fn of(status: &Status, is_finished: bool) -> Self {
-        let states = status.containers().flat_map(|it| [&it.state, &it.last_state]);
+        let states = status.containers().flat_map(|status| [&status.state, &status.last_state]);
         let mut runs = Vec::from_iter(states.filter_map(Run::of));
         runs.sort_unstable_by_key(|run| Reverse(run.end));
-        let last_start = runs.iter().map(|run| run.start).filter(|&it| it != UNKNOWN).max();
-        // The condition can stay true through a reboot that the kubelet did not report.
-        let made = transition(status, SANDBOX, "True")
-            .filter(|&made| !runs.iter().any(|run| run.was_lost && run.end > made));
-        // A pending pod may have waited for its address for any length of time.
-        let admitted = time(status.start_time).filter(|_| status.phase != "Pending");
-        let mut since = made.or(last_start).or(admitted).unwrap_or(UNKNOWN);
-
-        let is_only_sandbox = last_start >= Some(since.saturating_sub(SANDBOX_REPORTED_WITHIN))
-            && status
-                .containers()
-                .all(|it| it.restart_count == 0 && it.last_state.terminated.is_none());
-        for run in &runs {
-            // No run outlasts its sandbox, so one that went on after `since` began in the same.
-            if is_only_sandbox || run.end > since {
-                since = since.min(run.start);
-            }
-        }
-
-        let evidence = last_start.or(made).or(time(status.start_time)).unwrap_or(0);
-        let last_exit = runs.first().map(|run| run.end).filter(|_| is_finished);
-        let ends = [last_exit, reported_end(status, is_finished)];
-        let until = ends.into_iter().flatten().find(|end| (evidence..UNKNOWN).contains(end));
-        let (is_end_reported, is_sandbox_reported) = (until.is_some(), made.is_some());
+        let last_start = runs.iter().map(|run| run.start).filter(|&start| start != UNKNOWN).max();
+        let reported = reported_start(status, &runs);
+        let evidence = last_start.or(reported).or(time(status.start_time)).unwrap_or(0);
+        let until = sandbox_end(status, &runs, is_finished, evidence);
         Self {
-            since,
+            since: sandbox_start(status, &runs, reported, last_start),
             evidence,
             until: until.unwrap_or(UNKNOWN),
-            is_end_reported,
-            is_sandbox_reported,
+            is_end_reported: until.is_some(),
+            is_sandbox_reported: reported.is_some(),
             is_superseded: false,
         }
     }
@@ -113,12 +93,11 @@ impl AddressPeriod {
     /// Returns this period cut off before `later`, which is another pod's. `None` if this one has
     /// already ended, or `later` has no newer evidence.
     pub fn superseded_by(self, later: Self) -> Option<Self> {
+        if !self.is_open() || later.evidence <= self.evidence {
+            return None;
+        }
         let until = later.since.min(later.evidence).saturating_sub(1);
-        (self.is_open() && self.evidence < later.evidence).then_some(Self {
-            until,
-            is_superseded: true,
-            ..self
-        })
+        Some(Self { until, is_superseded: true, ..self })
     }
 
     /// Whether this period's sandbox was created after `earlier`, a period of the same pod.
@@ -153,11 +132,10 @@ impl AddressPeriod {
 
     /// The latest evidence up to `time`, or `None` if the period began later.
     pub fn evidence_by(&self, time: Second) -> Option<Second> {
-        (self.since <= time).then_some(if self.evidence <= time {
-            self.evidence
-        } else {
-            self.since
-        })
+        if time < self.since {
+            return None;
+        }
+        Some(if self.evidence <= time { self.evidence } else { self.since })
     }
 }
 
@@ -170,9 +148,58 @@ fn transition(status: &Status, condition: &str, to: &str) -> Option<Second> {
     time(found.last_transition_time)
 }
 
-/// Returns when the sandbox was reported gone. For a finished pod, other conditions count too.
-fn reported_end(status: &Status, is_finished: bool) -> Option<Second> {
-    let signs = [("Ready", "False"), ("ContainersReady", "False"), ("DisruptionTarget", "True")];
-    let signs = signs.into_iter().filter(|_| is_finished).chain([(SANDBOX, "False")]);
-    signs.filter_map(|(condition, to)| transition(status, condition, to)).max()
+/// Returns when the condition says that the current sandbox was created.
+fn reported_start(status: &Status, runs: &[Run]) -> Option<Second> {
+    let reported = transition(status, SANDBOX, "True")?;
+    // The condition can stay true through a reboot that the kubelet did not report.
+    let has_rebooted = runs.iter().any(|run| run.was_lost && run.end > reported);
+    if has_rebooted { None } else { Some(reported) }
+}
+
+/// Returns the earliest sign of the current sandbox. `runs` are sorted by end, the latest first.
+fn sandbox_start(
+    status: &Status,
+    runs: &[Run],
+    reported: Option<Second>,
+    last_start: Option<Second>,
+) -> Second {
+    // A pending pod may have waited for its address for any length of time.
+    let admitted = if status.phase == "Pending" { None } else { time(status.start_time) };
+    let mut since = reported.or(last_start).or(admitted).unwrap_or(UNKNOWN);
+    let has_restarted = status
+        .containers()
+        .any(|status| status.restart_count != 0 || status.last_state.terminated.is_some());
+    let is_only_sandbox =
+        !has_restarted && last_start >= Some(since.saturating_sub(SANDBOX_REPORTED_WITHIN));
+    for run in runs {
+        // No run outlasts its sandbox, so a run that went on after `since` began in this one.
+        if is_only_sandbox || run.end > since {
+            since = since.min(run.start);
+        }
+    }
+    since
+}
+
+/// Returns when the sandbox ended, if the status gives a time that is not before `evidence`.
+fn sandbox_end(
+    status: &Status,
+    runs: &[Run],
+    is_finished: bool,
+    evidence: Second,
+) -> Option<Second> {
+    let is_plausible = |end: &Second| (evidence..UNKNOWN).contains(end);
+    if !is_finished {
+        return transition(status, SANDBOX, "False").filter(is_plausible);
+    }
+    if let Some(last_exit) = runs.first().map(|run| run.end).filter(is_plausible) {
+        return Some(last_exit);
+    }
+    let signs = [
+        ("Ready", "False"),
+        ("ContainersReady", "False"),
+        ("DisruptionTarget", "True"),
+        (SANDBOX, "False"),
+    ];
+    let times = signs.into_iter().filter_map(|(condition, to)| transition(status, condition, to));
+    times.max().filter(is_plausible)
 }

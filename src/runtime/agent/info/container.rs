@@ -7,7 +7,7 @@ use ahash::AHashSet;
 use super::{
     address_period::Second,
     pod::{PodInfo, PodRecord},
-    shared::{Span, TextBuilder},
+    shared::Span,
 };
 use crate::{
     object::meta::non_empty,
@@ -55,12 +55,12 @@ impl ContainerInfo {
 
     /// The ID of the container's latest run, without a prefix such as `containerd://`.
     pub fn id(&self) -> Option<&str> {
-        non_empty(Some(self.pod.0.text.get(self.record().id)))
+        non_empty(Some(self.pod.0.get(self.record().id)))
     }
 
     /// The ID of the run that ended last, if the container has restarted or is waiting to.
     pub fn previous_id(&self) -> Option<&str> {
-        non_empty(Some(self.pod.0.text.get(self.record().previous_id)))
+        non_empty(Some(self.pod.0.get(self.record().previous_id)))
     }
 
     /// The container's `restartCount`.
@@ -100,23 +100,24 @@ impl PodRecord {
         let mut past = Vec::new();
         for (id, run) in earlier.runs() {
             let Some(position) = by_name.find(&run.profile.name) else { continue };
-            let current = &mut self.containers[position];
-            if id == self.text.get(current.id) {
+            let current = &self.containers[position];
+            if id == self.get(current.id) {
                 if run.profile.image != current.profile.image {
-                    current.profile = Arc::clone(&run.profile);
+                    self.containers[position].profile = Arc::clone(&run.profile);
                 }
-            } else if id == self.text.get(current.previous_id) {
-                if !is_alike(&run.profile, &current.profile) {
-                    past.push((
-                        id,
-                        ContainerRecord { ended: run.ended.or(NonZero::new(now)), ..run },
-                    ));
+            } else if id == self.get(current.previous_id) {
+                if !has_same_image(&run.profile, &current.profile) {
+                    let ended = run.ended.or(NonZero::new(now));
+                    past.push((id, ContainerRecord { ended, ..run }));
                 }
             } else {
                 // A run's retention begins when the status drops it.
                 let was_in_status =
-                    || earlier.containers.iter().any(|it| earlier.text.get(it.previous_id) == id);
-                let ended = run.ended.filter(|_| !was_in_status()).or(NonZero::new(now));
+                    || earlier.containers.iter().any(|it| earlier.get(it.previous_id) == id);
+                let ended = match run.ended {
+                    Some(ended) if !was_in_status() => Some(ended),
+                    _ => NonZero::new(now),
+                };
                 let age = ended.map(|ended| u64::from(now.saturating_sub(ended.get())));
                 if age.is_some_and(|age| age < retention.as_secs()) {
                     past.push((id, ContainerRecord { ended, ..run }));
@@ -127,35 +128,30 @@ impl PodRecord {
             return;
         }
 
-        let mut text = TextBuilder::continuing(&self.text);
+        let mut text = self.text.to_string();
         let mut containers = self.containers.to_vec();
         past.sort_by_key(|(_, run)| Reverse(run.ended));
         for (id, run) in past.into_iter().take(MAX_PAST_RUNS) {
-            containers.push(ContainerRecord {
-                id: text.push(id),
-                previous_id: Span::default(),
-                ..run
-            });
+            let id = Span::push(&mut text, id);
+            containers.push(ContainerRecord { id, previous_id: Span::default(), ..run });
         }
         self.containers = containers.into();
-        self.text = text.finish();
+        self.text = text.as_str().into();
     }
 
     /// Returns each run that has a container ID, without duplicates.
     fn runs(&self) -> Vec<(&str, ContainerRecord)> {
-        let latest = self.containers.iter().map(|it| (self.text.get(it.id), it.clone()));
-        let previous = self.containers.iter().map(|it| {
-            (
-                self.text.get(it.previous_id),
-                ContainerRecord { restarts: it.restarts.saturating_sub(1), ..it.clone() },
-            )
+        let latest = self.containers.iter().map(|it| (self.get(it.id), it.clone()));
+        let previous = self.containers.iter().map(|run| {
+            let restarts = run.restarts.saturating_sub(1);
+            (self.get(run.previous_id), ContainerRecord { restarts, ..run.clone() })
         });
         let mut seen = AHashSet::from([""]);
         latest.chain(previous).filter(|(id, _)| seen.insert(id)).collect()
     }
 }
 
-fn is_alike(one: &Profile, other: &Profile) -> bool {
+fn has_same_image(one: &Profile, other: &Profile) -> bool {
     one.image == other.image && (one.image_id == other.image_id || one.image_id.is_empty())
 }
 
@@ -194,7 +190,7 @@ pub(super) fn container(
     kind: ContainerKind,
     spec: &ContainerSpec,
     status: Option<&ContainerStatus>,
-    text: &mut TextBuilder,
+    text: &mut String,
 ) -> ContainerRecord {
     let unreported = ContainerStatus::default();
     let status = status.unwrap_or(&unreported);
@@ -207,8 +203,8 @@ pub(super) fn container(
     };
     ContainerRecord {
         profile: Arc::new(profile),
-        id: text.push(bare_id(&status.container_id)),
-        previous_id: text.push(bare_id(previous_id)),
+        id: Span::push(text, bare_id(&status.container_id)),
+        previous_id: Span::push(text, bare_id(previous_id)),
         restarts: status.restart_count.try_into().unwrap_or(0),
         ended: None,
     }

@@ -12,10 +12,14 @@ use super::{
     address_period::{AddressPeriod, Second},
     container::{ContainerKind, ContainerRecord, container},
     networks::{address, secondary_addresses},
-    shared::{KeyValues, Node, SharedFields, Span, Text, TextBuilder},
+    shared::{KeyValues, Node, SharedFields, Span},
 };
 use crate::{
-    object::{MetaExt, Owner, meta::non_empty, owner::are_identical},
+    object::{
+        MetaExt, Owner,
+        meta::{MIRROR, non_empty},
+        owner::are_identical,
+    },
     owners::Workload,
     pod::{container::ByName, shapes::PodParts},
 };
@@ -38,18 +42,18 @@ impl PodInfo {
     /// The pod's name.
     #[inline]
     pub fn name(&self) -> &str {
-        self.0.text.get(self.0.name)
+        self.0.get(self.0.name)
     }
 
     /// The pod's UID on the API server.
     pub fn uid(&self) -> &str {
-        self.0.text.get(self.0.uid)
+        self.0.get(self.0.uid)
     }
 
     /// The UID in the node's log folders and cgroups. That is [`uid`](Self::uid), except for a
     /// static pod, where it is a hash of the manifest.
     pub fn uid_on_node(&self) -> &str {
-        non_empty(Some(self.0.text.get(self.0.static_uid))).unwrap_or(self.uid())
+        non_empty(Some(self.0.get(self.0.static_uid))).unwrap_or(self.uid())
     }
 
     /// The pod's Deployment, CronJob or similar, as
@@ -151,7 +155,7 @@ impl PodInfo {
 
     pub(crate) fn container_by_id(self, id: &str) -> Option<ContainerInfo> {
         let find = |span: fn(&ContainerRecord) -> Span| {
-            self.0.containers.iter().position(|it| self.0.text.get(span(it)) == id)
+            self.0.containers.iter().position(|it| self.0.get(span(it)) == id)
         };
         let position = find(|it| it.id).or_else(|| find(|it| it.previous_id))?;
         Some(ContainerInfo { pod: self, position })
@@ -171,7 +175,7 @@ impl PodInfo {
 
     pub(crate) fn container_ids(&self) -> impl Iterator<Item = &str> {
         let spans = self.0.containers.iter().flat_map(|it| [it.id, it.previous_id]);
-        spans.map(|span| self.0.text.get(span)).filter(|id| !id.is_empty())
+        spans.map(|span| self.0.get(span)).filter(|id| !id.is_empty())
     }
 
     /// A copy with `change` made to it.
@@ -236,9 +240,6 @@ impl fmt::Debug for PodInfo {
     }
 }
 
-/// The annotation of a mirror pod. Its value is the UID that the kubelet gives the static pod.
-const MIRROR: &str = "kubernetes.io/config.mirror";
-
 type KeyFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// Which labels, annotations and addresses the caller wants.
@@ -262,7 +263,7 @@ const NOT_STARTED: i64 = i64::MIN;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct PodRecord {
-    pub(super) text: Text,
+    pub(super) text: Box<str>,
     pub(super) name: Span,
     pub workload: OwnedWorkload,
 
@@ -291,10 +292,10 @@ impl PodRecord {
     /// Builds a record from the pod alone. The writer adds the workload and related objects later.
     pub fn of(pod: &PodParts, kept: &Kept, presence: Presence, now: Second) -> Self {
         let PodParts { metadata, spec, status } = pod;
-        let mut text = TextBuilder::default();
-        let name = text.push(metadata.name().unwrap_or_default());
-        let uid = text.push(metadata.uid().unwrap_or_default());
-        let static_uid = text.push(metadata.annotation(MIRROR).unwrap_or_default());
+        let mut text = String::new();
+        let name = Span::push(&mut text, metadata.name().unwrap_or_default());
+        let uid = Span::push(&mut text, metadata.uid().unwrap_or_default());
+        let static_uid = Span::push(&mut text, metadata.annotation(MIRROR).unwrap_or_default());
 
         let mut containers = Vec::new();
         for (kind, specs, statuses) in [
@@ -347,7 +348,8 @@ impl PodRecord {
             period,
             presence,
             is_terminating: metadata.is_terminating(),
-            text: text.finish(),
+            // Copy the string, because shrinking it in place would fragment the heap.
+            text: text.as_str().into(),
             name,
             uid,
             static_uid,
@@ -390,23 +392,30 @@ impl PodRecord {
         }
 
         let before = earlier.0.period;
+        let moved = |period| {
+            Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
+        };
         if self.primary_ips > 0 && earlier.ips().iter().any(|ip| !self.ips.contains(ip)) {
             self.period = self.period.replacing(before, now);
-        } else if !self.period.is_in_new_sandbox(&before) {
-            self.period = self.period.continuing(before);
-            if self.ips == earlier.0.ips {
-                return None;
-            }
-            // A secondary network has come or gone. No status says when, so the change is dated
-            // now.
-            let period = self.period.closed(now);
-            self.period.since = now;
-            return Some(
-                earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)),
-            );
+            return moved(before.closed(self.period.since.saturating_sub(1)));
         }
-        let period = before.closed(self.period.since.saturating_sub(1));
-        Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
+        if self.period.is_in_new_sandbox(&before) {
+            return moved(before.closed(self.period.since.saturating_sub(1)));
+        }
+        self.period = self.period.continuing(before);
+        if self.ips == earlier.0.ips {
+            return None;
+        }
+        // A secondary network has come or gone. No status says when, so the change is dated now.
+        let period = self.period.closed(now);
+        self.period.since = now;
+        moved(period)
+    }
+
+    /// Returns one of the strings that are packed into `text`.
+    #[inline]
+    pub(super) fn get(&self, span: Span) -> &str {
+        &self.text[span.start as usize..span.end as usize]
     }
 }
 

@@ -141,45 +141,20 @@ impl fmt::Debug for KeyValues {
     }
 }
 
-/// Where one string is in a [`Text`].
+/// The position of one string within a pod's `text`, which packs its names into one allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Span {
-    start: u32,
-    end: u32,
+    pub start: u32,
+    pub end: u32,
 }
 
-/// Several strings in one allocation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Text(Box<str>);
-
-#[derive(Default)]
-pub(super) struct TextBuilder(String);
-
-impl Text {
-    #[inline]
-    pub fn get(&self, span: Span) -> &str {
-        &self.0[span.start as usize..span.end as usize]
-    }
-}
-
-impl TextBuilder {
-    /// Starts from a copy of `text`, so that its spans stay valid.
-    pub fn continuing(text: &Text) -> Self {
-        Self(text.0.to_string())
-    }
-
-    pub fn push(&mut self, text: &str) -> Span {
-        let start = self.end();
-        self.0.push_str(text);
-        Span { start, end: self.end() }
-    }
-
-    pub fn finish(self) -> Text {
-        // Copy the string, because shrinking it in place would fragment the heap behind each pod.
-        Text(self.0.as_str().into())
-    }
-
-    fn end(&self) -> u32 {
-        u32::try_from(self.0.len()).expect("a watch takes no object near 4 GiB")
+impl Span {
+    /// Appends `part` to `text`, and returns where it is.
+    pub fn push(text: &mut String, part: &str) -> Self {
+        let end =
+            |text: &str| u32::try_from(text.len()).expect("a watch takes no object near 4 GiB");
+        let start = end(text);
+        text.push_str(part);
+        Self { start, end: end(text) }
     }
 }
