@@ -57,7 +57,8 @@ pub(super) fn is_pod<K: Resource + 'static>(object: &K) -> bool {
     if let Some(dyntype) = (&() as &dyn Any).downcast_ref::<K::DynamicType>() {
         return K::api_version(dyntype) == "v1" && K::kind(dyntype) == "Pod";
     }
-    let types =
-        (object as &dyn Any).downcast_ref::<DynamicObject>().and_then(|it| it.types.as_ref());
+    let types = (object as &dyn Any)
+        .downcast_ref::<DynamicObject>()
+        .and_then(|object| object.types.as_ref());
     types.is_some_and(|types| types.api_version == "v1" && types.kind == "Pod")
 }

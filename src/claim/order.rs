@@ -33,7 +33,8 @@ pub fn sort_for_deletion<P: PodView>(pods: &mut [Arc<P>], now: Timestamp) {
         *on_node.entry(pod.node_name()).or_default() += 1;
     }
     let ranked = pods.iter().map(|pod| Ranked::of(pod, on_node[&pod.node_name()])).collect();
-    let sorted: Vec<_> = merge_sort(ranked, now).into_iter().map(|it| Arc::clone(it.pod)).collect();
+    let sorted: Vec<_> =
+        merge_sort(ranked, now).into_iter().map(|ranked| Arc::clone(ranked.pod)).collect();
     pods.clone_from_slice(&sorted);
 }
 
@@ -54,10 +55,11 @@ impl<'a, P: PodView> Ranked<'a, P> {
             _ => 0,
         };
         // Kubernetes rejects a leading `+` or `0` in the cost, though `parse` would accept them.
-        let cost = pod.meta().annotation(DELETION_COST).filter(|it| !it.starts_with(['+', '0']));
+        let cost =
+            pod.meta().annotation(DELETION_COST).filter(|text| !text.starts_with(['+', '0']));
         let cost = cost.and_then(|cost| cost.parse().ok()).unwrap_or(0);
         let restarts = |container: Container<'_>| container.restarts();
-        let sidecars = pod.init_statuses().filter(|it| pod.is_sidecar(it.name()));
+        let sidecars = pod.init_statuses().filter(|init| pod.is_sidecar(init.name()));
         let app = pod.app_statuses().map(restarts).max().unwrap_or(0);
         let keys =
             (pod.node_name().is_some(), phase, pod.is_ready(), cost, -neighbours.cast_signed());

@@ -298,13 +298,13 @@ impl<K: Resource> Rules<K> {
         let Settings { claimant, required, ignored, .. } = &*self.0;
         if !required.is_empty()
             || self.is_tied()
-            || !children.clone().next().is_some_and(|it| claimant.selects::<K>(it))
+            || !children.clone().next().is_some_and(|child| claimant.selects::<K>(child))
         {
             return self.plan(children.chain(others));
         }
         let mut plan = self.plan(others);
         plan.keep.reserve(children.len());
-        let kept = children.filter(|child| !ignored.iter().any(|it| it.accepts(child)));
+        let kept = children.filter(|child| !ignored.iter().any(|filter| filter.accepts(child)));
         kept.for_each(|child| plan.keep.push(Arc::clone(child)));
         plan
     }

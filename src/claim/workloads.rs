@@ -117,7 +117,9 @@ impl sealed::Claims for Job {
 
 fn has_finished(job: &Job) -> bool {
     let mut conditions = job.status.iter().flat_map(|status| &status.conditions).flatten();
-    conditions.any(|it| matches!(&*it.type_, "Complete" | "Failed") && it.status == "True")
+    conditions.any(|condition| {
+        matches!(&*condition.type_, "Complete" | "Failed") && condition.status == "True"
+    })
 }
 
 fn is_digits(text: &str) -> bool {

@@ -240,16 +240,16 @@ pub(crate) struct IdTable(HashTable<(Fingerprint, Id)>);
 impl IdTable {
     #[inline]
     pub fn get(&self, key: Fingerprint) -> impl Iterator<Item = Id> {
-        self.0.iter_hash(key.table_hash()).filter(move |it| it.0 == key).map(|it| it.1)
+        self.0.iter_hash(key.table_hash()).filter(move |entry| entry.0 == key).map(|entry| entry.1)
     }
 
     pub fn insert(&mut self, key: Fingerprint, id: Id) {
-        self.0.insert_unique(key.table_hash(), (key, id), |it| it.0.table_hash());
+        self.0.insert_unique(key.table_hash(), (key, id), |entry| entry.0.table_hash());
     }
 
     /// Removes `id` from under `key`, if it is there.
     pub fn remove(&mut self, key: Fingerprint, id: Id) {
-        if let Ok(entry) = self.0.find_entry(key.table_hash(), |&it| it == (key, id)) {
+        if let Ok(entry) = self.0.find_entry(key.table_hash(), |&entry| entry == (key, id)) {
             entry.remove();
         }
     }

@@ -136,8 +136,11 @@ impl<'a> Judge<'a> {
     fn node_of<'p>(&self, pod: &'p impl PodView) -> Option<&'p str> {
         let schedulers = &self.options.allowed_scheduler_names;
         let is_dropped = is_finished(pod)
-            || pod.priority().is_some_and(|it| it < self.options.expendable_pods_priority_cutoff)
-            || !(schedulers.is_empty() || schedulers.iter().any(|it| it == pod.scheduler_name()));
+            || pod
+                .priority()
+                .is_some_and(|priority| priority < self.options.expendable_pods_priority_cutoff)
+            || !(schedulers.is_empty()
+                || schedulers.iter().any(|name| name == pod.scheduler_name()));
         if is_dropped {
             return None;
         }
@@ -207,7 +210,7 @@ impl<'a> Judge<'a> {
             return (Verdict::Skip, Selecting::new());
         }
         let (controller, safety) = (meta.controller(), meta.annotation(SAFE_TO_EVICT));
-        let is_daemon = controller.is_some_and(|it| it.kind == "DaemonSet")
+        let is_daemon = controller.is_some_and(|owner| owner.kind == "DaemonSet")
             || meta.annotation(DAEMON_SET_POD) == Some("true");
         let mut obstacles = Vec::new();
         if options.skip_nodes_with_custom_controller_pods
@@ -313,7 +316,7 @@ impl<'a> Judge<'a> {
         }
         let exhausted = budgets.iter().filter(|&&budget| remaining[budget] < 1);
         let mut exhausted: Vec<_> =
-            exhausted.map(|&it| self.related.budgets.all[it].name.clone()).collect();
+            exhausted.map(|&budget| self.related.budgets.all[budget].name.clone()).collect();
         exhausted.sort_unstable();
         if !exhausted.is_empty() {
             obstacles.push(Obstacle::NotEnoughPdb(exhausted));
@@ -390,7 +393,9 @@ impl<P> NodeVerdict<'_, P> {
 
 impl<P: PodView> NodeVerdict<'_, P> {
     fn finished(mut self, remaining: &[i32]) -> Self {
-        self.blockers.sort_unstable_by_key(|it| (it.pod.meta().namespace(), it.pod.meta().name()));
+        self.blockers.sort_unstable_by_key(|blocker| {
+            (blocker.pod.meta().namespace(), blocker.pod.meta().name())
+        });
         self.warnings.sort_unstable();
         self.warnings.dedup();
         self.spending.sort_unstable();

@@ -123,7 +123,7 @@ impl Feeds {
     pub fn progress(&self, scope: Scope<'_>) -> Progress {
         let registry = self.registry.lock();
         let feeds = registry.covering(scope);
-        let have_all_stopped = feeds.iter().all(|(_, it)| !it.is_open || it.is_aborted());
+        let have_all_stopped = feeds.iter().all(|(_, feed)| !feed.is_open || feed.is_aborted());
         let ended = (have_all_stopped && !feeds.is_empty()).then_some(FeedState::Ended);
         Progress {
             is_ready: registry.is_ready(scope),
@@ -147,7 +147,8 @@ impl Feeds {
     /// The feeds that maintain any part of `scope`.
     pub fn covering(&self, scope: Scope<'_>) -> Vec<FeedHealth> {
         let registry = self.registry.lock();
-        let health = |it: &Record| FeedHealth { state: it.state().clone(), ..it.health.clone() };
+        let health =
+            |record: &Record| FeedHealth { state: record.state().clone(), ..record.health.clone() };
         registry.covering(scope).into_iter().map(|(_, record)| health(record)).collect()
     }
 
@@ -177,7 +178,7 @@ impl Feeds {
     }
 
     pub fn is_live(&self, key: &FeedKey) -> bool {
-        self.registry.lock().records.get(key).is_some_and(|it| *it.state() == FeedState::Live)
+        self.registry.lock().records.get(key).is_some_and(|feed| *feed.state() == FeedState::Live)
     }
 }
 

@@ -78,7 +78,7 @@ impl Registry {
         };
         let wider = self.records.get_key_value(&FeedKey { namespace: None, ..key.clone() });
         let within = self.records.range(key..).take_while(|(other, _)| is_within(other));
-        if let Some((rival, _)) = wider.into_iter().chain(within).find(|(_, it)| it.is_open) {
+        if let Some((rival, _)) = wider.into_iter().chain(within).find(|(_, feed)| feed.is_open) {
             return Err(rival.clone());
         }
         if key.namespace.is_none() {
@@ -135,12 +135,12 @@ impl Registry {
 
     pub fn is_ready(&self, scope: Scope<'_>) -> bool {
         let feeds = self.covering(scope);
-        !feeds.is_empty() && feeds.iter().all(|(_, it)| !it.is_awaited() && !it.is_aborted())
+        !feeds.is_empty() && feeds.iter().all(|(_, feed)| !feed.is_awaited() && !feed.is_aborted())
     }
 
     /// Whether `scope` is ready, and listeners have received its first lists.
     pub fn is_announced(&self, scope: Scope<'_>) -> bool {
-        self.is_ready(scope) && !self.covering(scope).iter().any(|(_, it)| it.is_announcing)
+        self.is_ready(scope) && !self.covering(scope).iter().any(|(_, feed)| feed.is_announcing)
     }
 
     /// Returns a feed that should make a wait for `scope` fail: one that is abandoned, or that is

@@ -98,7 +98,8 @@ impl<K: Resource> Transaction<'_, K> {
         edits: impl IntoIterator<Item = Edit<'e, Arc<K>>>,
         changes: &Changes<K>,
     ) {
-        let apply = |table: &mut Table<_>| edits.into_iter().for_each(|it| drop(table.apply(it)));
+        let apply =
+            |table: &mut Table<_>| edits.into_iter().for_each(|edit| drop(table.apply(edit)));
         if changes.len() > IN_PLACE_EDITS.max(self.current.len() / ROWS_PER_EDIT) {
             let mut copy = self.current.clone();
             apply(&mut copy);

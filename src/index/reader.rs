@@ -136,7 +136,7 @@ impl<K: Resource> Index<K> {
     /// The index's size and counters, and the state of each feed.
     pub fn health(&self) -> Health {
         let mut health = self.feeds.health(self.len(), 0);
-        let listeners = self.listeners.iter().flat_map(|it| it.covering(Scope::All));
+        let listeners = self.listeners.iter().flat_map(|feeds| feeds.covering(Scope::All));
         for (feed, listener) in health.feeds.iter_mut().zip(listeners) {
             if let FeedState::Aborted { .. } = listener.state {
                 feed.state = listener.state;

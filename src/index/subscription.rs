@@ -152,7 +152,9 @@ impl<K: Resource> Subscription<K> {
         drop(mailbox);
 
         for ([before, after], ()) in self.spare.drain(..) {
-            Change::each_between(before, after, |it| self.events.push_back(Event::Changed(it)));
+            Change::each_between(before, after, |change| {
+                self.events.push_back(Event::Changed(change))
+            });
         }
         self.spare.shrink_to(SPARE_ROOM);
         if is_closed {

@@ -98,7 +98,7 @@ impl Document {
         };
         let paths: BTreeSet<PointerBuf> = self.relied_on.iter().filter_map(tested).collect();
         let is_outermost =
-            |path: &&PointerBuf| !ancestors(path).skip(1).any(|it| paths.contains(it));
+            |path: &&PointerBuf| !ancestors(path).skip(1).any(|parent| paths.contains(parent));
         let precondition = |path: &PointerBuf| test(path.clone(), at(&self.before, path).clone());
         paths.iter().filter(is_outermost).map(precondition).collect()
     }
@@ -136,7 +136,7 @@ impl Document {
         let (Original::AbsentFrom(gap) | Original::NullAt(gap)) = &field.original else {
             return Ok(());
         };
-        for parent in ancestors(&field.path).skip(1).take_while(|it| it.starts_with(gap)) {
+        for parent in ancestors(&field.path).skip(1).take_while(|parent| parent.starts_with(gap)) {
             match &field.original {
                 _ if !self.is_hollow(parent) => {}
                 Original::NullAt(gap) if parent == gap => self.set(parent, Value::Null)?,

@@ -93,7 +93,8 @@ impl Draft {
         check_change(&restored, &document.json, overrides)?;
         check_keeps_claims(&live, &document.json)?;
 
-        let overridden: BTreeSet<PointerBuf> = ours.iter().map(|(_, it)| it.path.clone()).collect();
+        let overridden: BTreeSet<PointerBuf> =
+            ours.iter().map(|(_, field)| field.path.clone()).collect();
         for (path, field) in ours {
             let field = field.described_in(&document.json, &overridden);
             let is_as_before = field.path == *path && earlier.contains_key(path);
@@ -230,7 +231,7 @@ pub(super) fn undo(
         document.restore(&record.side_effects)?;
     }
     let mut changed: Vec<_> =
-        document.restore(&record.fields)?.iter().map(|it| it.path.clone()).collect();
+        document.restore(&record.fields)?.iter().map(|field| field.path.clone()).collect();
     changed.sort();
     Ok(changed)
 }
@@ -313,7 +314,8 @@ fn members<'a>(one: &'a Value, other: &'a Value) -> Vec<(String, &'a Value, &'a 
         let items = one.iter().zip(other).enumerate();
         return items.map(|(position, (one, other))| (position.to_string(), one, other)).collect();
     }
-    let keys = [one, other].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
+    let keys =
+        [one, other].into_iter().filter_map(Value::as_object).flat_map(|members| members.keys());
     BTreeSet::from_iter(keys).into_iter().map(|key| (key.clone(), &one[key], &other[key])).collect()
 }
 
@@ -366,8 +368,8 @@ pub(crate) fn clearing(
 /// Whether two patches have the same `test` operations and resource version.
 pub(crate) fn have_same_preconditions(one: &Patch, other: &Patch) -> bool {
     fn preconditions(patch: &Patch) -> impl Iterator<Item = &PatchOperation> {
-        let is_version = |it: &PatchOperation| it.path() == "/metadata/resourceVersion";
-        patch.iter().filter(move |it| matches!(it, PatchOperation::Test(_)) || is_version(it))
+        let is_version = |op: &PatchOperation| op.path() == "/metadata/resourceVersion";
+        patch.iter().filter(move |op| matches!(op, PatchOperation::Test(_)) || is_version(op))
     }
     preconditions(one).eq(preconditions(other))
 }

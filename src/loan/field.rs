@@ -135,7 +135,7 @@ pub(super) fn is_same(one: &Value, other: &Value) -> bool {
         }
         (Value::Object(one), Value::Object(other)) => {
             let is_in_other =
-                |(key, it)| other.get::<String>(key).is_some_and(|other| is_same(it, other));
+                |(key, value)| other.get::<String>(key).is_some_and(|other| is_same(value, other));
             one.len() == other.len() && one.iter().all(is_in_other)
         }
         (Value::Number(one), Value::Number(other)) if !one.is_i64() || !other.is_i64() => {
@@ -169,12 +169,12 @@ impl Field {
         self.names.clear();
         self.items.clear();
         for path in ancestors(&self.path) {
-            let Some(list) = path.parent().and_then(|it| at(object, it).as_array()) else {
+            let Some(list) = path.parent().and_then(|parent| at(object, parent).as_array()) else {
                 continue;
             };
             let item = at(object, path);
             match item["name"].as_str() {
-                Some(name) if list.iter().filter(|it| it["name"] == name).count() == 1 => {
+                Some(name) if list.iter().filter(|item| item["name"] == name).count() == 1 => {
                     self.names.insert(path.to_buf(), name.to_owned());
                 }
                 // An item that is overridden as a whole is recognised by that value alone.
@@ -188,7 +188,7 @@ impl Field {
                 }
                 _ => {
                     let members = unchanged_members(item, path, changed);
-                    if list.iter().filter(|it| has_members(it, &members)).count() == 1 {
+                    if list.iter().filter(|item| has_members(item, &members)).count() == 1 {
                         self.items.insert(path.to_buf(), members);
                     }
                 }
@@ -212,9 +212,9 @@ impl Field {
             [only] if only.is_certain => only,
             _ => match self.overridden(&places, object)[..] {
                 [only] if is_plausible(only) || (only.is_unmoved && places.len() == 1) => only,
-                ref several => {
-                    *several.iter().find(|it| it.is_unmoved && is_untouched(object, &it.path))?
-                }
+                ref several => *several
+                    .iter()
+                    .find(|place| place.is_unmoved && is_untouched(object, &place.path))?,
             },
         };
         Some(self.moved_to(&found.path))
@@ -237,11 +237,11 @@ impl Field {
     }
 
     fn has_original(&self, places: &[Place], object: &Value) -> bool {
-        places.iter().any(|it| is_same(at(object, &it.path), self.original.value()))
+        places.iter().any(|place| is_same(at(object, &place.path), self.original.value()))
     }
 
     fn overridden<'a>(&self, places: &'a [Place], object: &Value) -> Vec<&'a Place> {
-        places.iter().filter(|it| self.moved_to(&it.path).is_intact(object)).collect()
+        places.iter().filter(|place| self.moved_to(&place.path).is_intact(object)).collect()
     }
 
     /// Returns every path in `object` that fits the recorded descriptions of the list items.
@@ -272,7 +272,7 @@ impl Field {
 
         let fits = |item: &Value| {
             name.is_none_or(|name| item["name"] == **name)
-                && members.is_none_or(|it| has_members(item, it))
+                && members.is_none_or(|members| has_members(item, members))
         };
         let positions: Vec<usize> =
             (0..list.len()).filter(|&position| fits(&list[position])).collect();
@@ -290,7 +290,7 @@ impl Field {
 
 /// Whether the item is a flag's value, like the `4` in `--workers 4`, which any flag could have.
 fn follows_a_flag(list: &[Value], position: usize) -> bool {
-    let is_flag = |item: &Value| item.as_str().is_some_and(|it| it.starts_with('-'));
+    let is_flag = |item: &Value| item.as_str().is_some_and(|text| text.starts_with('-'));
     !is_flag(&list[position]) && list[..position].last().is_some_and(is_flag)
 }
 

@@ -132,23 +132,23 @@ fn hold(
         && let Some(earlier) = record_on(meta)
     {
         // Overrides left by an earlier record must not be saved as originals.
-        let mut fields =
-            Vec::from_iter(earlier.overridden_in(&document.json).into_iter().map(|it| it.path));
+        let mut fields = Vec::from_iter(
+            earlier.overridden_in(&document.json).into_iter().map(|field| field.path),
+        );
         if !fields.is_empty() && earlier.check_belongs_to(meta).is_err() {
             return Err(ErrorKind::CopiedRecord(earlier.object_uid));
         }
         // A rollback brings back only the template. Any other match is by someone's own choice.
         fields.retain(|path| path.starts_with(Pointer::from_static("/spec/template")));
         fields.retain(|path| {
-            terms.overrides.get(path).is_some_and(|it| it.applies_to(document.get(path)))
+            terms.overrides.get(path).is_some_and(|wanted| wanted.applies_to(document.get(path)))
         });
         if !fields.is_empty() {
             return Err(ErrorKind::EarlierOverride { fields });
         }
     }
     // A record that came from the holder's copy has to be put back on the object.
-    let is_on_object =
-        |held: &LoanRecord| matches!(LoanState::of(meta), LoanState::Held(it) if it == *held);
+    let is_on_object = |held: &LoanRecord| matches!(LoanState::of(meta), LoanState::Held(stored) if stored == *held);
     Ok(match (Draft::new(document, meta, terms, held.as_ref())?, held) {
         (Some(draft), Some(held)) if draft.repeats(&held) && is_on_object(&held) => {
             Verdict::Keep(held)

@@ -33,7 +33,9 @@ pub(super) fn borrower(entries: &[ManagedFieldsEntry]) -> Option<&ManagedFieldsE
 /// because any edit of such a list takes ownership of all of it.
 pub(super) fn is_untouched(object: &Value, path: &Pointer) -> bool {
     let entries = Vec::deserialize(&object["metadata"]["managedFields"]).unwrap_or_default();
-    let Some(fields) = borrower(&entries).and_then(|it| it.fields_v1.as_ref()) else { return true };
+    let Some(fields) = borrower(&entries).and_then(|entry| entry.fields_v1.as_ref()) else {
+        return true;
+    };
     let mut node = &fields.0;
     for step in Vec::from_iter(ancestors(path)).into_iter().rev() {
         let Some((parent, token)) = step.split_back() else { continue };
@@ -62,7 +64,7 @@ pub(super) fn save_losses(
 ) {
     for entry in before.iter().filter(|entry| !is_of(entry, manager, "Update")) {
         let kept =
-            after.iter().find(|it| is_same_manager(it, entry)).map(owned).unwrap_or_default();
+            after.iter().find(|other| is_same_manager(other, entry)).map(owned).unwrap_or_default();
         grant(saved, entry, &owned(entry) - &kept);
     }
 }
@@ -93,14 +95,15 @@ pub(super) fn is_set_by_another(
 ) -> bool {
     let keys = path.tokens().map(|token| format!("f:{}", token.decoded()));
     let path = PointerBuf::from_tokens(keys);
-    let is_whole_value = |node: &Value| node.as_object().is_some_and(|it| it.is_empty());
+    let is_whole_value = |node: &Value| node.as_object().is_some_and(|node| node.is_empty());
     let owns = |entry: &&ManagedFieldsEntry| {
-        entry.fields_v1.as_ref().is_some_and(|it| path.resolve(&it.0).is_ok_and(is_whole_value))
+        entry.fields_v1.as_ref().is_some_and(|tree| path.resolve(&tree.0).is_ok_and(is_whole_value))
     };
     let mut owners = current.iter().filter(owns).peekable();
     owners.peek().is_some()
-        && !owners
-            .any(|it| is_of(it, manager, "Update") || is_of(it, "before-first-apply", "Update"))
+        && !owners.any(|entry| {
+            is_of(entry, manager, "Update") || is_of(entry, "before-first-apply", "Update")
+        })
 }
 
 /// Returns `current` with the fields of `manager` handed back to their owners in `saved`. A field

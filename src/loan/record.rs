@@ -241,7 +241,8 @@ impl LoanRecord {
         let mut overridden = self.overridden_in(&returned.json);
         if overridden.is_empty() && backing == Backing::Uncopied {
             overridden = self.overridden_in(&json!(object));
-            overridden.retain(|it| !is_same(at(&returned.json, &it.path), it.original.value()));
+            overridden
+                .retain(|field| !is_same(at(&returned.json, &field.path), field.original.value()));
         }
         Ok(self.status_of(overridden, &returned.json))
     }
@@ -271,8 +272,10 @@ impl LoanRecord {
             self.fields.iter().filter(|field| is_lost(field) || is_partly_left(field, object));
         // Side effects matter only while an override remains, and a removal leaves nothing to
         // trace.
-        let side_effects =
-            self.side_effects.iter().filter(|it| !traced.is_empty() && !it.r#override.is_null());
+        let side_effects = self
+            .side_effects
+            .iter()
+            .filter(|effect| !traced.is_empty() && !effect.r#override.is_null());
         overrides.chain(side_effects.filter(is_lost)).map(|field| field.path.clone()).collect()
     }
 
@@ -300,11 +303,11 @@ impl LoanRecord {
 /// Whether `field` is intact, restored, or provably changed by someone else.
 fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>) -> bool {
     let located = field.locate(object);
-    if !field.is_change() || located.as_ref().is_some_and(|it| it.is_intact(object)) {
+    if !field.is_change() || located.as_ref().is_some_and(|found| found.is_intact(object)) {
         return true;
     }
     let untraced_copies = || untraced_copies(field, object, traced);
-    if located.is_some_and(|it| !at(object, &it.path).is_null()) {
+    if located.is_some_and(|found| !at(object, &found.path).is_null()) {
         // An extra copy of the override may be the borrowed item, renamed while another took its
         // name.
         return field.is_back(object)
@@ -322,12 +325,12 @@ fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>
 fn is_partly_left(field: &Field, object: &Value) -> bool {
     fn remains(r#override: &Value, original: &Value, current: &Value) -> bool {
         let has = |list: &Value, item| {
-            list.as_array().is_some_and(|it| it.iter().any(|it| is_same(it, item)))
+            list.as_array().is_some_and(|items| items.iter().any(|other| is_same(other, item)))
         };
         match r#override {
             Value::Null => false,
             Value::Object(members) => {
-                members.iter().any(|(key, it)| remains(it, &original[key], &current[key]))
+                members.iter().any(|(key, value)| remains(value, &original[key], &current[key]))
             }
             Value::Array(items) => {
                 items.iter().any(|item| has(current, item) && !has(original, item))
@@ -335,8 +338,10 @@ fn is_partly_left(field: &Field, object: &Value) -> bool {
             _ => is_same(r#override, current) && !is_same(r#override, original),
         }
     }
-    let changed = field.locate(object).filter(|it| !it.is_intact(object));
-    changed.is_some_and(|it| remains(&it.r#override, it.original.value(), at(object, &it.path)))
+    let changed = field.locate(object).filter(|found| !found.is_intact(object));
+    changed.is_some_and(|found| {
+        remains(&found.r#override, found.original.value(), at(object, &found.path))
+    })
 }
 
 /// Returns the paths that hold the override value of `field`, other than the `traced` ones.
@@ -363,9 +368,10 @@ fn find_override(field: &Field, value: &Value, path: &mut PointerBuf, found: &mu
     if field.is_override(value) {
         found.push(path.clone());
     }
-    let members = value.as_object().into_iter().flatten().map(|(key, it)| (key.clone(), it));
+    let members =
+        value.as_object().into_iter().flatten().map(|(key, member)| (key.clone(), member));
     let items =
-        value.as_array().into_iter().flatten().enumerate().map(|(n, it)| (n.to_string(), it));
+        value.as_array().into_iter().flatten().enumerate().map(|(n, item)| (n.to_string(), item));
     for (key, inner) in members.chain(items) {
         path.push_back(key);
         find_override(field, inner, path, found);

@@ -43,9 +43,9 @@ pub(crate) fn value_at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Val
             let key: Value = serde_json::from_str(key).ok()?;
             parent.as_array()?.iter().find(|item| match key.as_object() {
                 // A desired list item may omit a defaulted part of its key, such as `protocol`.
-                Some(members) => {
-                    members.iter().all(|(name, value)| item.get(name).is_none_or(|it| it == value))
-                }
+                Some(members) => members
+                    .iter()
+                    .all(|(name, value)| item.get(name).is_none_or(|actual| actual == value)),
                 None => **item == key,
             })
         }

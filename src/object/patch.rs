@@ -33,7 +33,9 @@ pub(crate) fn guarded(
     for operation in operations {
         // Rewrite each ambiguous value first, so that the `test` compares equal encodings. This
         // changes nothing, because the resource version proves that the object has these values.
-        patch.extend(ambiguous(&operation).into_iter().map(|(path, it)| replace(path, it.clone())));
+        patch.extend(
+            ambiguous(&operation).into_iter().map(|(path, value)| replace(path, value.clone())),
+        );
         patch.push(operation);
     }
     Patch(patch)
@@ -53,11 +55,13 @@ fn ambiguous(operation: &PatchOperation) -> Vec<(PointerBuf, &Value)> {
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Object(members) => {
-                pending.extend(members.iter().map(|(key, it)| (path.with_trailing_token(key), it)));
+                pending.extend(
+                    members.iter().map(|(key, member)| (path.with_trailing_token(key), member)),
+                );
             }
             Value::Array(items) => {
                 pending.extend(
-                    items.iter().enumerate().map(|(n, it)| (path.with_trailing_token(n), it)),
+                    items.iter().enumerate().map(|(n, item)| (path.with_trailing_token(n), item)),
                 );
             }
             Value::String(text) if !text.bytes().all(is_plain) => found.push((path, value)),

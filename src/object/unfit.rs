@@ -19,7 +19,7 @@ pub(crate) fn describe_unfit<K: DeserializeOwned>(
     }
     let again = &mut serde_json::Deserializer::from_slice(object);
     let located = serde_path_to_error::deserialize::<_, K>(again).err();
-    let field = located.map(|it| it.path().to_string()).unwrap_or_default();
+    let field = located.map(|located| located.path().to_string()).unwrap_or_default();
     match serde_json::from_slice(object) {
         Ok(MaybeSecret { data: None, string_data: None }) => format!("{field}: {error}"),
         _ => format!("{field}: invalid"),

@@ -82,7 +82,8 @@ impl Chain {
                 break End::TooDeep;
             }
             let found = lookup(&reference);
-            let Some(record) = found.as_ref().map(R::borrow).filter(|it| it.answers(&reference))
+            let Some(record) =
+                found.as_ref().map(R::borrow).filter(|record| record.answers(&reference))
             else {
                 owners.push(reference);
                 break End::Unseen;

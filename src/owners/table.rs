@@ -77,7 +77,7 @@ impl Graph {
             }
         }
         // A cluster-scoped owner can also appear with a child's namespace. Drop that duplicate.
-        found.retain(|it| it.namespace().is_none() || !seen.contains(&(None, it.key())));
+        found.retain(|owner| owner.namespace().is_none() || !seen.contains(&(None, owner.key())));
         found
     }
 

@@ -135,7 +135,7 @@ impl StoredContainer {
         let stops = Stops {
             waiting: container.waiting.map(Into::into),
             terminated: container.terminated.map(|(code, reason)| (code, reason.into())),
-            last: last.map(|it| (it.exit_code, it.reason.into(), it.finished_at)),
+            last: last.map(|run| (run.exit_code, run.reason.into(), run.finished_at)),
         };
         Self {
             name: container.name.into(),

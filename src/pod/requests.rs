@@ -172,9 +172,9 @@ fn ceil_div(dividend: i128, divisor: i128) -> i128 {
 fn powers(suffix: &str) -> Option<(u32, i64)> {
     const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
     const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-    if let Some(step) = BINARY.iter().position(|it| *it == suffix) {
+    if let Some(step) = BINARY.iter().position(|unit| *unit == suffix) {
         Some((10 * step as u32, 0))
-    } else if let Some(step) = DECIMAL.iter().position(|it| *it == suffix) {
+    } else if let Some(step) = DECIMAL.iter().position(|unit| *unit == suffix) {
         Some((0, 3 * step as i64 - 9))
     } else {
         Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))

@@ -104,7 +104,7 @@ impl Status {
     /// The pod's IP addresses, the primary one first.
     pub fn ips(&self) -> impl Iterator<Item = &str> {
         let only = self.pod_ips.is_empty().then_some(&*self.pod_ip);
-        self.pod_ips.iter().map(|it| &*it.ip).chain(only).filter(|ip| !ip.is_empty())
+        self.pod_ips.iter().map(|address| &*address.ip).chain(only).filter(|ip| !ip.is_empty())
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
@@ -126,6 +126,6 @@ impl Default for Quantities {
 impl<'de> Deserialize<'de> for Quantities {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let quantities = BTreeMap::<Text, Quantity>::deserialize(deserializer)?;
-        Ok(Self(Requests::parse(quantities.iter().map(|(name, it)| (&**name, &*it.0)))))
+        Ok(Self(Requests::parse(quantities.iter().map(|(name, quantity)| (&**name, &*quantity.0)))))
     }
 }

@@ -191,29 +191,33 @@ impl PodView for SlimPod {
     }
 
     fn containers(&self) -> impl Iterator<Item = Container<'_>> {
-        self.containers.iter().filter(|it| it.role == Role::App).map(StoredContainer::view)
+        self.containers.iter().filter(|stored| stored.role == Role::App).map(StoredContainer::view)
     }
 
     fn init_containers(&self) -> impl Iterator<Item = Container<'_>> {
-        self.containers.iter().filter(|it| it.role != Role::App).map(StoredContainer::view)
+        self.containers.iter().filter(|stored| stored.role != Role::App).map(StoredContainer::view)
     }
 }
 
 impl Details for SlimPod {
     #[inline]
     fn app_statuses(&self) -> impl Iterator<Item = Container<'_>> {
-        let app = self.containers.iter().filter(|it| it.has_status && it.role == Role::App);
+        let app =
+            self.containers.iter().filter(|stored| stored.has_status && stored.role == Role::App);
         app.map(StoredContainer::view)
     }
 
     #[inline]
     fn init_statuses(&self) -> impl Iterator<Item = Container<'_>> {
-        let init = self.containers.iter().filter(|it| it.has_status && it.role != Role::App);
+        let init =
+            self.containers.iter().filter(|stored| stored.has_status && stored.role != Role::App);
         init.map(StoredContainer::view)
     }
 
     fn is_sidecar(&self, container: &str) -> bool {
-        self.containers.iter().any(|it| it.role == Role::Sidecar && it.name == container)
+        self.containers
+            .iter()
+            .any(|stored| stored.role == Role::Sidecar && stored.name == container)
     }
 
     fn ready_since(&self) -> Option<Timestamp> {
@@ -265,8 +269,12 @@ impl Details for SlimPod {
 impl<'de> Deserialize<'de> for SlimPod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let PodParts { metadata, spec, status } = PodParts::deserialize(deserializer)?;
-        let holds =
-            |kind| status.conditions.iter().find(|it| it.r#type == kind && it.status == "True");
+        let holds = |kind| {
+            status
+                .conditions
+                .iter()
+                .find(|condition| condition.r#type == kind && condition.status == "True")
+        };
         let mut containers = Vec::with_capacity(spec.containers.len() + spec.init_containers.len());
         store(&mut containers, &spec.containers, &status.container_statuses, Role::App);
         store(&mut containers, &spec.init_containers, &status.init_container_statuses, Role::Init);
@@ -282,7 +290,8 @@ impl<'de> Deserialize<'de> for SlimPod {
             containers: containers.into(),
             volumes: spec.volumes.iter().filter_map(VolumeSpec::view).map(Into::into).collect(),
             is_ready: holds("Ready").is_some(),
-            ready_since: holds("Ready").and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
+            ready_since: holds("Ready")
+                .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
             is_initialized: holds("Initialized").is_some(),
             uses_host_network: spec.host_network,
             has_resource_claims: !spec.resource_claims.is_empty(),
@@ -330,8 +339,8 @@ fn store(
     statuses: &[ContainerStatus],
     role: Role,
 ) {
-    let specs_by_name = ByName::new(specs.iter().map(|it| &*it.name));
-    let statuses_by_name = ByName::new(statuses.iter().map(|it| &*it.name));
+    let specs_by_name = ByName::new(specs.iter().map(|spec| &*spec.name));
+    let statuses_by_name = ByName::new(statuses.iter().map(|status| &*status.name));
     let role_of = |spec: Option<&ContainerSpec>| {
         if role == Role::Init && spec.is_some_and(is_sidecar) { Role::Sidecar } else { role }
     };

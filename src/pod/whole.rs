@@ -36,7 +36,7 @@ impl PodView for Pod {
         let status = self.status.as_ref();
         let listed = list(status.map(|status| &status.pod_ips));
         let only = status.and_then(|status| status.pod_ip.as_deref()).filter(|_| listed.is_empty());
-        listed.iter().map(|it| &*it.ip).chain(only).filter(|ip| !ip.is_empty())
+        listed.iter().map(|address| &*address.ip).chain(only).filter(|ip| !ip.is_empty())
     }
 
     fn host_ip(&self) -> Option<&str> {
@@ -96,7 +96,7 @@ impl Details for Pod {
             Volume {
                 name: &volume.name,
                 storage: LocalStorage::of(volume.host_path.as_ref(), medium),
-                claim: volume.persistent_volume_claim.as_ref().map(|it| &*it.claim_name),
+                claim: volume.persistent_volume_claim.as_ref().map(|source| &*source.claim_name),
             }
         });
         volumes.filter(|volume| volume.storage.is_some() || volume.claim.is_some())
@@ -125,16 +125,16 @@ impl Details for Pod {
 
     fn requests(&self) -> Option<Cow<'_, Requests>> {
         let of = |resources: Option<&ResourceRequirements>| {
-            Requests::of_map(resources.and_then(|it| it.requests.as_ref()))
+            Requests::of_map(resources.and_then(|resources| resources.requests.as_ref()))
         };
         let init = init_specs(self).iter().map(|spec| {
             let is_sidecar = is_sidecar_policy(spec.restart_policy.as_deref());
             of(spec.resources.as_ref()).map(if is_sidecar { Init::Sidecar } else { Init::Step })
         });
-        let app = app_specs(self).iter().map(|it| of(it.resources.as_ref()));
+        let app = app_specs(self).iter().map(|spec| of(spec.resources.as_ref()));
         let spec = self.spec.as_ref();
         let overhead = Requests::of_map(spec.and_then(|spec| spec.overhead.as_ref()));
-        Requests::of_pod(app, init, of(spec.and_then(|it| it.resources.as_ref())), overhead)
+        Requests::of_pod(app, init, of(spec.and_then(|spec| spec.resources.as_ref())), overhead)
             .map(Cow::Owned)
     }
 
@@ -173,11 +173,12 @@ fn containers<'a>(
 ) -> impl Iterator<Item = Container<'a>> {
     let reported = statuses.iter().enumerate().map(|(position, status)| {
         // As in a slim pod, only the first status of a name has the image.
-        let is_first = statuses[..position].iter().all(|it| it.name != status.name);
+        let is_first = statuses[..position].iter().all(|earlier| earlier.name != status.name);
         let spec = specs.iter().find(|spec| is_first && spec.name == status.name);
         Container { image: spec.map_or("", image), ..container(status) }
     });
-    let lacking = specs.iter().filter(|spec| statuses.iter().all(|it| it.name != spec.name));
+    let lacking =
+        specs.iter().filter(|spec| statuses.iter().all(|status| status.name != spec.name));
     reported.chain(lacking.map(|spec| Container::unreported(&spec.name, image(spec))))
 }
 
@@ -188,9 +189,9 @@ fn image(spec: &core::Container) -> &str {
 #[inline]
 fn container(status: &ContainerStatus) -> Container<'_> {
     let state = status.state.as_ref();
-    let waiting = state.and_then(|it| it.waiting.as_ref());
-    let exit = state.and_then(|it| it.terminated.as_ref());
-    let last_exit = status.last_state.as_ref().and_then(|it| it.terminated.as_ref());
+    let waiting = state.and_then(|state| state.waiting.as_ref());
+    let exit = state.and_then(|state| state.terminated.as_ref());
+    let last_exit = status.last_state.as_ref().and_then(|state| state.terminated.as_ref());
     Container {
         name: &status.name,
         image: "",
@@ -199,12 +200,12 @@ fn container(status: &ContainerStatus) -> Container<'_> {
         is_ready: status.ready,
         has_started: status.started == Some(true),
         is_running: state.is_some_and(|state| state.running.is_some()),
-        waiting: waiting.map(|it| it.reason.as_deref().unwrap_or_default()),
-        terminated: exit.map(|it| (it.exit_code, it.reason.as_deref().unwrap_or_default())),
-        last_termination: last_exit.map(|it| Termination {
-            exit_code: it.exit_code,
-            reason: it.reason.as_deref().unwrap_or_default(),
-            finished_at: it.finished_at.as_ref().map(|time| time.0),
+        waiting: waiting.map(|waiting| waiting.reason.as_deref().unwrap_or_default()),
+        terminated: exit.map(|exit| (exit.exit_code, exit.reason.as_deref().unwrap_or_default())),
+        last_termination: last_exit.map(|exit| Termination {
+            exit_code: exit.exit_code,
+            reason: exit.reason.as_deref().unwrap_or_default(),
+            finished_at: exit.finished_at.as_ref().map(|time| time.0),
         }),
     }
 }

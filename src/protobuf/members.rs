@@ -77,7 +77,7 @@ impl<'a> Members<'a> {
             let record = if rest.is_empty() { None } else { Some(Record::take(&mut rest)?) };
 
             let number = record.map_or(u64::MAX, Record::number);
-            while let Some(absent) = self.unread.next_field_if(|it| it.number() < number) {
+            while let Some(absent) = self.unread.next_field_if(|field| field.number() < number) {
                 if absent.is_null_if_absent {
                     return Ok(Some((absent.name, self.of.child(absent, Content::Absent))));
                 }
@@ -87,7 +87,7 @@ impl<'a> Members<'a> {
                 self.unread = outer;
                 continue;
             };
-            let Some(field) = self.unread.next_field_if(|it| it.key == record.key) else {
+            let Some(field) = self.unread.next_field_if(|field| field.key == record.key) else {
                 self.skip_unknown(record);
                 self.unread.bytes = rest;
                 continue;

@@ -87,7 +87,8 @@ impl Message {
     }
 
     pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static Self> {
-        Self::named(&format_compact!("{api_version}.{kind}")).filter(|it| !it.types.is_empty())
+        Self::named(&format_compact!("{api_version}.{kind}"))
+            .filter(|message| !message.types.is_empty())
     }
 
     pub(super) fn at(position: usize) -> &'static Self {
@@ -106,7 +107,9 @@ impl Message {
 
 /// Whether any kind in the table is of this API version.
 pub(crate) fn has_api_version(api_version: &str) -> bool {
-    TABLE.values().any(|it| it.types.get("apiVersion").is_some_and(|known| known == api_version))
+    TABLE
+        .values()
+        .any(|message| message.types.get("apiVersion").is_some_and(|known| known == api_version))
 }
 
 impl Field {

@@ -180,9 +180,8 @@ impl<'de> Deserializer<'de> for Value<'de> {
             Content::List(items) => {
                 SeqDeserializer::new(items.map(|item| self.item(item))).deserialize_any(visitor)
             }
-            Content::Map(entries) => {
-                MapDeserializer::new(entries.map(|it| self.entry(it))).deserialize_any(visitor)
-            }
+            Content::Map(entries) => MapDeserializer::new(entries.map(|entry| self.entry(entry)))
+                .deserialize_any(visitor),
             Content::Raw(bytes) => visitor.visit_borrowed_bytes(bytes),
         }
     }

@@ -40,7 +40,8 @@ impl NodeFacts {
         let taints = taints.filter(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"));
         Self {
             labels: node.labels().clone(),
-            is_ready: conditions.all(|it| it.type_ != "Ready" || it.status == "True"),
+            is_ready: conditions
+                .all(|condition| condition.type_ != "Ready" || condition.status == "True"),
             is_cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
             is_scale_down_disabled: node.metadata.annotation(SCALE_DOWN_DISABLED) == Some("true"),
             taints: taints.cloned().collect(),
@@ -79,12 +80,13 @@ impl Budgets {
             self.selectors.insert(position, scope, selector.clone());
         }
         let allowed =
-            budget.status.as_ref().and_then(|it| optional::<i32>(&it.disruptions_allowed));
+            budget.status.as_ref().and_then(|status| optional::<i32>(&status.disruptions_allowed));
         let disruptions_allowed = allowed.copied().unwrap_or(0);
         let selector_error = selector.and_then(Result::err);
         let mut conditions = budget.status.iter().flat_map(|status| &status.conditions).flatten();
-        let sync_failure =
-            conditions.find(|it| it.reason == "SyncFailed").map(|it| it.message.clone());
+        let sync_failure = conditions
+            .find(|condition| condition.reason == "SyncFailed")
+            .map(|failed| failed.message.clone());
         let budget = Budget { name, disruptions_allowed, selector_error, sync_failure };
         match self.all.get_mut(position) {
             Some(earlier) => *earlier = budget,

@@ -101,14 +101,15 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
         let targets = &self.targets;
         let mut constraints = Constraints::of(pod);
         let name = constraints.name.take();
-        let own =
-            pod.node_name().and_then(|node| targets.binary_search_by_key(&node, |it| it.name).ok());
+        let own = pod
+            .node_name()
+            .and_then(|node| targets.binary_search_by_key(&node, |target| target.name).ok());
         let mut by_constraints = self.by_constraints.borrow_mut();
         let fit = by_constraints.entry(constraints.key(pod)).or_insert_with(|| {
-            let fitting = (0..targets.len()).filter(|&it| constraints.fits(targets[it]));
+            let fitting = (0..targets.len()).filter(|&node| constraints.fits(targets[node]));
             SiblingFit { fitting: fitting.take(2).collect(), totals: None }
         });
-        if fit.fitting.iter().any(|&it| Some(it) != own) {
+        if fit.fitting.iter().any(|&node| Some(node) != own) {
             return None;
         }
         let mut totals =
@@ -120,13 +121,14 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
             Some(name) if constraints.has_anti_affinity() => self.hosting(name),
             _ => Vec::new(),
         };
-        same_name_nodes.retain(|&it| Some(it) != own);
-        let shared = tally(&constraints, same_name_nodes.iter().chain(&own).map(|&it| targets[it]));
+        same_name_nodes.retain(|&node| Some(node) != own);
+        let shared =
+            tally(&constraints, same_name_nodes.iter().chain(&own).map(|&node| targets[node]));
         constraints.name = name;
-        if same_name_nodes.iter().any(|&it| constraints.fits(targets[it])) {
+        if same_name_nodes.iter().any(|&node| constraints.fits(targets[node])) {
             return None;
         }
-        let particular = tally(&constraints, same_name_nodes.iter().map(|&it| targets[it]));
+        let particular = tally(&constraints, same_name_nodes.iter().map(|&node| targets[node]));
         for (test, total) in totals.iter_mut().enumerate() {
             *total = *total - shared[test] + particular[test];
         }
@@ -238,8 +240,9 @@ impl<'a> Constraints<'a> {
         Self {
             name: pod.metadata.name(),
             node_labels: spec.and_then(|spec| spec.node_selector.as_ref()),
-            node_terms: nodes
-                .map(|it| it.node_selector_terms.iter().filter_map(NodeTerm::valid).collect()),
+            node_terms: nodes.map(|nodes| {
+                nodes.node_selector_terms.iter().filter_map(NodeTerm::valid).collect()
+            }),
             tolerations: spec.and_then(|spec| spec.tolerations.as_deref()).unwrap_or_default(),
             anti_affinity: pods.map(|term| AntiAffinityTerm::valid(term, namespace)).collect(),
             requests: pod.requests().map(|requests| requests.iter().map(in_thousandths).collect()),
@@ -248,7 +251,8 @@ impl<'a> Constraints<'a> {
 
     /// Returns a cache key that is equal for pods whose constraints differ only in the name.
     pub fn key(&self, pod: &Pod) -> Key {
-        let spec = pod.spec.as_ref().map(|it| (&it.node_selector, &it.affinity, &it.tolerations));
+        let spec =
+            pod.spec.as_ref().map(|spec| (&spec.node_selector, &spec.affinity, &spec.tolerations));
         Key(json!([pod.metadata.namespace, spec]), self.requests.clone())
     }
 
@@ -268,14 +272,18 @@ impl<'a> Constraints<'a> {
         let labels = &target.node.labels;
         let holds = |term: &NodeTerm<'_>| {
             term.labels.matches_labels(labels)
-                && term.fields.iter().all(|it| field_holds(it, target.name))
+                && term.fields.iter().all(|field| field_holds(field, target.name))
         };
         self.node_labels.into_iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
             && self.node_terms.as_ref().is_none_or(|terms| terms.iter().any(holds))
     }
 
     pub fn tolerates<P>(&self, target: &Target<'_, P>) -> bool {
-        target.node.taints.iter().all(|taint| self.tolerations.iter().any(|it| applies(it, taint)))
+        target
+            .node
+            .taints
+            .iter()
+            .all(|taint| self.tolerations.iter().any(|toleration| applies(toleration, taint)))
     }
 
     /// Whether anti-affinity rules out `target`. As in the descheduler, only pods on that node
@@ -284,7 +292,7 @@ impl<'a> Constraints<'a> {
         let Some(anti_affinity) = &self.anti_affinity else { return true };
         anti_affinity.iter().any(|AntiAffinityTerm { topology_key, namespaces, selector }| {
             let Some(selector) = selector else { return false };
-            let mut residents = namespaces.iter().flat_map(|it| target.residents_in(it));
+            let mut residents = namespaces.iter().flat_map(|name| target.residents_in(name));
             target.node.labels.contains_key(*topology_key)
                 && residents.any(|pod| selector.matches(*pod) && pod.meta().name() != self.name)
         })
@@ -310,7 +318,8 @@ impl<'a> NodeTerm<'a> {
 impl<'a> AntiAffinityTerm<'a> {
     fn valid(term: &'a PodAffinityTerm, own_namespace: &'a str) -> Option<Self> {
         let selector = term.label_selector.as_ref().map(Selector::try_from).transpose().ok()?;
-        let mut namespaces: Vec<&str> = term.namespaces.iter().flatten().map(|it| &**it).collect();
+        let mut namespaces: Vec<&str> =
+            term.namespaces.iter().flatten().map(|name| &**name).collect();
         if namespaces.is_empty() {
             namespaces.push(own_namespace);
         }
@@ -329,8 +338,8 @@ fn field_holds(field: &NodeSelectorRequirement, node: &str) -> bool {
 
 fn applies(toleration: &Toleration, taint: &Taint) -> bool {
     let Toleration { effect, key, operator, value, .. } = toleration;
-    let [effect, key, operator, tolerated, actual] =
-        [effect, key, operator, value, &taint.value].map(|it| it.as_deref().unwrap_or_default());
+    let [effect, key, operator, tolerated, actual] = [effect, key, operator, value, &taint.value]
+        .map(|text| text.as_deref().unwrap_or_default());
     let canonical =
         |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
     let numbers = || canonical(actual).zip(canonical(tolerated));
@@ -393,8 +402,8 @@ impl<'a, P: PodView> Target<'a, P> {
         // CPU and memory are always computed, so they go negative on a node that reports none.
         for name in ["cpu", "memory"].into_iter().chain(allocatable.iter().map(|(name, _)| name)) {
             let unit = if name == "cpu" { Amount::MILLI } else { Amount::ONE };
-            let [total, used] =
-                [allocatable, &used].map(|it| it.get(name).unwrap_or_default().ceil(unit));
+            let [total, used] = [allocatable, &used]
+                .map(|amounts| amounts.get(name).unwrap_or_default().ceil(unit));
             *free.entry(name) = total.minus(used);
         }
         Some(free)

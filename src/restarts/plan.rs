@@ -107,7 +107,7 @@ impl<P: PodView> Plan<P> {
 impl Used {
     fn by(&mut self, pod: &impl PodView) -> [&mut u64; 3] {
         let [node, namespace] =
-            [pod.node_name(), pod.meta().namespace()].map(|it| it.unwrap_or_default().to_owned());
+            [pod.node_name(), pod.meta().namespace()].map(|key| key.unwrap_or_default().to_owned());
         [
             &mut self.total,
             self.per_node.entry(node).or_default(),
@@ -142,7 +142,7 @@ impl<P: PodView> Eviction<'_, P> {
         }
         if outcome != Outcome::Evicted {
             let Report { evicted, failed, .. } = &mut self.plan.report;
-            failed.extend(evicted.pop().map(|it| Candidate { failure: Some(outcome), ..it }));
+            failed.extend(evicted.pop().map(|tried| Candidate { failure: Some(outcome), ..tried }));
         }
     }
 }

@@ -93,8 +93,9 @@ impl<'a, P: PodView> Planner<'a, P> {
     ) -> Result<(Plan<P>, Vec<ObjectName>), MissingKind> {
         related.require(self.policy.needs().into_iter().filter(|&kind| kind != Kind::Pod))?;
         let profiles = &self.policy.profiles;
-        let reads_others =
-            profiles.iter().any(|it| it.evictor.min_replicas > 1 || it.evictor.targets.is_some());
+        let reads_others = profiles
+            .iter()
+            .any(|profile| profile.evictor.min_replicas > 1 || profile.evictor.targets.is_some());
         let mut all = Vec::new();
         let mut restarting = Vec::new();
         pods.into_iter().for_each(|pod| {
@@ -110,10 +111,11 @@ impl<'a, P: PodView> Planner<'a, P> {
         // These scan all pods, so each is computed only if some check reaches it.
         let replicas = LazyCell::new(|| count_replicas(&restarting, &all));
         let targets = LazyCell::new(|| Targets::new(related, &all));
-        let select =
-            |profile: &Profile| profile.evictor.targets.as_ref().map(|it| targets.selected_by(it));
+        let select = |profile: &Profile| {
+            profile.evictor.targets.as_ref().map(|nodes| targets.selected_by(nodes))
+        };
         let selected: Vec<_> =
-            profiles.iter().map(|it| LazyCell::new(move || select(it))).collect();
+            profiles.iter().map(|profile| LazyCell::new(move || select(profile))).collect();
         let may_run = self.check_cluster(related);
         let check = |number: usize, pod: &P| {
             let Profile { plugin, evictor } = &profiles[number];
@@ -161,7 +163,9 @@ impl<'a, P: PodView> Planner<'a, P> {
     }
 
     fn covers(&self, pod: &P) -> bool {
-        self.nodes.as_ref().is_none_or(|nodes| pod.node_name().is_some_and(|it| nodes.contains(it)))
+        self.nodes
+            .as_ref()
+            .is_none_or(|nodes| pod.node_name().is_some_and(|node| nodes.contains(node)))
     }
 
     /// Checks for the conditions under which the descheduler would evict nothing at all.
@@ -173,13 +177,16 @@ impl<'a, P: PodView> Planner<'a, P> {
             spare_if(is_unusable, Reason::UnusablePriorityClass)?;
         }
         let selector = &self.policy.node_selector;
-        let mut chosen =
-            related.nodes.values().filter(|it| it.is_ready && selector.matches_labels(&it.labels));
+        let mut chosen = related
+            .nodes
+            .values()
+            .filter(|node| node.is_ready && selector.matches_labels(&node.labels));
         spare_if(chosen.nth(1).is_none(), Reason::TooFewNodes)
     }
 
     fn check_node(&self, related: &Related, name: &str) -> Result<(), Reason> {
-        let node = related.nodes.get(name).filter(|it| it.is_ready).ok_or(Reason::NodeNotReady)?;
+        let node =
+            related.nodes.get(name).filter(|node| node.is_ready).ok_or(Reason::NodeNotReady)?;
         spare_if(!self.policy.node_selector.matches_labels(&node.labels), Reason::NodeLabels)
     }
 }
@@ -190,7 +197,10 @@ fn check_fit<P: PodView>(
     targets: &Selected<'_, '_, P>,
 ) -> Result<(), Reason> {
     let given = || {
-        related.whole_pods.get(&ObjectName::of(pod)).filter(|it| it.metadata.uid == pod.meta().uid)
+        related
+            .whole_pods
+            .get(&ObjectName::of(pod))
+            .filter(|whole| whole.metadata.uid == pod.meta().uid)
     };
     let whole = pod.as_whole().or_else(given).ok_or(Reason::NoWholePod)?;
     match targets.misfits(whole) {

@@ -38,8 +38,9 @@ pub(super) struct Plugin {
 
 impl Plugin {
     pub fn check(&self, pod: &impl PodView) -> Result<(), Reason> {
-        let lists =
-            |names: &BTreeSet<String>| pod.meta().namespace().is_some_and(|it| names.contains(it));
+        let lists = |names: &BTreeSet<String>| {
+            pod.meta().namespace().is_some_and(|name| names.contains(name))
+        };
         spare_if(lists(&self.excluded), Reason::Namespace)?;
         spare_if(!self.included.is_empty() && !lists(&self.included), Reason::Namespace)?;
         spare_if(!self.selector.matches(pod), Reason::Labels)?;

@@ -183,7 +183,8 @@ impl<T: Hash + Eq + Clone> SelectorIndex<T> {
         });
         let by_key = selector.required_keys().map(|key| vec![Anchor::Key { namespace, key }]);
         let shared = |anchors: &Vec<Anchor<'_>>| -> usize {
-            let lists = anchors.iter().filter_map(|it| self.entries.list(Fingerprint::of(it)));
+            let lists =
+                anchors.iter().filter_map(|anchor| self.entries.list(Fingerprint::of(anchor)));
             lists.map(List::len).sum()
         };
         let anchors = by_value.chain(by_key).min_by_key(shared);

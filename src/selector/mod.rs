@@ -165,7 +165,7 @@ impl TryFrom<&Selector> for LabelSelector {
         for Requirement { key, test } in &selector.requirements {
             let key = key.to_string();
             let is_labelled =
-                converted.match_labels.as_ref().is_some_and(|it| it.contains_key(&key));
+                converted.match_labels.as_ref().is_some_and(|labels| labels.contains_key(&key));
             let (operator, values) = match test {
                 Test::In(values) if values.len() == 1 && !is_labelled => {
                     let labels = converted.match_labels.get_or_insert_default();

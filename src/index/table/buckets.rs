@@ -72,12 +72,14 @@ impl<T> Buckets<T> {
     }
 
     pub fn in_namespace(&self, namespace: Option<&str>) -> impl Iterator<Item = &Bucket<T>> {
-        self.listed(Key::Namespace(namespace)).filter(move |it| it.key().namespace == namespace)
+        self.listed(Key::Namespace(namespace))
+            .filter(move |bucket| bucket.key().namespace == namespace)
     }
 
     /// Returns the buckets whose controller has this UID, or for `None` the buckets of orphans.
     pub fn with_uid(&self, uid: Option<&str>) -> impl Iterator<Item = &Bucket<T>> {
-        self.listed(Key::ControllerUid(uid)).filter(move |it| it.key().controller_uid() == uid)
+        self.listed(Key::ControllerUid(uid))
+            .filter(move |bucket| bucket.key().controller_uid() == uid)
     }
 
     /// The spare capacity for buckets, beyond what growth alone could have left.

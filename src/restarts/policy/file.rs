@@ -162,8 +162,9 @@ impl File {
 
     pub fn ignored_fields(&self) -> Vec<&str> {
         let top_level = self.other.keys().map(String::as_str).filter(|field| self.ignores(field));
-        let is_used =
-            |point: &&str| self.profiles.iter().any(|it| it.plugins.other.contains_key(*point));
+        let is_used = |point: &&str| {
+            self.profiles.iter().any(|profile| profile.plugins.other.contains_key(*point))
+        };
         top_level.chain(IGNORED_POINTS.into_iter().filter(is_used)).collect()
     }
 
@@ -198,7 +199,8 @@ impl Plugins {
             ("filter", filter),
             ("preevictionfilter", preevictionfilter),
         ];
-        sets.into_iter().flat_map(|(point, set)| set.enabled.iter().map(move |it| (point, &**it)))
+        sets.into_iter()
+            .flat_map(|(point, set)| set.enabled.iter().map(move |name| (point, &**name)))
     }
 
     fn sets(&self) -> [&PluginSet; 6] {

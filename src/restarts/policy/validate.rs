@@ -43,7 +43,8 @@ impl Policy {
     /// Validates `profile`, and keeps it if it enables the restart plugin.
     fn add_profile(&mut self, profile: &FileProfile) -> Result<(), PolicyError> {
         let name = || profile.name.clone();
-        if let Some(unknown) = profile.plugin_names().find(|it| extension_points(it).is_none()) {
+        if let Some(unknown) = profile.plugin_names().find(|name| extension_points(name).is_none())
+        {
             return Err(PolicyError::UnknownPlugin { profile: name(), plugin: unknown.to_owned() });
         }
         let invalid = |plugin: &str, Invalid { field, problem }| PolicyError::InvalidArgs {
@@ -59,7 +60,8 @@ impl Policy {
         let (mut first_plugin, mut first_evictor) = (None, None);
         for config in &profile.plugin_config {
             if config.name == RESTARTS {
-                let checked = parse(config).and_then(plugin).map_err(|it| invalid(RESTARTS, it))?;
+                let checked =
+                    parse(config).and_then(plugin).map_err(|error| invalid(RESTARTS, error))?;
                 first_plugin.get_or_insert(checked);
             } else if config.name == EVICTOR {
                 let invalid = |error| invalid(EVICTOR, error);
@@ -84,7 +86,8 @@ impl Policy {
             }
         }
         if runs {
-            let default = || evictor(&EvictorArgs::default()).map_err(|it| invalid(EVICTOR, it));
+            let default =
+                || evictor(&EvictorArgs::default()).map_err(|error| invalid(EVICTOR, error));
             self.profiles.push(Profile {
                 plugin: first_plugin.ok_or_else(|| PolicyError::NotConfigured(name()))?,
                 evictor: first_evictor.map_or_else(default, Ok)?,
@@ -110,7 +113,8 @@ fn parse<T: DeserializeOwned>(config: &PluginConfig) -> Result<T, Invalid> {
     let mut args = config.args.clone();
     // Arguments are Kubernetes objects in the descheduler, and so may state their type.
     args.retain(|key, _| key != "apiVersion" && key != "kind");
-    serde_path_to_error::deserialize(args).map_err(|it| Invalid::new(it.path(), it.inner()))
+    serde_path_to_error::deserialize(args)
+        .map_err(|error| Invalid::new(error.path(), error.inner()))
 }
 
 fn plugin(args: RestartArgs) -> Result<Plugin, Invalid> {
@@ -198,8 +202,8 @@ fn protections(args: &EvictorArgs) -> Result<Vec<Protection>, Invalid> {
         let problem = format!("cannot be combined with the deprecated flag for {flagged}");
         return Err(Invalid::new("podProtections", problem));
     }
-    let kept = defaults.iter().filter(|(it, flag)| !flag && !default_disabled.contains(it));
-    let added = extras.iter().filter(|(it, flag)| *flag || extra_enabled.contains(it));
+    let kept = defaults.iter().filter(|(kind, flag)| !flag && !default_disabled.contains(kind));
+    let added = extras.iter().filter(|(kind, flag)| *flag || extra_enabled.contains(kind));
     Ok(kept.chain(added).map(|&(protection, _)| protection).collect())
 }
 
@@ -243,7 +247,8 @@ fn add_related_settings(evictor: &mut Evictor, args: &EvictorArgs) -> Result<(),
         selector("namespaceLabelSelector", args.namespace_label_selector.as_ref())?;
     let PodProtections { extra_enabled, config, .. } = &args.pod_protections;
     for class in &config.pods_with_pvc.protected_storage_classes {
-        let class = StorageClass::deserialize(class).map_err(|it| Invalid::new(CLASSES, it))?;
+        let class =
+            StorageClass::deserialize(class).map_err(|error| Invalid::new(CLASSES, error))?;
         evictor.storage_classes.insert(class.name.unwrap_or_default());
     }
     if evictor.storage_classes.contains("") && extra_enabled.contains(&Protection::PodsWithPvc) {
@@ -276,7 +281,7 @@ fn extension_points(plugin: &str) -> Option<&'static [&'static str]> {
 /// but the policy still loads here, because it may be stored in a custom resource.
 fn plugin_problems(profile: &FileProfile) -> Vec<PolicyError> {
     let configured: ahash::AHashSet<&str> =
-        profile.plugin_config.iter().map(|it| &*it.name).collect();
+        profile.plugin_config.iter().map(|config| &*config.name).collect();
     let mut problems = Vec::new();
     for (point, plugin) in profile.plugins.enabled() {
         let (profile, points) =

@@ -147,7 +147,7 @@ impl Reader {
     /// Records the outcome of a read, and schedules the retry or the next periodic read.
     fn note(&mut self, wanted: Wanted, outcome: Result<(), Fault>) {
         let position = self.failed.iter().position(|failed| *failed == wanted);
-        let has_failed_before = position.and_then(|it| self.failed.remove(it)).is_some();
+        let has_failed_before = position.and_then(|index| self.failed.remove(index)).is_some();
         let Err(fault) = outcome else {
             if has_failed_before {
                 self.outage.end();

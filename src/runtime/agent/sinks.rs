@@ -43,11 +43,12 @@ impl Target {
     pub fn put_service(&self, name: &ObjectName, service: Option<&Service>) {
         let spec = service.and_then(|service| service.spec.as_ref());
         let cluster =
-            spec.iter().flat_map(|it| it.cluster_ips.iter().flatten().chain(&it.cluster_ip));
-        let ingress =
-            service.and_then(|it| it.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref());
+            spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten().chain(&spec.cluster_ip));
+        let ingress = service
+            .and_then(|service| service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref());
         let balanced = ingress.into_iter().flatten().flat_map(|ingress| &ingress.ip);
-        let external = spec.iter().flat_map(|it| it.external_ips.iter().flatten()).chain(balanced);
+        let external =
+            spec.iter().flat_map(|spec| spec.external_ips.iter().flatten()).chain(balanced);
         let created = service.and_then(|service| service.metadata.creation_timestamp.as_ref());
         let mut peers = self.directory.peers.write();
         peers.cluster_ips.put(name, created, cluster.filter_map(|text| address(text)));
@@ -56,16 +57,19 @@ impl Target {
 
         // An empty selector selects no pods, and an `ExternalName` ignores its own.
         let spec = spec.filter(|spec| spec.type_.as_deref() != Some("ExternalName"));
-        let labels = spec.and_then(|spec| spec.selector.as_ref()).filter(|it| !it.is_empty());
+        let labels =
+            spec.and_then(|spec| spec.selector.as_ref()).filter(|labels| !labels.is_empty());
         let warn = |error: &_| tracing::warn!("ignoring the selector of Service {name}: {error}");
-        let selector = labels.and_then(|it| Selector::from_labels(it).inspect_err(warn).ok());
+        let selector =
+            labels.and_then(|labels| Selector::from_labels(labels).inspect_err(warn).ok());
         self.writer.lock().put_service(name.clone(), selector);
     }
 
     pub fn put_node_addresses(&self, name: &ObjectName, node: Option<&NodeParts>) {
         let all = node.and_then(|node| node.status.as_ref()?.addresses.as_ref());
-        let is_ip = |it: &&NodeAddress| matches!(&*it.type_, "InternalIP" | "ExternalIP");
-        let ips = all.into_iter().flatten().filter(is_ip).filter_map(|it| address(&it.address));
+        let is_ip = |entry: &&NodeAddress| matches!(&*entry.type_, "InternalIP" | "ExternalIP");
+        let ips =
+            all.into_iter().flatten().filter(is_ip).filter_map(|entry| address(&entry.address));
         let created = node.and_then(|node| node.metadata.creation_timestamp.as_ref());
         self.directory.peers.write().nodes.put(name, created, ips);
     }

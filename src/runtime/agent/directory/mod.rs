@@ -109,7 +109,7 @@ impl PodDirectory {
         let table = self.table.read();
         let respelt = || {
             let bytes: SmallVec<[u8; 64]> =
-                uid.bytes().map(|it| if it == b'_' { b'-' } else { it }).collect();
+                uid.bytes().map(|byte| if byte == b'_' { b'-' } else { byte }).collect();
             table.by_uid(str::from_utf8(&bytes).ok()?)
         };
         table.by_uid(uid).or_else(respelt).cloned()
@@ -168,7 +168,7 @@ impl PodDirectory {
 
     fn needs(&self, feed: &FeedHealth) -> bool {
         let kind = feed.kind.as_deref().unwrap_or_default();
-        !intermediate_kinds().iter().any(|it| it.kind == kind)
+        !intermediate_kinds().iter().any(|owner| owner.kind == kind)
             || self.table.read().has_controller_of_kind(kind, Scope::of(feed.namespace.as_deref()))
     }
 }

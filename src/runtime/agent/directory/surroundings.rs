@@ -46,8 +46,9 @@ impl Surroundings {
             labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()),
             ..ObjectMeta::default()
         };
-        let mut names =
-            Vec::from_iter(self.services.matching_metadata(&pod).map(|it| it.name().into()));
+        let mut names = Vec::from_iter(
+            self.services.matching_metadata(&pod).map(|service| service.name().into()),
+        );
         names.sort_unstable();
         Some(names.into())
     }

@@ -99,14 +99,15 @@ impl PodTable {
     }
 
     pub fn by_container_id(&self, id: &str) -> Option<&PodInfo> {
-        self.latest_under(Key::Container(id), |pod| pod.container_ids().any(|it| it == id))
+        self.latest_under(Key::Container(id), |pod| pod.container_ids().any(|own| own == id))
     }
 
     /// Returns the live pod that has `key`, or else the one that was deleted last.
     fn latest_under(&self, key: Key<'_>, has_key: impl Fn(&PodInfo) -> bool) -> Option<&PodInfo> {
         let alike = self.by_key.get(Fingerprint::of(key)).map(|id| &self.entries[id]);
-        let found = alike.filter(|it| it.pod.0.presence != Presence::Moved && has_key(&it.pod));
-        found.max_by_key(|it| (it.pod.is_live(), it.stamp)).map(|it| &it.pod)
+        let found =
+            alike.filter(|entry| entry.pod.0.presence != Presence::Moved && has_key(&entry.pod));
+        found.max_by_key(|entry| (entry.pod.is_live(), entry.stamp)).map(|entry| &entry.pod)
     }
 }
 
@@ -128,7 +129,7 @@ impl PodTable {
     /// Returns the pods in `group`, usually with the newest last.
     pub fn members(&self, group: Group<'_>) -> impl DoubleEndedIterator<Item = (Id, &PodInfo)> {
         let alike = self.entries.listed(Fingerprint::of(group)).map(|id| (id, self.get(id)));
-        alike.filter(move |(_, pod)| groups(pod).any(|it| it == group))
+        alike.filter(move |(_, pod)| groups(pod).any(|own| own == group))
     }
 
     pub fn live_in(&self, scope: Scope<'_>) -> Vec<Id> {
@@ -146,8 +147,9 @@ impl PodTable {
     pub fn live_matching(&self, namespace: &str, selector: &Selector) -> Vec<Id> {
         let pairs = selector.required_values().filter(|(_, values)| values.len() == 1);
         let groups = pairs.map(|(key, values)| Group::Label { namespace, key, value: &values[0] });
-        let size =
-            |group: &Group<'_>| self.entries.list(Fingerprint::of(group)).map_or(0, |it| it.len());
+        let size = |group: &Group<'_>| {
+            self.entries.list(Fingerprint::of(group)).map_or(0, |list| list.len())
+        };
         let members = self.members(groups.min_by_key(size).unwrap_or(Group::Namespace(namespace)));
         members
             .filter(|(_, pod)| pod.is_live() && pod.0.shared.may_match(selector))
@@ -158,7 +160,7 @@ impl PodTable {
     pub fn has_controller_of_kind(&self, kind: &str, scope: Scope<'_>) -> bool {
         match scope.namespace() {
             Some(namespace) => self.controller_kinds.contains_key(&(kind.into(), namespace.into())),
-            None => self.controller_kinds.keys().any(|(it, _)| it == kind),
+            None => self.controller_kinds.keys().any(|(known, _)| known == kind),
         }
     }
 
@@ -277,7 +279,7 @@ impl PodTable {
     fn choose_holders(&mut self, added: Option<&PodInfo>, displaced: Option<PodInfo>) -> Written {
         let touched = displaced.iter().chain(added).flat_map(PodInfo::own_ips);
         let mut addresses: SmallVec<[_; 2]> =
-            touched.map(|&it| (it, self.by_ip(it).cloned())).collect();
+            touched.map(|&ip| (ip, self.by_ip(ip).cloned())).collect();
         addresses.sort_by_key(|(address, _)| *address);
         addresses.dedup_by_key(|(address, _)| *address);
         displaced.iter().for_each(|pod| self.addresses.remove(pod));

@@ -169,7 +169,7 @@ const SIBLINGS_TRIED: usize = 4;
 impl Writer {
     /// Applies a watch event for a pod, which is live or has just been deleted.
     pub fn put(&mut self, mut record: PodRecord, meta: &ObjectMeta, now: Now) {
-        let earlier = self.find(meta, |it| Some(it.uid()) == meta.uid());
+        let earlier = self.find(meta, |pod| Some(pod.uid()) == meta.uid());
         // A new UID under a live pod's name means that the old pod's deletion was missed.
         if earlier.is_none()
             && record.presence == Presence::Live
@@ -197,7 +197,7 @@ impl Writer {
 
     /// Applies a watch event for a pod that does not decode. Its last decoded version stays in use.
     pub fn put_unread(&mut self, pod: &ObjectMeta, presence: Presence, now: Now) {
-        match self.find(pod, |it| it.is_live() && Some(it.uid()) == pod.uid()) {
+        match self.find(pod, |known| known.is_live() && Some(known.uid()) == pod.uid()) {
             Some((id, _)) if presence == Presence::Live => self.stamp(id, now),
             Some((id, _)) => self.retire(id, now),
             None => {}
@@ -251,8 +251,9 @@ impl Writer {
                 .and_then(|neighbour| neighbour.namespace_labels().cloned()),
         };
         self.surroundings.describe(shared);
-        record.node =
-            record.node.map(|node| self.node(&node.name, earlier.and_then(|it| it.node.as_ref())));
+        record.node = record
+            .node
+            .map(|node| self.node(&node.name, earlier.and_then(|pod| pod.node.as_ref())));
 
         let models = self.models_for(&record.shared);
         let models = || earlier.into_iter().chain(models.iter().map(|pod| &*pod.0));
@@ -262,16 +263,17 @@ impl Writer {
         }
 
         // A live pod's workload is up to date, and may name an owner that the graph has forgotten.
-        let current = earlier.filter(|it| it.presence == Presence::Live);
+        let current = earlier.filter(|pod| pod.presence == Presence::Live);
         record.workload = match current {
-            Some(it) if it.shared.has_controller_of(&record.shared) => it.workload.clone(),
+            Some(pod) if pod.shared.has_controller_of(&record.shared) => pod.workload.clone(),
             _ => self.workload(&record.shared),
         };
-        let is_sibling = |it: &&PodRecord| {
-            it.presence == Presence::Live && it.shared.has_controller_of(&record.shared)
+        let is_sibling = |other: &&PodRecord| {
+            other.presence == Presence::Live && other.shared.has_controller_of(&record.shared)
         };
         if record.workload.is_pending()
-            && let Some(sibling) = models().filter(is_sibling).find(|it| !it.workload.is_pending())
+            && let Some(sibling) =
+                models().filter(is_sibling).find(|pod| !pod.workload.is_pending())
         {
             record.workload = sibling.workload.clone();
         }
@@ -281,14 +283,14 @@ impl Writer {
     /// Passes the namespace and the controller that a pod newly refers to on to `on_wanted`.
     fn note_wanted(&mut self, record: &PodRecord, earlier: Option<&PodRecord>) {
         let Some(on_wanted) = &mut self.settings.on_wanted else { return };
-        let earlier = earlier.filter(|it| it.presence == Presence::Live);
+        let earlier = earlier.filter(|pod| pod.presence == Presence::Live);
         let shared = &record.shared;
         if earlier.is_none() {
             let namespace = Wanted::Namespace(shared.namespace.to_string());
             on_wanted((namespace, shared.namespace_labels.is_none()));
         }
         if let Some(controller) = &shared.controller
-            && earlier.is_none_or(|it| !it.shared.has_controller_of(shared))
+            && earlier.is_none_or(|pod| !pod.shared.has_controller_of(shared))
         {
             on_wanted((Wanted::Owner(controller.clone()), record.workload.is_pending()));
         }
@@ -310,7 +312,7 @@ impl Writer {
 
     fn node(&self, name: &str, earlier: Option<&Arc<Node>>) -> Arc<Node> {
         if let Some(known) =
-            self.surroundings.nodes.get(name).or(earlier.filter(|it| &*it.name == name))
+            self.surroundings.nodes.get(name).or(earlier.filter(|node| &*node.name == name))
         {
             return Arc::clone(known);
         }

@@ -56,7 +56,7 @@ impl Run {
             (None, Some(run)) => (run.started_at, run.finished_at, &*run.reason),
             (None, None) => return None,
         };
-        let [start, end] = [start, end].map(|it| time(it).unwrap_or(UNKNOWN));
+        let [start, end] = [start, end].map(|at| time(at).unwrap_or(UNKNOWN));
         Some(Self { start, end, was_lost: reason == "Unknown" })
     }
 }
@@ -144,7 +144,8 @@ fn time(time: Option<AnyTime>) -> Option<Second> {
 }
 
 fn transition(status: &Status, condition: &str, to: &str) -> Option<Second> {
-    let found = status.conditions.iter().find(|it| it.r#type == condition && it.status == to)?;
+    let found =
+        status.conditions.iter().find(|found| found.r#type == condition && found.status == to)?;
     time(found.last_transition_time)
 }
 

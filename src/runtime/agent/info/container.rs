@@ -95,8 +95,8 @@ impl PodRecord {
     /// Carries over container runs. A run keeps the image that it started with, and its ID is
     /// remembered for `retention` after the status drops it.
     pub(super) fn keep_runs(&mut self, earlier: &Self, now: Second, retention: Duration) {
-        let profiles = Vec::from_iter(self.containers.iter().map(|it| Arc::clone(&it.profile)));
-        let by_name = ByName::new(profiles.iter().map(|it| &*it.name));
+        let profiles = Vec::from_iter(self.containers.iter().map(|run| Arc::clone(&run.profile)));
+        let by_name = ByName::new(profiles.iter().map(|profile| &*profile.name));
         let mut past = Vec::new();
         for (id, run) in earlier.runs() {
             let Some(position) = by_name.find(&run.profile.name) else { continue };
@@ -112,8 +112,9 @@ impl PodRecord {
                 }
             } else {
                 // A run's retention begins when the status drops it.
-                let was_in_status =
-                    || earlier.containers.iter().any(|it| earlier.get(it.previous_id) == id);
+                let was_in_status = || {
+                    earlier.containers.iter().any(|current| earlier.get(current.previous_id) == id)
+                };
                 let ended = match run.ended {
                     Some(ended) if !was_in_status() => Some(ended),
                     _ => NonZero::new(now),
@@ -141,7 +142,7 @@ impl PodRecord {
 
     /// Returns each run that has a container ID, without duplicates.
     fn runs(&self) -> Vec<(&str, ContainerRecord)> {
-        let latest = self.containers.iter().map(|it| (self.get(it.id), it.clone()));
+        let latest = self.containers.iter().map(|run| (self.get(run.id), run.clone()));
         let previous = self.containers.iter().map(|run| {
             let restarts = run.restarts.saturating_sub(1);
             (self.get(run.previous_id), ContainerRecord { restarts, ..run.clone() })

@@ -38,8 +38,9 @@ pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     };
     let attachments =
         serde_json::from_str::<Option<Vec<Attachment>>>(text).inspect_err(|error| warn(error));
-    let others = attachments.into_iter().flatten().flatten().filter(|it| !it.is_in_status());
-    let texts = Vec::from_iter(others.flat_map(|it| it.ips).flatten());
+    let others =
+        attachments.into_iter().flatten().flatten().filter(|network| !network.is_in_status());
+    let texts = Vec::from_iter(others.flat_map(|network| network.ips).flatten());
     let without_prefix = texts.iter().filter_map(|text| text.split('/').next());
     let mut addresses = Vec::from_iter(without_prefix.filter_map(address).take(MAX_SECONDARY));
     if addresses.len() < texts.len() {

@@ -149,15 +149,15 @@ impl PodInfo {
 
     /// The pod's init, app and debug containers, in that order.
     pub fn containers(&self) -> impl ExactSizeIterator<Item = ContainerInfo> {
-        let count = self.0.containers.partition_point(|it| it.ended.is_none());
+        let count = self.0.containers.partition_point(|run| run.ended.is_none());
         (0..count).map(|position| ContainerInfo { pod: self.clone(), position })
     }
 
     pub(crate) fn container_by_id(self, id: &str) -> Option<ContainerInfo> {
         let find = |span: fn(&ContainerRecord) -> Span| {
-            self.0.containers.iter().position(|it| self.0.get(span(it)) == id)
+            self.0.containers.iter().position(|run| self.0.get(span(run)) == id)
         };
-        let position = find(|it| it.id).or_else(|| find(|it| it.previous_id))?;
+        let position = find(|run| run.id).or_else(|| find(|run| run.previous_id))?;
         Some(ContainerInfo { pod: self, position })
     }
 
@@ -174,7 +174,7 @@ impl PodInfo {
     }
 
     pub(crate) fn container_ids(&self) -> impl Iterator<Item = &str> {
-        let spans = self.0.containers.iter().flat_map(|it| [it.id, it.previous_id]);
+        let spans = self.0.containers.iter().flat_map(|run| [run.id, run.previous_id]);
         spans.map(|span| self.0.get(span)).filter(|id| !id.is_empty())
     }
 
@@ -307,7 +307,7 @@ impl PodRecord {
                 &status.ephemeral_container_statuses,
             ),
         ] {
-            let by_name = ByName::new(statuses.iter().map(|it| &*it.name));
+            let by_name = ByName::new(statuses.iter().map(|status| &*status.name));
             for spec in specs {
                 let status = by_name.find(&spec.name).map(|position| &statuses[position]);
                 containers.push(container(kind, spec, status, &mut text));
@@ -323,7 +323,7 @@ impl PodRecord {
             namespace_labels: None,
         };
         let node =
-            non_empty(Some(&spec.node_name)).map(|it| Node { name: it.into(), labels: None });
+            non_empty(Some(&spec.node_name)).map(|name| Node { name: name.into(), labels: None });
         let is_finished = matches!(&*status.phase, "Succeeded" | "Failed");
         let start_time = status.start_time.map_or(NOT_STARTED, |time| time.0.as_second());
         let mut period = AddressPeriod::of(status, is_finished);

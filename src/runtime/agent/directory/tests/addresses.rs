@@ -125,7 +125,7 @@ fn an_address_is_one_key_however_it_is_spelt() {
     let mut pod = running("dual", "", 100);
     pod["status"]["podIPs"] = json!([{"ip": "010.0.0.07"}, {"ip": "FD00:0::7"}]);
     put(&mut writer, &pod, Presence::Live, 100);
-    for address in [ADDRESS, "::ffff:10.0.0.7", "fd00::7"].map(|it| it.parse().unwrap()) {
+    for address in [ADDRESS, "::ffff:10.0.0.7", "fd00::7"].map(|text| text.parse().unwrap()) {
         assert_eq!(uid(writer.directory.by_ip(address)).unwrap(), "dual");
         assert_eq!(uid(writer.directory.by_ip_at(address, time(100))).unwrap(), "dual");
     }

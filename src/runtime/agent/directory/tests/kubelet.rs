@@ -108,8 +108,8 @@ impl Kubelet {
     fn set(&mut self, kind: &str, is_true: bool, now: i64) {
         let status = if is_true { "True" } else { "False" };
         let conditions = self.pod["status"]["conditions"].as_array_mut().unwrap();
-        if !conditions.iter().any(|it| it["type"] == kind && it["status"] == status) {
-            conditions.retain(|it| it["type"] != kind);
+        if !conditions.iter().any(|old| old["type"] == kind && old["status"] == status) {
+            conditions.retain(|old| old["type"] != kind);
             conditions
                 .push(json!({"type": kind, "status": status, "lastTransitionTime": time(now)}));
         }

@@ -61,7 +61,8 @@ impl Node {
     fn change_pod(&mut self) {
         let (mut pod, now) =
             (self.pods.swap_remove(self.random.usize(..self.pods.len())), self.now);
-        let has_sandbox = self.tenancies.iter().any(|it| it.uid == pod.uid && it.until.is_none());
+        let has_sandbox =
+            self.tenancies.iter().any(|held| held.uid == pod.uid && held.until.is_none());
         match self.random.u8(..12) {
             0 => {
                 self.release(&pod, false);
@@ -95,16 +96,17 @@ impl Node {
         }
         let address = IpAddr::from([10, 0, 0, self.random.u8(..ADDRESSES)]);
         // Without the sandbox condition, a new sandbox with the same address looks like a crash.
-        let is_barred =
-            |it: &Tenancy| it.until.is_none() || (it.uid == pod.uid && !self.reports_sandboxes);
-        if self.tenancies.iter().any(|it| it.address == address && is_barred(it)) {
+        let is_barred = |held: &Tenancy| {
+            held.until.is_none() || (held.uid == pod.uid && !self.reports_sandboxes)
+        };
+        if self.tenancies.iter().any(|held| held.address == address && is_barred(held)) {
             return;
         }
         // Until a container runs, a reused address could also be left over from the last sandbox.
         let is_disputed = self
             .tenancies
             .iter()
-            .any(|it| it.address == address && (!it.end_is_told || pod.runs > 0));
+            .any(|held| held.address == address && (!held.end_is_told || pod.runs > 0));
         let uid = pod.uid.clone();
         self.tenancies.push(Tenancy {
             address,
@@ -123,7 +125,7 @@ impl Node {
 
     fn release(&mut self, pod: &Kubelet, end_is_told: bool) {
         for tenancy in
-            self.tenancies.iter_mut().filter(|it| it.uid == pod.uid && it.until.is_none())
+            self.tenancies.iter_mut().filter(|held| held.uid == pod.uid && held.until.is_none())
         {
             tenancy.until = Some(self.now);
             tenancy.end_is_told = end_is_told;
@@ -141,9 +143,9 @@ impl Node {
 
     /// Whether the server still shows `tenancy`. A status describes only the pod's latest sandbox.
     fn is_on_server(&self, tenancy: &Tenancy) -> bool {
-        let latest = self.tenancies.iter().rfind(|it| it.uid == tenancy.uid);
-        latest.is_some_and(|it| it.from == tenancy.from)
-            && self.pods.iter().any(|it| it.uid == tenancy.uid)
+        let latest = self.tenancies.iter().rfind(|other| other.uid == tenancy.uid);
+        latest.is_some_and(|latest| latest.from == tenancy.from)
+            && self.pods.iter().any(|pod| pod.uid == tenancy.uid)
     }
 
     /// Checks both agents. Returns the number of past moments that the late one resolved correctly.
@@ -152,12 +154,13 @@ impl Node {
         let (watcher, mut named) = (&self.watcher.directory, 0);
         for tenancy in self.tenancies.iter().rev().take(8) {
             let (address, holder) = (tenancy.address, Some(tenancy.uid.clone()));
-            let both_at =
-                |second| [watcher, &newcomer].map(|it| uid(it.by_ip_at(address, time(second))));
+            let both_at = |second| {
+                [watcher, &newcomer].map(|agent| uid(agent.by_ip_at(address, time(second))))
+            };
             if tenancy.until.is_none() {
                 let both = [holder.clone(), holder.clone()];
                 assert_eq!(
-                    [watcher, &newcomer].map(|it| uid(it.by_ip(address))),
+                    [watcher, &newcomer].map(|agent| uid(agent.by_ip(address))),
                     both,
                     "{tenancy:?}"
                 );
@@ -185,7 +188,8 @@ impl Node {
         }
 
         for pod in &self.pods {
-            let [all_along, late] = [watcher, &newcomer].map(|it| it.by_uid(&pod.uid).unwrap());
+            let [all_along, late] =
+                [watcher, &newcomer].map(|agent| agent.by_uid(&pod.uid).unwrap());
             assert_eq!(
                 (all_along.ips(), all_along.holds_ips()),
                 (late.ips(), late.holds_ips()),
@@ -253,7 +257,7 @@ fn a_new_sandbox_that_is_reported_beside_the_old_address_never_had_that() {
     put(&mut late, &running("taker", "10.0.0.1", 205), Presence::Live, 220);
     assert_eq!(
         [late.directory.by_ip(old), late.directory.by_ip_at(old, time(215))]
-            .map(|it| uid(it).unwrap()),
+            .map(|found| uid(found).unwrap()),
         ["taker"; 2]
     );
     put(&mut late, &pod.pod, Presence::Deleted, 230);

@@ -148,7 +148,7 @@ fn a_run_of_a_crash_loop_is_found_for_as_long_as_a_deleted_pod() {
         put(writer, &pod.pod, Presence::Live, second);
     };
     let restarts =
-        |writer: &Writer, id| writer.directory.by_container_id(id).map(|it| it.restarts());
+        |writer: &Writer, id| writer.directory.by_container_id(id).map(|run| run.restarts());
     loop_at(&mut writer, 100);
     loop_at(&mut writer, 110);
     assert_eq!([restarts(&writer, "p-0"), restarts(&writer, "p-1")], [Some(0), Some(1)]);
@@ -167,7 +167,7 @@ fn a_run_keeps_the_image_that_it_had() {
     let mut images_after = |pod: &Kubelet| {
         put(&mut writer, &pod.pod, Presence::Live, 100);
         let image = |id| {
-            writer.directory.by_container_id(id).map_or("-".into(), |it| it.image().to_owned())
+            writer.directory.by_container_id(id).map_or("-".into(), |run| run.image().to_owned())
         };
         ["p-0", "p-1"].map(image)
     };

@@ -114,12 +114,12 @@ impl World {
         self.writer.tidy(at(self.now));
         let now = self.now;
         self.known.retain(|(_, deleted)| deleted.is_none_or(|at| now < at + REMEMBERED));
-        self.tenancies.retain(|it| it.moved_at.is_none_or(|at| now < at + REMEMBERED));
+        self.tenancies.retain(|held| held.moved_at.is_none_or(|at| now < at + REMEMBERED));
     }
 
     fn take_address(&mut self, uid: &str) -> Option<String> {
         let address = IpAddr::from([10, 0, 0, self.random.u8(..ADDRESSES)]);
-        if self.tenancies.iter().any(|it| it.address == address && !it.is_over) {
+        if self.tenancies.iter().any(|held| held.address == address && !held.is_over) {
             return None;
         }
         let from = self.now;
@@ -134,13 +134,14 @@ impl World {
     }
 
     fn tenancy_of(&mut self, uid: &str) -> Option<&mut Tenancy> {
-        self.tenancies.iter_mut().find(|it| it.uid == uid && !it.is_over)
+        self.tenancies.iter_mut().find(|held| held.uid == uid && !held.is_over)
     }
 
     fn create_pod(&mut self) {
         let (namespace, name) = (self.pick(&["a", "b"]), self.pick(&["p", "q", "r", "s"]));
-        let is_namesake =
-            |it: &Value| it["metadata"]["namespace"] == namespace && it["metadata"]["name"] == name;
+        let is_namesake = |other: &Value| {
+            other["metadata"]["namespace"] == namespace && other["metadata"]["name"] == name
+        };
         if self.pods.iter().any(is_namesake) {
             return;
         }
@@ -181,11 +182,11 @@ impl World {
         let is_running = pod["status"]["phase"] == "Running";
         match self.random.u8(..7) {
             0 | 1 => {
-                self.tenancy_of(&uid).into_iter().for_each(|it| it.is_over = true);
+                self.tenancy_of(&uid).into_iter().for_each(|held| held.is_over = true);
                 return self.send(&pod, Presence::Deleted);
             }
             2 if is_running => {
-                self.tenancy_of(&uid).into_iter().for_each(|it| it.is_over = true);
+                self.tenancy_of(&uid).into_iter().for_each(|held| held.is_over = true);
                 finish(&mut pod, now);
             }
             3 if is_running => restart(&mut pod, now),
@@ -224,9 +225,9 @@ impl World {
         let is_whole = self.random.u8(..4) > 0;
         for (pod, deleted) in &mut self.known {
             let has_same = |field| {
-                listed.iter().any(|it| {
-                    it["metadata"][field] == json!(pod.metadata)[field]
-                        && it["metadata"]["namespace"] == json!(pod.metadata.namespace)
+                listed.iter().any(|other| {
+                    other["metadata"][field] == json!(pod.metadata)[field]
+                        && other["metadata"]["namespace"] == json!(pod.metadata.namespace)
                 })
             };
             if !has_same("uid") && (is_whole || has_same("name")) {
@@ -294,9 +295,9 @@ impl World {
                 assert_eq!(directory.by_container_id(id).unwrap().pod(), &found);
             }
             let namesakes =
-                self.known.iter().filter(|(it, _)| ObjectName::of(it) == ObjectName::of(pod));
-            let latest =
-                namesakes.max_by_key(|(it, _)| it.status.as_ref().unwrap().start_time.clone());
+                self.known.iter().filter(|(other, _)| ObjectName::of(other) == ObjectName::of(pod));
+            let latest = namesakes
+                .max_by_key(|(other, _)| other.status.as_ref().unwrap().start_time.clone());
             assert_eq!(
                 uid(directory.by_name(found.namespace(), found.name())),
                 latest.unwrap().0.metadata.uid
@@ -308,13 +309,13 @@ impl World {
         assert_eq!(self.mirror.lock().by_uid.len(), self.known.len());
         assert_eq!(
             directory.health().objects,
-            self.known.iter().filter(|it| it.1.is_none()).count()
+            self.known.iter().filter(|known| known.1.is_none()).count()
         );
     }
 
     fn check_answer(&self, pod: &Pod, found: &PodInfo) {
         let chain =
-            chain(pod, |it| self.sets.get(it.uid()).map(|set| Record::of(set, &()).unwrap()));
+            chain(pod, |owner| self.sets.get(owner.uid()).map(|set| Record::of(set, &()).unwrap()));
         assert_eq!(found.workload(), chain.workload());
 
         let own =
@@ -328,7 +329,7 @@ impl World {
         };
         let kept = |meta: &ObjectMeta| {
             BTreeMap::from_iter(
-                meta.labels.clone().unwrap().into_iter().filter(|it| it.0 != "hidden"),
+                meta.labels.clone().unwrap().into_iter().filter(|label| label.0 != "hidden"),
             )
         };
         assert_eq!(map(found.labels()), kept(&pod.metadata));
@@ -352,11 +353,11 @@ impl World {
                 self.known.iter().any(|(pod, _)| pod.metadata.uid.as_ref() == Some(uid))
             };
             let known = Vec::from_iter(
-                self.tenancies.iter().filter(|it| it.address == address && is_known(&it.uid)),
+                self.tenancies.iter().filter(|held| held.address == address && is_known(&held.uid)),
             );
             assert_eq!(
                 uid(directory.by_ip(address)),
-                known.last().map(|it| it.uid.clone()),
+                known.last().map(|held| held.uid.clone()),
                 "{address}"
             );
             for tenancy in known {
