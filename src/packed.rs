@@ -173,6 +173,7 @@ struct Members {
     message: Option<&'static Message>,
 }
 
+/// The fields that stay uncompressed.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Head {

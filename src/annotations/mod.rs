@@ -98,6 +98,7 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edit(Vec<Step>);
 
+/// The change that an edit makes to one annotation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Step {
     key: String,
@@ -151,7 +152,7 @@ impl Edit {
         Ok(Self(vec![Step::new(key.to_owned(), Action::RemoveItems(valid_items(items)?))?]))
     }
 
-    /// Adds `volumes` to [`SAFE_TO_EVICT_LOCAL_VOLUMES`]. The pod, or the workload's pod template, need not have them yet.
+    /// Adds `volumes` to [`SAFE_TO_EVICT_LOCAL_VOLUMES`]. The pod need not have these volumes yet.
     ///
     /// # Errors
     /// If a name is empty, has a comma or has space at an end.
@@ -247,7 +248,8 @@ impl Edit {
         })
     }
 
-    /// The changes to the object's own annotations, and to those of its pod template if there are any.
+    /// Plans the changes to the object's own annotations, and to its pod template's if there are
+    /// any.
     fn plan<K: Resource + 'static>(
         &self,
         object: &K,

@@ -35,6 +35,7 @@ impl Workload {
         types.iter().find_map(|of_type| of_type(object))
     }
 
+    /// Returns `object` as a workload, if its type is `K` and it has a pod template.
     fn of_type<K: Serialize + DeserializeOwned + 'static>(object: &dyn Any) -> Option<Self> {
         let json = serde_json::to_value(object.downcast_ref::<K>()?).ok()?;
         let template = match (json["apiVersion"].as_str()?, json["kind"].as_str()?) {

@@ -25,6 +25,7 @@ pub enum OwnerError {
     InvalidSelector(Owner, #[source] selector::Error),
 }
 
+/// An owner that claims objects, or borrows them (overrides their fields for a while).
 #[derive(Clone, Debug)]
 pub(crate) struct Claimant {
     pub owner: Owner,

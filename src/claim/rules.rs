@@ -149,8 +149,8 @@ impl<K: Resource> Rules<K> {
         Ok(Self::named(owner, dyntype)?.with(|settings| settings.bond = Bond::TieAnywhere))
     }
 
-    /// Has [`named`](Self::named) or [`tied`](Self::tied) rules adopt the orphans that match `selector` within
-    /// the owner's [scope](Owner::scope). A child that stops matching is still kept.
+    /// Makes [`named`](Self::named) or [`tied`](Self::tied) rules adopt the orphans in the owner's
+    /// [scope](Owner::scope) that match `selector`. A child that stops matching is still kept.
     ///
     /// On any other rules, it replaces their selector, for releases too.
     ///
@@ -255,6 +255,7 @@ impl<K: Resource> Rules<K> {
         !is_referenced && label == Some(&Tie::label(self.owner())) && self.has_tie(object)
     }
 
+    /// Whether the tie annotation on `object` names this owner.
     pub(super) fn has_tie(&self, object: &ObjectMeta) -> bool {
         self.scope().covers(object.namespace())
             && Tie::of(object) == Some(Tie::between(self.owner(), object))
@@ -309,6 +310,7 @@ impl<K: Resource> Rules<K> {
         plan
     }
 
+    /// Applies the table in the documentation of [`Rules`] to one object.
     pub(crate) fn decide(&self, object: &K) -> Decision {
         let Settings { claimant, ignored, .. } = &*self.0;
         let is_ignored = || ignored.iter().any(|filter| filter.accepts(object));
@@ -329,9 +331,11 @@ impl<K: Resource> Rules<K> {
         }
     }
 
+    /// Whether `object`, which is not a child yet, qualifies to become one.
     fn is_adoptable(&self, object: &K) -> bool {
         let meta = object.meta();
         if meta.controller().is_some() {
+            // Tied rules convert a child that the owner still controls by reference.
             return self.is_tied()
                 && self.owner().controls(object)
                 && self.mismatch(object).is_none();
@@ -345,6 +349,7 @@ impl<K: Resource> Rules<K> {
             && Tie::of(meta).is_none()
     }
 
+    /// Returns another handle to the same settings.
     pub(crate) fn share(&self) -> Self {
         Self(Arc::clone(&self.0))
     }

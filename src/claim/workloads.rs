@@ -116,10 +116,9 @@ impl sealed::Claims for Job {
 }
 
 fn has_finished(job: &Job) -> bool {
-    let mut conditions = job.status.iter().flat_map(|status| &status.conditions).flatten();
-    conditions.any(|condition| {
-        matches!(&*condition.type_, "Complete" | "Failed") && condition.status == "True"
-    })
+    let conditions = job.status.iter().flat_map(|status| &status.conditions).flatten();
+    let mut holding = conditions.filter(|condition| condition.status == "True");
+    holding.any(|condition| matches!(&*condition.type_, "Complete" | "Failed"))
 }
 
 fn is_digits(text: &str) -> bool {

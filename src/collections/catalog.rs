@@ -31,6 +31,7 @@ struct Entry<T> {
     links: SmallVec<[Link; 2]>,
 }
 
+/// An entry's membership in the list of one key.
 #[derive(Clone, Copy)]
 struct Link {
     key: Fingerprint,
@@ -212,6 +213,7 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 /// Unit tests keep only four bits, so that collisions are common and their handling is tested.
 const KEPT_BITS: u32 = if cfg!(test) { 0b1111 } else { u32::MAX };
 
+/// A 32-bit hash of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fingerprint(u32);
 

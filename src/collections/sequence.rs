@@ -1,14 +1,15 @@
 //! [`Sequence`]: a copy-on-write vector that clones in O(1), so that a lookup can return a
 //! snapshot.
 //!
-//! It is a tree of small chunks. A write changes the chunks in place while no clone shares them,
-//! and otherwise copies only those on the path to its element.
+//! The vector is a tree of small chunks. A write changes chunks in place while no clone shares
+//! them, and otherwise copies only those on the path to its element.
 
 use std::{iter, mem, sync::Arc};
 
 const BITS: u32 = 5;
 const WIDTH: usize = 1 << BITS;
 
+/// A vector stored as a tree in which each node has up to `WIDTH` children.
 #[derive(Clone)]
 pub(crate) struct Sequence<T> {
     root: Node<T>,

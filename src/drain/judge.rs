@@ -135,17 +135,17 @@ impl<'a> Judge<'a> {
     /// it.
     fn node_of<'p>(&self, pod: &'p impl PodView) -> Option<&'p str> {
         let schedulers = &self.options.allowed_scheduler_names;
-        let is_dropped = is_finished(pod)
-            || pod
-                .priority()
-                .is_some_and(|priority| priority < self.options.expendable_pods_priority_cutoff)
-            || !(schedulers.is_empty()
-                || schedulers.iter().any(|name| name == pod.scheduler_name()));
-        if is_dropped {
+        let cutoff = self.options.expendable_pods_priority_cutoff;
+        let is_expendable = pod.priority().is_some_and(|priority| priority < cutoff);
+        let is_allowed =
+            schedulers.is_empty() || schedulers.iter().any(|name| name == pod.scheduler_name());
+        if is_finished(pod) || is_expendable || !is_allowed {
             return None;
         }
-        let nominated = || pod.nominated_node().filter(|_| !pod.meta().is_terminating());
-        pod.node_name().or_else(nominated)
+        match pod.node_name() {
+            None if !pod.meta().is_terminating() => pod.nominated_node(),
+            node => node,
+        }
     }
 
     /// Judges `pod`, and adds it to the verdict on its node.
@@ -353,8 +353,8 @@ pub struct NodeVerdict<'p, P> {
     pub waiting: Vec<&'p Arc<P>>,
     /// The DaemonSets' pods.
     pub daemons: Vec<&'p Arc<P>>,
-    /// Whether the pods to move are more than a budget allows at once. Such a node is still removed,
-    /// but after the others.
+    /// Whether evicting all of `to_move` would exceed a PodDisruptionBudget. The autoscaler still
+    /// removes such a node, but after the others.
     pub is_risky: bool,
     /// Other reasons why the node will stay. They do not change the autoscaler's verdict on pods.
     pub warnings: Vec<Warning>,

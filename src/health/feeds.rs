@@ -59,6 +59,7 @@ pub(crate) struct Progress {
     pub is_over: bool,
 }
 
+/// The state of all feeds of one cache, shared by its readers and writers.
 #[derive(Default)]
 pub(crate) struct Feeds {
     registry: Mutex<Registry>,

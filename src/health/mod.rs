@@ -40,8 +40,8 @@ pub struct Health {
     pub changes: u64,
     /// The number of lists committed so far, including each feed's first.
     pub relists: u64,
-    /// One entry for each writer. Of the namespace writers that were dropped after a list, the
-    /// latest 128 are kept.
+    /// One entry for each writer, including the latest 128 namespace writers that ended after a
+    /// list.
     pub feeds: Vec<FeedHealth>,
 }
 

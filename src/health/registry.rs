@@ -26,6 +26,7 @@ pub(crate) enum Contents {
     Absent,
 }
 
+/// The state of one feed.
 pub(super) struct Record {
     pub health: FeedHealth,
     pub contents: Contents,
@@ -44,6 +45,7 @@ impl Record {
         if has_recovered { &FeedState::Live } else { &self.health.state }
     }
 
+    /// Whether readiness still waits for this feed's first list.
     pub fn is_awaited(&self) -> bool {
         matches!(self.contents, Contents::Awaited | Contents::Overdue(_))
     }
@@ -105,6 +107,7 @@ impl Registry {
         Ok(())
     }
 
+    /// Records that the writer of `key` has been dropped.
     pub fn close(&mut self, key: &FeedKey) {
         let Some(record) = self.records.get_mut(key) else { return };
         record.is_open = false;

@@ -20,8 +20,8 @@ use crate::{
 
 /// A set of objects as they were at one moment, in no particular order.
 ///
-/// It holds no lock, and later writes do not show in it. Keep it for as long as you like, also
-/// across an `await`; the cost is the memory of the object versions that it keeps alive.
+/// A snapshot holds no lock, and later writes do not show in it. You can keep it across an `await`;
+/// the only cost is the memory of the object versions that it keeps alive.
 #[derive(Educe)]
 #[educe(Clone, Default)]
 pub struct Objects<K> {

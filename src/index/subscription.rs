@@ -219,6 +219,7 @@ impl<K> fmt::Debug for Subscription<K> {
 #[derive(Clone, Debug)]
 pub struct Subset(Members);
 
+/// The definition of a [`Subset`].
 #[derive(Clone, Debug)]
 enum Members {
     All {
@@ -309,6 +310,7 @@ struct Subscriber<K> {
     mailbox: Arc<Mutex<Mailbox<K>>>,
 }
 
+/// All subscriptions of one index, indexed so that a write visits only those it may concern.
 #[derive(Educe)]
 #[educe(Default)]
 pub(super) struct Subscribers<K> {

@@ -53,7 +53,7 @@ impl WriteError {
 
 /// The only way to change the objects in one [`Scope`] of an [`Index`].
 ///
-/// It cannot be cloned, so two watches cannot overwrite each other. Every write returns its
+/// A writer cannot be cloned, so two watches cannot overwrite each other. Every write returns its
 /// [`Changes`], which are readable by then. Writes do not compare resource versions: feed them in
 /// the order that the watch delivers them.
 pub struct Writer<K> {

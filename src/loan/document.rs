@@ -1,5 +1,6 @@
 //! [`Document`]: edits an object's JSON, and records the JSON Patch and preconditions for the
-//! edits.
+//! edits. A loan uses it to override an object's fields for a while, and later to restore their
+//! originals.
 
 use std::collections::BTreeSet;
 
@@ -103,6 +104,7 @@ impl Document {
         paths.iter().filter(is_outermost).map(precondition).collect()
     }
 
+    /// Sets `path` with one operation, by wrapping `value` in any maps that are missing above it.
     fn set(&mut self, path: &Pointer, mut value: Value) -> Result<(), ErrorKind> {
         let start = match self.original(path)? {
             Original::Value(_) => path.to_buf(),

@@ -90,7 +90,7 @@ pub enum ErrorKind {
          should be, then remove the label podindex/loan"
     )]
     OriginalLost,
-    /// Saving this field would put a Secret's data in an annotation. Of a Secret, only labels can be
+    /// Saving this field could put a Secret's data in an annotation. Only a Secret's labels can be
     /// overridden, and only with text.
     #[error("cannot override {0} of a Secret")]
     SecretData(PointerBuf),
@@ -125,7 +125,8 @@ pub enum ErrorKind {
         /// The label or the annotation.
         field: PointerBuf,
     },
-    /// The API server refuses the patch that restores the object, or would keep an override all the same.
+    /// The API server refuses the patch that restores the object, or would keep an override despite
+    /// it.
     #[error(
         "the API server refuses its return: {cause}; remove that cause, or set {} by hand to \
          something else, which the return then leaves",

@@ -1,5 +1,5 @@
-//! [`Field`]: one overridden field in a loan record, and how to find it after list items have
-//! moved.
+//! [`Field`]: one field that a loan has temporarily overridden, with its original value, and how to
+//! find that field again after other writers have moved list items.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,7 +27,8 @@ pub(super) struct Field {
     /// For each list item without a unique name, the unchanged members that identify it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub items: BTreeMap<PointerBuf, Value>,
-    /// For a field within a list, how many other places had the value of its override.
+    /// For a field within a list, how many other places had the override's value when the loan
+    /// began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alike: Option<usize>,
 }
@@ -201,21 +202,27 @@ impl Field {
     /// gone, or cannot be told apart from another.
     pub fn locate(&self, object: &Value) -> Option<Self> {
         let places = self.places(object);
-        // An uncertain match is not trusted for a removal, which any item without the field
-        // resembles. A moved match is not trusted if its item is undescribed, or if the original is
-        // back.
-        let is_plausible = |place: &Place| {
-            !self.r#override.is_null()
-                && (place.is_unmoved || !(place.is_blind || self.has_original(&places, object)))
+        if let [only] = &places[..]
+            && only.is_certain
+        {
+            return Some(self.moved_to(&only.path));
+        }
+        // Look for the one item that still has the override. That is weak evidence for a removal,
+        // which any item without the field resembles. It is also weak for a moved item that the
+        // record does not describe, or when the original is back.
+        let is_trusted = |place: &Place| {
+            if self.r#override.is_null() {
+                return place.is_unmoved && places.len() == 1;
+            }
+            place.is_unmoved || !(place.is_blind || self.has_original(&places, object))
         };
-        let found = match &places[..] {
-            [only] if only.is_certain => only,
-            _ => match self.overridden(&places, object)[..] {
-                [only] if is_plausible(only) || (only.is_unmoved && places.len() == 1) => only,
-                ref several => *several
-                    .iter()
-                    .find(|place| place.is_unmoved && is_untouched(object, &place.path))?,
-            },
+        let overridden = self.overridden(&places, object);
+        let found = match overridden[..] {
+            [only] if is_trusted(only) => only,
+            // Otherwise the recorded position counts, if nobody has edited its lists since.
+            _ => overridden
+                .iter()
+                .find(|place| place.is_unmoved && is_untouched(object, &place.path))?,
         };
         Some(self.moved_to(&found.path))
     }

@@ -1,4 +1,5 @@
-//! Decides whether to borrow, keep or return one object, from its latest version on the API server.
+//! Decides the next step of a loan from an object's latest version: borrow it (override its fields
+//! on behalf of a *holder*), keep it, or return it (restore the originals).
 
 use std::collections::BTreeSet;
 
@@ -52,6 +53,7 @@ impl Intent {
         matches!(self, Self::Accept(_) | Self::GiveBackCopy)
     }
 
+    /// Decides the next step for `object`, whose state is from [`state_of`](Self::state_of).
     pub fn decide(&self, object: &DynamicObject, state: LoanState) -> Result<Verdict, ErrorKind> {
         let meta = &object.metadata;
         let terms = self.terms();

@@ -1,4 +1,5 @@
-//! Checks which fields a loan may override. It refuses changes that would leak or be irreversible.
+//! Checks which fields a loan may override. A loan restores every field at its end, so changes that
+//! cannot be undone are refused, as are those that would leak a Secret.
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;

@@ -48,6 +48,7 @@ pub(crate) struct LoanRecord {
     pub(super) managers: Vec<ManagedFieldsEntry>,
 }
 
+/// The object that has borrowed the other, such as a maintenance window.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Holder {
@@ -127,6 +128,7 @@ impl LoanRecord {
         }
     }
 
+    /// Parses and validates a record of any known version.
     pub fn parse(text: &str) -> Result<Self, ErrorKind> {
         #[derive(Deserialize)]
         struct Header {
@@ -272,10 +274,8 @@ impl LoanRecord {
             self.fields.iter().filter(|field| is_lost(field) || is_partly_left(field, object));
         // Side effects matter only while an override remains, and a removal leaves nothing to
         // trace.
-        let side_effects = self
-            .side_effects
-            .iter()
-            .filter(|effect| !traced.is_empty() && !effect.r#override.is_null());
+        let side_effects = if traced.is_empty() { &[][..] } else { &self.side_effects };
+        let side_effects = side_effects.iter().filter(|effect| !effect.r#override.is_null());
         overrides.chain(side_effects.filter(is_lost)).map(|field| field.path.clone()).collect()
     }
 
@@ -321,7 +321,7 @@ fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>
     field.is_back(object) || (!field.r#override.is_null() && untraced_copies().is_empty())
 }
 
-/// Whether someone has changed a part of an overridden list or map, and left another as the loan set it.
+/// Whether someone has edited an overridden list or map, but left part of the override in it.
 fn is_partly_left(field: &Field, object: &Value) -> bool {
     fn remains(r#override: &Value, original: &Value, current: &Value) -> bool {
         let has = |list: &Value, item| {
@@ -338,10 +338,9 @@ fn is_partly_left(field: &Field, object: &Value) -> bool {
             _ => is_same(r#override, current) && !is_same(r#override, original),
         }
     }
-    let changed = field.locate(object).filter(|found| !found.is_intact(object));
-    changed.is_some_and(|found| {
-        remains(&found.r#override, found.original.value(), at(object, &found.path))
-    })
+    let Some(found) = field.locate(object) else { return false };
+    !found.is_intact(object)
+        && remains(&found.r#override, found.original.value(), at(object, &found.path))
 }
 
 /// Returns the paths that hold the override value of `field`, other than the `traced` ones.

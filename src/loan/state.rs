@@ -11,6 +11,7 @@ use super::{
 };
 use crate::object::{MetaExt, Owner, digest::stable_digest, syntax::is_label_value};
 
+/// Whether an object is on loan, that is, has fields overridden by a holder that will restore them.
 pub(crate) enum LoanState {
     /// The object is not on loan. Any record on it is left over from a loan that has ended.
     Free,
@@ -182,6 +183,7 @@ impl ServerReading {
         }
     }
 
+    /// Whether this reading is still valid for the object whose metadata is now `meta`.
     pub fn still_holds(&self, meta: &ObjectMeta) -> bool {
         let has_same_spec = self.generation.is_some() && self.generation == meta.generation;
         (has_same_spec || self.version == meta.resource_version)

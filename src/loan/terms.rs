@@ -34,6 +34,7 @@ pub struct Terms {
 
 type Condition = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 
+/// The value for one field, and the condition that its original value must meet.
 #[derive(Clone)]
 pub(super) struct Override {
     pub value: Value,
@@ -54,7 +55,7 @@ impl Terms {
         Ok(Self::of(Claimant::new(holder, dyntype)?.selecting(selector)?))
     }
 
-    /// Borrows for `holder` every object in its namespace, or in the cluster if it has none, whatever its
+    /// Borrows for `holder` every object in its [scope](Owner::scope), whatever the object's
     /// labels.
     ///
     /// # Errors

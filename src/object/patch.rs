@@ -33,9 +33,9 @@ pub(crate) fn guarded(
     for operation in operations {
         // Rewrite each ambiguous value first, so that the `test` compares equal encodings. This
         // changes nothing, because the resource version proves that the object has these values.
-        patch.extend(
-            ambiguous(&operation).into_iter().map(|(path, value)| replace(path, value.clone())),
-        );
+        for (path, value) in ambiguous(&operation) {
+            patch.push(replace(path, value.clone()));
+        }
         patch.push(operation);
     }
     Patch(patch)
@@ -55,14 +55,14 @@ fn ambiguous(operation: &PatchOperation) -> Vec<(PointerBuf, &Value)> {
     while let Some((path, value)) = pending.pop() {
         match value {
             Value::Object(members) => {
-                pending.extend(
-                    members.iter().map(|(key, member)| (path.with_trailing_token(key), member)),
-                );
+                for (key, member) in members {
+                    pending.push((path.with_trailing_token(key), member));
+                }
             }
             Value::Array(items) => {
-                pending.extend(
-                    items.iter().enumerate().map(|(n, item)| (path.with_trailing_token(n), item)),
-                );
+                for (index, item) in items.iter().enumerate() {
+                    pending.push((path.with_trailing_token(index), item));
+                }
             }
             Value::String(text) if !text.bytes().all(is_plain) => found.push((path, value)),
             Value::Number(number) if !number.is_i64() => found.push((path, value)),

@@ -68,6 +68,7 @@ pub fn chain<R: Borrow<Record>>(
 }
 
 impl Chain {
+    /// Builds the chain that starts at the controller `next`.
     pub(crate) fn climb<R: Borrow<Record>>(
         mut next: Option<Owner>,
         mut lookup: impl FnMut(&Owner) -> Option<R>,

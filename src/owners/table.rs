@@ -44,6 +44,7 @@ impl Graph {
     }
 
     /// Returns the stored record with the same identity as `record`.
+    /// Inserts or replaces `record`. Returns its id, and whether anything changed.
     pub fn stored(&self, record: &Record) -> Option<&Record> {
         self.find(&record.identity).map(|id| &self.entries[id].record)
     }

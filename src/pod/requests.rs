@@ -67,6 +67,7 @@ impl Requests {
         Some(total)
     }
 
+    /// Applies `operation` to each resource that `other` has, and stores the result in `self`.
     pub fn combine(&mut self, other: &Self, operation: fn(Amount, Amount) -> Amount) -> &mut Self {
         for (name, amount) in other.iter() {
             let entry = self.entry(name);

@@ -87,6 +87,7 @@ shapes! {
     }
 }
 
+/// A partly decoded pod. It can be watched in place of a `Pod`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct PodParts {
@@ -105,6 +106,11 @@ impl Status {
     pub fn ips(&self) -> impl Iterator<Item = &str> {
         let only = self.pod_ips.is_empty().then_some(&*self.pod_ip);
         self.pod_ips.iter().map(|address| &*address.ip).chain(only).filter(|ip| !ip.is_empty())
+    }
+
+    /// Returns the condition of type `kind`, if it has this `status`.
+    pub fn condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|found| found.r#type == kind && found.status == status)
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {

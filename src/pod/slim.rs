@@ -215,9 +215,8 @@ impl Details for SlimPod {
     }
 
     fn is_sidecar(&self, container: &str) -> bool {
-        self.containers
-            .iter()
-            .any(|stored| stored.role == Role::Sidecar && stored.name == container)
+        let mut sidecars = self.containers.iter().filter(|stored| stored.role == Role::Sidecar);
+        sidecars.any(|sidecar| sidecar.name == container)
     }
 
     fn ready_since(&self) -> Option<Timestamp> {
@@ -269,12 +268,7 @@ impl Details for SlimPod {
 impl<'de> Deserialize<'de> for SlimPod {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let PodParts { metadata, spec, status } = PodParts::deserialize(deserializer)?;
-        let holds = |kind| {
-            status
-                .conditions
-                .iter()
-                .find(|condition| condition.r#type == kind && condition.status == "True")
-        };
+        let ready = status.condition("Ready", "True");
         let mut containers = Vec::with_capacity(spec.containers.len() + spec.init_containers.len());
         store(&mut containers, &spec.containers, &status.container_statuses, Role::App);
         store(&mut containers, &spec.init_containers, &status.init_container_statuses, Role::Init);
@@ -289,10 +283,9 @@ impl<'de> Deserialize<'de> for SlimPod {
             requests: spec.requests(),
             containers: containers.into(),
             volumes: spec.volumes.iter().filter_map(VolumeSpec::view).map(Into::into).collect(),
-            is_ready: holds("Ready").is_some(),
-            ready_since: holds("Ready")
-                .and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
-            is_initialized: holds("Initialized").is_some(),
+            is_ready: ready.is_some(),
+            ready_since: ready.and_then(|ready| Some(ready.last_transition_time.as_ref()?.0)),
+            is_initialized: status.condition("Initialized", "True").is_some(),
             uses_host_network: spec.host_network,
             has_resource_claims: !spec.resource_claims.is_empty(),
             runs_to_completion: is_completing_policy(Some(&spec.restart_policy)),

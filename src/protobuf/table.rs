@@ -20,6 +20,7 @@ static TABLE: LazyLock<IndexMap<&str, Message, RandomState>> = LazyLock::new(|| 
     paragraphs.map(parse).map(|message| (message.name, message)).collect()
 });
 
+/// The schema of one message.
 pub(crate) struct Message {
     /// The API version and the Go type's name, such as `apps/v1.Deployment`.
     pub name: &'static str,
@@ -107,9 +108,8 @@ impl Message {
 
 /// Whether any kind in the table is of this API version.
 pub(crate) fn has_api_version(api_version: &str) -> bool {
-    TABLE
-        .values()
-        .any(|message| message.types.get("apiVersion").is_some_and(|known| known == api_version))
+    let mut known = TABLE.values().filter_map(|message| message.types.get("apiVersion"));
+    known.any(|known| known == api_version)
 }
 
 impl Field {

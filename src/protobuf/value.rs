@@ -15,6 +15,7 @@ use super::{
 };
 use crate::object::{size::count_in_json, time::format_like_go};
 
+/// One undecoded value within an object, with its type from the schema table.
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     pub object: &'a Object<'a>,

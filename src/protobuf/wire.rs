@@ -9,6 +9,7 @@ pub(crate) const WITH_LENGTH: u64 = 2;
 const FIXED_64: u64 = 1;
 const FIXED_32: u64 = 5;
 
+/// One field as it is encoded.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Record<'a> {
     pub key: u64,

@@ -152,6 +152,7 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
     }
 }
 
+/// Counts the `targets`, and how many of them fail each check.
 fn tally<'t, 'a: 't, P: PodView + 'a>(
     constraints: &Constraints<'_>,
     targets: impl Iterator<Item = &'t Target<'a, P>>,
@@ -206,6 +207,7 @@ struct Constraints<'a> {
     requests: Option<Vec<(String, Amount)>>,
 }
 
+/// Identifies a set of constraints: a pod's scheduling fields as JSON, and its requests.
 #[derive(PartialEq, Eq, Hash)]
 struct Key(Value, Option<Vec<(String, Amount)>>);
 
@@ -279,11 +281,8 @@ impl<'a> Constraints<'a> {
     }
 
     pub fn tolerates<P>(&self, target: &Target<'_, P>) -> bool {
-        target
-            .node
-            .taints
-            .iter()
-            .all(|taint| self.tolerations.iter().any(|toleration| applies(toleration, taint)))
+        let mut taints = target.node.taints.iter();
+        taints.all(|taint| self.tolerations.iter().any(|toleration| applies(toleration, taint)))
     }
 
     /// Whether anti-affinity rules out `target`. As in the descheduler, only pods on that node
@@ -336,6 +335,7 @@ fn field_holds(field: &NodeSelectorRequirement, node: &str) -> bool {
     }
 }
 
+/// Whether `toleration` tolerates `taint`.
 fn applies(toleration: &Toleration, taint: &Taint) -> bool {
     let Toleration { effect, key, operator, value, .. } = toleration;
     let [effect, key, operator, tolerated, actual] = [effect, key, operator, value, &taint.value]

@@ -163,9 +163,8 @@ impl<'a, P: PodView> Planner<'a, P> {
     }
 
     fn covers(&self, pod: &P) -> bool {
-        self.nodes
-            .as_ref()
-            .is_none_or(|nodes| pod.node_name().is_some_and(|node| nodes.contains(node)))
+        let Some(nodes) = &self.nodes else { return true };
+        pod.node_name().is_some_and(|node| nodes.contains(node))
     }
 
     /// Checks for the conditions under which the descheduler would evict nothing at all.
@@ -177,10 +176,8 @@ impl<'a, P: PodView> Planner<'a, P> {
             spare_if(is_unusable, Reason::UnusablePriorityClass)?;
         }
         let selector = &self.policy.node_selector;
-        let mut chosen = related
-            .nodes
-            .values()
-            .filter(|node| node.is_ready && selector.matches_labels(&node.labels));
+        let ready = related.nodes.values().filter(|node| node.is_ready);
+        let mut chosen = ready.filter(|node| selector.matches_labels(&node.labels));
         spare_if(chosen.nth(1).is_none(), Reason::TooFewNodes)
     }
 
@@ -197,10 +194,8 @@ fn check_fit<P: PodView>(
     targets: &Selected<'_, '_, P>,
 ) -> Result<(), Reason> {
     let given = || {
-        related
-            .whole_pods
-            .get(&ObjectName::of(pod))
-            .filter(|whole| whole.metadata.uid == pod.meta().uid)
+        let whole = related.whole_pods.get(&ObjectName::of(pod))?;
+        (whole.metadata.uid == pod.meta().uid).then_some(whole)
     };
     let whole = pod.as_whole().or_else(given).ok_or(Reason::NoWholePod)?;
     match targets.misfits(whole) {

@@ -135,6 +135,7 @@ impl Evictor {
         spare_if(!is_selected, Reason::NamespaceLabels)
     }
 
+    /// Whether `protection` applies to `pod`.
     fn covers(&self, protection: Protection, pod: &impl PodView, related: &Related) -> bool {
         let meta = pod.meta();
         let mut claims = pod.volumes().filter_map(|volume| volume.claim);
@@ -168,6 +169,7 @@ impl Evictor {
     }
 }
 
+/// Fails with `reason` if it `applies`, so that checks can be chained with `?`.
 pub(super) fn spare_if(applies: bool, reason: Reason) -> Result<(), Reason> {
     if applies { Err(reason) } else { Ok(()) }
 }

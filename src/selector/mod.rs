@@ -187,6 +187,7 @@ impl TryFrom<&Selector> for LabelSelector {
     }
 }
 
+/// Converts the `operator` and values of a match expression.
 fn set_test(key: &str, operator: &str, set: &[String]) -> Result<Test, Error> {
     match operator {
         "In" => Ok(Test::In(values(set))),
@@ -229,6 +230,7 @@ pub(crate) fn deserialize_strictly<'de, D: Deserializer<'de>>(
     Ok(Option::<StrictSelector>::deserialize(deserializer)?.map(LabelSelector::from))
 }
 
+/// A `LabelSelector` that refuses unknown fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a label selector")]
 struct StrictSelector {

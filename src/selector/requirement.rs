@@ -16,6 +16,7 @@ pub(super) struct Requirement {
     pub test: Test,
 }
 
+/// The operator of a term, with its operands. The values of a set are sorted.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Test {
     In(Values),

@@ -46,6 +46,7 @@ impl<T> Bucket<T> {
         self.with_other_labels == 0
     }
 
+    /// Returns 1 if `labels` count towards `with_other_labels`, and otherwise 0.
     fn is_unusual(&self, labels: LabelDigest) -> u32 {
         u32::from(labels != self.usual_labels)
     }

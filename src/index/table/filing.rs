@@ -17,6 +17,7 @@ pub(crate) struct Filing<'a> {
     pub(super) keys: Fingerprints,
 }
 
+/// The hashes that each row of the table keeps of its object.
 #[derive(Clone, Copy)]
 pub(super) struct Identity {
     pub name: Fingerprint,
@@ -102,6 +103,8 @@ impl From<Key<'_>> for Fingerprint {
     }
 }
 
+/// Identifies a bucket: the objects of one controller in one namespace, or that namespace's
+/// orphans.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct BucketKey<'a> {
     /// The namespace of the objects. Their controller may be cluster-scoped.
@@ -115,6 +118,7 @@ impl<'a> BucketKey<'a> {
     }
 }
 
+/// The owned form of a [`BucketKey`].
 #[derive(Clone)]
 pub(super) enum OwnedBucketKey {
     Orphans { namespace: Option<Box<str>> },

@@ -190,6 +190,7 @@ impl<K> Table<Arc<K>> {
         self.buckets.with_uid(Some(uid)).for_each(|bucket| found.push_bucket(&bucket.values));
     }
 
+    /// Finds the objects that `owner` controls, and returns whether they all have the same labels.
     #[inline]
     pub fn owned_by(&self, owner: &Owner, found: &mut Objects<K>) -> Labels {
         let (namespace, controller) = (owner.namespace(), Some(owner.key()));

@@ -16,7 +16,8 @@ use crate::{
     selector::Selector,
 };
 
-/// The two built-in priority classes, whose values are fixed: at the highest threshold, and above it.
+/// The two built-in PriorityClasses. The first has the highest allowed threshold as its value, and
+/// the second is above it.
 const CLUSTER_CRITICAL: &str = "system-cluster-critical";
 const NODE_CRITICAL: &str = "system-node-critical";
 
@@ -117,6 +118,7 @@ fn parse<T: DeserializeOwned>(config: &PluginConfig) -> Result<T, Invalid> {
         .map_err(|error| Invalid::new(error.path(), error.inner()))
 }
 
+/// Validates the arguments of `RemovePodsHavingTooManyRestarts`.
 fn plugin(args: RestartArgs) -> Result<Plugin, Invalid> {
     let RestartArgs { pod_restart_threshold: threshold, states, namespaces, .. } = args;
     if threshold < 1 {
@@ -139,6 +141,7 @@ fn plugin(args: RestartArgs) -> Result<Plugin, Invalid> {
     })
 }
 
+/// Validates the arguments of `DefaultEvictor`, except those in [`add_related_settings`].
 fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
     let threshold = &args.priority_threshold;
     if threshold.value.is_some() && !threshold.name.is_empty() {

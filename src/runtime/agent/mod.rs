@@ -1,5 +1,5 @@
-//! For log, network and metrics agents: from an address, a UID or a container ID to the pod and its
-//! workload. Start at [`Resolver`].
+//! Resolves an IP address, UID or container ID to a pod and its workload, for log, network and
+//! metrics agents. Start at [`Resolver`].
 
 mod directory;
 mod info;

@@ -99,6 +99,7 @@ impl Reader {
         *earliest = due.min(*earliest);
     }
 
+    /// Makes the reads that are due, including one retry if the backoff has passed.
     async fn read_due(&mut self) {
         let (now, writer) = (Instant::now(), &self.target.writer);
         let is_watched = matches!(self.mode, Mode::BesideWatch(_));
@@ -171,6 +172,7 @@ impl Reader {
         }
     }
 
+    /// Reads one object, and stores the result in the directory.
     async fn read(&self, wanted: &Wanted) -> Result<(), Fault> {
         let Target { writer, directory, .. } = &self.target;
         match wanted {

@@ -165,8 +165,8 @@ impl Resolver {
     /// Calls `listener` with each change once it is readable, those of the first list included. Calls
     /// come one at a time and in order, so applying each keeps a map of your own in step.
     ///
-    /// It runs on Tokio's threads for blocking work, so it may block. It may look pods up, and gets answers at
-    /// least as new as the change. While it is over 1,024 changes behind, the watches pause.
+    /// The listener runs on Tokio's blocking threads, so it may block. Its own lookups are at least
+    /// as new as the change. While it is over 1,024 changes behind, the watches pause.
     pub fn on_change(mut self, listener: impl FnMut(&Change) + Send + 'static) -> Self {
         self.listeners.push(Box::new(listener));
         self
@@ -234,6 +234,7 @@ type Listener = Box<dyn FnMut(&Change) + Send>;
 /// The request queue of each [`Reader`], by kind and by the namespace of its scope.
 type Readers = AHashMap<(String, Option<String>), mpsc::UnboundedSender<(Wanted, Instant)>>;
 
+/// Collects the futures that a resolver runs.
 struct Tasks {
     /// The client and settings for kinds other than pods, which have no selectors.
     others: Source,
@@ -244,6 +245,7 @@ struct Tasks {
 }
 
 impl Tasks {
+    /// Adds the tasks for one namespace, or for all: pods, their owners, and Services.
     fn add_scope(&mut self, resolver: &Resolver, scope: Scope<'_>) {
         let (others, is_listed) = (self.others.clone(), watch::Sender::new(false));
         let mut pods = resolver.source.clone();
@@ -289,6 +291,7 @@ impl Tasks {
         }
     }
 
+    /// Adds the watches of namespaces and nodes.
     fn add_cluster_scoped(&mut self, resolver: &Resolver) {
         let (mut cluster, node) = (self.others.clone(), resolver.node.clone());
         cluster.namespaces = None;
@@ -332,6 +335,7 @@ impl Tasks {
         self.follow(Follower::new(source, kind, Decoder::<K>::new(), sink, drop), true);
     }
 
+    /// Adds a watch. If `is_dispensable`, the directory can become ready while that watch fails.
     fn follow<K: Watchable, S>(&mut self, mut follower: Follower<K, S>, is_dispensable: bool)
     where
         S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,

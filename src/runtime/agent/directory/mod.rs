@@ -76,8 +76,9 @@ impl PodDirectory {
     /// [`with_services`](crate::runtime::Resolver::with_services) and
     /// [`with_node_addresses`](crate::runtime::Resolver::with_node_addresses).
     ///
-    /// A pod that holds it as its primary address comes first, then a Service's cluster IP, a node, a Service's
-    /// external or load balancer IP, and any other pod that `by_ip` gives.
+    /// The order of precedence is: a pod that holds the address as its primary one, a Service's
+    /// cluster IP, a node, a Service's external or load balancer IP, and any other pod from
+    /// `by_ip`.
     pub fn identify(&self, address: IpAddr) -> Option<Peer> {
         let address = address.to_canonical();
         let pod = self.by_ip(address);

@@ -76,6 +76,7 @@ impl fmt::Display for Peer {
     }
 }
 
+/// The addresses of Services and nodes, for `PodDirectory::identify`.
 #[derive(Default)]
 pub(crate) struct Peers {
     pub cluster_ips: AddressBook,

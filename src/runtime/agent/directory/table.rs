@@ -39,6 +39,7 @@ struct Entry {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp(u64);
 
+/// A key by which a single pod is looked up.
 #[derive(Hash)]
 enum Key<'a> {
     Uid(&'a str),

@@ -64,6 +64,7 @@ pub(crate) struct Writer {
     pub directory: PodDirectory,
     graph: OwnerGraph,
     surroundings: Surroundings,
+    /// The table's stamp when the latest relist of pods began.
     latest_list: Stamp,
     pub settings: Settings,
 }
@@ -262,22 +263,31 @@ impl Writer {
             record.share_with(model);
         }
 
-        // A live pod's workload is up to date, and may name an owner that the graph has forgotten.
-        let current = earlier.filter(|pod| pod.presence == Presence::Live);
-        record.workload = match current {
-            Some(pod) if pod.shared.has_controller_of(&record.shared) => pod.workload.clone(),
-            _ => self.workload(&record.shared),
-        };
-        let is_sibling = |other: &&PodRecord| {
-            other.presence == Presence::Live && other.shared.has_controller_of(&record.shared)
-        };
-        if record.workload.is_pending()
-            && let Some(sibling) =
-                models().filter(is_sibling).find(|pod| !pod.workload.is_pending())
-        {
-            record.workload = sibling.workload.clone();
-        }
+        record.workload = self.workload_for(&record.shared, earlier, models());
         record
+    }
+
+    /// Returns the workload of a pod with these `shared` fields. The `earlier` version of the pod,
+    /// or a live sibling among `models`, may know an owner that the graph has forgotten.
+    fn workload_for<'a>(
+        &self,
+        shared: &SharedFields,
+        earlier: Option<&PodRecord>,
+        models: impl Iterator<Item = &'a PodRecord>,
+    ) -> OwnedWorkload {
+        let is_sibling = |pod: &&PodRecord| {
+            pod.presence == Presence::Live && pod.shared.has_controller_of(shared)
+        };
+        let workload = match earlier.filter(is_sibling) {
+            Some(earlier) => earlier.workload.clone(),
+            None => self.workload(shared),
+        };
+        if workload.is_pending()
+            && let Some(sibling) = models.filter(is_sibling).find(|pod| !pod.workload.is_pending())
+        {
+            return sibling.workload.clone();
+        }
+        workload
     }
 
     /// Passes the namespace and the controller that a pod newly refers to on to `on_wanted`.
@@ -310,6 +320,7 @@ impl Writer {
         models
     }
 
+    /// Returns the `Node` for a pod on the node `name`, shared with other pods where possible.
     fn node(&self, name: &str, earlier: Option<&Arc<Node>>) -> Arc<Node> {
         if let Some(known) =
             self.surroundings.nodes.get(name).or(earlier.filter(|node| &*node.name == name))

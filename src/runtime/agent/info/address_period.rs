@@ -26,6 +26,8 @@ pub(crate) fn second(unix: i64) -> Second {
     unix.clamp(0, (UNKNOWN - 1).into()) as Second
 }
 
+/// The seconds from `since` to `until` in which a pod had its addresses. It is *open* until it
+/// ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AddressPeriod {
     pub since: Second,
@@ -143,10 +145,9 @@ fn time(time: Option<AnyTime>) -> Option<Second> {
     time.map(|time| second(time.0.as_second())).filter(|&second| second > 0)
 }
 
+/// Returns when `condition` changed `to` this status, if that is its current one.
 fn transition(status: &Status, condition: &str, to: &str) -> Option<Second> {
-    let found =
-        status.conditions.iter().find(|found| found.r#type == condition && found.status == to)?;
-    time(found.last_transition_time)
+    time(status.condition(condition, to)?.last_transition_time)
 }
 
 /// Returns when the condition says that the current sandbox was created.

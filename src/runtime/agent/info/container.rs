@@ -168,6 +168,7 @@ pub enum ContainerKind {
     Ephemeral,
 }
 
+/// The data of one container, or of one earlier run. Its IDs are spans of the pod's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct ContainerRecord {
     pub profile: Arc<Profile>,

@@ -12,6 +12,7 @@ const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 
 const MAX_SECONDARY: usize = 256;
 
+/// One network in the annotation.
 #[derive(Deserialize)]
 struct Attachment {
     ips: Option<Vec<String>>,

@@ -24,8 +24,8 @@ use crate::{
     pod::{container::ByName, shapes::PodParts},
 };
 
-/// What is known of one pod at one moment. It never changes, so look the pod up again for a later state.
-/// Clones are cheap, and no method locks or allocates.
+/// A snapshot of one pod. It never changes, so look the pod up again for a later state. Clones are
+/// cheap, and no method locks or allocates.
 ///
 /// Displays as `namespace/name`.
 #[derive(Clone, PartialEq, Eq, RefCastCustom)]
@@ -134,15 +134,14 @@ impl PodInfo {
         Some(self.0.shared.services.as_ref()?.iter().map(|name| &**name))
     }
 
-    /// The labels of its namespace. `None` without
-    /// [`with_namespace_labels`](crate::runtime::Resolver::with_namespace_labels), or until that namespace has
-    /// been read.
+    /// The labels of the pod's namespace. `None` until that has been read, and without
+    /// [`with_namespace_labels`](crate::runtime::Resolver::with_namespace_labels).
     pub fn namespace_labels(&self) -> Option<&KeyValues> {
         self.0.shared.namespace_labels.as_ref()
     }
 
-    /// The labels of its node. `None` without [`with_node_labels`](crate::runtime::Resolver::with_node_labels),
-    /// or until that node has been seen.
+    /// The labels of the pod's node. `None` until that has been seen, and without
+    /// [`with_node_labels`](crate::runtime::Resolver::with_node_labels).
     pub fn node_labels(&self) -> Option<&KeyValues> {
         self.0.node.as_ref()?.labels.as_ref()
     }
@@ -419,6 +418,7 @@ impl PodRecord {
     }
 }
 
+/// Whether a record describes a pod that the API server still has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
     Live,

@@ -10,6 +10,7 @@ use super::{kubelet::Kubelet, *};
 const ADDRESSES: u8 = 4;
 const STEP: i64 = 20;
 
+/// A simulated node, with the true history of its addresses and an agent that watches it.
 struct Node {
     random: Rng,
     now: i64,

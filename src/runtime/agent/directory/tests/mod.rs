@@ -42,6 +42,7 @@ fn settings() -> Settings {
     Settings { retention, ..Settings::default() }
 }
 
+/// Delivers a watch event for `pod` to the directory at this `second`.
 fn put(writer: &mut Writer, pod: &Value, presence: Presence, second: i64) {
     let pod: PodParts = parse(pod.clone());
     let kept =
@@ -49,6 +50,7 @@ fn put(writer: &mut Writer, pod: &Value, presence: Presence, second: i64) {
     writer.put(PodRecord::of(&pod, &kept, presence, second as u32), &pod.metadata, at(second));
 }
 
+/// Returns a pod named after `uid`, whose one container has run at `address` since that second.
 fn running(uid: &str, address: &str, since: i64) -> Value {
     let status = json!({
         "name": "app",

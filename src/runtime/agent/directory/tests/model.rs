@@ -22,6 +22,7 @@ use crate::{
 
 const ADDRESSES: u8 = 6;
 
+/// The simulated cluster, and the directory that is fed from it.
 struct World {
     random: Rng,
     now: i64,
@@ -137,6 +138,12 @@ impl World {
         self.tenancies.iter_mut().find(|held| held.uid == uid && !held.is_over)
     }
 
+    fn end_tenancy(&mut self, uid: &str) {
+        if let Some(tenancy) = self.tenancy_of(uid) {
+            tenancy.is_over = true;
+        }
+    }
+
     fn create_pod(&mut self) {
         let (namespace, name) = (self.pick(&["a", "b"]), self.pick(&["p", "q", "r", "s"]));
         let is_namesake = |other: &Value| {
@@ -182,11 +189,11 @@ impl World {
         let is_running = pod["status"]["phase"] == "Running";
         match self.random.u8(..7) {
             0 | 1 => {
-                self.tenancy_of(&uid).into_iter().for_each(|held| held.is_over = true);
+                self.end_tenancy(&uid);
                 return self.send(&pod, Presence::Deleted);
             }
             2 if is_running => {
-                self.tenancy_of(&uid).into_iter().for_each(|held| held.is_over = true);
+                self.end_tenancy(&uid);
                 finish(&mut pod, now);
             }
             3 if is_running => restart(&mut pod, now),
@@ -275,6 +282,7 @@ impl World {
         put(&mut self.writer, name, Some(kept));
     }
 
+    /// Checks lookups by UID, name and container ID for every remembered pod.
     fn check_keys(&self) {
         let directory = &self.writer.directory;
         for (pod, deleted) in &self.known {
@@ -313,6 +321,7 @@ impl World {
         );
     }
 
+    /// Checks a live pod's workload, Services and labels.
     fn check_answer(&self, pod: &Pod, found: &PodInfo) {
         let chain =
             chain(pod, |owner| self.sets.get(owner.uid()).map(|set| Record::of(set, &()).unwrap()));
