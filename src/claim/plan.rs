@@ -118,6 +118,16 @@ pub enum ReleaseReason {
     LetGo,
 }
 
+impl fmt::Display for ReleaseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SelectorMismatch => "its labels do not match the selector",
+            Self::FilterMismatch => "it fails the owner's filter",
+            Self::LetGo => "its owner is letting it go",
+        })
+    }
+}
+
 /// The children that an owner still has to release before it disappears.
 #[must_use]
 #[non_exhaustive]
@@ -133,16 +143,6 @@ impl<K> LetGo<K> {
     /// created a moment ago, so make the last plan from a list read from the API server.
     pub fn may_remove_finalizer(&self) -> bool {
         self.release.is_empty()
-    }
-}
-
-impl fmt::Display for ReleaseReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::SelectorMismatch => "its labels do not match the selector",
-            Self::FilterMismatch => "it fails the owner's filter",
-            Self::LetGo => "its owner is letting it go",
-        })
     }
 }
 

@@ -362,28 +362,6 @@ pub struct NodeVerdict<'p, P> {
     spending: Vec<usize>,
 }
 
-/// A pod that blocks the removal of its node.
-#[non_exhaustive]
-pub struct Blocker<'p, P> {
-    /// The pod.
-    pub pod: &'p Arc<P>,
-    /// The pod's [workload](crate::owners::Chain::workload), or the nearest owner that is known.
-    pub workload: Option<Owner>,
-    /// Why the pod blocks, as in [`Verdict::Block`].
-    pub obstacles: Vec<Obstacle>,
-    has_unsynced_budget: bool,
-}
-
-impl<P> Blocker<'_, P> {
-    /// Describes how to clear one of the pod's obstacles.
-    pub fn remedy(&self, obstacle: &Obstacle) -> String {
-        match obstacle {
-            Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
-            _ => obstacle.remedy(),
-        }
-    }
-}
-
 impl<P> NodeVerdict<'_, P> {
     /// Whether any pod blocks the node's removal.
     pub fn is_blocked(&self) -> bool {
@@ -415,6 +393,28 @@ impl<P: PodView> fmt::Debug for NodeVerdict<'_, P> {
             .field("is_risky", &self.is_risky)
             .field("warnings", &self.warnings)
             .finish()
+    }
+}
+
+/// A pod that blocks the removal of its node.
+#[non_exhaustive]
+pub struct Blocker<'p, P> {
+    /// The pod.
+    pub pod: &'p Arc<P>,
+    /// The pod's [workload](crate::owners::Chain::workload), or the nearest owner that is known.
+    pub workload: Option<Owner>,
+    /// Why the pod blocks, as in [`Verdict::Block`].
+    pub obstacles: Vec<Obstacle>,
+    has_unsynced_budget: bool,
+}
+
+impl<P> Blocker<'_, P> {
+    /// Describes how to clear one of the pod's obstacles.
+    pub fn remedy(&self, obstacle: &Obstacle) -> String {
+        match obstacle {
+            Obstacle::NotEnoughPdb(_) if self.has_unsynced_budget => NOT_SYNCED_REMEDY.to_owned(),
+            _ => obstacle.remedy(),
+        }
     }
 }
 

@@ -120,50 +120,7 @@ impl Field {
                 Original::NullAt(gap) => is_on_path(gap) && self.path != *gap,
             }
     }
-}
 
-/// Returns the value at `path`, or `null` if there is none.
-pub(super) fn at<'a>(object: &'a Value, path: &Pointer) -> &'a Value {
-    path.resolve(object).unwrap_or(&Value::Null)
-}
-
-/// Compares JSON with numbers by value, because the API server stores `1.0` as `1`.
-pub(super) fn is_same(one: &Value, other: &Value) -> bool {
-    match (one, other) {
-        (Value::Array(one), Value::Array(other)) => {
-            one.len() == other.len()
-                && one.iter().zip(other).all(|(one, other)| is_same(one, other))
-        }
-        (Value::Object(one), Value::Object(other)) => {
-            let is_in_other =
-                |(key, value)| other.get::<String>(key).is_some_and(|other| is_same(value, other));
-            one.len() == other.len() && one.iter().all(is_in_other)
-        }
-        (Value::Number(one), Value::Number(other)) if !one.is_i64() || !other.is_i64() => {
-            one.as_f64() == other.as_f64()
-        }
-        _ => one == other,
-    }
-}
-
-/// `path`, its parent, and so on up to the root.
-pub(super) fn ancestors(path: &Pointer) -> impl Iterator<Item = &Pointer> {
-    std::iter::successors(Some(path), |path| path.parent())
-}
-
-/// A path at which a field could be now, after lists have been reordered.
-#[derive(Clone)]
-struct Place {
-    path: PointerBuf,
-    /// Whether each list item on the path is the only one that fits its recorded description.
-    is_certain: bool,
-    /// Whether each uncertain list item on the path is still at its recorded index.
-    is_unmoved: bool,
-    /// Whether the path passes through a list item of which the record knows only the index.
-    is_blind: bool,
-}
-
-impl Field {
     /// Records how to recognise each list item on the path: by name, or by members not in
     /// `changed`.
     pub fn described_in(mut self, object: &Value, changed: &BTreeSet<PointerBuf>) -> Self {
@@ -293,6 +250,47 @@ impl Field {
         };
         positions.into_iter().map(place).collect()
     }
+}
+
+/// A path at which a field could be now, after lists have been reordered.
+#[derive(Clone)]
+struct Place {
+    path: PointerBuf,
+    /// Whether each list item on the path is the only one that fits its recorded description.
+    is_certain: bool,
+    /// Whether each uncertain list item on the path is still at its recorded index.
+    is_unmoved: bool,
+    /// Whether the path passes through a list item of which the record knows only the index.
+    is_blind: bool,
+}
+
+/// Returns the value at `path`, or `null` if there is none.
+pub(super) fn at<'a>(object: &'a Value, path: &Pointer) -> &'a Value {
+    path.resolve(object).unwrap_or(&Value::Null)
+}
+
+/// Compares JSON with numbers by value, because the API server stores `1.0` as `1`.
+pub(super) fn is_same(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            let is_in_other =
+                |(key, value)| other.get::<String>(key).is_some_and(|other| is_same(value, other));
+            one.len() == other.len() && one.iter().all(is_in_other)
+        }
+        (Value::Number(one), Value::Number(other)) if !one.is_i64() || !other.is_i64() => {
+            one.as_f64() == other.as_f64()
+        }
+        _ => one == other,
+    }
+}
+
+/// `path`, its parent, and so on up to the root.
+pub(super) fn ancestors(path: &Pointer) -> impl Iterator<Item = &Pointer> {
+    std::iter::successors(Some(path), |path| path.parent())
 }
 
 /// Whether the item is a flag's value, like the `4` in `--workers 4`, which any flag could have.

@@ -69,6 +69,17 @@ pub enum IdentityField {
     Uid,
 }
 
+impl fmt::Display for IdentityField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kind => "kind",
+            Self::Namespace => "namespace",
+            Self::Name => "name",
+            Self::Uid => "uid",
+        })
+    }
+}
+
 impl Owner {
     /// The identity of `object`. As in kube, `dyntype` is `&()` for all but dynamic objects.
     ///
@@ -283,16 +294,5 @@ impl fmt::Debug for Owner {
             .field("name", &self.name())
             .field("uid", &self.uid())
             .finish()
-    }
-}
-
-impl fmt::Display for IdentityField {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Kind => "kind",
-            Self::Namespace => "namespace",
-            Self::Name => "name",
-            Self::Uid => "uid",
-        })
     }
 }

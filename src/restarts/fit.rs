@@ -47,6 +47,25 @@ pub struct Misfits {
     pub too_full: u32,
 }
 
+impl fmt::Display for Misfits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} tried", self.tried)?;
+        let counts = [
+            (self.cordoned, "cordoned"),
+            (self.not_selected, "not selected by the pod"),
+            (self.tainted, "tainted"),
+            (self.anti_affinity, "against its anti-affinity"),
+            (self.too_full, "too full"),
+        ];
+        for (count, test) in counts {
+            if count > 0 {
+                write!(f, ", {count} {test}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
 /// All ready nodes, sorted by name, each with the pods that run on it.
 pub(super) struct Targets<'a, P>(Vec<Target<'a, P>>);
 
@@ -174,25 +193,6 @@ fn tally<'t, 'a: 't, P: PodView + 'a>(
     counts
 }
 
-impl fmt::Display for Misfits {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} tried", self.tried)?;
-        let counts = [
-            (self.cordoned, "cordoned"),
-            (self.not_selected, "not selected by the pod"),
-            (self.tainted, "tainted"),
-            (self.anti_affinity, "against its anti-affinity"),
-            (self.too_full, "too full"),
-        ];
-        for (count, test) in counts {
-            if count > 0 {
-                write!(f, ", {count} {test}")?;
-            }
-        }
-        Ok(())
-    }
-}
-
 /// What one pod requires of a node, parsed once for all the nodes that it is tried on.
 struct Constraints<'a> {
     /// The pod's name, or `None` while the constraints stand for all pods with the same [`Key`].
@@ -205,23 +205,6 @@ struct Constraints<'a> {
     anti_affinity: Option<Vec<AntiAffinityTerm<'a>>>,
     /// The resource requests, or `None` if a quantity is invalid.
     requests: Option<Vec<(String, Amount)>>,
-}
-
-/// Identifies a set of constraints: a pod's scheduling fields as JSON, and its requests.
-#[derive(PartialEq, Eq, Hash)]
-struct Key(Value, Option<Vec<(String, Amount)>>);
-
-struct NodeTerm<'a> {
-    labels: Selector,
-    fields: &'a [NodeSelectorRequirement],
-}
-
-/// A term of a required pod anti-affinity.
-struct AntiAffinityTerm<'a> {
-    topology_key: &'a str,
-    namespaces: Vec<&'a str>,
-    /// The pods to avoid. `None` matches no pod.
-    selector: Option<Selector>,
 }
 
 impl<'a> Constraints<'a> {
@@ -304,6 +287,15 @@ impl<'a> Constraints<'a> {
     }
 }
 
+/// Identifies a set of constraints: a pod's scheduling fields as JSON, and its requests.
+#[derive(PartialEq, Eq, Hash)]
+struct Key(Value, Option<Vec<(String, Amount)>>);
+
+struct NodeTerm<'a> {
+    labels: Selector,
+    fields: &'a [NodeSelectorRequirement],
+}
+
 impl<'a> NodeTerm<'a> {
     /// Parses `term`. Returns `None` if it is empty or invalid, and so matches no node.
     fn valid(term: &'a NodeSelectorTerm) -> Option<Self> {
@@ -312,6 +304,14 @@ impl<'a> NodeTerm<'a> {
         let labels = Selector::of_node_expressions(expressions).ok()?;
         (!expressions.is_empty() || !fields.is_empty()).then_some(Self { labels, fields })
     }
+}
+
+/// A term of a required pod anti-affinity.
+struct AntiAffinityTerm<'a> {
+    topology_key: &'a str,
+    namespaces: Vec<&'a str>,
+    /// The pods to avoid. `None` matches no pod.
+    selector: Option<Selector>,
 }
 
 impl<'a> AntiAffinityTerm<'a> {

@@ -27,14 +27,6 @@ pub struct Plan<P> {
     report: Report<P>,
 }
 
-/// The evictions that count against each limit.
-#[derive(Clone, Default)]
-struct Used {
-    total: u64,
-    per_node: AHashMap<String, u64>,
-    per_namespace: AHashMap<String, u64>,
-}
-
 impl<P: PodView> Plan<P> {
     pub(super) fn new(policy: &Policy, judged: Vec<(Candidate<P>, Option<Reason>)>) -> Self {
         let mut plan = Self {
@@ -104,6 +96,23 @@ impl<P: PodView> Plan<P> {
     }
 }
 
+impl<P> fmt::Debug for Plan<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan")
+            .field("queued", &self.queue.len())
+            .field("report", &self.report)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The evictions that count against each limit.
+#[derive(Clone, Default)]
+struct Used {
+    total: u64,
+    per_node: AHashMap<String, u64>,
+    per_namespace: AHashMap<String, u64>,
+}
+
 impl Used {
     fn by(&mut self, pod: &impl PodView) -> [&mut u64; 3] {
         let [node, namespace] =
@@ -147,15 +156,6 @@ impl<P: PodView> Eviction<'_, P> {
     }
 }
 
-impl<P> fmt::Debug for Plan<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Plan")
-            .field("queued", &self.queue.len())
-            .field("report", &self.report)
-            .finish_non_exhaustive()
-    }
-}
-
 impl<P: PodView> fmt::Debug for Eviction<'_, P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Eviction({})", ObjectName::of(&*self.pod))
@@ -181,6 +181,20 @@ pub enum Outcome {
     Throttled,
     /// The reply was lost or was a server error, so the pod may have been evicted.
     Unknown,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Evicted => "evicted",
+            Self::Failed => "error",
+            Self::Gone => "gone",
+            Self::Replaced => "replaced",
+            Self::Budget => "budget",
+            Self::Throttled => "throttled",
+            Self::Unknown => "unknown",
+        })
+    }
 }
 
 /// What became of the pods that reached the threshold.
@@ -221,20 +235,6 @@ pub struct Spared<P> {
     pub restarts: u64,
     /// Why the pod is not evicted.
     pub reason: Reason,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Evicted => "evicted",
-            Self::Failed => "error",
-            Self::Gone => "gone",
-            Self::Replaced => "replaced",
-            Self::Budget => "budget",
-            Self::Throttled => "throttled",
-            Self::Unknown => "unknown",
-        })
-    }
 }
 
 impl<P> fmt::Debug for Report<P> {

@@ -88,6 +88,62 @@ impl fmt::Debug for ContainerInfo {
     }
 }
 
+/// Which of a pod's lists a container is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ContainerKind {
+    /// `initContainers`, which has the sidecars too.
+    Init,
+    /// `containers`.
+    App,
+    /// `ephemeralContainers`, as `kubectl debug` adds them.
+    Ephemeral,
+}
+
+/// The data of one container, or of one earlier run. Its IDs are spans of the pod's text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct ContainerRecord {
+    pub profile: Arc<Profile>,
+    pub id: Span,
+    pub previous_id: Span,
+    pub restarts: u32,
+    /// For an earlier run, when its retention began. `None` for a container in the spec.
+    pub ended: Option<NonZero<Second>>,
+}
+
+/// The fields of a container that are the same across replicas, and so can be shared.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Profile {
+    pub kind: ContainerKind,
+    pub name: Box<str>,
+    pub image: Box<str>,
+    pub image_id: Box<str>,
+}
+
+pub(super) fn container(
+    kind: ContainerKind,
+    spec: &ContainerSpec,
+    status: Option<&ContainerStatus>,
+    text: &mut String,
+) -> ContainerRecord {
+    let unreported = ContainerStatus::default();
+    let status = status.unwrap_or(&unreported);
+    let previous_id = status.last_state.terminated.as_ref().map_or("", |run| &run.container_id);
+    let profile = Profile {
+        kind,
+        name: spec.name.as_str().into(),
+        image: spec.image.as_str().into(),
+        image_id: status.image_id.as_str().into(),
+    };
+    ContainerRecord {
+        profile: Arc::new(profile),
+        id: Span::push(text, bare_id(&status.container_id)),
+        previous_id: Span::push(text, bare_id(previous_id)),
+        restarts: status.restart_count.try_into().unwrap_or(0),
+        ended: None,
+    }
+}
+
 /// The most earlier runs that are remembered for one pod, beyond those in its status.
 const MAX_PAST_RUNS: usize = 32;
 
@@ -154,60 +210,4 @@ impl PodRecord {
 
 fn has_same_image(one: &Profile, other: &Profile) -> bool {
     one.image == other.image && (one.image_id == other.image_id || one.image_id.is_empty())
-}
-
-/// Which of a pod's lists a container is in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ContainerKind {
-    /// `initContainers`, which has the sidecars too.
-    Init,
-    /// `containers`.
-    App,
-    /// `ephemeralContainers`, as `kubectl debug` adds them.
-    Ephemeral,
-}
-
-/// The data of one container, or of one earlier run. Its IDs are spans of the pod's text.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct ContainerRecord {
-    pub profile: Arc<Profile>,
-    pub id: Span,
-    pub previous_id: Span,
-    pub restarts: u32,
-    /// For an earlier run, when its retention began. `None` for a container in the spec.
-    pub ended: Option<NonZero<Second>>,
-}
-
-/// The fields of a container that are the same across replicas, and so can be shared.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Profile {
-    pub kind: ContainerKind,
-    pub name: Box<str>,
-    pub image: Box<str>,
-    pub image_id: Box<str>,
-}
-
-pub(super) fn container(
-    kind: ContainerKind,
-    spec: &ContainerSpec,
-    status: Option<&ContainerStatus>,
-    text: &mut String,
-) -> ContainerRecord {
-    let unreported = ContainerStatus::default();
-    let status = status.unwrap_or(&unreported);
-    let previous_id = status.last_state.terminated.as_ref().map_or("", |run| &run.container_id);
-    let profile = Profile {
-        kind,
-        name: spec.name.as_str().into(),
-        image: spec.image.as_str().into(),
-        image_id: status.image_id.as_str().into(),
-    };
-    ContainerRecord {
-        profile: Arc::new(profile),
-        id: Span::push(text, bare_id(&status.container_id)),
-        previous_id: Span::push(text, bare_id(previous_id)),
-        restarts: status.restart_count.try_into().unwrap_or(0),
-        ended: None,
-    }
 }
