@@ -138,7 +138,7 @@ impl<K> fmt::Debug for Builder<K> {
 
 type KeysOf<K, Q> = dyn Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync;
 
-/// Looks objects up by keys of type `Q`, in the index whose [`Builder`](super::Builder) made it.
+/// Looks objects up by keys of type `Q`, in the index whose [`Builder`] made it.
 /// Cheap to clone.
 #[derive(Educe)]
 #[educe(Clone)]

@@ -1,7 +1,7 @@
 //! Which workload an object belongs to, found by following controller references and never by
 //! guessing from names.
 //!
-//! [`chain`] follows references through a lookup function of your own. [`OwnerGraph`] is a
+//! [`chain()`] follows references through a lookup function of your own. [`OwnerGraph`] is a
 //! ready-made cache for such lookups.
 
 pub(crate) mod chain;

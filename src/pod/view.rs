@@ -83,7 +83,7 @@ pub trait PodView:
     }
 
     /// The pod's local volumes that
-    /// [`SAFE_TO_EVICT_LOCAL_VOLUMES`](crate::annotations::SAFE_TO_EVICT_LOCAL_VOLUMES) does not
+    /// [`SAFE_TO_EVICT_LOCAL_VOLUMES`] does not
     /// cover, in the pod's order.
     ///
     /// As in the autoscaler, a local volume is a `hostPath`, or an `emptyDir` that is not in memory,

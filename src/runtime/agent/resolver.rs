@@ -35,7 +35,7 @@ use crate::{
     },
 };
 
-/// Which pods to keep in a [`PodDirectory`](super::PodDirectory), and what to know of them.
+/// Which pods to keep in a [`PodDirectory`], and what to know of them.
 ///
 /// ```no_run
 /// use podindex::runtime::Resolver;
