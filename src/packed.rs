@@ -75,6 +75,7 @@ impl<K> Packed<K> {
     /// Decodes the whole object, with its current metadata. Each call decodes anew, which takes
     /// about as long as decoding the server's response.
     ///
+    /// # Errors
     /// If the object does not deserialize into `K`.
     pub fn unpack(&self) -> Result<K, UnpackError>
     where

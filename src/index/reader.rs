@@ -113,6 +113,7 @@ impl<K: Resource> Index<K> {
     /// the first list, like client-go's `WaitForCacheSync`. A controller that acts earlier sees too
     /// few objects and creates duplicates. Works on any async runtime.
     ///
+    /// # Errors
     /// Fails with the cause once a watch has failed for 30 seconds without a first list, or a
     /// request has had no answer for 70 seconds. The watch keeps retrying, so you can wait again.
     ///
@@ -124,6 +125,7 @@ impl<K: Resource> Index<K> {
 
     /// Waits until [`is_ready_in`](Self::is_ready_in).
     ///
+    /// # Errors
     /// As for [`wait_until_ready`](Self::wait_until_ready), and if the index's `Watch` does not
     /// cover the namespace.
     pub async fn wait_until_ready_in(&self, scope: Scope<'_>) -> Result<(), NotReady> {

@@ -83,6 +83,7 @@ impl fmt::Display for IdentityField {
 impl Owner {
     /// The identity of `object`. As in kube, `dyntype` is `&()` for all but dynamic objects.
     ///
+    /// # Errors
     /// If the object has no kind, name or UID, or is of a namespaced kind and has no namespace.
     /// Without a namespace it would look cluster-scoped, and match objects in every namespace.
     pub fn of<O: Resource + 'static>(

@@ -69,6 +69,7 @@ impl<'a, P: PodView> Planner<'a, P> {
     /// The order is most restarts first, then namespace, then name. With several profiles, a pod
     /// is evicted if any of them would evict it.
     ///
+    /// # Errors
     /// If `related` lacks a kind that [`Policy::needs`], or has no whole pods at all while
     /// `nodeFit` needs some. If only a few whole pods are missing, those pods are spared.
     pub fn plan_with<'p>(

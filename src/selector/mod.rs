@@ -48,6 +48,7 @@ impl Selector {
 
     /// A selector that requires each of `labels`, as a Service's `spec.selector` does.
     ///
+    /// # Errors
     /// If a key or a value is invalid, or `labels` is empty. A Service with no selector selects
     /// nothing, whereas an empty `Selector` would match everything.
     pub fn from_labels(
