@@ -1,5 +1,6 @@
-//! The layer over kube's client and runtime. The `runtime` feature gives all of it, and each part has a
-//! feature of its own: `watch`, `controller`, `loans`, `agent`, `evict` and `fake`.
+//! Everything that talks to a cluster, built on kube's client and runtime. The `runtime` feature
+//! gives all of it, and each part has a feature of its own: `watch`, `controller`, `loans`,
+//! `agent`, `evict` and `fake`.
 //!
 //! # Start here
 //!
@@ -10,9 +11,9 @@
 //!    have.
 //! 3. [`Children`], from the wiring, is what the reconciler calls `sync` on.
 //! 4. [`Claimed`], from `sync`, is one owner's children, and the way to create, change and delete them.
-//! 5. [`Error`] is whatever goes wrong in all that.
+//! 5. [`Error`] is the error type of all these calls.
 //!
-//! An agent takes a [`Resolver`]. Tests of either take a [`FakeCluster`].
+//! An agent takes a [`Resolver`]. Tests of a controller or an agent take a [`FakeCluster`].
 //!
 //! # When you need more
 //!

@@ -1,28 +1,28 @@
-//! Trying again: how long to wait after failures, and how often to resend after conflicts.
+//! Retries: exponential backoff after failures, and resending a write after a conflict.
 
 use std::time::Duration;
 
-/// Waits that double from `first` up to `longest`.
+/// Exponential backoff: waits that double from `first` up to `longest`.
 pub(crate) struct Backoff {
     pub first: Duration,
     pub longest: Duration,
 }
 
 impl Backoff {
-    /// The wait that follows this many `earlier` ones in a row.
+    /// Returns the next wait, given the number of `earlier` waits in a row.
     pub fn wait(&self, earlier: u32) -> Duration {
         self.first.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest)
     }
 }
 
-/// What has come of one attempt at a write.
+/// The result of one attempt at a write.
 pub(crate) enum Attempt<T, S, E> {
     Done(T),
-    /// The object has changed. This has the state for another attempt, and the error if none is left.
+    /// The object has changed. Holds the next attempt's state, and the error if none is left.
     Outdated(S, E),
 }
 
-/// Makes an `attempt`, and up to `resends` more for as long as the object turns out to have changed.
+/// Calls `attempt`, and calls it up to `resends` more times while the object keeps changing.
 pub(crate) async fn resend<T, S, E, F: Future<Output = Result<Attempt<T, S, E>, E>>>(
     mut resends: usize,
     mut state: S,

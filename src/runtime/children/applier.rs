@@ -1,4 +1,5 @@
-//! The requests behind one apply.
+//! Server-side apply of one child: skipping it if nothing would change, creating or updating the
+//! child, and diagnosing an apply that the server finds invalid.
 
 use std::sync::Arc;
 
@@ -41,25 +42,26 @@ use crate::{
 /// How often a child is read again because it changed between the read and the write.
 const REREADS: usize = 5;
 
-/// What to do about a child that exists.
+/// What to do if the child already exists.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Existing {
     Keep,
     Update,
-    /// As one of a set, whose other children are pruned.
+    /// Update the child as one of a set, whose other children are pruned.
     UpdateInSet,
     UpdateOrRecreate,
 }
 
+/// One call of `apply` or one of its variants, for one desired object.
 pub(super) struct Applier<'a, K> {
     mine: &'a Claimed<'a, K>,
     existing: Existing,
     pub name: ObjectName,
-    /// The desired object, with its record.
+    /// The desired object, with its `podindex/applied` record.
     body: Value,
     record: Record,
     digest: u64,
-    /// From before any request, so that it is no later than a reply.
+    /// The cache's count of relists before any request, so that a later relist is noticed.
     relists: u64,
 }
 
@@ -86,10 +88,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(Self { mine, existing, name, digest: digest(&body), body, record, relists })
     }
 
+    /// Returns the child, or `None` while a terminating or finished child holds its name.
     pub async fn run(&self) -> Result<Option<Arc<K>>, Error> {
         let cache = &self.mine.kinds.children.cache;
         let cached = cache.index.get(self.name.namespace(), self.name.name());
-        // The cache may not show an adoption yet, so only the server can say that a name is someone else's.
+        // The cache may lack an adoption, so only the server can say that a name is someone else's.
         if let Some(cached) = &cached
             && self.mine.rules.holds(cached.meta())
         {
@@ -105,13 +108,13 @@ impl<'a, K: Watchable> Applier<'a, K> {
             }
         }
         let is_taken = cache.get(&self.name).is_some() || self.mine.kinds.waiting.has(&self.name);
-        // A first apply is always sent, at the version that was read, so that need not be the latest.
+        // A first apply is always sent, with the version read, so the read need not be the latest.
         let is_first =
             |it: &&ObjectMeta| self.mine.rules.holds(it) && self.last_applied(it).is_none();
         let at_least =
             cached.as_deref().map(K::meta).filter(is_first).and_then(MetaExt::resource_version);
         let attempt = |is_resend: bool| async move {
-            // Boxed, or the future of each reconciler would hold all of these for each of its applies.
+            // Boxed, or each reconciler's future would hold these large futures for every apply.
             let outcome = if is_taken || is_resend {
                 Box::pin(self.converge(at_least.filter(|_| !is_resend))).await
             } else {
@@ -134,6 +137,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.remember(&created).map(Some)
     }
 
+    /// Reads the existing child from the server, and updates it if it differs from the last apply.
     async fn converge(&self, at_least: Option<&str>) -> Result<Option<K>, Error> {
         let Some(mut current) = self.read(at_least).await? else { return self.create().await };
         if let Some(adoption) = self.mine.rules.adoption_by_name(&whole_metadata(&current)?) {
@@ -148,7 +152,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
             Occupant::Finished => return self.mine.delete(&child).await.map(|()| None),
         }
 
-        // The Rust type may lack `managedFields`.
+        // Take the metadata from the JSON, since the Rust type may lack `managedFields`.
         let meta = whole_metadata(&current)?;
         let last = self.last_applied(&meta);
         let is_undone = last.as_ref().is_some_and(|last| !last.has_values(&current));
@@ -161,7 +165,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
 
         self.mine.check_live().await?;
-        // If the reply is lost, nothing is known of what the child has.
+        // Forget the last apply first: if the reply is lost, the child's state is unknown.
         self.mine.parent.last_applied.lock().forget(&meta);
         let before = current.clone();
         let applied = match self.update(&mut current).await {
@@ -188,7 +192,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.remember(&applied).map(Some)
     }
 
-    /// Keeps `current` up to date with the changes of field ownership that come before an apply.
+    /// Takes over the fields of former managers, updating `current`, and then sends the apply.
     async fn update(&self, current: &mut Value) -> kube_client::Result<Value> {
         let meta = whole_metadata(current)?;
         let taken = self.recorded(&meta).map(|record| record.former_managers).unwrap_or_default();
@@ -199,7 +203,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.send(current, &self.body).await
     }
 
-    /// For a desired object that the server would take by itself, but not beside the child's other fields.
+    /// Handles a desired object that is valid alone, but not beside the child's other fields.
+    /// Removes those fields if that is allowed, and otherwise fails with `Error::Clash`.
     async fn update_without_removable(
         &self,
         current: &mut Value,
@@ -238,7 +243,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(())
     }
 
-    /// Applies to this very version, or it could take back a child that has just been orphaned.
+    /// Applies at the version of `current`, or the apply could take back a child just orphaned.
     async fn send(&self, current: &Value, body: &Value) -> kube_client::Result<Value> {
         let mut body = body.clone();
         for field in ["uid", "resourceVersion"] {
@@ -249,13 +254,14 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(applied)
     }
 
-    /// The desired object as the server would store it if it were new. The `refusal` of the apply is the error if
-    /// that is invalid too, and is otherwise handed back.
+    /// Dry-runs the desired object as a new one, and returns what the server would store. Returns
+    /// `None` if the object is invalid even then.
     async fn successor(
         &self,
         refusal: kube_client::Error,
     ) -> Result<(Value, kube_client::Error), Error> {
-        // A dry run needs a name that is free. Limits on its length begin at 52, so a long one keeps its length.
+        // The dry run needs a free name. Limits on names begin at 52, so a long one keeps its
+        // length.
         let name = self.name.name();
         let end =
             if name.len() > 47 { name.floor_char_boundary(name.len() - 5) } else { name.len() };
@@ -270,8 +276,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
     }
 
-    /// Applies with what admission adds to a new object, as to a pod's node selector. `None` means that the child
-    /// is immutable.
+    /// Applies with the values that admission adds to a new object, such as a pod's node selector.
+    /// Returns `None` if that does not help, which means that the child is immutable.
     async fn update_as_admitted(
         &self,
         current: &Value,
@@ -281,7 +287,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let values = json!(contents(&owned_values(&self.fields_in(&meta), successor)));
         let mut admitted = self.body.clone();
         json_patch::merge(&mut admitted, &values);
-        // Values that a webhook has derived from the successor's alias are wrong for the child.
+        // Values that a webhook has derived from the dry run's name are wrong for the child.
         if admitted == self.body || values.to_string().contains(meta.name().unwrap_or_default()) {
             return Ok(None);
         }
@@ -291,7 +297,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
     }
 
-    /// The patch that would leave the child with the desired contents, and none of anyone else's.
+    /// Returns a patch that leaves the child with the desired contents, and nobody else's.
     fn replacement(&self, current: &Value) -> kube_client::Result<Patch> {
         let path = |name: String| PointerBuf::from_tokens([name]);
         let mut operations = Vec::new();
@@ -312,6 +318,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Error::Clash { object: self.name.clone(), fields, error: RequestError::new(refusal) }
     }
 
+    /// Deletes an immutable child and creates it again, if that is allowed and loses nothing.
     async fn recreate(
         &self,
         current: &Value,
@@ -336,7 +343,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
                 return Err(Error::Immutable { object, reason, error: RequestError::new(refusal) });
             }
         };
-        // A child that has changed since it was read wakes the owner, and so does one that takes time to go.
+        // If the child has changed, or takes time to go, its next event wakes the owner.
         let version = meta.resource_version.clone();
         if self.mine.send_delete(&meta, version, policy, Grounds::Replaced).await?
             && self.read(None).await?.is_none()
@@ -346,8 +353,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(None)
     }
 
-    /// Fails if the role's own finalizer holds the child, and the reconciler may not know: either the crate has
-    /// deleted that child, or the rules hide it.
+    /// Fails if the rules' own finalizer holds a terminating child that the reconciler may not know
+    /// of, because this crate deleted the child or the rules hide it.
     fn check_can_go(&self, terminating: &K) -> Result<(), Error> {
         let rules = &self.mine.rules;
         let is_known = matches!(self.existing, Existing::Keep | Existing::Update)
@@ -361,6 +368,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
     }
 
+    /// Fails with `Error::Contested` while this apply is backing off from a conflict.
     fn check_no_fight(&self, rival: impl FnOnce() -> Option<String>) -> Result<(), Error> {
         let parent = &self.mine.parent;
         let end = parent.fights.lock().blocked_until(&self.name, self.digest, now());
@@ -369,6 +377,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Err(Error::Contested { object: self.name.clone(), manager: rival() })
     }
 
+    /// Whether the cache alone shows that the last apply still holds.
     fn holds_in_cache(&self, cached: &K) -> bool {
         let Some(mut last) = self.last_applied(cached.meta()) else { return false };
         let relists = self.mine.kinds.children.cache.index.feeds.relists();
@@ -377,16 +386,17 @@ impl<'a, K: Watchable> Applier<'a, K> {
         holds
     }
 
-    /// The last apply to `child`, if that was of the same `desired`.
+    /// Returns the last apply to `child`, if it was of the same desired object and in this term.
     fn last_applied(&self, child: &ObjectMeta) -> Option<Applied> {
         let last = self.mine.parent.last_applied.lock().get(child)?;
         (last.desired_digest == self.digest && last.term == self.mine.endpoint.term())
             .then_some(last)
     }
 
+    /// Remembers the server's reply to an apply, so that the next one can be skipped.
     fn remember(&self, stored: &Value) -> Result<K, Error> {
         let child = decode(stored)?;
-        // An earlier apply that is still on its way could add a field that this one does not look at.
+        // An earlier apply that is still on its way could add a field that this one does not check.
         if self.existing == Existing::Keep
             || self.mine.endpoint.may_yet_store(|name| *name == self.name)
         {

@@ -1,4 +1,4 @@
-//! An owner's children, and the ways to keep, change and delete them.
+//! [`Claimed`]: one owner's children, with the methods that apply, scale, patch and delete them.
 
 use std::{
     any::Any,
@@ -55,6 +55,7 @@ type ByName = AHashMap<CompactString, SmallVec<[usize; 1]>>;
 /// Shared by the roles of a wiring, so that they can be named at any point of its making.
 pub(super) type FormerManagers = Arc<Mutex<Vec<String>>>;
 
+/// What all owners share for one call of `Wiring::claims`.
 pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
     pub children: Arc<WatchedKind<K>>,
@@ -81,13 +82,13 @@ pub struct Claimed<'a, K> {
     pub(super) endpoint: Endpoint,
     /// The owner, in the version that is being reconciled.
     pub(super) owner_state: OwnerState,
-    /// Whether to ask the server for the owner before the next create.
+    /// Whether to confirm with the server that the owner is live, before the next create or apply.
     pub(super) doubts_owner: AtomicBool,
     /// The roles in this kind, and the number of this one.
     pub(super) siblings: &'a (Arc<Siblings>, usize),
     pub(super) is_installed: bool,
     pub(super) children: Vec<Arc<K>>,
-    /// Their positions. A name can have several where the children span namespaces.
+    /// The positions in `children` by name. A name repeats if the children span namespaces.
     pub(super) by_name: OnceLock<ByName>,
 }
 
@@ -143,9 +144,9 @@ impl<K: Watchable> Claimed<'_, K> {
         self.delete_with(child, PropagationPolicy::Background).await
     }
 
-    /// The same, with a propagation policy. `Orphan` leaves the child's dependents. `Foreground` keeps the
-    /// child, terminating, until they are gone. The call does not wait for either. The owner is woken when the
-    /// child is gone.
+    /// As [`delete`](Self::delete), with a propagation policy. `Orphan` leaves the child's
+    /// dependents. `Foreground` keeps the child, terminating, until they are gone. The call does
+    /// not wait for either. The owner is woken when the child is gone.
     ///
     /// # Errors
     /// As for [`delete`](Self::delete).
@@ -307,13 +308,14 @@ impl<K: Watchable> Claimed<'_, K> {
         Applier::new(self, desired, Existing::Update)?.run().await
     }
 
-    /// The same, but a child that cannot be changed in place is deleted and made again, as a Job has to be.
-    /// That takes its dependents with it, but a StatefulSet's pods and claims pass to its successor.
+    /// As [`apply`](Self::apply), but a child that cannot be changed in place is deleted and
+    /// created again, as a Job has to be. That deletes its dependents, but a StatefulSet's pods and
+    /// claims pass to its successor.
     ///
-    /// It is deleted only if its record shows that this role applied it, and with other contents than
-    /// `desired` has, and if no other manager has set a field that it would lose. A claim, a volume, a namespace or a
-    /// CRD never is. A dry run must also show that the server would take the new child beside the old, so a quota
-    /// must have room for both.
+    /// The child is deleted only if its record shows that this role applied it, with other contents
+    /// than `desired` has, and if no other manager has set a field that it would lose. A claim, a
+    /// volume, a namespace or a CRD never is. A dry run must also show that the server would accept
+    /// the new child beside the old, so a quota must have room for both.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply), and [`Error::Finalizing`].
@@ -324,9 +326,10 @@ impl<K: Watchable> Claimed<'_, K> {
         Applier::new(self, desired, Existing::UpdateOrRecreate)?.run().await
     }
 
-    /// The same, but a child that exists is returned as it is, with no request. Use it for pods and
-    /// volumes, of which little can be changed. If new pods keep failing at once, it replaces them after
-    /// the growing waits of [`scale_to`](Self::scale_to). Its children are never pruned.
+    /// As [`apply`](Self::apply), but an existing child is returned as it is, with no request. Use
+    /// it for pods and volumes, of which little can be changed. If new pods keep failing at once,
+    /// it replaces them with the backoff of [`scale_to`](Self::scale_to). Its children are never
+    /// pruned.
     ///
     /// # Errors
     /// As for [`create`](Self::create), and if `desired` has no name.
@@ -402,7 +405,7 @@ impl<K: Watchable> Claimed<'_, K> {
         if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_still_wanted()? {
             return Ok(());
         }
-        // Roles with the same name, or with none, write the same record.
+        // Roles with the same name, or with none, write the same record, so it proves nothing.
         let rival = siblings.strength(*role, self.rules.owner(), meta);
         if rival == RoleMatch::Recorded
             || (rival != RoleMatch::None && self.rules.role_name().is_empty())
@@ -410,7 +413,7 @@ impl<K: Watchable> Claimed<'_, K> {
             return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::UnnamedRole));
         }
         self.check_live().await?;
-        // At its version, or it could delete a child that has just been orphaned or given to another role.
+        // Delete only this version, since the child may just have been orphaned or changed roles.
         let version = meta.resource_version.clone();
         self.send_delete(meta, version, PropagationPolicy::Background, Grounds::Pruned)
             .await
@@ -418,10 +421,10 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 }
 
-/// The most that one pass creates or deletes.
+/// The most children that one call of `scale_to` creates or deletes.
 const PASS: usize = 500;
 
-/// The most requests under way at once. Each takes a connection of its own.
+/// The most requests of `scale_to` that are under way at once. Each takes its own connection.
 const LARGEST_BATCH: usize = 64;
 
 impl<K: Watchable> Claimed<'_, K> {
@@ -450,7 +453,7 @@ impl<K: Watchable> Claimed<'_, K> {
         self.scale_to_by(count, template, |pods| sort_for_deletion(pods, Timestamp::now())).await
     }
 
-    /// The same for any kind and in an order of your own: `sort` moves the children to delete to the front.
+    /// As [`scale_to`](Self::scale_to), for any kind. `sort` moves those to delete to the front.
     ///
     /// # Errors
     /// As for [`scale_to`](Self::scale_to).
@@ -479,6 +482,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
+    /// Creates children in batches that double, like a ReplicaSet's slow start.
     async fn grow(
         &self,
         mut missing: usize,
@@ -497,6 +501,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
+    /// Whether the owner still has the spec that this reconcile is acting on.
     pub(super) fn is_still_wanted(&self) -> Result<bool, Error> {
         let now = self.kinds.owners.owner_state(self.rules.owner())?;
         Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
@@ -516,7 +521,7 @@ impl<K: Watchable> Claimed<'_, K> {
                 || packed_json::<DynamicObject>(child).is_some_and(|it| has_ended(&it)))
     }
 
-    /// Whether new pods have been failing at once, so that the next has to wait.
+    /// Whether creating is backing off, because new pods have been failing at once.
     pub(super) fn must_wait(&self) -> bool {
         let index = &self.kinds.children.cache.index;
         let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| self.is_finished_pod(&it));
@@ -537,7 +542,8 @@ fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
     serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
 }
 
-/// Each runs to its end, since a dropped write has an unknown outcome.
+/// Runs all `writes` to their end, since a dropped one has an unknown outcome. Returns the first
+/// error, and logs the rest.
 async fn all<T>(writes: Vec<impl Future<Output = Result<T, Error>>>) -> Result<(), Error> {
     let mut errors = join_all(writes).await.into_iter().filter_map(Result::err);
     let first = errors.next();

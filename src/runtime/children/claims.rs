@@ -1,4 +1,5 @@
-//! Sending adoptions and releases, and judging an object again if it changes meanwhile.
+//! Sends the adoptions and releases of a claim plan, like client-go's `ControllerRefManager`, and
+//! decides again about an object that has changed since the plan was made.
 
 use std::sync::Arc;
 
@@ -29,9 +30,10 @@ use crate::{
 /// How often a patch is sent again because its object changed in a way that does not matter.
 const RESENDS: usize = 5;
 
-/// The refusals after which the object is read again. A 404 may be about its namespace or its kind.
+/// The refusals after which the object is read again. A 404 may be about its namespace or kind.
 const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Gone, Refusal::Invalid];
 
+/// Carries out `plan`, and returns the children that the owner then has.
 pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
     owners: &Endpoint,
     children: &Endpoint,
@@ -74,8 +76,8 @@ pub(super) async fn send_releases<K: Resource + DeserializeOwned>(
     log
 }
 
-/// Moves the `children`'s references to the owner's API version. Returns `false` if a child has
-/// changed, which wakes the owner again.
+/// Updates the children's owner references to the owner's API version. Returns `false` if a child
+/// has changed meanwhile, which wakes the owner again.
 pub(super) async fn update_references<K: Resource>(
     endpoint: &Endpoint,
     rules: &Rules<K>,
@@ -93,6 +95,7 @@ pub(super) async fn update_references<K: Resource>(
         .try_fold(true, |are_all_done, reply| Ok(reply? && are_all_done))
 }
 
+/// Checks with the server that `owner` still exists and is not terminating, before it adopts.
 async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Error> {
     let fresh = owners.get_metadata(&owner.object_name()).await;
     let fresh =
@@ -108,7 +111,7 @@ struct Rewrite<'a, K> {
 }
 
 impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
-    /// Returns the object as the server has it afterwards, unless it is gone. `owners` is needed to adopt.
+    /// Returns the patched object, or `None` if it is gone. `owners` is needed only to adopt.
     async fn send(
         self,
         children: &Endpoint,
@@ -128,7 +131,7 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
             Err(error) if is_refused(&error, OUTDATED) => error,
             reply => return done(reply),
         };
-        // As a conflict, so that it counts as transient.
+        // Report a changed object as a 409 Conflict, so that the error counts as transient.
         let is_conflict = is_refused(&conflict, &[Refusal::Conflict]);
         let changed = Status::failure("the object has changed since the plan was made", "Conflict");
         let changed = match conflict {
@@ -151,11 +154,11 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
                 Revision::Overtaken => return Err(changed()),
                 Revision::Resend(patch) => patch,
             };
-            // A failed precondition and a real refusal are both a 422. Only the latter repeats.
+            // A failed precondition and an invalid patch are both a 422. Only the latter repeats.
             if let Some((_, error)) = refused.filter(|(sent, _)| *sent == patch) {
                 return Err(fail(error));
             }
-            // The change may have been a deleted owner's letting go of this very object.
+            // The object may have changed because its owner was deleted and orphaned it.
             if let Some(owners) = owners {
                 confirm(owners, self.rules.owner()).await?;
             }

@@ -1,4 +1,4 @@
-//! Making a child, and checking what the server has made of it.
+//! Creates a child: builds its body, sends it, and checks what admission has made of it.
 
 use std::{
     any::TypeId,
@@ -40,7 +40,7 @@ use crate::{
     },
 };
 
-/// How often a name is tried again if the watch may not show that it is free.
+/// How soon a taken name is tried again if the watch may not report that it is free.
 const UNWATCHED_HOLDER_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
@@ -49,10 +49,10 @@ pub(super) enum Method {
     Apply,
 }
 
-/// A child of ours that holds a name.
+/// The state of the owner's existing child that holds a wanted name.
 pub(super) enum Occupant {
     Child,
-    /// The rules no longer count it, and it may be deleted.
+    /// The rules no longer count the child, so it may be deleted.
     Finished,
     Leaving,
 }
@@ -60,10 +60,10 @@ pub(super) enum Occupant {
 impl<K: Watchable> Claimed<'_, K> {
     /// Creates `template` as a child, and returns it as the server stored it.
     ///
-    /// The child gets the owner as its controller or a tie to it, the rules' finalizers and, unless it has one,
-    /// the owner's namespace. Unless it has a name, one is chosen here from its `generateName` or
-    /// the owner's name. That is what makes a lost reply harmless: the request is sent again under
-    /// the same name, so it can be stored only once.
+    /// The child gets the owner as its controller or a tie to it, the rules' finalizers and, unless
+    /// it has one, the owner's namespace. Unless it has a name, one is chosen here from its
+    /// `generateName` or the owner's name. That makes a lost reply harmless: the next create reuses
+    /// the name, so only one of the two can be stored.
     ///
     /// A child of this owner that has the name and [has finished](crate::claim::Rules::ignore_inactive)
     /// is deleted first. For children with fixed names, prefer [`apply`](Self::apply), which also waits
@@ -101,13 +101,14 @@ impl<K: Watchable> Claimed<'_, K> {
             }
             Err(error) => return Err(error),
         };
-        // The name is now known to be taken, by us or by someone else, so no later create reuses it.
+        // The name is now known to be taken, by us or someone else, so no later create reuses it.
         if let Some(generated) = generated {
             generated.settle();
         }
         created
     }
 
+    /// Handles a create that found the name held by `current`. `exists` is the server's error.
     async fn take_over_name(&self, current: K, body: &Value, exists: Error) -> Result<K, Error> {
         let is_counted = self
             .all_named(current.meta().name().unwrap_or_default())
@@ -126,7 +127,7 @@ impl<K: Watchable> Claimed<'_, K> {
         }
     }
 
-    /// The error is for an object that is not this owner's.
+    /// Classifies the object that holds a wanted name. Fails if it is not this owner's child.
     pub(super) fn occupant(&self, object: &K) -> Result<Occupant, Error> {
         if !self.rules.holds(object.meta()) {
             self.wake_when_gone(object);
@@ -145,13 +146,13 @@ impl<K: Watchable> Claimed<'_, K> {
 
     fn wake_when_gone(&self, holder: &K) {
         let is_new = self.kinds.waiting.add(ObjectName::of(holder), &self.parent.writes);
-        // The holder may have gone before the wait began, or be one that the watch does not show.
+        // Use a timer too: the holder may be gone already, or be hidden from the watch.
         if is_new || self.kinds.children.source.is_selective() {
             self.parent.writes.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
         }
     }
 
-    /// Sends a child that should not exist yet, and returns the server's reply.
+    /// Sends the request that creates a child, and returns the server's reply.
     pub(super) async fn make(
         &self,
         name: &ObjectName,
@@ -187,8 +188,8 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
-    /// The metadata that a client may set, in the owner's namespace unless it has one. The rest would be that of
-    /// the object which the template was cloned from.
+    /// Copies the metadata that a client may set, and defaults the namespace to the owner's. Any
+    /// other field would be left over from the object that the template was cloned from.
     pub(super) fn placed(&self, meta: &ObjectMeta) -> ObjectMeta {
         let needs_namespace = self.rules.scope() != Scope::All
             || TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
@@ -210,6 +211,8 @@ impl<K: Watchable> Claimed<'_, K> {
         }
     }
 
+    /// Builds the JSON of a child from `template` and `meta`, and checks that the owner would count
+    /// it.
     pub(super) fn body(
         &self,
         template: &impl Serialize,
@@ -243,7 +246,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
         let mut body = Value::Object(members);
         if is_secret(&body) {
-            // So that we own the keys of `data`.
+            // Send `stringData` as `data`, so that our field manager owns those keys.
             fold_string_data(&mut body);
         }
         self.check(&K::deserialize(&body).map_err(malformed)?)?;
@@ -269,7 +272,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
-    /// Left alone, it would be released and outlive the owner.
+    /// Deletes a new child that admission has changed. It would be released, and outlive the owner.
     async fn take_back(&self, stored: K) -> Result<(), Error> {
         self.send_delete(stored.meta(), None, PropagationPolicy::Background, Grounds::Named)
             .await?;

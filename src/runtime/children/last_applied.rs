@@ -1,7 +1,9 @@
-//! Telling that an apply would change nothing.
+//! Remembers each child's last apply, to skip an apply that would change nothing.
 //!
-//! A desired object cannot be compared with its child, since the server fills in defaults and
-//! normalises values. So it is compared with the last one, and the child with the reply to that.
+//! A desired object cannot be compared with the existing one, since the server fills in defaults
+//! and normalises values. So the desired object is compared with the one applied last, and the
+//! existing object with the reply to that apply. Only the fields that `managedFields` gives us are
+//! compared.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 use super::{managers::Managers, owned_values::owned_values};
 use crate::object::MetaExt;
 
-/// By the child's UID.
+/// The last apply to each child of one owner, by the child's UID.
 #[derive(Default)]
 pub(super) struct LastApplied(AHashMap<String, Applied>);
 
@@ -23,22 +25,22 @@ pub(super) struct LastApplied(AHashMap<String, Applied>);
 #[derive(Clone)]
 pub(super) struct Applied {
     pub desired_digest: u64,
-    /// Another leader may have applied something else between two terms.
+    /// The term of leadership. Another leader may have applied something else between two terms.
     pub term: u64,
-    /// The fields that it set, as JSON text, which takes a tenth of the memory.
+    /// The fields that the apply set, as JSON text, which takes a tenth of a `Value`'s memory.
     pub fields: Arc<str>,
     pub values_digest: u64,
     /// `None` if only the server can tell whether the child still has those values.
     pub in_cache: Option<InCache>,
 }
 
-/// How to recognise those values in the cache.
+/// What a cached child must have to prove that the applied values are unchanged.
 #[derive(Clone)]
 pub(super) struct InCache {
-    /// The cache's count of lists. Across a list, a version can come again with other contents.
+    /// The cache's count of relists. After a relist, the same version can have other contents.
     pub relists: u64,
     pub version: Option<String>,
-    /// `None` unless it counts each change to the applied fields outside the metadata.
+    /// `None` unless the generation counts every change to the applied fields outside the metadata.
     pub generation: Option<i64>,
     pub metadata_digest: u64,
 }
@@ -56,7 +58,7 @@ impl LastApplied {
         self.0.remove(child.uid().unwrap_or_default());
     }
 
-    /// Call it before any other write to `child`, which the cache will show only later.
+    /// Call this before any other write to `child`, since the cache will show that only later.
     pub fn distrust_cache(&mut self, child: &ObjectMeta) {
         if let Some(applied) = child.uid().and_then(|uid| self.0.get_mut(uid)) {
             applied.in_cache = None;
@@ -76,19 +78,19 @@ impl Applied {
         serde_json::from_str(&self.fields).unwrap_or_default()
     }
 
-    /// Whether the server's own document has the same values.
+    /// Whether the object `stored` on the server still has the applied values.
     pub fn has_values(&self, stored: &Value) -> bool {
         digest(owned_values(&self.fields(), stored)) == self.values_digest
     }
 
-    /// If it does not, a field that a later apply leaves out would stay. Without any `managedFields`,
-    /// there is nothing to go by.
+    /// Whether `manager` still owns the applied fields. If not, a field that a later apply leaves
+    /// out would stay. A child without `managedFields` passes, since nothing can be told from it.
     pub fn owns_same_fields(&self, child: &ObjectMeta, manager: &str) -> bool {
         child.managed_fields.is_none()
             || Managers::of(child, manager).applied() == Some(&self.fields())
     }
 
-    /// Whether `cached` is known to have the same values. If not, it still may.
+    /// Whether `cached` proves that the applied values are unchanged. `false` means unknown.
     pub fn recognises(&mut self, cached: &ObjectMeta, relists: u64, manager: &str) -> bool {
         let Some(known) = &self.in_cache else { return false };
         let has_values = || {

@@ -1,4 +1,4 @@
-//! Who owns which fields of a child.
+//! Reads and rewrites a child's `managedFields`, which say which field manager owns each field.
 
 use std::collections::BTreeSet;
 
@@ -34,8 +34,9 @@ impl<'a> Managers<'a> {
             && !self.entries.iter().flat_map(owned).any(|owned| owned.starts_with(path))
     }
 
-    /// The entries that the child would have if we had applied what we created and what the `former` managers
-    /// wrote, unless it has those. The server would keep each such field that an apply leaves out.
+    /// Returns the `managedFields` in which our apply owns what we created and what the `former`
+    /// managers wrote, or `None` if nothing would change. Otherwise the server would keep each such
+    /// field that an apply leaves out.
     pub fn as_if_applied(
         &self,
         former: &[String],
@@ -69,7 +70,7 @@ impl<'a> Managers<'a> {
         Some(entries)
     }
 
-    /// The entries under which `taken` are ours alone, so that the next apply removes them.
+    /// Returns the `managedFields` in which only we own `taken`, so the next apply removes those.
     pub fn taking(&self, taken: &Owned) -> Option<Vec<ManagedFieldsEntry>> {
         let ours = self.entries.iter().find(|entry| is_of(entry, self.ours, "Apply"));
         let paths = taken | &ours.map(owned).unwrap_or_default();
@@ -84,10 +85,11 @@ impl<'a> Managers<'a> {
         Some(entries)
     }
 
-    /// Who has taken any of the `fields` that we once applied. Whoever only removes one leaves no trace.
+    /// Returns a manager that has taken any of the `fields` that we applied. A manager that only
+    /// removes a field leaves no trace.
     pub fn rival(&self, fields: Value) -> Option<String> {
         let lost = &paths_in(Some(&fields)) - &paths_in(self.applied());
-        // One who changes the key of an item owns another item of that list.
+        // A manager that changes the key of a list item owns another item of that list.
         let lost_from: Owned = lost.iter().map(|path| up_to_last_list(path).to_vec()).collect();
         let taker = self.others().find(|entry| !owned(entry).is_disjoint(&lost)).or_else(|| {
             let is_near = |path: &Vec<String>| lost_from.contains(up_to_last_list(path));
@@ -96,7 +98,7 @@ impl<'a> Managers<'a> {
         taker?.manager.clone()
     }
 
-    /// The fields that others have set, and that a successor made from `desired` would lose.
+    /// Returns the fields that others have set, and that recreating from `desired` would lose.
     pub fn foreign(&self, existing: &Value, desired: &Value) -> Foreign {
         let ours = paths_in(self.applied());
         let is_lost = |path: &Vec<String>| match (&field_names(path)[..], value_at(desired, path)) {
@@ -115,8 +117,8 @@ impl<'a> Managers<'a> {
         found
     }
 
-    /// The numbers in the spec that nobody owns and that are not the `successor`'s defaults. A write to `scale`
-    /// leaves no manager behind if the field had none.
+    /// Returns the numbers in the spec that nobody owns and that differ from the `successor`'s
+    /// defaults. A write to the `scale` subresource records no manager if the field had none.
     pub fn scaled(&self, existing: &Value, desired: &Value, successor: &Value) -> Foreign {
         let mut found = Foreign::new();
         for (name, value) in existing["spec"].as_object().into_iter().flatten() {
@@ -135,7 +137,7 @@ impl<'a> Managers<'a> {
         self.entries.iter().filter(|entry| !is_of(entry, self.ours, "Apply"))
     }
 
-    /// `model` gives the API version at which the `paths` are read.
+    /// Returns our `Apply` entry for `paths`, at the API version of `model`.
     fn apply_entry(&self, model: &ManagedFieldsEntry, paths: &Owned) -> ManagedFieldsEntry {
         ManagedFieldsEntry {
             manager: Some(self.ours.to_owned()),
@@ -147,7 +149,7 @@ impl<'a> Managers<'a> {
     }
 }
 
-/// Those of `fields` that share the longest path with one that the server has found `invalid`.
+/// Keeps those of `fields` that share the longest path with one that the server found `invalid`.
 pub(super) fn nearest(mut fields: Foreign, invalid: &[&str]) -> Foreign {
     let nearness = |(field, _): &(String, String)| {
         let shared_with = |invalid: &&str| {
@@ -162,7 +164,7 @@ pub(super) fn nearest(mut fields: Foreign, invalid: &[&str]) -> Foreign {
     fields
 }
 
-/// The field names in the server's `spec.ports[1].name`. A rule on the whole object is reported at `<nil>`.
+/// Splits a path such as `spec.ports[1].name` into field names. `<nil>` means the whole object.
 pub(super) fn invalid_path(field: &str) -> Vec<&str> {
     let names = field.split('.').filter(|name| *name != "<nil>");
     names.map(|name| name.split_once('[').map_or(name, |(list, _)| list)).collect()
@@ -172,15 +174,16 @@ fn paths_in(fields: Option<&Value>) -> Owned {
     owned(&ManagedFieldsEntry { fields_v1: fields.cloned().map(FieldsV1), ..Default::default() })
 }
 
-/// Another program may have borrowed the child. An apply that removed its override and its record would lose
-/// the original.
+/// Whether `entry` is another controller's loan of the child. An apply that removed the loan's
+/// overrides and record would lose the original values.
 fn is_loan(entry: &ManagedFieldsEntry) -> bool {
     let record = "f:podindex/loan".to_owned();
     entry.operation.as_deref() == Some("Update")
         && owned(entry).iter().any(|path| path[0] == "f:metadata" && path.last() == Some(&record))
 }
 
-/// Leaves `entry` its finalizers and owner references, whose loss could delete something or skip a cleanup.
+/// Moves the fields out of `entry`, but for finalizers and owner references, whose loss could
+/// delete an object or skip a cleanup.
 fn take_contents(entry: &mut ManagedFieldsEntry) -> ManagedFieldsEntry {
     let is_left = |path: &Vec<String>| {
         matches!(field_names(path)[..], ["metadata", "finalizers" | "ownerReferences", ..])

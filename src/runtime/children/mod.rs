@@ -1,4 +1,4 @@
-//! The children of one kind.
+//! The children that a controller's owners have: claiming, creating, applying and deleting them.
 
 mod applier;
 mod claimed;

@@ -5,7 +5,7 @@
 use ahash::{AHashMap, AHashSet};
 use serde_json::{Map, Value, json};
 
-/// `value` without all that lies outside `fields`. What it lacks is `null`.
+/// Returns the part of `value` that `fields`, a `fieldsV1` tree, names. A missing field is `null`.
 pub(super) fn owned_values(fields: &Value, value: &Value) -> Value {
     let children = fields.as_object().into_iter().flatten().filter(|(key, _)| *key != ".");
     let children: Vec<(&String, &Value)> = children.collect();
@@ -22,7 +22,8 @@ pub(super) fn owned_values(fields: &Value, value: &Value) -> Value {
     }
 }
 
-/// In their order. `None` unless each is found just once: a webhook may have changed its key.
+/// Returns the owned `items` in their order, or `None` unless each is found exactly once. A webhook
+/// may have changed an item's key.
 fn owned_items(children: &[(&String, &Value)], items: &[Value]) -> Option<Value> {
     let mut by_key: AHashMap<Value, &Value> = AHashMap::new();
     let mut key_names: AHashSet<String> = AHashSet::new();
@@ -52,7 +53,7 @@ fn key_of(item: &Value, names: &AHashSet<String>) -> Value {
     members.filter(|(_, value)| !value.is_null()).collect()
 }
 
-/// The fields of `desired`, with each list as a whole, for a reply that has no `managedFields`.
+/// Returns a `fieldsV1` tree for `desired`, with atomic lists, for a reply without `managedFields`.
 pub(super) fn fields_of(desired: &Value) -> Value {
     let members = desired.as_object().into_iter().flatten();
     let fields: Map<_, _> =

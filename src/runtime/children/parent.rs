@@ -1,4 +1,5 @@
-//! What lasts from one reconcile of an owner to the next.
+//! What is remembered about an owner's children from one reconcile to the next: generated names,
+//! the last applies, and the backoffs for failing pods and for conflicts with other writers.
 
 use std::{
     iter,
@@ -17,6 +18,7 @@ use crate::{
     runtime::{requests::writes::Writes, retry::Backoff, watch::cache::CacheEvent},
 };
 
+/// The state of one owner for one call of `Wiring::claims`.
 pub(super) struct Parent {
     pub writes: Arc<Writes>,
     pub names: Mutex<Names>,
@@ -25,6 +27,7 @@ pub(super) struct Parent {
     pub fights: Mutex<Fights>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
+    /// Whether the children's owner references have been updated to the owner's API version.
     pub has_current_references: AtomicBool,
 }
 
@@ -42,10 +45,11 @@ impl Parent {
     }
 }
 
+/// Generates names for children, and reuses those of creates whose outcome is unknown.
 #[derive(Default)]
 pub(super) struct Names {
-    /// The prefixes and names of creates that were not confirmed. Such a create may yet be stored,
-    /// whatever a read says now. If the next one takes its name, only one of them can be.
+    /// The prefix and name of each unconfirmed create. Such a create may yet be stored, whatever a
+    /// read says now. If the next create reuses the name, only one of them can be.
     unconfirmed: Vec<(ObjectName, ObjectName)>,
     random: fastrand::Rng,
 }
@@ -67,7 +71,7 @@ impl Names {
         }
     }
 
-    /// As the API server would make it: at most 63 bytes, and with no vowels to spell words.
+    /// Reuses an unconfirmed name, or makes one as the server would: up to 63 bytes, no vowels.
     fn name_with(&mut self, prefix: &ObjectName) -> ObjectName {
         const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
         if let Some(place) = self.unconfirmed.iter().rposition(|(other, _)| other == prefix) {
@@ -99,21 +103,21 @@ impl Drop for GeneratedName<'_> {
     }
 }
 
-/// Within this long, the garbage collector takes a child of a missing owner, and a pod that ends has failed
-/// at once.
+/// How long a new child counts as recent. In this time the garbage collector deletes the child of a
+/// missing owner, and a pod that ends has failed "at once".
 const PROBATION: Duration = Duration::from_secs(60);
 
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
 
-/// The children that were made within the last minute.
+/// The children that were created within the last minute, and the backoff if they keep failing.
 #[derive(Default)]
 pub(super) struct RecentChildren {
-    /// When each was made, by UID.
+    /// When each child was created, by UID.
     created: AHashMap<String, Instant>,
-    /// How many waits came before the latest one after an early failure, and its end.
+    /// The number of earlier waits in a row, and the end of the latest wait.
     wait: Option<(u32, Instant)>,
-    /// The owner's. A new spec may fix the pods, so it ends the wait.
+    /// The owner's generation. A new spec may fix the pods, so it ends the backoff.
     generation: Option<i64>,
 }
 
@@ -126,8 +130,8 @@ impl RecentChildren {
         self.created.remove(uid);
     }
 
-    /// Says whether someone else has deleted a recent child, as happens when the owner is gone and its watch
-    /// has hung.
+    /// Returns whether someone else has deleted a recent child. The garbage collector does that
+    /// when the owner is gone, which a hung watch would not show.
     pub fn begin_reconcile(
         &mut self,
         generation: Option<i64>,
@@ -142,7 +146,7 @@ impl RecentChildren {
         has_lost_any
     }
 
-    /// When pods may be replaced again, if that is not now. The wait doubles while new ones keep failing.
+    /// Returns the end of the backoff, if one is running. It doubles while new pods keep failing.
     pub fn blocked_until(
         &mut self,
         has_ended: impl Fn(&str) -> bool,
@@ -161,16 +165,17 @@ impl RecentChildren {
     }
 }
 
-/// So many edits in a row are mended at once.
+/// This many fixes in a row are applied without a wait.
 const FREE_MENDS: u32 = 5;
 
-/// A fight is over if no mend is needed for this long after one was allowed.
+/// A conflict is over if no fix is needed for this long after one was allowed.
 const TRUCE: Duration = Duration::from_secs(60);
 
-/// A child that lasts this long is made again at once, as an evicted pod has to be.
+/// A child that lasts this long is recreated without a wait, as an evicted pod has to be.
 const SHORT_LIFE: Duration = Duration::from_secs(10);
 
-/// Waits longer each time that someone else undoes an apply. By name, since a mend may be to make the child again.
+/// Backs off from conflicts, in which someone else keeps undoing an apply and we keep fixing it.
+/// Keyed by the child's name, since a fix may be to create the child again.
 #[derive(Default)]
 pub(super) struct Fights(AHashMap<ObjectName, Fight>);
 
@@ -181,7 +186,7 @@ struct Fight {
 }
 
 impl Fights {
-    /// When `child` may be mended, if that is not now.
+    /// Returns when `child` may next be fixed, if that is later than `now`.
     pub fn blocked_until(
         &self,
         child: &ObjectName,
@@ -198,7 +203,7 @@ impl Fights {
         self.0.insert(child.clone(), Fight { desired_digest, mends, next_mend: now + wait });
     }
 
-    /// Making a child again is a mend if someone else has deleted it right away.
+    /// Notes a create, which counts as a fix if someone else deleted the child right away.
     pub fn note_create(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
         match self.current(child, desired_digest, now) {
             Some(fight) if now < fight.next_mend + SHORT_LIFE => {
@@ -225,12 +230,12 @@ impl Fights {
     }
 }
 
-/// The owners that wait for a name which someone else holds.
+/// The owners to wake when a name that someone else holds becomes free.
 #[derive(Default)]
 pub(super) struct Waiting(Mutex<AHashMap<ObjectName, Vec<Weak<Writes>>>>);
 
 impl Waiting {
-    /// Says whether `owner` was not waiting for `name` yet.
+    /// Returns `true` unless `owner` was already waiting for `name`.
     pub fn add(&self, name: ObjectName, owner: &Arc<Writes>) -> bool {
         let owner = Arc::downgrade(owner);
         let mut waiting = self.0.lock();

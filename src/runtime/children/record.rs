@@ -1,4 +1,5 @@
-//! The annotation that says who applied a child, and what. `docs/child-records.md` has the format.
+//! The `podindex/applied` annotation, which records who applied a child, and a digest of what. It
+//! is a stored format, described in `docs/child-records.md`.
 
 use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ pub(crate) const RECORD_KEY: &str = "podindex/applied";
 
 const VERSION: u32 = 1;
 
-/// One role of one controller, at work for one owner.
+/// Who applied a child: one role of one controller, for one owner.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Author {
@@ -23,10 +24,10 @@ pub(crate) struct Author {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Record {
     version: u32,
-    /// The child's own name, which tells the record from one that was copied to another object.
+    /// The child's own name, which exposes a record that was copied to another object.
     object: String,
     pub author: Author,
-    /// Empty for a child that was only created, whose record just says which role it is in.
+    /// A digest of the desired contents. It is empty for a child that was created and not applied.
     pub digest: String,
     /// The managers whose fields have been taken over.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -37,7 +38,7 @@ impl Record {
     pub fn new(name: &ObjectName, author: Author, desired: &Value, former: Vec<String>) -> Self {
         let mut digested = contents(desired);
         if is_secret(desired) {
-            // Whoever can read the digest could test guesses at the data.
+            // Leave out a Secret's data, or whoever reads the digest could test guesses at it.
             digested.remove("data");
         }
         let mut digested = Value::Object(digested);
@@ -46,14 +47,14 @@ impl Record {
         Self { version: VERSION, object: name.to_string(), author, digest, former_managers: former }
     }
 
-    /// `None` for a record that is damaged, copied or of a later version, since that proves nothing.
+    /// Reads a child's record. One that is damaged, copied or of a later version gives `None`.
     pub fn of(child: &ObjectMeta) -> Option<Self> {
         let record: Self = serde_json::from_str(child.annotation(RECORD_KEY)?).ok()?;
         let is_its_own = record.object == ObjectName::of_metadata(child).to_string();
         (record.version == VERSION && is_its_own).then_some(record)
     }
 
-    /// Has a child that is only to be created say which role it is in, if that has a name.
+    /// Writes a record that only names the role, if it has a name, to a child that is not applied.
     pub fn write_role(name: &ObjectName, author: Author, desired: &mut Value) {
         if !author.role.is_empty() {
             let record = Self::new(name, author, &Value::Null, Vec::new());
@@ -70,7 +71,7 @@ impl Record {
     }
 }
 
-/// `object` without its type, its metadata and its status.
+/// Returns `object` without its type, its metadata and its status.
 pub(super) fn contents(object: &Value) -> Map<String, Value> {
     let mut members = object.as_object().cloned().unwrap_or_default();
     members

@@ -1,7 +1,7 @@
-//! What the crate may remove without being told to.
+//! Decides which children and fields the crate may remove without being told to.
 //!
-//! It deletes an object or a field only if the caller named it, or if the crate can show that it made it. Each
-//! removal that the caller did not name is decided here.
+//! The crate deletes an object or a field only if the caller named it, or if the crate can show
+//! that it made it. Each removal that the caller did not name is decided here.
 
 use kube_core::{ObjectMeta, params::PropagationPolicy};
 use serde_json::Value;
@@ -26,7 +26,7 @@ const HOLDING_DATA: [(&str, &str); 4] = [
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
 ];
 
-/// Whether `author` may delete `child` when it no longer wants it.
+/// Whether `author` may delete `child` once it is no longer desired.
 pub(super) fn may_prune(author: &Author, child: &ObjectMeta) -> bool {
     Record::of(child).is_some_and(|record| record.is_applied_by(author))
 }
@@ -35,7 +35,7 @@ pub(super) fn holds_data(object: &Value) -> bool {
     HOLDING_DATA.contains(&group_and_kind(object))
 }
 
-/// How to delete the `existing` child to make room for `desired`, each with its record.
+/// Decides whether and how the `existing` child may be deleted to make room for `desired`.
 pub(super) fn may_recreate(
     (existing, recorded): (&Value, Option<Record>),
     (desired, record): (&Value, &Record),
@@ -44,7 +44,7 @@ pub(super) fn may_recreate(
         return Err(NotRecreated::HoldsData);
     }
     let recorded = recorded.filter(|recorded| recorded.is_applied_by(&record.author));
-    // The digest leaves out a Secret's data.
+    // The digest leaves out a Secret's data, so compare that directly.
     let has_new_data = is_secret(desired) && desired["data"] != existing["data"];
     if recorded.ok_or(NotRecreated::NoRecord)?.digest == record.digest && !has_new_data {
         return Err(NotRecreated::Unchanged);
@@ -58,8 +58,8 @@ pub(super) fn may_recreate(
     }
 }
 
-/// The fields that may go because they make the server refuse an apply for the `invalid` fields. There are
-/// none unless they account for every one of those.
+/// Returns the fields whose removal would fix an apply that the server refused for the `invalid`
+/// fields. The result is empty unless it accounts for all of those.
 pub(super) fn removable_fields(
     existing: &Value,
     managers: &Managers<'_>,
@@ -83,7 +83,7 @@ pub(super) fn removable_fields(
             continue;
         }
         let path = Vec::from_iter(field.split('.').map(|name| format!("f:{name}")));
-        // A custom resource's defaults come back at once, so a field that nobody owns there is a webhook's.
+        // A custom resource's defaults come back at once, so an unowned field there is a webhook's.
         let is_default = !group_and_kind(desired).0.contains('.')
             && value_at(existing, &path).is_some()
             && value_at(desired, &path).is_none()
@@ -96,8 +96,8 @@ pub(super) fn removable_fields(
     removable
 }
 
-/// The list items that have taken the place of one of ours by an edit of its key, as of a port's number. Such
-/// an item has the name of a desired one, and no other item has. Only an update can replace our item.
+/// Returns the list items that replaced one of ours when someone edited its key, such as a port's
+/// number. Such an item is the only one with the name of a desired item, and came from an update.
 fn renumbered_items(existing: &Value, managers: &Managers<'_>, desired: &Value) -> Owned {
     let (edits, applies): (Vec<_>, Vec<_>) =
         managers.entries.iter().partition(|entry| entry.operation.as_deref() == Some("Update"));

@@ -1,4 +1,5 @@
-//! Several roles in one kind, each of which leaves the others' children alone.
+//! Decides between several roles in one kind, such as primary and replica pods, so that each leaves
+//! the others' children alone. Each call of `Wiring::claims` makes one role.
 
 use std::{
     collections::BTreeMap,
@@ -27,19 +28,20 @@ pub(super) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum RoleMatch {
     None,
-    /// Its rules are for named children or are invalid, so the child could be one of its own.
+    /// The role's rules are for named children or are invalid, so the child could be its own.
     Possible,
-    /// Its selector and filters match.
+    /// The role's selector and filters match the child.
     Selected,
-    /// The child's record has its name.
+    /// The child's record names the role.
     Recorded,
 }
 
-/// The role that has applied `child`, if that has a name.
+/// Returns the name of the role in the record of `child`, if there is one.
 pub(super) fn recorded_role(child: &ObjectMeta) -> Option<String> {
     Record::of(child).map(|record| record.author.role).filter(|role| !role.is_empty())
 }
 
+/// A role, whatever the Rust type of its children.
 trait Sibling: Send + Sync {
     fn strength(&self, owner: &Owner, child: &ObjectMeta) -> RoleMatch;
 
@@ -47,7 +49,7 @@ trait Sibling: Send + Sync {
 }
 
 impl Siblings {
-    /// Returns the role's number.
+    /// Adds a role, and returns its number.
     pub(super) fn add<K: Resource + Send + Sync + 'static>(
         &self,
         role: &Arc<Role<Rules<K>, Parent>>,
@@ -62,14 +64,15 @@ impl Siblings {
         self.0.lock().len() > 1
     }
 
-    /// `rules` with the finalizers of all roles, for releasing a child that may have been in any.
+    /// Returns `rules` with the finalizers of all roles, to release a child that was in any of
+    /// them.
     pub(super) fn with_all_finalizers<K: Resource>(&self, rules: &Rules<K>) -> Rules<K> {
         let roles = self.0.lock().clone();
         let all = roles.iter().flat_map(|role| role.finalizers(rules.owner()));
         all.fold(rules.share(), Rules::finalizer)
     }
 
-    /// The highest of any role but `asking`.
+    /// Returns the strongest claim on `child` of any role other than `asking`.
     pub(super) fn strength(&self, asking: usize, owner: &Owner, child: &ObjectMeta) -> RoleMatch {
         let mut others = self.0.lock().clone();
         others.remove(asking);
@@ -82,8 +85,8 @@ impl<K: Resource + Send + Sync> Sibling for (Weak<Role<Rules<K>, Parent>>, Index
         let (role, index) = self;
         let Some(role) = role.upgrade() else { return RoleMatch::None };
         let strength = role.with_rules(owner.uid(), |rules| {
-            // Filters need this role's own Rust type, so they read its cache. That may lag, so the
-            // selector reads the labels that were passed in.
+            // Filters need this role's own Rust type, so they read its cache. That cache may lag,
+            // so the selector reads the labels that were passed in.
             let cached = child.uid().and_then(|uid| index.by_uid(uid));
             let recorded = recorded_role(child);
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {

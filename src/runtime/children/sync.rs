@@ -1,4 +1,5 @@
-//! A reconcile's steps up to its claim.
+//! [`Children`], and its `sync`: waits until the caches can be trusted, adopts and releases, and
+//! returns an owner's children.
 
 use std::{
     fmt,
@@ -46,7 +47,7 @@ use crate::{
     selector::Selector,
 };
 
-/// How often an owner looks whether other namespaces than its own have been listed, which wakes only theirs.
+/// How often an owner checks whether other namespaces have been listed, which does not wake it.
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
 type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
@@ -89,7 +90,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         rules_of: impl Fn(&O) -> Result<Rules<K>, Error> + Send + Sync + 'static,
     ) -> Children<O, K> {
         let rules_of: RulesOf<O, K> = Arc::new(rules_of);
-        // The reconciler makes the rules again, and meets any error then.
+        // An error is dropped here, since `sync` builds the rules again and reports it.
         let valid_rules = Arc::clone(&rules_of);
         let role = self.add_role(&children, move |owner| valid_rules(owner).ok(), Parent::new);
         let waker = Arc::clone(&role);
@@ -180,7 +181,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             plan.release.iter_mut().for_each(|it| *it = rules.release(&it.object, it.reason));
         }
         mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
-        // Only once, or two controllers that watch the owner at different versions would take turns for ever.
+        // Only once, or controllers that watch the owner at different versions would undo each
+        // other.
         if !mine.parent.has_current_references.load(Ordering::Relaxed) {
             let controlled = self.index().owned_by(mine.rules.owner());
             let is_done = update_references(&mine.endpoint, &mine.rules, &controlled).await?;
@@ -240,15 +242,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         Ok(send_releases(&endpoint, &plan.release).await.close()?)
     }
 
-    /// Stops waiting for the watch to deliver the writes of `owner`. That is needed only after
-    /// [`Error::Lagging`], if it never will, as when a field selector hides a child.
+    /// Drops the expectations of `owner`: stops waiting for the watch to deliver its writes. That
+    /// is needed only after [`Error::Lagging`], if the watch never will, as when a field selector
+    /// hides a child.
     pub fn forget(&self, owner: &O) {
         if let Some(parent) = self.role.state(owner.meta().uid().unwrap_or_default()) {
             parent.writes.forget();
         }
     }
 
-    /// What the cache has. It may lag, so count children with [`sync`](Self::sync).
+    /// The cached children. The cache may lag, so count children with [`sync`](Self::sync).
     pub fn index(&self) -> ChildIndex<'_, K> {
         ChildIndex(&self.kinds.children.cache)
     }
@@ -271,7 +274,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         Ok(found.into_iter().collect::<Result<_, _>>()?)
     }
 
-    /// The checks that `sync` and `remaining` share. The result has no children yet.
+    /// Runs the checks that `sync` and `remaining` share. The result has no children yet.
     async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Kinds { owners, children, .. } = &*self.kinds;
         let rules = (self.rules_of)(given)?;
@@ -310,7 +313,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }))
     }
 
-    /// To a watch with a label selector, a child that loses the label looks deleted, so it would never be released.
+    /// Fails if the watch has a label selector and the rules release by label. To such a watch, a
+    /// child that loses its label looks deleted, so it would never be released.
     fn check_sees_releases(&self, rules: &Rules<K>) -> Result<(), Error> {
         let watched = &self.kinds.children;
         let releases =
@@ -324,8 +328,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
     }
 
-    /// Whether `child` belongs to this role and not to another in its kind. It goes to the role that its record
-    /// names or whose selector matches it, and failing that to one for named children.
+    /// Whether `child` belongs to this role and not to another in its kind. A child goes to the
+    /// role that its record names or whose selector matches it, or else to a role for named
+    /// children.
     fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
         if recorded_role(child.meta()).is_some_and(|role| role == rules.role_name()) {
             return true;
@@ -354,7 +359,7 @@ impl<O, K> fmt::Debug for Children<O, K> {
     }
 }
 
-/// [`Children::sync`] for a tuple of up to twelve, which gives all of them or none.
+/// [`Children::sync`] for a tuple of up to twelve kinds. It returns all of them or none.
 ///
 /// ```
 /// # use k8s_openapi::api::{apps::v1::StatefulSet as Db, core::v1::{Pod, Service}};
@@ -377,7 +382,7 @@ pub trait SyncAll<O> {
     fn sync(self, owner: &O) -> impl Future<Output = Result<Option<Self::Claimed>, Error>> + Send;
 }
 
-/// For the tuple of all these, and for each shorter one down to a pair.
+/// Implements `SyncAll` for the tuple of all arguments, and for each shorter one down to a pair.
 macro_rules! implement {
     ($last:ident $last_kind:ident) => {};
     ($first:ident $first_kind:ident, $($rest:ident $rest_kind:ident),+) => {
@@ -402,13 +407,13 @@ macro_rules! implement {
 
 implement!(a A, b B, c C, d D, e E, f F, g G, h H, i I, j J, k K, l L);
 
-/// More orphans than this are read in one list.
+/// If more orphans than this have to be read, one list replaces the reads by name.
 const READS_BY_NAME: usize = 16;
 
-/// The children of any owner of `owner_kind`, since that may be listed after them, and the orphans that an
-/// owner selects. Other orphans are stubs.
+/// Keeps whole the orphans that an owner selects, and the children of any owner of `owner_kind`,
+/// which may be listed after them. Other orphans are kept as stubs.
 fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Parent>>) -> Needs {
-    // Weak, since the role's awaited writes hold the cache.
+    // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| match object.controller() {
         Some(controller) => controller.kind == owner_kind,
@@ -433,7 +438,7 @@ fn check_decodable<K: Resource>(
     }
 }
 
-/// It reads from the server the orphans that arrived before any owner selected them.
+/// Plans a claim. Orphans that were cached as stubs, before an owner selected them, are read first.
 async fn plan<K: Watchable>(
     children: &WatchedKind<K>,
     endpoint: &Endpoint,
@@ -461,7 +466,7 @@ async fn plan<K: Watchable>(
     for read in concurrently(stubs.iter().map(|stub| children.read_whole(stub)).collect()).await {
         let Some(object) = read? else { continue };
         if rules.holds(object.meta()) {
-            // The cache is behind, and a later sync must not count fewer.
+            // The cache does not show this child yet, and a later `sync` must not count fewer.
             endpoint.note_stored(Effect::Changes, object.meta());
         }
         match object {
@@ -481,7 +486,7 @@ fn adoptable_stubs<K: Resource>(cache: &Cache<K>, rules: &Rules<K>) -> Vec<Arc<S
     stubs
 }
 
-/// The lookups that are right on a cache of children, which may lack other objects. Get it from
+/// The lookups that are correct on a cache of children, which may lack other objects. Get it from
 /// [`Children::index`].
 pub struct ChildIndex<'a, K>(&'a Cache<K>);
 

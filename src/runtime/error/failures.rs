@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref, slice, vec};
 
 use super::{Error, first_few};
 
-/// The parts of a call that failed, of which there is at least one. All other parts were carried out.
+/// The errors of a call that carries on after a failure. There is at least one.
 ///
 /// It dereferences to a slice. `?` turns it into its only [`Error`], or into [`Error::Several`].
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl From<Failures> for Error {
     }
 }
 
-/// Logs and gathers the errors of a plan.
+/// Logs and collects the errors of a call that carries on after a failure.
 #[derive(Default)]
 pub(crate) struct FailureLog(Vec<Error>);
 

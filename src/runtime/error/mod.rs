@@ -1,4 +1,4 @@
-//! The error of a reconciler.
+//! [`Error`], the error type of a reconciler, and the types that its variants hold.
 
 mod failures;
 mod request;
@@ -21,7 +21,7 @@ use crate::{
     selector,
 };
 
-/// All that can go wrong in a reconciler on [`Wiring`](super::Wiring). `?` converts the other errors of
+/// The error type of a reconciler on a [`Wiring`](super::Wiring). `?` converts the other errors of
 /// this crate, and those of kube's client and serde_json.
 ///
 /// ```
@@ -87,7 +87,7 @@ pub enum Error {
         kind: String,
         /// Its namespace, or `None` for all.
         namespace: Option<String>,
-        /// What it is doing.
+        /// The state of the watch.
         state: FeedState,
     },
     /// This optional kind [is not installed](super::Claimed::is_installed), so no child of it can be made.
@@ -125,7 +125,7 @@ pub enum Error {
     /// The server has had a write for over a minute, and the watch has not delivered it.
     #[error("the watch has not delivered a write to {0} for over a minute")]
     Lagging(ObjectName),
-    /// A create or delete was not sent, or a create was taken back.
+    /// An object cannot be the owner's child, so it was not written, or was deleted again.
     #[error("cannot treat \"{object}\" as a child of {owner}: {problem}")]
     #[non_exhaustive]
     NotAChild {
@@ -133,7 +133,7 @@ pub enum Error {
         object: ObjectName,
         /// The owner.
         owner: Owner,
-        /// Why not.
+        /// The reason that the object cannot be a child.
         problem: ChildProblem,
     },
     /// A child cannot be made, because another object has its name.
@@ -145,31 +145,32 @@ pub enum Error {
         /// Its controller, if it has one.
         holder: Option<Owner>,
     },
-    /// The server would take a child as a new object, but not as a change to the one that exists.
+    /// The server would accept a child as a new object, but not as a change to the existing one.
     #[error("cannot change {object} in place, and {reason}: {error}")]
     #[non_exhaustive]
     Immutable {
         /// The child.
         object: ObjectName,
-        /// Why it has not been deleted and made again.
+        /// The reason that the child was not deleted and created again.
         reason: NotRecreated,
         /// The server's refusal.
         #[source]
         error: RequestError,
     },
-    /// The server refuses an apply beside what someone else has set, or making the child again would lose that.
+    /// An apply conflicts with fields that another manager has set: the server refuses the
+    /// combination, or recreating the child would lose those fields.
     #[error("cannot apply {object} beside {}: {error}", describe_fields(.fields))]
     #[non_exhaustive]
     Clash {
         /// The child.
         object: ObjectName,
-        /// Those fields, or the nearest to what the server has named, each with its manager.
+        /// Those fields, or the ones nearest to what the server named, each with its manager.
         fields: Vec<(String, String)>,
         /// The server's refusal.
         #[source]
         error: RequestError,
     },
-    /// A child is wanted, but its predecessor is terminating and has a finalizer of the rules.
+    /// A child cannot be created yet: its predecessor is held by a finalizer of the rules.
     #[error("{object} cannot be made again until you remove its finalizer {finalizer:?}")]
     #[non_exhaustive]
     Finalizing {
@@ -178,31 +179,32 @@ pub enum Error {
         /// The finalizer.
         finalizer: String,
     },
-    /// Someone else has undone five applies in a row, each within a minute. The next waits for a second,
-    /// doubling up to five minutes, or until you apply something else. The owner is woken then.
+    /// Someone else has undone five applies in a row, each within a minute. The next apply waits
+    /// for a second, doubling up to five minutes, or until the desired object changes. The owner is
+    /// woken when the wait ends.
     #[error("{} keeps undoing what this controller applies to {object}", describe_manager(.manager))]
     #[non_exhaustive]
     Contested {
         /// The child.
         object: ObjectName,
-        /// Their field manager, unless they only remove fields or delete the child, which leaves no trace.
+        /// The other field manager. `None` if it only removes fields or deletes the child.
         manager: Option<String>,
     },
-    /// A request failed, whether this crate's or your own. A refusal that could be about a Secret has lost
-    /// its explanation.
+    /// A request failed, whether this crate's or your own. If a refusal could quote a Secret, the
+    /// server's explanation is withheld.
     #[error(transparent)]
     Failed(#[from] RequestError),
     /// This replica is a standby, or its lead has ended since the reconcile began. A write that was already on
     /// its way may have been stored.
     #[error("{}", NotLeading)]
     NotLeading,
-    /// More than one part of a call failed, as of [`apply_all`](super::Claimed::apply_all).
+    /// More than one part of a call such as [`apply_all`](super::Claimed::apply_all) failed.
     #[error(transparent)]
     Several(Failures),
-    /// A wait for a cache has ended, since its watch is failing or has stopped.
+    /// A wait for a cache has ended, because the cache's watch is failing or has stopped.
     #[error(transparent)]
     NotReady(#[from] NotReady),
-    /// An error of your own, from [`Error::other`], or any other that `?` converts. Downcast it to tell which.
+    /// An error from [`Error::other`], or any other that `?` converts. Downcast it to tell which.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
 }
@@ -211,38 +213,38 @@ pub enum Error {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ChildProblem {
-    /// It has another controller, or none.
+    /// The object has another controller, or none.
     #[error("it does not belong to that owner")]
     NotControlled,
-    /// It is outside the owner's namespace, where an owner reference cannot reach.
+    /// The object is outside the owner's namespace, where an owner reference cannot reach.
     #[error("it is outside the owner's namespace, which takes `Rules::tied_anywhere`")]
     OtherNamespace,
-    /// The owner's rules would not count it, so it would be replaced for ever.
+    /// The owner's rules would not count the object, so it would be replaced for ever.
     #[error("it does not match the owner's selector and filters")]
     NotMatching,
-    /// It lies outside the namespaces or the label selector of the watch.
+    /// The object lies outside the namespaces or the label selector of the watch.
     #[error("the watch would not see it")]
     NotWatched,
-    /// It does not convert to the watched type, for this reason.
+    /// The object does not convert to the watched type, for the given reason.
     #[error("it does not fit the watched type: {0}")]
     Malformed(String),
-    /// Its kind is cluster-scoped and the owner's is not, or it needs a namespace and has none.
+    /// The object has a namespace though its kind is cluster-scoped, or the reverse.
     #[error("it would have a namespace though its kind has none, or the reverse")]
     WrongScope,
-    /// An admission webhook or policy changes it so that the owner would not count it, or the watch
-    /// would not see it.
+    /// An admission webhook or policy changes the object so that the owner would not count it, or
+    /// the watch would not see it.
     #[error("the server changes it so that the owner would not count it")]
     Rewritten,
-    /// It is to be applied, and has no name.
+    /// The object is to be applied, and has no name.
     #[error("it has no name")]
     Nameless,
-    /// It is the template for several children, and has a name.
+    /// The object is the template for several children, and has a name.
     #[error("it is to be one of many, and has a name")]
     Named,
-    /// It has the name of an earlier one in the same set.
+    /// The object has the name of an earlier one in the same set.
     #[error("its name is in the set twice")]
     Repeated,
-    /// It is to be pruned, and its record does not say which of several roles has applied it.
+    /// The object is to be pruned, and its record does not say which of several roles applied it.
     #[error(
         "another role may have applied it, so give each role a name of its own with `Rules::role`"
     )]
@@ -253,19 +255,19 @@ pub enum ChildProblem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NotRecreated {
-    /// The call was one that never does that.
+    /// The call was not `apply_or_recreate`.
     #[error("only `apply_or_recreate` would make it again")]
     NotAsked,
-    /// It is a claim, a volume, a namespace or a CRD.
+    /// The child is a PersistentVolumeClaim, a PersistentVolume, a Namespace or a CRD.
     #[error("deleting it would lose data")]
     HoldsData,
-    /// It was adopted or created, or was applied by another role or before there were records.
+    /// The child was adopted or only created, or was applied by another role or without a record.
     #[error("it has no record of an apply by this role, so it is for you to delete")]
     NoRecord,
     /// The desired object is the one that was applied last.
     #[error("the desired object has not changed")]
     Unchanged,
-    /// It is a StatefulSet, and the desired one has another selector.
+    /// The child is a StatefulSet, and the desired one has another selector.
     #[error("with another selector, a successor might not adopt its pods")]
     NewSelector,
 }
@@ -276,8 +278,8 @@ impl Error {
         Self::Other(error.into())
     }
 
-    /// Whether trying again within seconds may succeed, as after a conflict, a lost connection or
-    /// a server error. If not, someone has to mend an object, a permission or a quota first.
+    /// Whether trying again within seconds may succeed, as after a conflict, a lost connection or a
+    /// server error. If not, someone has to fix an object, a permission or a quota first.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::UnknownOwner(_) | Self::StaleOwner(_) | Self::NotLeading => true,
@@ -285,12 +287,12 @@ impl Error {
             Self::NotReady(not_ready) => not_ready.state().is_transient(),
             Self::Failed(failed) => is_transient(&failed.error),
             Self::Several(errors) => errors.iter().any(Self::is_transient),
-            // The watch itself wakes the owner when it recovers or delivers.
+            // `Lagging` needs no retry, since the watch wakes the owner when it delivers.
             _ => false,
         }
     }
 
-    /// The server's answer to the request that failed. Of [several](Self::Several), it is the first answer.
+    /// The server's answer to the failed request, or the first answer of [several](Self::Several).
     pub fn status(&self) -> Option<&Status> {
         match self {
             Self::Failed(error) | Self::Immutable { error, .. } | Self::Clash { error, .. } => {
@@ -301,7 +303,7 @@ impl Error {
         }
     }
 
-    /// `action` is a verb, whose object is `object`.
+    /// The error of a request. Its message reads "cannot `action` `object`".
     pub(crate) fn request(action: &str, object: &ObjectName, error: kube_client::Error) -> Self {
         if matches!(&error, kube_client::Error::Service(cause) if cause.is::<NotLeading>()) {
             return Self::NotLeading;
@@ -313,7 +315,7 @@ impl Error {
         })
     }
 
-    /// Whether it is one request, which was refused for `reason`.
+    /// Whether this is a single request that the server refused for `reason`.
     pub(crate) fn is_refused(&self, reason: Refusal) -> bool {
         matches!(self, Self::Failed(failed) if is_refused(&failed.error, &[reason]))
     }
@@ -327,7 +329,7 @@ pub(crate) fn decode<K: Watchable>(object: &serde_json::Value) -> Result<K, Erro
     })
 }
 
-/// A message may end up in a status, so it is kept short.
+/// Joins the first five `parts`. A message may end up in a status, so it is kept short.
 fn first_few(mut parts: impl ExactSizeIterator<Item = String>) -> String {
     let shown = Vec::from_iter(parts.by_ref().take(5)).join("; ");
     if parts.len() > 0 { format!("{shown}; and {} more", parts.len()) } else { shown }
@@ -358,7 +360,8 @@ impl From<Arc<Undecodable>> for Error {
 
 impl From<kube_client::Error> for Error {
     fn from(error: kube_client::Error) -> Self {
-        // Only a refusal that names its kind, in the server's own words, is known not to be about a Secret.
+        // A refusal could quote a Secret, unless the server itself says that it is for another
+        // kind.
         let is_safe = matches!(&error, kube_client::Error::Api(status)
             if status.details.as_ref().is_some_and(|it| !matches!(&*it.kind, "" | "Secret" | "secrets")))
             && !is_refused(&error, &[Refusal::Denied]);

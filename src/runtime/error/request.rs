@@ -47,7 +47,7 @@ impl Error for RequestError {
     }
 }
 
-/// Ends a request whose term of leadership is over. It is no refusal, since the request may have been sent.
+/// Ends a request when its term of leadership ends. The request may have been sent and stored.
 #[derive(Debug, thiserror::Error)]
 #[error("this replica does not lead")]
 pub(crate) struct NotLeading;

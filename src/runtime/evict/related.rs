@@ -39,7 +39,7 @@ use crate::{
 /// ```
 ///
 /// # Errors
-/// If a list fails or an object does not decode, since a rule must not take it for absent.
+/// If a list fails or an object does not decode, since a rule must not take the object for absent.
 pub async fn read_related(
     client: &Client,
     kinds: impl IntoIterator<Item = Kind>,
@@ -102,13 +102,14 @@ pub async fn plan_restarts<P: PodView>(
     Ok(planner.plan_sparing(&related.with(whole), pods, now)?.0)
 }
 
+/// Lists all objects of kind `K`, and adds them to `related`.
 async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
     client: &Client,
     related: Related,
 ) -> Result<Related, Error> {
     let mut related = Ok(related.with::<K>([]));
     let add = |object: Decoded<K>| {
-        // After an object that does not decode, the rest is only read to its end.
+        // After an object fails to decode, the rest of the list is ignored.
         if let (Ok(gathered), Some(object)) = (&mut related, object.into_result()) {
             related = object.map(|it| mem::take(gathered).with([Arc::unwrap_or_clone(it)]));
         }

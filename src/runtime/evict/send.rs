@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-/// For a throttled eviction. The server may ask for longer waits, up to the longest.
+/// The backoff for a throttled eviction. `Retry-After` can raise a wait, up to the longest.
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 const RETRIES: u32 = 3;
@@ -42,18 +42,17 @@ pub(super) const FIELD_MANAGER: &str = "podindex";
 /// # Ok(()) }
 /// ```
 ///
-/// Each request carries the pod's UID, so a newer pod of the same name is never evicted. A definite refusal
-/// frees the pod's place under the policy's limits for the next pod. An [unknown](Outcome::Unknown) outcome
-/// uses it up, so the limits
-/// hold even when replies are lost.
+/// Each request carries the pod's UID, so a newer pod of the same name is never evicted. A definite
+/// refusal frees the pod's place under the policy's limits for the next pod. An
+/// [unknown](Outcome::Unknown) outcome uses it up, so the limits hold even when replies are lost.
 ///
 /// It bypasses the client's own retries, so it always ends. A request gets 40 seconds, and a
 /// throttled one is sent up to four times, with waits of at most a minute. If the server does not
 /// answer or is still too busy, this stops, and the remaining pods stay in the plan for another call.
 ///
 /// # Errors
-/// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
-/// budgets select is such an error, for one.
+/// If an eviction ends other than as evicted, gone, replaced or refused by a budget, as it does for
+/// a pod that two budgets select.
 pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
     let endpoint = Endpoint::new::<Pod>(pods.clone().into_client(), (), &FIELD_MANAGER.into());
     let mut log = FailureLog::default();
@@ -86,6 +85,7 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
     log.close()
 }
 
+/// Sends an eviction, and retries it while the server throttles it.
 async fn send_patiently(
     endpoint: &Endpoint,
     pod: &ObjectName,

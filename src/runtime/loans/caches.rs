@@ -1,4 +1,5 @@
-//! The cached objects and copies, which say only which objects are worth reading from the server.
+//! The caches of borrowable objects and of the copies of their loan records. They decide only which
+//! objects are due to be read from the server, since every write starts from a fresh read.
 
 use std::{any::TypeId, cell::LazyCell, collections::BTreeMap, hash::Hash, sync::Arc};
 
@@ -39,6 +40,7 @@ use crate::{
     selector::Selector,
 };
 
+/// The watches of one call of `Wiring::loans`.
 pub(super) struct LoanCaches<K> {
     pub objects: Arc<WatchedKind<K>>,
     pub by_loan: CustomIndex<K, LoanKey>,
@@ -48,11 +50,12 @@ pub(super) struct LoanCaches<K> {
     pub readings: Arc<ServerReadings>,
 }
 
+/// A key of the index of borrowed objects.
 #[derive(Hash, PartialEq, Eq)]
 pub(super) enum LoanKey {
-    /// On loan to the holder with this token.
+    /// The object is on loan to the holder with this token.
     Holder(String),
-    /// It has no mark, and a record that cannot be used, so the holder could be any.
+    /// The object has no mark and an unusable record, so any holder could have it.
     UnknownHolder,
     AnyHolder,
 }
@@ -60,7 +63,7 @@ pub(super) enum LoanKey {
 impl<K: Resource + Serialize> Interest<K> for Terms {
     const OWNER_ANNOTATION: Option<&str> = Some(RECORD_KEY);
 
-    /// The holders that are waiting for a borrowed object report on it too.
+    /// Besides its holder, an object concerns the holders that select it and are waiting for it.
     fn affected(versions: Versions<'_>) -> Vec<Affected<'_>> {
         versions
             .iter()
@@ -72,14 +75,14 @@ impl<K: Resource + Serialize> Interest<K> for Terms {
         self.claimant.selector.as_ref()
     }
 
-    /// The generation stands for the fields that the Rust type leaves out.
+    /// A new generation counts too, since the Rust type may leave out a field that the terms read.
     fn is_affected_by(&self, old: &K, new: &K) -> bool {
         let generation = new.meta().generation;
         generation.is_none() || generation != old.meta().generation || self.tell_apart(old, new)
     }
 }
 
-/// Who may have borrowed the object.
+/// Returns who may have borrowed the object.
 fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
     let state = LoanState::of(meta);
     if let Some(holder) = state.holder() {
@@ -154,8 +157,8 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         Ok(self.objects.is_ready_for(holder)? && self.copies.is_ready_for(holder)?)
     }
 
-    /// What the caches show to be in order, and the objects that are due. It reads only those
-    /// that match or are held, and those that do not decode.
+    /// Returns the loans that the caches show to be in order, and the objects to read from the
+    /// server. It looks only at objects that match the terms, are held, or do not decode.
     pub fn find_due(&self, terms: &Terms) -> (Holdings, DueObjects) {
         let mut holdings = Holdings::default();
         let mut due = DueObjects::default();
@@ -225,7 +228,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                 due.add(meta);
             }
         }
-        // An `ObjectSync` reads plain JSON, so it can serve the objects that do not fit the Rust type.
+        // An `ObjectSync` reads plain JSON, so it can serve objects that do not fit the Rust type.
         for bad in &self.objects.cache.undecodable(holder.scope()) {
             if terms.selects(&**bad) || mentions(&bad.metadata, holder) {
                 let name = ObjectName::of(&**bad);
@@ -237,7 +240,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         (holdings, due)
     }
 
-    /// The objects that match or are held, and the stubs that match, which are all free.
+    /// Returns the objects that match or are held, and the stubs that match. No stub is on loan.
     fn candidates(&self, terms: &Terms, holder_token: String) -> (Vec<Arc<K>>, Objects<Stub<K>>) {
         let cache = &self.objects.cache;
         let scope = terms.holder().scope();
@@ -252,9 +255,9 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
     }
 }
 
-/// Any object can be borrowed, whoever controls it. So those that are not kept whole are all stubs.
+/// Keeps whole the objects that are on loan or selected. Any other could be borrowed, so is a stub.
 fn needs(role: &Arc<Role<Terms, Writes>>) -> Needs {
-    // Weak, since the role's awaited writes hold the cache.
+    // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| {
         Mark::of(object).is_some()
@@ -268,7 +271,7 @@ fn holder_of_copy(copy: &ControllerRevision) -> Option<&str> {
     copy.metadata.labels.as_ref()?.get(HOLDER_LABEL).map(String::as_str)
 }
 
-/// The token of the holder, from the mark or else from a version 1 record.
+/// Returns the token of the object's holder, from the mark or else from a version 1 record.
 pub(super) fn holder_token(meta: &ObjectMeta) -> Option<String> {
     let from_record = || LoanState::of(meta).holder().map(|holder| token(holder.uid()));
     Mark::of(meta).map(|mark| mark.holder.to_owned()).or_else(from_record)
@@ -283,7 +286,7 @@ fn loan_keys<K: Resource>(object: &K, emit: &mut dyn FnMut(&LoanKey)) {
     emit(&LoanKey::AnyHolder);
 }
 
-/// What the server has shown of cached objects, so that an unchanged object is not read again.
+/// What the server has shown of each object, by UID, so that an unchanged one is not read again.
 #[derive(Default)]
 pub(super) struct ServerReadings(Mutex<AHashMap<String, Arc<ServerReading>>>);
 

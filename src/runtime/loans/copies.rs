@@ -1,11 +1,13 @@
-//! The holder's own copy of each record, in a ControllerRevision beside the object.
+//! Keeps a backup copy of each loan record, in a ControllerRevision beside the borrowed object, so
+//! that the original values survive the loss of the object's annotation.
 //!
-//! That kind is made for a controller's snapshots, and unlike a ConfigMap it cannot be forged by
-//! everyone who may edit a namespace.
+//! ControllerRevision is meant for a controller's snapshots, and unlike a ConfigMap it cannot be
+//! forged by everyone who may edit a namespace.
 //!
-//! A DaemonSet or StatefulSet adopts any revision that its selector matches, unless it has a
-//! controller. That cannot be the holder, whose deletion would take the copy before the return that
-//! needs it. So it is of a kind that no server has, and the garbage collector leaves such objects be.
+//! A DaemonSet or StatefulSet adopts any revision that its selector matches, unless the revision
+//! has a controller. The holder cannot be that controller, since its deletion would remove the copy
+//! too early. So the controller is of a kind that no server has, which the garbage collector leaves
+//! alone.
 
 use std::sync::Arc;
 
@@ -32,10 +34,10 @@ use crate::{
     },
 };
 
-/// On each copy, with the holder's token as its value.
+/// The label of each copy whose value is the holder's token.
 pub(crate) const HOLDER_LABEL: &str = "podindex/holder";
 
-/// With the object's token. Copies from 0.2.0 lack it.
+/// The label whose value is the borrowed object's token. Copies written by 0.2.0 lack it.
 const OBJECT_LABEL: &str = "podindex/object";
 
 type Parsed = Result<LoanRecord, ErrorKind>;
@@ -44,10 +46,11 @@ type Parsed = Result<LoanRecord, ErrorKind>;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub object: Subject,
-    /// The text of the annotation.
+    /// The text of the loan record's annotation.
     pub record: String,
 }
 
+/// The borrowed object that a copy is for.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Subject {
     pub group: String,
@@ -58,13 +61,13 @@ pub(crate) struct Subject {
     pub uid: String,
 }
 
-/// The copies for the objects of one kind.
+/// Reads and writes the copies for the objects of one kind.
 #[derive(Clone)]
 pub(crate) struct Copies {
     pub endpoint: Endpoint,
     pub group: String,
     pub kind: String,
-    /// Where the copies for cluster-scoped objects go.
+    /// The namespace of the copies for cluster-scoped objects.
     pub home: String,
 }
 
@@ -76,7 +79,7 @@ impl Copies {
         ObjectName::new(Some(namespace), &format!("podindex-loan-{uid}-{serial}"))
     }
 
-    /// The contents of `copy`, if it is for an object of this kind.
+    /// Returns the contents of `copy`, if it is for an object of this kind.
     pub fn open(&self, copy: &ControllerRevision) -> Option<Contents> {
         let data = optional::<RawExtension>(&copy.data);
         let contents = Contents::deserialize(&data?.0).ok()?;
@@ -100,8 +103,8 @@ impl Copies {
             name: object.name().unwrap_or_default().to_owned(),
             uid: object.uid().unwrap_or_default().to_owned(),
         };
-        // One owner for each namespace. The garbage collector keeps asking after each such owner, and after each
-        // object that cites a UID which it knows from another namespace.
+        // Each namespace gets one fake owner. The garbage collector keeps looking up each such
+        // owner, and each object that cites a UID that it knows from another namespace.
         let controller = json!({
             "apiVersion": "podindex.invalid/v1",
             "kind": "Loan",
@@ -121,19 +124,19 @@ impl Copies {
             "data": Contents { object: subject, record: record.text() },
         });
         match self.endpoint.create::<IgnoredAny>(name, &copy, Run::Real).await {
-            // The name comes from the contents, so what exists is this very copy.
+            // The name is derived from the contents, so a conflict means that this copy exists.
             Err(error) if !is_refused(&error, &[Refusal::Conflict]) => Err(error),
             _ => Ok(()),
         }
     }
 
-    /// From the server, since a cache may show a copy whose loan has ended.
+    /// Reads a copy from the server, since the cache may still show one whose loan has ended.
     pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Parsed>> {
         let stored = self.endpoint.current(copy).await?.map(decode).transpose()?;
         Ok(stored.and_then(|stored| self.record_in(&stored, object)))
     }
 
-    /// All copies for `object`, whoever their holder.
+    /// Reads all copies for `object`, whoever their holder is.
     pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, LoanRecord)>> {
         let namespace = object.namespace().unwrap_or(&self.home);
         let mut found = Vec::new();
@@ -147,7 +150,7 @@ impl Copies {
         Ok(found)
     }
 
-    /// The copies that have `uid` under this `label`.
+    /// Lists the copies whose `label` has the token of `uid`.
     pub async fn list(
         &self,
         namespace: Option<&str>,

@@ -1,4 +1,5 @@
-//! The loans of one kind.
+//! Carries out loans: a holder overrides fields of objects that it does not own, and later restores
+//! them. The decisions and the stored formats are in `crate::loan`.
 
 mod caches;
 mod copies;

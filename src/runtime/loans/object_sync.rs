@@ -1,6 +1,8 @@
-//! Bringing one object to where an intent wants it, from the server's own document.
+//! Borrows or gives back one object, starting from a fresh read of it from the server.
 //!
-//! The order of the writes makes a stop at any point safe:
+//! A borrowed object carries a record of its original values (an annotation) and a mark (a label),
+//! and the holder keeps a copy of the record. The order of the writes makes a crash at any point
+//! safe:
 //!
 //! | To | First | Then | Last |
 //! |---|---|---|---|
@@ -36,27 +38,30 @@ use crate::{
 /// How often an object is read again because it changed under a patch.
 const REREADS: usize = 10;
 
-/// With a reading of the object as the sync left it, if there are terms.
+/// Who has the object after a sync. The reading is its final state, if the intent has terms.
 pub(crate) enum Holding {
     Held(Option<ServerReading>),
     Taken(Owner),
     Free(Option<ServerReading>),
 }
 
+/// The requests that bring one object to the state that an `Intent` asks for.
 pub(crate) struct ObjectSync<'a> {
     objects: &'a Endpoint,
     intent: &'a Intent,
     name: ObjectName,
     uid: String,
     copies: &'a Copies,
-    /// The object's copies that may exist.
+    /// The holder's copies for this object that may exist. The sync deletes those that are
+    /// obsolete.
     known: BTreeSet<ObjectName>,
     /// The copy of the object's own record, if this attempt has seen it on the server.
     confirmed: Option<ObjectName>,
-    /// The last patch that got a 422, which is either a failed precondition or a refusal.
+    /// The last patch that got a 422, which means either a failed precondition or an invalid patch.
     refused: Option<Patch>,
 }
 
+/// The reason that an attempt ended early.
 enum Stop {
     /// The object has changed or gone since it was read.
     Outdated(Error),
@@ -106,13 +111,13 @@ impl<'a> ObjectSync<'a> {
             verdict => return self.hold(&object, verdict).await,
         };
         let Some(object) = object else { return Ok(Holding::Free(None)) };
-        // A holder that had to finish a return may want the object again.
+        // A holder that had to finish giving the object back may want to borrow it again.
         let verdict =
             self.intent.decide(&object, LoanState::Free).map_err(|kind| self.unfit(kind))?;
         self.hold(&object, verdict).await
     }
 
-    /// `None` if it is gone.
+    /// Reads the object, or returns `None` if it is gone.
     async fn read(&self) -> Result<Option<DynamicObject>, Stop> {
         let current =
             self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
@@ -149,7 +154,7 @@ impl<'a> ObjectSync<'a> {
             Verdict::Taken(holder) => (Holding::Taken(holder), None),
             _ => (Holding::Free(reading(object)), None),
         };
-        // A borrowing patch that lands later needs its copy, even if the holder is gone by then.
+        // A borrowing patch that is stored late needs its copy, even if the holder is gone by then.
         if copy.is_none()
             && !self.known.is_empty()
             && self.objects.may_yet_store(|name| *name == self.name)
@@ -190,7 +195,7 @@ impl<'a> ObjectSync<'a> {
             AsRecorded::read(self.objects, object, &record).await.map_err(Stop::Failed)?;
         let (patch, changed_by_others) = record.restoring(&object).map_err(|it| self.unfit(it))?;
         self.note_current_copy(&object.metadata);
-        // The patch itself says that the originals are back, so that has to be seen beforehand.
+        // The patch marks the originals as restored, so a dry run has to show first that they are.
         let preview = self.restore(&endpoint, &record, patch.clone(), Run::Dry).await?;
         let fields = record.not_restored(&object, &preview);
         if !fields.is_empty() {
@@ -201,7 +206,7 @@ impl<'a> ObjectSync<'a> {
         for field in changed_by_others {
             tracing::info!(object = %self.name, %field, "not restoring a field that someone else changed");
         }
-        // At the same version: at another, the annotations can carry the fields that it lacks.
+        // Clear at the recorded API version. At another, annotations can carry converted fields.
         let cleared = self.clear(&endpoint, &restored, Some(&record)).await?;
         if is_at_another_version { self.read().await } else { Ok(Some(cleared)) }
     }
@@ -252,7 +257,7 @@ impl<'a> ObjectSync<'a> {
             Ok(object) => return Ok(object),
             Err(error) => error,
         };
-        // If the preconditions come out the same after a fresh read, it was not they that failed.
+        // If a fresh read gives the same preconditions, they did not fail: the patch is invalid.
         let is_outdated = if is_refused(&error, &[Refusal::Invalid]) {
             let earlier = self.refused.replace(patch.clone());
             earlier.is_none_or(|earlier| !have_same_preconditions(&earlier, &patch))
@@ -321,7 +326,8 @@ pub(super) struct Recovery<'a> {
 type LoanRecords = BTreeMap<ObjectName, LoanRecord>;
 
 impl Recovery<'_> {
-    /// `stated`, unless a copy knows better. It fails where going on could lose an original.
+    /// Returns the loan's state: `stated`, unless a copy has a record that the object has lost.
+    /// Fails if going on could lose an original value.
     pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Error> {
         let meta = &self.object.metadata;
         let is_ours = mentions(meta, self.holder);
@@ -351,7 +357,7 @@ impl Recovery<'_> {
         Ok(LoanState::Held(record))
     }
 
-    /// The record of a loan that is running, though the object has lost its mark.
+    /// Looks for the copy of a loan that is still running, though the object has lost its mark.
     async fn running_copy(&self) -> Result<Option<LoanRecord>, Error> {
         let manager = self.copies.endpoint.field_manager();
         let records = self.read(self.known).await?;
@@ -381,14 +387,14 @@ impl Recovery<'_> {
         self.check_beside(current, Backing::Copied, records).await
     }
 
-    /// Fails if another copy may have an original that `current` lacks.
+    /// Fails if another copy may have an original value that `current` lacks.
     async fn check_beside(
         &self,
         current: &LoanRecord,
         backing: Backing,
         mut others: LoanRecords,
     ) -> Result<(), Error> {
-        // Nothing vouches for `current`, so the real loan may even be another holder's.
+        // No copy backs `current`, so the real loan may even be another holder's.
         if backing == Backing::Uncopied {
             let all = self.copies.read_all(&self.object.metadata).await;
             others.extend(all.map_err(|error| self.failed(error))?);
@@ -420,7 +426,7 @@ impl Recovery<'_> {
         Ok(AsRecorded::read(self.objects, self.object, record).await?.object)
     }
 
-    /// Those of `copies` that the server has.
+    /// Reads those of `copies` that the server has.
     async fn read(
         &self,
         copies: impl IntoIterator<Item = &ObjectName>,
@@ -429,7 +435,8 @@ impl Recovery<'_> {
         for copy in copies {
             let record = self.copies.read(copy, &self.object.metadata).await;
             if let Some(record) = record.map_err(|error| self.failed(error))? {
-                // What cannot be read is not known to be obsolete, and so must not be deleted.
+                // A copy that cannot be parsed is not known to be obsolete, so it must not be
+                // deleted.
                 records.insert(copy.clone(), record.map_err(|kind| kind.on(self.object))?);
             }
         }

@@ -1,5 +1,6 @@
-//! Serving the holders that no reconciler is called for: those that are gone, as one is when its
-//! finalizer is removed by hand, and those that are deleted outside the watch or do not decode.
+//! A background task that ends the loans of holders that no reconciler is called for: those that
+//! are gone, as when a finalizer is removed by hand, and those that are deleted while outside the
+//! watch or undecodable.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -41,10 +42,10 @@ use crate::{
 const INTERVALS: Backoff =
     Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(60) };
 
-/// Other controllers' loans ask for sweeps too, and a sweep reads every loan.
+/// The pause after a sweep. Other controllers' loans trigger sweeps too, and each reads every loan.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// How often, at most, a holder outside the watch is read if it has no loans.
+/// The least time between two reads of a holder that is outside the watch and has no loans.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How long a terminating holder outside the watch is left to a replica that may serve it.
@@ -54,9 +55,9 @@ pub(super) struct Sweeper<O: Watchable, K> {
     shared: Arc<Shared<O, K>>,
     /// When each holder outside the watch was first seen terminating, by UID.
     terminating: AHashMap<String, Instant>,
-    /// When each was last read.
+    /// When each holder outside the watch was last read, by UID.
     polled: AHashMap<String, Instant>,
-    /// How many sweeps in a row nothing has asked for.
+    /// The number of sweeps in a row that only the timer has triggered.
     idle_sweeps: u32,
     /// The latest term of leadership in which the holders outside the watch have been listed.
     listed_in: Option<u64>,
@@ -124,7 +125,8 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
     }
 
-    /// One that left the watch before this replica led, and has no loans, has only its finalizer to show.
+    /// Lists the holders that left the watch before this replica led. One without loans can be
+    /// found only by its finalizer.
     async fn find_departed(&self) -> Result<(), Error> {
         let Shared { holders, dyntype, finalizer, departed, .. } = &*self.shared;
         if !holders.source.is_selective() {
@@ -147,7 +149,8 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         Ok(())
     }
 
-    /// The holder may be newer than our watch, or outside it, as another replica's is.
+    /// Ends the loans of a holder that is not in the cache, if the server shows it gone or deleted.
+    /// It may instead be newer than our watch, or belong to another replica.
     async fn serve(&mut self, holder: &Owner, due: DueObjects) -> Result<(), Error> {
         let Shared { dyntype, finalizer, departed, .. } = &*self.shared;
         if holder.group() != O::group(dyntype) || holder.kind() != O::kind(dyntype) {
@@ -174,14 +177,14 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         self.close(current).await
     }
 
-    /// `None` if it is gone.
+    /// Reads the holder's metadata, or returns `None` if it is gone.
     async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Error> {
         let name = holder.object_name();
         let current = self.shared.holders.endpoint.metadata(&name, Some(holder.uid())).await;
         current.map_err(|error| Error::request("read", &name, error))
     }
 
-    /// Whether only the watch's selectors keep it out. One in another namespace is not ours.
+    /// Whether only the watch's selectors hide `holder`. One in another namespace is not ours.
     fn is_filtered_out(&self, holder: &ObjectMeta) -> bool {
         let source = &self.shared.holders.source;
         let is_selected = source.would_see(holder);
@@ -211,7 +214,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
 /// The loans of the holders that are not in the watch.
 #[derive(Default)]
 pub(super) struct OrphanedLoans {
-    /// By UID.
+    /// Each holder with its objects, by the holder's UID.
     pub holders: BTreeMap<String, (Owner, DueObjects)>,
     /// Objects that are restored, and have only a mark left of their loan.
     pub returned: DueObjects,
@@ -227,6 +230,7 @@ impl OrphanedLoans {
     }
 }
 
+/// Finds in the caches the loans whose holder is unknown to the watch.
 pub(super) fn find_orphaned<K: Watchable + Serialize>(
     caches: &LoanCaches<K>,
     is_known: impl Fn(&str) -> bool,

@@ -1,4 +1,5 @@
-//! Wiring loans, and holding, closing and accepting those of one holder.
+//! [`Loans`]: the calls that borrow and give back all objects of one holder, and manage its
+//! finalizer.
 
 use std::{collections::BTreeSet, fmt, hash::Hash, sync::Arc};
 
@@ -71,9 +72,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// the finalizer, its `sync` does nothing and fails with [`Error::DuplicateLoans`].
     ///
     /// A holder is woken when an object that it selects or holds changes in its spec, its labels or
-    /// a field that the terms read, and when a record is damaged, mended or removed. A task of the
-    /// wiring's own gives back the objects of a holder that vanishes without its finalizer, or that
-    /// is deleted while it is outside the watch or does not decode.
+    /// a field that the terms read, and when a record is damaged, fixed or removed. A background
+    /// task gives back the objects of a holder that vanishes without its finalizer, or that is
+    /// deleted while it is outside the watch or does not decode.
     pub fn loans<K: Watchable + Serialize>(
         &mut self,
         objects: Watch<K>,
@@ -144,7 +145,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         self.0.check_unique()?;
         let Shared { terms_of, dyntype, holders, role, caches, .. } = &*self.0;
         if holder.meta().is_terminating() {
-            // A selector that has been edited into nonsense must not keep the holder from going.
+            // Invalid terms, such as a broken selector, must not block the holder's deletion.
             let terms = terms_of(holder).or_else(|_| Terms::of_nothing(holder, dyntype))?;
             self.0.close(holder, terms).await?;
             return Ok(None);
@@ -184,7 +185,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         self.0.accept(object.meta()).await
     }
 
-    /// All objects of the kind, if its watch [keeps all](Watch). Otherwise only some are kept, so this is `None`.
+    /// The index of all objects of the kind, or `None` unless its watch [keeps all](Watch).
     pub fn index(&self) -> Option<&Index<K>> {
         self.0.caches.objects.cache.complete_index()
     }
@@ -202,6 +203,7 @@ impl<O: Resource, K> fmt::Debug for Loans<O, K> {
 type WritesOf = Box<dyn Fn(&Owner) -> Arc<Writes> + Send + Sync>;
 type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 
+/// The state that the clones of a `Loans` and its sweeper share.
 pub(super) struct Shared<O: Resource, K> {
     pub terms_of: TermsOf<O>,
     pub finalizer: String,
@@ -225,7 +227,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         Ok(())
     }
 
-    /// Puts the finalizer on `holder`. Returns `false` if that has changed meanwhile.
+    /// Puts the finalizer on `holder`. Returns `false` if the holder has changed meanwhile.
     pub async fn hold(&self, holder: &O, writes: &Arc<Writes>) -> Result<bool, Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
         if finalizers.contains(&self.finalizer) {
@@ -237,7 +239,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             .await
     }
 
-    /// It waits for no write and reads from the server, so that a lagging watch holds up no deletion.
+    /// Gives back all that a terminating holder has, and removes its finalizer. It reads from the
+    /// server instead of waiting for expectations, so that a lagging watch holds up no deletion.
     pub async fn close(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
         if self.holders.endpoint.is_leading()
@@ -290,8 +293,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         writer.sync(&Intent::Accept(terms), due, &|| true).await.map(drop)
     }
 
-    /// The live holder that has the name of the `recorded` one. A restore gives it a new UID too,
-    /// and may have moved both into the object's present `namespace`.
+    /// Returns the live holder that has the name of the `recorded` one. A restore from a backup
+    /// gives it a new UID, and may have moved it along with the object into `namespace`.
     async fn successor_of(
         &self,
         recorded: Owner,

@@ -38,7 +38,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         Self { caches, objects: caches.objects.writing_for(writes), copies }
     }
 
-    /// Syncs that have not begun when `goes_on` turns false are skipped.
+    /// Syncs each `due` object. Those that have not begun when `goes_on` turns false are skipped.
     pub async fn sync(
         &self,
         intent: &Intent,
@@ -71,8 +71,8 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         Ok(holdings)
     }
 
-    /// The finalizer goes after this, so the copies are listed from the server. So are the objects of all
-    /// loans, unless the cache `has_all` of this holder's.
+    /// Gives back every object. The finalizer is removed next, so the copies are listed from the
+    /// server. So are the marked objects, unless the cache `has_all` of this holder's.
     pub async fn give_all_back(&self, terms: Terms, has_all: bool) -> Result<(), Error> {
         let (_, mut due) = self.caches.find_due(&terms);
         let holder = terms.holder();
@@ -111,11 +111,11 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Holdings {
-    /// The objects that it holds, in order.
+    /// The objects that the holder has borrowed, sorted by name.
     pub held: Vec<ObjectName>,
-    /// The objects that it wants and another holder has, in order. It is woken when one is free.
+    /// The objects that it wants and another holder has, sorted. It is woken when one is free.
     pub taken: Vec<(ObjectName, Owner)>,
-    /// The held objects on which someone else has replaced an override, in order, each with those
+    /// The held objects on which someone else has replaced an override, sorted, each with those
     /// fields. Their values stay, also when the loan ends.
     pub changed_by_others: Vec<(ObjectName, Vec<PointerBuf>)>,
 }

@@ -1,4 +1,4 @@
-//! One request through the caller's client, and its reply as the protocol's input.
+//! Sends list and watch requests, and turns each reply into input for the `Protocol` state machine.
 
 use std::{
     error::Error,
@@ -24,17 +24,18 @@ use super::{
     wire::{Format, Reader, Shape},
 };
 
-/// The most that is read of a refusal, in bytes, and that is quoted of one that is no status.
+/// The most bytes that are read of an error reply, and that are quoted if it is not a `Status`.
 const MAX_REFUSAL: usize = 64 << 10;
 const MAX_QUOTED: usize = 200;
 
 type Reply = Result<(Body, Reader), Fault>;
 
-/// The requests of one feed. The reply to at most one is being read.
+/// The list and watch requests for one collection. One reply is read at a time.
 pub(crate) struct Connection {
     client: Client,
     path: String,
     state: State,
+    /// The request for the next page, if it has been sent while this page is still being read.
     ahead: Option<(Request, MaybeDone<BoxFuture<'static, Reply>>)>,
 }
 
@@ -49,6 +50,7 @@ impl Connection {
         Self { client, path, state: State::Closed, ahead: None }
     }
 
+    /// Starts reading the reply to `request`, which is sent now unless it was sent ahead.
     pub fn open<K: Watchable>(&mut self, request: &Request, decoder: &Decoder<K>) {
         self.state = State::Sent(match self.ahead.take() {
             Some((sent, reply)) if sent == *request => reply,
@@ -93,7 +95,7 @@ impl Connection {
                 Err(_) => break,
             }
         }
-        // A slow list is no stalled one.
+        // A slow list has not stalled, so decode the items that have arrived before giving up.
         if let State::Reading(_, reader) = &mut self.state {
             reader.flush();
         }
@@ -102,7 +104,7 @@ impl Connection {
 
     async fn receive<T>(&mut self) -> Option<Input<T>> {
         let mut current = pin!(self.state.receive());
-        // A request makes headway only while it is polled.
+        // The request that was sent ahead makes progress only while it is polled.
         if let Some((_, ahead)) = &mut self.ahead
             && let Either::Right((input, _)) = select(ahead, &mut current).await
         {
@@ -128,9 +130,9 @@ impl Connection {
         let client = self.client.clone();
         Box::pin(async move {
             let request = built.map_err(|error| broken(&error))?;
-            // kube's retries would hide an outage from the protocol, and from health.
+            // kube's retries would hide an outage from the state machine and from health reports.
             let mut request = without_retries(request).await.map_err(|error| broken(&error))?;
-            // kube's tracing layer names its spans from this.
+            // kube's tracing layer names its spans from this extension.
             request.extensions_mut().insert(verb);
             request.headers_mut().insert(ACCEPT, accept.parse().map_err(|error| broken(&error))?);
             if let Shape::Watch = shape {
@@ -152,7 +154,7 @@ impl Connection {
 }
 
 impl State {
-    /// The next input, if it takes no waiting.
+    /// Returns the next input if its bytes have all arrived.
     fn buffered<K: Watchable>(&mut self, decoder: &Decoder<K>) -> Option<Input<Decoded<K>>> {
         let Self::Reading(_, reader) = self else { return None };
         match reader.next(decoder) {
@@ -163,8 +165,8 @@ impl State {
         }
     }
 
-    /// Waits for the start of the reply or for more bytes, which are no input yet. Nothing is lost
-    /// if this is cancelled.
+    /// Waits for the reply to begin, or for more bytes, in which case it returns `None`. Cancel
+    /// safe.
     async fn receive<T>(&mut self) -> Option<Input<T>> {
         match self {
             Self::Closed => std::future::pending().await,
@@ -193,7 +195,7 @@ impl State {
     }
 }
 
-/// A proxy's refusal may be any text, and a server that throttles says for how long in a header.
+/// Reads an error reply as a `Status`, even a proxy's plain text, with any `Retry-After` header.
 pub(crate) async fn status_of(reply: Response<Body>) -> Status {
     let (head, body) = reply.into_parts();
     let mut status = match Limited::new(body, MAX_REFUSAL).collect().await {
@@ -221,7 +223,7 @@ pub(crate) async fn status_of(reply: Response<Body>) -> Status {
     status
 }
 
-/// With the root cause, which hyper's own messages leave out.
+/// Describes a connection error with its root cause, which hyper's own messages leave out.
 fn broken(error: &(dyn Error + 'static)) -> Fault {
     let text = error.to_string();
     let root = iter::successors(error.source(), |&cause| cause.source()).last();

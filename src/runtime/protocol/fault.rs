@@ -1,4 +1,4 @@
-//! The ways in which a list or a watch goes wrong, and the waits after those.
+//! The ways in which a list or a watch fails, and the backoff after a failure.
 
 use std::time::Duration;
 
@@ -8,14 +8,15 @@ use kube_core::Status;
 use super::redaction::redact_status;
 use crate::runtime::retry::Backoff;
 
-/// The most that one object or event may take on the wire, in bytes. etcd stores a tenth of it.
+/// The most bytes that one object or event may take on the wire. etcd's limit is a tenth of this.
 pub(crate) const MAX_FRAME: usize = 16 << 20;
 
+/// The reason that a list or a watch failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Fault {
     #[error("the server answered {}: {}", .0.code, .0.message)]
     Refused(Box<Status>),
-    /// An `ERROR` event.
+    /// The server sent an `ERROR` event.
     #[error("the server ended the watch with {}: {}", .0.code, .0.message)]
     Reported(Box<Status>),
     #[error("{0}")]
@@ -54,7 +55,7 @@ impl Fault {
         Self::Malformed(cause.to_string())
     }
 
-    /// For a watch of Secrets.
+    /// Removes any text that could quote a Secret.
     pub(super) fn redacted(self) -> Self {
         match self {
             Self::Refused(status) => Self::Refused(redact_status(*status).boxed()),
@@ -64,7 +65,7 @@ impl Fault {
         }
     }
 
-    /// Whether the server cannot go on from the version or the continue token that it was given.
+    /// Whether the request's resource version or continue token has expired or is unknown.
     pub fn is_expiry(&self) -> bool {
         let Some(status) = self.status() else { return false };
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
@@ -75,7 +76,7 @@ impl Fault {
         matches!(self, Self::Refused(status) if status.code == 404)
     }
 
-    /// Whether the very same request may well succeed later.
+    /// Whether the fault is transient, so that the same request may succeed later.
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
@@ -87,7 +88,7 @@ impl Fault {
         }
     }
 
-    /// Whether no API server may have been there to answer. A load balancer says so with a 5xx.
+    /// Whether the API server may have been unreachable. A load balancer reports that with a 5xx.
     pub(super) fn is_outage(&self) -> bool {
         match self {
             Self::Refused(status) => status.code >= 500,
@@ -108,13 +109,13 @@ impl Fault {
     }
 }
 
-/// Five million objects at the usual page size, and more than a token's five minutes allow.
+/// This allows five million objects at the usual page size, more than fit a token's five minutes.
 const MAX_PAGES: u32 = 10_000;
 
 /// A server fills every page but the last, though one that filters may fall short now and then.
 const MAX_THIN_PAGES: u32 = 100;
 
-/// Tells a long list from one whose continue tokens never end.
+/// Counts the pages of a list, to detect continue tokens that never end.
 #[derive(Default)]
 pub(super) struct PageCount {
     pages: u32,
@@ -127,7 +128,7 @@ impl PageCount {
         self.items_in_page = self.items_in_page.saturating_add(1);
     }
 
-    /// Call it at the end of each page but the last. `size` is what was asked for.
+    /// Call this after each page but the last. `size` is the page size that was requested.
     pub fn note_page(&mut self, size: Option<u32>) -> Result<(), Fault> {
         let items = std::mem::take(&mut self.items_in_page);
         self.pages += 1;
@@ -144,10 +145,10 @@ impl PageCount {
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(800), longest: Duration::from_secs(30) };
 
-/// A mistaken `Retry-After` must not stop a watch for hours.
+/// The cap on `Retry-After`, so that a mistaken header cannot stop a watch for hours.
 pub(crate) const LONGEST_ASKED: Duration = Duration::from_secs(300);
 
-/// The failures in a row. Each wait is up to twice as long again at random, so that clients spread out.
+/// Backoff over consecutive failures. Jitter up to doubles each wait, so that clients spread out.
 pub(crate) struct Outage {
     failures: u32,
     random: Rng,
@@ -158,7 +159,7 @@ impl Outage {
         Self { failures: 0, random }
     }
 
-    /// The next wait, which is no shorter than the server has `asked`.
+    /// Counts a failure and returns the wait, which is at least what the server has `asked`.
     pub fn wait(&mut self, asked: Duration) -> Duration {
         let wait = BACKOFF.wait(self.failures);
         self.failures = self.failures.saturating_add(1);

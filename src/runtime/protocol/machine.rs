@@ -1,6 +1,8 @@
-//! What to ask for next, and what each reply means.
+//! The list-and-watch state machine, like client-go's reflector but with no I/O and no clock. It
+//! decides which request to send next, and what each reply means.
 //!
-//! Every state has a deadline, so none can last. After a fault comes a growing wait, and then:
+//! Every state has a deadline, so the machine cannot hang. A fault is followed by a backoff, and
+//! then by the request in this table. A "check" asks the server for its latest resource version.
 //!
 //! | The fault was in | And was | Next |
 //! |---|---|---|
@@ -15,9 +17,10 @@
 //! | a watch | a silence past its timeout, or a late start | a new list |
 //! | a watch | any other | a watch from the version reached |
 //!
-//! When etcd is restored from a backup, its versions go back. A watch from the future is accepted
-//! and stays silent, so after a long silence or a brief outage the server is asked for its version. And once the
-//! versions have caught up, nothing shows what was missed, so a longer outage ends in a list.
+//! When etcd is restored from a backup, resource versions go back. The server accepts a watch from
+//! a future version and stays silent, so a long silence or a brief outage is followed by a check.
+//! Once the versions have caught up no check can show the restore, so a longer outage ends in a
+//! list.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -33,13 +36,13 @@ use super::{
 /// After this long without progress, a list counts as failing.
 const LIST_PATIENCE: Duration = Duration::from_secs(30);
 
-/// The same for the start of a watch, which a server accepts at once.
+/// After this long without a reply, a watch counts as failing. A server accepts a watch at once.
 const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 
-/// After this long, the request is dropped. The API server itself gives up after a minute.
+/// After this long without progress, a request is dropped. The API server gives up after a minute.
 const REQUEST_LIMIT: Duration = Duration::from_secs(70);
 
-/// A server that objects to a watch's version says so at once, but only after accepting it.
+/// How long a new watch is on trial. A server rejects its version just after accepting it.
 const TRIAL: Duration = Duration::from_millis(500);
 
 /// How long past its own timeout a quiet watch may stay open.
@@ -47,23 +50,23 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 const BAD_FRAMES_BEFORE_RELIST: u32 = 3;
 
-/// After only one, the server was away too briefly for restored versions to catch up.
+/// A single unanswered request means an outage too brief for restored versions to catch up.
 const OUTAGES_BEFORE_RELIST: u32 = 2;
 
-/// A server sends a bookmark every minute.
+/// A longer silence calls for a check, since a server sends a bookmark every minute.
 const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
 
-/// Times are counted from its creation.
+/// The state of one list and watch of objects `T`. All times are counted from its creation.
 pub(crate) struct Protocol<T> {
     config: Config,
     task: Task,
     stage: Stage,
     deadline: Duration,
-    /// The version of the contents, once there has been a list.
+    /// The resource version that the cache has reached, once there has been a list.
     reached: Option<String>,
     /// Whether the next list must show all that the server has, whatever the settings allow.
     wants_latest: bool,
-    /// When the server last showed that it has that version.
+    /// When the server last showed that it has the version in `reached`.
     confirmed: Duration,
     pages: PageCount,
     outage: Outage,
@@ -71,7 +74,7 @@ pub(crate) struct Protocol<T> {
     commands: VecDeque<Command<T>>,
 }
 
-/// What the current request, or else the next, is for.
+/// The purpose of the current request, or of the next one during a backoff.
 enum Task {
     Page {
         token: Option<String>,
@@ -79,27 +82,27 @@ enum Task {
     },
     StreamingList,
     Watch,
-    /// A list of one object, for the server's latest version.
+    /// A list with a limit of one, which tells the server's latest resource version.
     VersionCheck {
         latest: Option<String>,
     },
 }
 
-/// What the deadline is for.
+/// What the machine is waiting for until its deadline.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// No request is under way.
+    /// The machine is backing off, and no request is under way.
     Resting,
-    /// A reply has yet to begin, or a list to go on.
+    /// A reply has yet to begin, or a list has yet to deliver more.
     Waiting,
-    /// The same, and that has been reported.
+    /// As `Waiting`, but the delay has been reported as a failure.
     Late,
     /// A watch has been accepted, and has yet to show that it works.
     OnTrial,
     Watching,
 }
 
-/// What has gone wrong since things last went right.
+/// Counts of consecutive failures. Each is reset by the matching success.
 #[derive(Default)]
 struct Troubles {
     failed_lists: u32,
@@ -112,7 +115,7 @@ struct Troubles {
 }
 
 impl<T> Protocol<T> {
-    /// Its first deadline is at once.
+    /// The first deadline is immediate, and sends the first request.
     pub fn new(config: Config, random: Rng) -> Self {
         let mut protocol = Self {
             config,
@@ -136,12 +139,12 @@ impl<T> Protocol<T> {
         self.deadline
     }
 
-    /// Whether a request has failed, and the next is yet to be sent.
+    /// Whether a request has failed, and the next has yet to be sent.
     pub fn is_backing_off(&self) -> bool {
         self.stage == Stage::Resting
     }
 
-    /// What to do after a step, in order.
+    /// Takes the next of the commands that the steps have produced.
     pub fn next_command(&mut self) -> Option<Command<T>> {
         self.commands.pop_front()
     }
@@ -151,7 +154,8 @@ impl<T> Protocol<T> {
             Input::Deadline => self.on_deadline(now),
             Input::Accepted => {
                 match self.task {
-                    // Only once in a row, since a proxy may hold the start of every watch.
+                    // A late start may hide a restore. Relist only once in a row, since a proxy may
+                    // delay every watch.
                     Task::Watch if self.stage == Stage::Late && !self.troubles.has_started_late => {
                         self.troubles.has_started_late = true;
                         self.relist(now);
@@ -177,7 +181,7 @@ impl<T> Protocol<T> {
                 Task::Watch => self.on_watch_frame(frame, now),
             },
             Input::Ended => self.on_end(now),
-            // Load balancers cut idle connections. If it is worse, the next request will tell.
+            // Load balancers cut idle connections. In a real outage, the next request fails too.
             Input::Failed(fault @ Fault::Connection(_)) if self.stage == Stage::Watching => {
                 self.commands.push_back(Command::Interrupted(fault));
                 self.open(now);
@@ -198,7 +202,7 @@ impl<T> Protocol<T> {
         }
     }
 
-    /// Drops whatever is under way, and lists the server's latest state.
+    /// Drops any request under way, and lists the server's latest state.
     pub fn relist(&mut self, now: Duration) {
         self.wants_latest = true;
         self.commands.push_back(Command::Close);
@@ -206,7 +210,7 @@ impl<T> Protocol<T> {
         self.open(now);
     }
 
-    /// Whether it will watch only after a list.
+    /// Whether a list has to finish before the next watch.
     pub fn is_listing(&self) -> bool {
         matches!(self.task, Task::Page { .. } | Task::StreamingList)
     }
@@ -219,7 +223,7 @@ impl<T> Protocol<T> {
                 self.enter(Stage::Late, now + (REQUEST_LIMIT - self.patience()));
             }
             Stage::Late => return Err(Fault::Silent(REQUEST_LIMIT)),
-            // A proxy that buffers accepts every watch, so only a frame or an end proves anything.
+            // A buffering proxy accepts every watch, so now only a frame or an end proves one.
             Stage::OnTrial if self.troubles.silent_watches > 1 => self.keep_watching(now),
             Stage::OnTrial => {
                 self.recover();
@@ -254,8 +258,8 @@ impl<T> Protocol<T> {
         Ok(())
     }
 
-    /// Only new objects count as progress. Otherwise a busy watch would hide that a proxy has
-    /// dropped the bookmark which ends the list.
+    /// Handles a frame of a streaming list. Only added objects count as progress, or a busy watch
+    /// would hide that a proxy has dropped the bookmark that ends the list.
     fn on_streamed_frame(&mut self, frame: Frame<T>, now: Duration) -> Result<(), Fault> {
         match frame {
             Frame::Event { kind: EventKind::Added, object, .. } => {
@@ -372,7 +376,7 @@ impl<T> Protocol<T> {
                 self.wants_latest = true;
                 self.begin_list();
             }
-            // A server that is starting up refuses, until it has read its roles and filled its caches.
+            // A starting server refuses watches until it has read its roles and filled its caches.
             Task::Watch if matches!(fault, Fault::Refused(_)) => {
                 self.task = Task::VersionCheck { latest: None }
             }
@@ -388,7 +392,7 @@ impl<T> Protocol<T> {
         self.commands.push_back(report);
     }
 
-    /// Streaming and pages take turns, since a server or a role may allow only one of them.
+    /// Alternates streaming and pages after failures, since a server or role may allow only one.
     fn begin_list(&mut self) {
         let streams = self.config.initial_list_strategy == InitialListStrategy::StreamingList;
         self.task = if streams && self.troubles.failed_lists.is_multiple_of(2) {
@@ -409,7 +413,7 @@ impl<T> Protocol<T> {
         self.troubles.expired_tokens = 0;
         self.troubles.unanswered_watches = 0;
         self.troubles.bad_frames = 0;
-        // Lists pass a proxy that holds events back, so one proves nothing.
+        // A proxy that holds back events still lets lists through, so the watch stays failing.
         if self.troubles.silent_watches > 1 {
             self.commands.push_back(Command::Failing(Fault::Silent(self.quiet_limit())));
         }
@@ -434,8 +438,8 @@ impl<T> Protocol<T> {
         self.recover();
     }
 
-    /// A list alone does not end the backoff, or a server that expires every watch would be listed
-    /// once a second.
+    /// Ends the backoff. Only a working watch does so, or a server that expires every watch would
+    /// be listed once a second.
     fn recover(&mut self) {
         self.outage.end();
         self.troubles.expired_watches = 0;
@@ -464,9 +468,9 @@ impl<T> Protocol<T> {
     }
 
     fn page_request(&self, token: Option<String>) -> Request {
-        // A token lasts five minutes. A list that twice took longer will never finish in pages.
+        // A continue token lasts five minutes. After two have expired, list without pages.
         let limit = if self.troubles.expired_tokens < 2 { self.config.page_size } else { None };
-        // As in kube, pages are always the latest, since a server's cache would ignore the limit.
+        // As in kube, a paged list is always the latest, since a server's cache ignores the limit.
         let oldest = if self.config.page_size.is_none() { self.oldest_acceptable() } else { None };
         Request::List(ListParams {
             limit,
@@ -495,8 +499,9 @@ impl<T> Protocol<T> {
         }
     }
 
-    /// `None` for the latest. `Any` never means older than what readers have already seen, and a
-    /// server that has failed to give that version may never have it.
+    /// The oldest resource version that a list may have, or `None` for the latest. It is never
+    /// older than what readers have seen. After a failed list it is the latest, since the server
+    /// may never reach the version that was asked for.
     fn oldest_acceptable(&self) -> Option<String> {
         if self.wants_latest || self.config.list_semantic == ListSemantic::MostRecent {
             return None;
@@ -528,17 +533,17 @@ impl<T> Protocol<T> {
         }
     }
 
-    /// A little less than a whole watch, where those are short.
+    /// The silence after which a check is due. For short watches, it is just under their timeout.
     fn suspect_silence(&self) -> Duration {
         SUSPECT_SILENCE.min((self.quiet_limit() - TIMEOUT_MARGIN).mul_f64(0.9))
     }
 
-    /// By then the server should have ended the watch.
+    /// The time after which the server should have ended a quiet watch.
     fn quiet_limit(&self) -> Duration {
         let seconds = match self.config.timeout {
-            // kube's default.
+            // This is kube's default.
             None => 290,
-            // The server then chooses, by default between half an hour and an hour.
+            // With 0 the server chooses, by default between half an hour and an hour.
             Some(0) => 3600,
             Some(seconds) => seconds,
         };

@@ -1,9 +1,10 @@
-//! What goes into the protocol, and what comes out. `T` is an object, which it never looks at.
+//! The inputs and commands of the `Protocol` state machine. `T` is an object, which it never reads.
 
 use kube_core::params::{ListParams, WatchParams};
 
 use super::fault::Fault;
 
+/// What a `Connection` tells the state machine.
 pub(crate) enum Input<T> {
     /// The reply has begun, with a status of success.
     Accepted,
@@ -11,13 +12,13 @@ pub(crate) enum Input<T> {
     /// The reply has ended between two frames.
     Ended,
     Failed(Fault),
-    /// Nothing else came before the deadline.
+    /// The deadline passed with no other input.
     Deadline,
 }
 
 /// One piece of a reply.
 pub(crate) enum Frame<T> {
-    /// It comes before a page's items or after them.
+    /// A page's metadata, which may come before or after its items.
     Page(PageMeta),
     Item(T),
     Event {
@@ -45,38 +46,40 @@ pub(crate) enum EventKind {
     Deleted,
 }
 
+/// What the state machine tells its driver to do.
 pub(crate) enum Command<T> {
-    /// Drop the reply that is being read, and read that to this request.
+    /// Drop the current reply, and read the reply to this request.
     Open(Request),
-    /// Send this now, since it will be opened next.
+    /// Send the next page's request now. An `Open` of the same request follows.
     SendAhead(Request),
     /// Drop every request that is under way.
     Close,
-    /// The update, and the resource version that the contents have reached with it.
+    /// Apply the update, which brings the cache to the given resource version.
     Update(Update<T>, Option<String>),
-    /// The watch works.
+    /// Report that the watch works.
     Recovered,
     Failing(Fault),
-    /// Something routine has ended a watch.
+    /// Log that a watch has ended for a routine reason.
     Interrupted(Fault),
 }
 
+/// A change to a cache. A list is staged object by object, and then committed as a whole.
 #[derive(Debug)]
 pub(crate) enum Update<T> {
-    /// Forget whatever has been staged.
+    /// Discard any staged objects.
     BeginList,
     Stage(T),
     Commit,
     Apply(T),
     Delete(T),
-    /// Only the version has moved on.
+    /// Only the resource version has advanced.
     Bookmark,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Request {
     List(ListParams),
-    /// With the version to start from. An empty one is the latest.
+    /// A watch from the given resource version. An empty version means the latest.
     Watch(WatchParams, String),
 }
 
@@ -93,14 +96,14 @@ impl<T> Update<T> {
     }
 }
 
-/// The field selector that wants exactly `value`, whatever characters it has.
+/// Returns the field selector `field=value`, with `value` escaped.
 pub(crate) fn field_is(field: &'static str, value: &str) -> String {
     let escaped = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     format!("{field}={escaped}")
 }
 
-/// Two versions of one resource compare as decimal integers of any length. An aggregated server's
-/// may be anything, and then this is `None`.
+/// Whether the resource version `one` is at least `other`, comparing them as decimal integers of
+/// any length. Returns `None` unless both are numbers, as an aggregated server's need not be.
 pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
     let is_number = |text: &str| {
         !text.is_empty() && !text.starts_with('0') && text.bytes().all(|it| it.is_ascii_digit())

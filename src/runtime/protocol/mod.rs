@@ -1,4 +1,4 @@
-//! Lists and watches as the API server speaks them.
+//! The API server's list and watch protocol.
 //!
 //! | Part | Its job |
 //! |---|---|

@@ -1,4 +1,5 @@
-//! Reading one object or one list, with the verb, the pager and the decoder of a watch.
+//! One-off reads of an object or a list. They use the `list` verb and the decoder of a watch, so
+//! they need no further permission.
 
 use std::time::Duration;
 
@@ -18,10 +19,10 @@ use crate::object::MetaExt;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The object in the collection at `path` that has this name, if any.
+/// Reads the object with this `name` from the collection at `path`.
 ///
-/// Without a version that the answer must be `at_least` at, the server waits for its own cache to be up to date,
-/// which can take 100 ms.
+/// The answer is no older than the resource version `at_least`. Without one it is the latest, for
+/// which the server waits up to 100 ms until its own cache is up to date.
 pub(crate) async fn read_by_name<K: Watchable>(
     client: Client,
     path: String,
@@ -52,7 +53,7 @@ pub(crate) async fn read_by_name<K: Watchable>(
     }
 }
 
-/// Hands over each object of a consistent list under the selectors of `config`. It gives up at the first fault.
+/// Calls `each` with every object of a consistent list. The first fault ends the list.
 pub(crate) async fn list<K: Watchable>(
     client: Client,
     path: String,
@@ -64,7 +65,7 @@ pub(crate) async fn list<K: Watchable>(
     let mut connection = Connection::new(client, path);
     let mut protocol = Protocol::new(config, fastrand::Rng::new());
     protocol.step(Input::Deadline, start.elapsed());
-    // A page may have to be read again as JSON, so it is handed over only when it is whole.
+    // A page may have to be read again as JSON, so objects are handed over only after a whole page.
     let mut page = Vec::new();
     loop {
         while let Some(command) = protocol.next_command() {
@@ -92,7 +93,7 @@ pub(crate) async fn list<K: Watchable>(
     }
 }
 
-/// Whether no version of its group has the `collection`, which is a path. Then its objects are gone.
+/// Whether API discovery lacks the kind at the URL path `collection` in every version of its group.
 pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool> {
     let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
         return Ok(false);

@@ -1,7 +1,7 @@
-//! What may be repeated of a reply about a Secret.
+//! Redacts errors about Secrets, so that no log or status quotes their data.
 //!
-//! A server, a webhook or a proxy can quote the data in any part of a refusal, and in any encoding. So
-//! nothing is searched for: only the parts that are known to be the server's own words are kept.
+//! A server, a webhook or a proxy can quote the data in any part of a refusal, and in any encoding.
+//! So the data is not searched for: only text that is known to be the server's own is kept.
 
 use kube_core::Status;
 use serde::de::Error;
@@ -43,6 +43,7 @@ pub(crate) fn is_secrets(path: &str) -> bool {
     path.starts_with("/api/v1/") && path.ends_with("/secrets")
 }
 
+/// Keeps only the code, the known reasons and fields, and the part that says who refused.
 pub(crate) fn redact_status(mut status: Status) -> Status {
     let known = |text: &str, words: &[&str]| {
         words.iter().find(|it| text.starts_with(**it)).map(|it| it.to_string())
@@ -71,12 +72,12 @@ pub(crate) fn redact_status(mut status: Status) -> Status {
     status
 }
 
-/// serde's messages quote the value at fault.
+/// Replaces serde's message, which quotes the value at fault.
 pub(crate) fn redact_json(error: &serde_json::Error) -> serde_json::Error {
     Error::custom(format_args!("invalid JSON value at column {}; {WITHHELD}", error.column()))
 }
 
-/// Keeps of serde's message only what the Rust type supplies. A syntax error quotes nothing.
+/// Keeps only the part of serde's message that comes from the Rust type, and drops the value.
 pub(crate) fn without_value(error: serde_json::Error) -> serde_json::Error {
     let message = error.to_string();
     if !error.is_data() || message.starts_with("missing field `") {
@@ -93,7 +94,7 @@ pub(crate) fn without_value(error: serde_json::Error) -> serde_json::Error {
     }
 }
 
-/// For a reply that is JSON, but not an object of the API. By then, its kind is no longer known.
+/// The error for a reply that is no valid object. Its kind is unknown here, so it is redacted.
 pub(crate) fn unreadable(error: serde_json::Error) -> kube_client::Error {
     kube_client::Error::SerdeError(redact_json(&error))
 }
@@ -108,7 +109,7 @@ pub(crate) fn redact(error: kube_client::Error) -> kube_client::Error {
     }
 }
 
-/// The start of `message` that says who has refused.
+/// Returns the start of `message` that the API server wrote itself, which says who refused.
 fn servers_own(message: &str) -> Option<&str> {
     let through = |rest: &str, opening: &str, closing: char| {
         let name = rest.strip_prefix(opening)?;
@@ -126,7 +127,7 @@ fn servers_own(message: &str) -> Option<&str> {
         .or_else(|| through(message, "failed to create typed ", ' '))
 }
 
-/// What follows `pods "name" is forbidden: `. The name is in Go's quotes, and may be left out.
+/// Returns the text after `pods "name" is forbidden: `. The name is Go-quoted, and may be missing.
 pub(crate) fn forbidden_because(message: &str) -> Option<&str> {
     let (_, mut rest) = message.split_once(' ')?;
     if let Some(name) = rest.strip_prefix('"') {

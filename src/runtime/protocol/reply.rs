@@ -1,32 +1,34 @@
-//! What an error says about its request. No other code reads a status code to find that out.
+//! Classifies the error of a request: refused and why, or of unknown outcome.
 //!
-//! A request is done if it has no error, refused if [`refusal`] gives one, and otherwise unknown:
-//! it may have been stored, or may be yet.
+//! A request without an error succeeded. One for which [`refusal`] gives a reason was refused. Any
+//! other has an unknown outcome: the write may have been stored, or may be stored later.
 
 use kube_client::Error;
 
 use super::redaction::forbidden_because;
 
-/// Why the server has refused a request. That had no effect, unless the client had sent it before.
+/// Why the server refused a request. It had no effect, unless the client had also sent it before.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Refusal {
     /// The object does not exist.
     Gone,
     /// The name is taken, or the object has changed or been replaced.
     Conflict,
-    /// A patch's test has failed, or its result is invalid. The server's answer is the same.
+    /// A JSON Patch's test failed, or the result is invalid. The server answers 422 to both.
     Invalid,
-    /// By a role, a quota or a built-in admission plugin.
+    /// A role, a quota or a built-in admission plugin forbids the request.
     Forbidden,
     NamespaceTerminating,
-    /// By a webhook or a policy, with whatever code that chose.
+    /// A webhook or a policy denied the request, with any status code.
     Denied,
     WebhookDown,
     Throttled,
+    /// A PodDisruptionBudget forbids the eviction.
     Budget,
     Other,
 }
 
+/// Returns the reason for a definite refusal, or `None` if the outcome is unknown.
 pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
     let status = match error {
         Error::Api(status) => status,
@@ -34,7 +36,7 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         _ => return None,
     };
     // A webhook chooses the code, the reason and the details. Only the start of the message is the
-    // server's own: what follows may quote any name or value.
+    // server's own, so the message is checked first.
     let says = |text| status.message.starts_with(text);
     let is_by_policy = forbidden_because(&status.message)
         .is_some_and(|it| it.starts_with("ValidatingAdmissionPolicy '"));
@@ -45,7 +47,7 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         500 if says("Internal error occurred: failed calling webhook") => Refusal::WebhookDown,
         500 if says("This pod has more than one PodDisruptionBudget") => Refusal::Other,
         500 if says("failed to create typed ") => Refusal::Other,
-        // It is found only after validation, by the allocator.
+        // The port allocator finds this after validation, and reports it as a 500.
         500 if says("duplicate nodePort: ") => Refusal::Invalid,
         403 if has_cause("NamespaceTerminating") => Refusal::NamespaceTerminating,
         403 if says("poddisruptionbudget.policy \"") => Refusal::Budget,
@@ -77,12 +79,12 @@ pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {
     refusal(error).is_some_and(|refusal| reasons.contains(&refusal))
 }
 
-/// Whether we have stopped waiting for the reply.
+/// Whether the client gave up waiting for the reply.
 pub(crate) fn is_timeout(error: &Error) -> bool {
     matches!(error, Error::Service(cause) if cause.is::<tokio::time::error::Elapsed>())
 }
 
-/// `None` in place of the error that says that the object does not exist.
+/// Turns a "not found" error into `None`.
 pub(crate) fn unless_gone<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
     match reply {
         Err(error) if is_refused(&error, &[Refusal::Gone]) => Ok(None),
@@ -103,7 +105,7 @@ pub(crate) fn is_transient(error: &Error) -> bool {
     }
 }
 
-/// One line. kube's own text for a status ends in a debug dump.
+/// Describes `error` in one line. kube's own text for a status ends in a debug dump.
 pub(crate) fn describe(error: &Error) -> String {
     let text = match error {
         Error::Api(status) if status.message.is_empty() => {

@@ -3,9 +3,11 @@ use std::convert::Infallible;
 use http::{Request, Response};
 use kube_client::{Client, Result, client::Body};
 
-/// The same request with a body that can be read only once, which kube's retry layer passes by.
+/// Gives `request` a body that can be read only once, so that kube's retry layer does not resend
+/// it.
 ///
-/// kube makes such a body only for a reply, so this one comes from a service that echoes it.
+/// This is a workaround. kube makes such a body only for a reply, so a throwaway client echoes the
+/// bytes. It can go once kube lets a request opt out of retries, or can build a streaming `Body`.
 pub(crate) async fn without_retries(request: Request<Vec<u8>>) -> Result<Request<Body>> {
     let echo =
         async |request: Request<Body>| Ok::<_, Infallible>(Response::new(request.into_body()));

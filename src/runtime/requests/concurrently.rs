@@ -1,6 +1,6 @@
 use futures::{StreamExt, stream};
 
-/// How many objects of one plan have a request under way at a time.
+/// The most jobs that `concurrently` runs at a time.
 const CONCURRENCY: usize = 16;
 
 /// Runs `jobs` a few at a time, and returns their outputs in their order.
@@ -9,7 +9,7 @@ pub(crate) async fn concurrently<T>(jobs: Vec<impl Future<Output = T>>) -> Vec<T
     for (number, job) in jobs.into_iter().enumerate() {
         numbered.push(async move { (number, job.await) });
     }
-    // Unordered, so that one slow reply does not hold up those behind it.
+    // The jobs finish in any order, so that one slow reply does not hold up those behind it.
     let mut outputs: Vec<_> = stream::iter(numbered).buffer_unordered(CONCURRENCY).collect().await;
     outputs.sort_unstable_by_key(|(number, _)| *number);
     outputs.into_iter().map(|(_, output)| output).collect()

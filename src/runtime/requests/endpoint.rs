@@ -1,4 +1,5 @@
-//! Single requests, each sent to the namespace of its object.
+//! [`Endpoint`] sends the single requests for one kind: reads, creates, patches and deletes. Each
+//! write passes the leadership gate, and is recorded in its owner's expectations before it is sent.
 
 use std::sync::Arc;
 
@@ -43,42 +44,43 @@ use crate::{
     },
 };
 
-/// Sends the requests for one kind, each to the namespace of its object.
+/// A client for one kind, like kube's `Api`, but for any namespace. Clones are cheap.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     client: Client,
     url: Arc<UrlWithin>,
-    /// The items of a list of a built-in kind leave this out.
+    /// The `apiVersion` and `kind`, which the list items of a built-in kind leave out.
     types: Arc<TypeMeta>,
     field_manager: Arc<str>,
-    /// The owner's tracker, and the cache in which these writes will show.
+    /// The owner's expectations, and the cache in which these writes will show.
     tracking: Option<(Arc<Writes>, Arc<dyn Observer>)>,
     gate: Arc<Gate>,
-    /// The gate's term when the reconcile began. Writes are refused in any later one.
+    /// The term of leadership in which the reconcile began. Writes are refused in any later term.
     term: Option<u64>,
 }
 
-/// How often a patch of a status is sent again because its object has changed.
+/// How often a status patch is sent again because its object has changed.
 const RESENDS: usize = 5;
 
 type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 
-/// Whether a write is stored.
+/// Whether a write is a dry run.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Run {
     Dry,
     Real,
 }
 
-/// Why an object is deleted. It travels with the request, so that a simulation can check it.
+/// Why an object is deleted. It is attached to the request, so that a simulation can check it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Grounds {
-    /// The caller has named it, or it is the crate's own bookkeeping.
+    /// The caller asked for this delete, or the object is the crate's own bookkeeping.
     Named,
     Pruned,
     Replaced,
 }
 
+/// The target of a patch: the object, or its `status` subresource.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Part {
     Whole,
@@ -86,7 +88,7 @@ pub(crate) enum Part {
 }
 
 impl Endpoint {
-    /// Gives up on a reply after a while, since by default kube's client never does.
+    /// Returns an endpoint that tracks no writes, and whose gate is always open.
     pub fn new<K: Resource + 'static>(
         client: Client,
         dyntype: K::DynamicType,
@@ -108,16 +110,18 @@ impl Endpoint {
         }
     }
 
+    /// Returns an endpoint that records its writes in an owner's expectations, for the current
+    /// term.
     pub fn tracked(&self, writes: Arc<Writes>, observer: Arc<dyn Observer>) -> Self {
         Self { tracking: Some((writes, observer)), term: Some(self.gate.term()), ..self.clone() }
     }
 
-    /// Writes as `field_manager`.
+    /// Returns an endpoint that writes as `field_manager`.
     pub fn writing_as(&self, field_manager: &str) -> Self {
         Self { field_manager: field_manager.into(), ..self.clone() }
     }
 
-    /// The same kind at another `api_version`, unless that is not a version of its group.
+    /// Returns an endpoint for another `api_version` of the kind, if that is in the same group.
     pub fn at_version(&self, api_version: &str) -> Option<Self> {
         let (group, version) = api_version.rsplit_once('/')?;
         let collection = (self.url)(None);
@@ -137,12 +141,12 @@ impl Endpoint {
         self.check_leading().is_ok()
     }
 
-    /// The term of leadership that it writes in.
+    /// The term of leadership that this endpoint writes in.
     pub fn term(&self) -> u64 {
         self.term.unwrap_or_else(|| self.gate.term())
     }
 
-    /// Tracks a write of ours that only a later read has shown to be stored.
+    /// Adds an expectation for a write that is already known to be stored.
     pub fn note_stored(&self, effect: Effect, object: &ObjectMeta) {
         if let Some(pending) = self.track(&ObjectName::of_metadata(object), None, effect) {
             pending.stored_as(object);
@@ -154,7 +158,7 @@ impl Endpoint {
         self.tracking.iter().for_each(|(writes, _)| writes.await_owner_change());
     }
 
-    /// Whether an earlier write of this owner's may still be stored, to an object whose name `is_wanted`.
+    /// Whether an earlier write of this owner may still be stored, under a name that `is_wanted`.
     pub fn may_yet_store(&self, is_wanted: impl Fn(&ObjectName) -> bool) -> bool {
         self.tracking.as_ref().is_some_and(|(writes, ours)| {
             writes.has_unsettled(|(observer, name)| Arc::ptr_eq(observer, ours) && is_wanted(name))
@@ -170,20 +174,20 @@ impl Endpoint {
         &self.field_manager
     }
 
-    /// Reads from the API server's storage, not from its cache. Needs `get`.
+    /// Reads an object's metadata from etcd, not from the server's cache. Needs `get`.
     pub async fn get_metadata(&self, object: &ObjectName) -> Result<Metadata> {
         let request = self.of_object(object).get_metadata(object.name(), &GetParams::default());
         self.parse(&self.text(request).await?)
     }
 
-    /// The same for the whole object, unless it does not exist.
+    /// Reads a whole object from etcd, or `None` if it does not exist. Needs `get`.
     pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
         let request = self.of_object(object).get(object.name(), &GetParams::default());
         unless_gone(self.text(request).await)?.map(|reply| self.parse(&reply)).transpose()
     }
 
-    /// The object with this name, unless it is gone. Needs `list`, as a watch does. It is the latest version, or
-    /// else `at_least` at the one given.
+    /// Reads an object with the `list` verb, or `None` if it does not exist. The result is no older
+    /// than the resource version `at_least`, and without one it is the latest.
     pub async fn read<K: Watchable>(
         &self,
         object: &ObjectName,
@@ -200,14 +204,14 @@ impl Endpoint {
             )
         };
         let read = match read_at(at_least).await {
-            // This server is behind the one that the watch has heard, or has been restored.
+            // This API server lags behind the one that the watch uses, or etcd was restored.
             Err(fault) if fault.is_expiry() => read_at(None).await,
             read => read,
         };
         Ok(self.unless_removed(read).await?.flatten())
     }
 
-    /// [Reads](Self::read) the server's own document.
+    /// [Reads](Self::read) an object as JSON, with every field that the server has.
     pub async fn document(
         &self,
         object: &ObjectName,
@@ -223,11 +227,12 @@ impl Endpoint {
         Ok(Some(json!(document)))
     }
 
+    /// Reads the latest version of an object as JSON.
     pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
         self.document(object, None).await
     }
 
-    /// The metadata of the object with this name and `uid`, unless that is gone.
+    /// Reads the latest metadata of the object with this name and `uid`, or `None` if it is gone.
     pub async fn metadata(
         &self,
         object: &ObjectName,
@@ -237,7 +242,7 @@ impl Endpoint {
         Ok(read.map(|it| it.meta().clone()).filter(|meta| meta.uid() == uid))
     }
 
-    /// Hands over each object of a consistent list, and says whether the server serves the kind.
+    /// Calls `each` with every object of a consistent list. Returns whether the kind is served.
     pub async fn list<K: Watchable>(
         &self,
         namespace: Option<&str>,
@@ -250,7 +255,7 @@ impl Endpoint {
         Ok(self.unless_removed(Box::pin(listed).await).await?.is_some())
     }
 
-    /// A 404 can also mean another version or scope, so only discovery can say that a kind has been removed.
+    /// Turns a 404 into `None` if discovery lacks the kind. It could also mean a wrong version.
     async fn unless_removed<T>(&self, read: Result<T, Fault>) -> Result<Option<T>> {
         if read.as_ref().is_err_and(Fault::is_not_found)
             && self.in_time(is_removed(&self.client, &(self.url)(None))).await?
@@ -260,8 +265,8 @@ impl Endpoint {
         Ok(Some(read?))
     }
 
-    /// Fails unless the kind has no CustomResourceDefinition. One whose versions are all switched off is missing
-    /// from discovery too, but still has its objects.
+    /// Fails if the kind has a CustomResourceDefinition. A CRD that serves no version is missing
+    /// from discovery, but still has its objects.
     pub async fn check_undefined(&self) -> Result<()> {
         let collection = (self.url)(None);
         let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
@@ -303,20 +308,21 @@ impl Endpoint {
         .await
     }
 
-    /// Forced. With a UID in `desired`, it changes that object. Without one, it can only create.
+    /// Sends a forced server-side apply. It updates only the object whose UID is in `desired`, and
+    /// without a UID it can only create.
     pub async fn apply(&self, object: &ObjectName, desired: &Value, run: Run) -> Result<Value> {
         let mut desired = desired.clone();
         let mut effect = Effect::Changes;
         if desired["metadata"]["uid"].is_null() {
-            // This makes the apply fail on an existing object, whose version is never 1. The server
-            // ignores it when it creates.
+            // No existing object has version 1, so the apply conflicts with any that has the name.
+            // The server ignores the version when it creates.
             desired["metadata"]["resourceVersion"] = json!("1");
             effect = Effect::Appears;
         }
         self.send_patch(object, Part::Whole, &params::Patch::Apply(desired), effect, run).await
     }
 
-    /// A caller's patch, made to fail on a successor of the same name.
+    /// Sends a user's patch, guarded so that it fails on a newer object of the same name.
     pub async fn patch_this<T: DeserializeOwned>(
         &self,
         object: &ObjectMeta,
@@ -326,7 +332,7 @@ impl Endpoint {
         let name = &ObjectName::of_metadata(object);
         let patch = &patches::for_uid(patch, object.uid())?;
         let attempt = |version: Option<String>| async move {
-            // The status of a custom resource ignores the UID, so there a version has to stand for it.
+            // A custom resource's status ignores the UID, so guard it with the resource version.
             let pinned =
                 patches::for_version(patch, version.as_deref()).filter(|_| part == Part::Status);
             let sent = pinned.as_ref().unwrap_or(patch);
@@ -343,7 +349,7 @@ impl Endpoint {
         resend(RESENDS, object.resource_version.clone(), attempt).await
     }
 
-    /// Replaces the whole object, if it still has the version in `object`.
+    /// Replaces the whole object, if it still has the resource version in `object`.
     pub async fn update<T: DeserializeOwned>(
         &self,
         name: &ObjectName,
@@ -380,7 +386,8 @@ impl Endpoint {
         self.write(object, effect, run, request).await
     }
 
-    /// Returns `false` if the object exists and fails the preconditions. One that is gone is no failure.
+    /// Deletes an object. Returns `false` if it exists and fails the preconditions, and `true` if
+    /// it is deleted, terminating or already gone.
     pub async fn delete(
         &self,
         object: &ObjectName,
@@ -396,7 +403,7 @@ impl Endpoint {
         }
         let reply = match self.gate.send(term, self.text(request)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
-                // The change that it ran into may be this very delete, if the client has sent it twice.
+                // The conflict may be with this very delete, if the client has sent it twice.
                 match self.metadata(object, wanted.uid.as_deref()).await? {
                     Some(live) if !live.is_terminating() => {
                         let has_changed = wanted.resource_version.is_some()
@@ -418,14 +425,14 @@ impl Endpoint {
         reply
     }
 
-    /// Any 2xx is a success, whatever its body. It is sent once, since kube's retry layer would take
-    /// a disruption budget's 429 for throttling, and repeat it for minutes.
+    /// Evicts a pod. Any 2xx is a success. The request is sent only once, since kube's retry layer
+    /// would take a disruption budget's 429 for throttling, and repeat it for minutes.
     pub async fn evict(&self, pod: &ObjectName, options: &DeleteParams) -> Result<()> {
         let params =
             EvictParams { delete_options: None, post_options: self.post_params(Run::Real) };
         let mut request =
             self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
-        // Before 5, kube misspells `deleteOptions`, and the server would ignore the UID precondition.
+        // Workaround: kube before 5 misspells `deleteOptions`, which loses the UID precondition.
         let eviction = json!({"metadata": {"name": pod.name()}, "deleteOptions": options});
         *request.body_mut() = eviction.to_string().into_bytes();
         self.in_time(self.exchange(without_retries(request).await?)).await.map(drop)
@@ -439,7 +446,7 @@ impl Endpoint {
         Request::new(self.path_of(object))
     }
 
-    /// Returns the term that a write is sent in.
+    /// Returns the term to send a write in, or fails if the reconcile's term has ended.
     fn check_leading(&self) -> Result<u64> {
         let began = self.gate.callers_term().or(self.term);
         let term = self.gate.open_term().filter(|&term| began.is_none_or(|began| began == term));
@@ -451,6 +458,7 @@ impl Endpoint {
         Some(writes.send((Arc::clone(observer), object.clone()), uid, effect))
     }
 
+    /// Sends a write and records its outcome. If `pending` gets no answer, the outcome is unknown.
     async fn write<T: DeserializeOwned>(
         &self,
         object: &ObjectName,
@@ -476,7 +484,7 @@ impl Endpoint {
         self.parse(&reply?)
     }
 
-    /// Not `Client::request` or `request_text`, which log what a reply says, even of a Secret.
+    /// Returns the reply's body. kube's `Client::request` would log the reply, even a Secret's.
     async fn text(&self, request: Built) -> Result<Bytes> {
         let request = request.map_err(Error::BuildRequest)?.map(Body::from);
         self.in_time(self.exchange(request)).await
@@ -495,11 +503,12 @@ impl Endpoint {
         serde_json::from_slice(reply).map_err(|error| self.redacted(Error::SerdeError(error)))
     }
 
-    /// Each error with text from a reply passes through here.
+    /// Redacts an error about Secrets. Every error that quotes a reply must pass through here.
     fn redacted(&self, error: Error) -> Error {
         if is_secrets(&(self.url)(None)) { redact(error) } else { error }
     }
 
+    /// Gives up on `reply` after a timeout, since by default kube's client never does.
     async fn in_time<T>(&self, reply: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(REPLY_TIMEOUT, reply)
             .await

@@ -1,4 +1,4 @@
-//! Whether a wiring may write, and until when.
+//! The gate that lets a controller write only while it is the leader.
 
 use std::{pin::pin, ptr, sync::Arc};
 
@@ -12,18 +12,19 @@ use tokio::{
 use crate::runtime::{error::NotLeading, protocol::reply::refusal};
 
 tokio::task_local! {
-    /// The gate of the reconcile on this task, and the term in which that began.
+    /// The gate of the reconcile on this task, and the term in which that reconcile began.
     pub(crate) static RECONCILE_TERM: (Arc<Gate>, u64);
 }
 
-/// It starts open for good, in term 0. Once closed, it opens only up to a deadline. Each opening
-/// begins a new term, so that a reconcile from an earlier one cannot go on under it.
+/// Without an election, the gate stays open in term 0. Once closed, it opens only until a deadline.
+/// Each opening begins a new term, in which no reconcile from an earlier term can write.
 #[derive(Default)]
 pub(crate) struct Gate {
     state: watch::Sender<State>,
     doubts: Mutex<Doubts>,
 }
 
+/// Tells how long ago a write may have been sent that the server could still store.
 #[derive(Default)]
 struct Doubts {
     under_way: usize,
@@ -31,7 +32,7 @@ struct Doubts {
     latest: Option<Instant>,
 }
 
-/// A write or a reconcile that has passed the gate.
+/// Counts a write or a reconcile as under way. If it is dropped unfinished, its outcome is unknown.
 struct UnderWay<'a> {
     gate: &'a Gate,
     has_finished: bool,
@@ -62,23 +63,23 @@ enum Open {
 }
 
 impl Gate {
-    /// The latest, whether or not it has ended.
+    /// The latest term, whether or not it has ended.
     pub fn term(&self) -> u64 {
         self.state.borrow().term
     }
 
-    /// `None` if it is closed.
+    /// The current term, or `None` if the gate is closed.
     pub fn open_term(&self) -> Option<u64> {
         self.state.borrow().open_term()
     }
 
-    /// `None` unless it is open until a deadline.
+    /// When the gate will close. `None` if it is closed, or is open for good.
     pub fn deadline(&self) -> Option<Instant> {
         let Open::Until(deadline) = self.state.borrow().open else { return None };
         Some(deadline).filter(|&deadline| Instant::now() < deadline)
     }
 
-    /// The term in which the caller's reconcile began, if `Wiring::run` has started that.
+    /// The term in which the calling reconcile began, if `Wiring::run` started it.
     pub fn callers_term(&self) -> Option<u64> {
         RECONCILE_TERM.try_with(|(gate, term)| ptr::eq(&**gate, self).then_some(*term)).ok()?
     }
@@ -93,7 +94,7 @@ impl Gate {
         self.state.send_modify(|state| state.open = Open::No);
     }
 
-    /// Returns the term, if this begins a new one.
+    /// Opens the gate, or extends its deadline. Returns the term if this begins a new one.
     pub fn open_until(&self, deadline: Instant) -> Option<u64> {
         let mut new_term = None;
         self.state.send_modify(|state| {
@@ -105,7 +106,7 @@ impl Gate {
         new_term
     }
 
-    /// Drops `request` when `term` ends, and with it any retry that the client has yet to send.
+    /// Awaits `request`, but drops it when `term` ends, and with it any retry of the client's.
     pub async fn send<T>(
         &self,
         term: u64,
@@ -118,11 +119,11 @@ impl Gate {
         reply
     }
 
-    /// Drops `work` when `term` ends.
+    /// Awaits `work`, but drops it when `term` ends.
     pub async fn while_open<F: Future>(&self, term: u64, work: F) -> Result<F::Output, NotLeading> {
         self.doubts.lock().under_way += 1;
         let mut under_way = UnderWay { gate: self, has_finished: false };
-        // The end is polled first, so that a process which wakes from a pause sends nothing more.
+        // The term is polled first, so that a process that wakes from a pause sends nothing more.
         let Either::Right((output, _)) = select(pin!(self.end_of(term)), pin!(work)).await else {
             return Err(NotLeading);
         };
@@ -130,6 +131,7 @@ impl Gate {
         Ok(output)
     }
 
+    /// Waits until `term` has ended.
     pub async fn end_of(&self, term: u64) {
         let mut states = self.state.subscribe();
         loop {

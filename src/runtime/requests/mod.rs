@@ -1,4 +1,4 @@
-//! Single requests: sending each, and waiting until the caches show its write.
+//! Sends single requests, and tracks each write until the caches show it (read-your-writes).
 
 pub(crate) mod concurrently;
 pub(crate) mod endpoint;

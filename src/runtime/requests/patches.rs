@@ -1,4 +1,4 @@
-//! Making a patch mean to the server what it means to its author.
+//! Adds preconditions to patches, so that each changes only the object that its author meant.
 
 use std::fmt::Write;
 
@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-/// A caller's patch, made to fail on an object with another `uid`.
+/// Returns a user's patch, changed so that it fails on an object with another `uid`.
 pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Result<Patch<Value>> {
     let with_uid = |body| {
         let mut body = serde_json::to_value(body).map_err(kube_client::Error::SerdeError)?;
@@ -40,8 +40,8 @@ pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Resul
     }
 }
 
-/// The same `patch` for just this `version`. `None` if it names one itself, or is a JSON Patch, whose
-/// test of the UID always holds.
+/// Returns `patch`, changed so that it fails on any other resource `version`. Returns `None` if it
+/// already names a version, or is a JSON Patch, whose test of the UID the server always checks.
 pub(super) fn for_version(patch: &Patch<Value>, version: Option<&str>) -> Option<Patch<Value>> {
     let mut pinned = patch.clone();
     let (Patch::Apply(body) | Patch::Merge(body) | Patch::Strategic(body)) = &mut pinned else {
@@ -50,13 +50,13 @@ pub(super) fn for_version(patch: &Patch<Value>, version: Option<&str>) -> Option
     if !body["metadata"]["resourceVersion"].is_null() {
         return None;
     }
-    // No object has version 1, so without a version the first try is a conflict.
+    // No object has version 1, so if the version is unknown the first attempt conflicts.
     body["metadata"]["resourceVersion"] = json!(version.unwrap_or("1"));
     Some(pinned)
 }
 
-/// The server reads an apply as YAML, in which these characters are line breaks or are not allowed.
-/// JSON has them only within strings, where an escape means the same to both.
+/// Escapes the characters that YAML forbids or reads as line breaks, since the server parses an
+/// apply as YAML. JSON has them only within strings, where an escape means the same in both.
 pub(super) fn escape_for_yaml(json: &[u8]) -> Vec<u8> {
     let mut escaped = String::with_capacity(json.len());
     for character in String::from_utf8_lossy(json).chars() {
@@ -76,8 +76,8 @@ pub(super) fn escape_for_yaml(json: &[u8]) -> Vec<u8> {
     escaped.into_bytes()
 }
 
-/// Replaces a `field` of the metadata, such as the finalizers. Returns `false` if the object is gone or has
-/// changed, in which case its watch has an event to come.
+/// Replaces a metadata `field`, such as the finalizers. Returns `false` if the object is gone or
+/// has changed, in which case its watch will deliver an event.
 pub(crate) async fn replace_metadata(
     endpoint: &Endpoint,
     object: &ObjectMeta,

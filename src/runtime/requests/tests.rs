@@ -18,7 +18,7 @@ impl Script {
         Self { tracker: Tracker::default(), now: Instant::now() }
     }
 
-    /// One write to the object `p`.
+    /// Returns a script after one write to the object `p`.
     fn after(effect: Effect, outcome: WriteOutcome) -> Self {
         let mut script = Self::new();
         script.write(effect, outcome);
@@ -47,7 +47,7 @@ impl Script {
         self.tracker.learn(&self.first(), stored.as_ref(), self.now);
     }
 
-    /// The seconds until the server is to be asked.
+    /// Returns the seconds until the tracker wants the server to be asked.
     fn patience(&mut self, reached: &str) -> u64 {
         let start = self.now;
         while self.check(None, reached) == Wait {
@@ -140,7 +140,7 @@ fn what_the_server_has_is_what_is_then_waited_for() {
         (Changes, stored("5"), stranger(), p("4"), None),
         (Changes, stored("5"), p("7"), p("4"), p("5")),
         (Changes, stored("b"), p("c"), p("b"), p("c")),
-        // As after etcd has been restored from a backup.
+        // The version has gone back, as after etcd is restored from a backup.
         (Changes, stored("50"), p("7"), p("6"), p("7")),
         (Goes, WriteOutcome::Unknown, going(), p("4"), going()),
         (Goes, WriteOutcome::Unknown, None, p("4"), None),

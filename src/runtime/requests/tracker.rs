@@ -1,7 +1,9 @@
-//! One owner's writes that a cache may not show yet, as a state machine with no I/O and no clock.
+//! The state machine behind an owner's expectations: the writes that a cache may not show yet. It
+//! has no I/O and no clock.
 //!
-//! No write is given up on after a timeout. It is forgotten when it is refused, when the cache shows
-//! it, or when the server says that there is nothing to wait for.
+//! Unlike client-go's `ControllerExpectations`, no expectation expires. A write is forgotten when
+//! it is refused, when the cache shows it, or when the server says that there is nothing to wait
+//! for.
 
 use std::{
     collections::BTreeMap,
@@ -12,33 +14,34 @@ use educe::Educe;
 
 use crate::runtime::protocol::messages::is_at_least;
 
-/// How long a watch gets to deliver a write before the server is asked, and between asking.
+/// How long a watch gets to deliver a write before the server is asked, and asked again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The same while the watch is known to be behind the write, so that asking would tell little.
+/// Replaces `PATIENCE` while the watch is known to be behind the write, when asking tells little.
 const PATIENCE_WHEN_BEHIND: Duration = Duration::from_secs(10);
 
-/// From then on, waiting is reported as an error.
+/// After this long, waiting for a write is reported as an error.
 const STALL: Duration = Duration::from_secs(60);
 
-/// A little longer than the 34 seconds after which the API server gives up on a write.
+/// How long to wait for a reply. The API server itself gives up on a write after 34 seconds.
 pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 
-/// `S` says where to look for a write's object.
+/// One owner's writes. The subject `S` of a write says where to look for its object.
 #[derive(Educe)]
 #[educe(Default)]
 pub(crate) struct Tracker<S> {
     writes: BTreeMap<Ticket, Write<S>>,
     issued: u64,
-    /// The subjects of those that are under way, by number.
+    /// The subjects of the writes that await their reply, by ticket number.
     sent: BTreeMap<u64, S>,
-    /// The writes whose outcome was unknown, each with the time until which it could be stored. A read
-    /// that lacks such a write is enough to count children, but does not rule that out.
+    /// The writes of unknown outcome, each with the time until which it could still be stored. A
+    /// read that lacks such a write is enough to count children, but does not rule out a late
+    /// store.
     in_doubt: Vec<(S, Instant)>,
 }
 
-/// Sorts the writes to one object together, and in the order sent. If a child was created and then
-/// deleted, a cache that lacks it may only be behind, so the create has to be seen first.
+/// Identifies a write, and sorts the writes to one object in the order sent. If a child was created
+/// and then deleted, a cache that lacks it may only be behind, so the create must be seen first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket {
     pub uid: Option<String>,
@@ -49,18 +52,20 @@ struct Write<S> {
     subject: S,
     effect: Effect,
     outcome: WriteOutcome,
-    /// When it was sent, and later when it was answered.
+    /// When the write was sent or, once there is a reply, when that came.
     since: Instant,
+    /// When the server was last asked about the object.
     asked: Option<Instant>,
 }
 
+/// What a write does to its object, and so what the cache is expected to show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effect {
     Appears,
     Changes,
-    /// It is gone or terminating.
+    /// The object is gone or terminating.
     Goes,
-    /// It is gone.
+    /// The object is gone.
     Vanishes,
 }
 
@@ -68,16 +73,16 @@ pub(crate) enum Effect {
 pub(crate) enum WriteOutcome {
     Sent,
     Refused,
-    /// Refused, but perhaps only because the client had sent it before, and that was stored.
+    /// The write was refused, but perhaps only because the client's earlier attempt was stored.
     Overtaken,
     Unknown,
-    /// Stored, and with that the object is gone.
+    /// The write was stored, and removed the last finalizer, so the object is gone.
     Removed,
-    /// With the version that it produced, unless the reply has none.
+    /// The write was stored, with this resource version if the reply has one.
     Stored(Option<String>),
 }
 
-/// An object, as a cache or the server has it.
+/// One version of an object, in a cache or on the server.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ObjectVersion {
     pub uid: String,
@@ -85,12 +90,13 @@ pub(crate) struct ObjectVersion {
     pub is_going: bool,
 }
 
+/// What to do next about a write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Step {
-    /// The write has been forgotten.
+    /// The cache shows the write, which has been forgotten.
     Settled,
     Wait,
-    /// Read the object from the server, and [`learn`](Tracker::learn) from it.
+    /// Read the object from the server, and pass it to [`Tracker::learn`].
     Ask,
 }
 
@@ -132,7 +138,7 @@ impl<S: Clone> Tracker<S> {
         ticket
     }
 
-    /// Notes a reply, and the UID that it names. One to a forgotten write changes nothing.
+    /// Notes a reply, and the UID that it names. A reply to a forgotten write changes nothing.
     pub fn answer(
         &mut self,
         ticket: &Ticket,
@@ -156,7 +162,8 @@ impl<S: Clone> Tracker<S> {
         self.refile(ticket, uid, Write { since: now, ..write });
     }
 
-    /// Holds a write against what a cache has under its name, and the version that it has reached.
+    /// Compares a write with the `cached` object, and the resource version that the cache
+    /// `reached`.
     pub fn check(
         &mut self,
         ticket: &Ticket,
@@ -176,7 +183,7 @@ impl<S: Clone> Tracker<S> {
             return Step::Settled;
         }
         let patience = match (has_passed, write.asked) {
-            // The watch is past it and lacks it, so it is gone again or the watch hides it.
+            // The cache is past the write and lacks it, so the object is gone again or is hidden.
             (Some(true), None) => Duration::ZERO,
             (Some(false), _) => PATIENCE_WHEN_BEHIND,
             _ => PATIENCE,
@@ -184,12 +191,12 @@ impl<S: Clone> Tracker<S> {
         if now >= write.asked.unwrap_or(write.since) + patience { Step::Ask } else { Step::Wait }
     }
 
-    /// Notes what the server has under a write's name. From then on, that is what is waited for.
+    /// Notes what the server has under a write's name, which becomes what the cache has to show.
     pub fn learn(&mut self, ticket: &Ticket, stored: Option<&ObjectVersion>, now: Instant) {
         let Some(mut write) = self.writes.remove(ticket) else { return };
         let stored = stored.filter(|it| ticket.names(it));
         match (write.effect, stored) {
-            // It has not been stored, or not yet. Whoever sends it again must make that harmless.
+            // The write is not stored, or not yet. Whoever resends it must make that harmless.
             (Effect::Appears, None)
             | (Effect::Goes, Some(ObjectVersion { is_going: false, .. })) => {
                 return;
@@ -202,7 +209,7 @@ impl<S: Clone> Tracker<S> {
                 write.effect = Effect::Changes;
                 write.outcome = WriteOutcome::Stored(Some(stored.version.clone()));
             }
-            // Waiting for a later version would mean never catching up with a busy object.
+            // Keep the write's version. Waiting for later ones would never end on a busy object.
             (_, Some(stored)) if write.is_included_in(&stored.version) => {}
             (_, Some(stored)) => write.outcome = WriteOutcome::Stored(Some(stored.version.clone())),
         }
@@ -210,7 +217,7 @@ impl<S: Clone> Tracker<S> {
         self.refile(ticket, stored.map(|it| &*it.uid), write);
     }
 
-    /// Forgets all but the writes under way, whose replies may yet put them in doubt.
+    /// Forgets all writes but those that await a reply, whose outcome may still become unknown.
     pub fn clear(&mut self) {
         self.writes.retain(|_, write| write.outcome == WriteOutcome::Sent);
     }
@@ -228,7 +235,7 @@ impl Ticket {
 }
 
 impl<S> Write<S> {
-    /// `has_passed` says whether the whole cache is past this write, if that can be told.
+    /// Whether `cached` shows this write. `has_passed` is whether the cache is past its version.
     fn shows(&self, cached: Option<&ObjectVersion>, has_passed: Option<bool>) -> bool {
         match (self.effect, cached) {
             (Effect::Appears, _) => cached.is_some(),

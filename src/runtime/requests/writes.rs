@@ -1,4 +1,6 @@
-//! The tracker of one owner in a wiring, with its lock, its clock and its alarm.
+//! An owner's expectations, like client-go's `ControllerExpectations`: the writes that the caches
+//! must show before the owner is reconciled again. This adds a lock, a clock and timers to
+//! `Tracker`.
 
 use std::{mem, sync::Arc, time::Instant};
 
@@ -12,29 +14,31 @@ use crate::{
     runtime::{error::Error, protocol::messages::is_at_least},
 };
 
-/// With so many writes behind one of unknown outcome, no `sync` seems to come that would ask about it.
+/// If more writes than this queue behind a lost reply, ask the server without waiting for a `sync`.
 const PILE: usize = 32;
 
-/// Where the objects of one kind can be looked at.
+/// Looks up the objects of one kind, in its cache or on the server, whatever their Rust type.
 pub(crate) trait Observer: Send + Sync {
     /// Whether these are the objects that the wiring reconciles.
     fn is_of_owners(&self) -> bool;
-    /// The version that the cache has reached in this namespace.
+    /// The resource version that the cache has reached in this namespace.
     fn reached(&self, namespace: Option<&str>) -> Option<String>;
     fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion>;
-    /// From the server. An object that the cache would leave out counts as absent.
+    /// Reads `object` from the server. An object that the cache would leave out counts as absent.
     fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored>;
 }
 
 pub(crate) type Stored = kube_client::Result<Option<ObjectVersion>>;
 
+/// The kind and the name of the object that a write is for.
 pub(crate) type Subject = (Arc<dyn Observer>, ObjectName);
 
-/// Which writes are waited for.
+/// Picks the writes to wait for.
 pub(crate) type Awaited<'a> = &'a (dyn Fn(&Subject) -> bool + Sync);
 
 pub(crate) const ALL_WRITES: Awaited<'_> = &|_| true;
 
+/// The unconfirmed writes of one owner, and the means to wake that owner.
 pub(crate) struct Writes {
     state: Mutex<State>,
     wake_owner: Box<dyn Fn() + Send + Sync>,
@@ -44,15 +48,16 @@ pub(crate) struct Writes {
 struct State {
     tracker: Tracker<Subject>,
     is_alarm_set: bool,
-    /// Whether a reconcile has been told to wait, and so has no timer of its own.
+    /// Whether a reconcile was told to wait, and so relies on the alarm to wake it.
     is_waiting: bool,
     oldest_owner: OldestOwner,
-    /// The owner's version when this replica last took the lead.
+    /// The owner's resource version when this replica last took the lead.
     taken_over_at: Option<String>,
     /// Whether a reconcile has ended early, counting on the owner's next change to wake it.
     awaits_owner_change: bool,
     /// Whether the user's predicate has dropped a change, which such a reconcile may be counting on.
     has_dropped_change: bool,
+    /// When `wake_at` will next wake the owner.
     timer: Option<Instant>,
 }
 
@@ -61,7 +66,7 @@ struct State {
 enum OldestOwner {
     #[default]
     Any,
-    /// The one that the cache has when it has next caught up.
+    /// The version that the cache has when it has next caught up.
     Next,
     Version(String),
 }
@@ -69,11 +74,11 @@ enum OldestOwner {
 pub(crate) enum Progress {
     CaughtUp,
     Behind,
-    /// The write to this object is long overdue.
+    /// The cache has lacked a write to this object for over a minute.
     Stalled(ObjectName),
 }
 
-/// A write that is under way. If it is dropped, its outcome is unknown.
+/// A write that awaits its reply. If this is dropped without an answer, the outcome is unknown.
 pub(crate) struct Pending {
     writes: Arc<Writes>,
     ticket: Option<Ticket>,
@@ -84,12 +89,13 @@ impl Writes {
         Arc::new(Self { state: Mutex::default(), wake_owner: Box::new(wake_owner) })
     }
 
+    /// Records a write. Call this before the request is sent.
     pub fn send(self: &Arc<Self>, subject: Subject, uid: Option<&str>, effect: Effect) -> Pending {
         let ticket = self.state.lock().tracker.send(subject, uid, effect, now());
         Pending { writes: Arc::clone(self), ticket: Some(ticket) }
     }
 
-    /// Whether the caches show the `awaited` writes. If they are behind, the owner is woken again.
+    /// Checks whether the caches show the `awaited` writes. If not, the owner is woken later.
     pub async fn catch_up(self: &Arc<Self>, awaited: Awaited<'_>) -> Result<Progress, Error> {
         self.state.lock().is_waiting = false;
         let Some((ticket, object)) = self.first_awaited(awaited).await? else {
@@ -103,7 +109,7 @@ impl Writes {
         Ok(Progress::Behind)
     }
 
-    /// The same as far as can be told without a request. It wakes nobody.
+    /// Whether the caches show every write. This sends no request, and wakes nobody.
     pub fn are_all_shown(&self) -> bool {
         self.first_unshown(ALL_WRITES).is_none()
     }
@@ -113,12 +119,12 @@ impl Writes {
         self.state.lock().tracker.unsettled(now()).any(is_wanted)
     }
 
-    /// Call it before a write to the owner itself.
+    /// Call this before a write to the owner itself, so that older versions are not reconciled.
     pub fn expect_newer_owner(&self) {
         self.state.lock().oldest_owner = OldestOwner::Next;
     }
 
-    /// The last leader may have written to the owner, up to this `version`.
+    /// Notes that the previous leader may have written to the owner, up to this `version`.
     pub fn take_over_at(&self, version: Option<&str>) {
         self.state.lock().taken_over_at = version.map(str::to_owned);
     }
@@ -132,8 +138,8 @@ impl Writes {
             == Some(false)
     }
 
-    /// Whether the `given` version of the owner has all our writes to it. Call it only after `catch_up`
-    /// has succeeded, when the `cached` version is known to have them.
+    /// Whether the `given` version of the owner has all our writes to it. Call this only after
+    /// `catch_up` has succeeded, when the `cached` version is known to have them.
     pub fn is_new_enough(&self, given: Option<&str>, cached: Option<&str>) -> bool {
         let oldest = &mut self.state.lock().oldest_owner;
         if let OldestOwner::Next = oldest {
@@ -143,7 +149,7 @@ impl Writes {
         given == cached || given.and_then(|given| is_at_least(given, oldest)) == Some(true)
     }
 
-    /// Has a change to the owner wake it, even one that the user's predicate drops.
+    /// Makes the owner's next change wake it, even if the user's predicate drops that change.
     pub fn await_owner_change(&self) {
         let mut state = self.state.lock();
         state.awaits_owner_change = !mem::take(&mut state.has_dropped_change);
@@ -163,7 +169,7 @@ impl Writes {
         (self.wake_owner)();
     }
 
-    /// Unless it is to be woken before then, and can ask again.
+    /// Wakes the owner at `time`. Skips the timer if an earlier wake-up is already scheduled.
     pub fn wake_at(self: &Arc<Self>, time: Instant) {
         let timer = &mut self.state.lock().timer;
         if timer.is_some_and(|set| now() < set && set <= time) {
@@ -184,7 +190,7 @@ impl Writes {
         self.wake();
     }
 
-    /// Asks the server about the writes that only it can settle, up to the first that has to be waited for.
+    /// Returns the first write to wait for, after asking the server about those that need it.
     async fn first_awaited(
         &self,
         awaited: Awaited<'_>,
@@ -200,7 +206,7 @@ impl Writes {
         Ok(None)
     }
 
-    /// Forgets the writes that the caches show, up to the first that they do not.
+    /// Returns the first write that the caches do not show, and forgets those before it.
     fn first_unshown(&self, awaited: Awaited<'_>) -> Option<(Step, Ticket, Subject)> {
         loop {
             let (ticket, (observer, object)) = {
@@ -209,7 +215,7 @@ impl Writes {
                     state.tracker.iter().find(|(_, subject)| awaited(subject))?;
                 (ticket.clone(), subject.clone())
             };
-            // The version first, so that the object is at least as new.
+            // Read the version first, so that the object is at least as new.
             let reached = observer.reached(object.namespace());
             let cached = observer.cached(&object, ticket.uid.as_deref());
             let tracker = &mut self.state.lock().tracker;
@@ -220,9 +226,9 @@ impl Writes {
         }
     }
 
-    /// Wakes the owner after a while, in case the awaited change never comes as an event: a child can be
-    /// created and deleted between two lists. A write that only failed wakes nobody, since the retry is
-    /// for the user's error policy to time.
+    /// Wakes the owner after a while, in case the awaited change never comes as an event: a child
+    /// can be created and deleted between two lists. A failed write wakes nobody, since the user's
+    /// error policy times the retry.
     fn set_alarm(self: &Arc<Self>) {
         if mem::replace(&mut self.state.lock().is_alarm_set, true) {
             return;
@@ -257,7 +263,7 @@ impl Pending {
     }
 
     pub fn stored_as(self, object: &ObjectMeta) {
-        // The reply to a write that takes the last finalizer has the version from before that write.
+        // The reply to a write that removes the last finalizer has the version from before it.
         let is_removed = object.is_terminating()
             && object.finalizers.as_ref().is_none_or(Vec::is_empty)
             && object.deletion_grace_period_seconds.unwrap_or(0) == 0;
@@ -285,7 +291,7 @@ impl From<&ObjectMeta> for ObjectVersion {
     }
 }
 
-/// Tokio's, which a test can pause.
+/// The time on Tokio's clock, which a test can pause.
 pub(crate) fn now() -> Instant {
     tokio::time::Instant::now().into_std()
 }

@@ -1,12 +1,13 @@
-//! Holding watches back while a listener on another thread is behind.
+//! Backpressure: pauses an agent's watches while its listeners, on another thread, are behind.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use tokio::sync::watch;
 
-/// A watch pauses while more changes than this wait.
+/// A watch pauses while more than this many changes are queued.
 const LIMIT: u64 = 1024;
 
+/// Counts the changes that have been queued for the listeners, and those that they have heard.
 #[derive(Default)]
 pub(crate) struct Backlog {
     queued: AtomicU64,
@@ -22,7 +23,7 @@ impl Backlog {
         self.heard.send_modify(|heard| *heard += changes as u64);
     }
 
-    /// Once the result is dropped, nobody listens any more, so every wait ends.
+    /// Returns a guard for the listeners' task. Dropping the guard ends every wait for good.
     pub fn close_on_drop(&self) -> Closing {
         Closing(self.heard.clone())
     }
@@ -31,13 +32,13 @@ impl Backlog {
         self.wait_until_heard(self.queued.load(SeqCst).saturating_sub(LIMIT)).await;
     }
 
-    /// Waits for the changes that are queued now.
+    /// Waits until the listeners have heard the changes that are queued now.
     pub async fn flush(&self) {
         self.wait_until_heard(self.queued.load(SeqCst)).await;
     }
 
     async fn wait_until_heard(&self, changes: u64) {
-        // The wait fails only without a sender, and this is one.
+        // The wait fails only if all senders are dropped, and `self` holds one.
         _ = self.heard.subscribe().wait_for(|&heard| heard >= changes).await;
     }
 }

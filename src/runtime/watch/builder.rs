@@ -1,4 +1,4 @@
-//! Starting the watches that keep an index up to date.
+//! [`Watch`], the builder of the list-and-watch tasks that keep an index up to date.
 
 use std::{
     any::TypeId,
@@ -50,10 +50,10 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// no answer. Built-in kinds and metadata are read as protobuf, unless that could give another result
 /// than JSON.
 ///
-/// An object that does not fit `K` is logged by name and counted there, and the rest are served.
-/// The index keeps the last version of it that did fit, if any, until it is mended or deleted. The
-/// same goes for one that holds over 100,000 JSON objects and arrays, which would take far more memory
-/// than it has bytes.
+/// An object that does not fit `K` is logged by name and counted in the health, and the rest are
+/// served. The index keeps the last version that did fit, if any, until the object is fixed or
+/// deleted. The same goes for one that holds over 100,000 JSON objects and arrays, which would take
+/// far more memory than it has bytes.
 #[must_use = "nothing is watched until this is spawned or wired"]
 pub struct Watch<K: Resource> {
     pub(crate) source: Source,
@@ -61,20 +61,20 @@ pub struct Watch<K: Resource> {
     pub(crate) indexes: Builder<K>,
     pub(crate) decoder: Decoder<K>,
     on_change: Vec<OnChange<K>>,
-    /// Whether the caller reads its objects too, so that a wiring has to keep all of them.
+    /// Whether the caller reads the objects too, so that a wiring has to keep all of them.
     pub(super) is_read_by_caller: bool,
     has_indexes: bool,
     pub(crate) is_wired: bool,
-    /// Whether its namespaces are those of a shared watch, which its own would replace.
+    /// Whether the namespaces came from a shared watch, so that `namespaces` replaces them.
     pub(super) inherits_namespaces: bool,
-    /// `None` for all objects whole.
+    /// Which objects to keep. `None` keeps all of them whole.
     needs: Option<Needs>,
-    /// The feeds to subscribe to, in place of any of its own.
+    /// The shared watch to subscribe to, instead of sending requests.
     pub(super) shared: Option<Arc<SharedFeeds<K>>>,
 }
 
 impl<K: Watchable> Watch<K> {
-    /// Every object, in all namespaces.
+    /// Watches every object of the kind, in all namespaces.
     pub fn new(client: Client) -> Self
     where
         K::DynamicType: Default,
@@ -82,7 +82,8 @@ impl<K: Watchable> Watch<K> {
         Self::new_with(client, K::DynamicType::default())
     }
 
-    /// The same for a kind that is known only at run time, such as a `DynamicObject`'s.
+    /// As [`new`](Self::new), for a kind that is known only at run time, such as a
+    /// `DynamicObject`'s.
     pub fn new_with(client: Client, dyntype: K::DynamicType) -> Self {
         Self::from_source(Source::new(client), dyntype)
     }
@@ -148,9 +149,9 @@ impl<K: Watchable> Watch<K> {
     /// # }
     /// ```
     ///
-    /// Of the metadata, it can drop only `managedFields` and annotations, and not those annotations that
-    /// this crate's rules read. The rest is kept whatever it does, as are a `Pod`'s phase and node. Leave
-    /// whatever else your rules read, and never `replace` an object with a trimmed one.
+    /// Of the metadata, `trim` can drop only `managedFields` and the annotations that this crate's
+    /// rules do not read. The rest is restored, as are a `Pod`'s phase and node. Leave whatever
+    /// else your rules read, and never `replace` an object with a trimmed one.
     pub fn trim(mut self, trim: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
         self.decoder.trim.closures.push(Arc::new(trim));
         self.unshared()
@@ -201,7 +202,7 @@ impl<K: Watchable> Watch<K> {
         Self { shared: None, ..self }
     }
 
-    /// The empty cache, and the tasks that feed it.
+    /// Returns the empty cache, and the tasks that will fill it: one for each namespace.
     pub(crate) fn open(
         self,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! What a watch keeps of one kind, and how that watch's updates change it. Nothing else writes to it.
+//! The cache of one watched kind, and the writer through which only its watch changes it.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::{
     runtime::protocol::decode::{Decoded, Filter, Undecodable},
 };
 
-/// An object is whole in `index`, or has an entry in `stubs`, or is not kept. One that has stopped decoding has
-/// a stub, and `index` keeps its last good version.
+/// Holds each object whole in `index`, as metadata in `stubs`, or not at all. An object that no
+/// longer decodes has a stub, while `index` keeps its last good version.
 #[derive(Educe)]
 #[educe(Clone)]
 pub(crate) struct Cache<K> {
@@ -24,47 +24,50 @@ pub(crate) struct Cache<K> {
     pub index: Index<K>,
     pub stubs: Index<Stub<K>>,
     undecodable: CustomIndex<Stub<K>, ()>,
-    /// `None` if it keeps all objects whole.
+    /// Which objects are kept. `None` keeps all of them whole.
     pub needs: Option<Needs>,
-    /// Held while an object moves between `index` and `stubs`.
+    /// Locked for writing while an object moves between `index` and `stubs`.
     pub(super) moving: Arc<RwLock<()>>,
-    /// One for each feed.
+    /// The handles that request a relist, one for each watched namespace.
     pub relisters: Vec<Relister>,
 }
 
 /// Which objects of a kind a cache keeps whole, and which as stubs.
 #[derive(Clone)]
 pub(crate) struct Needs {
-    /// It is asked when an object arrives, so an owner that comes later finds a stub. With `None`, all
-    /// arrive as metadata.
+    /// Picks the objects to keep whole. It runs when an object arrives, so an owner that comes
+    /// later finds a stub. With `None`, only metadata is requested.
     pub whole: Option<Filter>,
-    /// The part of any other object's metadata to keep.
+    /// Returns the metadata to keep of any other object, or `None` to keep nothing.
     pub stub: fn(&ObjectMeta) -> Option<ObjectMeta>,
 }
 
 /// The metadata of one version of an object that is not kept whole.
 pub(crate) struct Stub<K> {
     pub metadata: ObjectMeta,
-    /// Set if the watch has tried to decode it.
+    /// Set if the watch tried to decode the object and failed.
     pub undecodable: Option<Arc<Undecodable>>,
-    /// This version, once someone has read it from the server. Other readers wait on the lock for that answer.
+    /// This version of the whole object, once it has been read from the server. Concurrent readers
+    /// wait on the lock, and so share one request.
     pub read: Mutex<Option<Decoded<K>>>,
 }
 
 inherit_resource!(Stub<K>, DynamicObject);
 
+/// What a cache has for one object.
 pub(crate) enum Entry<K> {
     Whole(Arc<K>),
     Metadata(Arc<Stub<K>>),
     Undecodable(Arc<Undecodable>),
 }
 
+/// A change to a cache, announced after it has become readable.
 pub(crate) enum CacheEvent<K> {
     Object(Change<K>),
     Stub(Change<Stub<K>>),
-    /// An object that was not kept whole is gone. After a list, which may lack any, this has no name.
+    /// An object that was not kept whole is gone. `None` follows a list, which may lack any name.
     Vacated(Option<ObjectName>),
-    /// A feed's first list is complete, or its kind has come or gone. This holds its namespace.
+    /// This namespace's first list is complete, or its optional kind has come or gone.
     Ready(Option<String>),
 }
 
@@ -89,8 +92,8 @@ impl<K: Resource + Send + Sync + 'static> Cache<K> {
 }
 
 impl<K: Resource> Cache<K> {
-    /// A `read` that looks at the stubs first and the index second misses no object. It must run no caller's
-    /// code, and must not call this again.
+    /// Runs `read` while no object is moving between the stubs and the index. To miss no object,
+    /// `read` must look at the stubs first. It must not run a user's code, or call this again.
     pub fn in_one_state<T>(&self, read: impl FnOnce() -> T) -> T {
         let _still = self.moving.read();
         read()
@@ -113,7 +116,7 @@ impl<K: Resource> Cache<K> {
         in_scope.filter_map(|stub| stub.undecodable.clone()).collect()
     }
 
-    /// The index, unless it lacks some objects of the kind.
+    /// Returns the index if it holds every object of the kind.
     pub fn complete_index(&self) -> Option<&Index<K>> {
         self.needs.is_none().then_some(&self.index)
     }
@@ -123,14 +126,14 @@ impl<K: Resource> Cache<K> {
         stub(object).is_some() || whole.as_ref().is_some_and(|is_wanted| is_wanted(object))
     }
 
-    /// What to announce of a change to the stubs.
+    /// Returns the event to announce for a change to the stubs, if any.
     pub(super) fn stub_event(&self, change: Change<Stub<K>>) -> Option<CacheEvent<K>> {
         let stub = change.after().or(change.before())?;
         let whole = same_object(&self.index, &stub.metadata);
         Some(CacheEvent::Stub(match (change, whole) {
-            // The object's own event tells of a stub that has given way to it.
+            // The whole object has replaced the stub, and has an event of its own.
             (Change::Removed(stub), Some(_)) if stub.undecodable.is_none() => return None,
-            // The owner of the last good version has to hear that it no longer decodes.
+            // The owner of the last good version has to learn that the object no longer decodes.
             (Change::Added(new), Some(last_good)) => {
                 Change::Updated { old: Arc::new(Stub::new(last_good.meta().clone(), None)), new }
             }
@@ -170,7 +173,7 @@ impl<K> Stub<K> {
     }
 }
 
-/// Only which version of which object it is.
+/// Copies only the fields that identify one version of one object.
 pub(crate) fn identity(object: &ObjectMeta) -> ObjectMeta {
     ObjectMeta {
         namespace: object.namespace.clone(),
@@ -181,7 +184,7 @@ pub(crate) fn identity(object: &ObjectMeta) -> ObjectMeta {
     }
 }
 
-/// The [`identity`], and what decides whether a selector picks the object.
+/// Copies the [`identity`], and the fields that decide whether an owner selects the object.
 pub(crate) fn selectable(object: &ObjectMeta) -> ObjectMeta {
     ObjectMeta {
         labels: object.labels.clone(),
@@ -200,6 +203,7 @@ pub(crate) fn same_object<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> O
     stored(index, meta).filter(|stored| stored.meta().uid() == meta.uid())
 }
 
+/// Writes the updates of one namespace's watch to a cache.
 pub(super) struct CacheWriter<K> {
     cache: Cache<K>,
     objects: Writer<K>,
@@ -214,7 +218,7 @@ impl<K: Resource> CacheWriter<K> {
         Self { cache: cache.clone(), objects, stubs }
     }
 
-    /// What the index and the stubs are to have under the name of `object`.
+    /// Returns what the index and the stubs should hold under the name of `object`.
     fn entries(&self, object: &Decoded<K>) -> (Option<Arc<K>>, Option<Stub<K>>) {
         match object {
             Decoded::Object(object) => (Some(Arc::clone(object)), None),
@@ -246,8 +250,8 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
 
     fn apply(&mut self, object: Decoded<K>) -> Result<Vec<CacheEvent<K>>, WriteError> {
         let (whole, stub) = self.entries(&object);
-        // A cache that keeps all may run a caller's key functions, so it relies on the order alone: a stub comes
-        // before the index changes, and goes after.
+        // A cache that keeps all objects may run a user's key functions, so it takes no lock. It
+        // relies on the order: a stub is added before the index changes, and removed after.
         let moving = self.cache.needs.is_some().then(|| self.cache.moving.write());
         let added = stub.map(|stub| self.stubs.apply(stub)).transpose()?;
         let objects = match whole {
@@ -278,7 +282,8 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
     fn stage(&mut self, staged: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
         let (whole, stub) = self.entries(&object);
         if let Some(stub) = stub {
-            // A new default can change an object under its version, so what was read of it is read again.
+            // A CRD's new default can change an object without a new version, so a relist keeps
+            // only the stubs that remember no read.
             let is_same = |old: &Arc<Stub<K>>| {
                 old.metadata == stub.metadata && old.is_unread() && stub.is_unread()
             };

@@ -1,4 +1,4 @@
-//! From a watcher's events to writes.
+//! [`feed_index`], which writes the events of kube's own `watcher` to an index.
 
 use std::{
     any::{Any, type_name},
@@ -22,17 +22,17 @@ use crate::{
     },
 };
 
-/// Longer than kube's default backoff and its connect timeout together, so a watch that is still
-/// down has failed again by then.
+/// A watch counts as recovered after this long without an error. That is longer than kube's default
+/// backoff and connect timeout together, so a watch that is still down has failed again by then.
 const SILENCE: Duration = Duration::from_secs(120);
 
 const EXPIRED: u16 = 410;
 
-/// An error in a feed. The feed goes on, and readers keep what they had.
+/// An error from [`feed_index`]. The stream goes on, and the index keeps its contents.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum FeedError {
-    /// The watcher reported this. It tries again when the stream is next polled.
+    /// The watcher reported an error, and tries again when the stream is next polled.
     #[error(transparent)]
     Watch(#[from] watcher::Error),
     /// The watcher delivered an object that the writer refused.
@@ -44,9 +44,9 @@ pub enum FeedError {
 /// [`Watch`](crate::runtime::Watch) has a loop of its own, which is faster, never waits for ever, and
 /// survives objects that do not decode.
 ///
-/// Objects are moved, never cloned. A relist yields nothing until it is complete, and then every
-/// object, and those that were deleted while the watch was down. kube's types cannot be compared, and the server
-/// can change an object under its version.
+/// Objects are moved, never cloned. A relist yields nothing until it is complete. It then yields
+/// every object, and those that were deleted while the watch was down, because kube's types cannot
+/// be compared and the server can change an object without changing its resource version.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
 /// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. It also fails with any error
@@ -61,7 +61,7 @@ pub fn feed_index<K: Resource>(
 ) -> impl Stream<Item = Result<Change<K>, FeedError>> {
     let ready_timeout = ReadyTimeout::default();
     let feeder = Feeder { writer, staged: Table::default(), is_listing: true, ready_timeout };
-    // `unfold` drops its state when the events end, which is how readiness learns of it.
+    // `unfold` drops the writer when the events end, which fails any wait for readiness.
     let batches = stream::unfold((Box::pin(events), feeder), async |(mut events, mut feeder)| {
         let event = events.next().await?.map_err(redacted::<K>);
         let (changes, error) = match feeder.write(event) {
@@ -80,8 +80,8 @@ pub fn feed_index<K: Resource>(
 
 struct Feeder<K> {
     writer: index::Writer<K>,
-    /// It outlives an error, because some errors resume the same list. It is always ready for use, because
-    /// streaming lists have been known to start without `Init`.
+    /// The list so far. It survives an error, since the watcher may resume the same list. It is not
+    /// an `Option`, since streaming lists have been known to start without `Init`.
     staged: Table<Arc<K>>,
     is_listing: bool,
     ready_timeout: ReadyTimeout,
@@ -117,7 +117,7 @@ impl<K: Resource> Feeder<K> {
 
     fn report(&mut self, error: &watcher::Error) {
         let feed = &self.writer.feed;
-        // The server has forgotten where the watch stood. That is routine, and a list follows.
+        // The watch's resource version has expired. That is routine, and a list follows.
         if matches!(error, watcher::Error::WatchError(status) if status.code == EXPIRED) {
             self.is_listing = true;
             return feed.mark_listing();
@@ -134,7 +134,7 @@ impl<K: Resource> Feeder<K> {
     }
 }
 
-/// A kind that is known only at run time could be `Secret`.
+/// Redacts `error` if `K` is Secret, or is a dynamic type and so could be.
 fn redacted<K: Resource>(error: watcher::Error) -> watcher::Error {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     let dyntype = (&() as &dyn Any).downcast_ref::<K::DynamicType>();

@@ -1,4 +1,5 @@
-//! The loop that keeps one writer up to date.
+//! The task that lists and watches one kind in one namespace, called a feed. It drives the
+//! `Protocol` state machine, writes the updates to a `Sink`, and reports the feed's health.
 
 use std::{
     any::Any,
@@ -44,29 +45,29 @@ type Written<C> = Result<Vec<C>, WriteError>;
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A [`Follower`] of any kind, which has its writer and has not started.
+/// A feed of any kind that has not started. It either runs, or takes updates from a fake cluster.
 pub(crate) trait FeedTask: Send {
-    /// Follows the server for ever. Errors are logged on the way, and show in the feed's health.
-    /// A panic aborts the feed, and is then passed on.
+    /// Lists and watches for ever. Errors are logged, and show in the feed's health. A panic marks
+    /// the feed as aborted, and is then resumed.
     fn run(self: Box<Self>) -> BoxFuture<'static, ()>;
 
-    /// The URL path that it would watch, and how.
+    /// Returns the URL path and the settings of the watch.
     fn target(&self) -> (&str, &watcher::Config);
 
-    /// Takes an update from a fake cluster, in place of running.
+    /// Applies an update from a fake cluster.
     fn take(&mut self, update: Update<&Value>, version: Option<String>);
 
-    /// The same for a refusal.
+    /// Handles a fake cluster's refusal of the first list.
     fn take_fault(&mut self, fault: &Fault);
 }
 
-/// Runs each of `tasks` on a task of its own. A panic in one stops them all, and aborts `feeds` with its message.
+/// Spawns `tasks` and waits for them. A panic in one stops them all, and marks `feeds` as aborted.
 pub(crate) async fn supervise(feeds: Arc<Feeds>, tasks: Vec<BoxFuture<'static, ()>>) {
     let mut tasks = JoinSet::from_iter(tasks);
     while let Some(ended) = tasks.join_next().await {
         let Some(payload) = ended.err().and_then(|it| it.try_into_panic().ok()) else { continue };
         let reason = format!("{PANICKED}{}", message_of(&*payload));
-        // Before, for those who wait, and after, since a feed may report again while it stops.
+        // Abort first to end any waits, and again since a feed may report while it stops.
         feeds.abort_all(&reason);
         tasks.shutdown().await;
         feeds.abort_all(&reason);
@@ -81,8 +82,8 @@ pub(crate) struct Relister {
 }
 
 impl Relister {
-    /// Ends once a list that began after this call has been announced. A feed that has ended, or that
-    /// a fake cluster keeps up to date, has nothing to wait for.
+    /// Requests a list. The future ends once a list that began after this call has been announced,
+    /// or at once if the feed has ended or is driven by a fake cluster.
     pub fn relist(&self) -> impl Future<Output = ()> + use<> {
         let (done, is_done) = oneshot::channel();
         drop(self.requests.unbounded_send(done));
@@ -90,6 +91,7 @@ impl Relister {
     }
 }
 
+/// The list and watch of kind `K` in one namespace, or in all.
 pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     client: Client,
     config: watcher::Config,
@@ -103,7 +105,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     decoder: Decoder<K>,
     sink: S,
     staged: S::Staged,
-    /// The objects that do not decode, and those among the staged.
+    /// The names of the objects that do not decode: in the sink, and in the list under way.
     undecodable: AHashSet<ObjectName>,
     staged_undecodable: AHashSet<ObjectName>,
     announce: Box<dyn FnMut(S::Change) + Send>,
@@ -114,7 +116,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
 }
 
 impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
-    /// `announce` hears of each change once it is readable.
+    /// `announce` is called with each change once the change is readable.
     pub fn new(
         source: &Source,
         dyntype: &K::DynamicType,
@@ -175,19 +177,19 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                 };
                 for change in changes {
                     (self.announce)(change);
-                    // A list's changes are all ready at once, and would keep other tasks waiting.
+                    // Yield now and then, or a long list's changes would starve other tasks.
                     consume_budget().await;
                 }
                 if is_commit {
                     self.sink.feed().set_announcing(false);
-                    // Dropping a sender is what ends its wait.
+                    // Dropping the senders tells the callers of `relist` that the list is done.
                     awaiting_list.clear();
                 }
             }
             if let Some(backlog) = &self.backlog {
                 backlog.wait_for_room().await;
             }
-            // The protocol's clock stands still meanwhile, since the listeners' time is not the server's.
+            // Stop the protocol's clock while listeners run, so that the server is not blamed.
             start += busy.elapsed();
             if protocol.is_backing_off() && !self.sink.feed().has_listed() {
                 self.ready_timeout.note_failure();
@@ -281,12 +283,12 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         changes
     }
 
-    /// The feed shows `version` only once readers can see what it stands for.
+    /// Publishes the resource version. Call this only after the update has become readable.
     fn reach(&self, version: Option<String>) {
         self.sink.feed().reach(version, self.undecodable.len());
     }
 
-    /// Returns the name of an object that does not decode, and logs it unless that was known.
+    /// Validates `object`. If it does not decode, returns its name and logs it the first time.
     fn check(&self, object: &Decoded<K>) -> Result<Option<ObjectName>, WriteError> {
         WriteError::check(object.meta(), self.sink.feed().scope())?;
         let Decoded::Undecodable(bad) = object else { return Ok(None) };
@@ -321,7 +323,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         self.is_optional && fault.is_not_found()
     }
 
-    /// An empty list stands for the kind until there is a real one.
+    /// Commits an empty list for an optional kind that the server does not have.
     fn commit_absence(&mut self) -> Vec<S::Change> {
         if self.sink.feed().contents() == Contents::Absent {
             self.sink.feed().mark_working();
@@ -356,7 +358,8 @@ where
             if self.sink.feed().is_aborted() {
                 self.relist_requests.close();
                 while self.relist_requests.next().await.is_some() {}
-                // Its listeners hold what kube's `applier` reads, and that fails once they are dropped.
+                // Never return: the listeners own the store of kube's `applier`, which fails if
+                // that is dropped.
                 return future::pending().await;
             }
             if let Err(payload) = AssertUnwindSafe(self.follow()).catch_unwind().await {
@@ -394,7 +397,7 @@ where
     }
 }
 
-/// A 404 can also mean another version or scope, or a server that is starting.
+/// Asks discovery, since a 404 can also mean another version or scope, or a starting server.
 async fn is_missing(client: &Client, collection: &str) -> bool {
     let answer = timeout(DISCOVERY_TIMEOUT, is_removed(client, collection)).await;
     let failure = match answer {
@@ -408,12 +411,14 @@ async fn is_missing(client: &Client, collection: &str) -> bool {
 
 pub(super) const PANICKED: &str = "a closure panicked: ";
 
+/// Returns the message in a panic's payload.
 pub(crate) fn message_of(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it gave no message")
 }
 
-/// Where a feed's updates go: a cache, a graph or an agent's directory.
+/// The destination of a feed's updates: a cache, an owner graph or an agent's directory. A list is
+/// staged object by object, and then committed. Each write returns the changes to announce.
 pub(crate) trait Sink<T> {
     type Change;
     type Staged: Default;
@@ -424,16 +429,16 @@ pub(crate) trait Sink<T> {
     fn stage(&mut self, staged: &mut Self::Staged, object: T) -> Result<(), WriteError>;
     fn commit(&mut self, staged: Self::Staged) -> Vec<Self::Change>;
 
-    /// What to announce after the first list, and when an optional kind has come or gone.
+    /// The change to announce after the first list, and when an optional kind has come or gone.
     fn on_ready(&self) -> Option<Self::Change> {
         None
     }
 }
 
-/// Long enough for an API server to restart, or for a role that is being installed to take effect.
+/// This is long enough for an API server to restart, or for a new role to take effect.
 const LIMIT: Duration = Duration::from_secs(30);
 
-/// When a feed has failed for so long that the waits for its first list should end.
+/// Tracks when a feed has failed for so long that `wait_until_ready` should give up.
 #[derive(Default)]
 pub(super) struct ReadyTimeout {
     first_failure: Option<Instant>,
@@ -445,7 +450,7 @@ impl ReadyTimeout {
         self.end = Some(*self.first_failure.get_or_insert_with(Instant::now) + LIMIT);
     }
 
-    /// A list that is arriving may take as long as it needs, until it fails in turn.
+    /// Stops the timeout until the next failure, since a list that is arriving may take any time.
     pub fn suspend(&mut self) {
         self.end = None;
     }

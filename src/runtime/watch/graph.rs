@@ -18,7 +18,7 @@ use crate::{
     runtime::protocol::decode::{Bare, Decoded, Decoder},
 };
 
-/// The graph expires deleted owners on writes, which a quiet cluster may not bring.
+/// How often deleted owners are expired. The graph does that on writes, which may be rare.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 
 type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
@@ -39,7 +39,7 @@ type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
 #[must_use = "nothing is watched until this is spawned"]
 pub struct GraphWatch {
     source: Source,
-    /// By group and kind, so that naming one twice does no harm.
+    /// Keyed by group and kind, so that naming a kind twice does no harm.
     kinds: BTreeMap<(String, String), Kind>,
     retention: Retention,
     on_change: Vec<OnChange>,
@@ -52,7 +52,7 @@ struct Kind {
 }
 
 impl GraphWatch {
-    /// ReplicaSets, ReplicationControllers and Jobs in all namespaces, which is all that
+    /// Watches ReplicaSets, ReplicationControllers and Jobs in all namespaces, which is all that
     /// [`Chain::workload`](crate::owners::Chain::workload) needs.
     pub fn new(client: Client) -> Self {
         let mut watch = Self {
@@ -74,7 +74,7 @@ impl GraphWatch {
         self.add::<K>(dyntype, false)
     }
 
-    /// The same for a kind that the server may lack, as with [`Watch::optional`](super::Watch::optional).
+    /// As [`kind`](Self::kind), for a kind that may be [missing](super::Watch::optional).
     pub fn optional_kind<K: Resource + 'static>(self, dyntype: &K::DynamicType) -> Self {
         self.add::<K>(dyntype, true)
     }
@@ -154,6 +154,7 @@ pub(crate) fn intermediate_kinds() -> [ApiResource; 3] {
     ]
 }
 
+/// Writes one kind's watch to an owner graph.
 pub(crate) struct GraphWriter(Writer<Bare>);
 
 impl GraphWriter {
@@ -187,7 +188,7 @@ impl Sink<Decoded<Bare>> for GraphWriter {
     }
 }
 
-/// Even an owner that does not decode has all that the graph reads.
+/// Returns the owner's metadata, which is all that the graph reads, even if it did not decode.
 fn bare(owner: &Decoded<Bare>) -> Arc<Bare> {
     match owner {
         Decoded::Object(owner) => Arc::clone(owner),

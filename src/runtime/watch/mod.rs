@@ -1,4 +1,5 @@
-//! Keeping an index or a graph up to date, and announcing each change once it is readable.
+//! Watches that keep an index or an owner graph up to date, and announce each change once it is
+//! readable. A "feed" is the list and watch of one kind in one namespace, or in all.
 
 pub(crate) mod backlog;
 mod builder;

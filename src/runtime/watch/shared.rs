@@ -1,4 +1,4 @@
-//! One list and watch for several users, each of whom hears of its changes through a subscription.
+//! [`SharedWatch`]: one list and watch for several users, each with a subscription to its changes.
 
 use std::{
     fmt::{self, Debug},
@@ -52,8 +52,9 @@ pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 /// # }
 /// ```
 ///
-/// It starts with the first of its users, and runs until this value and all users have been dropped. Each user's
-/// listeners run on tasks of that user's, so one that falls behind or panics stops no other.
+/// The watch starts with the first of its users, and runs until this value and all users have been
+/// dropped. Each user's listeners run on that user's own tasks, so one that falls behind or panics
+/// stops no other.
 #[derive(Clone)]
 pub struct SharedWatch<K: Watchable> {
     dyntype: K::DynamicType,
@@ -63,7 +64,7 @@ pub struct SharedWatch<K: Watchable> {
 
 pub(super) struct SharedFeeds<K> {
     cache: Cache<K>,
-    /// For each of the cache's feeds: its path, and its follower until a user has started that.
+    /// For each watched namespace: the URL path, and the follower until a user has started it.
     followers: Vec<(String, IdleFollower)>,
     source: Source,
     running: Mutex<JoinSet<()>>,
@@ -103,8 +104,8 @@ impl<K: Watchable> Debug for SharedWatch<K> {
 }
 
 impl<K: Watchable> SharedFeeds<K> {
-    /// The cache as a new user sees it, and the tasks that call its `listener`. A reconciler reads the cache
-    /// itself, so a wiring has to hear even of an object that came and went.
+    /// Adds a user. Returns its view of the cache, and the tasks that call its `listener`. Changes
+    /// are not merged for a wiring, whose reconciler may have read an object that came and went.
     pub fn join(
         self: Arc<Self>,
         listener: Listener<K>,
@@ -137,16 +138,16 @@ enum Heard<K> {
     Stub(Event<Stub<K>>),
 }
 
-/// One user of one of the shared feeds.
+/// One user's subscription to one namespace of the shared watch.
 struct User<K> {
     shared: Arc<SharedFeeds<K>>,
     position: usize,
     is_wiring: bool,
     events: BoxStream<'static, Heard<K>>,
     listener: Listener<K>,
-    /// Whether the listener has heard the first list, or has panicked.
+    /// Records whether the listener has heard the first list, or has panicked.
     progress: Feed,
-    /// On a fake cluster, the first user passes its updates on to the shared feed.
+    /// On a fake cluster, the first user holds the shared follower and passes updates on to it.
     follower: Option<Box<dyn FeedTask>>,
 }
 
@@ -162,7 +163,7 @@ impl<K: Watchable> User<K> {
             Heard::Stub(Event::Changed(change)) => {
                 self.shared.cache.stub_event(change).iter().for_each(&*self.listener);
             }
-            // A feed whose settings are right has been aborted by a panic, which each user passes on.
+            // If the settings are valid, a panic aborted the feed. Each user passes that panic on.
             Heard::Object(Event::Stopped(FeedState::Aborted { reason }))
                 if self.shared.source.check(self.progress.scope()).is_ok() =>
             {
@@ -194,14 +195,15 @@ impl<K: Watchable> FeedTask for User<K> {
         }
         Box::pin(async move {
             let hear_all = async {
-                // An owner that is woken before its feed counts as ready would not be woken again.
+                // Wait first, since an owner woken before the feed is ready would not be woken
+                // again.
                 let feeds = &self.shared.cache.index.feeds;
                 while let Err(error) = feeds.wait_until_ready(self.progress.scope()).await
                     && let FeedState::Failing { .. } = error.state()
                 {}
                 while let Some(heard) = self.events.next().await {
                     self.hear(heard);
-                    // A wiring's changes are not merged, so it has to keep pace with the feed.
+                    // A wiring's changes are not merged, so it yields less often to keep pace.
                     if self.is_wiring { consume_budget().await } else { yield_now().await }
                 }
             };

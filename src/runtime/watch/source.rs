@@ -1,4 +1,4 @@
-//! Which objects a watch covers, whatever their kind.
+//! The settings of a watch that do not depend on its kind: client, namespaces and selectors.
 
 use std::collections::BTreeSet;
 
@@ -18,14 +18,14 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Source {
     pub client: Client,
-    /// `None` for all.
+    /// The namespaces to watch. `None` means all.
     pub namespaces: Option<BTreeSet<String>>,
-    /// The node that the field selector names, if this crate has set that.
+    /// The node that `on_node` has put into the field selector.
     node: Option<String>,
     pub config: watcher::Config,
     /// Whether the server may lack the kind.
     pub is_optional: bool,
-    /// A wrong setting, which keeps it from watching.
+    /// A misuse of the builder, which aborts the watch with this message.
     pub mistake: Option<&'static str>,
 }
 
@@ -45,7 +45,7 @@ impl Source {
         self.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into));
     }
 
-    /// Only the objects whose `field` is the name of `node`.
+    /// Adds the field selector `field=node`.
     pub fn on_node(self, field: &'static str, node: &str) -> Self {
         let mut fields = field_is(field, node);
         if let Some(others) = self.config.field_selector.as_deref().filter(|it| !it.is_empty()) {
@@ -55,14 +55,14 @@ impl Source {
         Self { node: Some(node.to_owned()), config, ..self }
     }
 
-    /// With its other settings, for another kind.
+    /// Drops the selectors, so that the other settings can be used for another kind.
     pub fn without_selectors(mut self) -> Self {
         self.config.label_selector = None;
         self.config.field_selector = None;
         self
     }
 
-    /// What it covers, which may be nothing.
+    /// The scopes that the watch covers. There are none for an empty list of namespaces.
     pub fn scopes(&self) -> Vec<Scope<'_>> {
         match &self.namespaces {
             None => vec![Scope::All],
@@ -72,14 +72,14 @@ impl Source {
         }
     }
 
-    /// One for each feed. A watch of nothing still has one, which fails its [`check`](Self::check) and
-    /// so says why the cache is empty.
+    /// The scope of each task to start. A watch of no namespaces still gets one, which fails its
+    /// [`check`](Self::check) and so reports why the cache is empty.
     pub fn feed_scopes(&self) -> Vec<Scope<'_>> {
         let scopes = self.scopes();
         if scopes.is_empty() { vec![Scope::All] } else { scopes }
     }
 
-    /// The error says why no request is to be sent for `scope`.
+    /// Validates the settings for `scope`. The error says why no request should be sent.
     pub fn check(&self, scope: Scope<'_>) -> Result<(), String> {
         match (scope, &self.node) {
             (Scope::All, _) if self.namespaces.is_some() => {
@@ -95,7 +95,7 @@ impl Source {
         }
     }
 
-    /// Whether a selector may hide objects in the namespaces that it covers.
+    /// Whether a label or field selector may hide objects in the watched namespaces.
     pub fn is_selective(&self) -> bool {
         [&self.config.label_selector, &self.config.field_selector]
             .into_iter()
@@ -103,7 +103,7 @@ impl Source {
             .any(|it| !it.is_empty())
     }
 
-    /// As far as can be told: only the server can apply a field selector.
+    /// Whether the watch would deliver `object`, ignoring field selectors, which need the server.
     pub fn would_see(&self, object: &ObjectMeta) -> bool {
         let labels = self.config.label_selector.as_deref().unwrap_or_default();
         let namespace = object.namespace().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The entry point for controllers.
+//! [`Wiring`], the entry point for controllers, and the [`Monitor`] of its health.
 
 use std::{any::TypeId, collections::BTreeSet, fmt, hash::Hash, sync::Arc};
 
@@ -66,7 +66,7 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(crate) owner_store: Arc<OwnerStore<O>>,
     pub(crate) owners: Arc<WatchedKind<O>>,
     pub(super) field_manager: Arc<str>,
-    /// For [`watch`](Self::watch). `None` stands for all.
+    /// The namespaces of the watches that [`watch`](Self::watch) returns. `None` means all.
     namespaces: Option<BTreeSet<String>>,
     pub(super) monitor: Monitor,
     feeds: Vec<Box<dyn FeedTask>>,
@@ -75,13 +75,13 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(super) settings: Settings,
     /// What the handles of one sort need to know of each other.
     pub(crate) extensions: Extensions,
-    /// Tasks other than feeds.
+    /// Background tasks other than watches, such as the sweep of loans.
     pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Reconciles what `owners` watches. Writes are made as `field_manager`. A patch of a child adds `-patch`
-    /// to that name.
+    /// Creates a wiring that reconciles what `owners` watches. Writes are made as `field_manager`,
+    /// and patches of a child as that name with `-patch` added.
     pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
         let field_manager = Arc::from(field_manager);
         let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));
@@ -123,8 +123,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self.watch_with(K::DynamicType::default())
     }
 
-    /// The same for a kind that is known only at run time. A `DynamicObject` is assumed to be namespaced, so
-    /// for a cluster-scoped kind use [`Watch::new_with`].
+    /// As [`watch`](Self::watch), for a kind that is known only at run time. A `DynamicObject` is
+    /// assumed to be namespaced, so for a cluster-scoped kind use [`Watch::new_with`].
     pub fn watch_with<K: Watchable>(&self, dyntype: K::DynamicType) -> Watch<K> {
         let mut source = Source::new(self.owners.source.client.clone());
         if TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>() {
@@ -133,7 +133,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         Watch::from_source(source, dyntype)
     }
 
-    /// The owners. Like all indexes of a wiring, it fills once that is started.
+    /// The index of the owners. Like all indexes of a wiring, it fills once the wiring is started.
     pub fn index(&self) -> &Index<O> {
         &self.owners.cache.index
     }
@@ -145,9 +145,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 
     /// Starts the watches, and returns the store and the queue for kube's `applier`.
     ///
-    /// It is for moving an existing operator. Unlike [`run`](Self::run), `applier` calls your reconciler on a
-    /// standby and with an outdated owner, so begin that with a `sync`. Stopping is up to you, and releases no
-    /// Lease. The store counts as ready once any namespace has been listed.
+    /// Use this to migrate an existing operator. Unlike [`run`](Self::run), `applier` calls your
+    /// reconciler on a standby and with an outdated owner, so begin the reconciler with a `sync`.
+    /// Stopping is up to you, and releases no Lease. The store counts as ready once any namespace
+    /// has been listed.
     ///
     /// # Panics
     /// Outside a Tokio runtime.
@@ -162,7 +163,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// `watches`, configuration and shutdown. Needs the `unstable-controller` feature, which turns
     /// on kube's `unstable-runtime-reconcile-on` and `unstable-runtime-stream-control`.
     ///
-    /// What [`start`](Self::start) says of `applier` holds for it too.
+    /// What [`start`](Self::start) says of `applier` holds for `Controller` too.
     ///
     /// # Panics
     /// Outside a Tokio runtime.

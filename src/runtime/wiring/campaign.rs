@@ -34,17 +34,18 @@ use crate::{
     },
 };
 
-/// With the default shutdown timeout, this fits a pod's 30 seconds to stop. An unreleased Lease expires.
+/// With the default shutdown timeout, this fits a pod's 30-second grace period.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Leads only while this replica holds a Lease. Give its name, or an [`Election`]. Needs `get`, `create` and
     /// `update` on `leases`, as client-go does, whose replicas can take part too.
     ///
-    /// A standby takes a released Lease within 2 seconds, and a crashed leader's 15 to 19 seconds after its last
-    /// renewal. Where the Lease is missing or empty, it waits 10 seconds, since a leader's may have just been deleted.
-    /// The election runs while the wiring does, and shows in its [`Monitor`](super::Monitor). With an invalid name
-    /// it shows there as aborted, and never leads.
+    /// A standby takes a released Lease within 2 seconds, and a crashed leader's once it has seen
+    /// no renewal for 15 seconds. Where the Lease is missing or empty, it waits 10 seconds, since a
+    /// leader's may have just been deleted. The election runs while the wiring does, and shows in
+    /// its [`Monitor`](super::Monitor). With an invalid name it shows there as aborted, and never
+    /// leads.
     ///
     /// Wirings of one process that are given the same election lead together. The exception is two with the same
     /// field manager and the same watch of owners: those are replicas.
@@ -76,7 +77,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self.stand_by()
     }
 
-    /// The task that competes for the Lease until `stop`, if there is an election.
+    /// Returns the task that competes for the Lease until `stop`, if there is an election.
     pub(super) fn campaign(
         &mut self,
         stop: BoxFuture<'static, ()>,
@@ -88,6 +89,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     }
 }
 
+/// Sends one wiring's requests to acquire, renew and release the Lease.
 pub(super) struct Campaign {
     candidate: Candidate,
     timings: Timings,
@@ -98,9 +100,9 @@ pub(super) struct Campaign {
     tenure: Option<Tenure>,
     /// The reply to the last renewal, which saves the next one a read.
     renewed: Option<Lease>,
-    /// By when a claim has to succeed. One that is stored but answered too late keeps others out in vain.
+    /// When to give up on a claim. One that is stored but answered too late only keeps others out.
     deadline: Option<Instant>,
-    /// The last holder that has been logged, or that there was none.
+    /// The holder that was last logged, where `Some(None)` is a Lease without one.
     logged: Option<Option<Acquisition>>,
 }
 
@@ -144,7 +146,7 @@ impl Campaign {
             let outcome = self.try_to_hold().await;
             next = match &outcome {
                 Ok(false) => began + period.mul_f64(1.0 - fastrand::f64() / 2.0),
-                // Someone else was faster, or this is our own earlier write. The next read tells.
+                // The conflict is with a faster replica or our own write. Read again soon.
                 Err(error) if is_refused(error, &[Refusal::Conflict]) => {
                     Instant::now() + period.mul_f64(fastrand::f64() / 4.0)
                 }
@@ -154,6 +156,7 @@ impl Campaign {
         }
     }
 
+    /// Acquires or renews the Lease if that is allowed. Returns whether this wiring now leads.
     async fn try_to_hold(&mut self) -> Result<bool> {
         if self.follows() {
             return Ok(true);
@@ -206,7 +209,7 @@ impl Campaign {
         Ok(true)
     }
 
-    /// Whether it leads on the renewals of another wiring.
+    /// Whether another wiring of this process renews the Lease for this one.
     fn follows(&self) -> bool {
         self.tenure.as_ref().is_some_and(Tenure::is_renewed_by_another)
     }
@@ -230,7 +233,7 @@ impl Campaign {
         }
     }
 
-    /// From now on it waits for the Lease to expire, even its own.
+    /// Gives up the claim. From now on the Lease has to expire first, even if it names us.
     fn lose(&mut self) {
         (self.candidate.ours, self.tenure, self.renewed, self.deadline) = Default::default();
     }
@@ -239,7 +242,7 @@ impl Campaign {
         let Some(members) = self.tenure.take().and_then(|tenure| tenure.leave()) else {
             return Ok(());
         };
-        // The next leader lists at once, and would miss a write that is stored after that.
+        // Wait out writes of unknown outcome, since the next leader's list would miss a late one.
         if let Some(end) = members.iter().filter_map(Member::unsettled_until).max() {
             sleep_until(end).await;
         }
@@ -253,7 +256,7 @@ impl Campaign {
                 return Ok(Attempt::Done(()));
             }
             match this.update(Lease { spec, ..lease }).await {
-                // A renewal that was dropped on its way may have been stored meanwhile.
+                // A renewal that was cancelled on its way may have been stored meanwhile.
                 Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                     Ok(Attempt::Outdated((), error))
                 }
@@ -268,7 +271,7 @@ impl Campaign {
         self.in_time(self.leases.update(&self.lease, &json!(lease))).await
     }
 
-    /// So that a request that hangs leaves time for another.
+    /// Limits a request to half the renew deadline, so that one that hangs leaves time to retry.
     async fn in_time<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         within(self.timings.renew_deadline / 2, request).await
     }

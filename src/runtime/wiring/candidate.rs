@@ -1,7 +1,8 @@
-//! What one replica does about a Lease, with no I/O and no clock.
+//! The decisions of leader election: what one replica writes to a Lease. It has no I/O and no
+//! clock.
 //!
-//! Clocks differ between nodes, so the times in a Lease are never compared with ours. It has expired
-//! once we have seen it unchanged for its duration.
+//! Clocks differ between nodes, so the times in a Lease are never compared with ours. A Lease has
+//! expired once we have seen it unchanged for its duration.
 
 use std::{
     mem,
@@ -32,13 +33,14 @@ impl Acquisition {
     }
 }
 
+/// One replica's view of the Lease.
 pub(super) struct Candidate {
     identity: String,
     timings: Timings,
-    /// The one that we may renew. After etcd is restored, the Lease can show an earlier one of ours while
-    /// another replica still leads.
+    /// The acquisition that we may renew. After etcd is restored, the Lease can show an earlier one
+    /// of ours while another replica still leads.
     pub ours: Option<Acquisition>,
-    /// The Lease as we last saw it, and when we first saw it so.
+    /// The Lease as we last saw it, and when we first saw it in that state.
     seen: Option<(LeaseSpec, Instant)>,
     has_missed_a_read: bool,
 }
@@ -48,7 +50,8 @@ impl Candidate {
         Self { identity, timings, ours: None, seen: None, has_missed_a_read: false }
     }
 
-    /// What to write over `current`, which is `None` if there is no Lease. `None` if another holds it.
+    /// Returns the spec that acquires or renews the Lease, or `None` if another replica holds it.
+    /// `current` is `None` if there is no Lease.
     pub fn claim(
         &mut self,
         current: Option<LeaseSpec>,
@@ -72,7 +75,7 @@ impl Candidate {
                 Some(lease.lease_transitions.map_or(0, |it| it.saturating_add(1)));
             self.ours = Acquisition::of(&lease);
         }
-        // client-go compares whole seconds, and would see no renewal within the same one.
+        // client-go compares whole seconds, and would miss a renewal within the same second.
         let is_same_second =
             lease.renew_time.is_some_and(|last| last.0.as_second() == time.as_second());
         let renewed = time + SignedDuration::from_secs(is_same_second.into());
@@ -81,7 +84,7 @@ impl Candidate {
         Some(lease)
     }
 
-    /// What to write over `current` to release it. `None` if it is not ours.
+    /// Returns the spec that releases the Lease, or `None` if the Lease is not ours.
     pub fn release(&self, current: LeaseSpec) -> Option<LeaseSpec> {
         self.ours.as_ref().filter(|&ours| Acquisition::of(&current).as_ref() == Some(ours))?;
         Some(LeaseSpec {
@@ -95,12 +98,13 @@ impl Candidate {
         self.seen = Some((lease, now));
     }
 
-    /// After a read has failed. A Lease that was missing may have been made, held and deleted since.
+    /// Notes a failed read. A Lease that was missing may have been created and deleted meanwhile.
     pub fn note_unread(&mut self) {
         self.has_missed_a_read = true;
     }
 
-    /// Whoever held a Lease that has been deleted or cleared may lead on until their deadline.
+    /// Returns the Lease to go by. One that was deleted or cleared still counts as held, since its
+    /// holder may lead until their deadline.
     fn in_force(&self, current: Option<LeaseSpec>) -> LeaseSpec {
         let is_held = |lease: &LeaseSpec| Acquisition::of(lease).is_some();
         match (current, self.seen.as_ref().filter(|(seen, _)| is_held(seen))) {

@@ -1,4 +1,4 @@
-//! The settings of a leader election.
+//! Leader election on a Lease: the [`Election`] settings, and the task that sends the requests.
 
 use std::time::Duration;
 
@@ -29,26 +29,26 @@ pub(super) struct Timings {
     pub retry_period: Duration,
 }
 
-/// With these [timings](Election::timings), two replicas could lead at once, or none for long.
+/// The [timings](Election::timings) would let two replicas lead at once, or none for long.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid {0:?}: each must be longer than the next, and the lease must last at most a day")]
 pub struct InvalidTimings(Timings);
 
 impl Election {
-    /// For the Lease `name`, with client-go's timings: 15, 10 and 2 seconds.
+    /// An election for the Lease `name`, with client-go's timings: 15, 10 and 2 seconds.
     pub fn new(name: impl Into<String>) -> Self {
         let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
         let timings = Timings { lease_duration, renew_deadline, retry_period };
         Self { name: name.into(), namespace: None, identity: None, timings }
     }
 
-    /// The Lease's namespace. By default it is that of the owners' client, which in a pod is the pod's own.
+    /// Sets the Lease's namespace. The default is the client's, which in a pod is the pod's own.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: Some(namespace.into()), ..self }
     }
 
-    /// The Lease's `holderIdentity`. By default, or if this is empty, it is `$HOSTNAME`, or else the field
-    /// manager, and a random suffix.
+    /// Sets the Lease's `holderIdentity`. By default, or if `identity` is empty, it is `$HOSTNAME`
+    /// (or else the field manager) with a random suffix.
     pub fn identity(self, identity: impl Into<String>) -> Self {
         Self { identity: Some(identity.into()).filter(|identity| !identity.is_empty()), ..self }
     }

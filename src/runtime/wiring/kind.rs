@@ -1,4 +1,4 @@
-//! One watched kind: its cache, and the way to its objects on the server.
+//! One kind that a controller watches: its cache, its endpoint, and whether the cache is ready.
 
 use std::sync::Arc;
 
@@ -38,9 +38,9 @@ pub(crate) struct WatchedKind<K> {
     pub source: Source,
     pub endpoint: Endpoint,
     pub api_version: String,
-    /// For what is read beside the watch.
+    /// Decodes the objects that are read outside the watch.
     pub decoder: Decoder<K>,
-    /// For the owners' kind: the kinds that have to be listed before any reconcile.
+    /// For the owners' kind: the kinds from `Wiring::watches`, which every reconcile waits for.
     pub(super) related: Mutex<Vec<Arc<dyn AnyKind>>>,
     pub(super) is_of_owners: bool,
     pub(super) gate: Arc<Gate>,
@@ -49,7 +49,7 @@ pub(crate) struct WatchedKind<K> {
 }
 
 impl<K: Watchable> WatchedKind<K> {
-    /// With the tasks that feed it.
+    /// Returns the kind, and the watch tasks that will fill its cache.
     pub fn open(
         mut watch: Watch<K>,
         field_manager: &Arc<str>,
@@ -78,13 +78,13 @@ impl<K: Watchable> WatchedKind<K> {
         (kind, feeds)
     }
 
-    /// An endpoint whose writes count as those of one owner.
+    /// Returns an endpoint that records its writes in one owner's expectations.
     pub fn writing_for(self: &Arc<Self>, writes: &Arc<Writes>) -> Endpoint {
         self.endpoint.tracked(Arc::clone(writes), Arc::<Self>::clone(self))
     }
 
-    /// The object that `stub` stands for, or whatever the watch will come to show under that name. One
-    /// version is read only once.
+    /// Reads from the server the whole object behind `stub`, or its successor if the watch would
+    /// show that. The stub remembers the answer, so each version is read only once.
     pub async fn read_whole(&self, stub: &Stub<K>) -> Result<Option<Decoded<K>>, Error> {
         let mut read = stub.read.lock().await;
         if read.is_some() {
@@ -97,7 +97,7 @@ impl<K: Watchable> WatchedKind<K> {
         Ok(current.filter(|current| self.source.would_see(current.meta())))
     }
 
-    /// Reads in one list the stubs that `selector` matches within the reach of `owner`.
+    /// Reads the whole objects behind all stubs that `selector` matches, in one list per namespace.
     pub async fn read_matching(&self, owner: &Owner, selector: &Selector) -> Result<(), Error> {
         let note = |object: Decoded<K>| {
             if let Some(stub) = same_object(&self.cache.stubs, object.meta())
@@ -120,7 +120,7 @@ impl<K: Watchable> WatchedKind<K> {
         self.source.is_optional && self.cache.index.feeds.progress(scope).is_absent
     }
 
-    /// Whether the cache shows all that has been written for `owner`, and its watch hides nothing.
+    /// Whether the cache is live, has no selector, and shows every write made for `owner`.
     pub fn shows_all_of(&self, owner: &Owner, writes: &Writes) -> bool {
         let feeds = self.cache.index.feeds.covering(owner.scope());
         !self.source.is_selective()
@@ -129,11 +129,11 @@ impl<K: Watchable> WatchedKind<K> {
             && writes.are_all_shown()
     }
 
-    /// The namespaces to list for all of `owner`'s objects. `None` stands for all.
+    /// The namespaces to list to find all of `owner`'s objects. `None` means all namespaces.
     pub fn namespaces_for<'a>(&'a self, owner: &'a Owner) -> Result<Vec<Option<&'a str>>, Error> {
         match owner.scope() {
             Scope::Namespace(namespace) => Ok(vec![Some(namespace)]),
-            // To find no objects in no namespaces does not mean that there are none.
+            // A watch of no namespaces finds nothing, which must not pass for "no objects".
             Scope::All if self.source.scopes().is_empty() => {
                 Err(Error::NotWatched { kind: self.cache.kind.clone(), owner: owner.clone() })
             }
@@ -157,12 +157,14 @@ impl<K: Watchable> WatchedKind<K> {
         }
     }
 
-    /// Whether this replica leads, and the feed of `namespace` has not listed since it began to.
+    /// Whether this replica leads, and has not listed `namespace` since it took the lead.
     fn is_behind(&self, namespace: &Option<String>) -> bool {
         let listed_in = self.listed_in.lock().get(namespace).copied().unwrap_or(0);
         self.gate.open_term().is_some_and(|term| listed_in < term)
     }
 
+    /// Whether all of `scope` has been listed, and on a leader, listed since it took the lead. If
+    /// not, `owner` is woken when it has. Fails if a watch is down, or none covers `scope`.
     pub fn is_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<bool, Error> {
         let Cache { kind, index, .. } = &self.cache;
         let mut is_ready = index.is_ready_in(scope);
@@ -199,7 +201,7 @@ impl<K: Watchable> Observer for WatchedKind<K> {
     }
 
     fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion> {
-        // A webhook may have given it another name.
+        // A webhook may have renamed the object, so look for its UID too.
         let entry = self.cache.get(object).or_else(|| self.cache.by_uid(uid?))?;
         Some(entry.meta().into())
     }
@@ -216,7 +218,7 @@ impl<K: Watchable> Observer for WatchedKind<K> {
 
 impl<K: Watchable> AnyKind for WatchedKind<K> {
     fn catch_up<'a>(&'a self, term: u64, on_caught_up: &'a OnCaughtUp) -> BoxFuture<'a, ()> {
-        // Each feed catches up by itself, so that one that fails holds up no other.
+        // Each namespace catches up by itself, so that one that fails holds up no other.
         let feeds = self.cache.relisters.iter().map(move |relister| async move {
             relister.relist().await;
             let namespace = relister.namespace.as_deref();
@@ -241,17 +243,17 @@ impl<K: Watchable> AnyKind for WatchedKind<K> {
     }
 }
 
-/// Hears of a namespace, or `None` for all, in which a watch has caught up, and whether it is the owners'.
+/// Called when a watch has relisted a namespace (`None` for all), with whether it is the owners'.
 pub(super) type OnCaughtUp = Arc<dyn Fn(Option<&str>, bool) + Send + Sync>;
 
 /// A watched kind, whatever its Rust type.
 pub(super) trait AnyKind: Send + Sync {
-    /// Lists again, for a new leader.
+    /// Lists again at the start of a `term` of leadership.
     fn catch_up<'a>(&'a self, term: u64, on_caught_up: &'a OnCaughtUp) -> BoxFuture<'a, ()>;
 
-    /// Whether every feed has listed, and on a leader, listed since it took the lead.
+    /// Whether every namespace has been listed, and on a leader, listed since it took the lead.
     fn is_all_ready(&self, owner: &Owner) -> Result<bool, Error>;
 
-    /// Whether a feed is behind, and is not failing.
+    /// Whether a new leader's relist is still under way, and is not failing.
     fn is_under_way(&self) -> bool;
 }

@@ -1,4 +1,4 @@
-//! Standing by with warm caches, and taking over.
+//! [`Leadership`]: whether a controller leads or stands by with warm caches, and how it takes over.
 
 use std::{any::TypeId, fmt, hash::Hash, pin::pin, sync::Arc};
 
@@ -42,7 +42,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Leadership {
     pub(super) gate: Arc<Gate>,
-    /// Tells the wiring's election that the caller has ended the lead.
+    /// Tells the wiring's election that the user has ended the lead.
     pub(super) stood_by: Arc<Notify>,
     pub(super) kinds: Arc<Mutex<Vec<Arc<dyn AnyKind>>>>,
     field_manager: Arc<str>,
@@ -71,7 +71,7 @@ impl Leadership {
             if is_of_owners {
                 store.note_first_versions(&owners.cache.index.list(Scope::of(namespace)));
             }
-            // Every owner waits for every namespace of a related kind.
+            // Every owner waits for every namespace of a kind from `Wiring::watches`.
             let is_local = is_namespaced && owners.related.lock().is_empty();
             let scope = if is_local { Scope::of(namespace) } else { Scope::All };
             store.take_over(&owners.cache.index.list(scope));
@@ -93,10 +93,11 @@ impl Leadership {
         let Some(term) = self.gate.open_until(deadline.into()) else { return };
         tracing::info!("{} has taken the lead", self.field_manager);
         tokio::spawn(self.clone().follow_term(term));
-        // For those whose watch is failing, so that their `sync` says so.
+        // Wake all owners now too, so that `sync` reports the error if their watch is failing.
         (self.wake_owners)(None, false);
     }
 
+    /// Relists every watch, and then waits for `term` to end.
     async fn follow_term(self, term: u64) {
         let kinds = self.kinds.lock().clone();
         let catching_up = join_all(kinds.iter().map(|kind| kind.catch_up(term, &self.wake_owners)));
@@ -109,14 +110,15 @@ impl Leadership {
     /// Becomes a standby at once, as at the lead's deadline. Reconciles and writes under way are dropped,
     /// though a write that has reached the server may still be stored.
     ///
-    /// Under [`Wiring::elect`], so do the wirings that lead with it. They release the Lease, and compete again
-    /// after its duration. To stop for good, [shut down](Wiring::graceful_shutdown_on).
+    /// Under [`Wiring::elect`], the wirings that lead with this one stand by too. They release the
+    /// Lease, and compete again after its duration. To stop for good, [shut
+    /// down](Wiring::graceful_shutdown_on).
     pub fn stand_by(&self) {
         self.stood_by.notify_one();
         self.gate.close();
     }
 
-    /// Whether it leads, and each watch has caught up or is failing.
+    /// Whether this replica leads, and each watch has caught up or is failing.
     pub fn is_leading(&self) -> bool {
         let kinds = self.kinds.lock().clone();
         self.gate.open_term().is_some() && !kinds.iter().any(|kind| kind.is_under_way())

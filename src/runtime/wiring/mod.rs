@@ -1,4 +1,5 @@
-//! A controller's watches, its owners, and which of those each change wakes.
+//! The core of a controller: its watches, its owners (the objects that it reconciles), which owners
+//! each change wakes, and leader election.
 
 mod builder;
 mod campaign;

@@ -1,4 +1,5 @@
-//! The owners of a wiring: kube's store of them, writing to one, and telling whether a reconcile of it may go on.
+//! [`Owners`], which writes to the objects that a controller reconciles, and the checks of whether
+//! an owner is current enough to reconcile.
 
 use std::{any::TypeId, fmt, hash::Hash, mem, sync::Arc};
 
@@ -31,8 +32,8 @@ use crate::{
     },
 };
 
-/// Writes an owner's status and finalizers, and wakes an owner. Get it from [`Wiring::owners`]. After such a write, no `sync`
-/// succeeds for an older version of that owner. Clones are cheap.
+/// Writes an owner's status and finalizers, and wakes an owner. Get it from [`Wiring::owners`].
+/// After such a write, no `sync` succeeds for an older version of that owner. Clones are cheap.
 ///
 /// ```
 /// # use k8s_openapi::api::apps::v1::ReplicaSet;
@@ -81,7 +82,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         self.send(owner, Part::Whole, patch).await
     }
 
-    /// The same for its status.
+    /// As [`patch`](Self::patch), for the `status` subresource.
     ///
     /// # Errors
     /// As for [`patch`](Self::patch).
@@ -149,7 +150,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         let identity = self.owner_store.identify(owner)?;
         let cached = self.kind.owner_state(&identity)?.and_then(|cached| cached.version);
         let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
-        // What a new leader has worked out from an outdated owner must not replace the last leader's writes.
+        // A new leader must not overwrite the previous leader's writes from an outdated owner.
         let given = owner.meta().resource_version();
         if !self.kind.is_ready_for(&identity)?
             || (given != cached.as_deref() && writes.is_of_earlier_term(given))
@@ -172,8 +173,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> fmt::Debug for Owners<O> {
     }
 }
 
-/// The one name by which kube's scheduler may know `owner`, which is in the `default` namespace if it names
-/// none. `None` if it does not exist yet, in which case its arrival wakes it.
+/// Resolves a reference to the exact name under which kube's scheduler knows the owner. A reference
+/// without a namespace gets `default`. Returns `None` for a missing owner, whose arrival wakes it.
 pub(super) fn find<O: Watchable>(
     owners: &Index<O>,
     owner: &ObjectRef<O>,
@@ -193,7 +194,7 @@ pub(super) fn find<O: Watchable>(
         .map(|it| ObjectName::of(&*it))
 }
 
-/// An owner as its watch shows it now.
+/// The state of an owner in the cache.
 #[derive(Clone, PartialEq)]
 pub(crate) struct OwnerState {
     pub is_terminating: bool,
@@ -201,15 +202,16 @@ pub(crate) struct OwnerState {
     pub version: Option<String>,
 }
 
+/// The owners' kind, whatever its Rust type.
 pub(crate) trait OwnerKind: Send + Sync {
     fn endpoint(&self) -> &Endpoint;
 
-    /// `None` if it is gone.
+    /// Returns `None` if the owner is gone.
     fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error>;
 
     fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error>;
 
-    /// Whether the watch that has `owner` is working, and so would tell of its deletion.
+    /// Whether the watch that covers `owner` is working, and so would report its deletion.
     fn is_watched(&self, owner: &Owner) -> bool;
 
     fn is_live(&self, owner: &Owner) -> Result<bool, Error> {
@@ -255,7 +257,7 @@ impl OwnerState {
         Self { is_terminating: meta.is_terminating(), generation: meta.generation, version }
     }
 
-    /// Whether the spec is the same. Without a generation, any change may be to that.
+    /// Whether the spec is unchanged. For a kind without a generation, any change counts.
     pub fn has_spec_of(&self, earlier: &Self) -> bool {
         match self.generation {
             Some(_) => self.generation == earlier.generation,
@@ -264,7 +266,8 @@ impl OwnerState {
     }
 }
 
-/// Whether a reconcile of the `given` version of `owner` may go on. If not, another one follows.
+/// Whether the `given` version of `owner` may be reconciled: this replica leads, the caches are
+/// ready, and they show the `awaited` writes. If not, the owner is woken again later.
 pub(crate) async fn may_go_on(
     owners: &dyn OwnerKind,
     writes: &Arc<Writes>,
@@ -289,8 +292,8 @@ pub(crate) async fn may_go_on(
     Ok(is_current)
 }
 
-/// Fails unless `owner` is live. A child made for one that is gone would be collected, and made again.
-/// The server is asked if the watch is failing, or the caller has reason to doubt it.
+/// Fails if `owner` is gone or terminating, since the garbage collector would delete a new child.
+/// Asks the server if the owners' watch is failing, or the cache `is_doubted`.
 pub(crate) async fn check_live(
     owners: &dyn OwnerKind,
     owner: &Owner,
@@ -312,24 +315,25 @@ type Listener<O> = Arc<dyn Fn(OwnerEvent<'_, O>) + Send + Sync>;
 pub(crate) enum OwnerEvent<'a, O> {
     Current(&'a Owner, &'a O, &'a Arc<Writes>),
     Gone(&'a Owner),
-    /// An owner that no reconciler is called for, as one that does not decode, may have loans to end.
+    /// Some owners may get no reconcile, such as one that does not decode, and still hold loans.
     Unserved,
 }
 
+/// Follows the owners' watch. It fills kube's `Store`, queues owners, and keeps their expectations.
 pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     pub dyntype: O::DynamicType,
     pub queue: Arc<Queue>,
     writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
-    /// The same for owners that have left the watch while a write of theirs could still be stored.
+    /// The expectations of owners that left the watch while a write could still be stored.
     departed: Mutex<AHashMap<String, Arc<Writes>>>,
-    /// Set once another leader may have written to an owner that this store has yet to hear of.
+    /// Set once another leader may have written to an owner that this store has not seen yet.
     has_taken_over: Mutex<bool>,
     predicate: Mutex<Option<Arc<dyn Predicate<O> + Send + Sync>>>,
     mirror: Mutex<Mirror<O>>,
     listeners: Mutex<Vec<Listener<O>>>,
 }
 
-/// A store can follow only one watcher's lists, so it is told of single changes instead.
+/// Writes to kube's `Store`. That can follow only one watcher's lists, so it gets single changes.
 struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
     writer: Writer<O>,
     is_ready: bool,
@@ -370,7 +374,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         self.writes_by_uid.lock().get(uid).cloned()
     }
 
-    /// For writing on behalf of an owner that may be gone, or outside the watch.
+    /// Returns the expectations of an owner that may be gone, or outside the watch.
     pub fn writes_even_if_gone(&self, owner: &Owner) -> Arc<Writes> {
         self.writes(owner.uid()).unwrap_or_else(|| {
             let mut departed = self.departed.lock();
@@ -381,7 +385,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         })
     }
 
-    /// `owners` have just been listed in a new term.
+    /// Notes the versions that `owners` have in the first list of a new term.
     pub fn note_first_versions(&self, owners: &Objects<O>) {
         for owner in owners {
             if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
@@ -390,7 +394,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         }
     }
 
-    /// Wakes `owners` on a new leader. The last one may have written to any of them.
+    /// Wakes `owners` on a new leader. The previous leader may have written to any of them.
     pub fn take_over(&self, owners: &Objects<O>) {
         *self.has_taken_over.lock() = true;
         for owner in owners.iter() {
@@ -402,7 +406,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         self.notify(|| OwnerEvent::Unserved);
     }
 
-    /// `listener` hears of each change before any reconciler can.
+    /// Adds a `listener`, which hears of each change to an owner before any reconciler can.
     pub fn listen(&self, listener: impl Fn(OwnerEvent<'_, O>) + Send + Sync + 'static) {
         self.listeners.lock().push(Arc::new(listener));
     }
@@ -413,7 +417,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             // All owners are kept whole, so only one that does not decode has a stub.
             CacheEvent::Stub(change) => {
                 self.notify(|| OwnerEvent::Unserved);
-                // If the store has a version, its reconciler gets the error, or has just got it.
+                // If kube's store has an earlier version, wake it so that `sync` reports the
+                // change.
                 if let Some(bad) = change.after().or(change.before())
                     && self.writes(bad.metadata.uid().unwrap_or_default()).is_some()
                 {
@@ -443,7 +448,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         let mut mirror = self.mirror.lock();
         let event = match latest {
             None => {
-                // On a shared watch a removal can overtake `Ready`, and kube would not apply it to the list.
+                // On a shared watch a removal can overtake `Ready`, and kube would not remove the
+                // owner from a list in progress.
                 mirror.end_first_list();
                 Event::Delete(copy)
             }

@@ -1,4 +1,5 @@
-//! Objects that an owner only refers to.
+//! [`References`] reads the objects that an owner names but does not own, such as a Secret, and
+//! wakes the owner when they change.
 
 use std::{any::TypeId, fmt, hash::Hash, sync::Arc};
 
@@ -43,7 +44,7 @@ impl<K> Referenced<K> {
         self.iter().find(|(it, _)| it.name() == name && it.namespace() == namespace)?.1
     }
 
-    /// Takes off the object under the last name, if it exists. That is all it takes where there is one name.
+    /// Removes the last name, and returns its object if that exists. Use it for a single name.
     pub fn pop(&mut self) -> Option<Arc<K>> {
         self.0.pop()?.1
     }
@@ -76,9 +77,9 @@ impl<K> fmt::Debug for Referenced<K> {
 /// # Ok(()) }
 /// ```
 ///
-/// Unless the caller reads the watch too, as with a [shared](Watch::shared) one, it watches only metadata, and
-/// keeps of each object only its name and version. One that an owner names is read from the server once for
-/// each version, and after each relist. Needs `list` and `watch` on the kind.
+/// Unless you read the watch too, as with a [shared](Watch::shared) one, only metadata is watched,
+/// and only each object's name and version are kept. An object that an owner names is read from the
+/// server once for each version, and after each relist. Needs `list` and `watch` on the kind.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct References<O: Resource, K> {
@@ -142,7 +143,8 @@ impl<K> Interest<K> for Names {
 }
 
 impl<O: Watchable, K: Watchable> References<O, K> {
-    /// The objects that `owner` names. It waits for the first list, so one that is missing is not just late.
+    /// Returns the objects that `owner` names. It waits for the first list, so a missing object
+    /// does not exist and is not merely late.
     ///
     /// # Errors
     /// If the watch does not cover a name or is down before its first list, or an object does not
@@ -164,21 +166,22 @@ impl<O: Watchable, K: Watchable> References<O, K> {
             None => return self.check_not_filtered_out(name).await.map(|()| None),
         };
         let read = self.objects.read_whole(&stub).await?;
-        // The caller may have an outdated owner.
+        // The caller's owner may be outdated, and no longer name this object.
         self.forget_unless_named(name);
         Ok(read.and_then(Decoded::into_result).transpose()?)
     }
 
+    /// Drops the remembered contents of an object that no owner names any more.
     fn forget_unless_named(&self, name: &ObjectName) {
         if !self.role.names(name)
             && let Some(Entry::Metadata(stub)) = self.objects.cache.get(name)
         {
-            // Whoever holds the lock is reading the object, and comes here afterwards.
+            // If the lock is held, its holder is reading the object and calls this afterwards.
             let _forgotten = stub.read.try_lock().and_then(|mut read| read.take());
         }
     }
 
-    /// An object that the watch's selectors leave out would look as if it did not exist.
+    /// Fails if `object` exists but the watch's selectors hide it, so that it only looks missing.
     async fn check_not_filtered_out(&self, object: &ObjectName) -> Result<(), Error> {
         let WatchedKind { source, endpoint, .. } = &*self.objects;
         if !source.is_selective() {
@@ -191,7 +194,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         let fields = Vec::from_iter(field_selector.into_iter().chain([by_name])).join(",");
         let selectors = Config { label_selector, ..Config::default().fields(&fields) };
 
-        // In this order, an object that is only new is in the second answer too.
+        // Read without the selectors first, so that a newly created object is in both answers.
         let fail = |error| Error::request("read", object, error);
         let decoder = Decoder::<Bare>::new();
         let mut is_hidden = endpoint.read(object, None, &decoder).await.map_err(fail)?.is_some();
@@ -207,7 +210,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         }
     }
 
-    /// All objects of the kind, if its watch [keeps all](Watch). Otherwise none is kept whole, so this is `None`.
+    /// The index of all objects of the kind, or `None` unless its watch [keeps all](Watch).
     pub fn index(&self) -> Option<&Index<K>> {
         self.objects.cache.complete_index()
     }

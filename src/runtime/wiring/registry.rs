@@ -11,6 +11,7 @@ use crate::{
     selector::{Selector, SelectorIndex},
 };
 
+/// One owner in a role.
 pub(super) struct Member<R, S> {
     pub owner: Owner,
     pub rules: Option<R>,

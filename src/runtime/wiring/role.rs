@@ -1,4 +1,5 @@
-//! The owners of a wiring, as one call such as `claims` or `references` sees them.
+//! Maps a change to an object to the owners that it should wake. Each call of `claims`,
+//! `references` or `loans` makes one [`Role`], which holds every owner's rules for that kind.
 
 use std::sync::Arc;
 
@@ -16,12 +17,12 @@ use crate::{
     selector::Selector,
 };
 
-/// An owner's rules or terms for objects of kind `K`.
+/// An owner's interest in objects of kind `K`: its claim rules, its loan terms, or a list of names.
 pub(crate) trait Interest<K> {
-    /// An annotation that says whose an object is, as its labels and owner references do.
+    /// An annotation that decides who owns an object, as labels and owner references do.
     const OWNER_ANNOTATION: Option<&str> = None;
 
-    /// The owners that a change may concern.
+    /// Returns the ways to look up the owners that a change may concern.
     fn affected(versions: Versions<'_>) -> Vec<Affected<'_>>;
 
     fn selector(&self) -> Option<&Selector>;
@@ -30,15 +31,15 @@ pub(crate) trait Interest<K> {
         Vec::new()
     }
 
-    /// Whether an update could alter a decision, though it does not [affect all](Versions::affects_all).
+    /// Whether an update that leaves ownership as it is could alter this owner's decisions.
     fn is_affected_by(&self, old: &K, new: &K) -> bool;
 }
 
-/// Each owner has its rules `R`, unless they are invalid, and state `S` that lasts as long as it does.
+/// Holds each owner's rules `R`, unless they are invalid, and its state `S` across reconciles.
 pub(crate) struct Role<R, S> {
     members: Mutex<Registry<R, S>>,
     queue: Arc<Queue>,
-    /// That of the objects.
+    /// The kind of the objects, for the reason of a reconcile.
     kind: String,
 }
 
@@ -47,7 +48,7 @@ impl<R, S> Role<R, S> {
         Self { members: Mutex::new(Registry::new()), queue, kind }
     }
 
-    /// Returns the names that the owner referred to before.
+    /// Adds or updates an owner. Returns the names that it referred to before.
     pub fn upsert<K>(
         &self,
         owner: &Owner,
@@ -61,12 +62,12 @@ impl<R, S> Role<R, S> {
         let state = self.state(owner.uid()).unwrap_or_else(new_state);
         let names = rules.as_ref().map(|rules| rules.names()).unwrap_or_default();
         let member = Member { owner: owner.clone(), rules, names, state };
-        // The old rules hold the caller's closures, so they are freed after the lock is released.
+        // The old rules hold the user's closures, so they are dropped after the lock is released.
         let replaced = self.members.lock().insert(member, selector);
         replaced.map(|it| it.names.clone()).unwrap_or_default()
     }
 
-    /// Returns the names that the owner referred to.
+    /// Removes an owner. Returns the names that it referred to.
     pub fn remove(&self, owner: &Owner) -> Vec<ObjectName> {
         let removed = self.members.lock().remove(owner.uid());
         removed.map(|it| it.names.clone()).unwrap_or_default()
@@ -82,7 +83,7 @@ impl<R, S> Role<R, S> {
         self.members.lock().naming(object).next().is_some()
     }
 
-    /// `None` if the owner is unknown or its rules are invalid.
+    /// Calls `read` with an owner's rules, unless the owner is unknown or its rules are invalid.
     pub fn with_rules<T>(&self, uid: &str, read: impl FnOnce(&R) -> T) -> Option<T> {
         let member = self.members.lock().by_uid.get(uid).cloned()?;
         member.rules.as_ref().map(read)
@@ -92,7 +93,7 @@ impl<R, S> Role<R, S> {
         self.members.lock().by_uid.get(uid).map(|member| Arc::clone(&member.state))
     }
 
-    /// Wakes the owners that `event` concerns. Says whether it may concern one that is not here.
+    /// Wakes the owners that `event` concerns. Returns whether it may concern an unknown owner.
     pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) -> bool
     where
         R: Interest<K>,
@@ -108,7 +109,7 @@ impl<R, S> Role<R, S> {
             CacheEvent::Stub(change) => (Versions::of(change), None),
             CacheEvent::Vacated(_) => return false,
         };
-        // Only an update that does not affect all is put to each owner's rules.
+        // Each owner's rules are asked only about an update that leaves ownership as it is.
         let update = if versions.affects_all(R::OWNER_ANNOTATION) { None } else { update };
         let mut has_unknown_owner = false;
         for affected in R::affected(versions) {
@@ -137,7 +138,7 @@ impl<R, S> Role<R, S> {
         }
     }
 
-    /// Wakes the owners whose reach overlaps `namespace`, which is `None` for all.
+    /// Wakes the owners whose scope overlaps `namespace`. `None` means all namespaces.
     pub fn wake_reaching(&self, namespace: Option<&str>) {
         for member in self.members.lock().by_uid.values() {
             if namespace.is_none() || member.owner.scope().covers(namespace) {
@@ -152,12 +153,13 @@ impl<R, S> Role<R, S> {
     }
 }
 
+/// A set of owners that a change may concern.
 pub(crate) enum Affected<'a> {
-    /// The object's controller or its holder, by UID.
+    /// The owner with this UID: the object's controller, or the holder of its loan.
     Holder(String),
-    /// Each owner that reaches this namespace.
+    /// Each owner whose scope covers this namespace.
     Reaching(Option<&'a str>),
-    /// Each owner whose selector matches.
+    /// Each owner whose selector matches this object.
     Selecting(&'a ObjectMeta),
     /// Each owner that refers to this object, or that has this name and ties its children.
     Naming(ObjectName),
@@ -182,7 +184,7 @@ impl<'a> Versions<'a> {
         self.before.into_iter().chain(self.after)
     }
 
-    /// Whether each of the [affected](Interest::affected) owners is woken, without asking its rules.
+    /// Whether the change may alter who owns the object, so that every affected owner is woken.
     fn affects_all(self, annotation: Option<&str>) -> bool {
         let Some((before, after)) = self.before.zip(self.after) else { return true };
         before.labels != after.labels

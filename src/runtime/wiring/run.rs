@@ -1,4 +1,5 @@
-//! Running a reconciler on a wiring, until it is told to stop.
+//! `Wiring::run`: calls the reconciler for each owner, with backoff, leadership and graceful
+//! shutdown.
 
 use std::{
     convert::Infallible,
@@ -48,11 +49,11 @@ const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(250), longest: Duration::from_mins(5) };
 
 tokio::task_local! {
-    /// Set by a simulation, which thereby decides when to stop.
+    /// Set by a simulation, to decide when `run` shuts down.
     pub(crate) static SIMULATED_STOP: Shared<oneshot::Receiver<()>>;
 }
 
-/// The payload of a panic that a simulation causes. Any other fails the simulation.
+/// The payload of a panic that a simulation injects. Any other panic fails the simulation.
 pub(crate) struct SimulatedPanic;
 
 pub(super) struct Settings {
@@ -69,14 +70,14 @@ impl Default for Settings {
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
-    /// How many owners are reconciled at once: 64 by default, and any number for 0.
+    /// Sets how many owners are reconciled at once. The default is 64, and 0 means no limit.
     pub fn concurrency(mut self, concurrency: u16) -> Self {
         self.settings.concurrency = concurrency;
         self
     }
 
-    /// Has [`run`](Self::run) stop when `trigger`, or that of another call, completes. It starts no more
-    /// reconciles, finishes those under way, releases the Lease and returns.
+    /// Makes [`run`](Self::run) stop when `trigger`, or that of another call, completes. It starts
+    /// no more reconciles, finishes those under way, releases the Lease and returns.
     pub fn graceful_shutdown_on(
         mut self,
         trigger: impl Future<Output = ()> + Send + 'static,
@@ -85,7 +86,8 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         self
     }
 
-    /// The same on SIGTERM or Ctrl-C. From the start of `run`, these no longer end the process by themselves.
+    /// Shuts down [gracefully](Self::graceful_shutdown_on) on SIGTERM or Ctrl-C. From the start of
+    /// `run`, these signals no longer end the process by themselves.
     pub fn shutdown_on_signal(self) -> Self {
         self.graceful_shutdown_on(async {
             if let Err(error) = wait_for_signal().await {
@@ -105,8 +107,10 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
     /// Starts the watches, and calls `reconcile` for each owner that is woken or requeued, each on a task of its
     /// own. It returns after a [shutdown](Self::graceful_shutdown_on), and is safe to drop at any moment.
     ///
-    /// It never calls `reconcile` on a standby, nor with an owner that is older than the last write to it through
-    /// this wiring. If that got no answer, the owner is as new as the server then has it. A reconcile is cancelled when the lead ends. Its span says what woke it.
+    /// It never calls `reconcile` on a standby, nor with an owner that is older than the last write
+    /// to it through this wiring. If that write got no answer, the owner is as new as the server
+    /// then has it. A reconcile is cancelled when the lead ends. Its tracing span says what woke
+    /// it.
     ///
     /// An error or a panic is logged, and the owner is tried again after a quarter of a second. That doubles with
     /// each of its failures in a row, up to five minutes, and up to half is taken off at random. A change that
@@ -125,7 +129,7 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         let runner = &Runner::new(&self);
         let (store, mut triggers) = self.start();
 
-        // Only this task takes the lock, which lets the futures of several owners share the closure.
+        // Only this task takes the lock. It lets the futures of several owners share the `FnMut`.
         let reconcile = &Mutex::new(reconcile);
         let reconciler = |owner: Arc<O>, context| {
             let given = Arc::clone(&owner);
@@ -155,12 +159,14 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
     }
 }
 
+/// The state that all reconciles of one `run` share.
 struct Runner<O: Watchable<DynamicType: Eq + Hash>> {
     owners: Arc<WatchedKind<O>>,
     store: Arc<OwnerStore<O>>,
-    /// Each reconcile holds it for reading. A shutdown waits to write, which keeps new ones from starting.
+    /// Each reconcile holds a read lock. A shutdown waits for the write lock, which blocks new
+    /// ones.
     under_way: RwLock<()>,
-    /// The UID of each owner whose last reconcile failed, and how many failed in a row before that.
+    /// For each owner whose last reconcile failed: its UID, and the earlier failures in a row.
     failures: Mutex<AHashMap<ObjectName, (Option<String>, u32)>>,
     /// The jitter is a hash, so that a simulation does not depend on the order in which kube polls.
     jitter: RandomState,
@@ -191,7 +197,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         }
     }
 
-    /// Calls `reconcile`, unless it is too early. Whatever the owner then waits for wakes it again.
+    /// Calls `reconcile` unless the owner has to wait, in which case the end of the wait wakes it.
     async fn serve<F, E>(&self, owner: Arc<O>, reconcile: impl FnOnce() -> F) -> Action
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
@@ -207,7 +213,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         let on_own_task = async {
             let work = panic::catch_unwind(AssertUnwindSafe(reconcile))?;
             let work = work.map(|outcome| outcome.map_err(|error| format!("{error:#}")));
-            // After a pause of the process, the task may be polled before whoever cancels it.
+            // The task checks the gate too, since after a pause it may run before it is cancelled.
             let gate = Arc::clone(&self.owners.gate);
             let work = async move { gate.while_open(term, work).await.ok() };
             let work = RECONCILE_TERM.scope((Arc::clone(&self.owners.gate), term), work);
@@ -235,7 +241,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
     async fn is_current(&self, given: &O) -> Result<bool, Error> {
         let owner = self.store.identify(given)?;
         let Some(writes) = self.store.writes(owner.uid()) else { return Ok(false) };
-        // Writes to children are for `sync` to wait for, which can tell the reconciler if they stall.
+        // Writes to children are left to `sync`, which can tell the reconciler if they stall.
         let to_owner = |(kind, _): &Subject| kind.is_of_owners();
         may_go_on(&*self.owners, &writes, &owner, given.meta(), &to_owner).await
     }

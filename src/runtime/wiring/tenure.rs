@@ -1,8 +1,9 @@
-//! The wirings of one process that lead under one acquisition of a Lease.
+//! Lets several wirings of one process lead together, under one acquisition of a Lease.
 //!
-//! A client does not say which cluster it talks to, so a Lease's name cannot tell whether two wirings mean the
-//! same one. A wiring joins another only when it reads that other's acquisition in its own Lease. The earliest
-//! member renews the Lease for all, and the last to leave releases it.
+//! A client does not say which cluster it talks to, so a Lease's name cannot tell whether two
+//! wirings mean the same Lease. A wiring joins another only when it reads the other's acquisition
+//! in its own Lease. The earliest member renews the Lease for all, and the last to leave releases
+//! it.
 
 use std::sync::{Arc, Weak};
 
@@ -13,12 +14,13 @@ use super::{candidate::Acquisition, election::Timings, leadership::Leadership};
 
 static TENURES: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
 
-/// Each with whether it has not left yet. One that has left may still have writes on their way.
+/// Each member, and whether it is still present. One that has left may have writes on their way.
 type Members = Mutex<Vec<(Member, bool)>>;
 
+/// One wiring in a tenure.
 #[derive(Clone)]
 pub(super) struct Member {
-    /// Its field manager and its owners. Two wirings that agree in these are replicas, as in a test.
+    /// The field manager and the owners' watch. Wirings that agree in both are rival replicas.
     pub controller: String,
     /// The identity that the user has set, and the timings.
     pub terms: (Option<String>, Timings),
@@ -33,7 +35,7 @@ pub(super) struct Tenure {
 }
 
 impl Member {
-    /// Whether it has the terms of `others`, and is no replica of one of them.
+    /// Whether this wiring may join `others`: it has their settings, and is a replica of none.
     fn fits(&self, others: &[(Member, bool)]) -> bool {
         others.iter().all(|(other, is_present)| {
             let may_write = *is_present || other.unsettled_until().is_some();
@@ -43,7 +45,7 @@ impl Member {
         })
     }
 
-    /// When its last write of unknown outcome can no longer be stored, if that is not yet.
+    /// Until when a write of unknown outcome could still be stored. `None` if there is none.
     pub fn unsettled_until(&self) -> Option<Instant> {
         let Timings { lease_duration, renew_deadline, .. } = self.terms.1;
         Some(self.leadership.gate.last_doubt()? + (lease_duration - renew_deadline))
@@ -60,7 +62,7 @@ impl Tenure {
         Self { acquisition, members, position: 0 }
     }
 
-    /// `None` unless another controller of this process leads under `acquisition`, on the same terms.
+    /// Joins the wirings of this process that lead under `acquisition`, if `new` fits with them.
     pub fn join(acquisition: Acquisition, new: &Member) -> Option<Self> {
         let members = members_of(&acquisition)?;
         let mut all = members.lock();
@@ -73,7 +75,7 @@ impl Tenure {
         Some(Self { acquisition, members: Arc::clone(&members), position: all.len() - 1 })
     }
 
-    /// Whether wirings of this process have made `acquisition`, and `new` cannot join them.
+    /// Whether wirings of this process hold `acquisition`, and `new` cannot join them.
     pub fn excludes(acquisition: &Acquisition, new: &Member) -> bool {
         members_of(acquisition).is_some_and(|members| !new.fits(&members.lock()))
     }
@@ -83,7 +85,7 @@ impl Tenure {
         self.members.lock()[..self.position].iter().any(|(_, is_present)| *is_present)
     }
 
-    /// It holds the lock throughout, so that it lets none lead that has just left.
+    /// Extends every member's lead. The lock is held throughout, so none leads after it has left.
     pub fn lead_until(&self, deadline: Instant) {
         for (member, _) in self.members.lock().iter().filter(|(_, is_present)| *is_present) {
             member.leadership.lead_until(deadline);
@@ -96,7 +98,7 @@ impl Tenure {
         }
     }
 
-    /// Leaves and stops leading. Returns all that have been members if this was the last.
+    /// Leaves and stops leading. If this was the last member, returns all past members.
     pub fn leave(&self) -> Option<Vec<Member>> {
         let mut all = self.members.lock();
         all[self.position].1 = false;
@@ -105,7 +107,7 @@ impl Tenure {
     }
 }
 
-/// `None` unless a wiring of this process has made `acquisition`.
+/// Returns `None` unless a wiring of this process holds `acquisition`.
 fn members_of(acquisition: &Acquisition) -> Option<Arc<Members>> {
     TENURES.lock().iter().rfind(|(known, _)| known == acquisition)?.1.upgrade()
 }

@@ -1,4 +1,4 @@
-//! The queue of owners that are due, and the stream that hands them to kube's `applier`.
+//! The work queue of owners to reconcile, and the stream that hands them to kube's `applier`.
 
 use std::{
     collections::BTreeMap,
@@ -20,10 +20,10 @@ use tokio::task::JoinSet;
 
 use crate::object::ObjectName;
 
-/// Holds each owner at most once, so a controller that falls behind costs no memory for it.
+/// The work queue. It holds each owner at most once, so it stays bounded when a controller lags.
 #[derive(Default)]
 pub(crate) struct Queue {
-    /// Each with the first reason for which it was woken.
+    /// Each queued owner, with the first reason for which it was woken.
     due: Mutex<BTreeMap<ObjectName, String>>,
     consumer: AtomicWaker,
 }
@@ -35,7 +35,7 @@ impl Queue {
     }
 }
 
-/// The reason for a reconcile that a change to this object of a `kind` has caused.
+/// Formats the reason for a reconcile that a change to `object` has caused.
 pub(super) fn changed(kind: &str, object: &ObjectMeta) -> impl fmt::Display {
     fmt::from_fn(move |f| write!(f, "{kind} {} changed", ObjectName::of_metadata(object)))
 }
@@ -48,7 +48,7 @@ pub(super) fn changed(kind: &str, object: &ObjectMeta) -> impl fmt::Display {
 #[must_use = "the watches stop when this is dropped"]
 pub struct Triggers<O: Resource> {
     queue: Arc<Queue>,
-    /// Owners leave the queue in batches, so that their order by name starves none.
+    /// Owners leave the queue in batches, so that sorting by name starves none of them.
     batch: BTreeMap<ObjectName, String>,
     dyntype: O::DynamicType,
     tasks: JoinSet<()>,

@@ -1,4 +1,5 @@
-//! Reading one object as a Rust type, from JSON or from protobuf.
+//! Decodes one object from JSON or protobuf into its Rust type. An object that does not fit the
+//! type becomes a `Decoded::Undecodable`, so that it cannot stop a list or a watch.
 
 use std::{
     any::type_name,
@@ -26,7 +27,7 @@ use crate::{
     runtime::protocol::fault::Fault,
 };
 
-/// What kube's watcher asks of a type. Every derived or built-in resource has it.
+/// The bounds that kube's watcher puts on a type. Every derived or built-in resource meets them.
 pub trait Watchable:
     Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
 {
@@ -37,7 +38,8 @@ impl<K> Watchable for K where
 {
 }
 
-/// kube 3 has no `Resource::metadata_api`. Where it exists, a call on a `K: Resource` prefers it to this.
+/// A workaround for kube 3, which lacks `Resource::metadata_api`. On later versions, a call on a
+/// `K: Resource` resolves to kube's method and not to this one.
 #[allow(dead_code, reason = "it is used only with kube 3")]
 trait MetadataApi {
     fn metadata_api() -> bool {
@@ -49,28 +51,30 @@ trait MetadataApi {
 
 impl<K> MetadataApi for K {}
 
-/// Says by its metadata whether an object is worth decoding.
+/// Decides from an object's metadata whether to decode the whole object.
 pub(crate) type Filter = Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>;
 
+/// The settings for decoding objects of type `K`, and what is remembered between them.
 #[derive(Clone)]
 pub(crate) struct Decoder<K> {
-    /// Set for good, and for all clones, once protobuf could give another result for `K` than JSON.
+    /// Set for good, in all clones, once protobuf could decode to another `K` than JSON would.
     needs_json: Arc<AtomicBool>,
-    /// Says by name which members of the metadata are worth reading from protobuf.
+    /// Decides by name which fields of the metadata are read from protobuf.
     shows_metadata: fn(&str) -> bool,
     pub trim: Trim<K>,
     wanted: Wanted,
     /// Whether an object that would take far more memory than it has bytes counts as undecodable.
     is_limited: bool,
-    /// `None` unless the objects are kept in a cache.
+    /// Lets a relist skip unchanged objects. `None` unless the objects are kept in a cache.
     pub digests: Option<Digests<K>>,
 }
 
+/// Which objects are decoded whole.
 #[derive(Clone)]
 enum Wanted {
     All,
     Matching(Filter),
-    /// Not even the annotations, in which kubectl keeps a copy of a Secret.
+    /// None, and not even their annotations are read, since kubectl copies a Secret into those.
     OnlyIdentities,
 }
 
@@ -86,7 +90,7 @@ impl<K: Watchable> Decoder<K> {
         }
     }
 
-    /// For one object that is to be changed, and so has to be read with all that it has.
+    /// A decoder that drops nothing, for reading an object in order to change it.
     pub fn of_everything() -> Self {
         let mut decoder = Self { is_limited: false, ..Self::new() };
         decoder.keep_managed_fields();
@@ -94,7 +98,7 @@ impl<K: Watchable> Decoder<K> {
         decoder
     }
 
-    /// For a `PartialObjectMeta` of which only the identity and the owners are read.
+    /// A decoder of `PartialObjectMeta` that reads only the identity and the owner references.
     pub fn of_lineage() -> Self {
         let shows_metadata = |name: &str| {
             matches!(name, "name" | "namespace" | "uid" | "resourceVersion" | "ownerReferences")
@@ -107,7 +111,7 @@ impl<K: Watchable> Decoder<K> {
         self.shows_metadata = |_| true;
     }
 
-    /// Skips the objects that fail `filter`. Without one it skips all, and so asks only for their metadata.
+    /// Skips the objects that fail `filter`. `None` skips all, and requests only their metadata.
     pub fn only(self, filter: Option<Filter>) -> Self {
         Self { wanted: filter.map_or(Wanted::OnlyIdentities, Wanted::Matching), ..self }
     }
@@ -120,7 +124,7 @@ impl<K: Watchable> Decoder<K> {
         self.needs_json.load(Ordering::Relaxed)
     }
 
-    /// Has all later requests ask for JSON. The fault that it returns has this one sent again.
+    /// Makes later requests ask for JSON. The returned fault has the current request sent again.
     pub fn use_json(&self) -> Fault {
         self.needs_json.store(true, Ordering::Relaxed);
         Fault::NeedsJson
@@ -150,7 +154,7 @@ impl<K: Watchable> Decoder<K> {
         Ok(Decoded::undecodable(protobuf_metadata(object)?, reason))
     }
 
-    /// Gives the reason that JSON would have given. If that fits, `K` can be read from nothing else.
+    /// Explains a failed decode in JSON's terms. If the JSON form does decode, switches to JSON.
     fn explain_unfit(&self, object: &Object<'_>) -> Result<String, Fault> {
         let json = match object.to_json() {
             Ok(json) => json.to_string().into_bytes(),
@@ -162,10 +166,10 @@ impl<K: Watchable> Decoder<K> {
         }
     }
 
-    /// Takes the object at the start of `text` off it. The error is for text that does not even say
-    /// which object it is.
+    /// Decodes the object at the start of `text`, and advances `text` past it. Fails only if not
+    /// even the object's identity can be read.
     pub fn json(&self, text: &mut &[u8]) -> serde_json::Result<Decoded<K>> {
-        // Nearly every object is short, wanted and fits, and then one pass is enough.
+        // Fast path: nearly every object is short, wanted and valid, and needs only one pass.
         if !self.is_relisting() && matches!(self.wanted, Wanted::All) {
             let mut short = &text[..text.len().min(SHORT)];
             let available = short.len();
@@ -194,8 +198,8 @@ impl<K: Watchable> Decoder<K> {
         {
             return Ok(Decoded::undecodable(json::metadata(bytes)?, too_large.to_string()));
         }
-        // A visitor of the caller's own may want its keys borrowed. `RawValue` refuses the key that
-        // serde_json reserves, which would be misread on the way.
+        // Retry without the `Unmanaged` wrapper, since a custom visitor may need borrowed keys.
+        // `RawValue` first rejects the key that serde_json reserves, which would be misread.
         let plainly = |_| {
             serde_json::from_slice::<&RawValue>(bytes).and_then(|_| serde_json::from_slice(bytes))
         };
@@ -206,11 +210,11 @@ impl<K: Watchable> Decoder<K> {
     }
 
     fn finish_json(&self, object: K, bytes: &[u8]) -> Decoded<K> {
-        // From JSON, serde leaves room for at least four items in each `Vec`. A clone has none to spare.
+        // serde leaves spare capacity in each `Vec` that it reads from JSON. A clone has none.
         self.note(Arc::new(K::clone(&self.trim.apply(object))), bytes)
     }
 
-    /// Reads as little of `object` as it takes to tell whether that is wanted.
+    /// Returns `Decoded::Skipped` if `object` is unwanted, reading as little of it as possible.
     fn skipped<T, E>(
         &self,
         object: T,
@@ -237,7 +241,7 @@ impl<K: Watchable> Decoder<K> {
         self.digests.as_ref().is_some_and(Digests::is_relisting)
     }
 
-    /// The cached object, if it was decoded from these very `bytes` and is still wanted.
+    /// Returns the cached object if it was decoded from the same `bytes` and is still wanted.
     fn unchanged(&self, uid: &str, bytes: &[u8]) -> Option<Decoded<K>> {
         let object = self.digests.as_ref()?.find(uid, bytes)?;
         let is_unwanted = matches!(&self.wanted, Wanted::Matching(wants) if !wants(object.meta()));
@@ -256,7 +260,7 @@ fn protobuf_identity(object: &Object<'_>) -> Result<ObjectMeta, Fault> {
     Ok(object.read::<Identified<'_>>().map_err(Fault::malformed)?.metadata.into())
 }
 
-/// The part of the metadata that the rules read, or failing that the identity.
+/// Reads the metadata that the rules need, or only the identity if that fails.
 fn protobuf_metadata(object: &Object<'_>) -> Result<ObjectMeta, Fault> {
     let is_small = object.split_metadata().and_then(|(metadata, _)| metadata.check_size());
     let read = is_small.and_then(|()| object.read::<Metadata>());

@@ -20,7 +20,7 @@ pub(super) fn check_size(json: &[u8]) -> serde_json::Result<()> {
     size::check_size(json, || Ok(count_in_json(json)))
 }
 
-/// Takes the value at the start of `text` off it.
+/// Parses the JSON value at the start of `text`, and advances `text` past it.
 pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json::Result<T> {
     let mut values = serde_json::Deserializer::from_slice(text).into_iter();
     let value = values.next().unwrap_or_else(|| serde_json::from_slice(b""))?;
@@ -28,15 +28,14 @@ pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json
     Ok(value)
 }
 
-/// Takes the value at the start of `text` off it, unparsed. serde_json's `RawValue` would refuse one
-/// that has a certain key.
+/// Splits off the JSON value at the start of `text`. `RawValue` would reject its reserved key.
 pub(super) fn leading_text<'a>(text: &mut &'a [u8]) -> serde_json::Result<&'a [u8]> {
     let start = *text;
     leading::<IgnoredAny>(text)?;
     Ok(&start[..start.len() - text.len()])
 }
 
-/// The text of a JSON `object`, from the value of the member `name` on.
+/// Returns the text of a JSON `object` from the value of its member `name` onwards.
 pub(crate) fn member<'a>(mut object: &'a [u8], name: &'static str) -> serde_json::Result<&'a [u8]> {
     while let [b'{' | b',', rest @ ..] = object.trim_ascii_start() {
         object = rest;
@@ -51,7 +50,7 @@ pub(crate) fn member<'a>(mut object: &'a [u8], name: &'static str) -> serde_json
     Err(Error::missing_field(name))
 }
 
-/// What is left to know of an `object` that does not fit `K`.
+/// Describes a JSON `object` that failed to decode as a `K`.
 pub(crate) fn undecodable<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,
@@ -60,7 +59,7 @@ pub(crate) fn undecodable<K: DeserializeOwned>(
     Ok(Arc::new(Undecodable { metadata: metadata(object)?, reason }))
 }
 
-/// The part of the metadata that the rules read, or failing that the identity.
+/// Reads the metadata that the rules need, or only the identity if that fails.
 pub(super) fn metadata(object: &[u8]) -> serde_json::Result<ObjectMeta> {
     let read = member(object, "metadata").and_then(|text| {
         if text.len() > SHORT {

@@ -1,7 +1,7 @@
-//! Which bytes each cached object came from, so that a relist need not decode them again.
+//! Digests of the bytes that each cached object came from, so that a relist can skip decoding it.
 //!
-//! An unchanged resource version would not do: the server adds new defaults on reading, and a
-//! restored etcd gives old versions out again.
+//! Comparing resource versions would not do: the server adds a CRD's new defaults without changing
+//! the version, and a restored etcd gives out old versions again.
 
 use std::sync::{Arc, Weak};
 
@@ -10,16 +10,16 @@ use educe::Educe;
 use memchr::memmem;
 use parking_lot::Mutex;
 
-/// Each object with the digest of its bytes, by the digest of its UID.
+/// The digest of each object's bytes, and the object, keyed by the digest of its UID.
 type ByUid<K> = AHashMap<u64, (u64, Weak<K>)>;
 
-/// Digests of 64 bits under a random key, so that nobody can choose bytes that collide.
+/// The digests have 64 bits and a random key, so that nobody can choose bytes that collide.
 #[derive(Educe)]
 #[educe(Default)]
 pub(crate) struct Digests<K> {
     hasher: RandomState,
     current: Mutex<ByUid<K>>,
-    /// Those from before the list that is under way.
+    /// The digests from before the list that is under way.
     earlier: ByUid<K>,
 }
 
@@ -32,12 +32,12 @@ impl<K> Digests<K> {
         self.earlier = ByUid::default();
     }
 
-    /// Whether a list is under way, and may repeat something.
+    /// Whether a list is under way that may repeat cached objects.
     pub fn is_relisting(&self) -> bool {
         !self.earlier.is_empty()
     }
 
-    /// The object that these very `bytes` gave before the list.
+    /// Returns the object that was decoded from the same `bytes` before this list.
     pub fn find(&self, uid: &str, bytes: &[u8]) -> Option<Arc<K>> {
         let (digest, object) = self.earlier.get(&self.hasher.hash_one(uid))?;
         object.upgrade().filter(|_| *digest == self.digest(bytes))
@@ -52,7 +52,8 @@ impl<K> Digests<K> {
         self.current.get_mut().remove(&self.hasher.hash_one(uid));
     }
 
-    /// In JSON, an event of a built-in kind begins with the type, which an item of a list leaves out.
+    /// Hashes `object` without its leading `kind` and `apiVersion`. In JSON, a watch event of a
+    /// built-in kind has those fields and a list item does not.
     fn digest(&self, object: &[u8]) -> u64 {
         let after_type = object.strip_prefix(br#"{"kind":""#).and_then(|rest| {
             let end = memmem::find(rest, br#"","metadata":"#)?;
@@ -63,7 +64,7 @@ impl<K> Digests<K> {
     }
 }
 
-/// Each feed has objects of its own.
+/// A clone starts empty, because each namespace's watch has objects of its own.
 impl<K> Clone for Digests<K> {
     fn clone(&self) -> Self {
         Self::default()

@@ -1,4 +1,4 @@
-//! What can be known of an object without its Rust type.
+//! The result of decoding an object, and ways to read its metadata without its Rust type.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -11,13 +11,13 @@ use crate::object::{MetaExt, meta::inherit_resource, slim_meta::slim_meta};
 /// The metadata of an object of any kind.
 pub(crate) type Bare = PartialObjectMeta<DynamicObject>;
 
-/// An object from the server. One that does not fit its Rust type stops no other.
+/// An object from the server, or its metadata if it was not decoded.
 #[derive(Educe)]
 #[educe(Clone)]
 pub(crate) enum Decoded<K> {
     Object(Arc<K>),
     Undecodable(Arc<Undecodable>),
-    /// The decoder's filter does not want it.
+    /// The decoder's filter does not want the object.
     Skipped(Arc<Metadata>),
 }
 
@@ -36,7 +36,7 @@ impl<K: Resource> Decoded<K> {
 }
 
 impl<K> Decoded<K> {
-    /// `None` if it has been skipped.
+    /// Returns `None` for a skipped object.
     pub fn into_result(self) -> Option<Result<Arc<K>, Arc<Undecodable>>> {
         match self {
             Self::Object(object) => Some(Ok(object)),
@@ -50,7 +50,7 @@ impl<K> Decoded<K> {
     }
 }
 
-/// The part of any object's metadata that the rules read.
+/// The part of any object's metadata that the claim and loan rules read.
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Metadata {
     #[serde(deserialize_with = "slim_meta")]
@@ -63,7 +63,7 @@ pub(super) struct Identified<'a> {
     pub metadata: Identity<'a>,
 }
 
-/// Which version of which object. Text is empty for absent.
+/// The fields that identify one version of one object. A missing field is empty.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Identity<'a> {

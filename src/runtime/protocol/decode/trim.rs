@@ -1,4 +1,4 @@
-//! Dropping the parts of an object that its user never reads.
+//! Runs the closures given to `Watch::trim`, and restores the fields that this crate needs.
 
 use std::{any::Any, sync::Arc};
 
@@ -6,7 +6,7 @@ use educe::Educe;
 use k8s_openapi::api::core::v1::Pod;
 use kube_core::{ObjectMeta, Resource};
 
-/// The starts of the annotations that loans, scaling, evictions and drain verdicts read.
+/// The prefixes of the annotations that loans, scaling, evictions and drain verdicts read.
 const READ_BY_RULES: [&str; 5] = [
     "podindex/",
     "controller.kubernetes.io/pod-deletion-cost",
@@ -26,7 +26,7 @@ pub(crate) struct Trim<K> {
 
 impl<K: Resource + 'static> Trim<K> {
     pub fn apply(&self, mut object: K) -> K {
-        // A type that reads its JSON in a way of its own may have got them after all.
+        // A custom `Deserialize` may have read `managedFields` although the decoder hides them.
         if !self.keeps_managed_fields {
             object.meta_mut().managed_fields = None;
         }
@@ -58,7 +58,7 @@ impl<K: Resource + 'static> Trim<K> {
     }
 }
 
-/// A copy of what no closure may drop. The large parts are set aside, so as not to be copied too.
+/// Copies the metadata that no closure may drop. Large fields are set aside to avoid cloning them.
 fn protected(meta: &mut ObjectMeta) -> ObjectMeta {
     let managed_fields = meta.managed_fields.take();
     let annotations = meta.annotations.take();
@@ -77,7 +77,7 @@ fn as_pod(object: &mut dyn Any) -> Option<&mut Pod> {
     object.downcast_mut()
 }
 
-/// Without these, a finished pod would count as a replica, and a running one as unscheduled.
+/// Without its phase a finished pod would count as a replica, and without its node as unscheduled.
 fn node_and_phase(pod: &Pod) -> (Option<String>, Option<String>) {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
     (node, pod.status.as_ref().and_then(|status| status.phase.clone()))

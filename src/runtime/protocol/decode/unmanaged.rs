@@ -1,7 +1,7 @@
-//! Decoding any type as if its object had no `managedFields`.
+//! A serde adapter that decodes any type from JSON as if the object had no `managedFields`.
 //!
-//! They become trees of `Value` that take over half of a pod's time and memory. Clearing them
-//! afterwards would save only the memory.
+//! `managedFields` become trees of `Value` that take over half of a pod's decoding time and memory.
+//! Clearing them afterwards would save only the memory.
 
 use std::fmt;
 
@@ -13,8 +13,8 @@ use serde::{
 
 use crate::protobuf::object::RAW_OBJECT;
 
-/// For serde_json to read from text. Protobuf has `Object::shows_metadata`.
-/// It gives `Packed` the text too, and so is used even where the `managedFields` are kept.
+/// Decodes a `K` without `managedFields`, unless `KEEPS_THEM`. The adapter is used in both cases,
+/// because it also hands `Packed` the raw text. For protobuf, see `Object::shows_metadata`.
 pub(super) struct Unmanaged<K, const KEEPS_THEM: bool>(pub K);
 
 impl<'de, K: Deserialize<'de>, const KEEPS_THEM: bool> Deserialize<'de>
@@ -26,6 +26,7 @@ impl<'de, K: Deserialize<'de>, const KEEPS_THEM: bool> Deserialize<'de>
     }
 }
 
+/// Which map of the object is being read.
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Object,
@@ -33,7 +34,7 @@ enum Level {
     Unfiltered,
 }
 
-/// A deserializer, a visitor or a seed for the map at one level. Nothing below those is wrapped.
+/// Wraps a deserializer, a visitor or a seed for the map at one level. Deeper maps are not wrapped.
 struct Filtered<T>(T, Level);
 
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Filtered<D> {
@@ -55,7 +56,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Filtered<D> {
         if name == RAW_OBJECT {
             return visitor.visit_some(self);
         }
-        // Unfiltered, since a `RawValue` asks for its text in this way.
+        // The visitor is not wrapped, because `RawValue` asks for its text through this method.
         self.0.deserialize_newtype_struct(name, visitor)
     }
 
@@ -93,6 +94,7 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Filtered<S> {
     }
 }
 
+/// The members of the object or of its metadata, without `managedFields`.
 struct Members<A> {
     map: A,
     level: Level,

@@ -1,4 +1,5 @@
-//! The protocol against a server that keeps every state it has had, under random faults.
+//! A model test of the `Protocol` state machine, under random faults, against a server that keeps
+//! every state that it has had.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -15,14 +16,14 @@ use crate::runtime::protocol::{
     *,
 };
 
-/// A name, and the version that last changed it.
+/// An object's name, and the version that last changed it.
 type Object = (u8, usize);
 type State = BTreeMap<u8, usize>;
 
 struct Server {
-    /// By version.
+    /// The server's contents at each version.
     states: Vec<State>,
-    /// No watch or token goes on from a version before this.
+    /// A watch or a continue token from before this version has expired.
     oldest: usize,
     /// The version whose event is always malformed.
     poisoned: usize,
@@ -30,7 +31,7 @@ struct Server {
     random: Rng,
 }
 
-/// What the server has yet to send, and for a watch, the version after that.
+/// The inputs that the server has yet to send and, for a watch, the version that they reach.
 struct Reply {
     inputs: VecDeque<Input<Object>>,
     watching: Option<usize>,
@@ -50,7 +51,7 @@ impl Server {
         self.states.push(state);
     }
 
-    /// A replica's cache may be as old as the request allows.
+    /// Picks any version that the request allows, as a lagging replica of the server might.
     fn version_for(&mut self, oldest: &str) -> usize {
         let oldest = oldest.parse().map_or(self.latest(), |oldest: usize| oldest.max(1));
         self.random.usize(oldest..=self.latest())
@@ -140,7 +141,7 @@ struct Client {
 }
 
 impl Client {
-    /// With nothing to receive, it waits for its deadline.
+    /// Takes the next input. If there is none, the clock advances to the deadline.
     fn step(&mut self, server: &mut Server) {
         let input = server.next(&mut self.reply).unwrap_or_else(|| {
             self.now = self.now.max(self.protocol.deadline());
@@ -193,7 +194,7 @@ impl Client {
                 let is_bookmark = |it: &_| matches!(it, Input::Frame(Frame::Bookmark { .. }));
                 return self.reply.inputs.retain(|input| !is_bookmark(input));
             }
-            // Silence.
+            // The server falls silent.
             _ => return self.reply = Reply::of([]),
         };
         self.reply = Reply::of([Input::Failed(fault)]);

@@ -1,4 +1,5 @@
-//! The protocol's exact answers, which the model is too lenient to pin down.
+//! Scripted tests of the `Protocol` state machine's exact requests, which the model test leaves
+//! open.
 
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ struct Script {
 const WATCH: &str = "watch=true&timeoutSeconds=290&allowWatchBookmarks=true";
 
 impl Script {
-    /// With its first request sent.
+    /// Returns a script that has sent its first request, and that request.
     fn new(config: Config) -> (Self, String) {
         let protocol = Protocol::new(config, fastrand::Rng::with_seed(1));
         let mut script = Self { protocol, now: Duration::from_secs(1000) };
@@ -27,14 +28,14 @@ impl Script {
         (script, first)
     }
 
-    /// With a watch from version 1 sent.
+    /// Returns a script that has listed, and has requested a watch from version 1.
     fn listed(config: Config) -> Self {
         let mut script = Self::new(config).0;
         script.list();
         script
     }
 
-    /// With that watch past its trial.
+    /// Returns a script whose watch has passed its trial.
     fn watching(config: Config) -> Self {
         let mut script = Self::listed(config);
         script.step(Input::Accepted);
@@ -71,7 +72,7 @@ impl Script {
     fn retry_after(&mut self, fault: Fault) -> String {
         self.fail(fault);
         match self.wait().1 {
-            // The waits can add up to a silence that is checked on.
+            // The backoffs can add up to a silence that causes a version check.
             check if check == "limit=1" => {
                 self.frame(Frame::Page(PageMeta { version: Some("9".into()), next: None }));
                 self.step(Input::Ended)
@@ -80,7 +81,7 @@ impl Script {
         }
     }
 
-    /// The seconds until the deadline, and what happens then.
+    /// Waits for the deadline. Returns the seconds waited, and the commands that follow.
     fn wait(&mut self) -> (f64, String) {
         let waited = self.protocol.deadline() - self.now;
         self.now += waited;

@@ -12,6 +12,7 @@ use crate::{
 const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
+/// The encoding of a request's reply.
 #[derive(Clone, Copy)]
 pub(crate) enum Format {
     Json,
@@ -25,8 +26,8 @@ pub(crate) enum Shape {
 }
 
 impl Format {
-    /// For the collection at `path`. An aggregated server may refuse a request for protobuf, so
-    /// that is made only of the API versions in the table, and for metadata.
+    /// Chooses the format to request for the collection at `path`. An aggregated server may refuse
+    /// protobuf, so it is requested only for metadata and for the API versions in the field table.
     pub fn best<K: Watchable>(path: &str, decoder: &Decoder<K>) -> Self {
         let is_known = match path.split('/').collect::<Vec<_>>()[..] {
             ["", "api", version, ..] => has_api_version(version),
@@ -51,7 +52,7 @@ impl Format {
         }
     }
 
-    /// A reply that does not name its type is JSON, as it is to kube.
+    /// Returns a reply's format. As in kube, a reply without a content type is JSON.
     pub fn of(headers: &HeaderMap) -> Self {
         match headers.get(CONTENT_TYPE) {
             Some(named) if named.as_bytes().starts_with(PROTOBUF.as_bytes()) => Self::Protobuf,
@@ -59,7 +60,7 @@ impl Format {
         }
     }
 
-    /// The status in the body of a refusal, if it holds one.
+    /// Parses the `Status` in the body of an error reply.
     pub fn status(self, body: &[u8]) -> Option<Status> {
         match self {
             Self::Json => serde_json::from_slice(body).ok(),

@@ -1,4 +1,4 @@
-//! A list is one JSON object, and a watch has one event to a line.
+//! Splits a JSON reply into frames. A list is one JSON object, and a watch has one event per line.
 
 use bytes::{Buf, BytesMut};
 use serde::{Deserialize, de::IgnoredAny};
@@ -10,15 +10,15 @@ use crate::runtime::protocol::{
     messages::{EventKind, Frame},
 };
 
-/// An item that has not arrived whole is parsed in vain, so a list waits for this many bytes.
+/// Parsing an incomplete item is wasted work, so a list then waits until it has this many bytes.
 const BATCH: usize = 128 << 10;
 
-/// Reads the punctuation around a list's members and items. serde_json reads those.
+/// An incremental parser for the punctuation of a list. serde_json parses the members and items.
 #[derive(Default)]
 pub(super) struct List {
     expected: Expected,
     has_items: bool,
-    /// How many unread bytes make the next attempt worthwhile.
+    /// The number of unread bytes to wait for before parsing again.
     wanted: usize,
 }
 
@@ -34,7 +34,7 @@ enum Expected {
     Nothing,
 }
 
-/// Why a step was not taken.
+/// The reason that the parser could not advance.
 enum Halt {
     Incomplete,
     Fault(Fault),
@@ -85,7 +85,7 @@ impl List {
         }
     }
 
-    /// Takes one mark, member or item off `rest`.
+    /// Consumes one punctuation mark, member or item from `rest`.
     fn step<K: Watchable>(
         &mut self,
         rest: &mut &[u8],
@@ -137,13 +137,13 @@ impl List {
     }
 }
 
-/// A number at the end may go on in the next chunk, and serde_json takes `1.` for a mistake.
+/// Cuts off a trailing number. It may go on in the next chunk, and serde_json would reject `1.`.
 fn without_open_number(bytes: &[u8]) -> &[u8] {
     let last = bytes.iter().rposition(|byte| !b"0123456789+-.eE".contains(byte));
     &bytes[..last.map_or(0, |last| last + 1)]
 }
 
-/// Skips any white space.
+/// Skips white space, and returns the next byte without consuming it.
 fn peek(rest: &mut &[u8]) -> Result<u8, Halt> {
     *rest = rest.trim_ascii_start();
     rest.first().copied().ok_or(Halt::Incomplete)
@@ -172,7 +172,7 @@ enum Type {
 }
 
 impl Watch {
-    /// The last line needs no break.
+    /// Ends the last line, which the server need not do.
     pub fn end(&mut self, unread: &mut BytesMut) {
         unread.extend_from_slice(b"\n");
     }

@@ -10,6 +10,7 @@ use crate::runtime::protocol::{
 /// The annotation of the bookmark that ends a streaming list.
 pub(crate) const END_OF_LIST: &str = "k8s.io/initial-events-end";
 
+/// The `metadata` of a list, in either format.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ListMeta {

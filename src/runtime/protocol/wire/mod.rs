@@ -1,4 +1,4 @@
-//! Cutting a reply into frames as its bytes arrive, so that no page is ever held whole.
+//! Splits a list or watch reply into frames as its bytes arrive, so that no page is held whole.
 
 mod format;
 mod json;

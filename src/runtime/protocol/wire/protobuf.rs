@@ -1,5 +1,6 @@
-//! A body is four magic bytes and an envelope. That has the type as field 1, and a list or an object
-//! as field 2. A watch has a big-endian length before each event, and each event holds such a body.
+//! Splits a protobuf reply into frames. A body is four magic bytes and an envelope, which has the
+//! type as field 1 and a list or an object as field 2. In a watch, each event has a big-endian
+//! length before it, and holds such a body.
 
 use bytes::{Buf, BytesMut};
 use kube_core::Status;
@@ -22,16 +23,16 @@ use crate::{
 const MAGIC: &[u8] = b"k8s\0";
 const FIRST_FIELD: u64 = key(1, WITH_LENGTH);
 const SECOND_FIELD: u64 = key(2, WITH_LENGTH);
-/// Two varints.
+/// A field's header is two varints, of up to ten bytes each.
 const LONGEST_HEADER: usize = 20;
 
 const METADATA_ONLY: &str = "meta.k8s.io/v1.PartialObjectMetadata";
 
-/// Steps into the envelope, to read one item at a time.
+/// An incremental parser that steps into a list's envelope, to read one item at a time.
 #[derive(Default)]
 pub(super) struct List {
     place: Place,
-    /// That of the items, if the table has it.
+    /// The message type of the items, if the field table has it.
     message: Option<&'static Message>,
 }
 
@@ -46,7 +47,7 @@ enum Place {
     AfterPayload,
 }
 
-/// What precedes a field's bytes.
+/// The key and the `length` that precede a field's bytes, and their own `size` in bytes.
 struct Header {
     key: u64,
     size: usize,
@@ -116,7 +117,7 @@ impl List {
 }
 
 impl Header {
-    /// `None` until all of it has arrived.
+    /// Returns `None` until the whole header has arrived.
     fn read(unread: &[u8]) -> Result<Option<Self>, Fault> {
         let not_a_list = || Fault::malformed("it is not a protobuf list");
         let mut rest = unread;
@@ -167,7 +168,7 @@ pub(super) fn status(body: &[u8]) -> Result<Status, Fault> {
     read("meta.k8s.io/v1.Status", payload)
 }
 
-/// The message of the kind that an envelope names, less the `suffix` of that name.
+/// Looks up the message type for the kind in an envelope, after removing `suffix` from the kind.
 fn message_of(types: &[u8], suffix: &str) -> Result<Option<&'static Message>, Fault> {
     let [api_version, kind] = fields(types)?.map(String::from_utf8_lossy);
     Ok(kind.strip_suffix(suffix).and_then(|kind| Message::of_kind(&api_version, kind)))
@@ -184,7 +185,7 @@ fn read<T: DeserializeOwned>(message: &str, bytes: &[u8]) -> Result<T, Fault> {
     }
 }
 
-/// The bytes of the first `N` fields.
+/// Returns the bytes of the fields numbered 1 to `N`.
 fn fields<const N: usize>(message: &[u8]) -> Result<[&[u8]; N], Fault> {
     Ok(Record::first(message).map_err(Fault::malformed)?.map(|record| record.bytes))
 }

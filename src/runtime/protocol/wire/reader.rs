@@ -10,7 +10,7 @@ use crate::runtime::protocol::{
     messages::Frame,
 };
 
-/// The frames of one reply.
+/// Buffers the bytes of one reply, and yields its frames.
 pub(crate) struct Reader {
     unread: BytesMut,
     has_ended: bool,
@@ -49,7 +49,7 @@ impl Reader {
         }
     }
 
-    /// Has the next frame read even if fewer bytes have come than are worth it.
+    /// Makes the next call of `next` parse what has arrived, without waiting for a full batch.
     pub fn flush(&mut self) {
         if let Framing::JsonList(list) = &mut self.framing {
             list.flush();
@@ -60,7 +60,7 @@ impl Reader {
         self.has_ended
     }
 
-    /// The next frame, if all of it has arrived.
+    /// Returns the next frame if all of it has arrived.
     pub fn next<K: Watchable>(
         &mut self,
         decoder: &Decoder<K>,
@@ -78,7 +78,7 @@ impl Reader {
         Ok(frame)
     }
 
-    /// Whether a watch has delivered a part of an event.
+    /// Whether a watch has delivered only part of an event.
     pub fn is_amid_event(&self) -> bool {
         matches!(self.framing, Framing::JsonWatch(_) | Framing::ProtobufWatch) && !self.is_whole()
     }
