@@ -12,9 +12,8 @@ use serde_json::{Value, json};
 use super::{
     claimed::Claimed,
     create::{Method, Occupant, whole_metadata},
-    last_applied::{Applied, InCache, digest, metadata_digest},
+    last_applied::{Applied, InCache, digest, fields_of, metadata_digest, owned_values},
     managers::{Foreign, Managers, nearest},
-    owned_values::{fields_of, owned_values},
     record::{Record, contents},
     removal::{holds_data, may_recreate, removable_fields},
 };

@@ -37,7 +37,7 @@ use crate::{
         error::{ChildProblem, Error, Failures},
         protocol::{decode::Watchable, reply::Refusal},
         requests::{
-            concurrently::concurrently,
+            concurrently,
             endpoint::{Endpoint, Grounds, Part},
             tracker::Effect,
             writes::now,

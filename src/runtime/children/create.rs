@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
+    adoption::send_releases,
     claimed::Claimed,
-    claims::send_releases,
     parent::GeneratedName,
     record::{RECORD_KEY, Record},
 };

@@ -14,8 +14,8 @@ use kube_core::{ObjectMeta, Resource};
 use kube_runtime::watcher::Config;
 
 use super::{
+    adoption::{send_claim, send_releases, update_references},
     claimed::{Claimed, FormerManagers, Kinds},
-    claims::{send_claim, send_releases, update_references},
     parent::{Parent, Waiting},
     siblings::{RoleMatch, Siblings, SiblingsByKind, recorded_role},
 };
@@ -28,7 +28,7 @@ use crate::{
         error::Error,
         protocol::decode::{Decoded, Undecodable, Watchable},
         requests::{
-            concurrently::concurrently,
+            concurrently,
             endpoint::Endpoint,
             tracker::Effect,
             writes::{ALL_WRITES, now},

@@ -1,7 +1,13 @@
 //! The caches of borrowable objects and of the copies of their loan records. They decide only which
 //! objects are due to be read from the server, since every write starts from a fresh read.
 
-use std::{any::TypeId, cell::LazyCell, collections::BTreeMap, hash::Hash, sync::Arc};
+use std::{
+    any::TypeId,
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+    sync::Arc,
+};
 
 use ahash::AHashMap;
 use json_patch::jsonptr::Pointer;
@@ -12,9 +18,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
-    copies::{Copies, HOLDER_LABEL},
-    sweep::DueObjects,
-    writer::Holdings,
+    copies::{Copies, HOLDER_LABEL, Subject},
+    sync::Holdings,
 };
 use crate::{
     index::{Change, CustomIndex, Objects},
@@ -316,5 +321,26 @@ impl ServerReadings {
 
     pub fn forget(&self, uid: &str) -> Option<Arc<ServerReading>> {
         self.0.lock().remove(uid)
+    }
+}
+
+/// The objects to read from the server, by name and UID, each with the copies that are known for it.
+#[derive(Default)]
+pub(super) struct DueObjects(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
+
+impl DueObjects {
+    pub fn add(&mut self, object: &ObjectMeta) {
+        self.0.entry(Self::key(object)).or_default();
+    }
+
+    pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
+        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
+            let key = (ObjectName::new(namespace.as_deref(), &name), uid);
+            self.0.entry(key).or_default().insert(ObjectName::of(copy));
+        }
+    }
+
+    pub fn key(object: &ObjectMeta) -> (ObjectName, String) {
+        (ObjectName::of_metadata(object), object.uid().unwrap_or_default().to_owned())
     }
 }

@@ -6,6 +6,5 @@ mod copies;
 mod object_sync;
 mod sweep;
 mod sync;
-mod writer;
 
-pub use self::{sync::Loans, writer::Holdings};
+pub use self::sync::{Holdings, Loans};

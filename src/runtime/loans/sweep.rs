@@ -2,25 +2,18 @@
 //! are gone, as when a finalizer is removed by hand, and those that are deleted while outside the
 //! watch or undecodable.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ahash::AHashMap;
 use futures::{StreamExt, channel::mpsc};
-use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube_core::{ObjectMeta, PartialObjectMetaExt};
 use kube_runtime::watcher::Config;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    caches::{LoanCaches, LoanKey, holder_token},
-    copies::{Copies, Subject},
-    sync::Shared,
-    writer::LoanWriter,
+    caches::{DueObjects, LoanCaches, LoanKey, holder_token},
+    sync::{LoanWriter, Shared},
 };
 use crate::{
     loan::{
@@ -272,25 +265,4 @@ pub(super) fn find_orphaned<K: Watchable + Serialize>(
 
 fn is_copy(error: &ErrorKind) -> bool {
     matches!(error, ErrorKind::CopiedRecord(_))
-}
-
-/// The objects to read from the server, by name and UID, each with the copies that are known for it.
-#[derive(Default)]
-pub(super) struct DueObjects(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
-
-impl DueObjects {
-    pub fn add(&mut self, object: &ObjectMeta) {
-        self.0.entry(Self::key(object)).or_default();
-    }
-
-    pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
-        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
-            let key = (ObjectName::new(namespace.as_deref(), &name), uid);
-            self.0.entry(key).or_default().insert(ObjectName::of(copy));
-        }
-    }
-
-    pub fn key(object: &ObjectMeta) -> (ObjectName, String) {
-        (ObjectName::of_metadata(object), object.uid().unwrap_or_default().to_owned())
-    }
 }

@@ -1,6 +1,7 @@
 //! Sends list and watch requests, and turns each reply into input for the `Protocol` state machine.
 
 use std::{
+    convert::Infallible,
     error::Error,
     iter,
     pin::{Pin, pin},
@@ -20,7 +21,6 @@ use super::{
     Fault, Input, Request,
     decode::{Decoded, Decoder, Watchable},
     redaction::is_secrets,
-    retries::without_retries,
     wire::{Format, Reader, Shape},
 };
 
@@ -231,4 +231,21 @@ fn broken(error: &(dyn Error + 'static)) -> Fault {
         Some(root) if !text.contains(&root) => format!("{text}: {root}"),
         _ => text,
     })
+}
+
+/// Gives `request` a body that can be read only once, so that kube's retry layer does not resend
+/// it.
+///
+/// This is a workaround. kube makes such a body only for a reply, so a throwaway client echoes the
+/// bytes. It can go once kube lets a request opt out of retries, or can build a streaming `Body`.
+pub(crate) async fn without_retries(
+    request: http::Request<Vec<u8>>,
+) -> kube_client::Result<http::Request<Body>> {
+    let echo = async |request: http::Request<Body>| {
+        Ok::<_, Infallible>(Response::new(request.into_body()))
+    };
+    let (head, bytes) = request.into_parts();
+    let echoed =
+        Client::new(tower::service_fn(echo), "").send(http::Request::new(bytes.into())).await?;
+    Ok(http::Request::from_parts(head, echoed.into_body()))
 }

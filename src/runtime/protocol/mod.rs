@@ -16,7 +16,6 @@ pub(crate) mod messages;
 pub(crate) mod once;
 pub(crate) mod redaction;
 pub(crate) mod reply;
-pub(crate) mod retries;
 #[cfg(test)]
 mod tests;
 mod wire;

@@ -33,12 +33,11 @@ use crate::{
         error::NotLeading,
         protocol::{
             Fault, MAX_FRAME,
-            connection::status_of,
+            connection::{status_of, without_retries},
             decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
             once::{self, is_removed},
             redaction::{is_secrets, redact},
             reply::{Refusal, is_refused, refusal, unless_gone},
-            retries::without_retries,
         },
         retry::{Attempt, resend},
     },

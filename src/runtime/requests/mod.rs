@@ -1,6 +1,5 @@
 //! Sends single requests, and tracks each write until the caches show it (read-your-writes).
 
-pub(crate) mod concurrently;
 pub(crate) mod endpoint;
 pub(crate) mod gate;
 pub(crate) mod patches;
@@ -8,3 +7,20 @@ pub(crate) mod patches;
 mod tests;
 pub(crate) mod tracker;
 pub(crate) mod writes;
+
+use futures::{StreamExt, stream};
+
+/// The most jobs that `concurrently` runs at a time.
+const CONCURRENCY: usize = 16;
+
+/// Runs `jobs` a few at a time, and returns their outputs in their order.
+pub(crate) async fn concurrently<T>(jobs: Vec<impl Future<Output = T>>) -> Vec<T> {
+    let mut numbered = Vec::new();
+    for (number, job) in jobs.into_iter().enumerate() {
+        numbered.push(async move { (number, job.await) });
+    }
+    // The jobs finish in any order, so that one slow reply does not hold up those behind it.
+    let mut outputs: Vec<_> = stream::iter(numbered).buffer_unordered(CONCURRENCY).collect().await;
+    outputs.sort_unstable_by_key(|(number, _)| *number);
+    outputs.into_iter().map(|(_, output)| output).collect()
+}

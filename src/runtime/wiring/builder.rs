@@ -8,22 +8,26 @@ use futures::{
 };
 use http::Extensions;
 use kube_core::{ClusterResourceScope, Resource};
-use kube_runtime::reflector::Store;
+use kube_runtime::{
+    Predicate,
+    reflector::{ObjectRef, Store},
+};
 use parking_lot::Mutex;
 
 use super::{
-    campaign::Campaign,
+    election::Campaign,
     kind::WatchedKind,
     leadership::Leadership,
-    owners::{OwnerEvent, OwnerStore},
+    owner_store::{OwnerEvent, OwnerStore},
+    owners::{Owners, find},
     role::{Interest, Role},
     run::Settings,
-    triggers::Triggers,
+    triggers::{Triggers, changed},
 };
 use crate::{
     health::Health,
     index::Index,
-    object::ObjectName,
+    object::{MetaExt, ObjectName, Scope},
     runtime::{
         protocol::decode::Watchable,
         requests::writes::Writes,
@@ -136,6 +140,60 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// The index of the owners. Like all indexes of a wiring, it fills once the wiring is started.
     pub fn index(&self) -> &Index<O> {
         &self.owners.cache.index
+    }
+
+    /// Wakes the owners that `mapper` gives for an object when that appears, changes or goes, and returns the
+    /// index of all such objects. It maps both the old version and the new. A name without a namespace is in
+    /// the object's. Needs `list` and `watch` on the kind.
+    ///
+    /// No owner is reconciled, and no `sync` succeeds, until the watch has listed all of its namespaces.
+    pub fn watches<K: Watchable, I: IntoIterator<Item = ObjectRef<O>>>(
+        &mut self,
+        objects: Watch<K>,
+        mapper: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Index<K> {
+        let (store, owners) = (Arc::clone(&self.owner_store), self.index().clone());
+        let kind = K::kind(&objects.dyntype).into_owned();
+        let related = self.add_watch(objects, move |event| match event {
+            CacheEvent::Object(change) => {
+                for object in change.before().into_iter().chain(change.after()) {
+                    for owner in mapper(object) {
+                        if let Some(name) = find(&owners, &owner, object.meta().namespace()) {
+                            store.queue.push(name, changed(&kind, object.meta()));
+                        }
+                    }
+                }
+            }
+            CacheEvent::Ready(_) => {
+                for owner in owners.list(Scope::All) {
+                    store.queue.push(ObjectName::of(&*owner), format_args!("{kind} was listed"));
+                }
+            }
+            CacheEvent::Stub(_) | CacheEvent::Vacated(_) => {}
+        });
+        self.owners.related.lock().push(Arc::clone(&related) as _);
+        related.cache.index.clone()
+    }
+
+    /// The handle that writes to the owners.
+    pub fn owners(&self) -> Owners<O> {
+        Owners { owner_store: Arc::clone(&self.owner_store), kind: Arc::clone(&self.owners) }
+    }
+
+    /// Lets a change to an owner wake it only if `predicate` differs, as kube's `predicates::generation` does
+    /// when the spec changes. A second call replaces the first: join predicates with `combine`.
+    ///
+    /// An owner is still woken when it appears or starts terminating, and by a change that `sync` or
+    /// [`Owners::ensure_finalizer`] has told the reconciler to wait for.
+    pub fn predicate_filter(self, predicate: impl Predicate<O> + Send + Sync + 'static) -> Self {
+        *self.owner_store.predicate.lock() = Some(Arc::new(predicate));
+        self
+    }
+
+    /// Starts as a standby, until the result is told to [lead](Leadership::lead_until).
+    pub fn stand_by(&mut self) -> Leadership {
+        self.leadership.gate.close();
+        self.leadership.clone()
     }
 
     /// The health of all of this wiring's watches, those added later included.

@@ -8,19 +8,18 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    builder::Wiring,
     kind::{AnyKind, OnCaughtUp, WatchedKind},
-    owners::OwnerStore,
+    owner_store::OwnerStore,
 };
 use crate::{
     object::Scope,
     runtime::{protocol::decode::Watchable, requests::gate::Gate},
 };
 
-/// Says whether a [`Wiring`] may write. Clones are cheap.
+/// Says whether a [`Wiring`](super::Wiring) may write. Clones are cheap.
 ///
-/// [`Wiring::elect`] holds an election for you. To bring your own, get this from
-/// [`Wiring::stand_by`], and tell it of each renewal:
+/// [`Wiring::elect`](super::Wiring::elect) holds an election for you. To bring your own, get this from
+/// [`Wiring::stand_by`](super::Wiring::stand_by), and tell it of each renewal:
 ///
 /// ```
 /// # use std::time::Duration;
@@ -37,7 +36,7 @@ use crate::{
 /// }
 /// ```
 ///
-/// A standby's watches run, but [`Wiring::run`] calls no reconciler. Each `sync` returns `None`, and each
+/// A standby's watches run, but [`Wiring::run`](super::Wiring::run) calls no reconciler. Each `sync` returns `None`, and each
 /// write through this crate fails. Writes with an `Api` of your own are not stopped.
 #[derive(Clone)]
 pub struct Leadership {
@@ -47,14 +46,6 @@ pub struct Leadership {
     pub(super) kinds: Arc<Mutex<Vec<Arc<dyn AnyKind>>>>,
     field_manager: Arc<str>,
     wake_owners: OnCaughtUp,
-}
-
-impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Starts as a standby, until the result is told to [lead](Leadership::lead_until).
-    pub fn stand_by(&mut self) -> Leadership {
-        self.leadership.gate.close();
-        self.leadership.clone()
-    }
 }
 
 impl Leadership {
@@ -82,7 +73,7 @@ impl Leadership {
 
     /// Allows writes until `deadline`, unless this is called again before then. Count it from before
     /// the request that renewed your lease, and end it well before another replica could take that. Do not
-    /// call it under [`Wiring::elect`], which it would overrule.
+    /// call it under [`Wiring::elect`](super::Wiring::elect), which it would overrule.
     ///
     /// If the wiring was not leading, every watch lists again, so that it shows all that the last
     /// leader wrote. Each owner is reconciled once the watches that it needs have done so.
@@ -110,9 +101,9 @@ impl Leadership {
     /// Becomes a standby at once, as at the lead's deadline. Reconciles and writes under way are dropped,
     /// though a write that has reached the server may still be stored.
     ///
-    /// Under [`Wiring::elect`], the wirings that lead with this one stand by too. They release the
+    /// Under [`Wiring::elect`](super::Wiring::elect), the wirings that lead with this one stand by too. They release the
     /// Lease, and compete again after its duration. To stop for good, [shut
-    /// down](Wiring::graceful_shutdown_on).
+    /// down](super::Wiring::graceful_shutdown_on).
     pub fn stand_by(&self) {
         self.stood_by.notify_one();
         self.gate.close();

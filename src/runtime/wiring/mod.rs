@@ -2,15 +2,13 @@
 //! each change wakes, and leader election.
 
 mod builder;
-mod campaign;
 mod candidate;
 mod election;
 pub(crate) mod kind;
 mod leadership;
+pub(crate) mod owner_store;
 pub(crate) mod owners;
 mod references;
-mod registry;
-mod related;
 pub(crate) mod role;
 pub(crate) mod run;
 mod tenure;

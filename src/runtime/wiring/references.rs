@@ -22,7 +22,7 @@ use crate::{
             decode::{Bare, Decoded, Decoder, Watchable},
             field_is,
         },
-        requests::{concurrently::concurrently, writes::Writes},
+        requests::{concurrently, writes::Writes},
         watch::{
             Watch,
             cache::{Entry, Needs, identity},

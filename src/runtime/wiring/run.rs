@@ -29,11 +29,7 @@ use parking_lot::Mutex;
 use tokio::{signal, sync::RwLock, task::JoinSet, time::timeout};
 use tracing::Instrument;
 
-use super::{
-    Wiring,
-    kind::WatchedKind,
-    owners::{OwnerStore, may_go_on},
-};
+use super::{Wiring, kind::WatchedKind, owner_store::OwnerStore, owners::may_go_on};
 use crate::{
     object::ObjectName,
     runtime::{

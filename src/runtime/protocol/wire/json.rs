@@ -3,7 +3,7 @@
 use bytes::{Buf, BytesMut};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::marks::{ListMeta, bookmark};
+use super::{ListMeta, bookmark};
 use crate::runtime::protocol::{
     decode::{Decoded, Decoder, Watchable, leading, member},
     fault::{Fault, MAX_FRAME},

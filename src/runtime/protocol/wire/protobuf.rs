@@ -6,7 +6,7 @@ use bytes::{Buf, BytesMut};
 use kube_core::Status;
 use serde::de::DeserializeOwned;
 
-use super::marks::{ListMeta, bookmark};
+use super::{ListMeta, bookmark};
 use crate::{
     protobuf::{
         object::Object,

@@ -18,7 +18,7 @@ use crate::{
             reply::{Refusal, is_refused},
         },
         requests::{
-            concurrently::concurrently,
+            concurrently,
             endpoint::{Endpoint, Run},
             patches::replace_metadata,
             tracker::Effect,

@@ -1,0 +1,229 @@
+//! Follows the watch of a controller's owners (the objects that it reconciles). It fills kube's
+//! `Store`, queues each changed owner, and keeps each owner's expectations.
+
+use std::{hash::Hash, mem, sync::Arc};
+
+use ahash::AHashMap;
+use kube_runtime::{
+    Predicate,
+    reflector::{Store, store::Writer},
+    watcher::Event,
+};
+use parking_lot::Mutex;
+
+use super::triggers::Queue;
+use crate::{
+    index::{Change, Objects},
+    object::{MetaExt, ObjectName, Owner},
+    runtime::{
+        error::Error, protocol::decode::Watchable, requests::writes::Writes,
+        watch::cache::CacheEvent,
+    },
+};
+
+const OWNER_CHANGED: &str = "the owner changed";
+
+type Listener<O> = Arc<dyn Fn(OwnerEvent<'_, O>) + Send + Sync>;
+
+pub(crate) enum OwnerEvent<'a, O> {
+    Current(&'a Owner, &'a O, &'a Arc<Writes>),
+    Gone(&'a Owner),
+    /// Some owners may get no reconcile, such as one that does not decode, and still hold loans.
+    Unserved,
+}
+
+pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
+    pub dyntype: O::DynamicType,
+    pub queue: Arc<Queue>,
+    writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
+    /// The expectations of owners that left the watch while a write could still be stored.
+    departed: Mutex<AHashMap<String, Arc<Writes>>>,
+    /// Set once another leader may have written to an owner that this store has not seen yet.
+    has_taken_over: Mutex<bool>,
+    pub(super) predicate: Mutex<Option<Arc<dyn Predicate<O> + Send + Sync>>>,
+    mirror: Mutex<Mirror<O>>,
+    listeners: Mutex<Vec<Listener<O>>>,
+}
+
+/// Writes to kube's `Store`. That can follow only one watcher's lists, so it gets single changes.
+struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
+    writer: Writer<O>,
+    is_ready: bool,
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> Mirror<O> {
+    fn end_first_list(&mut self) {
+        if !mem::replace(&mut self.is_ready, true) {
+            self.writer.apply_watcher_event(&Event::InitDone);
+        }
+    }
+}
+
+impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
+    pub fn new(dyntype: O::DynamicType) -> Self {
+        let mirror = Mutex::new(Mirror { writer: Writer::new(dyntype.clone()), is_ready: false });
+        Self {
+            dyntype,
+            queue: Arc::default(),
+            writes_by_uid: Mutex::default(),
+            departed: Mutex::default(),
+            has_taken_over: Mutex::default(),
+            predicate: Mutex::default(),
+            mirror,
+            listeners: Mutex::default(),
+        }
+    }
+
+    pub fn store(&self) -> Store<O> {
+        self.mirror.lock().writer.as_reader()
+    }
+
+    pub fn identify(&self, owner: &O) -> Result<Owner, Error> {
+        Ok(Owner::of(owner, &self.dyntype)?)
+    }
+
+    pub fn writes(&self, uid: &str) -> Option<Arc<Writes>> {
+        self.writes_by_uid.lock().get(uid).cloned()
+    }
+
+    /// Returns the expectations of an owner that may be gone, or outside the watch.
+    pub fn writes_even_if_gone(&self, owner: &Owner) -> Arc<Writes> {
+        self.writes(owner.uid()).unwrap_or_else(|| {
+            let mut departed = self.departed.lock();
+            departed.retain(|_, writes| is_in_use(writes));
+            Arc::clone(
+                departed.entry(owner.uid().to_owned()).or_insert_with(|| self.new_writes(owner)),
+            )
+        })
+    }
+
+    /// Notes the versions that `owners` have in the first list of a new term.
+    pub fn note_first_versions(&self, owners: &Objects<O>) {
+        for owner in owners {
+            if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
+                writes.take_over_at(owner.meta().resource_version());
+            }
+        }
+    }
+
+    /// Wakes `owners` on a new leader. The previous leader may have written to any of them.
+    pub fn take_over(&self, owners: &Objects<O>) {
+        *self.has_taken_over.lock() = true;
+        for owner in owners.iter() {
+            if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
+                writes.expect_newer_owner();
+                self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
+            }
+        }
+        self.notify(|| OwnerEvent::Unserved);
+    }
+
+    /// Adds a `listener`, which hears of each change to an owner before any reconciler can.
+    pub fn listen(&self, listener: impl Fn(OwnerEvent<'_, O>) + Send + Sync + 'static) {
+        self.listeners.lock().push(Arc::new(listener));
+    }
+
+    pub fn follow(&self, event: &CacheEvent<O>) {
+        match event {
+            CacheEvent::Object(change) => self.follow_change(change),
+            // All owners are kept whole, so only one that does not decode has a stub.
+            CacheEvent::Stub(change) => {
+                self.notify(|| OwnerEvent::Unserved);
+                // If kube's store has an earlier version, wake it so that `sync` reports the
+                // change.
+                if let Some(bad) = change.after().or(change.before())
+                    && self.writes(bad.metadata.uid().unwrap_or_default()).is_some()
+                {
+                    self.queue.push(ObjectName::of(&**bad), OWNER_CHANGED);
+                }
+            }
+            CacheEvent::Vacated(_) => {}
+            CacheEvent::Ready(_) => self.mirror.lock().end_first_list(),
+        }
+    }
+
+    fn follow_change(&self, change: &Change<O>) {
+        let (Change::Added(object) | Change::Updated { new: object, .. } | Change::Removed(object)) =
+            change;
+        let latest = change.after().map(Arc::as_ref);
+        // An owner without a UID can have no children, so no role needs to hear of it.
+        if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
+            if let Some(latest) = latest {
+                let writes = self.writes_of(&owner);
+                self.notify(|| OwnerEvent::Current(&owner, latest, &writes));
+            } else {
+                self.depart(&owner);
+            }
+        }
+
+        let (copy, passes) = (O::clone(object), self.passes_predicate(change));
+        let mut mirror = self.mirror.lock();
+        let event = match latest {
+            None => {
+                // On a shared watch a removal can overtake `Ready`, and kube would not remove the
+                // owner from a list in progress.
+                mirror.end_first_list();
+                Event::Delete(copy)
+            }
+            Some(_) if mirror.is_ready => Event::Apply(copy),
+            Some(_) => Event::InitApply(copy),
+        };
+        mirror.writer.apply_watcher_event(&event);
+        let writes = object.meta().uid().and_then(|uid| self.writes(uid));
+        if latest.is_some() && writes.is_none_or(|writes| writes.is_woken_by_change(passes)) {
+            self.queue.push(ObjectName::of(&**object), OWNER_CHANGED);
+        }
+    }
+
+    fn passes_predicate(&self, change: &Change<O>) -> bool {
+        let predicate = self.predicate.lock().clone();
+        let (Some(predicate), Change::Updated { old, new }) = (predicate, change) else {
+            return true;
+        };
+        let hash = predicate.hash_property(new);
+        hash.is_none()
+            || hash != predicate.hash_property(old)
+            || old.meta().is_terminating() != new.meta().is_terminating()
+    }
+
+    fn depart(&self, owner: &Owner) {
+        let mut present = self.writes_by_uid.lock();
+        self.departed.lock().extend(present.remove_entry(owner.uid()));
+        drop(present);
+        self.notify(|| OwnerEvent::Gone(owner));
+        self.departed.lock().retain(|_, writes| is_in_use(writes));
+    }
+
+    fn notify<'a>(&self, event: impl Fn() -> OwnerEvent<'a, O>) {
+        let listeners = self.listeners.lock().clone();
+        for listener in listeners {
+            listener(event());
+        }
+    }
+
+    fn writes_of(&self, owner: &Owner) -> Arc<Writes> {
+        let mut present = self.writes_by_uid.lock();
+        let writes = present.entry(owner.uid().to_owned()).or_insert_with(|| {
+            self.departed.lock().remove(owner.uid()).unwrap_or_else(|| self.new_writes(owner))
+        });
+        Arc::clone(writes)
+    }
+
+    fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
+        let queue = Arc::clone(&self.queue);
+        let name = owner.object_name();
+        let writes = Writes::new(move || {
+            queue
+                .push(name.clone(), "the last reconcile was waiting for a write, a list or a timer")
+        });
+        if *self.has_taken_over.lock() {
+            writes.expect_newer_owner();
+        }
+        writes
+    }
+}
+
+/// Whether a reconcile still holds `writes`, or one of them could still be stored.
+fn is_in_use(writes: &Arc<Writes>) -> bool {
+    Arc::strong_count(writes) > 1 || writes.has_unsettled(|_| true)
+}
