@@ -68,7 +68,7 @@ const FIELD_MANAGER: &str = "podindex";
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget, as it does for
 /// a pod that two budgets select.
 pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
-    let endpoint = Endpoint::new::<Pod>(pods.clone().into_client(), (), &FIELD_MANAGER.into());
+    let endpoint = Endpoint::new::<Pod>(pods.clone().into_client(), (), FIELD_MANAGER);
     let mut log = FailureLog::default();
     while let Some(eviction) = plan.next_eviction() {
         let pod = ObjectName::of(&**eviction.pod());
@@ -231,5 +231,5 @@ async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
 }
 
 fn reader<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
-    Endpoint::new::<K>(client.clone(), (), &FIELD_MANAGER.into())
+    Endpoint::new::<K>(client.clone(), (), FIELD_MANAGER)
 }

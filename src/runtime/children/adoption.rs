@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use json_patch::Patch;
-use kube_core::{Resource, Status};
+use kube_core::Resource;
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         error::{Error, FailureLog, Failures},
         protocol::{
             redaction::unreadable,
-            reply::{Refusal, is_refused},
+            reply::{Refusal, conflict, is_refused},
         },
         requests::{
             concurrently,
@@ -23,7 +23,6 @@ use crate::{
             patches::replace_metadata,
             tracker::Effect,
         },
-        retry::{Attempt, resend},
     },
 };
 
@@ -89,10 +88,11 @@ pub(super) async fn update_references<K: Resource>(
             jobs.push(replace_metadata(endpoint, child.meta(), "ownerReferences", owners));
         }
     }
-    concurrently(jobs)
-        .await
-        .into_iter()
-        .try_fold(true, |are_all_done, reply| Ok(reply? && are_all_done))
+    let mut are_all_done = true;
+    for reply in concurrently(jobs).await {
+        are_all_done &= reply?;
+    }
+    Ok(are_all_done)
 }
 
 /// Checks with the server that `owner` still exists and is not terminating, before it adopts.
@@ -127,48 +127,41 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
             Ok(Some(object))
         };
 
-        let conflict = match children.patch(&name, planned, Run::Real).await {
+        let first_error = match children.patch(&name, planned, Run::Real).await {
             Err(error) if is_refused(&error, OUTDATED) => error,
             reply => return done(reply),
         };
-        // Report a changed object as a 409 Conflict, so that the error counts as transient.
-        let is_conflict = is_refused(&conflict, &[Refusal::Conflict]);
-        let changed = Status::failure("the object has changed since the plan was made", "Conflict");
-        let changed = match conflict {
-            kube_client::Error::Api(status) if is_conflict => status,
-            _ => changed.with_code(409).boxed(),
-        };
-        let changed = || fail(kube_client::Error::Api(changed.clone()));
-        let name = &name;
-        let attempt = |refused: Option<(Patch, kube_client::Error)>| async move {
-            let Some(current) = children.current(name).await.map_err(fail)? else {
+        let mut refused: Option<(Patch, kube_client::Error)> = None;
+        for _ in 0..RESENDS {
+            let Some(current) = children.current(&name).await.map_err(fail)? else {
                 tracing::info!(action, object = %name, "skipped");
-                return Ok(Attempt::Done(None));
+                return Ok(None);
             };
             let current = K::deserialize(current).map_err(unreadable).map_err(fail)?;
             let patch = match self.rules.revise(self.goal, self.object, &current) {
                 Revision::Achieved => {
                     children.note_stored(Effect::Changes, current.meta());
-                    return done(Ok(current)).map(Attempt::Done);
+                    return done(Ok(current));
                 }
-                Revision::Overtaken => return Err(changed()),
+                Revision::Overtaken => break,
                 Revision::Resend(patch) => patch,
             };
             // A failed precondition and an invalid patch are both a 422. Only the latter repeats.
-            if let Some((_, error)) = refused.filter(|(sent, _)| *sent == patch) {
+            if let Some((_, error)) = refused.take_if(|(sent, _)| *sent == patch) {
                 return Err(fail(error));
             }
             // The object may have changed because its owner was deleted and orphaned it.
             if let Some(owners) = owners {
                 confirm(owners, self.rules.owner()).await?;
             }
-            match children.patch(name, &patch, Run::Real).await {
-                Err(error) if is_refused(&error, OUTDATED) => {
-                    Ok(Attempt::Outdated(Some((patch, error)), changed()))
-                }
-                reply => done(reply).map(Attempt::Done),
+            match children.patch(&name, &patch, Run::Real).await {
+                Err(error) if is_refused(&error, OUTDATED) => refused = Some((patch, error)),
+                reply => return done(reply),
             }
-        };
-        resend(RESENDS - 1, None, attempt).await
+        }
+        if is_refused(&first_error, &[Refusal::Conflict]) {
+            return Err(fail(first_error));
+        }
+        Err(fail(conflict("the object has changed since the plan was made")))
     }
 }

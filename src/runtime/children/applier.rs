@@ -28,13 +28,12 @@ use crate::{
         error::{ChildProblem, Error, NotRecreated, RequestError, decode},
         protocol::{
             decode::Watchable,
-            reply::{Refusal, invalid_fields, is_refused},
+            reply::{Refusal, invalid_fields, is_refused, unless_refused},
         },
         requests::{
             endpoint::{Grounds, Run},
             writes::now,
         },
-        retry::{Attempt, resend},
     },
 };
 
@@ -108,25 +107,27 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
         let is_taken = cache.get(&self.name).is_some() || self.mine.kinds.waiting.has(&self.name);
         // A first apply is always sent, with the version read, so the read need not be the latest.
-        let is_first =
-            |it: &&ObjectMeta| self.mine.rules.holds(it) && self.last_applied(it).is_none();
-        let at_least =
-            cached.as_deref().map(K::meta).filter(is_first).and_then(MetaExt::resource_version);
-        let attempt = |is_resend: bool| async move {
+        let at_least = match cached.as_deref().map(K::meta) {
+            Some(meta) if self.mine.rules.holds(meta) && self.last_applied(meta).is_none() => {
+                meta.resource_version()
+            }
+            _ => None,
+        };
+        let mut rereads = 0;
+        loop {
             // Boxed, or each reconciler's future would hold these large futures for every apply.
-            let outcome = if is_taken || is_resend {
-                Box::pin(self.converge(at_least.filter(|_| !is_resend))).await
-            } else {
-                Box::pin(self.create()).await
+            let outcome = match rereads {
+                0 if !is_taken => Box::pin(self.create()).await,
+                0 => Box::pin(self.converge(at_least)).await,
+                _ => Box::pin(self.converge(None)).await,
             };
             match outcome {
-                Err(error) if error.is_refused(Refusal::Conflict) => {
-                    Ok(Attempt::Outdated(true, error))
+                Err(error) if error.is_refused(Refusal::Conflict) && rereads < REREADS => {
+                    rereads += 1
                 }
-                outcome => outcome.map(Attempt::Done),
+                outcome => return Ok(outcome?.map(Arc::new)),
             }
-        };
-        Ok(resend(REREADS, false, attempt).await?.map(Arc::new))
+        }
     }
 
     async fn create(&self) -> Result<Option<K>, Error> {
@@ -169,16 +170,21 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let before = current.clone();
         let applied = match self.update(&mut current).await {
             Err(refusal) if is_refused(&refusal, &[Refusal::Invalid]) => {
-                match self.patch(&self.replacement(&current)?, Run::Dry).await {
-                    Ok(_) => self.update_without_removable(&mut current, refusal).await?,
-                    Err(error) if is_refused(&error, &[Refusal::Invalid]) => {
-                        let successor = self.successor(refusal).await?;
-                        match self.update_as_admitted(&current, &successor.0).await? {
-                            Some(applied) => applied,
-                            None => return self.recreate(&current, successor).await,
-                        }
+                // Dry runs tell whether others' fields are in the way, or the child is immutable.
+                let alone = self.patch(&self.replacement(&current)?, Run::Dry).await;
+                if unless_refused(alone, Refusal::Invalid)
+                    .map_err(|error| self.fail(error))?
+                    .is_some()
+                {
+                    self.update_without_removable(&mut current, refusal).await?
+                } else {
+                    let Some(successor) = self.successor().await? else {
+                        return Err(self.fail(refusal));
+                    };
+                    match self.update_as_admitted(&current, &successor).await? {
+                        Some(applied) => applied,
+                        None => return self.recreate(&current, &successor, refusal).await,
                     }
-                    Err(error) => return Err(self.fail(error)),
                 }
             }
             applied => applied.map_err(|error| self.fail(error))?,
@@ -255,10 +261,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
 
     /// Dry-runs the desired object as a new one, and returns what the server would store. Returns
     /// `None` if the object is invalid even then.
-    async fn successor(
-        &self,
-        refusal: kube_client::Error,
-    ) -> Result<(Value, kube_client::Error), Error> {
+    async fn successor(&self) -> Result<Option<Value>, Error> {
         // The dry run needs a free name. Limits on names begin at 52, so a long one keeps its
         // length.
         let name = self.name.name();
@@ -268,11 +271,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let mut renamed = self.body.clone();
         renamed["metadata"]["name"] = json!(alias);
         let alias = ObjectName::new(self.name.namespace(), &alias);
-        match self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await {
-            Ok(successor) => Ok((successor, refusal)),
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => Err(self.fail(refusal)),
-            Err(error) => Err(Error::request("apply, or make anew,", &self.name, error)),
-        }
+        unless_refused(self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await, Refusal::Invalid)
+            .map_err(|error| Error::request("apply, or make anew,", &self.name, error))
     }
 
     /// Applies with the values that admission adds to a new object, such as a pod's node selector.
@@ -290,10 +290,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         if admitted == self.body || values.to_string().contains(meta.name().unwrap_or_default()) {
             return Ok(None);
         }
-        match self.send(current, &admitted).await {
-            Err(error) if is_refused(&error, &[Refusal::Invalid]) => Ok(None),
-            applied => applied.map(Some).map_err(|error| self.fail(error)),
-        }
+        unless_refused(self.send(current, &admitted).await, Refusal::Invalid)
+            .map_err(|error| self.fail(error))
     }
 
     /// Returns a patch that leaves the child with the desired contents, and nobody else's.
@@ -321,7 +319,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
     async fn recreate(
         &self,
         current: &Value,
-        (successor, refusal): (Value, kube_client::Error),
+        successor: &Value,
+        refusal: kube_client::Error,
     ) -> Result<Option<K>, Error> {
         let meta = whole_metadata(current)?;
         let managers = self.managers(&meta);
@@ -333,7 +332,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
             Err(NotRecreated::NotAsked)
         };
         let mut foreign = managers.foreign(current, &self.body);
-        foreign.extend(managers.scaled(current, &self.body, &successor));
+        foreign.extend(managers.scaled(current, &self.body, successor));
         let policy = match policy {
             Ok(policy) if foreign.is_empty() => policy,
             Ok(_) => return Err(self.clash(foreign, refusal)),

@@ -3,7 +3,6 @@
 use std::{
     any::Any,
     fmt,
-    hash::Hash,
     ops::Deref,
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
@@ -24,9 +23,8 @@ use smallvec::SmallVec;
 use super::{
     applier::{Applier, Existing},
     parent::{Parent, Waiting},
-    record::Author,
+    record::{Author, Record},
     removal::may_prune,
-    siblings::{RoleMatch, Siblings},
 };
 use crate::{
     claim::{Rules, sort_for_deletion},
@@ -43,24 +41,38 @@ use crate::{
             writes::now,
         },
         wiring::{
-            Wiring,
             kind::WatchedKind,
             owners::{OwnerKind, OwnerState},
+            siblings::{RoleMatch, Siblings},
         },
     },
 };
 
-type ByName = AHashMap<CompactString, SmallVec<[usize; 1]>>;
+/// The most children that one call of `scale_to` creates or deletes.
+const MOST_PER_CALL: usize = 500;
 
-/// Shared by the roles of a wiring, so that they can be named at any point of its making.
-pub(super) type FormerManagers = Arc<Mutex<Vec<String>>>;
+/// The most requests of `scale_to` that are under way at once. Each takes its own connection.
+const LARGEST_BATCH: usize = 64;
+
+type ByName = AHashMap<CompactString, SmallVec<[usize; 1]>>;
 
 /// What all owners share for one call of `Wiring::claims`.
 pub(super) struct Kinds<K> {
     pub owners: Arc<dyn OwnerKind>,
     pub children: Arc<WatchedKind<K>>,
     pub waiting: Arc<Waiting>,
-    pub former_managers: FormerManagers,
+    pub former_managers: Arc<Mutex<Vec<String>>>,
+    /// The wiring's roles in this kind, and the number of this one among them.
+    pub siblings: Arc<Siblings>,
+    pub role_number: usize,
+}
+
+impl<K: Resource> Kinds<K> {
+    /// Returns the strongest claim that another role has on `child`.
+    pub fn others_match(&self, rules: &Rules<K>, child: &K) -> RoleMatch {
+        let recorded = Record::role_of(child.meta());
+        self.siblings.strength(self.role_number, rules.owner(), child.meta(), recorded.as_deref())
+    }
 }
 
 /// An owner's children, oldest first, and the way to write to them. Dereferences to a slice.
@@ -84,8 +96,6 @@ pub struct Claimed<'a, K> {
     pub(super) owner_state: OwnerState,
     /// Whether to confirm with the server that the owner is live, before the next create or apply.
     pub(super) doubts_owner: AtomicBool,
-    /// The roles in this kind, and the number of this one.
-    pub(super) siblings: &'a (Arc<Siblings>, usize),
     pub(super) is_installed: bool,
     pub(super) children: Vec<Arc<K>>,
     /// The positions in `children` by name. A name repeats if the children span namespaces.
@@ -210,11 +220,10 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     pub(super) fn check_installed(&self) -> Result<(), Error> {
-        if self.is_installed {
-            Ok(())
-        } else {
-            Err(Error::NotInstalled(self.kinds.children.cache.kind.clone()))
+        if !self.is_installed {
+            return Err(Error::NotInstalled(self.kinds.children.cache.kind.clone()));
         }
+        Ok(())
     }
 
     fn check_controlled(&self, child: &K) -> Result<(), Error> {
@@ -227,45 +236,7 @@ impl<K: Watchable> Claimed<'_, K> {
     pub(super) fn not_a_child(&self, object: &ObjectName, problem: ChildProblem) -> Error {
         Error::NotAChild { object: object.clone(), owner: self.rules.owner().clone(), problem }
     }
-}
 
-impl<K> Deref for Claimed<'_, K> {
-    type Target = [Arc<K>];
-
-    fn deref(&self) -> &[Arc<K>] {
-        &self.children
-    }
-}
-
-impl<'a, K> IntoIterator for &'a Claimed<'_, K> {
-    type Item = &'a Arc<K>;
-    type IntoIter = std::slice::Iter<'a, Arc<K>>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.children.iter()
-    }
-}
-
-impl<K: Resource> fmt::Debug for Claimed<'_, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} children of {}", self.len(), self.rules.owner())
-    }
-}
-
-impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Names a field manager under which an earlier release wrote its children. The next [`Claimed::apply`] to
-    /// each child takes over that manager's fields, and so removes those that it does not set. That happens once
-    /// for each child. Finalizers, owner references and what was written through a subresource such as `scale`
-    /// stay. The wiring's own name needs no call.
-    ///
-    /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
-    /// client, and the takeover cannot tell their fields from yours.
-    pub fn former_field_manager(&mut self, manager: &str) {
-        self.extensions.get_or_insert_default::<FormerManagers>().lock().push(manager.to_owned());
-    }
-}
-
-impl<K: Watchable> Claimed<'_, K> {
     /// Creates or updates the child to match `desired`, with a forced server-side apply, and returns it.
     ///
     /// ```
@@ -375,7 +346,7 @@ impl<K: Watchable> Claimed<'_, K> {
                 Err(error) => errors.push(error),
             }
         }
-        let is_whole = errors.is_empty();
+        let are_all_valid = errors.is_empty();
 
         let mut applied = Vec::new();
         let mut incomplete = AHashSet::new();
@@ -391,8 +362,9 @@ impl<K: Watchable> Claimed<'_, K> {
                 }
             }
         }
-        for child in self.iter().filter(|child| !names.contains(&ObjectName::of(&***child))) {
-            if is_whole && !incomplete.contains(&child.meta().namespace) {
+        for child in self {
+            let is_wanted = names.contains(&ObjectName::of(&**child));
+            if are_all_valid && !is_wanted && !incomplete.contains(&child.meta().namespace) {
                 errors.extend(self.prune(child).await.err());
             }
         }
@@ -400,15 +372,16 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(applied)
     }
 
+    /// Deletes a child that is no longer desired, if its record shows that this role applied it.
     async fn prune(&self, child: &K) -> Result<(), Error> {
-        let (meta, (siblings, role)) = (child.meta(), self.siblings);
+        let meta = child.meta();
         if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_still_wanted()? {
             return Ok(());
         }
         // Roles with the same name, or with none, write the same record, so it proves nothing.
-        let rival = siblings.strength(*role, self.rules.owner(), meta);
-        if rival == RoleMatch::Recorded
-            || (rival != RoleMatch::None && self.rules.role_name().is_empty())
+        let others = self.kinds.others_match(&self.rules, child);
+        if others == RoleMatch::Recorded
+            || (others != RoleMatch::None && self.rules.role_name().is_empty())
         {
             return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::UnnamedRole));
         }
@@ -419,15 +392,7 @@ impl<K: Watchable> Claimed<'_, K> {
             .await
             .map(drop)
     }
-}
 
-/// The most children that one call of `scale_to` creates or deletes.
-const PASS: usize = 500;
-
-/// The most requests of `scale_to` that are under way at once. Each takes its own connection.
-const LARGEST_BATCH: usize = 64;
-
-impl<K: Watchable> Claimed<'_, K> {
     /// Creates pods from `template` or deletes some, as a ReplicaSet does, until there are `count`.
     /// Those that have finished or are terminating do not count, whatever the rules.
     ///
@@ -470,10 +435,10 @@ impl<K: Watchable> Claimed<'_, K> {
             |child: &&Arc<K>| !child.meta().is_terminating() && !self.is_finished_pod(child);
         let mut staying = Vec::from_iter(self.iter().filter(is_active).cloned());
         if staying.len() <= count {
-            return self.grow(PASS.min(count - staying.len()), template).await;
+            return self.grow(MOST_PER_CALL.min(count - staying.len()), template).await;
         }
         sort(&mut staying);
-        for batch in staying[..PASS.min(staying.len() - count)].chunks(LARGEST_BATCH) {
+        for batch in staying[..MOST_PER_CALL.min(staying.len() - count)].chunks(LARGEST_BATCH) {
             if !self.is_still_wanted()? {
                 break;
             }
@@ -507,18 +472,14 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
     }
 
+    /// Whether `child` is a pod that has succeeded or failed. Rust cannot ask whether any `K` is a
+    /// `PodView`, so this tries each type that can hold a pod.
     fn is_finished_pod(&self, child: &K) -> bool {
         let kind = &self.kinds.children;
-        let child: &dyn Any = child;
-        let has_ended =
-            |pod: &Value| matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"));
         (&*kind.api_version, &*kind.cache.kind) == ("v1", "Pod")
-            && (child.downcast_ref::<Pod>().is_some_and(is_finished)
-                || child.downcast_ref::<SlimPod>().is_some_and(is_finished)
-                || child.downcast_ref::<DynamicObject>().is_some_and(|it| has_ended(&it.data))
-                || packed_json::<Pod>(child).is_some_and(|it| has_ended(&it))
-                || packed_json::<SlimPod>(child).is_some_and(|it| has_ended(&it))
-                || packed_json::<DynamicObject>(child).is_some_and(|it| has_ended(&it)))
+            && (is_finished_as::<Pod>(child, is_finished)
+                || is_finished_as::<SlimPod>(child, is_finished)
+                || is_finished_as::<DynamicObject>(child, |pod| has_final_phase(&pod.data)))
     }
 
     /// Whether creating is backing off, because new pods have been failing at once.
@@ -537,9 +498,39 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 }
 
-/// All of `child`, if it is a packed `K`.
-fn packed_json<K: Resource + 'static>(child: &dyn Any) -> Option<Value> {
-    serde_json::to_value(child.downcast_ref::<Packed<K>>()?).ok()
+impl<K> Deref for Claimed<'_, K> {
+    type Target = [Arc<K>];
+
+    fn deref(&self) -> &[Arc<K>] {
+        &self.children
+    }
+}
+
+impl<'a, K> IntoIterator for &'a Claimed<'_, K> {
+    type Item = &'a Arc<K>;
+    type IntoIter = std::slice::Iter<'a, Arc<K>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.children.iter()
+    }
+}
+
+impl<K: Resource> fmt::Debug for Claimed<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} children of {}", self.len(), self.rules.owner())
+    }
+}
+
+/// Whether `child` is a `P` or a `Packed<P>`, and has finished.
+fn is_finished_as<P: Resource + 'static>(child: &dyn Any, is_finished: fn(&P) -> bool) -> bool {
+    match child.downcast_ref::<Packed<P>>() {
+        Some(packed) => serde_json::to_value(packed).is_ok_and(|pod| has_final_phase(&pod)),
+        None => child.downcast_ref().is_some_and(is_finished),
+    }
+}
+
+fn has_final_phase(pod: &Value) -> bool {
+    matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"))
 }
 
 /// Runs all `writes` to their end, since a dropped one has an unknown outcome. Returns the first

@@ -1,14 +1,11 @@
 //! Creates a child: builds its body, sends it, and checks what admission has made of it.
 
 use std::{
-    any::TypeId,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use kube_core::{
-    ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource, params::PropagationPolicy,
-};
+use kube_core::{ObjectMeta, Resource, params::PropagationPolicy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -36,6 +33,7 @@ use crate::{
             tracker::Effect,
             writes::now,
         },
+        watch::source::{is_cluster_scoped, is_namespaced},
         wiring::owners::check_live,
     },
 };
@@ -191,8 +189,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Copies the metadata that a client may set, and defaults the namespace to the owner's. Any
     /// other field would be left over from the object that the template was cloned from.
     pub(super) fn placed(&self, meta: &ObjectMeta) -> ObjectMeta {
-        let needs_namespace = self.rules.scope() != Scope::All
-            || TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
+        let needs_namespace = self.rules.scope() != Scope::All || is_namespaced::<K>();
         let home = self.rules.owner().namespace().filter(|_| needs_namespace);
         let mut annotations = meta.annotations.clone();
         let mut labels = meta.labels.clone();
@@ -225,11 +222,8 @@ impl<K: Watchable> Claimed<'_, K> {
         if !self.rules.scope().covers(meta.namespace()) {
             return Err(ChildProblem::OtherNamespace);
         }
-        let wrong_scope = match meta.namespace() {
-            Some(_) => TypeId::of::<ClusterResourceScope>(),
-            None => TypeId::of::<NamespaceResourceScope>(),
-        };
-        if TypeId::of::<K::Scope>() == wrong_scope {
+        let has_namespace = meta.namespace().is_some();
+        if (has_namespace && is_cluster_scoped::<K>()) || (!has_namespace && is_namespaced::<K>()) {
             return Err(ChildProblem::WrongScope);
         }
         self.rules.take_control(&mut meta);

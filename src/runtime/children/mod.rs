@@ -9,7 +9,6 @@ mod managers;
 mod parent;
 pub(crate) mod record;
 mod removal;
-mod siblings;
 mod sync;
 
 pub use self::{

@@ -54,6 +54,11 @@ impl Record {
         (record.version == VERSION && is_its_own).then_some(record)
     }
 
+    /// Returns the name of the role in the record of `child`, if there is one.
+    pub fn role_of(child: &ObjectMeta) -> Option<String> {
+        Self::of(child).map(|record| record.author.role).filter(|role| !role.is_empty())
+    }
+
     /// Writes a record that only names the role, if it has a name, to a child that is not applied.
     pub fn write_role(name: &ObjectName, author: Author, desired: &mut Value) {
         if !author.role.is_empty() {

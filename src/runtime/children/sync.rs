@@ -15,9 +15,9 @@ use kube_runtime::watcher::Config;
 
 use super::{
     adoption::{send_claim, send_releases, update_references},
-    claimed::{Claimed, FormerManagers, Kinds},
+    claimed::{Claimed, Kinds},
     parent::{Parent, Waiting},
-    siblings::{RoleMatch, Siblings, SiblingsByKind, recorded_role},
+    record::Record,
 };
 use crate::{
     claim::{Decision, Plan, Rules, tie::Tie},
@@ -42,6 +42,7 @@ use crate::{
             kind::WatchedKind,
             owners::{OwnerState, may_go_on},
             role::{Affected, Interest, Role, Versions},
+            siblings::RoleMatch,
         },
     },
     selector::Selector,
@@ -73,8 +74,6 @@ pub struct Children<O, K> {
     rules_of: RulesOf<O, K>,
     role: Arc<Role<Rules<K>, Parent>>,
     kinds: Arc<Kinds<K>>,
-    /// The roles in this kind, and the number of this one.
-    siblings: (Arc<Siblings>, usize),
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
@@ -90,9 +89,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         rules_of: impl Fn(&O) -> Result<Rules<K>, Error> + Send + Sync + 'static,
     ) -> Children<O, K> {
         let rules_of: RulesOf<O, K> = Arc::new(rules_of);
+        let role = Role::new(&self.owner_store.queue, &K::kind(&children.dyntype), Parent::new);
+        let (members, make_rules) = (Arc::clone(&role), Arc::clone(&rules_of));
         // An error is dropped here, since `sync` builds the rules again and reports it.
-        let valid_rules = Arc::clone(&rules_of);
-        let role = self.add_role(&children, move |owner| valid_rules(owner).ok(), Parent::new);
+        self.owner_store
+            .listen(move |event| _ = members.follow(event, |owner| make_rules(owner).ok()));
         let waker = Arc::clone(&role);
         let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
         let waiting = Arc::<Waiting>::default();
@@ -102,13 +103,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             waker.wake(event);
             waiting_for_names.wake(event);
         });
-        let by_kind = self.extensions.get_or_insert_default::<SiblingsByKind>();
-        let siblings = Arc::clone(by_kind.entry(kind).or_default());
-        let number = siblings.add(&role, children.cache.index.clone());
-        let former_managers = self.extensions.get_or_insert_default::<FormerManagers>().clone();
-        let kinds =
-            Arc::new(Kinds { owners: self.owners.clone(), children, waiting, former_managers });
-        Children { rules_of, role, kinds, siblings: (siblings, number) }
+        let siblings = Arc::clone(self.siblings.entry(kind).or_default());
+        let kinds = Kinds {
+            owners: self.owners.clone(),
+            role_number: siblings.add(&role, children.cache.index.clone()),
+            siblings,
+            children,
+            waiting,
+            former_managers: Arc::clone(&self.former_managers),
+        };
+        Children { rules_of, role, kinds: Arc::new(kinds) }
     }
 }
 
@@ -168,17 +172,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         mine.parent.names.lock().retire(&plan.keep);
         mine.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
         mine.parent.fights.lock().forget_ended(now());
-        if self.siblings.0.is_shared() {
-            plan.keep.retain(|child| self.is_in_role(&mine.rules, child));
-            // Tied rules also adopt what the owner controls, which may be in another role.
-            let is_free = |child: &K| {
-                child.meta().controller().is_none()
-                    || self.others_match(&mine.rules, child) == RoleMatch::None
-            };
-            plan.adopt.objects.retain(|child| is_free(child));
-            plan.release.retain(|it| self.others_match(&mine.rules, &it.object) == RoleMatch::None);
-            let rules = self.siblings.0.with_all_finalizers(&mine.rules);
-            plan.release.iter_mut().for_each(|it| *it = rules.release(&it.object, it.reason));
+        if self.kinds.siblings.is_shared() {
+            self.leave_to_other_roles(&mine.rules, &mut plan);
         }
         mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
         // Only once, or controllers that watch the owner at different versions would undo each
@@ -238,7 +233,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
         let mut found = self.list_children(owner).await?;
         found.retain(|child| self.is_in_role(&rules, child));
-        let plan = self.siblings.0.with_all_finalizers(&rules).let_go(&found);
+        let plan = self.kinds.siblings.with_all_finalizers(&rules).let_go(&found);
         Ok(send_releases(&endpoint, &plan.release).await.close()?)
     }
 
@@ -283,7 +278,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
         let endpoint = children.writing_for(&parent.writes);
         self.check_sees_releases(&rules)?;
-        if !children.is_ready_in(rules.scope(), owner)? {
+        if !children.readiness.is_ready_in(rules.scope(), owner)? {
             if rules.scope() != owner.scope() {
                 parent.writes.wake_at(now() + LISTING_INTERVAL);
             }
@@ -306,7 +301,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             parent,
             endpoint,
             owner_state,
-            siblings: &self.siblings,
             is_installed,
             children: Vec::new(),
             by_name: OnceLock::new(),
@@ -328,27 +322,37 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
     }
 
+    /// Takes out of `plan` the children that belong to another role in this kind.
+    fn leave_to_other_roles(&self, rules: &Rules<K>, plan: &mut Plan<K>) {
+        let is_unclaimed = |child: &K| self.kinds.others_match(rules, child) == RoleMatch::None;
+        plan.keep.retain(|child| self.is_in_role(rules, child));
+        // Tied rules also adopt what the owner controls, which may be in another role.
+        plan.adopt
+            .objects
+            .retain(|child| child.meta().controller().is_none() || is_unclaimed(child));
+        plan.release.retain(|release| is_unclaimed(&release.object));
+        let rules = self.kinds.siblings.with_all_finalizers(rules);
+        for release in &mut plan.release {
+            *release = rules.release(&release.object, release.reason);
+        }
+    }
+
     /// Whether `child` belongs to this role and not to another in its kind. A child goes to the
     /// role that its record names or whose selector matches it, or else to a role for named
     /// children.
     fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
-        if recorded_role(child.meta()).is_some_and(|role| role == rules.role_name()) {
+        if Record::role_of(child.meta()).is_some_and(|role| role == rules.role_name()) {
             return true;
         }
         if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
             return rules.passes_filters(child)
-                || self.others_match(rules, child) == RoleMatch::None;
+                || self.kinds.others_match(rules, child) == RoleMatch::None;
         }
-        match self.others_match(rules, child) {
+        match self.kinds.others_match(rules, child) {
             RoleMatch::None => true,
             RoleMatch::Possible => rules.is_for_named() && rules.passes_filters(child),
             RoleMatch::Selected | RoleMatch::Recorded => false,
         }
-    }
-
-    fn others_match(&self, rules: &Rules<K>, child: &K) -> RoleMatch {
-        let (siblings, number) = &self.siblings;
-        siblings.strength(*number, rules.owner(), child.meta())
     }
 }
 

@@ -2,7 +2,6 @@
 //! objects are due to be read from the server, since every write starts from a fresh read.
 
 use std::{
-    any::TypeId,
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     hash::Hash,
@@ -12,7 +11,7 @@ use std::{
 use ahash::AHashMap;
 use json_patch::jsonptr::Pointer;
 use k8s_openapi::api::apps::v1::ControllerRevision;
-use kube_core::{ClusterResourceScope, ObjectMeta, Resource};
+use kube_core::{ObjectMeta, Resource};
 use kube_runtime::watcher;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -35,6 +34,7 @@ use crate::{
         watch::{
             Watch,
             cache::{Cache, CacheEvent, Needs, Stub, selectable},
+            source::is_cluster_scoped,
         },
         wiring::{
             Wiring,
@@ -110,7 +110,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let home = watch.source.client.default_namespace().to_owned();
         let mut source = watch.source.clone();
         source.config = watcher::Config::default().labels(HOLDER_LABEL);
-        if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
+        if is_cluster_scoped::<K>() {
             source.add_namespaces([&home]);
         }
         let mut copies = Watch::<ControllerRevision>::from_source(source, ());
@@ -159,7 +159,8 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
     }
 
     pub fn is_ready_for(&self, holder: &Owner) -> Result<bool, Error> {
-        Ok(self.objects.is_ready_for(holder)? && self.copies.is_ready_for(holder)?)
+        Ok(self.objects.readiness.is_ready_for(holder)?
+            && self.copies.readiness.is_ready_for(holder)?)
     }
 
     /// Returns the loans that the caches show to be in order, and the objects to read from the

@@ -12,7 +12,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use json_patch::Patch;
-use kube_core::{DynamicObject, ObjectMeta, Status, params::DeleteParams};
+use kube_core::{DynamicObject, ObjectMeta, params::DeleteParams};
 
 use super::copies::Copies;
 use crate::{
@@ -28,10 +28,9 @@ use crate::{
         error::Error,
         protocol::{
             redaction::unreadable,
-            reply::{Refusal, describe, is_refused, unless_gone},
+            reply::{Refusal, conflict, describe, is_refused, unless_refused},
         },
         requests::endpoint::{Endpoint, Grounds, Run},
-        retry::{Attempt, resend},
     },
 };
 
@@ -85,15 +84,15 @@ impl<'a> ObjectSync<'a> {
         Self { objects, intent, name, uid, copies, known, confirmed: None, refused: None }
     }
 
-    pub async fn run(self) -> Result<Holding, Error> {
-        let attempt = |mut this: Self| async move {
-            match this.attempt().await {
-                Ok(holding) => Ok(Attempt::Done(holding)),
-                Err(Stop::Outdated(failure)) => Ok(Attempt::Outdated(this, failure)),
-                Err(Stop::Failed(failure)) => Err(failure),
+    pub async fn run(mut self) -> Result<Holding, Error> {
+        let mut rereads = 0;
+        loop {
+            match self.attempt().await {
+                Ok(holding) => return Ok(holding),
+                Err(Stop::Outdated(_)) if rereads < REREADS => rereads += 1,
+                Err(Stop::Outdated(error) | Stop::Failed(error)) => return Err(error),
             }
-        };
-        resend(REREADS, self, attempt).await
+        }
     }
 
     async fn attempt(&mut self) -> Result<Holding, Stop> {
@@ -119,10 +118,8 @@ impl<'a> ObjectSync<'a> {
 
     /// Reads the object, or returns `None` if it is gone.
     async fn read(&self) -> Result<Option<DynamicObject>, Stop> {
-        let current =
-            self.objects.current(&self.name).await.map_err(|it| self.failed("read", it))?;
-        let current = current.map(serde_json::from_value::<DynamicObject>).transpose();
-        let current = current.map_err(|error| self.failed("read", unreadable(error)))?;
+        let current = read_dynamic(self.objects, &self.name).await;
+        let current = current.map_err(|error| self.failed("read", error))?;
         Ok(current.filter(|object| object.metadata.uid.as_ref() == Some(&self.uid)))
     }
 
@@ -140,6 +137,7 @@ impl<'a> ObjectSync<'a> {
             .map_err(Stop::Failed)
     }
 
+    /// Carries out a verdict other than a return, and deletes the copies that are then obsolete.
     async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Holding, Stop> {
         let terms = self.intent.terms();
         let reading = |object: &DynamicObject| terms.map(|terms| ServerReading::of(object, terms));
@@ -191,8 +189,8 @@ impl<'a> ObjectSync<'a> {
         record: LoanRecord,
     ) -> Result<Option<DynamicObject>, Stop> {
         let is_at_another_version = record.other_api_version(object).is_some();
-        let AsRecorded { endpoint, object } =
-            AsRecorded::read(self.objects, object, &record).await.map_err(Stop::Failed)?;
+        let (endpoint, object) =
+            at_recorded_version(self.objects, object, &record).await.map_err(Stop::Failed)?;
         let (patch, changed_by_others) = record.restoring(&object).map_err(|it| self.unfit(it))?;
         self.note_current_copy(&object.metadata);
         // The patch marks the originals as restored, so a dry run has to show first that they are.
@@ -211,6 +209,7 @@ impl<'a> ObjectSync<'a> {
         if is_at_another_version { self.read().await } else { Ok(Some(cleared)) }
     }
 
+    /// Sends the patch that restores the originals. A lasting refusal becomes `ReturnRefused`.
     async fn restore(
         &mut self,
         objects: &Endpoint,
@@ -229,6 +228,7 @@ impl<'a> ObjectSync<'a> {
         }
     }
 
+    /// Deletes the copies, and then removes the record and the mark from the object.
     async fn clear(
         &mut self,
         objects: &Endpoint,
@@ -291,11 +291,8 @@ impl<'a> ObjectSync<'a> {
 
     async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
         for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
-            let deleted = self
-                .copies
-                .endpoint
-                .delete(copy, &DeleteParams::background(), Grounds::Named)
-                .await;
+            let params = DeleteParams::background();
+            let deleted = self.copies.endpoint.delete(copy, &params, Grounds::Named).await;
             deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
         }
         self.known.clear();
@@ -311,15 +308,16 @@ impl<'a> ObjectSync<'a> {
     }
 }
 
-pub(super) struct Recovery<'a> {
-    pub objects: &'a Endpoint,
-    pub copies: &'a Copies,
-    pub holder: &'a Owner,
-    pub object: &'a DynamicObject,
-    /// The holder's copies for the object that may exist. The sync ends by deleting them.
-    pub known: &'a BTreeSet<ObjectName>,
+/// Checks an object's own loan record against the holder's copies, and recovers a lost record.
+struct Recovery<'a> {
+    objects: &'a Endpoint,
+    copies: &'a Copies,
+    holder: &'a Owner,
+    object: &'a DynamicObject,
+    /// The holder's copies for the object that may exist.
+    known: &'a BTreeSet<ObjectName>,
     /// Set to the copy of the object's record, if the server has been seen to have it.
-    pub confirmed: &'a mut Option<ObjectName>,
+    confirmed: &'a mut Option<ObjectName>,
 }
 
 /// The records in some of an object's copies, by the name of the copy.
@@ -328,7 +326,7 @@ type LoanRecords = BTreeMap<ObjectName, LoanRecord>;
 impl Recovery<'_> {
     /// Returns the loan's state: `stated`, unless a copy has a record that the object has lost.
     /// Fails if going on could lose an original value.
-    pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Error> {
+    async fn state(&mut self, stated: LoanState) -> Result<LoanState, Error> {
         let meta = &self.object.metadata;
         let is_ours = mentions(meta, self.holder);
         let our_mark = Mark::of(meta).filter(|mark| is_ours && mark.serial.is_some());
@@ -408,6 +406,7 @@ impl Recovery<'_> {
         self.check_each(others, status).await
     }
 
+    /// Fails if the `status` of any of `records` leaves an original value in doubt.
     async fn check_each(
         &self,
         records: LoanRecords,
@@ -423,7 +422,7 @@ impl Recovery<'_> {
     }
 
     async fn seen_by(&self, record: &LoanRecord) -> Result<DynamicObject, Error> {
-        Ok(AsRecorded::read(self.objects, self.object, record).await?.object)
+        Ok(at_recorded_version(self.objects, self.object, record).await?.1)
     }
 
     /// Reads those of `copies` that the server has.
@@ -448,37 +447,32 @@ impl Recovery<'_> {
     }
 }
 
-/// An object at the API version that its record was written at, where alone the paths mean the same.
-pub(super) struct AsRecorded {
-    pub endpoint: Endpoint,
-    pub object: DynamicObject,
+/// Returns `object` and its endpoint at the API version that `record` was written at, since the
+/// record's paths may mean something else at another. It reads only if the versions differ.
+async fn at_recorded_version(
+    objects: &Endpoint,
+    object: &DynamicObject,
+    record: &LoanRecord,
+) -> Result<(Endpoint, DynamicObject), Error> {
+    let Some(version) = record.other_api_version(object) else {
+        return Ok((objects.clone(), object.clone()));
+    };
+    let name = ObjectName::of(object);
+    let fail = |error| Error::request("read", &name, error);
+    let not_served = || ErrorKind::VersionNotServed(version.to_owned()).on(object);
+    let endpoint = objects.at_version(version).ok_or_else(not_served)?;
+    let found = unless_refused(read_dynamic(&endpoint, &name).await, Refusal::Gone);
+    match found.map_err(fail)?.ok_or_else(not_served)? {
+        Some(found) if found.metadata.resource_version == object.metadata.resource_version => {
+            Ok((endpoint, found))
+        }
+        _ => Err(fail(conflict("it has changed between two reads"))),
+    }
 }
 
-impl AsRecorded {
-    /// `object` is from `objects`. It is read again only if that is at another version.
-    pub async fn read(
-        objects: &Endpoint,
-        object: &DynamicObject,
-        record: &LoanRecord,
-    ) -> Result<Self, Error> {
-        let Some(version) = record.other_api_version(object) else {
-            return Ok(Self { endpoint: objects.clone(), object: object.clone() });
-        };
-        let name = ObjectName::of(object);
-        let fail = |error| Error::request("read", &name, error);
-        let not_served = || ErrorKind::VersionNotServed(version.to_owned()).on(object);
-        let endpoint = objects.at_version(version).ok_or_else(not_served)?;
-        let found =
-            unless_gone(endpoint.current(&name).await).map_err(fail)?.ok_or_else(not_served)?;
-        let found = serde_json::from_value::<Option<DynamicObject>>(found.unwrap_or_default());
-        match found.map_err(|error| fail(unreadable(error)))? {
-            Some(found) if found.metadata.resource_version == object.metadata.resource_version => {
-                Ok(Self { endpoint, object: found })
-            }
-            _ => {
-                let changed = Status::failure("it has changed between two reads", "Conflict");
-                Err(fail(kube_client::Error::Api(changed.with_code(409).boxed())))
-            }
-        }
-    }
+async fn read_dynamic(
+    objects: &Endpoint,
+    name: &ObjectName,
+) -> kube_client::Result<Option<DynamicObject>> {
+    objects.current(name).await?.map(serde_json::from_value).transpose().map_err(unreadable)
 }

@@ -1,7 +1,7 @@
 //! [`Loans`]: the calls that borrow and give back all objects of one holder, and manage its
 //! finalizer.
 
-use std::{collections::BTreeSet, fmt, hash::Hash, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
 use ahash::AHashMap;
 use educe::Educe;
@@ -69,13 +69,6 @@ use crate::{
 #[educe(Clone)]
 pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
 
-/// What the loans of one wiring have taken so far.
-#[derive(Clone, Default)]
-struct InUse {
-    kinds: BTreeSet<(String, String)>,
-    finalizers: BTreeSet<String>,
-}
-
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
     /// holder. Call it once for each kind, each time with another `finalizer`. If a call repeats the kind or
@@ -91,47 +84,43 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         finalizer: &str,
         terms_of: impl Fn(&O) -> Result<Terms, Error> + Send + Sync + 'static,
     ) -> Loans<O, K> {
-        let in_use = self.extensions.get_or_insert_default::<InUse>();
         let kind = (K::group(&objects.dyntype).into(), K::kind(&objects.dyntype).into());
-        let is_duplicate = in_use.kinds.contains(&kind) || in_use.finalizers.contains(finalizer);
+        let is_duplicate = self.loans.iter().any(|used| used.0 == kind || used.1 == finalizer);
         if !is_duplicate {
-            in_use.kinds.insert(kind);
-            in_use.finalizers.insert(finalizer.to_owned());
+            self.loans.push((kind, finalizer.to_owned()));
         }
 
-        let terms_of = Arc::new(terms_of);
-        let valid_terms = Arc::clone(&terms_of);
-        let role = self.add_role(&objects, move |holder| valid_terms(holder).ok(), |writes| writes);
-
+        let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |writes| writes);
         let (sweeps, sweeps_due) = mpsc::channel(0);
         let sweeps = Arc::new(Mutex::new(sweeps));
         // The channel is full only when a sweep is due already.
         let sweep_soon = move || _ = sweeps.lock().try_send(());
         let caches = LoanCaches::new(self, objects.unshared(), &role, sweep_soon.clone());
-        let departed = Arc::new(Mutex::new(AHashMap::new()));
-        let noted = Arc::clone(&departed);
-        let is_selective = self.owners.source.is_selective();
-        self.owner_store.listen(move |event| {
-            if let OwnerEvent::Gone(holder) = event
-                && is_selective
-            {
-                noted.lock().insert(holder.uid().to_owned(), (*holder).clone());
-            }
-            if !matches!(event, OwnerEvent::Current(..)) {
-                sweep_soon();
-            }
-        });
         let owner_store = Arc::clone(&self.owner_store);
+        let terms_of: TermsOf<O> = Arc::new(terms_of);
+        let departed = Arc::new(Mutex::new(AHashMap::new()));
         let shared = Arc::new(Shared {
             writes_of: Box::new(move |holder| owner_store.writes_even_if_gone(holder)),
-            terms_of: Box::new(move |holder| terms_of(holder)),
+            terms_of: Arc::clone(&terms_of),
             finalizer: finalizer.to_owned(),
             is_duplicate,
             dyntype: self.owner_store.dyntype.clone(),
             holders: Arc::clone(&self.owners),
-            role,
+            role: Arc::clone(&role),
             caches,
-            departed,
+            departed: Arc::clone(&departed),
+        });
+        let is_selective = self.owners.source.is_selective();
+        self.owner_store.listen(move |event| {
+            role.follow::<K, O>(event, |holder| terms_of(holder).ok());
+            if let OwnerEvent::Gone(holder) = *event
+                && is_selective
+            {
+                departed.lock().insert(holder.uid().to_owned(), holder.clone());
+            }
+            if !matches!(event, OwnerEvent::Current(..)) {
+                sweep_soon();
+            }
         });
         if !is_duplicate {
             self.tasks.push(Box::pin(Sweeper::new(Arc::clone(&shared)).run(sweeps_due)));
@@ -211,7 +200,7 @@ impl<O: Resource, K> fmt::Debug for Loans<O, K> {
 }
 
 type WritesOf = Box<dyn Fn(&Owner) -> Arc<Writes> + Send + Sync>;
-type TermsOf<O> = Box<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
+type TermsOf<O> = Arc<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 
 /// The state that the clones of a `Loans` and its sweeper share.
 pub(super) struct Shared<O: Resource, K> {
@@ -271,10 +260,9 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         }
         Ok(())
     }
-}
 
-impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
-    pub async fn accept(&self, object: &ObjectMeta) -> Result<(), Error> {
+    /// Carries out `Loans::accept`.
+    async fn accept(&self, object: &ObjectMeta) -> Result<(), Error> {
         let name = ObjectName::of_metadata(object);
         let current = self.caches.objects.endpoint.metadata(&name, object.uid()).await;
         let Some(current) = current.map_err(|error| Error::request("read", &name, error))? else {
@@ -324,6 +312,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     }
 }
 
+/// Sends the requests of one holder's loans, and records its writes in that holder's expectations.
 pub(super) struct LoanWriter<'a, K> {
     caches: &'a LoanCaches<K>,
     objects: Endpoint,
@@ -374,34 +363,26 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     pub async fn give_all_back(&self, terms: Terms, has_all: bool) -> Result<(), Error> {
         let (_, mut due) = self.caches.find_due(&terms);
         let holder = terms.holder();
+        let fail = |error| Error::request("list the loans of", &holder.object_name(), error);
         if !has_all {
-            self.add_marked(holder, &mut due).await?;
+            for namespace in self.caches.objects.namespaces_for(holder)? {
+                let add = |object: Decoded<Bare>| {
+                    if mentions(object.meta(), holder) {
+                        due.add(object.meta());
+                    }
+                };
+                let marked = Config::default().labels(MARK_KEY);
+                self.objects.list(namespace, marked, &Decoder::new(), add).await.map_err(fail)?;
+            }
         }
-        self.add_copies(holder, &mut due).await?;
-        self.sync(&Intent::Follow(terms), due, &|| true).await.map(drop)
-    }
-
-    async fn add_marked(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
-        let fail = |error| Error::request("list the loans of", &holder.object_name(), error);
-        for namespace in self.caches.objects.namespaces_for(holder)? {
-            let add = |object: Decoded<Bare>| {
-                if mentions(object.meta(), holder) {
-                    due.add(object.meta());
-                }
-            };
-            let marked = Config::default().labels(MARK_KEY);
-            self.objects.list(namespace, marked, &Decoder::new(), add).await.map_err(fail)?;
-        }
-        Ok(())
-    }
-
-    async fn add_copies(&self, holder: &Owner, due: &mut DueObjects) -> Result<(), Error> {
-        let fail = |error| Error::request("list the loans of", &holder.object_name(), error);
         for namespace in self.caches.copies.namespaces_for(holder)? {
-            let copies = self.copies.list(namespace, HOLDER_LABEL, holder.uid()).await;
-            copies.map_err(fail)?.iter().for_each(|copy| due.add_copy(&self.copies, copy));
+            for copy in
+                self.copies.list(namespace, HOLDER_LABEL, holder.uid()).await.map_err(fail)?
+            {
+                due.add_copy(&self.copies, &copy);
+            }
         }
-        Ok(())
+        self.sync(&Intent::Follow(terms), due, &|| true).await.map(drop)
     }
 }
 

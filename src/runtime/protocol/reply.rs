@@ -4,6 +4,7 @@
 //! other has an unknown outcome: the write may have been stored, or may be stored later.
 
 use kube_client::Error;
+use kube_core::Status;
 
 use super::redaction::forbidden_because;
 
@@ -84,10 +85,13 @@ pub(crate) fn is_timeout(error: &Error) -> bool {
     matches!(error, Error::Service(cause) if cause.is::<tokio::time::error::Elapsed>())
 }
 
-/// Turns a "not found" error into `None`.
-pub(crate) fn unless_gone<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
+/// Turns a refusal for this `reason` into `None`.
+pub(crate) fn unless_refused<T>(
+    reply: Result<T, Error>,
+    reason: Refusal,
+) -> Result<Option<T>, Error> {
     match reply {
-        Err(error) if is_refused(&error, &[Refusal::Gone]) => Ok(None),
+        Err(error) if is_refused(&error, &[reason]) => Ok(None),
         reply => reply.map(Some),
     }
 }
@@ -115,4 +119,9 @@ pub(crate) fn describe(error: &Error) -> String {
         other => other.to_string(),
     };
     text.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+}
+
+/// Makes a 409 Conflict, which counts as transient, for a change that this crate has noticed itself.
+pub(crate) fn conflict(message: &str) -> Error {
+    Error::Api(Status::failure(message, "Conflict").with_code(409).boxed())
 }

@@ -1,7 +1,7 @@
 //! [`Endpoint`] sends the single requests for one kind: reads, creates, patches and deletes. Each
 //! write passes the leadership gate, and is recorded in its owner's expectations before it is sent.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
@@ -35,11 +35,10 @@ use crate::{
             Fault, MAX_FRAME,
             connection::{status_of, without_retries},
             decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
-            once::{self, is_removed},
+            once::{self, is_removed, read_by_name},
             redaction::{is_secrets, redact},
-            reply::{Refusal, is_refused, refusal, unless_gone},
+            reply::{Refusal, is_refused, refusal, unless_refused},
         },
-        retry::{Attempt, resend},
     },
 };
 
@@ -91,7 +90,7 @@ impl Endpoint {
     pub fn new<K: Resource + 'static>(
         client: Client,
         dyntype: K::DynamicType,
-        field_manager: &Arc<str>,
+        field_manager: &str,
     ) -> Self {
         let types = TypeMeta {
             api_version: K::api_version(&dyntype).into(),
@@ -102,7 +101,7 @@ impl Endpoint {
             client,
             url,
             types: Arc::new(types),
-            field_manager: Arc::clone(field_manager),
+            field_manager: field_manager.into(),
             tracking: None,
             gate: Arc::default(),
             term: None,
@@ -132,7 +131,8 @@ impl Endpoint {
         is_dns_label(version).then(|| Self { url, types: Arc::new(types), ..self.clone() })
     }
 
-    pub fn behind(self, gate: Arc<Gate>) -> Self {
+    /// Returns an endpoint that writes only while `gate` is open.
+    pub fn with_gate(self, gate: Arc<Gate>) -> Self {
         Self { gate, ..self }
     }
 
@@ -154,7 +154,9 @@ impl Endpoint {
 
     /// See [`Writes::await_owner_change`].
     pub fn await_owner_change(&self) {
-        self.tracking.iter().for_each(|(writes, _)| writes.await_owner_change());
+        if let Some((writes, _)) = &self.tracking {
+            writes.await_owner_change();
+        }
     }
 
     /// Whether an earlier write of this owner may still be stored, under a name that `is_wanted`.
@@ -165,7 +167,7 @@ impl Endpoint {
     }
 
     /// The URL path of the collection that `object` is in.
-    pub fn path_of(&self, object: &ObjectName) -> String {
+    fn path_of(&self, object: &ObjectName) -> String {
         (self.url)(object.namespace())
     }
 
@@ -182,7 +184,9 @@ impl Endpoint {
     /// Reads a whole object from etcd, or `None` if it does not exist. Needs `get`.
     pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
         let request = self.of_object(object).get(object.name(), &GetParams::default());
-        unless_gone(self.text(request).await)?.map(|reply| self.parse(&reply)).transpose()
+        unless_refused(self.text(request).await, Refusal::Gone)?
+            .map(|reply| self.parse(&reply))
+            .transpose()
     }
 
     /// Reads an object with the `list` verb, or `None` if it does not exist. The result is no older
@@ -193,15 +197,9 @@ impl Endpoint {
         at_least: Option<&str>,
         decoder: &Decoder<K>,
     ) -> Result<Option<Decoded<K>>> {
-        let read_at = |version| {
-            once::read_by_name(
-                self.client.clone(),
-                self.path_of(object),
-                object.name(),
-                version,
-                decoder,
-            )
-        };
+        let (client, name) = (&self.client, object.name());
+        let read_at =
+            |version| read_by_name(client.clone(), self.path_of(object), name, version, decoder);
         let read = match read_at(at_least).await {
             // This API server lags behind the one that the watch uses, or etcd was restored.
             Err(fault) if fault.is_expiry() => read_at(None).await,
@@ -237,8 +235,13 @@ impl Endpoint {
         object: &ObjectName,
         uid: Option<&str>,
     ) -> Result<Option<ObjectMeta>> {
+        Ok(self.metadata_by_name(object).await?.filter(|meta| meta.uid() == uid))
+    }
+
+    /// Reads the latest metadata of whichever object has this name.
+    pub async fn metadata_by_name(&self, object: &ObjectName) -> Result<Option<ObjectMeta>> {
         let read = self.read(object, None, &Decoder::<Bare>::new()).await?;
-        Ok(read.map(|it| it.meta().clone()).filter(|meta| meta.uid() == uid))
+        Ok(read.map(|decoded| decoded.meta().clone()))
     }
 
     /// Calls `each` with every object of a consistent list. Returns whether the kind is served.
@@ -257,7 +260,7 @@ impl Endpoint {
     /// Turns a 404 into `None` if discovery lacks the kind. It could also mean a wrong version.
     async fn unless_removed<T>(&self, read: Result<T, Fault>) -> Result<Option<T>> {
         if read.as_ref().is_err_and(Fault::is_not_found)
-            && self.in_time(is_removed(&self.client, &(self.url)(None))).await?
+            && within(REPLY_TIMEOUT, is_removed(&self.client, &(self.url)(None))).await?
         {
             return Ok(None);
         }
@@ -274,7 +277,7 @@ impl Endpoint {
         let name = format!("{plural}.{group}");
         let definitions = Request::new(CustomResourceDefinition::url_path(&(), None));
         let request = definitions.get_metadata(&name, &GetParams::default());
-        if unless_gone(self.text(request).await)?.is_some() {
+        if unless_refused(self.text(request).await, Refusal::Gone)?.is_some() {
             return Err(Error::Service(format!("the server serves no version of {name}").into()));
         }
         Ok(())
@@ -297,14 +300,8 @@ impl Endpoint {
         patch: &Patch,
         run: Run,
     ) -> Result<T> {
-        self.send_patch(
-            object,
-            Part::Whole,
-            &params::Patch::Json(patch.clone()),
-            Effect::Changes,
-            run,
-        )
-        .await
+        let patch = params::Patch::Json(patch.clone());
+        self.send_patch(object, Part::Whole, &patch, Effect::Changes, run).await
     }
 
     /// Sends a forced server-side apply. It updates only the object whose UID is in `desired`, and
@@ -330,22 +327,23 @@ impl Endpoint {
     ) -> Result<T> {
         let name = &ObjectName::of_metadata(object);
         let patch = &patches::for_uid(patch, object.uid())?;
-        let attempt = |version: Option<String>| async move {
+        let mut version = object.resource_version.clone();
+        let mut resends = 0;
+        loop {
             // A custom resource's status ignores the UID, so guard it with the resource version.
             let pinned =
                 patches::for_version(patch, version.as_deref()).filter(|_| part == Part::Status);
             let sent = pinned.as_ref().unwrap_or(patch);
-            match self.send_patch(name, part, sent, Effect::Changes, Run::Real).await {
-                Err(error) if pinned.is_some() && is_refused(&error, &[Refusal::Conflict]) => {
-                    let Some(current) = self.metadata(name, object.uid()).await? else {
-                        return Err(error);
-                    };
-                    Ok(Attempt::Outdated(current.resource_version, error))
-                }
-                reply => reply.map(Attempt::Done),
+            let error = match self.send_patch(name, part, sent, Effect::Changes, Run::Real).await {
+                Err(error) if pinned.is_some() && is_refused(&error, &[Refusal::Conflict]) => error,
+                reply => return reply,
+            };
+            match self.metadata(name, object.uid()).await? {
+                Some(current) if resends < RESENDS => version = current.resource_version,
+                _ => return Err(error),
             }
-        };
-        resend(RESENDS, object.resource_version.clone(), attempt).await
+            resends += 1;
+        }
     }
 
     /// Replaces the whole object, if it still has the resource version in `object`.
@@ -412,7 +410,7 @@ impl Endpoint {
                     _ => Ok(true),
                 }
             }
-            reply => unless_gone(reply).map(|_| true),
+            reply => unless_refused(reply, Refusal::Gone).map(|_| true),
         };
         if let Some(pending) = pending {
             match reply.as_ref().map_err(refusal) {
@@ -434,7 +432,7 @@ impl Endpoint {
         // Workaround: kube before 5 misspells `deleteOptions`, which loses the UID precondition.
         let eviction = json!({"metadata": {"name": pod.name()}, "deleteOptions": options});
         *request.body_mut() = eviction.to_string().into_bytes();
-        self.in_time(self.exchange(without_retries(request).await?)).await.map(drop)
+        within(REPLY_TIMEOUT, self.exchange(without_retries(request).await?)).await.map(drop)
     }
 
     fn post_params(&self, run: Run) -> PostParams {
@@ -448,8 +446,10 @@ impl Endpoint {
     /// Returns the term to send a write in, or fails if the reconcile's term has ended.
     fn check_leading(&self) -> Result<u64> {
         let began = self.gate.callers_term().or(self.term);
-        let term = self.gate.open_term().filter(|&term| began.is_none_or(|began| began == term));
-        Ok(term.ok_or(NotLeading)?)
+        match self.gate.open_term() {
+            Some(term) if began.is_none_or(|began| began == term) => Ok(term),
+            _ => Err(NotLeading.into()),
+        }
     }
 
     fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
@@ -486,7 +486,7 @@ impl Endpoint {
     /// Returns the reply's body. kube's `Client::request` would log the reply, even a Secret's.
     async fn text(&self, request: Built) -> Result<Bytes> {
         let request = request.map_err(Error::BuildRequest)?.map(Body::from);
-        self.in_time(self.exchange(request)).await
+        within(REPLY_TIMEOUT, self.exchange(request)).await
     }
 
     async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
@@ -506,13 +506,14 @@ impl Endpoint {
     fn redacted(&self, error: Error) -> Error {
         if is_secrets(&(self.url)(None)) { redact(error) } else { error }
     }
+}
 
-    /// Gives up on `reply` after a timeout, since by default kube's client never does.
-    async fn in_time<T>(&self, reply: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(REPLY_TIMEOUT, reply)
-            .await
-            .map_err(|late| Error::Service(late.into()))?
-    }
+/// Gives up on `reply` after `limit`, since by default kube's client never does.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    reply: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(limit, reply).await.map_err(|late| Error::Service(late.into()))?
 }
 
 type Built = Result<http::Request<Vec<u8>>, request::Error>;

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// If more writes than this queue behind a lost reply, ask the server without waiting for a `sync`.
-const PILE: usize = 32;
+const MAX_QUEUED: usize = 32;
 
 /// Looks up the objects of one kind, in its cache or on the server, whatever their Rust type.
 pub(crate) trait Observer: Send + Sync {
@@ -71,13 +71,6 @@ enum OldestOwner {
     Version(String),
 }
 
-pub(crate) enum Progress {
-    CaughtUp,
-    Behind,
-    /// The cache has lacked a write to this object for over a minute.
-    Stalled(ObjectName),
-}
-
 /// A write that awaits its reply. If this is dropped without an answer, the outcome is unknown.
 pub(crate) struct Pending {
     writes: Arc<Writes>,
@@ -96,17 +89,18 @@ impl Writes {
     }
 
     /// Checks whether the caches show the `awaited` writes. If not, the owner is woken later.
-    pub async fn catch_up(self: &Arc<Self>, awaited: Awaited<'_>) -> Result<Progress, Error> {
+    /// Fails with `Error::Lagging` if a cache has lacked a write for over a minute.
+    pub async fn catch_up(self: &Arc<Self>, awaited: Awaited<'_>) -> Result<bool, Error> {
         self.state.lock().is_waiting = false;
         let Some((ticket, object)) = self.first_awaited(awaited).await? else {
-            return Ok(Progress::CaughtUp);
+            return Ok(true);
         };
         if self.state.lock().tracker.is_stalled(&ticket, now()) {
-            return Ok(Progress::Stalled(object));
+            return Err(Error::Lagging(object));
         }
         self.state.lock().is_waiting = true;
         self.set_alarm();
-        Ok(Progress::Behind)
+        Ok(false)
     }
 
     /// Whether the caches show every write. This sends no request, and wakes nobody.
@@ -132,10 +126,8 @@ impl Writes {
     /// Whether the `given` version of the owner lacks what an earlier leader may have written.
     pub fn is_of_earlier_term(&self, given: Option<&str>) -> bool {
         let state = self.state.lock();
-        given
-            .zip(state.taken_over_at.as_deref())
-            .and_then(|(given, first)| is_at_least(given, first))
-            == Some(false)
+        let (Some(given), Some(first)) = (given, &state.taken_over_at) else { return false };
+        is_at_least(given, first) == Some(false)
     }
 
     /// Whether the `given` version of the owner has all our writes to it. Call this only after
@@ -152,8 +144,10 @@ impl Writes {
     /// Makes the owner's next change wake it, even if the user's predicate drops that change.
     pub fn await_owner_change(&self) {
         let mut state = self.state.lock();
-        state.awaits_owner_change = !mem::take(&mut state.has_dropped_change);
-        if !state.awaits_owner_change {
+        // The awaited change may be one that has been dropped already.
+        let has_dropped_change = mem::take(&mut state.has_dropped_change);
+        state.awaits_owner_change = !has_dropped_change;
+        if has_dropped_change {
             self.wake();
         }
     }
@@ -161,8 +155,9 @@ impl Writes {
     /// Whether a change to the owner wakes it, given whether it passes the user's predicate.
     pub fn is_woken_by_change(&self, passes: bool) -> bool {
         let mut state = self.state.lock();
-        state.has_dropped_change = !(mem::take(&mut state.awaits_owner_change) || passes);
-        !state.has_dropped_change
+        let is_woken = mem::take(&mut state.awaits_owner_change) || passes;
+        state.has_dropped_change = !is_woken;
+        is_woken
     }
 
     pub fn wake(&self) {
@@ -185,6 +180,7 @@ impl Writes {
         });
     }
 
+    /// Drops the expectations of all writes that have been answered, and wakes the owner.
     pub fn forget(&self) {
         self.state.lock().tracker.clear();
         self.wake();
@@ -238,7 +234,7 @@ impl Writes {
             tokio::time::sleep(PATIENCE).await;
             let Some(writes) = writes.upgrade() else { return };
             writes.first_unshown(ALL_WRITES);
-            let has_piled_up = writes.state.lock().tracker.len() > PILE;
+            let has_piled_up = writes.state.lock().tracker.len() > MAX_QUEUED;
             if has_piled_up && let Err(failure) = writes.first_awaited(ALL_WRITES).await {
                 tracing::warn!("{failure}");
             }
@@ -262,6 +258,7 @@ impl Pending {
         }
     }
 
+    /// Answers that the write is stored, with the metadata of the server's reply.
     pub fn stored_as(self, object: &ObjectMeta) {
         // The reply to a write that removes the last finalizer has the version from before it.
         let is_removed = object.is_terminating()

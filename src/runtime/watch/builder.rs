@@ -1,7 +1,6 @@
 //! [`Watch`], the builder of the list-and-watch tasks that keep an index up to date.
 
 use std::{
-    any::TypeId,
     fmt::{self, Debug},
     mem,
     ops::Deref,
@@ -10,7 +9,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use kube_client::Client;
-use kube_core::{ClusterResourceScope, Resource};
+use kube_core::Resource;
 use kube_runtime::watcher;
 use tokio::task::JoinSet;
 
@@ -18,7 +17,7 @@ use super::{
     cache::{Cache, CacheEvent, CacheWriter, Needs},
     follower::{FeedTask, Follower},
     shared::SharedFeeds,
-    source::Source,
+    source::{Source, is_cluster_scoped},
 };
 use crate::{
     index::{Builder, Change, Index},
@@ -110,7 +109,7 @@ impl<K: Watchable> Watch<K> {
     /// An empty list watches nothing. That, an invalid name or a cluster-scoped kind shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
+        if is_cluster_scoped::<K>() {
             self.source.mistake = Some("`namespaces` was called for a cluster-scoped kind");
         }
         if mem::take(&mut self.inherits_namespaces) {

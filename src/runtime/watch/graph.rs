@@ -1,13 +1,13 @@
-use std::{any::TypeId, collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};
 use kube_client::Client;
-use kube_core::{ApiResource, ClusterResourceScope, DynamicObject, PartialObjectMetaExt, Resource};
+use kube_core::{ApiResource, DynamicObject, PartialObjectMetaExt, Resource};
 
 use super::{
     builder::Running,
     follower::{FeedTask, Follower, Sink, supervise},
-    source::Source,
+    source::{Source, is_cluster_scoped},
 };
 use crate::{
     collections::Retention,
@@ -81,7 +81,7 @@ impl GraphWatch {
 
     fn add<K: Resource + 'static>(mut self, dyntype: &K::DynamicType, is_optional: bool) -> Self {
         let resource = ApiResource::erase::<K>(dyntype);
-        let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        let is_cluster_scoped = is_cluster_scoped::<K>();
         let key = (resource.group.clone(), resource.kind.clone());
         self.kinds.insert(key, Kind { resource, is_cluster_scoped, is_optional });
         self

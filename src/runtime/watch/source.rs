@@ -1,9 +1,9 @@
 //! The settings of a watch that do not depend on its kind: client, namespaces and selectors.
 
-use std::collections::BTreeSet;
+use std::{any::TypeId, collections::BTreeSet};
 
 use kube_client::Client;
-use kube_core::ObjectMeta;
+use kube_core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta, Resource};
 use kube_runtime::watcher;
 
 use crate::{
@@ -112,4 +112,13 @@ impl Source {
                 .parse::<Selector>()
                 .is_ok_and(|selector| selector.passes(object.labels.as_ref()))
     }
+}
+
+/// Whether `K` is known to be cluster-scoped. A `DynamicObject` is neither this nor namespaced.
+pub(crate) fn is_cluster_scoped<K: Resource + 'static>() -> bool {
+    TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>()
+}
+
+pub(crate) fn is_namespaced<K: Resource + 'static>() -> bool {
+    TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>()
 }

@@ -1,12 +1,16 @@
 //! [`Wiring`], the entry point for controllers, and the [`Monitor`] of its health.
 
-use std::{any::TypeId, collections::BTreeSet, fmt, hash::Hash, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    hash::Hash,
+    sync::Arc,
+};
 
 use futures::{
     FutureExt,
     future::{BoxFuture, pending},
 };
-use http::Extensions;
 use kube_core::{ClusterResourceScope, Resource};
 use kube_runtime::{
     Predicate,
@@ -18,10 +22,10 @@ use super::{
     election::Campaign,
     kind::WatchedKind,
     leadership::Leadership,
-    owner_store::{OwnerEvent, OwnerStore},
+    owner_store::OwnerStore,
     owners::{Owners, find},
-    role::{Interest, Role},
     run::Settings,
+    siblings::Siblings,
     triggers::{Triggers, changed},
 };
 use crate::{
@@ -30,12 +34,11 @@ use crate::{
     object::{MetaExt, ObjectName, Scope},
     runtime::{
         protocol::decode::Watchable,
-        requests::writes::Writes,
         watch::{
             Watch,
             cache::{Cache, CacheEvent},
             follower::FeedTask,
-            source::Source,
+            source::{Source, is_cluster_scoped},
         },
     },
 };
@@ -77,8 +80,12 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(super) leadership: Leadership,
     pub(super) campaign: Option<Campaign>,
     pub(super) settings: Settings,
-    /// What the handles of one sort need to know of each other.
-    pub(crate) extensions: Extensions,
+    /// Shared with each `Children`, so that `former_field_manager` may be called before or after.
+    pub(crate) former_managers: Arc<Mutex<Vec<String>>>,
+    /// The roles that `claims` has made, by the group and the kind of their children.
+    pub(crate) siblings: BTreeMap<(String, String), Arc<Siblings>>,
+    /// The group and kind, and the finalizer, of each call of `loans`.
+    pub(crate) loans: Vec<((String, String), String)>,
     /// Background tasks other than watches, such as the sweep of loans.
     pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
@@ -90,10 +97,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let field_manager = Arc::from(field_manager);
         let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));
         let follower = Arc::clone(&owner_store);
+        let follow = move |event: &_| follower.follow(event);
         let gate = Arc::default();
-        let (owners, feeds) =
-            WatchedKind::open(owners, &field_manager, &gate, move |it| follower.follow(it));
-        let owners = Arc::new(WatchedKind { is_of_owners: true, ..owners });
+        let (owners, feeds) = WatchedKind::open(owners, &field_manager, &gate, true, follow);
         let monitor = Monitor::default();
         monitor.add(&owners.cache);
         Self {
@@ -106,7 +112,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             field_manager,
             monitor,
             feeds,
-            extensions: Extensions::new(),
+            former_managers: Arc::default(),
+            siblings: BTreeMap::new(),
+            loans: Vec::new(),
             tasks: Vec::new(),
         }
     }
@@ -131,7 +139,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// assumed to be namespaced, so for a cluster-scoped kind use [`Watch::new_with`].
     pub fn watch_with<K: Watchable>(&self, dyntype: K::DynamicType) -> Watch<K> {
         let mut source = Source::new(self.owners.source.client.clone());
-        if TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>() {
+        if !is_cluster_scoped::<K>() {
             source.namespaces.clone_from(&self.namespaces);
         }
         Watch::from_source(source, dyntype)
@@ -171,7 +179,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             }
             CacheEvent::Stub(_) | CacheEvent::Vacated(_) => {}
         });
-        self.owners.related.lock().push(Arc::clone(&related) as _);
+        self.owners.readiness.related.lock().push(Arc::clone(&related.readiness));
         related.cache.index.clone()
     }
 
@@ -194,6 +202,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     pub fn stand_by(&mut self) -> Leadership {
         self.leadership.gate.close();
         self.leadership.clone()
+    }
+
+    /// Names a field manager under which an earlier release wrote its children. The next [`apply`](crate::runtime::Claimed::apply) to
+    /// each child takes over that manager's fields, and so removes those that it does not set. That happens once
+    /// for each child. Finalizers, owner references and what was written through a subresource such as `scale`
+    /// stay. The wiring's own name needs no call.
+    ///
+    /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
+    /// client, and the takeover cannot tell their fields from yours.
+    pub fn former_field_manager(&mut self, manager: &str) {
+        self.former_managers.lock().push(manager.to_owned());
     }
 
     /// The health of all of this wiring's watches, those added later included.
@@ -240,60 +259,18 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self.feeds
     }
 
+    /// Adds a watch, which calls `on_event` once each change is readable.
     pub(crate) fn add_watch<K: Watchable>(
         &mut self,
         watch: Watch<K>,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
     ) -> Arc<WatchedKind<K>> {
         let Leadership { gate, kinds, .. } = &self.leadership;
-        let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, gate, on_event);
-        let kind = Arc::new(kind);
+        let (kind, feeds) = WatchedKind::open(watch, &self.field_manager, gate, false, on_event);
         self.feeds.extend(feeds);
-        kinds.lock().push(Arc::clone(&kind) as _);
+        kinds.lock().push(Arc::clone(&kind.readiness));
         self.monitor.add(&kind.cache);
         kind
-    }
-
-    /// A role that keeps up with the owners.
-    pub(crate) fn add_role<
-        K: Resource,
-        R: Interest<K> + Send + Sync + 'static,
-        S: Send + Sync + 'static,
-    >(
-        &self,
-        objects: &Watch<K>,
-        rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
-        new_state: fn(Arc<Writes>) -> Arc<S>,
-    ) -> Arc<Role<R, S>> {
-        let role = self.new_role(objects);
-        self.follow_owners(&role, rules_of, new_state, drop);
-        role
-    }
-
-    pub(super) fn new_role<K: Resource, R, S>(&self, objects: &Watch<K>) -> Arc<Role<R, S>> {
-        Arc::new(Role::new(Arc::clone(&self.owner_store.queue), K::kind(&objects.dyntype).into()))
-    }
-
-    /// `on_replaced` hears of the names that an owner referred to until it changed or went.
-    pub(super) fn follow_owners<
-        K,
-        R: Interest<K> + Send + Sync + 'static,
-        S: Send + Sync + 'static,
-    >(
-        &self,
-        role: &Arc<Role<R, S>>,
-        rules_of: impl Fn(&O) -> Option<R> + Send + Sync + 'static,
-        new_state: fn(Arc<Writes>) -> Arc<S>,
-        on_replaced: impl Fn(Vec<ObjectName>) + Send + Sync + 'static,
-    ) {
-        let role = Arc::clone(role);
-        self.owner_store.listen(move |event| match event {
-            OwnerEvent::Current(owner, object, writes) => {
-                on_replaced(role.upsert(owner, rules_of(object), || new_state(Arc::clone(writes))));
-            }
-            OwnerEvent::Gone(owner) => on_replaced(role.remove(owner)),
-            OwnerEvent::Unserved => {}
-        });
     }
 }
 

@@ -5,7 +5,7 @@ use std::{env, hash::Hash, pin::pin, sync::Arc, time::Duration};
 use futures::future::{BoxFuture, Either, select};
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use serde_json::json;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     builder::Wiring,
@@ -28,8 +28,7 @@ use crate::{
             decode::Watchable,
             reply::{Refusal, describe, is_refused, is_transient},
         },
-        requests::endpoint::{Endpoint, Run},
-        retry::{Attempt, resend},
+        requests::endpoint::{Endpoint, Run, within},
     },
 };
 
@@ -197,6 +196,7 @@ impl Campaign {
         let (mut stop, mut pause) = (pin!(stop), Duration::ZERO);
         let stood_by = Arc::clone(&self.member.leadership.stood_by);
         loop {
+            // Compete until a shutdown, or until the user calls `Leadership::stand_by`.
             let is_stopping = {
                 let (stood_by, competing) = (pin!(stood_by.notified()), pin!(self.compete(pause)));
                 matches!(select(&mut stop, select(stood_by, competing)).await, Either::Left(_))
@@ -215,6 +215,7 @@ impl Campaign {
         }
     }
 
+    /// Tries to acquire or renew the Lease once in each retry period, for ever.
     async fn compete(&mut self, pause: Duration) {
         let (mut next, period) = (Instant::now() + pause, self.timings.retry_period);
         loop {
@@ -251,7 +252,10 @@ impl Campaign {
         };
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
         let held = spec.as_ref().and_then(Acquisition::of);
-        if let Some(held) = held.clone().filter(|held| self.candidate.ours.as_ref() != Some(held)) {
+        // The holder may be another wiring of this process, which this one can join.
+        if let Some(held) = held.clone()
+            && self.candidate.ours.as_ref() != Some(&held)
+        {
             self.lose();
             self.tenure = Tenure::join(held.clone(), &self.member);
             self.candidate.ours = self.tenure.is_some().then_some(held);
@@ -286,7 +290,9 @@ impl Campaign {
             .note_seen(stored.spec.clone().unwrap_or_default(), Instant::now().into_std());
         (self.renewed, self.deadline) = (Some(stored), Some(deadline));
         self.log_holder(self.candidate.ours.clone());
-        self.tenure.iter().for_each(|tenure| tenure.lead_until(deadline));
+        if let Some(tenure) = &self.tenure {
+            tenure.lead_until(deadline);
+        }
         Ok(true)
     }
 
@@ -327,25 +333,24 @@ impl Campaign {
         if let Some(end) = members.iter().filter_map(Member::unsettled_until).max() {
             sleep_until(end).await;
         }
-        let this = &*self;
-        let attempt = |()| async move {
-            let Some(lease) = this.leases.get::<Lease>(&this.lease).await? else {
-                return Ok(Attempt::Done(()));
-            };
-            let spec = lease.spec.and_then(|spec| this.candidate.release(spec));
-            if spec.is_none() {
-                return Ok(Attempt::Done(()));
-            }
-            match this.update(Lease { spec, ..lease }).await {
-                // A renewal that was cancelled on its way may have been stored meanwhile.
-                Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
-                    Ok(Attempt::Outdated((), error))
-                }
-                reply => reply.map(|_| Attempt::Done(())),
-            }
-        };
         tracing::info!("releasing the Lease {}", self.lease);
-        self.in_time(resend(2, (), attempt)).await
+        self.in_time(self.clear_holder()).await
+    }
+
+    async fn clear_holder(&self) -> kube_client::Result<()> {
+        let mut resends = 0;
+        while let Some(lease) = self.leases.get::<Lease>(&self.lease).await?
+            && let Some(spec) = lease.spec.clone().and_then(|spec| self.candidate.release(spec))
+        {
+            match self.update(Lease { spec: Some(spec), ..lease }).await {
+                // A renewal that was cancelled on its way may have been stored meanwhile.
+                Err(error) if is_refused(&error, &[Refusal::Conflict]) && resends < 2 => {
+                    resends += 1
+                }
+                reply => return reply.map(drop),
+            }
+        }
+        Ok(())
     }
 
     async fn update(&self, lease: Lease) -> kube_client::Result<Lease> {
@@ -372,11 +377,4 @@ impl Campaign {
             }
         }
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = kube_client::Result<T>>,
-) -> kube_client::Result<T> {
-    timeout(limit, work).await.map_err(|late| kube_client::Error::Service(late.into()))?
 }

@@ -1,22 +1,17 @@
-//! One kind that a controller watches: its cache, its endpoint, and whether the cache is ready.
+//! One kind that a controller watches: its cache, and the reads that the cache cannot answer.
 
 use std::sync::Arc;
 
-use ahash::AHashMap;
-use futures::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
+use futures::future::BoxFuture;
 use kube_core::ObjectMeta;
 use kube_runtime::watcher::Config;
-use parking_lot::Mutex;
 
+use super::readiness::Readiness;
 use crate::{
-    health::FeedState,
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::{Bare, Decoded, Decoder, Watchable},
+        protocol::decode::{Decoded, Decoder, Watchable},
         requests::{
             endpoint::Endpoint,
             gate::Gate,
@@ -40,42 +35,28 @@ pub(crate) struct WatchedKind<K> {
     pub api_version: String,
     /// Decodes the objects that are read outside the watch.
     pub decoder: Decoder<K>,
-    /// For the owners' kind: the kinds from `Wiring::watches`, which every reconcile waits for.
-    pub(super) related: Mutex<Vec<Arc<dyn AnyKind>>>,
-    pub(super) is_of_owners: bool,
-    pub(super) gate: Arc<Gate>,
-    /// The latest term of leadership in which each namespace has been listed.
-    pub(super) listed_in: Mutex<AHashMap<Option<String>, u64>>,
+    pub readiness: Arc<Readiness>,
 }
 
 impl<K: Watchable> WatchedKind<K> {
     /// Returns the kind, and the watch tasks that will fill its cache.
     pub fn open(
         mut watch: Watch<K>,
-        field_manager: &Arc<str>,
+        field_manager: &str,
         gate: &Arc<Gate>,
+        is_of_owners: bool,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
-    ) -> (Self, Vec<Box<dyn FeedTask>>) {
+    ) -> (Arc<Self>, Vec<Box<dyn FeedTask>>) {
         let source = watch.source.clone();
         let api_version = K::api_version(&watch.dyntype).into_owned();
         let endpoint =
             Endpoint::new::<K>(source.client.clone(), watch.dyntype.clone(), field_manager)
-                .behind(Arc::clone(gate));
+                .with_gate(Arc::clone(gate));
         let decoder = watch.decoder.clone();
         watch.is_wired = true;
         let (cache, feeds) = watch.open(on_event);
-        let kind = Self {
-            cache,
-            source,
-            endpoint,
-            api_version,
-            decoder,
-            related: Mutex::default(),
-            is_of_owners: false,
-            gate: Arc::clone(gate),
-            listed_in: Mutex::default(),
-        };
-        (kind, feeds)
+        let readiness = Arc::new(Readiness::new(&cache, gate, is_of_owners));
+        (Arc::new(Self { cache, source, endpoint, api_version, decoder, readiness }), feeds)
     }
 
     /// Returns an endpoint that records its writes in one owner's expectations.
@@ -122,10 +103,9 @@ impl<K: Watchable> WatchedKind<K> {
 
     /// Whether the cache is live, has no selector, and shows every write made for `owner`.
     pub fn shows_all_of(&self, owner: &Owner, writes: &Writes) -> bool {
-        let feeds = self.cache.index.feeds.covering(owner.scope());
         !self.source.is_selective()
-            && self.is_ready_for(owner).unwrap_or(false)
-            && feeds.iter().all(|feed| feed.state == FeedState::Live)
+            && self.readiness.is_ready_for(owner).unwrap_or(false)
+            && self.readiness.is_live(owner.scope())
             && writes.are_all_shown()
     }
 
@@ -140,60 +120,11 @@ impl<K: Watchable> WatchedKind<K> {
             Scope::All => Ok(self.source.scopes().into_iter().map(Scope::namespace).collect()),
         }
     }
-
-    /// Whether all within the reach of `owner` has been listed, and on a leader, listed since it took
-    /// the lead. If not, the owner is woken when it has.
-    pub fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
-        self.is_ready_in(owner.scope(), owner)
-    }
-
-    pub async fn wait_until_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<(), Error> {
-        loop {
-            let progressed = self.cache.index.feeds.listen(scope);
-            if self.is_ready_in(scope, owner)? {
-                return Ok(());
-            }
-            progressed.await;
-        }
-    }
-
-    /// Whether this replica leads, and has not listed `namespace` since it took the lead.
-    fn is_behind(&self, namespace: &Option<String>) -> bool {
-        let listed_in = self.listed_in.lock().get(namespace).copied().unwrap_or(0);
-        self.gate.open_term().is_some_and(|term| listed_in < term)
-    }
-
-    /// Whether all of `scope` has been listed, and on a leader, listed since it took the lead. If
-    /// not, `owner` is woken when it has. Fails if a watch is down, or none covers `scope`.
-    pub fn is_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<bool, Error> {
-        let Cache { kind, index, .. } = &self.cache;
-        let mut is_ready = index.is_ready_in(scope);
-        let feeds = index.feeds.covering(scope);
-        if feeds.is_empty() {
-            return Err(Error::NotWatched { kind: kind.clone(), owner: owner.clone() });
-        }
-        for feed in feeds {
-            let is_behind = self.is_behind(&feed.namespace);
-            is_ready &= !is_behind;
-            let is_down = match feed.state {
-                FeedState::Failing { .. } => {
-                    is_behind || !index.is_ready_in(Scope::of(feed.namespace.as_deref()))
-                }
-                _ => matches!(feed.state, FeedState::Ended | FeedState::Aborted { .. }),
-            };
-            if is_down {
-                let namespace = feed.namespace;
-                let state = feed.state;
-                return Err(Error::WatchDown { kind: kind.clone(), namespace, state });
-            }
-        }
-        Ok(is_ready)
-    }
 }
 
 impl<K: Watchable> Observer for WatchedKind<K> {
     fn is_of_owners(&self) -> bool {
-        self.is_of_owners
+        self.readiness.is_of_owners
     }
 
     fn reached(&self, namespace: Option<&str>) -> Option<String> {
@@ -208,52 +139,10 @@ impl<K: Watchable> Observer for WatchedKind<K> {
 
     fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored> {
         Box::pin(async move {
-            let stored = self.endpoint.read(object, None, &Decoder::<Bare>::new()).await?;
+            let stored = self.endpoint.metadata_by_name(object).await?;
             let would_show =
-                |it: &&ObjectMeta| self.source.would_see(it) && self.cache.would_keep(it);
-            Ok(stored.as_ref().map(Decoded::meta).filter(would_show).map(ObjectVersion::from))
+                |meta: &ObjectMeta| self.source.would_see(meta) && self.cache.would_keep(meta);
+            Ok(stored.filter(would_show).as_ref().map(ObjectVersion::from))
         })
     }
-}
-
-impl<K: Watchable> AnyKind for WatchedKind<K> {
-    fn catch_up<'a>(&'a self, term: u64, on_caught_up: &'a OnCaughtUp) -> BoxFuture<'a, ()> {
-        // Each namespace catches up by itself, so that one that fails holds up no other.
-        let feeds = self.cache.relisters.iter().map(move |relister| async move {
-            relister.relist().await;
-            let namespace = relister.namespace.as_deref();
-            let raise = |latest: &mut u64| *latest = term.max(*latest);
-            raise(self.listed_in.lock().entry(relister.namespace.clone()).or_default());
-            self.cache.index.feeds.notify(Scope::of(namespace));
-            on_caught_up(namespace, self.is_of_owners);
-        });
-        join_all(feeds).map(drop).boxed()
-    }
-
-    fn is_all_ready(&self, owner: &Owner) -> Result<bool, Error> {
-        self.is_ready_in(Scope::All, owner)
-    }
-
-    fn is_under_way(&self) -> bool {
-        let feeds = self.cache.index.feeds.covering(Scope::All);
-        feeds.iter().any(|it| {
-            matches!(it.state, FeedState::Listing | FeedState::Live)
-                && self.is_behind(&it.namespace)
-        })
-    }
-}
-
-/// Called when a watch has relisted a namespace (`None` for all), with whether it is the owners'.
-pub(super) type OnCaughtUp = Arc<dyn Fn(Option<&str>, bool) + Send + Sync>;
-
-/// A watched kind, whatever its Rust type.
-pub(super) trait AnyKind: Send + Sync {
-    /// Lists again at the start of a `term` of leadership.
-    fn catch_up<'a>(&'a self, term: u64, on_caught_up: &'a OnCaughtUp) -> BoxFuture<'a, ()>;
-
-    /// Whether every namespace has been listed, and on a leader, listed since it took the lead.
-    fn is_all_ready(&self, owner: &Owner) -> Result<bool, Error>;
-
-    /// Whether a new leader's relist is still under way, and is not failing.
-    fn is_under_way(&self) -> bool;
 }

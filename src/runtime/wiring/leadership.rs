@@ -1,19 +1,15 @@
 //! [`Leadership`]: whether a controller leads or stands by with warm caches, and how it takes over.
 
-use std::{any::TypeId, fmt, hash::Hash, pin::pin, sync::Arc};
+use std::{fmt, hash::Hash, pin::pin, sync::Arc};
 
 use futures::future::{Either, join_all, select};
-use kube_core::NamespaceResourceScope;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{
-    kind::{AnyKind, OnCaughtUp, WatchedKind},
-    owner_store::OwnerStore,
-};
+use super::{kind::WatchedKind, owner_store::OwnerStore, readiness::Readiness};
 use crate::{
     object::Scope,
-    runtime::{protocol::decode::Watchable, requests::gate::Gate},
+    runtime::{protocol::decode::Watchable, requests::gate::Gate, watch::source::is_namespaced},
 };
 
 /// Says whether a [`Wiring`](super::Wiring) may write. Clones are cheap.
@@ -43,10 +39,14 @@ pub struct Leadership {
     pub(super) gate: Arc<Gate>,
     /// Tells the wiring's election that the user has ended the lead.
     pub(super) stood_by: Arc<Notify>,
-    pub(super) kinds: Arc<Mutex<Vec<Arc<dyn AnyKind>>>>,
+    pub(super) kinds: Arc<Mutex<Vec<Arc<Readiness>>>>,
     field_manager: Arc<str>,
-    wake_owners: OnCaughtUp,
+    wake_owners: WakeOwners,
 }
+
+/// Wakes the owners that wait for a namespace (`None` for all). The flag says that the owners' own
+/// watch has just listed it.
+type WakeOwners = Arc<dyn Fn(Option<&str>, bool) + Send + Sync>;
 
 impl Leadership {
     pub(super) fn new<O: Watchable<DynamicType: Eq + Hash>>(
@@ -55,15 +55,14 @@ impl Leadership {
         owners: &Arc<WatchedKind<O>>,
         store: &Arc<OwnerStore<O>>,
     ) -> Self {
-        let kinds = Arc::new(Mutex::new(vec![Arc::clone(owners) as _]));
+        let kinds = Arc::new(Mutex::new(vec![Arc::clone(&owners.readiness)]));
         let (owners, store) = (Arc::clone(owners), Arc::clone(store));
-        let is_namespaced = TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>();
         let wake_owners = Arc::new(move |namespace: Option<&str>, is_of_owners| {
             if is_of_owners {
                 store.note_first_versions(&owners.cache.index.list(Scope::of(namespace)));
             }
             // Every owner waits for every namespace of a kind from `Wiring::watches`.
-            let is_local = is_namespaced && owners.related.lock().is_empty();
+            let is_local = is_namespaced::<O>() && owners.readiness.related.lock().is_empty();
             let scope = if is_local { Scope::of(namespace) } else { Scope::All };
             store.take_over(&owners.cache.index.list(scope));
         });
@@ -91,7 +90,9 @@ impl Leadership {
     /// Relists every watch, and then waits for `term` to end.
     async fn follow_term(self, term: u64) {
         let kinds = self.kinds.lock().clone();
-        let catching_up = join_all(kinds.iter().map(|kind| kind.catch_up(term, &self.wake_owners)));
+        let catching_up = join_all(kinds.iter().map(|kind| {
+            kind.catch_up(term, |namespace| (self.wake_owners)(namespace, kind.is_of_owners))
+        }));
         if let Either::Left((_, end)) = select(catching_up, pin!(self.gate.end_of(term))).await {
             end.await;
         }
@@ -112,7 +113,7 @@ impl Leadership {
     /// Whether this replica leads, and each watch has caught up or is failing.
     pub fn is_leading(&self) -> bool {
         let kinds = self.kinds.lock().clone();
-        self.gate.open_term().is_some() && !kinds.iter().any(|kind| kind.is_under_way())
+        self.gate.open_term().is_some() && !kinds.iter().any(|kind| kind.is_catching_up())
     }
 }
 

@@ -8,9 +8,11 @@ pub(crate) mod kind;
 mod leadership;
 pub(crate) mod owner_store;
 pub(crate) mod owners;
+mod readiness;
 mod references;
 pub(crate) mod role;
 pub(crate) mod run;
+pub(crate) mod siblings;
 mod tenure;
 mod triggers;
 

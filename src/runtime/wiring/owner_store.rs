@@ -22,10 +22,13 @@ use crate::{
 };
 
 const OWNER_CHANGED: &str = "the owner changed";
+const WAIT_ENDED: &str = "the last reconcile was waiting for a write, a list or a timer";
 
-type Listener<O> = Arc<dyn Fn(OwnerEvent<'_, O>) + Send + Sync>;
+type Listener<O> = Arc<dyn Fn(&OwnerEvent<'_, O>) + Send + Sync>;
 
+/// What the listeners of an `OwnerStore` are told.
 pub(crate) enum OwnerEvent<'a, O> {
+    /// An owner has appeared or changed.
     Current(&'a Owner, &'a O, &'a Arc<Writes>),
     Gone(&'a Owner),
     /// Some owners may get no reconcile, such as one that does not decode, and still hold loans.
@@ -115,11 +118,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                 self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
             }
         }
-        self.notify(|| OwnerEvent::Unserved);
+        self.notify(&OwnerEvent::Unserved);
     }
 
     /// Adds a `listener`, which hears of each change to an owner before any reconciler can.
-    pub fn listen(&self, listener: impl Fn(OwnerEvent<'_, O>) + Send + Sync + 'static) {
+    pub fn listen(&self, listener: impl Fn(&OwnerEvent<'_, O>) + Send + Sync + 'static) {
         self.listeners.lock().push(Arc::new(listener));
     }
 
@@ -128,7 +131,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             CacheEvent::Object(change) => self.follow_change(change),
             // All owners are kept whole, so only one that does not decode has a stub.
             CacheEvent::Stub(change) => {
-                self.notify(|| OwnerEvent::Unserved);
+                self.notify(&OwnerEvent::Unserved);
                 // If kube's store has an earlier version, wake it so that `sync` reports the
                 // change.
                 if let Some(bad) = change.after().or(change.before())
@@ -150,7 +153,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
             if let Some(latest) = latest {
                 let writes = self.writes_of(&owner);
-                self.notify(|| OwnerEvent::Current(&owner, latest, &writes));
+                self.notify(&OwnerEvent::Current(&owner, latest, &writes));
             } else {
                 self.depart(&owner);
             }
@@ -186,18 +189,19 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             || old.meta().is_terminating() != new.meta().is_terminating()
     }
 
+    /// Moves the expectations of an owner that has left the watch to `departed`.
     fn depart(&self, owner: &Owner) {
         let mut present = self.writes_by_uid.lock();
         self.departed.lock().extend(present.remove_entry(owner.uid()));
         drop(present);
-        self.notify(|| OwnerEvent::Gone(owner));
+        self.notify(&OwnerEvent::Gone(owner));
         self.departed.lock().retain(|_, writes| is_in_use(writes));
     }
 
-    fn notify<'a>(&self, event: impl Fn() -> OwnerEvent<'a, O>) {
+    fn notify(&self, event: &OwnerEvent<'_, O>) {
         let listeners = self.listeners.lock().clone();
         for listener in listeners {
-            listener(event());
+            listener(event);
         }
     }
 
@@ -212,10 +216,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        let writes = Writes::new(move || {
-            queue
-                .push(name.clone(), "the last reconcile was waiting for a write, a list or a timer")
-        });
+        let writes = Writes::new(move || queue.push(name.clone(), WAIT_ENDED));
         if *self.has_taken_over.lock() {
             writes.expect_newer_owner();
         }

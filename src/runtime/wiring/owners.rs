@@ -1,16 +1,15 @@
 //! [`Owners`], which writes to the objects that a controller reconciles, and the checks of whether
 //! an owner is current enough to reconcile.
 
-use std::{any::TypeId, fmt, hash::Hash, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
 use educe::Educe;
-use kube_core::{NamespaceResourceScope, ObjectMeta, params::Patch};
+use kube_core::{ObjectMeta, params::Patch};
 use kube_runtime::reflector::ObjectRef;
 use serde::Serialize;
 
-use super::{kind::WatchedKind, owner_store::OwnerStore};
+use super::{kind::WatchedKind, owner_store::OwnerStore, readiness::Readiness};
 use crate::{
-    health::FeedState,
     index::Index,
     object::{MetaExt, ObjectName, Owner},
     runtime::{
@@ -20,9 +19,9 @@ use crate::{
             endpoint::{Endpoint, Part},
             patches::replace_metadata,
             tracker::Effect,
-            writes::{Awaited, Progress, Writes},
+            writes::{Awaited, Writes},
         },
-        watch::cache::Entry,
+        watch::{cache::Entry, source::is_namespaced},
     },
 };
 
@@ -79,7 +78,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         }
         if !owner.meta().is_terminating()
             && self.kind.endpoint.is_leading()
-            && self.kind.is_ready_for(&self.owner_store.identify(owner)?)?
+            && self.kind.readiness.is_ready_for(&self.owner_store.identify(owner)?)?
         {
             finalizers.push(finalizer.to_owned());
             replace_metadata(&self.endpoint(owner)?, owner.meta(), "finalizers", finalizers)
@@ -129,7 +128,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
         // A new leader must not overwrite the previous leader's writes from an outdated owner.
         let given = owner.meta().resource_version();
-        if !self.kind.is_ready_for(&identity)?
+        if !self.kind.readiness.is_ready_for(&identity)?
             || (given != cached.as_deref() && writes.is_of_earlier_term(given))
         {
             return Err(Error::NotLeading);
@@ -157,18 +156,13 @@ pub(super) fn find<O: Watchable>(
     owner: &ObjectRef<O>,
     default: Option<&str>,
 ) -> Option<ObjectName> {
-    let namespaces = [owner.namespace.as_deref().or(default), None];
-    if namespaces[0].is_none() && TypeId::of::<O::Scope>() == TypeId::of::<NamespaceResourceScope>()
-    {
-        tracing::warn!(
-            "cannot wake the owner {:?}, since the reference has no namespace",
-            owner.name
-        );
+    let namespace = owner.namespace.as_deref().or(default);
+    if namespace.is_none() && is_namespaced::<O>() {
+        let name = &owner.name;
+        tracing::warn!("cannot wake the owner {name:?}, since the reference has no namespace");
     }
-    namespaces
-        .into_iter()
-        .find_map(|namespace| owners.get(namespace, &owner.name))
-        .map(|it| ObjectName::of(&*it))
+    let found = owners.get(namespace, &owner.name).or_else(|| owners.get(None, &owner.name))?;
+    Some(ObjectName::of(&*found))
 }
 
 /// The state of an owner in the cache.
@@ -179,20 +173,17 @@ pub(crate) struct OwnerState {
     pub version: Option<String>,
 }
 
-/// The owners' kind, whatever its Rust type.
+/// The owners' `WatchedKind`, for code that does not know their Rust type.
 pub(crate) trait OwnerKind: Send + Sync {
     fn endpoint(&self) -> &Endpoint;
 
-    /// Returns `None` if the owner is gone.
+    fn readiness(&self) -> &Readiness;
+
+    /// Returns `None` if the owner is gone, and an error if it does not decode.
     fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error>;
 
-    fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error>;
-
-    /// Whether the watch that covers `owner` is working, and so would report its deletion.
-    fn is_watched(&self, owner: &Owner) -> bool;
-
     fn is_live(&self, owner: &Owner) -> Result<bool, Error> {
-        Ok(self.owner_state(owner)?.is_some_and(|it| !it.is_terminating))
+        Ok(self.owner_state(owner)?.is_some_and(|state| !state.is_terminating))
     }
 }
 
@@ -201,23 +192,8 @@ impl<O: Watchable> OwnerKind for WatchedKind<O> {
         &self.endpoint
     }
 
-    fn is_ready_for(&self, owner: &Owner) -> Result<bool, Error> {
-        let related = self.related.lock().clone();
-        for kind in related {
-            if !kind.is_all_ready(owner)? {
-                return Ok(false);
-            }
-        }
-        self.is_ready_in(owner.scope(), owner)
-    }
-
-    fn is_watched(&self, owner: &Owner) -> bool {
-        self.cache
-            .index
-            .feeds
-            .covering(owner.scope())
-            .iter()
-            .all(|feed| feed.state == FeedState::Live)
+    fn readiness(&self) -> &Readiness {
+        &self.readiness
     }
 
     fn owner_state(&self, owner: &Owner) -> Result<Option<OwnerState>, Error> {
@@ -252,21 +228,18 @@ pub(crate) async fn may_go_on(
     given: &ObjectMeta,
     awaited: Awaited<'_>,
 ) -> Result<bool, Error> {
-    if !owners.endpoint().is_leading() || !owners.is_ready_for(owner)? {
+    if !owners.endpoint().is_leading() || !owners.readiness().is_ready_with_related(owner)? {
         return Ok(false);
     }
-    let is_current = match writes.catch_up(awaited).await? {
-        Progress::CaughtUp => owners.owner_state(owner)?.is_some_and(|cached| {
-            (given.is_terminating() || !cached.is_terminating)
-                && writes.is_new_enough(given.resource_version(), cached.version.as_deref())
-        }),
-        Progress::Behind => false,
-        Progress::Stalled(object) => return Err(Error::Lagging(object)),
-    };
-    if !is_current {
-        writes.await_owner_change();
+    if writes.catch_up(awaited).await?
+        && let Some(cached) = owners.owner_state(owner)?
+        && (given.is_terminating() || !cached.is_terminating)
+        && writes.is_new_enough(given.resource_version(), cached.version.as_deref())
+    {
+        return Ok(true);
     }
-    Ok(is_current)
+    writes.await_owner_change();
+    Ok(false)
 }
 
 /// Fails if `owner` is gone or terminating, since the garbage collector would delete a new child.
@@ -277,7 +250,7 @@ pub(crate) async fn check_live(
     is_doubted: bool,
 ) -> Result<(), Error> {
     let mut is_live = owners.is_live(owner)?;
-    if is_live && (is_doubted || !owners.is_watched(owner)) {
+    if is_live && (is_doubted || !owners.readiness().is_live(owner.scope())) {
         let fresh = owners.endpoint().metadata(&owner.object_name(), Some(owner.uid())).await;
         let fresh = fresh.map_err(|error| Error::request("read", &owner.object_name(), error))?;
         is_live = fresh.is_some_and(|it| !it.is_terminating());

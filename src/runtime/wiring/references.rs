@@ -1,10 +1,10 @@
 //! [`References`] reads the objects that an owner names but does not own, such as a Secret, and
 //! wakes the owner when they change.
 
-use std::{any::TypeId, fmt, hash::Hash, sync::Arc};
+use std::{fmt, hash::Hash, sync::Arc};
 
 use educe::Educe;
-use kube_core::{ClusterResourceScope, Resource};
+use kube_core::Resource;
 use kube_runtime::{reflector::ObjectRef, watcher::Config};
 
 use super::{
@@ -26,6 +26,7 @@ use crate::{
         watch::{
             Watch,
             cache::{Entry, Needs, identity},
+            source::is_cluster_scoped,
         },
     },
     selector::Selector,
@@ -97,29 +98,29 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         objects: Watch<K>,
         names_of: impl Fn(&O) -> I + Send + Sync + 'static,
     ) -> References<O, K> {
-        let is_namespaced = TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>();
         let names_of: NamesOf<O> = Arc::new(move |owner| {
             let name = |named: ObjectRef<K>| {
                 let namespace = named.namespace.as_deref().or(owner.meta().namespace());
-                ObjectName::new(if is_namespaced { namespace } else { None }, &named.name)
+                ObjectName::new(
+                    if is_cluster_scoped::<K>() { None } else { namespace },
+                    &named.name,
+                )
             };
             Names(names_of(owner).into_iter().map(name).collect())
         });
-        let role = self.new_role(&objects);
+        let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |writes| writes);
         let waker = Arc::clone(&role);
         let needs = Needs { whole: None, stub: |object| Some(identity(object)) };
         let objects = self.add_watch(objects.keeping(needs), move |event| _ = waker.wake(event));
         let references =
             References { names_of, dyntype: self.owner_store.dyntype.clone(), role, objects };
 
-        let names_of = Arc::clone(&references.names_of);
         let handle = references.clone();
-        self.follow_owners::<K, _, _>(
-            &references.role,
-            move |owner| Some(names_of(owner)),
-            |writes| writes,
-            move |names| names.iter().for_each(|name| handle.forget_unless_named(name)),
-        );
+        self.owner_store.listen(move |event| {
+            for name in handle.role.follow::<K, O>(event, |owner| Some((handle.names_of)(owner))) {
+                handle.forget_unless_named(&name);
+            }
+        });
         references
     }
 }
@@ -158,7 +159,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
     }
 
     async fn find(&self, name: &ObjectName, owner: &Owner) -> Result<Option<Arc<K>>, Error> {
-        self.objects.wait_until_ready_in(Scope::of(name.namespace()), owner).await?;
+        self.objects.readiness.wait_until_ready_in(Scope::of(name.namespace()), owner).await?;
         let stub = match self.objects.cache.get(name) {
             Some(Entry::Whole(object)) => return Ok(Some(object)),
             Some(Entry::Undecodable(bad)) => return Err(bad.into()),
@@ -196,18 +197,18 @@ impl<O: Watchable, K: Watchable> References<O, K> {
 
         // Read without the selectors first, so that a newly created object is in both answers.
         let fail = |error| Error::request("read", object, error);
-        let decoder = Decoder::<Bare>::new();
-        let mut is_hidden = endpoint.read(object, None, &decoder).await.map_err(fail)?.is_some();
+        let mut is_hidden = endpoint.metadata_by_name(object).await.map_err(fail)?.is_some();
         if is_hidden {
-            let listed =
-                endpoint.list(object.namespace(), selectors, &decoder, |_| is_hidden = false);
-            listed.await.map_err(fail)?;
+            let found = |_: Decoded<Bare>| is_hidden = false;
+            endpoint
+                .list(object.namespace(), selectors, &Decoder::new(), found)
+                .await
+                .map_err(fail)?;
         }
         if is_hidden {
-            Err(Error::FilteredOut { object: object.clone(), selector })
-        } else {
-            Ok(())
+            return Err(Error::FilteredOut { object: object.clone(), selector });
         }
+        Ok(())
     }
 
     /// The index of all objects of the kind, or `None` unless its watch [keeps all](Watch).

@@ -7,11 +7,14 @@ use ahash::AHashMap;
 use kube_core::{ObjectMeta, Resource};
 use parking_lot::Mutex;
 
-use super::triggers::{Queue, changed};
+use super::{
+    owner_store::OwnerEvent,
+    triggers::{Queue, changed},
+};
 use crate::{
     index::Change,
     object::{MetaExt, ObjectName, Owner},
-    runtime::watch::cache::CacheEvent,
+    runtime::{requests::writes::Writes, watch::cache::CacheEvent},
     selector::{Selector, SelectorIndex},
 };
 
@@ -35,45 +38,67 @@ pub(crate) trait Interest<K> {
 
 /// Holds each owner's rules `R`, unless they are invalid, and its state `S` across reconciles.
 pub(crate) struct Role<R, S> {
-    members: Mutex<Registry<R, S>>,
+    members: Mutex<Members<R, S>>,
+    new_state: fn(Arc<Writes>) -> Arc<S>,
     queue: Arc<Queue>,
     /// The kind of the objects, for the reason of a reconcile.
     kind: String,
 }
 
+/// The owners in a role, by UID, by selector, and by the names that they refer to.
+struct Members<R, S> {
+    by_uid: AHashMap<Arc<str>, Arc<Member<R, S>>>,
+    selectors: SelectorIndex<Arc<str>>,
+    /// Each object that an owner refers to, with that owner's UID.
+    named: BTreeSet<(ObjectName, String)>,
+}
+
+struct Member<R, S> {
+    owner: Owner,
+    rules: Option<R>,
+    names: Vec<ObjectName>,
+    state: Arc<S>,
+}
+
 impl<R, S> Role<R, S> {
-    pub fn new(queue: Arc<Queue>, kind: String) -> Self {
-        Self { members: Mutex::new(Registry::new()), queue, kind }
+    pub fn new(queue: &Arc<Queue>, kind: &str, new_state: fn(Arc<Writes>) -> Arc<S>) -> Arc<Self> {
+        let members = Mutex::new(Members {
+            by_uid: AHashMap::new(),
+            selectors: SelectorIndex::new(),
+            named: BTreeSet::new(),
+        });
+        Arc::new(Self { members, new_state, queue: Arc::clone(queue), kind: kind.to_owned() })
     }
 
-    /// Adds or updates an owner. Returns the names that it referred to before.
-    pub fn upsert<K>(
+    /// Adds, updates or removes the owner in `event`. Returns the names that it referred to before.
+    pub fn follow<K, O>(
         &self,
-        owner: &Owner,
-        rules: Option<R>,
-        new_state: impl FnOnce() -> Arc<S>,
+        event: &OwnerEvent<'_, O>,
+        rules_of: impl FnOnce(&O) -> Option<R>,
     ) -> Vec<ObjectName>
     where
         R: Interest<K>,
     {
-        let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
-        let state = self.state(owner.uid()).unwrap_or_else(new_state);
-        let names = rules.as_ref().map(|rules| rules.names()).unwrap_or_default();
-        let member = Member { owner: owner.clone(), rules, names, state };
         // The old rules hold the user's closures, so they are dropped after the lock is released.
-        let replaced = self.members.lock().insert(member, selector);
-        replaced.map(|it| it.names.clone()).unwrap_or_default()
-    }
-
-    /// Removes an owner. Returns the names that it referred to.
-    pub fn remove(&self, owner: &Owner) -> Vec<ObjectName> {
-        let removed = self.members.lock().remove(owner.uid());
-        removed.map(|it| it.names.clone()).unwrap_or_default()
+        let replaced = match *event {
+            OwnerEvent::Current(owner, object, writes) => {
+                let rules = rules_of(object);
+                let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
+                let names = rules.as_ref().map(R::names).unwrap_or_default();
+                let state =
+                    self.state(owner.uid()).unwrap_or_else(|| (self.new_state)(Arc::clone(writes)));
+                let member = Member { owner: owner.clone(), rules, names, state };
+                self.members.lock().insert(member, selector)
+            }
+            OwnerEvent::Gone(owner) => self.members.lock().remove(owner.uid()),
+            OwnerEvent::Unserved => None,
+        };
+        replaced.map(|member| member.names.clone()).unwrap_or_default()
     }
 
     /// Whether the selector of any owner matches `object`.
     pub fn selects(&self, object: &ObjectMeta) -> bool {
-        self.members.lock().selects(object)
+        self.members.lock().selectors.matching_metadata(object).next().is_some()
     }
 
     /// Whether any owner refers to `object`.
@@ -147,7 +172,52 @@ impl<R, S> Role<R, S> {
     }
 
     fn find(&self, affected: &Affected<'_>) -> Vec<Arc<Member<R, S>>> {
-        self.members.lock().find(affected).into_iter().cloned().collect()
+        let members = self.members.lock();
+        let Members { by_uid, selectors, .. } = &*members;
+        match affected {
+            Affected::Holder(uid) => Vec::from_iter(by_uid.get(uid.as_str()).cloned()),
+            Affected::Reaching(namespace) => {
+                let all = by_uid.values();
+                all.filter(|member| member.owner.scope().covers(*namespace)).cloned().collect()
+            }
+            Affected::Naming(object) => members.naming(object).cloned().collect(),
+            Affected::Selecting(meta) => {
+                selectors.matching_metadata(meta).map(|uid| Arc::clone(&by_uid[uid])).collect()
+            }
+        }
+    }
+}
+
+impl<R, S> Members<R, S> {
+    /// Returns the member that this one replaces.
+    fn insert(
+        &mut self,
+        new: Member<R, S>,
+        selector: Option<Selector>,
+    ) -> Option<Arc<Member<R, S>>> {
+        let replaced = self.remove(new.owner.uid());
+        let uid = Arc::<str>::from(new.owner.uid());
+        if let Some(selector) = selector {
+            self.selectors.insert(Arc::clone(&uid), new.owner.scope(), selector);
+        }
+        self.named.extend(new.names.iter().map(|name| (name.clone(), uid.to_string())));
+        self.by_uid.insert(uid, Arc::new(new));
+        replaced
+    }
+
+    fn remove(&mut self, uid: &str) -> Option<Arc<Member<R, S>>> {
+        let removed = self.by_uid.remove(uid)?;
+        self.selectors.remove(uid);
+        for name in &removed.names {
+            self.named.remove(&(name.clone(), uid.to_owned()));
+        }
+        Some(removed)
+    }
+
+    fn naming(&self, object: &ObjectName) -> impl Iterator<Item = &Arc<Member<R, S>>> {
+        let named = self.named.range((object.clone(), String::new())..);
+        let named = named.take_while(move |(name, _)| name == object);
+        named.filter_map(|(_, uid)| self.by_uid.get(uid.as_str()))
     }
 }
 
@@ -189,75 +259,5 @@ impl<'a> Versions<'a> {
             || before.owner_references != after.owner_references
             || before.is_terminating() != after.is_terminating()
             || annotation.is_some_and(|key| before.annotation(key) != after.annotation(key))
-    }
-}
-
-/// One owner in a role.
-pub(super) struct Member<R, S> {
-    pub owner: Owner,
-    pub rules: Option<R>,
-    pub names: Vec<ObjectName>,
-    pub state: Arc<S>,
-}
-
-pub(super) struct Registry<R, S> {
-    pub by_uid: AHashMap<Arc<str>, Arc<Member<R, S>>>,
-    selectors: SelectorIndex<Arc<str>>,
-    /// Each object that an owner refers to, with that owner's UID.
-    named: BTreeSet<(ObjectName, String)>,
-}
-
-impl<R, S> Registry<R, S> {
-    pub fn new() -> Self {
-        Self { by_uid: AHashMap::new(), selectors: SelectorIndex::new(), named: BTreeSet::new() }
-    }
-
-    /// Returns what it replaces.
-    pub fn insert(
-        &mut self,
-        member: Member<R, S>,
-        selector: Option<Selector>,
-    ) -> Option<Arc<Member<R, S>>> {
-        let replaced = self.remove(member.owner.uid());
-        let uid = Arc::<str>::from(member.owner.uid());
-        if let Some(selector) = selector {
-            self.selectors.insert(Arc::clone(&uid), member.owner.scope(), selector);
-        }
-        self.named.extend(member.names.iter().map(|name| (name.clone(), uid.to_string())));
-        self.by_uid.insert(uid, Arc::new(member));
-        replaced
-    }
-
-    pub fn remove(&mut self, uid: &str) -> Option<Arc<Member<R, S>>> {
-        let removed = self.by_uid.remove(uid)?;
-        self.selectors.remove(uid);
-        for name in &removed.names {
-            self.named.remove(&(name.clone(), uid.to_owned()));
-        }
-        Some(removed)
-    }
-
-    pub fn selects(&self, object: &ObjectMeta) -> bool {
-        self.selectors.matching_metadata(object).next().is_some()
-    }
-
-    pub fn naming(&self, object: &ObjectName) -> impl Iterator<Item = &Arc<Member<R, S>>> {
-        let named = self.named.range((object.clone(), String::new())..);
-        let named = named.take_while(move |(name, _)| name == object);
-        named.filter_map(|(_, uid)| self.by_uid.get(uid.as_str()))
-    }
-
-    pub fn find(&self, affected: &Affected<'_>) -> Vec<&Arc<Member<R, S>>> {
-        match affected {
-            Affected::Holder(uid) => Vec::from_iter(self.by_uid.get(uid.as_str())),
-            Affected::Reaching(namespace) => {
-                let members = self.by_uid.values();
-                members.filter(|it| it.owner.scope().covers(*namespace)).collect()
-            }
-            Affected::Naming(object) => self.naming(object).collect(),
-            Affected::Selecting(meta) => {
-                self.selectors.matching_metadata(meta).map(|uid| &self.by_uid[uid]).collect()
-            }
-        }
     }
 }

@@ -199,7 +199,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: Display,
     {
-        let term = self.owners.gate.term();
+        let term = self.owners.readiness.gate.term();
         match self.is_current(&owner).await {
             Ok(true) => {}
             Ok(false) => return Action::await_change(),
@@ -210,9 +210,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
             let work = panic::catch_unwind(AssertUnwindSafe(reconcile))?;
             let work = work.map(|outcome| outcome.map_err(|error| format!("{error:#}")));
             // The task checks the gate too, since after a pause it may run before it is cancelled.
-            let gate = Arc::clone(&self.owners.gate);
+            let gate = Arc::clone(&self.owners.readiness.gate);
             let work = async move { gate.while_open(term, work).await.ok() };
-            let work = RECONCILE_TERM.scope((Arc::clone(&self.owners.gate), term), work);
+            let work = RECONCILE_TERM.scope((Arc::clone(&self.owners.readiness.gate), term), work);
             // Dropping the set cancels the task.
             let mut task = JoinSet::from_iter([work.in_current_span()]);
             let joined = task.join_next().await.expect("it has one task");
@@ -220,7 +220,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
                 error.try_into_panic().unwrap_or_else(|it| Box::new(it.to_string()))
             })
         };
-        let ended = self.owners.gate.while_open(term, on_own_task).await;
+        let ended = self.owners.readiness.gate.while_open(term, on_own_task).await;
         let Some(ended) = ended.ok().and_then(Result::transpose) else {
             return Action::await_change();
         };
