@@ -28,7 +28,7 @@ use crate::{
     runtime::{
         error::{Error, FailureLog, Failures, RequestError},
         protocol::{
-            decode::{Bare, Decoded, Decoder, Watchable},
+            decode::{Decoded, Decoder, Watchable},
             reply::{Refusal, describe, is_timeout, refusal},
         },
         requests::{concurrently, endpoint::Endpoint},
@@ -40,8 +40,6 @@ use crate::{
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 const RETRIES: u32 = 3;
-
-const FIELD_MANAGER: &str = "podindex";
 
 /// Evicts the plan's pods, worst first, and tells the plan how each went. Read
 /// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`. With `list` on pods, it
@@ -68,7 +66,7 @@ const FIELD_MANAGER: &str = "podindex";
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget, as it does for
 /// a pod that two budgets select.
 pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
-    let endpoint = Endpoint::new::<Pod>(pods.clone().into_client(), (), FIELD_MANAGER);
+    let endpoint = endpoint::<Pod>(&pods.clone().into_client());
     let mut log = FailureLog::default();
     while let Some(eviction) = plan.next_eviction() {
         let pod = ObjectName::of(&**eviction.pod());
@@ -105,24 +103,28 @@ async fn send_patiently(
     pod: &ObjectName,
     options: &DeleteParams,
 ) -> kube_client::Result<()> {
-    let mut waits = (0..RETRIES).map(|earlier| BACKOFF.wait(earlier));
-    loop {
+    for earlier in 0..RETRIES {
         let reply = endpoint.evict(pod, options).await;
-        let (Err(kube_client::Error::Api(status)), Outcome::Throttled, Some(least)) =
-            (&reply, outcome(&reply), waits.next())
+        let (Outcome::Throttled, Err(kube_client::Error::Api(status))) = (outcome(&reply), &reply)
         else {
             return reply;
         };
         let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        tokio::time::sleep(Duration::from_secs(asked.into()).clamp(least, BACKOFF.longest)).await;
+        let wait = Duration::from_secs(asked.into()).clamp(BACKOFF.wait(earlier), BACKOFF.longest);
+        tokio::time::sleep(wait).await;
     }
+    endpoint.evict(pod, options).await
 }
 
+/// Whether the server has another pod than `pod` under its name.
 async fn is_replaced(endpoint: &Endpoint, name: &ObjectName, pod: &ObjectMeta) -> bool {
-    let current = endpoint.read(name, None, &Decoder::<Bare>::new()).await;
-    let warn =
-        |error: &_| tracing::warn!("cannot tell whether {name} was replaced: {}", describe(error));
-    current.inspect_err(warn).ok().flatten().is_some_and(|current| current.meta().uid != pod.uid)
+    match endpoint.metadata_by_name(name).await {
+        Ok(current) => current.is_some_and(|current| current.uid != pod.uid),
+        Err(error) => {
+            tracing::warn!("cannot tell whether {name} was replaced: {}", describe(&error));
+            false
+        }
+    }
 }
 
 fn outcome(reply: &kube_client::Result<()>) -> Outcome {
@@ -156,17 +158,17 @@ pub async fn read_related(
     let mut related = Related::new();
     for kind in Vec::from_iter(kinds) {
         related = match kind {
-            Kind::Node => add::<Node>(client, related).await,
-            Kind::Namespace => add::<Namespace>(client, related).await,
-            Kind::PodDisruptionBudget => add::<PodDisruptionBudget>(client, related).await,
-            Kind::PersistentVolumeClaim => add::<PersistentVolumeClaim>(client, related).await,
-            Kind::PriorityClass => add::<PriorityClass>(client, related).await,
-            Kind::ReplicaSet => add::<ReplicaSet>(client, related).await,
-            Kind::ReplicationController => add::<ReplicationController>(client, related).await,
-            Kind::StatefulSet => add::<StatefulSet>(client, related).await,
-            Kind::DaemonSet => add::<DaemonSet>(client, related).await,
-            Kind::Job => add::<Job>(client, related).await,
-            Kind::Pod => add::<Pod>(client, related).await,
+            Kind::Node => add_kind::<Node>(client, related).await,
+            Kind::Namespace => add_kind::<Namespace>(client, related).await,
+            Kind::PodDisruptionBudget => add_kind::<PodDisruptionBudget>(client, related).await,
+            Kind::PersistentVolumeClaim => add_kind::<PersistentVolumeClaim>(client, related).await,
+            Kind::PriorityClass => add_kind::<PriorityClass>(client, related).await,
+            Kind::ReplicaSet => add_kind::<ReplicaSet>(client, related).await,
+            Kind::ReplicationController => add_kind::<ReplicationController>(client, related).await,
+            Kind::StatefulSet => add_kind::<StatefulSet>(client, related).await,
+            Kind::DaemonSet => add_kind::<DaemonSet>(client, related).await,
+            Kind::Job => add_kind::<Job>(client, related).await,
+            Kind::Pod => add_kind::<Pod>(client, related).await,
         }?;
     }
     Ok(related)
@@ -193,13 +195,10 @@ pub async fn plan_restarts<P: PodView>(
     if lacking.is_empty() {
         return Ok(plan);
     }
-    let server = reader::<Pod>(client);
+    let server = endpoint::<Pod>(client);
     let decoder = Decoder::<Pod>::new();
-    let mut reads = Vec::new();
+    let reads = lacking.iter().map(|pod| server.read(pod, None, &decoder)).collect();
     let mut whole = Vec::new();
-    for pod in &lacking {
-        reads.push(server.read(pod, None, &decoder));
-    }
     for (name, reply) in lacking.iter().zip(concurrently(reads).await) {
         let read = reply.map_err(|error| Error::request("read", name, error))?;
         match read.and_then(Decoded::into_result) {
@@ -212,7 +211,7 @@ pub async fn plan_restarts<P: PodView>(
 }
 
 /// Lists all objects of kind `K`, and adds them to `related`.
-async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
+async fn add_kind<K: Watchable<DynamicType = ()> + RelatedObject>(
     client: &Client,
     related: Related,
 ) -> Result<Related, Error> {
@@ -223,13 +222,13 @@ async fn add<K: Watchable<DynamicType = ()> + RelatedObject>(
             related = object.map(|it| mem::take(gathered).with([Arc::unwrap_or_clone(it)]));
         }
     };
-    let listed = reader::<K>(client).list(None, Config::default(), &Decoder::new(), add).await;
+    let listed = endpoint::<K>(client).list(None, Config::default(), &Decoder::new(), add).await;
     let action = format!("list the objects of kind {}", K::KIND).into();
     let fail = |error| RequestError { action: Some(action), ..RequestError::new(error) };
     listed.map_err(|error| Error::Failed(fail(error)))?;
     Ok(related?)
 }
 
-fn reader<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
-    Endpoint::new::<K>(client.clone(), (), FIELD_MANAGER)
+fn endpoint<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
+    Endpoint::new::<K>(client.clone(), (), "podindex")
 }

@@ -41,6 +41,7 @@ use crate::{
 /// How soon a taken name is tried again if the watch may not report that it is free.
 const UNWATCHED_HOLDER_INTERVAL: Duration = Duration::from_secs(10);
 
+/// The kind of request that creates a child.
 #[derive(Clone, Copy)]
 pub(super) enum Method {
     Post,
@@ -257,6 +258,7 @@ impl<K: Watchable> Claimed<'_, K> {
         }
     }
 
+    /// Fails if admission has changed a child so that the owner would not count it.
     fn check_stored(&self, stored: &K) -> Result<(), Error> {
         let is_rewritten = self.check(stored).is_err();
         self.parent.was_rewritten.store(is_rewritten, Ordering::Relaxed);

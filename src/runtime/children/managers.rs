@@ -91,10 +91,9 @@ impl<'a> Managers<'a> {
         let lost = &paths_in(Some(&fields)) - &paths_in(self.applied());
         // A manager that changes the key of a list item owns another item of that list.
         let lost_from: Owned = lost.iter().map(|path| up_to_last_list(path).to_vec()).collect();
-        let taker = self.others().find(|entry| !owned(entry).is_disjoint(&lost)).or_else(|| {
-            let is_near = |path: &Vec<String>| lost_from.contains(up_to_last_list(path));
-            self.others().find(|entry| owned(entry).iter().any(is_near))
-        });
+        let is_near = |path: &Vec<String>| lost_from.contains(up_to_last_list(path));
+        let exact = self.others().find(|entry| !owned(entry).is_disjoint(&lost));
+        let taker = exact.or_else(|| self.others().find(|entry| owned(entry).iter().any(is_near)));
         taker?.manager.clone()
     }
 

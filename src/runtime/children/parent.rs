@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 
 use super::last_applied::LastApplied;
 use crate::{
-    index::Change,
     object::ObjectName,
     runtime::{requests::writes::Writes, retry::Backoff, watch::cache::CacheEvent},
 };
@@ -90,6 +89,7 @@ impl<'a> GeneratedName<'a> {
         Self { names, prefix: Some(prefix), name }
     }
 
+    /// Notes that the name is known to be taken, so that no later create reuses it.
     pub fn settle(mut self) {
         self.prefix = None;
     }
@@ -210,7 +210,7 @@ impl Fights {
                 self.note_mend(child, desired_digest, now)
             }
             _ => {
-                _ = self.0.insert(child.clone(), Fight { desired_digest, mends: 0, next_mend: now })
+                self.0.insert(child.clone(), Fight { desired_digest, mends: 0, next_mend: now });
             }
         }
     }
@@ -242,7 +242,9 @@ impl Waiting {
         let owners = waiting.entry(name).or_default();
         owners.retain(|other| other.strong_count() > 0);
         let is_new = !owners.iter().any(|other| other.ptr_eq(&owner));
-        owners.extend(is_new.then_some(owner));
+        if is_new {
+            owners.push(owner);
+        }
         is_new
     }
 
@@ -250,11 +252,11 @@ impl Waiting {
         self.0.lock().contains_key(name)
     }
 
+    /// Wakes the owners that wait for a name which `event` may have freed.
     pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) {
-        let gone = match event {
-            CacheEvent::Object(Change::Removed(gone)) => Some(ObjectName::of(&**gone)),
-            CacheEvent::Stub(Change::Removed(gone)) => Some(ObjectName::of(&**gone)),
-            CacheEvent::Vacated(name) => name.clone(),
+        let gone = match (event, event.removed()) {
+            (CacheEvent::Vacated(name), _) => name.clone(),
+            (_, Some(removed)) => Some(ObjectName::of_metadata(removed)),
             _ => return,
         };
         let mut waiting = self.0.lock();

@@ -102,18 +102,22 @@ fn renumbered_items(existing: &Value, managers: &Managers<'_>, desired: &Value) 
     let (edits, applies): (Vec<_>, Vec<_>) =
         managers.entries.iter().partition(|entry| entry.operation.as_deref() == Some("Update"));
     let applied: Owned = applies.into_iter().flat_map(owned).collect();
-    let is_renumbered = |path: &Vec<String>| {
-        let (_, list) = path.split_last().filter(|(key, _)| key.starts_with("k:"))?;
-        let name = &value_at(existing, path)?["name"];
-        let has_one_of_that_name = |object| {
-            let items = value_at(object, list)?.as_array()?;
-            let count = items.iter().filter(|item| item["name"] == *name).count();
-            Some(count == 1 && (name.is_string() || items.len() == 1))
-        };
-        Some(has_one_of_that_name(existing)? && has_one_of_that_name(desired)?)
+    let mut edited: Owned = edits.into_iter().flat_map(owned).collect();
+    edited.retain(|path| !applied.contains(path) && is_renumbered(path, existing, desired));
+    edited
+}
+
+/// Whether `path` is a list item whose name occurs exactly once in that list of each object.
+fn is_renumbered(path: &[String], existing: &Value, desired: &Value) -> bool {
+    let (Some((key, list)), Some(item)) = (path.split_last(), value_at(existing, path)) else {
+        return false;
     };
-    let edited = edits.into_iter().flat_map(owned);
-    edited.filter(|path| !applied.contains(path) && is_renumbered(path) == Some(true)).collect()
+    let has_one_of_that_name = |object| {
+        let Some(Value::Array(items)) = value_at(object, list) else { return false };
+        let count = items.iter().filter(|other| other["name"] == item["name"]).count();
+        count == 1 && (item["name"].is_string() || items.len() == 1)
+    };
+    key.starts_with("k:") && has_one_of_that_name(existing) && has_one_of_that_name(desired)
 }
 
 fn group_and_kind(object: &Value) -> (&str, &str) {

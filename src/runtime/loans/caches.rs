@@ -21,7 +21,7 @@ use super::{
     sync::Holdings,
 };
 use crate::{
-    index::{Change, CustomIndex, Objects},
+    index::{CustomIndex, Objects},
     loan::{
         RECORD_KEY, Terms,
         state::{LoanState, Mark, ServerReading, mentions, token},
@@ -101,6 +101,7 @@ fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
 }
 
 impl<K: Watchable + Serialize> LoanCaches<K> {
+    /// Adds the two watches to `wiring`. They call `sweep_soon` if a loan may have no known holder.
     pub fn new<O: Watchable<DynamicType: Eq + Hash>>(
         wiring: &mut Wiring<O>,
         mut watch: Watch<K>,
@@ -128,15 +129,9 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let readings = Arc::<ServerReadings>::default();
         let remembered = Arc::clone(&readings);
         let objects = wiring.add_watch(watch.keeping(needs(role)), move |event| {
-            match event {
-                CacheEvent::Object(Change::Removed(gone)) => {
-                    remembered.forget(gone.meta().uid().unwrap_or_default())
-                }
-                CacheEvent::Stub(Change::Removed(gone)) => {
-                    remembered.forget(gone.metadata.uid().unwrap_or_default())
-                }
-                _ => None,
-            };
+            if let Some(uid) = event.removed().and_then(MetaExt::uid) {
+                remembered.forget(uid);
+            }
             if holders.wake(event) {
                 sweep();
             }
@@ -179,9 +174,10 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         for object in whole.into_iter().filter(|it| terms.claimant.reaches::<K>(it)) {
             objects.insert(DueObjects::key(object.meta()), object);
         }
-        for stub in
-            stubs.iter().filter(|stub| terms.selects(&***stub) && terms.claimant.may_take(&***stub))
-        {
+        for stub in &stubs {
+            if !terms.selects(&**stub) || !terms.claimant.may_take(&**stub) {
+                continue;
+            }
             let reading = self.readings.get(&stub.metadata);
             if !terms.are_declined_by(|path: &Pointer| reading.as_ref()?.value(path).cloned()) {
                 due.add(&stub.metadata);
@@ -201,6 +197,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             let is_due = match LoanState::of(meta) {
                 LoanState::Held(record) if record.holder().key() == holder.key() => {
                     let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
+                    // Our loan is in order if it meets the terms, and has its own copy and no other.
                     let is_in_order = selects
                         && !terms.claimant.terminating
                         && record.is_up_to_date(Some(&self.objects.api_version))
@@ -210,12 +207,12 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                         let reading = ServerReading::of_cached(meta, &json, &record, terms)?;
                         Some(self.readings.note(&self.objects.cache, &key.1, reading))
                     };
-                    let reading = if is_in_order { reading.or_else(from_cache) } else { None };
-                    if let Some(reading) = &reading {
+                    if is_in_order && let Some(reading) = reading.or_else(from_cache) {
                         due.0.remove(&key);
-                        holdings.hold(key.0, Some(reading));
+                        holdings.hold(key.0, Some(&reading));
+                        continue;
                     }
-                    reading.is_none()
+                    true
                 }
                 // Only `managedFields` tell whether a rollback has revived a record of version 1.
                 LoanState::Held(record) if record.mark.is_none() => is_wanted,

@@ -16,7 +16,7 @@ use kube_client::Result;
 use kube_core::ObjectMeta;
 use kube_runtime::watcher::Config;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     loan::{
@@ -34,7 +34,7 @@ use crate::{
     },
 };
 
-/// The label of each copy whose value is the holder's token.
+/// The label of each copy whose value is the holder's token: its UID, fitted to a label.
 pub(crate) const HOLDER_LABEL: &str = "podindex/holder";
 
 /// The label whose value is the borrowed object's token. Copies written by 0.2.0 lack it.
@@ -72,6 +72,7 @@ pub(crate) struct Copies {
 }
 
 impl Copies {
+    /// Returns the name of the copy for the loan that has this `mark`, a label's value.
     pub fn name(&self, object: &ObjectMeta, mark: &str) -> ObjectName {
         let uid = token(object.uid().unwrap_or_default());
         let serial = Mark::parse(mark).serial.unwrap_or_default();
@@ -132,8 +133,9 @@ impl Copies {
 
     /// Reads a copy from the server, since the cache may still show one whose loan has ended.
     pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Parsed>> {
-        let stored = self.endpoint.current(copy).await?.map(decode).transpose()?;
-        Ok(stored.and_then(|stored| self.record_in(&stored, object)))
+        let Some(stored) = self.endpoint.current(copy).await? else { return Ok(None) };
+        let stored = serde_json::from_value(stored).map_err(kube_client::Error::SerdeError)?;
+        Ok(self.record_in(&stored, object))
     }
 
     /// Reads all copies for `object`, whoever their holder is.
@@ -171,8 +173,4 @@ impl Copies {
             parsed => Some(parsed),
         }
     }
-}
-
-fn decode(copy: Value) -> Result<ControllerRevision> {
-    serde_json::from_value(copy).map_err(kube_client::Error::SerdeError)
 }

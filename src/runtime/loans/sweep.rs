@@ -67,6 +67,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
     }
 
+    /// Sweeps whenever `due` asks for it, and on a timer that slows down while nothing does.
     pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
         loop {
             self.idle_sweeps = match timeout(INTERVALS.wait(self.idle_sweeps), due.next()).await {
@@ -102,10 +103,13 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         let mut orphaned = find_orphaned(&shared.caches, is_known);
         shared.departed.lock().retain(|uid, _| !is_known(uid));
         self.polled.retain(|_, at| at.elapsed() < POLL_INTERVAL);
-        let is_due = |it: &&Owner| {
-            !self.polled.contains_key(it.uid()) || self.terminating.contains_key(it.uid())
-        };
-        orphaned.include(shared.departed.lock().values().filter(is_due));
+        // A holder that has left the watch may have our finalizer, though it has no loan.
+        for (uid, holder) in shared.departed.lock().iter() {
+            if !self.polled.contains_key(uid) || self.terminating.contains_key(uid) {
+                let without_loans = || (holder.clone(), DueObjects::default());
+                orphaned.holders.entry(uid.clone()).or_insert_with(without_loans);
+            }
+        }
         self.terminating.retain(|uid, _| orphaned.holders.contains_key(uid));
         for (holder, due) in orphaned.holders.into_values() {
             let outcome = self.serve(&holder, due).await;
@@ -127,7 +131,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
         let note = |holder: Decoded<Bare>| {
             let meta = holder.meta();
-            if meta.finalizers.iter().flatten().any(|it| it == finalizer)
+            if has_finalizer(meta, finalizer)
                 && let Ok(holder) = Owner::of(&meta.clone().into_response_partial::<O>(), dyntype)
             {
                 departed.lock().insert(holder.uid().to_owned(), holder);
@@ -151,7 +155,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
         let current = self.read(holder).await?;
         self.polled.insert(holder.uid().to_owned(), Instant::now());
-        let awaits_us = |it: &ObjectMeta| it.finalizers.iter().flatten().any(|it| it == finalizer);
+        let awaits_us = |holder: &ObjectMeta| has_finalizer(holder, finalizer);
         if !current.as_ref().is_some_and(awaits_us) {
             departed.lock().remove(holder.uid());
         }
@@ -185,6 +189,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             && (source.config.field_selector.is_some() || !is_selected)
     }
 
+    /// Gives back all that a terminating `holder` has, and removes its finalizer.
     async fn close(&self, holder: ObjectMeta) -> Result<(), Error> {
         let holder = holder.into_response_partial::<O>();
         self.shared.close(&holder, Terms::of_nothing(&holder, &self.shared.dyntype)?).await
@@ -206,25 +211,15 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
 
 /// The loans of the holders that are not in the watch.
 #[derive(Default)]
-pub(super) struct OrphanedLoans {
+struct OrphanedLoans {
     /// Each holder with its objects, by the holder's UID.
-    pub holders: BTreeMap<String, (Owner, DueObjects)>,
+    holders: BTreeMap<String, (Owner, DueObjects)>,
     /// Objects that are restored, and have only a mark left of their loan.
-    pub returned: DueObjects,
-}
-
-impl OrphanedLoans {
-    /// Adds holders that may have a finalizer, though they have no loan.
-    pub fn include<'a>(&mut self, holders: impl Iterator<Item = &'a Owner>) {
-        for holder in holders {
-            let without_loans = || (holder.clone(), DueObjects::default());
-            self.holders.entry(holder.uid().to_owned()).or_insert_with(without_loans);
-        }
-    }
+    returned: DueObjects,
 }
 
 /// Finds in the caches the loans whose holder is unknown to the watch.
-pub(super) fn find_orphaned<K: Watchable + Serialize>(
+fn find_orphaned<K: Watchable + Serialize>(
     caches: &LoanCaches<K>,
     is_known: impl Fn(&str) -> bool,
 ) -> OrphanedLoans {
@@ -248,7 +243,9 @@ pub(super) fn find_orphaned<K: Watchable + Serialize>(
         let state = LoanState::of(meta);
         *holder = holder.take().or(state.holder());
         match state {
-            LoanState::Unusable(error) if holder.is_none() || is_copy(&error) => {
+            LoanState::Unusable(error)
+                if holder.is_none() || matches!(error, ErrorKind::CopiedRecord(_)) =>
+            {
                 let object = ObjectName::of_metadata(meta);
                 tracing::warn!("{} {object}: {error}", caches.objects.cache.kind);
             }
@@ -257,12 +254,14 @@ pub(super) fn find_orphaned<K: Watchable + Serialize>(
             _ => due.add(meta),
         }
     }
-    let named = by_token.into_values().filter_map(|(holder, due)| Some((holder?, due)));
-    let unknown = named.filter(|(holder, _)| !is_known(holder.uid()));
-    orphaned.holders.extend(unknown.map(|orphan| (orphan.0.uid().to_owned(), orphan)));
+    for (holder, due) in by_token.into_values() {
+        if let Some(holder) = holder.filter(|holder| !is_known(holder.uid())) {
+            orphaned.holders.insert(holder.uid().to_owned(), (holder, due));
+        }
+    }
     orphaned
 }
 
-fn is_copy(error: &ErrorKind) -> bool {
-    matches!(error, ErrorKind::CopiedRecord(_))
+fn has_finalizer(object: &ObjectMeta, finalizer: &str) -> bool {
+    object.finalizers.iter().flatten().any(|name| name == finalizer)
 }

@@ -6,14 +6,14 @@
 //!
 //! | The fault was in | And was | Next |
 //! |---|---|---|
-//! | a later page | a passing one | that page again |
+//! | a later page | transient | that page again |
 //! | a page | any other | a new list, in one piece if tokens keep expiring |
 //! | a streaming list | any | a new list, in pages |
 //! | a watch | an expired version | a new list |
 //! | a watch | the third bad frame at one version | a new list, which steps over that frame |
 //! | a watch | a refusal or no answer | a check of the server's version |
 //! | a watch or a check | the second in a row that no server answered | a new list |
-//! | a check | a lasting one | a new list |
+//! | a check | not transient | a new list |
 //! | a watch | a silence past its timeout, or a late start | a new list |
 //! | a watch | any other | a watch from the version reached |
 //!
@@ -70,7 +70,7 @@ pub(crate) struct Protocol<T> {
     confirmed: Duration,
     pages: PageCount,
     outage: Outage,
-    troubles: Troubles,
+    failures: FailureCounts,
     commands: VecDeque<Command<T>>,
 }
 
@@ -92,7 +92,7 @@ enum Task {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     /// The machine is backing off, and no request is under way.
-    Resting,
+    BackingOff,
     /// A reply has yet to begin, or a list has yet to deliver more.
     Waiting,
     /// As `Waiting`, but the delay has been reported as a failure.
@@ -104,7 +104,7 @@ enum Stage {
 
 /// Counts of consecutive failures. Each is reset by the matching success.
 #[derive(Default)]
-struct Troubles {
+struct FailureCounts {
     failed_lists: u32,
     expired_tokens: u32,
     expired_watches: u32,
@@ -120,14 +120,14 @@ impl<T> Protocol<T> {
         let mut protocol = Self {
             config,
             task: Task::Watch,
-            stage: Stage::Resting,
+            stage: Stage::BackingOff,
             deadline: Duration::ZERO,
             reached: None,
             wants_latest: false,
             confirmed: Duration::ZERO,
             pages: PageCount::default(),
             outage: Outage::new(random),
-            troubles: Troubles::default(),
+            failures: FailureCounts::default(),
             commands: VecDeque::new(),
         };
         protocol.begin_list();
@@ -141,7 +141,7 @@ impl<T> Protocol<T> {
 
     /// Whether a request has failed, and the next has yet to be sent.
     pub fn is_backing_off(&self) -> bool {
-        self.stage == Stage::Resting
+        self.stage == Stage::BackingOff
     }
 
     /// Takes the next of the commands that the steps have produced.
@@ -149,6 +149,7 @@ impl<T> Protocol<T> {
         self.commands.pop_front()
     }
 
+    /// Handles one input. Afterwards, carry out each [`next_command`](Self::next_command).
     pub fn step(&mut self, input: Input<T>, now: Duration) {
         let outcome = match input {
             Input::Deadline => self.on_deadline(now),
@@ -156,13 +157,13 @@ impl<T> Protocol<T> {
                 match self.task {
                     // A late start may hide a restore. Relist only once in a row, since a proxy may
                     // delay every watch.
-                    Task::Watch if self.stage == Stage::Late && !self.troubles.has_started_late => {
-                        self.troubles.has_started_late = true;
+                    Task::Watch if self.stage == Stage::Late && !self.failures.has_started_late => {
+                        self.failures.has_started_late = true;
                         self.relist(now);
                     }
                     Task::Watch => {
-                        self.troubles.has_started_late = self.stage == Stage::Late;
-                        self.troubles.unanswered_watches = 0;
+                        self.failures.has_started_late = self.stage == Stage::Late;
+                        self.failures.unanswered_watches = 0;
                         self.enter(Stage::OnTrial, now + TRIAL);
                     }
                     _ => self.wait(now),
@@ -204,9 +205,8 @@ impl<T> Protocol<T> {
 
     /// Drops any request under way, and lists the server's latest state.
     pub fn relist(&mut self, now: Duration) {
-        self.wants_latest = true;
         self.commands.push_back(Command::Close);
-        self.begin_list();
+        self.begin_latest_list();
         self.open(now);
     }
 
@@ -217,20 +217,20 @@ impl<T> Protocol<T> {
 
     fn on_deadline(&mut self, now: Duration) -> Result<(), Fault> {
         match self.stage {
-            Stage::Resting => self.open(now),
+            Stage::BackingOff => self.open(now),
             Stage::Waiting => {
                 self.commands.push_back(Command::Failing(Fault::Silent(self.patience())));
                 self.enter(Stage::Late, now + (REQUEST_LIMIT - self.patience()));
             }
             Stage::Late => return Err(Fault::Silent(REQUEST_LIMIT)),
             // A buffering proxy accepts every watch, so now only a frame or an end proves one.
-            Stage::OnTrial if self.troubles.silent_watches > 1 => self.keep_watching(now),
+            Stage::OnTrial if self.failures.silent_watches > 1 => self.keep_watching(now),
             Stage::OnTrial => {
                 self.recover();
                 self.keep_watching(now);
             }
             Stage::Watching => {
-                self.troubles.silent_watches += 1;
+                self.failures.silent_watches += 1;
                 return Err(Fault::Silent(self.quiet_limit()));
             }
         }
@@ -299,7 +299,7 @@ impl<T> Protocol<T> {
             self.keep_watching(now);
         }
         if has_advanced {
-            self.troubles.bad_frames = 0;
+            self.failures.bad_frames = 0;
         }
         Ok(())
     }
@@ -315,13 +315,11 @@ impl<T> Protocol<T> {
             },
             Task::StreamingList => return Err(Fault::Truncated),
             Task::VersionCheck { latest } => {
-                let versions = latest.as_deref().zip(self.reached.as_deref());
-                if versions.and_then(|(latest, reached)| is_at_least(latest, reached))
-                    == Some(false)
+                if let (Some(latest), Some(reached)) = (latest, &self.reached)
+                    && is_at_least(latest, reached) == Some(false)
                 {
                     self.commands.push_back(Command::Interrupted(Fault::Rewound));
-                    self.wants_latest = true;
-                    self.begin_list();
+                    self.begin_latest_list();
                 } else {
                     self.task = Task::Watch;
                     self.confirmed = now;
@@ -334,12 +332,13 @@ impl<T> Protocol<T> {
         Ok(())
     }
 
+    /// Starts a backoff, and chooses the next request by the table at the top of this file.
     fn fail(&mut self, fault: Fault, now: Duration) {
         let was_unanswered =
             matches!(self.stage, Stage::Waiting | Stage::Late) && fault.is_outage();
         let was_silent = self.stage == Stage::Watching && matches!(fault, Fault::Silent(_));
         let wait = self.outage.wait(fault.retry_after());
-        self.enter(Stage::Resting, now + wait);
+        self.enter(Stage::BackingOff, now + wait);
         self.commands.push_back(Command::Close);
 
         let is_expiry = fault.is_expiry();
@@ -349,41 +348,34 @@ impl<T> Protocol<T> {
                 *meta = PageMeta::default();
             }
             Task::Page { .. } | Task::StreamingList => {
-                self.troubles.failed_lists += 1;
-                self.troubles.expired_tokens += u32::from(is_expiry || fault == Fault::EndlessList);
+                self.failures.failed_lists += 1;
+                self.failures.expired_tokens += u32::from(is_expiry || fault == Fault::EndlessList);
                 self.begin_list();
             }
             Task::Watch if is_expiry => {
-                is_routine = self.troubles.expired_watches == 0;
-                self.troubles.expired_watches += 1;
+                is_routine = self.failures.expired_watches == 0;
+                self.failures.expired_watches += 1;
                 self.begin_list();
             }
-            Task::Watch if was_silent => {
-                self.wants_latest = true;
-                self.begin_list();
-            }
+            Task::Watch if was_silent => self.begin_latest_list(),
             Task::Watch | Task::VersionCheck { .. } if was_unanswered => {
-                self.troubles.unanswered_watches += 1;
-                if self.troubles.unanswered_watches >= OUTAGES_BEFORE_RELIST {
-                    self.wants_latest = true;
-                    self.begin_list();
+                self.failures.unanswered_watches += 1;
+                if self.failures.unanswered_watches >= OUTAGES_BEFORE_RELIST {
+                    self.begin_latest_list();
                 } else {
                     self.task = Task::VersionCheck { latest: None };
                 }
             }
             Task::VersionCheck { .. } if fault.is_passing() => {}
-            Task::VersionCheck { .. } => {
-                self.wants_latest = true;
-                self.begin_list();
-            }
+            Task::VersionCheck { .. } => self.begin_latest_list(),
             // A starting server refuses watches until it has read its roles and filled its caches.
             Task::Watch if matches!(fault, Fault::Refused(_)) => {
                 self.task = Task::VersionCheck { latest: None }
             }
             Task::Watch if fault.is_passing() => {}
             Task::Watch => {
-                self.troubles.bad_frames += 1;
-                if self.troubles.bad_frames >= BAD_FRAMES_BEFORE_RELIST {
+                self.failures.bad_frames += 1;
+                if self.failures.bad_frames >= BAD_FRAMES_BEFORE_RELIST {
                     self.begin_list();
                 }
             }
@@ -395,7 +387,7 @@ impl<T> Protocol<T> {
     /// Alternates streaming and pages after failures, since a server or role may allow only one.
     fn begin_list(&mut self) {
         let streams = self.config.initial_list_strategy == InitialListStrategy::StreamingList;
-        self.task = if streams && self.troubles.failed_lists.is_multiple_of(2) {
+        self.task = if streams && self.failures.failed_lists.is_multiple_of(2) {
             Task::StreamingList
         } else {
             Task::Page { token: None, meta: PageMeta::default() }
@@ -404,17 +396,22 @@ impl<T> Protocol<T> {
         self.update(Update::BeginList);
     }
 
+    fn begin_latest_list(&mut self) {
+        self.wants_latest = true;
+        self.begin_list();
+    }
+
     fn commit(&mut self, version: Option<String>, now: Duration) -> Result<(), Fault> {
         self.advance(Update::Commit, version)?;
         self.task = Task::Watch;
         self.confirmed = now;
         self.wants_latest = false;
-        self.troubles.failed_lists = 0;
-        self.troubles.expired_tokens = 0;
-        self.troubles.unanswered_watches = 0;
-        self.troubles.bad_frames = 0;
+        self.failures.failed_lists = 0;
+        self.failures.expired_tokens = 0;
+        self.failures.unanswered_watches = 0;
+        self.failures.bad_frames = 0;
         // A proxy that holds back events still lets lists through, so the watch stays failing.
-        if self.troubles.silent_watches > 1 {
+        if self.failures.silent_watches > 1 {
             self.commands.push_back(Command::Failing(Fault::Silent(self.quiet_limit())));
         }
         Ok(())
@@ -434,7 +431,7 @@ impl<T> Protocol<T> {
     }
 
     fn prove_watch(&mut self) {
-        self.troubles.silent_watches = 0;
+        self.failures.silent_watches = 0;
         self.recover();
     }
 
@@ -442,10 +439,11 @@ impl<T> Protocol<T> {
     /// be listed once a second.
     fn recover(&mut self) {
         self.outage.end();
-        self.troubles.expired_watches = 0;
+        self.failures.expired_watches = 0;
         self.commands.push_back(Command::Recovered);
     }
 
+    /// Sends the request for the current task.
     fn open(&mut self, now: Duration) {
         if matches!(self.task, Task::Watch) && now >= self.confirmed + self.suspect_silence() {
             self.task = Task::VersionCheck { latest: None };
@@ -469,7 +467,7 @@ impl<T> Protocol<T> {
 
     fn page_request(&self, token: Option<String>) -> Request {
         // A continue token lasts five minutes. After two have expired, list without pages.
-        let limit = if self.troubles.expired_tokens < 2 { self.config.page_size } else { None };
+        let limit = if self.failures.expired_tokens < 2 { self.config.page_size } else { None };
         // As in kube, a paged list is always the latest, since a server's cache ignores the limit.
         let oldest = if self.config.page_size.is_none() { self.oldest_acceptable() } else { None };
         Request::List(ListParams {
@@ -508,7 +506,7 @@ impl<T> Protocol<T> {
         }
         match &self.reached {
             None => Some("0".to_owned()),
-            Some(reached) if self.troubles.failed_lists == 0 => Some(reached.clone()),
+            Some(reached) if self.failures.failed_lists == 0 => Some(reached.clone()),
             Some(_) => None,
         }
     }

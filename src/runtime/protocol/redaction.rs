@@ -8,6 +8,7 @@ use serde::de::Error;
 
 const WITHHELD: &str = "the rest is withheld, since it could quote a Secret";
 
+/// The values of a `Status`'s `reason` that are safe to repeat.
 const REASONS: [&str; 16] = [
     "AlreadyExists",
     "BadRequest",
@@ -27,6 +28,7 @@ const REASONS: [&str; 16] = [
     "Unauthorized",
 ];
 
+/// The field paths that are safe to repeat. A longer path is cut down to one of these.
 const FIELDS: [&str; 8] = [
     "data",
     "immutable",
@@ -111,6 +113,7 @@ pub(crate) fn redact(error: kube_client::Error) -> kube_client::Error {
 
 /// Returns the start of `message` that the API server wrote itself, which says who refused.
 fn servers_own(message: &str) -> Option<&str> {
+    // Returns `message` up to the `closing` mark of the name that follows `opening` in `rest`.
     let through = |rest: &str, opening: &str, closing: char| {
         let name = rest.strip_prefix(opening)?;
         Some(&message[..message.len() - name.len() + name.find(closing)? + 1])

@@ -1,3 +1,5 @@
+//! Tests of the `Tracker` state machine, which decides when a cache shows a write.
+
 use std::time::{Duration, Instant};
 
 use super::tracker::{

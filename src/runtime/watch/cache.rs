@@ -142,10 +142,24 @@ impl<K: Resource> Cache<K> {
     }
 }
 
+impl<K: Resource> CacheEvent<K> {
+    /// The metadata of the object or the stub that this event removes, if any.
+    pub fn removed(&self) -> Option<&ObjectMeta> {
+        match self {
+            Self::Object(Change::Removed(gone)) => Some(gone.meta()),
+            Self::Stub(Change::Removed(gone)) => Some(&gone.metadata),
+            _ => None,
+        }
+    }
+}
+
 impl<K: Resource> Entry<K> {
     fn of(stub: Option<Arc<Stub<K>>>, whole: Option<Arc<K>>) -> Option<Self> {
         let Some(stub) = stub else { return whole.map(Self::Whole) };
-        Some(stub.undecodable.clone().map_or(Self::Metadata(stub), Self::Undecodable))
+        match &stub.undecodable {
+            Some(bad) => Some(Self::Undecodable(Arc::clone(bad))),
+            None => Some(Self::Metadata(stub)),
+        }
     }
 
     pub fn meta(&self) -> &ObjectMeta {
@@ -195,10 +209,12 @@ pub(crate) fn selectable(object: &ObjectMeta) -> ObjectMeta {
     }
 }
 
-pub(super) fn stored<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
+/// Returns the object in `index` that has the name in `meta`.
+fn stored<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
     index.get(meta.namespace(), meta.name()?)
 }
 
+/// Returns the object in `index` that has both the name and the UID in `meta`.
 pub(crate) fn same_object<K: Resource>(index: &Index<K>, meta: &ObjectMeta) -> Option<Arc<K>> {
     stored(index, meta).filter(|stored| stored.meta().uid() == meta.uid())
 }

@@ -78,6 +78,7 @@ pub fn feed_index<K: Resource>(
     batches.flatten()
 }
 
+/// Applies a watcher's events to an index, and reports the health of the watch.
 struct Feeder<K> {
     writer: index::Writer<K>,
     /// The list so far. It survives an error, since the watcher may resume the same list. It is not
@@ -124,7 +125,7 @@ impl<K: Resource> Feeder<K> {
         }
         feed.mark_failing(
             error.to_string(),
-            may_pass(error),
+            is_transient(error),
             (!self.is_listing).then_some(SILENCE),
         );
         self.ready_timeout.note_failure();
@@ -148,7 +149,7 @@ fn redacted<K: Resource>(error: watcher::Error) -> watcher::Error {
     }
 }
 
-fn may_pass(error: &watcher::Error) -> bool {
+fn is_transient(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed};
     match error {
         InitialListFailed(kube_client::Error::Api(status))

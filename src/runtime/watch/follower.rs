@@ -157,6 +157,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         self.sink.feed().abort(reason);
     }
 
+    /// Carries out the state machine's commands, and waits for its next input, for ever.
     async fn follow(&mut self) {
         let mut start = Instant::now();
         let mut protocol = Protocol::new(self.config.clone(), fastrand::Rng::new());
@@ -166,6 +167,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         loop {
             let busy = Instant::now();
             while let Some(command) = protocol.next_command() {
+                // An optional kind is absent if its list gets a 404 and discovery lacks it too.
                 let is_absence = matches!(&command, Command::Failing(fault) if self.is_absence(fault))
                     && protocol.is_listing()
                     && is_missing(&self.client, &self.path).await;
@@ -173,7 +175,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
                 let changes = if is_absence {
                     self.commit_absence()
                 } else {
-                    self.obey(command, &mut connection)
+                    self.execute(command, &mut connection)
                 };
                 for change in changes {
                     (self.announce)(change);
@@ -215,7 +217,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         }
     }
 
-    fn obey(
+    fn execute(
         &mut self,
         command: Command<Decoded<K>>,
         connection: &mut Connection,
@@ -236,7 +238,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         let written = match update {
             Update::BeginList => {
                 self.sink.feed().mark_listing();
-                self.decoder.digests.iter_mut().for_each(|digests| digests.begin_list());
+                if let Some(digests) = &mut self.decoder.digests {
+                    digests.begin_list();
+                }
                 (self.staged, self.staged_undecodable) = Default::default();
                 return Vec::new();
             }
@@ -306,7 +310,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     }
 
     fn commit(&mut self, contents: Contents, version: Option<String>) -> Vec<S::Change> {
-        self.decoder.digests.iter_mut().for_each(|digests| digests.end_list());
+        if let Some(digests) = &mut self.decoder.digests {
+            digests.end_list();
+        }
         self.undecodable = mem::take(&mut self.staged_undecodable);
         let mut changes = self.sink.commit(mem::take(&mut self.staged));
         let feed = self.sink.feed();
@@ -436,7 +442,7 @@ pub(crate) trait Sink<T> {
 }
 
 /// This is long enough for an API server to restart, or for a new role to take effect.
-const LIMIT: Duration = Duration::from_secs(30);
+const READY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Tracks when a feed has failed for so long that `wait_until_ready` should give up.
 #[derive(Default)]
@@ -447,7 +453,7 @@ pub(super) struct ReadyTimeout {
 
 impl ReadyTimeout {
     pub fn note_failure(&mut self) {
-        self.end = Some(*self.first_failure.get_or_insert_with(Instant::now) + LIMIT);
+        self.end = Some(*self.first_failure.get_or_insert_with(Instant::now) + READY_TIMEOUT);
     }
 
     /// Stops the timeout until the next failure, since a list that is arriving may take any time.

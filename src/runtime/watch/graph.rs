@@ -1,3 +1,5 @@
+//! [`GraphWatch`], which watches the metadata of owners to keep an [`OwnerGraph`] up to date.
+
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job, core::v1::ReplicationController};

@@ -62,6 +62,7 @@ pub struct SharedWatch<K: Watchable> {
     feeds: Arc<SharedFeeds<K>>,
 }
 
+/// The cache and the tasks that all users of a shared watch keep alive.
 pub(super) struct SharedFeeds<K> {
     cache: Cache<K>,
     /// For each watched namespace: the URL path, and the follower until a user has started it.
@@ -177,6 +178,7 @@ impl<K: Watchable> User<K> {
         self.shared.followers[self.position].1.lock().take()
     }
 
+    /// On a fake cluster: applies `update` to the shared cache, and calls the listener at once.
     fn pass_on(&mut self, update: impl FnOnce(&mut dyn FeedTask)) {
         self.follower = self.follower.take().or_else(|| self.idle_follower());
         if let Some(follower) = &mut self.follower {

@@ -86,7 +86,9 @@ impl Candidate {
 
     /// Returns the spec that releases the Lease, or `None` if the Lease is not ours.
     pub fn release(&self, current: LeaseSpec) -> Option<LeaseSpec> {
-        self.ours.as_ref().filter(|&ours| Acquisition::of(&current).as_ref() == Some(ours))?;
+        if self.ours.is_none() || Acquisition::of(&current) != self.ours {
+            return None;
+        }
         Some(LeaseSpec {
             holder_identity: Some(String::new()),
             lease_duration_seconds: RELEASED,

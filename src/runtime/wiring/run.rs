@@ -140,10 +140,8 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
                 match result {
                     Ok(_) => {}
                     Err(controller::Error::ObjectNotFound(gone)) => {
-                        runner
-                            .failures
-                            .lock()
-                            .remove(&ObjectName::new(gone.namespace.as_deref(), &gone.name));
+                        let name = ObjectName::new(gone.namespace.as_deref(), &gone.name);
+                        runner.failures.lock().remove(&name);
                     }
                     Err(error) => tracing::error!("{error}"),
                 }
@@ -199,7 +197,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: Display,
     {
-        let term = self.owners.readiness.gate.term();
+        let gate = &self.owners.readiness.gate;
+        let term = gate.term();
         match self.is_current(&owner).await {
             Ok(true) => {}
             Ok(false) => return Action::await_change(),
@@ -210,9 +209,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
             let work = panic::catch_unwind(AssertUnwindSafe(reconcile))?;
             let work = work.map(|outcome| outcome.map_err(|error| format!("{error:#}")));
             // The task checks the gate too, since after a pause it may run before it is cancelled.
-            let gate = Arc::clone(&self.owners.readiness.gate);
-            let work = async move { gate.while_open(term, work).await.ok() };
-            let work = RECONCILE_TERM.scope((Arc::clone(&self.owners.readiness.gate), term), work);
+            let task_gate = Arc::clone(gate);
+            let work = async move { task_gate.while_open(term, work).await.ok() };
+            let work = RECONCILE_TERM.scope((Arc::clone(gate), term), work);
             // Dropping the set cancels the task.
             let mut task = JoinSet::from_iter([work.in_current_span()]);
             let joined = task.join_next().await.expect("it has one task");
@@ -220,16 +219,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
                 error.try_into_panic().unwrap_or_else(|it| Box::new(it.to_string()))
             })
         };
-        let ended = self.owners.readiness.gate.while_open(term, on_own_task).await;
-        let Some(ended) = ended.ok().and_then(Result::transpose) else {
-            return Action::await_change();
-        };
-        let outcome = ended.unwrap_or_else(|payload| {
-            if SIMULATED_STOP.try_with(|_| !payload.is::<SimulatedPanic>()).unwrap_or(false) {
-                panic::resume_unwind(payload);
+        let outcome = match gate.while_open(term, on_own_task).await {
+            Ok(Ok(Some(outcome))) => outcome,
+            // The term of leadership has ended.
+            Ok(Ok(None)) | Err(_) => return Action::await_change(),
+            Ok(Err(payload)) => {
+                if SIMULATED_STOP.try_with(|_| ()).is_ok() && !payload.is::<SimulatedPanic>() {
+                    panic::resume_unwind(payload);
+                }
+                Err(format!("the reconciler panicked: {}", message_of(&*payload)))
             }
-            Err(format!("the reconciler panicked: {}", message_of(&*payload)))
-        });
+        };
         self.next_action(&owner, outcome)
     }
 
@@ -242,6 +242,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         may_go_on(&*self.owners, &writes, &owner, given.meta(), &to_owner).await
     }
 
+    /// Returns the reconciler's own action, or after an error a requeue with backoff.
     fn next_action(&self, owner: &O, outcome: Result<Action, String>) -> Action {
         let (name, uid) = (ObjectName::of(owner), &owner.meta().uid);
         let last = self.failures.lock().remove(&name).filter(|(failed, _)| failed == uid);

@@ -12,12 +12,13 @@ use tokio::time::Instant;
 
 use super::{candidate::Acquisition, election::Timings, leadership::Leadership};
 
+/// The acquisitions that wirings of this process hold.
 static TENURES: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
 
 /// Each member, and whether it is still present. One that has left may have writes on their way.
 type Members = Mutex<Vec<(Member, bool)>>;
 
-/// One wiring in a tenure.
+/// One wiring, as the others that lead with it see it.
 #[derive(Clone)]
 pub(super) struct Member {
     /// The field manager and the owners' watch. Wirings that agree in both are rival replicas.
@@ -27,7 +28,7 @@ pub(super) struct Member {
     pub leadership: Leadership,
 }
 
-/// One wiring's part in a tenure, which it leaves when this is dropped.
+/// One wiring's membership among those that lead together, which it leaves when this is dropped.
 pub(super) struct Tenure {
     pub acquisition: Acquisition,
     members: Arc<Members>,
@@ -103,7 +104,10 @@ impl Tenure {
         let mut all = self.members.lock();
         all[self.position].1 = false;
         all[self.position].0.leadership.gate.close();
-        all.iter().map(|(member, is_present)| (!is_present).then(|| member.clone())).collect()
+        if all.iter().any(|(_, is_present)| *is_present) {
+            return None;
+        }
+        Some(all.iter().map(|(member, _)| member.clone()).collect())
     }
 }
 

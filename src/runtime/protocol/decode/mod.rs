@@ -137,6 +137,7 @@ impl<K: Watchable> Decoder<K> {
         Fault::NeedsJson
     }
 
+    /// Decodes a protobuf object, or fails with `Fault::NeedsJson` if JSON could differ.
     pub fn protobuf(&self, mut object: Object<'_>) -> Result<Decoded<K>, Fault> {
         object.shows_metadata = self.shows_metadata;
         let decoded = self.read_protobuf(&object);
@@ -251,10 +252,13 @@ impl<K: Watchable> Decoder<K> {
     /// Returns the cached object if it was decoded from the same `bytes` and is still wanted.
     fn unchanged(&self, uid: &str, bytes: &[u8]) -> Option<Decoded<K>> {
         let object = self.digests.as_ref()?.find(uid, bytes)?;
-        let is_unwanted = matches!(&self.wanted, Wanted::Matching(wants) if !wants(object.meta()));
-        (!is_unwanted).then(|| self.note(object, bytes))
+        match &self.wanted {
+            Wanted::Matching(is_wanted) if !is_wanted(object.meta()) => None,
+            _ => Some(self.note(object, bytes)),
+        }
     }
 
+    /// Remembers which `bytes` `object` came from, for the next relist.
     fn note(&self, object: Arc<K>, bytes: &[u8]) -> Decoded<K> {
         if let Some((digests, uid)) = self.digests.as_ref().zip(object.meta().uid()) {
             digests.note(uid, bytes, &object);

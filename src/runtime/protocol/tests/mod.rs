@@ -224,7 +224,7 @@ fn a_wait_is_as_long_as_the_server_asks_within_reason() {
 }
 
 #[test]
-fn a_later_page_is_asked_for_again_only_after_a_passing_fault() {
+fn a_later_page_is_asked_for_again_only_after_a_transient_fault() {
     let cases = [
         (cut(), "limit=500&continue=t"),
         (Fault::Refused(status(429)), "limit=500&continue=t"),

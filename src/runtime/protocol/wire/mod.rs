@@ -108,6 +108,7 @@ pub(crate) enum Format {
     Protobuf,
 }
 
+/// Whether a reply is a list or a stream of events.
 #[derive(Clone, Copy)]
 pub(crate) enum Shape {
     List,
