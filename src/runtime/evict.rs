@@ -219,7 +219,7 @@ async fn add_kind<K: Watchable<DynamicType = ()> + RelatedObject>(
     let add = |object: Decoded<K>| {
         // After an object fails to decode, the rest of the list is ignored.
         if let (Ok(gathered), Some(object)) = (&mut related, object.into_result()) {
-            related = object.map(|it| mem::take(gathered).with([Arc::unwrap_or_clone(it)]));
+            related = object.map(|object| mem::take(gathered).with([Arc::unwrap_or_clone(object)]));
         }
     };
     let listed = endpoint::<K>(client).list(None, Config::default(), &Decoder::new(), add).await;

@@ -46,7 +46,7 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
         let adoptions = plan.adopt.skip_owner_check();
         let mut jobs = Vec::new();
         for adoption in &adoptions {
-            let change = Rewrite { rules, goal: Goal::Adopt, object: &*adoption.object };
+            let change = OwnershipChange { rules, goal: Goal::Adopt, object: &*adoption.object };
             jobs.push(change.send(children, Some(owners), &adoption.patch));
         }
         for reply in concurrently(jobs).await {
@@ -65,7 +65,7 @@ pub(super) async fn send_releases<K: Resource + DeserializeOwned>(
 ) -> FailureLog {
     let mut jobs = Vec::new();
     for Release { object, patch, reason, rules } in releases {
-        let change = Rewrite { rules, goal: Goal::Release(*reason), object: &**object };
+        let change = OwnershipChange { rules, goal: Goal::Release(*reason), object: &**object };
         jobs.push(change.send(children, None, patch));
     }
     let mut log = FailureLog::default();
@@ -104,13 +104,13 @@ async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Error> {
 }
 
 /// One object's adoption or release.
-struct Rewrite<'a, K> {
+struct OwnershipChange<'a, K> {
     rules: &'a Rules<K>,
     goal: Goal,
     object: &'a K,
 }
 
-impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
+impl<K: Resource + DeserializeOwned> OwnershipChange<'_, K> {
     /// Returns the patched object, or `None` if it is gone. `owners` is needed only to adopt.
     async fn send(
         self,
@@ -140,7 +140,7 @@ impl<K: Resource + DeserializeOwned> Rewrite<'_, K> {
             let current = K::deserialize(current).map_err(unreadable).map_err(fail)?;
             let patch = match self.rules.revise(self.goal, self.object, &current) {
                 Revision::Achieved => {
-                    children.note_stored(Effect::Changes, current.meta());
+                    children.note_stored(Effect::Update, current.meta());
                     return done(Ok(current));
                 }
                 Revision::Overtaken => break,

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     claimed::Claimed,
-    create::{Method, Occupant, whole_metadata},
+    create::{ExistingChild, Method, whole_metadata},
     last_applied::{Applied, InCache, digest, fields_of, metadata_digest, owned_values},
     managers::{Foreign, Managers, nearest},
     record::{Record, contents},
@@ -32,7 +32,7 @@ use crate::{
         },
         requests::{
             endpoint::{Grounds, Run},
-            writes::now,
+            expectations::now,
         },
     },
 };
@@ -42,7 +42,7 @@ const REREADS: usize = 5;
 
 /// What to do if the child already exists.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Existing {
+pub(super) enum IfExists {
     Keep,
     Update,
     /// Update the child as one of a set, whose other children are pruned.
@@ -52,8 +52,8 @@ pub(super) enum Existing {
 
 /// One call of `apply` or one of its variants, for one desired object.
 pub(super) struct Applier<'a, K> {
-    mine: &'a Claimed<'a, K>,
-    existing: Existing,
+    claimed: &'a Claimed<'a, K>,
+    if_exists: IfExists,
     pub name: ObjectName,
     /// The desired object, with its `podindex/applied` record.
     body: Value,
@@ -65,50 +65,52 @@ pub(super) struct Applier<'a, K> {
 
 impl<'a, K: Watchable> Applier<'a, K> {
     pub fn new(
-        mine: &'a Claimed<'a, K>,
+        claimed: &'a Claimed<'a, K>,
         desired: &(impl Resource + Serialize),
-        existing: Existing,
+        if_exists: IfExists,
     ) -> Result<Self, Error> {
-        mine.check_installed()?;
-        let meta = mine.placed(desired.meta());
+        claimed.check_installed()?;
+        let meta = claimed.child_metadata(desired.meta());
         let name = ObjectName::of_metadata(&meta);
         if meta.name().is_none() {
-            return Err(mine.not_a_child(&name, ChildProblem::Nameless));
+            return Err(claimed.not_a_child(&name, ChildProblem::Nameless));
         }
-        let mut body = mine.body(desired, meta).map_err(|it| mine.not_a_child(&name, it))?;
-        let former = mine.kinds.former_managers.lock().clone();
-        let record = Record::new(&name, mine.author(), &body, former);
-        match existing {
-            Existing::Keep => Record::write_role(&name, mine.author(), &mut body),
+        let mut body =
+            claimed.body(desired, meta).map_err(|problem| claimed.not_a_child(&name, problem))?;
+        let former = claimed.kinds.former_managers.lock().clone();
+        let record = Record::new(&name, claimed.author(), &body, former);
+        match if_exists {
+            IfExists::Keep => Record::write_role(&name, claimed.author(), &mut body),
             _ => record.write_to(&mut body),
         }
-        let relists = mine.kinds.children.cache.index.feeds.relists();
-        Ok(Self { mine, existing, name, digest: digest(&body), body, record, relists })
+        let relists = claimed.kinds.children.cache.index.feeds.relists();
+        Ok(Self { claimed, if_exists, name, digest: digest(&body), body, record, relists })
     }
 
     /// Returns the child, or `None` while a terminating or finished child holds its name.
     pub async fn run(&self) -> Result<Option<Arc<K>>, Error> {
-        let cache = &self.mine.kinds.children.cache;
+        let cache = &self.claimed.kinds.children.cache;
         let cached = cache.index.get(self.name.namespace(), self.name.name());
         // The cache may lack an adoption, so only the server can say that a name is someone else's.
         if let Some(cached) = &cached
-            && self.mine.rules.holds(cached.meta())
+            && self.claimed.rules.holds(cached.meta())
         {
-            match self.mine.occupant(cached)? {
-                Occupant::Leaving => return self.check_can_go(cached).map(|()| None),
-                Occupant::Finished if self.mine.must_wait() => return Ok(None),
-                Occupant::Child
-                    if self.existing == Existing::Keep || self.holds_in_cache(cached) =>
+            match self.claimed.classify_existing(cached)? {
+                ExistingChild::Terminating => return self.check_finalizers(cached).map(|()| None),
+                ExistingChild::Finished if self.claimed.must_wait() => return Ok(None),
+                ExistingChild::Live
+                    if self.if_exists == IfExists::Keep || self.holds_in_cache(cached) =>
                 {
                     return Ok(Some(Arc::clone(cached)));
                 }
-                Occupant::Child | Occupant::Finished => {}
+                ExistingChild::Live | ExistingChild::Finished => {}
             }
         }
-        let is_taken = cache.get(&self.name).is_some() || self.mine.kinds.waiting.has(&self.name);
+        let is_taken =
+            cache.get(&self.name).is_some() || self.claimed.kinds.waiting.has(&self.name);
         // A first apply is always sent, with the version read, so the read need not be the latest.
         let at_least = match cached.as_deref().map(K::meta) {
-            Some(meta) if self.mine.rules.holds(meta) && self.last_applied(meta).is_none() => {
+            Some(meta) if self.claimed.rules.holds(meta) && self.last_applied(meta).is_none() => {
                 meta.resource_version()
             }
             _ => None,
@@ -131,25 +133,25 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     async fn create(&self) -> Result<Option<K>, Error> {
-        self.check_no_fight(|| None)?;
-        let created = self.mine.make(&self.name, &self.body, Method::Apply).await?;
-        self.mine.parent.fights.lock().note_create(&self.name, self.digest, now());
+        self.check_uncontested(|| None)?;
+        let created = self.claimed.send_create(&self.name, &self.body, Method::Apply).await?;
+        self.claimed.parent.conflicts.lock().note_create(&self.name, self.digest, now());
         self.remember(&created).map(Some)
     }
 
     /// Reads the existing child from the server, and updates it if it differs from the last apply.
     async fn converge(&self, at_least: Option<&str>) -> Result<Option<K>, Error> {
         let Some(mut current) = self.read(at_least).await? else { return self.create().await };
-        if let Some(adoption) = self.mine.rules.adoption_by_name(&whole_metadata(&current)?) {
+        if let Some(adoption) = self.claimed.rules.adoption_by_name(&whole_metadata(&current)?) {
             current = self.patch(&adoption, Run::Real).await.map_err(|error| self.fail(error))?;
             tracing::info!(action = "adopt", object = %self.name, "done");
         }
         let child: K = decode(&current)?;
-        match self.mine.occupant(&child)? {
-            Occupant::Child if self.existing == Existing::Keep => return Ok(Some(child)),
-            Occupant::Child => {}
-            Occupant::Leaving => return self.check_can_go(&child).map(|()| None),
-            Occupant::Finished => return self.mine.delete(&child).await.map(|()| None),
+        match self.claimed.classify_existing(&child)? {
+            ExistingChild::Live if self.if_exists == IfExists::Keep => return Ok(Some(child)),
+            ExistingChild::Live => {}
+            ExistingChild::Terminating => return self.check_finalizers(&child).map(|()| None),
+            ExistingChild::Finished => return self.claimed.delete(&child).await.map(|()| None),
         }
 
         // Take the metadata from the JSON, since the Rust type may lack `managedFields`.
@@ -158,15 +160,15 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let is_undone = last.as_ref().is_some_and(|last| !last.has_values(&current));
         if let Some(last) = &last {
             if is_undone {
-                self.check_no_fight(|| self.managers(&meta).rival(last.fields()))?;
+                self.check_uncontested(|| self.managers(&meta).other_manager(last.fields()))?;
             } else if last.owns_same_fields(&meta, self.manager()) {
                 return self.remember(&current).map(Some);
             }
         }
 
-        self.mine.check_live().await?;
+        self.claimed.check_live().await?;
         // Forget the last apply first: if the reply is lost, the child's state is unknown.
-        self.mine.parent.last_applied.lock().forget(&meta);
+        self.claimed.parent.last_applied.lock().forget(&meta);
         let before = current.clone();
         let applied = match self.update(&mut current).await {
             Err(refusal) if is_refused(&refusal, &[Refusal::Invalid]) => {
@@ -192,7 +194,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let has_changed =
             |fields: Value| owned_values(&fields, &before) != owned_values(&fields, &applied);
         if last.is_some_and(|last| has_changed(last.fields())) {
-            self.mine.parent.fights.lock().note_mend(&self.name, self.digest, now());
+            self.claimed.parent.conflicts.lock().note_fix(&self.name, self.digest, now());
         }
         self.remember(&applied).map(Some)
     }
@@ -217,7 +219,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
     ) -> Result<Value, Error> {
         let meta = whole_metadata(current)?;
         let managers = self.managers(&meta);
-        let is_unchanged = self.recorded(&meta).is_some_and(|it| it.digest == self.record.digest);
+        let is_unchanged =
+            self.recorded(&meta).is_some_and(|last| last.digest == self.record.digest);
         let invalid = invalid_fields(&refusal);
         let removable = removable_fields(current, &managers, &self.body, is_unchanged, &invalid);
         if removable.is_empty() {
@@ -254,7 +257,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         for field in ["uid", "resourceVersion"] {
             body["metadata"][field] = current["metadata"][field].clone();
         }
-        let applied = self.mine.endpoint.apply(&self.name, &body, Run::Real).await?;
+        let applied = self.claimed.endpoint.apply(&self.name, &body, Run::Real).await?;
         tracing::info!(action = "apply", object = %self.name, "done");
         Ok(applied)
     }
@@ -271,8 +274,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let mut renamed = self.body.clone();
         renamed["metadata"]["name"] = json!(alias);
         let alias = ObjectName::new(self.name.namespace(), &alias);
-        unless_refused(self.mine.endpoint.apply(&alias, &renamed, Run::Dry).await, Refusal::Invalid)
-            .map_err(|error| Error::request("apply, or make anew,", &self.name, error))
+        unless_refused(
+            self.claimed.endpoint.apply(&alias, &renamed, Run::Dry).await,
+            Refusal::Invalid,
+        )
+        .map_err(|error| Error::request("apply, or make anew,", &self.name, error))
     }
 
     /// Applies with the values that admission adds to a new object, such as a pod's node selector.
@@ -324,7 +330,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
     ) -> Result<Option<K>, Error> {
         let meta = whole_metadata(current)?;
         let managers = self.managers(&meta);
-        let policy = if self.existing == Existing::UpdateOrRecreate || holds_data(&self.body) {
+        let policy = if self.if_exists == IfExists::UpdateOrRecreate || holds_data(&self.body) {
             // Without `managedFields`, nothing shows which fields are ours.
             let recorded = managers.applied().and(Record::of(&meta));
             may_recreate((current, recorded), (&self.body, &self.record))
@@ -343,7 +349,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         };
         // If the child has changed, or takes time to go, its next event wakes the owner.
         let version = meta.resource_version.clone();
-        if self.mine.send_delete(&meta, version, policy, Grounds::Replaced).await?
+        if self.claimed.send_delete(&meta, version, policy, Grounds::Replaced).await?
             && self.read(None).await?.is_none()
         {
             return self.create().await;
@@ -353,9 +359,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
 
     /// Fails if the rules' own finalizer holds a terminating child that the reconciler may not know
     /// of, because this crate deleted the child or the rules hide it.
-    fn check_can_go(&self, terminating: &K) -> Result<(), Error> {
-        let rules = &self.mine.rules;
-        let is_known = matches!(self.existing, Existing::Keep | Existing::Update)
+    fn check_finalizers(&self, terminating: &K) -> Result<(), Error> {
+        let rules = &self.claimed.rules;
+        let is_known = matches!(self.if_exists, IfExists::Keep | IfExists::Update)
             && rules.decide(terminating) == Decision::Keep;
         let mut finalizers = terminating.meta().finalizers.iter().flatten();
         match finalizers.find(|name| rules.finalizers().contains(name)) {
@@ -367,27 +373,30 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     /// Fails with `Error::Contested` while this apply is backing off from a conflict.
-    fn check_no_fight(&self, rival: impl FnOnce() -> Option<String>) -> Result<(), Error> {
-        let parent = &self.mine.parent;
-        let end = parent.fights.lock().blocked_until(&self.name, self.digest, now());
+    fn check_uncontested(
+        &self,
+        other_manager: impl FnOnce() -> Option<String>,
+    ) -> Result<(), Error> {
+        let parent = &self.claimed.parent;
+        let end = parent.conflicts.lock().blocked_until(&self.name, self.digest, now());
         let Some(end) = end else { return Ok(()) };
-        parent.writes.wake_at(end);
-        Err(Error::Contested { object: self.name.clone(), manager: rival() })
+        parent.expectations.wake_at(end);
+        Err(Error::Contested { object: self.name.clone(), manager: other_manager() })
     }
 
     /// Whether the cache alone shows that the last apply still holds.
     fn holds_in_cache(&self, cached: &K) -> bool {
         let Some(mut last) = self.last_applied(cached.meta()) else { return false };
-        let relists = self.mine.kinds.children.cache.index.feeds.relists();
+        let relists = self.claimed.kinds.children.cache.index.feeds.relists();
         let holds = last.recognises(cached.meta(), relists, self.manager());
-        self.mine.parent.last_applied.lock().insert(cached.meta(), last);
+        self.claimed.parent.last_applied.lock().insert(cached.meta(), last);
         holds
     }
 
     /// Returns the last apply to `child`, if it was of the same desired object and in this term.
     fn last_applied(&self, child: &ObjectMeta) -> Option<Applied> {
-        let last = self.mine.parent.last_applied.lock().get(child)?;
-        (last.desired_digest == self.digest && last.term == self.mine.endpoint.term())
+        let last = self.claimed.parent.last_applied.lock().get(child)?;
+        (last.desired_digest == self.digest && last.term == self.claimed.endpoint.term())
             .then_some(last)
     }
 
@@ -395,8 +404,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
     fn remember(&self, stored: &Value) -> Result<K, Error> {
         let child = decode(stored)?;
         // An earlier apply that is still on its way could add a field that this one does not check.
-        if self.existing == Existing::Keep
-            || self.mine.endpoint.may_yet_store(|name| *name == self.name)
+        if self.if_exists == IfExists::Keep
+            || self.claimed.endpoint.may_yet_store(|name| *name == self.name)
         {
             return Ok(child);
         }
@@ -412,12 +421,12 @@ impl<'a, K: Watchable> Applier<'a, K> {
         };
         let applied = Applied {
             desired_digest: self.digest,
-            term: self.mine.endpoint.term(),
+            term: self.claimed.endpoint.term(),
             fields: fields.to_string().into(),
             values_digest: digest(owned_values(&fields, stored)),
             in_cache: Some(in_cache),
         };
-        self.mine.parent.last_applied.lock().insert(&meta, applied);
+        self.claimed.parent.last_applied.lock().insert(&meta, applied);
         Ok(child)
     }
 
@@ -426,11 +435,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     async fn read(&self, at_least: Option<&str>) -> Result<Option<Value>, Error> {
-        self.mine.endpoint.document(&self.name, at_least).await.map_err(|error| self.fail(error))
+        self.claimed.endpoint.document(&self.name, at_least).await.map_err(|error| self.fail(error))
     }
 
     async fn patch(&self, patch: &Patch, run: Run) -> kube_client::Result<Value> {
-        self.mine.endpoint.patch(&self.name, patch, run).await
+        self.claimed.endpoint.patch(&self.name, patch, run).await
     }
 
     fn managers<'m>(&'m self, child: &'m ObjectMeta) -> Managers<'m> {
@@ -438,7 +447,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     fn manager(&self) -> &str {
-        self.mine.endpoint.field_manager()
+        self.claimed.endpoint.field_manager()
     }
 
     fn fail(&self, error: kube_client::Error) -> Error {

@@ -21,7 +21,7 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::{
-    applier::{Applier, Existing},
+    applier::{Applier, IfExists},
     parent::{Parent, Waiting},
     record::{Author, Record},
     removal::may_prune,
@@ -37,8 +37,8 @@ use crate::{
         requests::{
             concurrently,
             endpoint::{Endpoint, Grounds, Part},
+            expectations::now,
             tracker::Effect,
-            writes::now,
         },
         wiring::{
             kind::WatchedKind,
@@ -141,7 +141,7 @@ impl<K: Watchable> Claimed<'_, K> {
         self.parent.last_applied.lock().distrust_cache(child.meta());
         let endpoint =
             self.endpoint.writing_as(&format!("{}-patch", self.endpoint.field_manager()));
-        let patched = endpoint.patch_this(child.meta(), Part::Whole, patch).await;
+        let patched = endpoint.patch_by_uid(child.meta(), Part::Whole, patch).await;
         patched.map_err(|error| Error::request("patch", &ObjectName::of(child), error))
     }
 
@@ -180,8 +180,8 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Pass the server's reply to a create, a replace or a patch.
     pub fn report(&self, written: &impl Resource) {
         self.parent.last_applied.lock().distrust_cache(written.meta());
-        self.endpoint.note_stored(Effect::Appears, written.meta());
-        self.endpoint.note_stored(Effect::Changes, written.meta());
+        self.endpoint.note_stored(Effect::Create, written.meta());
+        self.endpoint.note_stored(Effect::Update, written.meta());
     }
 
     pub(super) fn oldest_first(mut self) -> Self {
@@ -208,7 +208,7 @@ impl<K: Watchable> Claimed<'_, K> {
         grounds: Grounds,
     ) -> Result<bool, Error> {
         let name = ObjectName::of_metadata(child);
-        self.parent.fights.lock().forget(&name);
+        self.parent.conflicts.lock().forget(&name);
         self.parent.last_applied.lock().distrust_cache(child);
         self.parent.recent.lock().note_deleted(child.uid().unwrap_or_default());
         let wanted = Preconditions { uid: child.uid.clone(), resource_version };
@@ -276,7 +276,7 @@ impl<K: Watchable> Claimed<'_, K> {
         &self,
         desired: &(impl Resource + Serialize),
     ) -> Result<Option<Arc<K>>, Error> {
-        Applier::new(self, desired, Existing::Update)?.run().await
+        Applier::new(self, desired, IfExists::Update)?.run().await
     }
 
     /// As [`apply`](Self::apply), but a child that cannot be changed in place is deleted and
@@ -294,7 +294,7 @@ impl<K: Watchable> Claimed<'_, K> {
         &self,
         desired: &(impl Resource + Serialize),
     ) -> Result<Option<Arc<K>>, Error> {
-        Applier::new(self, desired, Existing::UpdateOrRecreate)?.run().await
+        Applier::new(self, desired, IfExists::UpdateOrRecreate)?.run().await
     }
 
     /// As [`apply`](Self::apply), but an existing child is returned as it is, with no request. Use
@@ -308,7 +308,7 @@ impl<K: Watchable> Claimed<'_, K> {
         &self,
         desired: &(impl Resource + Serialize),
     ) -> Result<Option<Arc<K>>, Error> {
-        Applier::new(self, desired, Existing::Keep)?.run().await
+        Applier::new(self, desired, IfExists::Keep)?.run().await
     }
 
     /// [Applies](Self::apply) each of `wanted`, up to 16 at once, and then **deletes** the other children that this role has
@@ -340,7 +340,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let mut appliers = Vec::new();
         let mut names = AHashSet::new();
         for desired in wanted {
-            match Applier::new(self, desired, Existing::UpdateInSet) {
+            match Applier::new(self, desired, IfExists::UpdateInSet) {
                 Ok(applier) if names.insert(applier.name.clone()) => appliers.push(applier),
                 Ok(applier) => errors.push(self.not_a_child(&applier.name, ChildProblem::Repeated)),
                 Err(error) => errors.push(error),
@@ -442,7 +442,7 @@ impl<K: Watchable> Claimed<'_, K> {
             if !self.is_still_wanted()? {
                 break;
             }
-            all(batch.iter().map(|child| self.delete(child)).collect()).await?;
+            join_writes(batch.iter().map(|child| self.delete(child)).collect()).await?;
         }
         Ok(())
     }
@@ -456,7 +456,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let mut batch = 1;
         while missing > 0 && self.is_still_wanted()? && !self.must_wait() {
             batch = batch.min(missing);
-            match all((0..batch).map(|_| self.create(template)).collect()).await {
+            match join_writes((0..batch).map(|_| self.create(template)).collect()).await {
                 Err(error) if error.is_refused(Refusal::NamespaceTerminating) => break,
                 outcome => outcome?,
             }
@@ -485,14 +485,15 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Whether creating is backing off, because new pods have been failing at once.
     pub(super) fn must_wait(&self) -> bool {
         let index = &self.kinds.children.cache.index;
-        let has_ended = |uid: &str| index.by_uid(uid).is_some_and(|it| self.is_finished_pod(&it));
+        let has_ended =
+            |uid: &str| index.by_uid(uid).is_some_and(|child| self.is_finished_pod(&child));
         let end = self.parent.recent.lock().blocked_until(has_ended, now());
         if let Some(end) = end {
             tracing::warn!(
                 "new children of {} fail at once, so creating waits",
                 self.rules.owner()
             );
-            self.parent.writes.wake_at(end);
+            self.parent.expectations.wake_at(end);
         }
         end.is_some()
     }
@@ -535,7 +536,7 @@ fn has_final_phase(pod: &Value) -> bool {
 
 /// Runs all `writes` to their end, since a dropped one has an unknown outcome. Returns the first
 /// error, and logs the rest.
-async fn all<T>(writes: Vec<impl Future<Output = Result<T, Error>>>) -> Result<(), Error> {
+async fn join_writes<T>(writes: Vec<impl Future<Output = Result<T, Error>>>) -> Result<(), Error> {
     let mut errors = join_all(writes).await.into_iter().filter_map(Result::err);
     let first = errors.next();
     errors.for_each(|error| tracing::warn!("{error}"));

@@ -30,8 +30,8 @@ use crate::{
         },
         requests::{
             endpoint::{Grounds, Run},
+            expectations::now,
             tracker::Effect,
-            writes::now,
         },
         watch::source::{is_cluster_scoped, is_namespaced},
         wiring::owners::check_live,
@@ -49,11 +49,11 @@ pub(super) enum Method {
 }
 
 /// The state of the owner's existing child that holds a wanted name.
-pub(super) enum Occupant {
-    Child,
+pub(super) enum ExistingChild {
+    Live,
     /// The rules no longer count the child, so it may be deleted.
     Finished,
-    Leaving,
+    Terminating,
 }
 
 impl<K: Watchable> Claimed<'_, K> {
@@ -77,7 +77,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// a child, it is deleted again, and later creates stop at a dry run for as long as that lasts.
     pub async fn create(&self, template: &(impl Resource + Serialize)) -> Result<K, Error> {
         self.check_installed()?;
-        let mut meta = self.placed(template.meta());
+        let mut meta = self.child_metadata(template.meta());
         let mut generated = None;
         if meta.name().is_none() {
             meta.generate_name.get_or_insert_with(|| format!("{}-", self.rules.owner().name()));
@@ -86,15 +86,16 @@ impl<K: Watchable> Claimed<'_, K> {
             generated = Some(name);
         }
         let name = ObjectName::of_metadata(&meta);
-        let mut body = self.body(template, meta).map_err(|it| self.not_a_child(&name, it))?;
+        let mut body =
+            self.body(template, meta).map_err(|problem| self.not_a_child(&name, problem))?;
         Record::write_role(&name, self.author(), &mut body);
 
-        let created = match self.make(&name, &body, Method::Post).await {
+        let created = match self.send_create(&name, &body, Method::Post).await {
             Ok(stored) => decode(&stored),
             Err(exists) if exists.is_refused(Refusal::Conflict) => {
                 let current = self.endpoint.current(&name).await;
                 match current.map_err(|error| Error::request("read", &name, error))? {
-                    Some(current) => self.take_over_name(decode(&current)?, &body, exists).await,
+                    Some(current) => self.handle_taken_name(decode(&current)?, &body, exists).await,
                     None => Err(exists),
                 }
             }
@@ -108,26 +109,26 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     /// Handles a create that found the name held by `current`. `exists` is the server's error.
-    async fn take_over_name(&self, current: K, body: &Value, exists: Error) -> Result<K, Error> {
+    async fn handle_taken_name(&self, current: K, body: &Value, exists: Error) -> Result<K, Error> {
         let is_counted = self
             .all_named(current.meta().name().unwrap_or_default())
-            .any(|it| it.meta().uid == current.meta().uid);
-        match self.occupant(&current)? {
+            .any(|other| other.meta().uid == current.meta().uid);
+        match self.classify_existing(&current)? {
             // kube's client resends after a 504, and so can run into its own first attempt.
-            Occupant::Child if !is_counted && self.rules.decide(&current) == Decision::Keep => {
-                self.endpoint.note_stored(Effect::Appears, current.meta());
+            ExistingChild::Live if !is_counted && self.rules.decide(&current) == Decision::Keep => {
+                self.endpoint.note_stored(Effect::Create, current.meta());
                 Ok(current)
             }
-            Occupant::Finished => {
+            ExistingChild::Finished => {
                 self.delete(&current).await?;
-                decode(&self.make(&ObjectName::of(&current), body, Method::Post).await?)
+                decode(&self.send_create(&ObjectName::of(&current), body, Method::Post).await?)
             }
-            Occupant::Child | Occupant::Leaving => Err(exists),
+            ExistingChild::Live | ExistingChild::Terminating => Err(exists),
         }
     }
 
     /// Classifies the object that holds a wanted name. Fails if it is not this owner's child.
-    pub(super) fn occupant(&self, object: &K) -> Result<Occupant, Error> {
+    pub(super) fn classify_existing(&self, object: &K) -> Result<ExistingChild, Error> {
         if !self.rules.holds(object.meta()) {
             self.wake_when_gone(object);
             Err(Error::NameTaken {
@@ -135,24 +136,24 @@ impl<K: Watchable> Claimed<'_, K> {
                 holder: Owner::controller_of(object),
             })
         } else if object.meta().is_terminating() {
-            Ok(Occupant::Leaving)
+            Ok(ExistingChild::Terminating)
         } else if self.rules.has_finished(object) {
-            Ok(Occupant::Finished)
+            Ok(ExistingChild::Finished)
         } else {
-            Ok(Occupant::Child)
+            Ok(ExistingChild::Live)
         }
     }
 
     fn wake_when_gone(&self, holder: &K) {
-        let is_new = self.kinds.waiting.add(ObjectName::of(holder), &self.parent.writes);
+        let is_new = self.kinds.waiting.add(ObjectName::of(holder), &self.parent.expectations);
         // Use a timer too: the holder may be gone already, or be hidden from the watch.
         if is_new || self.kinds.children.source.is_selective() {
-            self.parent.writes.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
+            self.parent.expectations.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
         }
     }
 
     /// Sends the request that creates a child, and returns the server's reply.
-    pub(super) async fn make(
+    pub(super) async fn send_create(
         &self,
         name: &ObjectName,
         body: &Value,
@@ -173,7 +174,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let child: K = decode(&stored)?;
         self.parent.recent.lock().note_created(child.meta().uid().unwrap_or_default(), now());
         if let Err(rewritten) = self.check_stored(&child) {
-            self.take_back(child).await?;
+            self.delete_rewritten(child).await?;
             return Err(rewritten);
         }
         tracing::info!(action = "create", object = %name, "done");
@@ -189,7 +190,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// Copies the metadata that a client may set, and defaults the namespace to the owner's. Any
     /// other field would be left over from the object that the template was cloned from.
-    pub(super) fn placed(&self, meta: &ObjectMeta) -> ObjectMeta {
+    pub(super) fn child_metadata(&self, meta: &ObjectMeta) -> ObjectMeta {
         let needs_namespace = self.rules.scope() != Scope::All || is_namespaced::<K>();
         let home = self.rules.owner().namespace().filter(|_| needs_namespace);
         let mut annotations = meta.annotations.clone();
@@ -217,7 +218,7 @@ impl<K: Watchable> Claimed<'_, K> {
         mut meta: ObjectMeta,
     ) -> Result<Value, ChildProblem> {
         let owner = self.rules.owner();
-        if meta.controller().is_some_and(|it| it.uid != owner.uid()) {
+        if meta.controller().is_some_and(|controller| controller.uid != owner.uid()) {
             return Err(ChildProblem::NotControlled);
         }
         if !self.rules.scope().covers(meta.namespace()) {
@@ -269,7 +270,7 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     /// Deletes a new child that admission has changed. It would be released, and outlive the owner.
-    async fn take_back(&self, stored: K) -> Result<(), Error> {
+    async fn delete_rewritten(&self, stored: K) -> Result<(), Error> {
         self.send_delete(stored.meta(), None, PropagationPolicy::Background, Grounds::Named)
             .await?;
         if stored.meta().finalizers.is_some() {

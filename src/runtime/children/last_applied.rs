@@ -170,7 +170,7 @@ fn key_of(item: &Value, names: &AHashSet<String>) -> Value {
 pub(super) fn fields_of(desired: &Value) -> Value {
     let members = desired.as_object().into_iter().flatten();
     let fields: Map<_, _> =
-        members.map(|(name, it)| (format!("f:{name}"), fields_of(it))).collect();
+        members.map(|(name, value)| (format!("f:{name}"), fields_of(value))).collect();
     json!(fields)
 }
 

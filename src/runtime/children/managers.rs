@@ -43,7 +43,8 @@ impl<'a> Managers<'a> {
         is_secret: bool,
     ) -> Option<Vec<ManagedFieldsEntry>> {
         let mut entries = self.entries.to_vec();
-        let mut ours = Vec::from_iter(entries.extract_if(.., |it| is_of(it, self.ours, "Apply")));
+        let mut ours =
+            Vec::from_iter(entries.extract_if(.., |entry| is_of(entry, self.ours, "Apply")));
         let is_first_apply = ours.is_empty();
         let is_former = |entry: &ManagedFieldsEntry| {
             let wrote = |name: &String| is_of(entry, name, "Update") || is_of(entry, name, "Apply");
@@ -87,7 +88,7 @@ impl<'a> Managers<'a> {
 
     /// Returns a manager that has taken any of the `fields` that we applied. A manager that only
     /// removes a field leaves no trace.
-    pub fn rival(&self, fields: Value) -> Option<String> {
+    pub fn other_manager(&self, fields: Value) -> Option<String> {
         let lost = &paths_in(Some(&fields)) - &paths_in(self.applied());
         // A manager that changes the key of a list item owns another item of that list.
         let lost_from: Owned = lost.iter().map(|path| up_to_last_list(path).to_vec()).collect();
@@ -107,7 +108,7 @@ impl<'a> Managers<'a> {
             (_, wanted) => value_at(existing, path) != wanted,
         };
         let mut found = Foreign::new();
-        for entry in self.others().filter(|it| it.subresource.as_deref() != Some("status")) {
+        for entry in self.others().filter(|entry| entry.subresource.as_deref() != Some("status")) {
             let manager = entry.manager.clone().unwrap_or_default();
             for path in owned(entry).into_iter().filter(is_lost) {
                 found.insert((field_names(&path).join("."), manager.clone()));

@@ -14,16 +14,16 @@ use parking_lot::Mutex;
 use super::last_applied::LastApplied;
 use crate::{
     object::ObjectName,
-    runtime::{requests::writes::Writes, retry::Backoff, watch::cache::CacheEvent},
+    runtime::{requests::expectations::Expectations, retry::Backoff, watch::cache::CacheEvent},
 };
 
 /// The state of one owner for one call of `Wiring::claims`.
 pub(super) struct Parent {
-    pub writes: Arc<Writes>,
+    pub expectations: Arc<Expectations>,
     pub names: Mutex<Names>,
     pub last_applied: Mutex<LastApplied>,
     pub recent: Mutex<RecentChildren>,
-    pub fights: Mutex<Fights>,
+    pub conflicts: Mutex<Conflicts>,
     /// Whether a webhook has changed the latest new child so that the owner would not count it.
     pub was_rewritten: AtomicBool,
     /// Whether the children's owner references have been updated to the owner's API version.
@@ -31,13 +31,13 @@ pub(super) struct Parent {
 }
 
 impl Parent {
-    pub fn new(writes: Arc<Writes>) -> Arc<Self> {
+    pub fn new(expectations: Arc<Expectations>) -> Arc<Self> {
         Arc::new(Self {
-            writes,
+            expectations,
             names: Mutex::default(),
             last_applied: Mutex::default(),
             recent: Mutex::default(),
-            fights: Mutex::default(),
+            conflicts: Mutex::default(),
             was_rewritten: AtomicBool::new(false),
             has_current_references: AtomicBool::new(false),
         })
@@ -65,7 +65,8 @@ impl Names {
     /// Forgets the unconfirmed names of `children`, which the reconciler is about to count.
     pub fn retire<K: Resource>(&mut self, children: &[Arc<K>]) {
         if !self.unconfirmed.is_empty() {
-            let counted: AHashSet<_> = children.iter().map(|it| ObjectName::of(&**it)).collect();
+            let counted: AHashSet<_> =
+                children.iter().map(|child| ObjectName::of(&**child)).collect();
             self.unconfirmed.retain(|(_, name)| !counted.contains(name));
         }
     }
@@ -105,7 +106,7 @@ impl Drop for GeneratedName<'_> {
 
 /// How long a new child counts as recent. In this time the garbage collector deletes the child of a
 /// missing owner, and a pod that ends has failed "at once".
-const PROBATION: Duration = Duration::from_secs(60);
+const RECENT: Duration = Duration::from_secs(60);
 
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
@@ -138,7 +139,7 @@ impl RecentChildren {
         is_live: impl Fn(&str) -> bool,
         now: Instant,
     ) -> bool {
-        self.created.retain(|_, created| now < *created + PROBATION);
+        self.created.retain(|_, created| now < *created + RECENT);
         let has_lost_any = !self.created.keys().all(|uid| is_live(uid));
         if self.generation != generation {
             *self = Self { generation, ..Self::default() };
@@ -156,7 +157,7 @@ impl RecentChildren {
             // The pods of one pass fail one after another, and count once.
             self.created.clear();
             let earlier = match self.wait {
-                Some((earlier, end)) if now < end + 2 * PROBATION => earlier + 1,
+                Some((earlier, end)) if now < end + 2 * RECENT => earlier + 1,
                 _ => 0,
             };
             self.wait = Some((earlier, now + BACKOFF.wait(earlier)));
@@ -166,10 +167,10 @@ impl RecentChildren {
 }
 
 /// This many fixes in a row are applied without a wait.
-const FREE_MENDS: u32 = 5;
+const FREE_FIXES: u32 = 5;
 
 /// A conflict is over if no fix is needed for this long after one was allowed.
-const TRUCE: Duration = Duration::from_secs(60);
+const CONFLICT_EXPIRY: Duration = Duration::from_secs(60);
 
 /// A child that lasts this long is recreated without a wait, as an evicted pod has to be.
 const SHORT_LIFE: Duration = Duration::from_secs(10);
@@ -177,15 +178,15 @@ const SHORT_LIFE: Duration = Duration::from_secs(10);
 /// Backs off from conflicts, in which someone else keeps undoing an apply and we keep fixing it.
 /// Keyed by the child's name, since a fix may be to create the child again.
 #[derive(Default)]
-pub(super) struct Fights(AHashMap<ObjectName, Fight>);
+pub(super) struct Conflicts(AHashMap<ObjectName, Conflict>);
 
-struct Fight {
+struct Conflict {
     desired_digest: u64,
-    mends: u32,
-    next_mend: Instant,
+    fixes: u32,
+    next_fix: Instant,
 }
 
-impl Fights {
+impl Conflicts {
     /// Returns when `child` may next be fixed, if that is later than `now`.
     pub fn blocked_until(
         &self,
@@ -193,24 +194,25 @@ impl Fights {
         desired_digest: u64,
         now: Instant,
     ) -> Option<Instant> {
-        Some(self.current(child, desired_digest, now)?.next_mend).filter(|&next| now < next)
+        Some(self.current(child, desired_digest, now)?.next_fix).filter(|&next| now < next)
     }
 
-    pub fn note_mend(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
-        let mends = self.current(child, desired_digest, now).map_or(0, |fight| fight.mends) + 1;
+    pub fn note_fix(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
+        let fixes =
+            self.current(child, desired_digest, now).map_or(0, |conflict| conflict.fixes) + 1;
         let wait =
-            mends.checked_sub(FREE_MENDS).map_or(Duration::ZERO, |earlier| BACKOFF.wait(earlier));
-        self.0.insert(child.clone(), Fight { desired_digest, mends, next_mend: now + wait });
+            fixes.checked_sub(FREE_FIXES).map_or(Duration::ZERO, |earlier| BACKOFF.wait(earlier));
+        self.0.insert(child.clone(), Conflict { desired_digest, fixes, next_fix: now + wait });
     }
 
     /// Notes a create, which counts as a fix if someone else deleted the child right away.
     pub fn note_create(&mut self, child: &ObjectName, desired_digest: u64, now: Instant) {
         match self.current(child, desired_digest, now) {
-            Some(fight) if now < fight.next_mend + SHORT_LIFE => {
-                self.note_mend(child, desired_digest, now)
+            Some(conflict) if now < conflict.next_fix + SHORT_LIFE => {
+                self.note_fix(child, desired_digest, now)
             }
             _ => {
-                self.0.insert(child.clone(), Fight { desired_digest, mends: 0, next_mend: now });
+                self.0.insert(child.clone(), Conflict { desired_digest, fixes: 0, next_fix: now });
             }
         }
     }
@@ -220,23 +222,23 @@ impl Fights {
     }
 
     pub fn forget_ended(&mut self, now: Instant) {
-        self.0.retain(|_, fight| now < fight.next_mend + TRUCE);
+        self.0.retain(|_, conflict| now < conflict.next_fix + CONFLICT_EXPIRY);
     }
 
-    fn current(&self, child: &ObjectName, desired_digest: u64, now: Instant) -> Option<&Fight> {
-        self.0
-            .get(child)
-            .filter(|it| it.desired_digest == desired_digest && now < it.next_mend + TRUCE)
+    fn current(&self, child: &ObjectName, desired_digest: u64, now: Instant) -> Option<&Conflict> {
+        self.0.get(child).filter(|conflict| {
+            conflict.desired_digest == desired_digest && now < conflict.next_fix + CONFLICT_EXPIRY
+        })
     }
 }
 
 /// The owners to wake when a name that someone else holds becomes free.
 #[derive(Default)]
-pub(super) struct Waiting(Mutex<AHashMap<ObjectName, Vec<Weak<Writes>>>>);
+pub(super) struct Waiting(Mutex<AHashMap<ObjectName, Vec<Weak<Expectations>>>>);
 
 impl Waiting {
     /// Returns `true` unless `owner` was already waiting for `name`.
-    pub fn add(&self, name: ObjectName, owner: &Arc<Writes>) -> bool {
+    pub fn add(&self, name: ObjectName, owner: &Arc<Expectations>) -> bool {
         let owner = Arc::downgrade(owner);
         let mut waiting = self.0.lock();
         let owners = waiting.entry(name).or_default();

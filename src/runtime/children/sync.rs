@@ -30,8 +30,8 @@ use crate::{
         requests::{
             concurrently,
             endpoint::Endpoint,
+            expectations::{ALL_WRITES, now},
             tracker::Effect,
-            writes::{ALL_WRITES, now},
         },
         watch::{
             Watch,
@@ -40,7 +40,7 @@ use crate::{
         wiring::{
             Wiring,
             kind::WatchedKind,
-            owners::{OwnerState, may_go_on},
+            owners::{OwnerState, may_reconcile},
             role::{Affected, Interest, Role, Versions},
             siblings::RoleMatch,
         },
@@ -167,23 +167,24 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         if owner.meta().is_terminating() {
             return Ok(None);
         }
-        let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
-        let mut plan = plan(&self.kinds.children, &mine.endpoint, &mine.rules).await?;
-        mine.parent.names.lock().retire(&plan.keep);
-        mine.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
-        mine.parent.fights.lock().forget_ended(now());
+        let Some(mut claimed) = self.begin(owner).await? else { return Ok(None) };
+        let mut plan = plan(&self.kinds.children, &claimed.endpoint, &claimed.rules).await?;
+        claimed.parent.names.lock().retire(&plan.keep);
+        claimed.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
+        claimed.parent.conflicts.lock().forget_ended(now());
         if self.kinds.siblings.is_shared() {
-            self.leave_to_other_roles(&mine.rules, &mut plan);
+            self.leave_to_other_roles(&claimed.rules, &mut plan);
         }
-        mine.children = send_claim(self.kinds.owners.endpoint(), &mine.endpoint, plan).await?;
+        claimed.children =
+            send_claim(self.kinds.owners.endpoint(), &claimed.endpoint, plan).await?;
         // Only once, or controllers that watch the owner at different versions would undo each
         // other.
-        if !mine.parent.has_current_references.load(Ordering::Relaxed) {
-            let controlled = self.index().owned_by(mine.rules.owner());
-            let is_done = update_references(&mine.endpoint, &mine.rules, &controlled).await?;
-            mine.parent.has_current_references.store(is_done, Ordering::Relaxed);
+        if !claimed.parent.has_current_references.load(Ordering::Relaxed) {
+            let controlled = self.index().owned_by(claimed.rules.owner());
+            let is_done = update_references(&claimed.endpoint, &claimed.rules, &controlled).await?;
+            claimed.parent.has_current_references.store(is_done, Ordering::Relaxed);
         }
-        Ok(Some(mine.oldest_first()))
+        Ok(Some(claimed.oldest_first()))
     }
 
     /// The children that a terminating `owner` still has, for an orderly shutdown while a finalizer of
@@ -195,17 +196,18 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// # Errors
     /// As for `sync`.
     pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
-        let Some(mut mine) = self.begin(owner).await? else { return Ok(None) };
+        let Some(mut claimed) = self.begin(owner).await? else { return Ok(None) };
         let cache = &self.kinds.children.cache;
         let (undecodable, whole) = cache.in_one_state(|| {
-            (cache.undecodable(mine.rules.scope()), cache.index.maybe_claimable(&mine.rules))
+            (cache.undecodable(claimed.rules.scope()), cache.index.maybe_claimable(&claimed.rules))
         });
-        check_decodable(&undecodable, &mine.rules)?;
-        let is_child =
-            |child: &&Arc<K>| mine.rules.holds(child.meta()) && self.is_in_role(&mine.rules, child);
+        check_decodable(&undecodable, &claimed.rules)?;
+        let is_child = |child: &&Arc<K>| {
+            claimed.rules.holds(child.meta()) && self.is_in_role(&claimed.rules, child)
+        };
         let children = whole.iter().filter(is_child).cloned().collect();
-        mine.children = children;
-        Ok(Some(mine.oldest_first()))
+        claimed.children = children;
+        Ok(Some(claimed.oldest_first()))
     }
 
     /// Releases all children that `owner` controls, so that they outlive it. Call it while a finalizer of yours
@@ -224,7 +226,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let owner = rules.owner();
         owners.owner_state(owner)?;
         let endpoint = match self.role.state(owner.uid()) {
-            Some(parent) => children.writing_for(&parent.writes),
+            Some(parent) => children.writing_for(&parent.expectations),
             None => children.endpoint.clone(),
         };
         if endpoint.may_yet_store(|_| true) {
@@ -242,7 +244,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// hides a child.
     pub fn forget(&self, owner: &O) {
         if let Some(parent) = self.role.state(owner.meta().uid().unwrap_or_default()) {
-            parent.writes.forget();
+            parent.expectations.forget();
         }
     }
 
@@ -255,7 +257,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let children = &self.kinds.children;
         let mut found = Vec::new();
         let uid = owner.uid().to_owned();
-        let is_child = move |it: &ObjectMeta| it.controller().is_some_and(|it| it.uid == uid);
+        let is_child = move |child: &ObjectMeta| {
+            child.controller().is_some_and(|controller| controller.uid == uid)
+        };
         let decoder = children.decoder.clone().only(Some(Arc::new(is_child)));
         let fail = |error| Error::request("list the children of", &owner.object_name(), error);
         for namespace in children.namespaces_for(owner)? {
@@ -276,21 +280,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let owner = rules.owner();
         let parent = self.role.state(owner.uid());
         let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        let endpoint = children.writing_for(&parent.writes);
+        let endpoint = children.writing_for(&parent.expectations);
         self.check_sees_releases(&rules)?;
         if !children.readiness.is_ready_in(rules.scope(), owner)? {
             if rules.scope() != owner.scope() {
-                parent.writes.wake_at(now() + LISTING_INTERVAL);
+                parent.expectations.wake_at(now() + LISTING_INTERVAL);
             }
             return Ok(None);
         }
-        if !may_go_on(&**owners, &parent.writes, owner, given.meta(), ALL_WRITES).await? {
+        if !may_reconcile(&**owners, &parent.expectations, owner, given.meta(), ALL_WRITES).await? {
             return Ok(None);
         }
         let is_installed = !children.is_absent(rules.scope());
         let owner_state = OwnerState::of(given.meta());
         let is_live = |uid: &str| {
-            children.cache.index.by_uid(uid).is_some_and(|it| !it.meta().is_terminating())
+            children.cache.index.by_uid(uid).is_some_and(|child| !child.meta().is_terminating())
         };
         let doubts_owner =
             parent.recent.lock().begin_reconcile(owner_state.generation, is_live, now()).into();
@@ -311,8 +315,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// child that loses its label looks deleted, so it would never be released.
     fn check_sees_releases(&self, rules: &Rules<K>) -> Result<(), Error> {
         let watched = &self.kinds.children;
-        let releases =
-            !rules.is_for_named() && rules.selector().is_some_and(|it| !it.is_everything());
+        let releases = !rules.is_for_named()
+            && rules.selector().is_some_and(|selector| !selector.is_everything());
         match &watched.source.config.label_selector {
             Some(selector) if releases && !selector.is_empty() => Err(Error::WatchedByLabel {
                 kind: watched.cache.kind.clone(),
@@ -344,7 +348,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         if Record::role_of(child.meta()).is_some_and(|role| role == rules.role_name()) {
             return true;
         }
-        if !rules.is_for_named() && rules.selector().is_some_and(|it| it.matches(child)) {
+        if !rules.is_for_named() && rules.selector().is_some_and(|selector| selector.matches(child))
+        {
             return rules.passes_filters(child)
                 || self.kinds.others_match(rules, child) == RoleMatch::None;
         }
@@ -471,7 +476,7 @@ async fn plan<K: Watchable>(
         let Some(object) = read? else { continue };
         if rules.holds(object.meta()) {
             // The cache does not show this child yet, and a later `sync` must not count fewer.
-            endpoint.note_stored(Effect::Changes, object.meta());
+            endpoint.note_stored(Effect::Update, object.meta());
         }
         match object {
             Decoded::Object(object) => current.push(object),

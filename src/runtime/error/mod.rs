@@ -358,7 +358,7 @@ impl From<kube_client::Error> for Error {
         // A refusal could quote a Secret, unless the server itself says that it is for another
         // kind.
         let is_safe = matches!(&error, kube_client::Error::Api(status)
-            if status.details.as_ref().is_some_and(|it| !matches!(&*it.kind, "" | "Secret" | "secrets")))
+            if status.details.as_ref().is_some_and(|details| !matches!(&*details.kind, "" | "Secret" | "secrets")))
             && !is_refused(&error, &[Refusal::Denied]);
         Self::Failed(RequestError::new(if is_safe { error } else { redact(error) }))
     }

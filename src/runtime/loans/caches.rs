@@ -30,7 +30,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::Watchable,
-        requests::writes::Writes,
+        requests::expectations::Expectations,
         watch::{
             Watch,
             cache::{Cache, CacheEvent, Needs, Stub, selectable},
@@ -105,7 +105,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
     pub fn new<O: Watchable<DynamicType: Eq + Hash>>(
         wiring: &mut Wiring<O>,
         mut watch: Watch<K>,
-        role: &Arc<Role<Terms, Writes>>,
+        role: &Arc<Role<Terms, Expectations>>,
         sweep_soon: impl Fn() + Clone + Send + Sync + 'static,
     ) -> Self {
         let home = watch.source.client.default_namespace().to_owned();
@@ -171,7 +171,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
 
         let mut objects = BTreeMap::new();
         let (whole, stubs) = self.candidates(terms, holder_token);
-        for object in whole.into_iter().filter(|it| terms.claimant.reaches::<K>(it)) {
+        for object in whole.into_iter().filter(|object| terms.claimant.reaches::<K>(object)) {
             objects.insert(DueObjects::key(object.meta()), object);
         }
         for stub in &stubs {
@@ -251,7 +251,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             let selector = terms.claimant.selector.as_ref();
             let stubs = selector.map(|selector| cache.stubs.select(scope, selector));
             let held = [LoanKey::Holder(holder_token), LoanKey::UnknownHolder]
-                .map(|it| self.by_loan.get(&it));
+                .map(|key| self.by_loan.get(&key));
             let matching = selector.map(|selector| cache.index.select(scope, selector));
             (matching.into_iter().chain(held).flatten().collect(), stubs.unwrap_or_default())
         })
@@ -259,7 +259,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
 }
 
 /// Keeps whole the objects that are on loan or selected. Any other could be borrowed, so is a stub.
-fn needs(role: &Arc<Role<Terms, Writes>>) -> Needs {
+fn needs(role: &Arc<Role<Terms, Expectations>>) -> Needs {
     // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| {
@@ -332,7 +332,9 @@ impl DueObjects {
     }
 
     pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
-        if let Some(Subject { namespace, name, uid, .. }) = copies.open(copy).map(|it| it.object) {
+        if let Some(Subject { namespace, name, uid, .. }) =
+            copies.open(copy).map(|contents| contents.object)
+        {
             let key = (ObjectName::new(namespace.as_deref(), &name), uid);
             self.0.entry(key).or_default().insert(ObjectName::of(copy));
         }

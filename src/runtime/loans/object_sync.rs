@@ -174,7 +174,7 @@ impl<'a> ObjectSync<'a> {
         let preview = self.send(self.objects, "borrow", trial, Run::Dry).await?;
         let learned = draft.learn(object, &preview, self.objects.field_manager());
         let (patch, record) =
-            learned.and_then(|()| draft.patch(object)).map_err(|it| self.unfit(it))?;
+            learned.and_then(|()| draft.patch(object)).map_err(|kind| self.unfit(kind))?;
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
@@ -191,7 +191,8 @@ impl<'a> ObjectSync<'a> {
         let is_at_another_version = record.other_api_version(object).is_some();
         let (endpoint, object) =
             at_recorded_version(self.objects, object, &record).await.map_err(Stop::Failed)?;
-        let (patch, changed_by_others) = record.restoring(&object).map_err(|it| self.unfit(it))?;
+        let (patch, changed_by_others) =
+            record.restoring(&object).map_err(|kind| self.unfit(kind))?;
         self.note_current_copy(&object.metadata);
         // The patch marks the originals as restored, so a dry run has to show first that they are.
         let preview = self.restore(&endpoint, &record, patch.clone(), Run::Dry).await?;
@@ -240,8 +241,9 @@ impl<'a> ObjectSync<'a> {
         }
         self.delete_copies(None).await?;
         let patch = clearing(object, record, self.objects.field_manager());
-        let cleared =
-            self.send(objects, "give back", patch.map_err(|it| self.unfit(it))?, Run::Real).await?;
+        let cleared = self
+            .send(objects, "give back", patch.map_err(|kind| self.unfit(kind))?, Run::Real)
+            .await?;
         tracing::info!(action = "give back", object = %self.name, "done");
         Ok(cleared)
     }
@@ -344,8 +346,10 @@ impl Recovery<'_> {
             }
             // Another holder's mark hides whose overrides the object has.
             (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
-                self.check_each(self.read(self.known).await?, |it, object| Ok(it.status(object)))
-                    .await?;
+                self.check_each(self.read(self.known).await?, |record, object| {
+                    Ok(record.status(object))
+                })
+                .await?;
                 None
             }
             _ => None,
@@ -414,7 +418,7 @@ impl Recovery<'_> {
     ) -> Result<(), Error> {
         for (copy, record) in records {
             let status = status(&record, &self.seen_by(&record).await?);
-            if let CopyStatus::InDoubt(fields) = status.map_err(|it| it.on(self.object))? {
+            if let CopyStatus::InDoubt(fields) = status.map_err(|kind| kind.on(self.object))? {
                 return Err(ErrorKind::OriginalInDoubt { copy, fields }.on(self.object).into());
             }
         }

@@ -26,7 +26,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::decode::{Bare, Decoded, Decoder, Watchable},
-        requests::writes::Writes,
+        requests::expectations::Expectations,
         retry::Backoff,
     },
 };
@@ -196,8 +196,9 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     }
 
     async fn sync(&self, intent: Intent, due: DueObjects) -> Result<(), Error> {
-        let writes = intent.holder().map_or_else(|| Writes::new(|| {}), &self.shared.writes_of);
-        let writer = LoanWriter::new(&self.shared.caches, &writes);
+        let expectations =
+            intent.holder().map_or_else(|| Expectations::new(|| {}), &self.shared.expectations_of);
+        let writer = LoanWriter::new(&self.shared.caches, &expectations);
         writer.sync(&intent, due, &|| true).await.map(drop)
     }
 
@@ -226,7 +227,9 @@ fn find_orphaned<K: Watchable + Serialize>(
     let mut orphaned = OrphanedLoans::default();
     let mut by_token = AHashMap::<String, (Option<Owner>, DueObjects)>::new();
     for copy in &caches.copies.cache.index.list(Scope::All) {
-        if let Some(Ok(record)) = caches.store.open(copy).map(|it| LoanRecord::parse(&it.record)) {
+        if let Some(Ok(record)) =
+            caches.store.open(copy).map(|contents| LoanRecord::parse(&contents.record))
+        {
             let (holder, due) = by_token.entry(token(record.holder().uid())).or_default();
             due.add_copy(&caches.store, copy);
             *holder = Some(record.holder());
@@ -234,7 +237,9 @@ fn find_orphaned<K: Watchable + Serialize>(
     }
     let held = caches.by_loan.get(&LoanKey::AnyHolder);
     let bad = caches.objects.cache.undecodable(Scope::All);
-    for meta in held.iter().map(|it| it.meta()).chain(bad.iter().map(|it| &it.metadata)) {
+    for meta in
+        held.iter().map(|object| object.meta()).chain(bad.iter().map(|object| &object.metadata))
+    {
         let token = holder_token(meta).unwrap_or_default();
         if is_known(&token) {
             continue;

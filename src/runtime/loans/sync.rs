@@ -32,15 +32,15 @@ use crate::{
         requests::{
             concurrently,
             endpoint::Endpoint,
+            expectations::{ALL_WRITES, Expectations},
             patches::replace_metadata,
-            writes::{ALL_WRITES, Writes},
         },
         watch::Watch,
         wiring::{
             Wiring,
             kind::WatchedKind,
             owner_store::OwnerEvent,
-            owners::{OwnerKind, may_go_on},
+            owners::{OwnerKind, may_reconcile},
             role::Role,
         },
     },
@@ -90,7 +90,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             self.loans.push((kind, finalizer.to_owned()));
         }
 
-        let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |writes| writes);
+        let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |expectations| {
+            expectations
+        });
         let (sweeps, sweeps_due) = mpsc::channel(0);
         let sweeps = Arc::new(Mutex::new(sweeps));
         // The channel is full only when a sweep is due already.
@@ -100,7 +102,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let terms_of: TermsOf<O> = Arc::new(terms_of);
         let departed = Arc::new(Mutex::new(AHashMap::new()));
         let shared = Arc::new(Shared {
-            writes_of: Box::new(move |holder| owner_store.writes_even_if_gone(holder)),
+            expectations_of: Box::new(move |holder| owner_store.expectations_even_if_gone(holder)),
             terms_of: Arc::clone(&terms_of),
             finalizer: finalizer.to_owned(),
             is_duplicate,
@@ -151,16 +153,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         }
         let terms = terms_of(holder)?;
         let owner = terms.holder().clone();
-        let writes = role.state(owner.uid()).ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        if !may_go_on(&**holders, &writes, &owner, holder.meta(), ALL_WRITES).await? {
+        let expectations =
+            role.state(owner.uid()).ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
+        if !may_reconcile(&**holders, &expectations, &owner, holder.meta(), ALL_WRITES).await? {
             return Ok(None);
         }
-        if !self.0.hold(holder, &writes).await? || !caches.is_ready_for(&owner)? {
+        if !self.0.hold(holder, &expectations).await? || !caches.is_ready_for(&owner)? {
             return Ok(None);
         }
         let (holdings, due) = caches.find_due(&terms);
         let is_live = || holders.is_live(&owner).unwrap_or(false);
-        let writer = LoanWriter::new(caches, &writes);
+        let writer = LoanWriter::new(caches, &expectations);
         let synced = writer.sync(&Intent::Follow(terms), due, &is_live).await?;
         if !is_live() {
             return Ok(None);
@@ -199,7 +202,7 @@ impl<O: Resource, K> fmt::Debug for Loans<O, K> {
     }
 }
 
-type WritesOf = Box<dyn Fn(&Owner) -> Arc<Writes> + Send + Sync>;
+type WritesOf = Box<dyn Fn(&Owner) -> Arc<Expectations> + Send + Sync>;
 type TermsOf<O> = Arc<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 
 /// The state that the clones of a `Loans` and its sweeper share.
@@ -209,9 +212,9 @@ pub(super) struct Shared<O: Resource, K> {
     /// Whether earlier loans of the wiring have this kind or this finalizer.
     pub is_duplicate: bool,
     pub dyntype: O::DynamicType,
-    pub writes_of: WritesOf,
+    pub expectations_of: WritesOf,
     pub holders: Arc<WatchedKind<O>>,
-    pub role: Arc<Role<Terms, Writes>>,
+    pub role: Arc<Role<Terms, Expectations>>,
     pub caches: LoanCaches<K>,
     /// The holders that have left the watch, by UID. They may only have lost a label.
     pub departed: Arc<Mutex<AHashMap<String, Owner>>>,
@@ -227,15 +230,20 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     }
 
     /// Puts the finalizer on `holder`. Returns `false` if the holder has changed meanwhile.
-    pub async fn hold(&self, holder: &O, writes: &Arc<Writes>) -> Result<bool, Error> {
+    pub async fn hold(&self, holder: &O, expectations: &Arc<Expectations>) -> Result<bool, Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
         if finalizers.contains(&self.finalizer) {
             return Ok(true);
         }
         finalizers.push(self.finalizer.clone());
-        writes.expect_newer_owner();
-        replace_metadata(&self.holders.writing_for(writes), holder.meta(), "finalizers", finalizers)
-            .await
+        expectations.expect_newer_owner();
+        replace_metadata(
+            &self.holders.writing_for(expectations),
+            holder.meta(),
+            "finalizers",
+            finalizers,
+        )
+        .await
     }
 
     /// Gives back all that a terminating holder has, and removes its finalizer. It reads from the
@@ -246,16 +254,16 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             && finalizers.contains(&self.finalizer)
             && self.caches.is_ready_for(terms.holder())?
         {
-            let writes = (self.writes_of)(terms.holder());
+            let expectations = (self.expectations_of)(terms.holder());
             // Another replica may have written for a holder that is outside our watch.
             let has_all = self.role.state(terms.holder().uid()).is_some()
-                && self.caches.objects.shows_all_of(terms.holder(), &writes);
-            LoanWriter::new(&self.caches, &writes).give_all_back(terms, has_all).await?;
-            finalizers.retain(|it| *it != self.finalizer);
+                && self.caches.objects.shows_all_of(terms.holder(), &expectations);
+            LoanWriter::new(&self.caches, &expectations).give_all_back(terms, has_all).await?;
+            finalizers.retain(|name| *name != self.finalizer);
             if !replace_metadata(&self.holders.endpoint, holder.meta(), "finalizers", finalizers)
                 .await?
             {
-                writes.await_owner_change();
+                expectations.await_owner_change();
             }
         }
         Ok(())
@@ -273,7 +281,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         let mut due = DueObjects::default();
         due.add(&current);
         let Some(holder) = self.successor_of(record.holder(), current.namespace()).await? else {
-            let writer = LoanWriter::new(&self.caches, &Writes::new(|| {}));
+            let writer = LoanWriter::new(&self.caches, &Expectations::new(|| {}));
             return writer.sync(&Intent::GiveBackCopy, due, &|| true).await.map(drop);
         };
 
@@ -283,11 +291,11 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             let kind = self.holders.cache.kind.clone();
             return Err(Error::NotWatched { kind, owner: terms.holder().clone() });
         }
-        let writes = self.role.state(terms.holder().uid()).ok_or_else(unknown)?;
-        if !self.hold(&holder, &writes).await? {
+        let expectations = self.role.state(terms.holder().uid()).ok_or_else(unknown)?;
+        if !self.hold(&holder, &expectations).await? {
             return Err(unknown());
         }
-        let writer = LoanWriter::new(&self.caches, &writes);
+        let writer = LoanWriter::new(&self.caches, &expectations);
         writer.sync(&Intent::Accept(terms), due, &|| true).await.map(drop)
     }
 
@@ -320,24 +328,29 @@ pub(super) struct LoanWriter<'a, K> {
 }
 
 impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
-    pub fn new(caches: &'a LoanCaches<K>, writes: &Arc<Writes>) -> Self {
-        let copies = Copies { endpoint: caches.copies.writing_for(writes), ..caches.store.clone() };
-        Self { caches, objects: caches.objects.writing_for(writes), copies }
+    pub fn new(caches: &'a LoanCaches<K>, expectations: &Arc<Expectations>) -> Self {
+        let copies =
+            Copies { endpoint: caches.copies.writing_for(expectations), ..caches.store.clone() };
+        Self { caches, objects: caches.objects.writing_for(expectations), copies }
     }
 
-    /// Syncs each `due` object. Those that have not begun when `goes_on` turns false are skipped.
+    /// Syncs each `due` object. Those that have not begun when `should_continue` turns false are skipped.
     pub async fn sync(
         &self,
         intent: &Intent,
         due: DueObjects,
-        goes_on: &(dyn Fn() -> bool + Sync),
+        should_continue: &(dyn Fn() -> bool + Sync),
     ) -> Result<Holdings, Error> {
         let mut syncs = Vec::new();
         for ((name, uid), copies) in due.0 {
             let object = (name.clone(), uid.clone());
             let sync = ObjectSync::new(&self.objects, &self.copies, intent, object, copies);
             syncs.push(async move {
-                (name, uid, if goes_on() { sync.run().await } else { Ok(Holding::Free(None)) })
+                (
+                    name,
+                    uid,
+                    if should_continue() { sync.run().await } else { Ok(Holding::Free(None)) },
+                )
             });
         }
         let mut holdings = Holdings::default();
@@ -401,7 +414,9 @@ pub struct Holdings {
 
 impl Holdings {
     pub(super) fn hold(&mut self, object: ObjectName, reading: Option<&ServerReading>) {
-        let changed = reading.map(|it| it.changed_by_others.clone()).filter(|it| !it.is_empty());
+        let changed = reading
+            .map(|reading| reading.changed_by_others.clone())
+            .filter(|fields| !fields.is_empty());
         if let Some(fields) = changed {
             self.changed_by_others.push((object.clone(), fields));
         }

@@ -208,7 +208,7 @@ pub(crate) async fn status_of(reply: Response<Body>) -> Status {
         Err(error) => Status::failure(&error.to_string(), ""),
     };
     status.code = head.status.as_u16();
-    let asked = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    let asked = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
     if let Some(seconds) = asked {
         let details = status.details.get_or_insert_with(|| StatusDetails {
             name: String::new(),

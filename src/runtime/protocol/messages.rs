@@ -106,7 +106,7 @@ pub(crate) fn field_is(field: &'static str, value: &str) -> String {
 /// any length. Returns `None` unless both are numbers, as an aggregated server's need not be.
 pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
     let is_number = |text: &str| {
-        !text.is_empty() && !text.starts_with('0') && text.bytes().all(|it| it.is_ascii_digit())
+        !text.is_empty() && !text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())
     };
     (is_number(one) && is_number(other)).then(|| (one.len(), one) >= (other.len(), other))
 }

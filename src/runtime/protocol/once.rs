@@ -99,7 +99,9 @@ pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool
         return Ok(false);
     };
     let groups = client.list_api_groups().await?.groups;
-    for version in groups.iter().filter(|it| it.name == group).flat_map(|it| &it.versions) {
+    for version in
+        groups.iter().filter(|known| known.name == group).flat_map(|known| &known.versions)
+    {
         let served = client.list_api_group_resources(&version.group_version).await?;
         if served.resources.iter().any(|resource| resource.name == plural) {
             return Ok(false);

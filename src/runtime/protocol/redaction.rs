@@ -48,7 +48,7 @@ pub(crate) fn is_secrets(path: &str) -> bool {
 /// Keeps only the code, the known reasons and fields, and the part that says who refused.
 pub(crate) fn redact_status(mut status: Status) -> Status {
     let known = |text: &str, words: &[&str]| {
-        words.iter().find(|it| text.starts_with(**it)).map(|it| it.to_string())
+        words.iter().find(|word| text.starts_with(**word)).map(|word| word.to_string())
     };
     status.reason = known(&status.reason, &REASONS).unwrap_or_default();
     status.metadata = None;
@@ -121,7 +121,7 @@ fn servers_own(message: &str) -> Option<&str> {
     if let Some(because) = forbidden_because(message) {
         let is_all_its_own = ["User \"", "exceeded quota: ", "unable to create new content "]
             .iter()
-            .any(|it| because.starts_with(it));
+            .any(|start| because.starts_with(start));
         return through(because, "ValidatingAdmissionPolicy '", '\'')
             .or(is_all_its_own.then_some(message));
     }

@@ -40,9 +40,9 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
     // server's own, so the message is checked first.
     let says = |text| status.message.starts_with(text);
     let is_by_policy = forbidden_because(&status.message)
-        .is_some_and(|it| it.starts_with("ValidatingAdmissionPolicy '"));
-    let has_cause =
-        |cause| status.details.iter().flat_map(|it| &it.causes).any(|it| it.reason == cause);
+        .is_some_and(|reason| reason.starts_with("ValidatingAdmissionPolicy '"));
+    let causes = || status.details.iter().flat_map(|details| &details.causes);
+    let has_cause = |reason| causes().any(|cause| cause.reason == reason);
     Some(match status.code {
         _ if says("admission webhook \"") || is_by_policy => Refusal::Denied,
         500 if says("Internal error occurred: failed calling webhook") => Refusal::WebhookDown,
@@ -70,7 +70,7 @@ pub(crate) fn invalid_fields(error: &Error) -> Vec<&str> {
     status
         .details
         .iter()
-        .flat_map(|it| &it.causes)
+        .flat_map(|details| &details.causes)
         .map(|cause| &*cause.field)
         .filter(|field| !field.is_empty())
         .collect()

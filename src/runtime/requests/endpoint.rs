@@ -22,10 +22,10 @@ use serde::{
 use serde_json::{Value, json};
 
 use super::{
+    expectations::{Expectations, Observer, Pending},
     gate::Gate,
     patches,
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
-    writes::{Observer, Pending, Writes},
 };
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
@@ -51,7 +51,7 @@ pub(crate) struct Endpoint {
     types: Arc<TypeMeta>,
     field_manager: Arc<str>,
     /// The owner's expectations, and the cache in which these writes will show.
-    tracking: Option<(Arc<Writes>, Arc<dyn Observer>)>,
+    tracking: Option<(Arc<Expectations>, Arc<dyn Observer>)>,
     gate: Arc<Gate>,
     /// The term of leadership in which the reconcile began. Writes are refused in any later term.
     term: Option<u64>,
@@ -110,8 +110,12 @@ impl Endpoint {
 
     /// Returns an endpoint that records its writes in an owner's expectations, for the current
     /// term.
-    pub fn tracked(&self, writes: Arc<Writes>, observer: Arc<dyn Observer>) -> Self {
-        Self { tracking: Some((writes, observer)), term: Some(self.gate.term()), ..self.clone() }
+    pub fn tracked(&self, expectations: Arc<Expectations>, observer: Arc<dyn Observer>) -> Self {
+        Self {
+            tracking: Some((expectations, observer)),
+            term: Some(self.gate.term()),
+            ..self.clone()
+        }
     }
 
     /// Returns an endpoint that writes as `field_manager`.
@@ -152,17 +156,18 @@ impl Endpoint {
         }
     }
 
-    /// See [`Writes::await_owner_change`].
+    /// See [`Expectations::await_owner_change`].
     pub fn await_owner_change(&self) {
-        if let Some((writes, _)) = &self.tracking {
-            writes.await_owner_change();
+        if let Some((expectations, _)) = &self.tracking {
+            expectations.await_owner_change();
         }
     }
 
     /// Whether an earlier write of this owner may still be stored, under a name that `is_wanted`.
     pub fn may_yet_store(&self, is_wanted: impl Fn(&ObjectName) -> bool) -> bool {
-        self.tracking.as_ref().is_some_and(|(writes, ours)| {
-            writes.has_unsettled(|(observer, name)| Arc::ptr_eq(observer, ours) && is_wanted(name))
+        self.tracking.as_ref().is_some_and(|(expectations, ours)| {
+            expectations
+                .has_unsettled(|(observer, name)| Arc::ptr_eq(observer, ours) && is_wanted(name))
         })
     }
 
@@ -291,7 +296,7 @@ impl Endpoint {
     ) -> Result<T> {
         let request =
             self.of_object(name).create(&self.post_params(run), object.to_string().into());
-        self.write(name, Effect::Appears, run, request).await
+        self.write(name, Effect::Create, run, request).await
     }
 
     pub async fn patch<T: DeserializeOwned>(
@@ -301,25 +306,25 @@ impl Endpoint {
         run: Run,
     ) -> Result<T> {
         let patch = params::Patch::Json(patch.clone());
-        self.send_patch(object, Part::Whole, &patch, Effect::Changes, run).await
+        self.send_patch(object, Part::Whole, &patch, Effect::Update, run).await
     }
 
     /// Sends a forced server-side apply. It updates only the object whose UID is in `desired`, and
     /// without a UID it can only create.
     pub async fn apply(&self, object: &ObjectName, desired: &Value, run: Run) -> Result<Value> {
         let mut desired = desired.clone();
-        let mut effect = Effect::Changes;
+        let mut effect = Effect::Update;
         if desired["metadata"]["uid"].is_null() {
             // No existing object has version 1, so the apply conflicts with any that has the name.
             // The server ignores the version when it creates.
             desired["metadata"]["resourceVersion"] = json!("1");
-            effect = Effect::Appears;
+            effect = Effect::Create;
         }
         self.send_patch(object, Part::Whole, &params::Patch::Apply(desired), effect, run).await
     }
 
     /// Sends a user's patch, guarded so that it fails on a newer object of the same name.
-    pub async fn patch_this<T: DeserializeOwned>(
+    pub async fn patch_by_uid<T: DeserializeOwned>(
         &self,
         object: &ObjectMeta,
         part: Part,
@@ -334,7 +339,7 @@ impl Endpoint {
             let pinned =
                 patches::for_version(patch, version.as_deref()).filter(|_| part == Part::Status);
             let sent = pinned.as_ref().unwrap_or(patch);
-            let error = match self.send_patch(name, part, sent, Effect::Changes, Run::Real).await {
+            let error = match self.send_patch(name, part, sent, Effect::Update, Run::Real).await {
                 Err(error) if pinned.is_some() && is_refused(&error, &[Refusal::Conflict]) => error,
                 reply => return reply,
             };
@@ -354,7 +359,7 @@ impl Endpoint {
     ) -> Result<T> {
         let params = self.post_params(Run::Real);
         let request = self.of_object(name).replace(name.name(), &params, object.to_string().into());
-        self.write(name, Effect::Changes, Run::Real, request).await
+        self.write(name, Effect::Update, Run::Real, request).await
     }
 
     async fn send_patch<T: DeserializeOwned>(
@@ -393,7 +398,7 @@ impl Endpoint {
     ) -> Result<bool> {
         let wanted = params.preconditions.clone().unwrap_or_default();
         let term = self.check_leading()?;
-        let pending = self.track(object, wanted.uid.as_deref(), Effect::Goes);
+        let pending = self.track(object, wanted.uid.as_deref(), Effect::Delete);
         let mut request = self.of_object(object).delete(object.name(), params);
         if let Ok(request) = &mut request {
             request.extensions_mut().insert(grounds);
@@ -453,8 +458,8 @@ impl Endpoint {
     }
 
     fn track(&self, object: &ObjectName, uid: Option<&str>, effect: Effect) -> Option<Pending> {
-        let (writes, observer) = self.tracking.as_ref()?;
-        Some(writes.send((Arc::clone(observer), object.clone()), uid, effect))
+        let (expectations, observer) = self.tracking.as_ref()?;
+        Some(expectations.send((Arc::clone(observer), object.clone()), uid, effect))
     }
 
     /// Sends a write and records its outcome. If `pending` gets no answer, the outcome is unknown.
@@ -473,7 +478,7 @@ impl Endpoint {
                 Ok(Ok(Metadata { metadata })) => pending.stored_as(&metadata),
                 // kube's client resends after a 504, and so can run into its own first attempt.
                 Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::Overtaken, None),
-                Err(Some(Refusal::Gone | Refusal::Invalid)) if effect == Effect::Changes => {
+                Err(Some(Refusal::Gone | Refusal::Invalid)) if effect == Effect::Update => {
                     pending.answer(WriteOutcome::Overtaken, None)
                 }
                 Err(Some(_)) => pending.answer(WriteOutcome::Refused, None),

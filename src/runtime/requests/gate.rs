@@ -21,12 +21,12 @@ tokio::task_local! {
 #[derive(Default)]
 pub(crate) struct Gate {
     state: watch::Sender<State>,
-    doubts: Mutex<Doubts>,
+    unknown: Mutex<UnknownOutcomes>,
 }
 
 /// Tells how long ago a write may have been sent that the server could still store.
 #[derive(Default)]
-struct Doubts {
+struct UnknownOutcomes {
     under_way: usize,
     /// When work last ended with an unknown outcome.
     latest: Option<Instant>,
@@ -40,10 +40,10 @@ struct UnderWay<'a> {
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        let mut doubts = self.gate.doubts.lock();
-        doubts.under_way -= 1;
+        let mut unknown = self.gate.unknown.lock();
+        unknown.under_way -= 1;
         if !self.has_finished {
-            doubts.latest = Some(Instant::now());
+            unknown.latest = Some(Instant::now());
         }
     }
 }
@@ -85,9 +85,9 @@ impl Gate {
     }
 
     /// The last moment at which a write may have been sent whose outcome is unknown.
-    pub fn last_doubt(&self) -> Option<Instant> {
-        let doubts = self.doubts.lock();
-        if doubts.under_way > 0 { Some(Instant::now()) } else { doubts.latest }
+    pub fn last_unknown_outcome(&self) -> Option<Instant> {
+        let unknown = self.unknown.lock();
+        if unknown.under_way > 0 { Some(Instant::now()) } else { unknown.latest }
     }
 
     pub fn close(&self) {
@@ -114,14 +114,14 @@ impl Gate {
     ) -> kube_client::Result<T> {
         let reply = self.while_open(term, request).await?;
         if reply.as_ref().is_err_and(|error| refusal(error).is_none()) {
-            self.doubts.lock().latest = Some(Instant::now());
+            self.unknown.lock().latest = Some(Instant::now());
         }
         reply
     }
 
     /// Awaits `work`, but drops it when `term` ends.
     pub async fn while_open<F: Future>(&self, term: u64, work: F) -> Result<F::Output, NotLeading> {
-        self.doubts.lock().under_way += 1;
+        self.unknown.lock().under_way += 1;
         let mut under_way = UnderWay { gate: self, has_finished: false };
         // The term is polled first, so that a process that wakes from a pause sends nothing more.
         let Either::Right((output, _)) = select(pin!(self.end_of(term)), pin!(work)).await else {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::tracker::{
-    Effect::{self, Appears, Changes, Goes},
+    Effect::{self, Create, Delete, Update},
     ObjectVersion,
     Step::{self, Ask, Settled, Wait},
     Ticket, Tracker, WriteOutcome,
@@ -28,7 +28,7 @@ impl Script {
     }
 
     fn write(&mut self, effect: Effect, outcome: WriteOutcome) {
-        let ticket = self.send((effect == Goes).then_some("p"), effect);
+        let ticket = self.send((effect == Delete).then_some("p"), effect);
         let uid = matches!(outcome, WriteOutcome::Stored(Some(_))).then_some("p");
         self.tracker.answer(&ticket, outcome, uid, self.now);
     }
@@ -64,11 +64,11 @@ fn stored(version: &str) -> WriteOutcome {
 }
 
 fn p(version: &str) -> Option<ObjectVersion> {
-    Some(ObjectVersion { uid: "p".to_owned(), version: version.to_owned(), is_going: false })
+    Some(ObjectVersion { uid: "p".to_owned(), version: version.to_owned(), is_terminating: false })
 }
 
-fn going() -> Option<ObjectVersion> {
-    p("9").map(|p| ObjectVersion { is_going: true, ..p })
+fn terminating() -> Option<ObjectVersion> {
+    p("9").map(|p| ObjectVersion { is_terminating: true, ..p })
 }
 
 fn stranger() -> Option<ObjectVersion> {
@@ -91,22 +91,22 @@ fn versions_compare_as_integers_of_any_length_or_not_at_all() {
 #[test]
 fn a_stored_write_is_settled_by_what_the_cache_shows() {
     let cases = [
-        (Appears, stored("5"), None, "4", Wait),
-        (Appears, stored("5"), stranger(), "4", Wait),
-        (Appears, stored("5"), p("5"), "5", Settled),
-        (Appears, stored("5"), None, "6", Ask),
-        (Changes, stored("10"), p("9"), "9", Wait),
-        (Changes, stored("10"), p("10"), "10", Settled),
-        (Changes, stored("10"), p("11"), "11", Settled),
-        (Changes, stored("10"), None, "9", Wait),
-        (Changes, stored("10"), None, "10", Settled),
-        (Changes, stored("b"), p("c"), "c", Wait),
-        (Changes, stored("b"), p("b"), "b", Settled),
-        (Changes, stored("b"), None, "c", Settled),
-        (Goes, WriteOutcome::Stored(None), p("4"), "9", Wait),
-        (Goes, WriteOutcome::Stored(None), going(), "9", Settled),
-        (Goes, WriteOutcome::Stored(None), stranger(), "9", Settled),
-        (Goes, WriteOutcome::Stored(None), None, "9", Settled),
+        (Create, stored("5"), None, "4", Wait),
+        (Create, stored("5"), stranger(), "4", Wait),
+        (Create, stored("5"), p("5"), "5", Settled),
+        (Create, stored("5"), None, "6", Ask),
+        (Update, stored("10"), p("9"), "9", Wait),
+        (Update, stored("10"), p("10"), "10", Settled),
+        (Update, stored("10"), p("11"), "11", Settled),
+        (Update, stored("10"), None, "9", Wait),
+        (Update, stored("10"), None, "10", Settled),
+        (Update, stored("b"), p("c"), "c", Wait),
+        (Update, stored("b"), p("b"), "b", Settled),
+        (Update, stored("b"), None, "c", Settled),
+        (Delete, WriteOutcome::Stored(None), p("4"), "9", Wait),
+        (Delete, WriteOutcome::Stored(None), terminating(), "9", Settled),
+        (Delete, WriteOutcome::Stored(None), stranger(), "9", Settled),
+        (Delete, WriteOutcome::Stored(None), None, "9", Settled),
     ];
     for (row, (effect, outcome, cached, reached, step)) in cases.into_iter().enumerate() {
         let mut script = Script::after(effect, outcome);
@@ -118,34 +118,34 @@ fn a_stored_write_is_settled_by_what_the_cache_shows() {
 
 #[test]
 fn a_refused_write_is_forgotten_one_under_way_is_waited_for_and_an_unknown_one_asked_about() {
-    assert!(Script::after(Appears, WriteOutcome::Refused).tracker.len() == 0);
-    let mut script = Script::after(Appears, WriteOutcome::Unknown);
+    assert!(Script::after(Create, WriteOutcome::Refused).tracker.len() == 0);
+    let mut script = Script::after(Create, WriteOutcome::Unknown);
     assert_eq!((script.check(p("5"), "5"), script.tracker.stored().count()), (Ask, 0));
 
     let mut script = Script::new();
-    script.send(None, Appears);
+    script.send(None, Create);
     script.now += Duration::from_secs(30);
     assert_eq!(script.check(p("5"), "5"), Wait);
 }
 
 #[test]
 fn what_the_server_has_is_what_is_then_waited_for() {
-    for (effect, found) in [(Appears, None), (Goes, p("4"))] {
+    for (effect, found) in [(Create, None), (Delete, p("4"))] {
         let mut script = Script::after(effect, WriteOutcome::Unknown);
         script.learn(found);
         assert!(script.tracker.len() == 0);
     }
     let cases = [
-        (Appears, WriteOutcome::Unknown, p("5"), stranger(), p("5")),
-        (Changes, WriteOutcome::Unknown, p("5"), p("4"), p("5")),
-        (Changes, WriteOutcome::Unknown, None, p("4"), None),
-        (Changes, stored("5"), stranger(), p("4"), None),
-        (Changes, stored("5"), p("7"), p("4"), p("5")),
-        (Changes, stored("b"), p("c"), p("b"), p("c")),
+        (Create, WriteOutcome::Unknown, p("5"), stranger(), p("5")),
+        (Update, WriteOutcome::Unknown, p("5"), p("4"), p("5")),
+        (Update, WriteOutcome::Unknown, None, p("4"), None),
+        (Update, stored("5"), stranger(), p("4"), None),
+        (Update, stored("5"), p("7"), p("4"), p("5")),
+        (Update, stored("b"), p("c"), p("b"), p("c")),
         // The version has gone back, as after etcd is restored from a backup.
-        (Changes, stored("50"), p("7"), p("6"), p("7")),
-        (Goes, WriteOutcome::Unknown, going(), p("4"), going()),
-        (Goes, WriteOutcome::Unknown, None, p("4"), None),
+        (Update, stored("50"), p("7"), p("6"), p("7")),
+        (Delete, WriteOutcome::Unknown, terminating(), p("4"), terminating()),
+        (Delete, WriteOutcome::Unknown, None, p("4"), None),
     ];
     for (row, (effect, outcome, found, before, after)) in cases.into_iter().enumerate() {
         let mut script = Script::after(effect, outcome);
@@ -161,7 +161,7 @@ fn what_the_server_has_is_what_is_then_waited_for() {
 #[test]
 fn the_server_is_asked_less_often_while_versions_tell() {
     for (reached, waits) in [("4", [10, 10]), ("opaque", [2, 2]), ("6", [0, 2])] {
-        let mut script = Script::after(Appears, stored("5"));
+        let mut script = Script::after(Create, stored("5"));
         let first = script.patience(reached);
         script.learn(p("5"));
         assert_eq!([first, script.patience(reached)], waits);
@@ -171,7 +171,7 @@ fn the_server_is_asked_less_often_while_versions_tell() {
 #[test]
 fn a_write_is_stalled_a_minute_after_its_reply_however_often_the_server_confirms_it() {
     let mut script = Script::new();
-    let ticket = script.send(None, Appears);
+    let ticket = script.send(None, Create);
     script.now += Duration::from_secs(30);
     script.tracker.answer(&ticket, stored("5"), Some("p"), script.now);
     script.now += Duration::from_secs(59);
@@ -184,8 +184,8 @@ fn a_write_is_stalled_a_minute_after_its_reply_however_often_the_server_confirms
 
 #[test]
 fn a_child_that_was_created_and_deleted_must_come_before_it_can_go() {
-    let mut script = Script::after(Appears, stored("5"));
-    script.write(Goes, WriteOutcome::Stored(None));
+    let mut script = Script::after(Create, stored("5"));
+    script.write(Delete, WriteOutcome::Stored(None));
     assert_eq!(script.check(None, "4"), Wait);
     assert_eq!([script.check(p("5"), "5"), script.check(p("5"), "5")], [Settled, Wait]);
     assert_eq!(script.check(None, "6"), Settled);

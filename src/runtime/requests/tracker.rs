@@ -61,12 +61,12 @@ struct Write<S> {
 /// What a write does to its object, and so what the cache is expected to show.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effect {
-    Appears,
-    Changes,
+    Create,
+    Update,
     /// The object is gone or terminating.
-    Goes,
+    Delete,
     /// The object is gone.
-    Vanishes,
+    Removal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,7 +87,7 @@ pub(crate) enum WriteOutcome {
 pub(crate) struct ObjectVersion {
     pub uid: String,
     pub version: String,
-    pub is_going: bool,
+    pub is_terminating: bool,
 }
 
 /// What to do next about a write.
@@ -155,7 +155,7 @@ impl<S: Clone> Tracker<S> {
         let write = match outcome {
             WriteOutcome::Refused => return,
             WriteOutcome::Removed => {
-                Write { effect: Effect::Vanishes, outcome: WriteOutcome::Stored(None), ..write }
+                Write { effect: Effect::Removal, outcome: WriteOutcome::Stored(None), ..write }
             }
             outcome => Write { outcome, ..write },
         };
@@ -177,8 +177,9 @@ impl<S: Clone> Tracker<S> {
             WriteOutcome::Unknown | WriteOutcome::Overtaken => return Step::Ask,
             _ => return Step::Wait,
         };
-        let has_passed = reached.zip(version).and_then(|(reached, it)| is_at_least(reached, it));
-        if write.shows(cached.filter(|it| ticket.names(it)), has_passed) {
+        let has_passed =
+            reached.zip(version).and_then(|(reached, written)| is_at_least(reached, written));
+        if write.shows(cached.filter(|object| ticket.names(object)), has_passed) {
             self.writes.remove(ticket);
             return Step::Settled;
         }
@@ -194,19 +195,19 @@ impl<S: Clone> Tracker<S> {
     /// Notes what the server has under a write's name, which becomes what the cache has to show.
     pub fn learn(&mut self, ticket: &Ticket, stored: Option<&ObjectVersion>, now: Instant) {
         let Some(mut write) = self.writes.remove(ticket) else { return };
-        let stored = stored.filter(|it| ticket.names(it));
+        let stored = stored.filter(|object| ticket.names(object));
         match (write.effect, stored) {
             // The write is not stored, or not yet. Whoever resends it must make that harmless.
-            (Effect::Appears, None)
-            | (Effect::Goes, Some(ObjectVersion { is_going: false, .. })) => {
+            (Effect::Create, None)
+            | (Effect::Delete, Some(ObjectVersion { is_terminating: false, .. })) => {
                 return;
             }
             (_, None) => {
-                write.effect = Effect::Vanishes;
+                write.effect = Effect::Removal;
                 write.outcome = WriteOutcome::Stored(None);
             }
-            (Effect::Vanishes, Some(stored)) => {
-                write.effect = Effect::Changes;
+            (Effect::Removal, Some(stored)) => {
+                write.effect = Effect::Update;
                 write.outcome = WriteOutcome::Stored(Some(stored.version.clone()));
             }
             // Keep the write's version. Waiting for later ones would never end on a busy object.
@@ -214,7 +215,7 @@ impl<S: Clone> Tracker<S> {
             (_, Some(stored)) => write.outcome = WriteOutcome::Stored(Some(stored.version.clone())),
         }
         write.asked = Some(now);
-        self.refile(ticket, stored.map(|it| &*it.uid), write);
+        self.refile(ticket, stored.map(|object| &*object.uid), write);
     }
 
     /// Forgets all writes but those that await a reply, whose outcome may still become unknown.
@@ -238,11 +239,11 @@ impl<S> Write<S> {
     /// Whether `cached` shows this write. `has_passed` is whether the cache is past its version.
     fn shows(&self, cached: Option<&ObjectVersion>, has_passed: Option<bool>) -> bool {
         match (self.effect, cached) {
-            (Effect::Appears, _) => cached.is_some(),
-            (Effect::Goes, _) => cached.is_none_or(|it| it.is_going),
-            (Effect::Vanishes, _) => cached.is_none(),
-            (Effect::Changes, None) => has_passed != Some(false),
-            (Effect::Changes, Some(cached)) => {
+            (Effect::Create, _) => cached.is_some(),
+            (Effect::Delete, _) => cached.is_none_or(|object| object.is_terminating),
+            (Effect::Removal, _) => cached.is_none(),
+            (Effect::Update, None) => has_passed != Some(false),
+            (Effect::Update, Some(cached)) => {
                 self.outcome == WriteOutcome::Stored(Some(cached.version.clone()))
                     || self.is_included_in(&cached.version)
             }

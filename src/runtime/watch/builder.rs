@@ -144,7 +144,7 @@ impl<K: Watchable> Watch<K> {
     /// # use k8s_openapi::api::apps::v1::Deployment;
     /// # use podindex::runtime::Watch;
     /// # fn watch(client: kube::Client) -> Watch<Deployment> {
-    /// Watch::<Deployment>::new(client).trim(|it| it.status = None)
+    /// Watch::<Deployment>::new(client).trim(|deployment| deployment.status = None)
     /// # }
     /// ```
     ///

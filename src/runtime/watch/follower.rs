@@ -65,7 +65,9 @@ pub(crate) trait FeedTask: Send {
 pub(crate) async fn supervise(feeds: Arc<Feeds>, tasks: Vec<BoxFuture<'static, ()>>) {
     let mut tasks = JoinSet::from_iter(tasks);
     while let Some(ended) = tasks.join_next().await {
-        let Some(payload) = ended.err().and_then(|it| it.try_into_panic().ok()) else { continue };
+        let Some(payload) = ended.err().and_then(|error| error.try_into_panic().ok()) else {
+            continue;
+        };
         let reason = format!("{PANICKED}{}", message_of(&*payload));
         // Abort first to end any waits, and again since a feed may report while it stops.
         feeds.abort_all(&reason);

@@ -47,7 +47,7 @@ pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 /// # fn wire(wiring: &mut Wiring<ConfigMap>, client: kube::Client) {
 /// let services = Watch::<Service>::new(client).shared();
 /// let [writable, readable] = ["role=rw", "role=ro"].map(|selector| {
-///     wiring.claims(services.watch(), |it| Ok(Rules::new(it, &(), selector.parse::<Selector>()?)?))
+///     wiring.claims(services.watch(), |map| Ok(Rules::new(map, &(), selector.parse::<Selector>()?)?))
 /// });
 /// # }
 /// ```
@@ -77,7 +77,9 @@ impl<K: Watchable> Watch<K> {
         let (source, dyntype) = (self.source.clone(), self.dyntype.clone());
         let decoder = self.decoder.clone();
         let (cache, followers) = self.unshared().open(|_| {});
-        let idle = |it: Box<dyn FeedTask>| (it.target().0.to_owned(), Mutex::new(Some(it)));
+        let idle = |follower: Box<dyn FeedTask>| {
+            (follower.target().0.to_owned(), Mutex::new(Some(follower)))
+        };
         let followers = followers.into_iter().map(idle).collect();
         let feeds = Arc::new(SharedFeeds { cache, followers, source, running: Mutex::default() });
         SharedWatch { dyntype, decoder, feeds }

@@ -48,7 +48,9 @@ impl Source {
     /// Adds the field selector `field=node`.
     pub fn on_node(self, field: &'static str, node: &str) -> Self {
         let mut fields = field_is(field, node);
-        if let Some(others) = self.config.field_selector.as_deref().filter(|it| !it.is_empty()) {
+        if let Some(others) =
+            self.config.field_selector.as_deref().filter(|selector| !selector.is_empty())
+        {
             fields = format!("{others},{fields}");
         }
         let config = self.config.clone().fields(&fields);
@@ -100,7 +102,7 @@ impl Source {
         [&self.config.label_selector, &self.config.field_selector]
             .into_iter()
             .flatten()
-            .any(|it| !it.is_empty())
+            .any(|selector| !selector.is_empty())
     }
 
     /// Whether the watch would deliver `object`, ignoring field selectors, which need the server.

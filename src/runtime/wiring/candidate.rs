@@ -72,7 +72,7 @@ impl Candidate {
             lease.holder_identity = Some(self.identity.clone());
             lease.acquire_time = Some(MicroTime(time));
             lease.lease_transitions =
-                Some(lease.lease_transitions.map_or(0, |it| it.saturating_add(1)));
+                Some(lease.lease_transitions.map_or(0, |count| count.saturating_add(1)));
             self.ours = Acquisition::of(&lease);
         }
         // client-go compares whole seconds, and would miss a renewal within the same second.

@@ -14,9 +14,9 @@ use crate::{
         protocol::decode::{Decoded, Decoder, Watchable},
         requests::{
             endpoint::Endpoint,
+            expectations::{Expectations, Observer, Stored},
             gate::Gate,
             tracker::ObjectVersion,
-            writes::{Observer, Stored, Writes},
         },
         watch::{
             Watch,
@@ -60,8 +60,8 @@ impl<K: Watchable> WatchedKind<K> {
     }
 
     /// Returns an endpoint that records its writes in one owner's expectations.
-    pub fn writing_for(self: &Arc<Self>, writes: &Arc<Writes>) -> Endpoint {
-        self.endpoint.tracked(Arc::clone(writes), Arc::<Self>::clone(self))
+    pub fn writing_for(self: &Arc<Self>, expectations: &Arc<Expectations>) -> Endpoint {
+        self.endpoint.tracked(Arc::clone(expectations), Arc::<Self>::clone(self))
     }
 
     /// Reads from the server the whole object behind `stub`, or its successor if the watch would
@@ -102,11 +102,11 @@ impl<K: Watchable> WatchedKind<K> {
     }
 
     /// Whether the cache is live, has no selector, and shows every write made for `owner`.
-    pub fn shows_all_of(&self, owner: &Owner, writes: &Writes) -> bool {
+    pub fn shows_all_of(&self, owner: &Owner, expectations: &Expectations) -> bool {
         !self.source.is_selective()
             && self.readiness.is_ready_for(owner).unwrap_or(false)
             && self.readiness.is_live(owner.scope())
-            && writes.are_all_shown()
+            && expectations.are_all_shown()
     }
 
     /// The namespaces to list to find all of `owner`'s objects. `None` means all namespaces.

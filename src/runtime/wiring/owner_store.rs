@@ -16,7 +16,7 @@ use crate::{
     index::{Change, Objects},
     object::{MetaExt, ObjectName, Owner},
     runtime::{
-        error::Error, protocol::decode::Watchable, requests::writes::Writes,
+        error::Error, protocol::decode::Watchable, requests::expectations::Expectations,
         watch::cache::CacheEvent,
     },
 };
@@ -29,7 +29,7 @@ type Listener<O> = Arc<dyn Fn(&OwnerEvent<'_, O>) + Send + Sync>;
 /// What the listeners of an `OwnerStore` are told.
 pub(crate) enum OwnerEvent<'a, O> {
     /// An owner has appeared or changed.
-    Current(&'a Owner, &'a O, &'a Arc<Writes>),
+    Current(&'a Owner, &'a O, &'a Arc<Expectations>),
     Gone(&'a Owner),
     /// Some owners may get no reconcile, such as one that does not decode, and still hold loans.
     Unserved,
@@ -38,9 +38,9 @@ pub(crate) enum OwnerEvent<'a, O> {
 pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     pub dyntype: O::DynamicType,
     pub queue: Arc<Queue>,
-    writes_by_uid: Mutex<AHashMap<String, Arc<Writes>>>,
+    by_uid: Mutex<AHashMap<String, Arc<Expectations>>>,
     /// The expectations of owners that left the watch while a write could still be stored.
-    departed: Mutex<AHashMap<String, Arc<Writes>>>,
+    departed: Mutex<AHashMap<String, Arc<Expectations>>>,
     /// Set once another leader may have written to an owner that this store has not seen yet.
     has_taken_over: Mutex<bool>,
     pub(super) predicate: Mutex<Option<Arc<dyn Predicate<O> + Send + Sync>>>,
@@ -68,7 +68,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         Self {
             dyntype,
             queue: Arc::default(),
-            writes_by_uid: Mutex::default(),
+            by_uid: Mutex::default(),
             departed: Mutex::default(),
             has_taken_over: Mutex::default(),
             predicate: Mutex::default(),
@@ -85,17 +85,19 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         Ok(Owner::of(owner, &self.dyntype)?)
     }
 
-    pub fn writes(&self, uid: &str) -> Option<Arc<Writes>> {
-        self.writes_by_uid.lock().get(uid).cloned()
+    pub fn expectations(&self, uid: &str) -> Option<Arc<Expectations>> {
+        self.by_uid.lock().get(uid).cloned()
     }
 
     /// Returns the expectations of an owner that may be gone, or outside the watch.
-    pub fn writes_even_if_gone(&self, owner: &Owner) -> Arc<Writes> {
-        self.writes(owner.uid()).unwrap_or_else(|| {
+    pub fn expectations_even_if_gone(&self, owner: &Owner) -> Arc<Expectations> {
+        self.expectations(owner.uid()).unwrap_or_else(|| {
             let mut departed = self.departed.lock();
-            departed.retain(|_, writes| is_in_use(writes));
+            departed.retain(|_, expectations| is_in_use(expectations));
             Arc::clone(
-                departed.entry(owner.uid().to_owned()).or_insert_with(|| self.new_writes(owner)),
+                departed
+                    .entry(owner.uid().to_owned())
+                    .or_insert_with(|| self.new_expectations(owner)),
             )
         })
     }
@@ -103,8 +105,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     /// Notes the versions that `owners` have in the first list of a new term.
     pub fn note_first_versions(&self, owners: &Objects<O>) {
         for owner in owners {
-            if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
-                writes.take_over_at(owner.meta().resource_version());
+            if let Some(expectations) = owner.meta().uid().and_then(|uid| self.expectations(uid)) {
+                expectations.take_over_at(owner.meta().resource_version());
             }
         }
     }
@@ -113,8 +115,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     pub fn take_over(&self, owners: &Objects<O>) {
         *self.has_taken_over.lock() = true;
         for owner in owners.iter() {
-            if let Some(writes) = owner.meta().uid().and_then(|uid| self.writes(uid)) {
-                writes.expect_newer_owner();
+            if let Some(expectations) = owner.meta().uid().and_then(|uid| self.expectations(uid)) {
+                expectations.expect_newer_owner();
                 self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
             }
         }
@@ -135,7 +137,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                 // If kube's store has an earlier version, wake it so that `sync` reports the
                 // change.
                 if let Some(bad) = change.after().or(change.before())
-                    && self.writes(bad.metadata.uid().unwrap_or_default()).is_some()
+                    && self.expectations(bad.metadata.uid().unwrap_or_default()).is_some()
                 {
                     self.queue.push(ObjectName::of(&**bad), OWNER_CHANGED);
                 }
@@ -152,8 +154,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         // An owner without a UID can have no children, so no role needs to hear of it.
         if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
             if let Some(latest) = latest {
-                let writes = self.writes_of(&owner);
-                self.notify(&OwnerEvent::Current(&owner, latest, &writes));
+                let expectations = self.expectations_of(&owner);
+                self.notify(&OwnerEvent::Current(&owner, latest, &expectations));
             } else {
                 self.depart(&owner);
             }
@@ -172,8 +174,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             Some(_) => Event::InitApply(copy),
         };
         mirror.writer.apply_watcher_event(&event);
-        let writes = object.meta().uid().and_then(|uid| self.writes(uid));
-        if latest.is_some() && writes.is_none_or(|writes| writes.is_woken_by_change(passes)) {
+        let expectations = object.meta().uid().and_then(|uid| self.expectations(uid));
+        if latest.is_some()
+            && expectations.is_none_or(|expectations| expectations.is_woken_by_change(passes))
+        {
             self.queue.push(ObjectName::of(&**object), OWNER_CHANGED);
         }
     }
@@ -191,11 +195,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
 
     /// Moves the expectations of an owner that has left the watch to `departed`.
     fn depart(&self, owner: &Owner) {
-        let mut present = self.writes_by_uid.lock();
+        let mut present = self.by_uid.lock();
         self.departed.lock().extend(present.remove_entry(owner.uid()));
         drop(present);
         self.notify(&OwnerEvent::Gone(owner));
-        self.departed.lock().retain(|_, writes| is_in_use(writes));
+        self.departed.lock().retain(|_, expectations| is_in_use(expectations));
     }
 
     fn notify(&self, event: &OwnerEvent<'_, O>) {
@@ -205,26 +209,26 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         }
     }
 
-    fn writes_of(&self, owner: &Owner) -> Arc<Writes> {
-        let mut present = self.writes_by_uid.lock();
-        let writes = present.entry(owner.uid().to_owned()).or_insert_with(|| {
-            self.departed.lock().remove(owner.uid()).unwrap_or_else(|| self.new_writes(owner))
+    fn expectations_of(&self, owner: &Owner) -> Arc<Expectations> {
+        let mut present = self.by_uid.lock();
+        let expectations = present.entry(owner.uid().to_owned()).or_insert_with(|| {
+            self.departed.lock().remove(owner.uid()).unwrap_or_else(|| self.new_expectations(owner))
         });
-        Arc::clone(writes)
+        Arc::clone(expectations)
     }
 
-    fn new_writes(&self, owner: &Owner) -> Arc<Writes> {
+    fn new_expectations(&self, owner: &Owner) -> Arc<Expectations> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        let writes = Writes::new(move || queue.push(name.clone(), WAIT_ENDED));
+        let expectations = Expectations::new(move || queue.push(name.clone(), WAIT_ENDED));
         if *self.has_taken_over.lock() {
-            writes.expect_newer_owner();
+            expectations.expect_newer_owner();
         }
-        writes
+        expectations
     }
 }
 
-/// Whether a reconcile still holds `writes`, or one of them could still be stored.
-fn is_in_use(writes: &Arc<Writes>) -> bool {
-    Arc::strong_count(writes) > 1 || writes.has_unsettled(|_| true)
+/// Whether a reconcile still holds `expectations`, or one of them could still be stored.
+fn is_in_use(expectations: &Arc<Expectations>) -> bool {
+    Arc::strong_count(expectations) > 1 || expectations.has_unsettled(|_| true)
 }

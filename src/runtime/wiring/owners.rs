@@ -17,9 +17,9 @@ use crate::{
         protocol::decode::Watchable,
         requests::{
             endpoint::{Endpoint, Part},
+            expectations::{Awaited, Expectations},
             patches::replace_metadata,
             tracker::Effect,
-            writes::{Awaited, Writes},
         },
         watch::{cache::Entry, source::is_namespaced},
     },
@@ -73,7 +73,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// As for [`patch`](Self::patch).
     pub async fn ensure_finalizer(&self, owner: &O, finalizer: &str) -> Result<bool, Error> {
         let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
-        if finalizers.iter().any(|it| it == finalizer) {
+        if finalizers.iter().any(|name| name == finalizer) {
             return Ok(true);
         }
         if !owner.meta().is_terminating()
@@ -94,7 +94,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// As for [`patch`](Self::patch).
     pub async fn remove_finalizer(&self, owner: &O, finalizer: &str) -> Result<(), Error> {
         let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
-        if finalizers.extract_if(.., |it| it == finalizer).count() > 0 {
+        if finalizers.extract_if(.., |name| name == finalizer).count() > 0 {
             replace_metadata(&self.endpoint(owner)?, owner.meta(), "finalizers", finalizers)
                 .await?;
         }
@@ -112,34 +112,35 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits for it. Pass
     /// the server's reply.
     pub fn report(&self, written: &O) {
-        if let Some(writes) = self.writes(written) {
-            self.kind.writing_for(&writes).note_stored(Effect::Changes, written.meta());
+        if let Some(expectations) = self.expectations(written) {
+            self.kind.writing_for(&expectations).note_stored(Effect::Update, written.meta());
         }
     }
 
     async fn send(&self, owner: &O, part: Part, patch: &Patch<impl Serialize>) -> Result<O, Error> {
-        let patched = self.endpoint(owner)?.patch_this(owner.meta(), part, patch).await;
+        let patched = self.endpoint(owner)?.patch_by_uid(owner.meta(), part, patch).await;
         patched.map_err(|error| Error::request("patch", &ObjectName::of(owner), error))
     }
 
     fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
         let identity = self.owner_store.identify(owner)?;
         let cached = self.kind.owner_state(&identity)?.and_then(|cached| cached.version);
-        let writes = self.writes(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
+        let expectations =
+            self.expectations(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
         // A new leader must not overwrite the previous leader's writes from an outdated owner.
         let given = owner.meta().resource_version();
         if !self.kind.readiness.is_ready_for(&identity)?
-            || (given != cached.as_deref() && writes.is_of_earlier_term(given))
+            || (given != cached.as_deref() && expectations.is_of_earlier_term(given))
         {
             return Err(Error::NotLeading);
         }
-        Ok(self.kind.writing_for(&writes))
+        Ok(self.kind.writing_for(&expectations))
     }
 
-    fn writes(&self, owner: &O) -> Option<Arc<Writes>> {
-        let writes = self.owner_store.writes(owner.meta().uid()?)?;
-        writes.expect_newer_owner();
-        Some(writes)
+    fn expectations(&self, owner: &O) -> Option<Arc<Expectations>> {
+        let expectations = self.owner_store.expectations(owner.meta().uid()?)?;
+        expectations.expect_newer_owner();
+        Some(expectations)
     }
 }
 
@@ -221,9 +222,9 @@ impl OwnerState {
 
 /// Whether the `given` version of `owner` may be reconciled: this replica leads, the caches are
 /// ready, and they show the `awaited` writes. If not, the owner is woken again later.
-pub(crate) async fn may_go_on(
+pub(crate) async fn may_reconcile(
     owners: &dyn OwnerKind,
-    writes: &Arc<Writes>,
+    expectations: &Arc<Expectations>,
     owner: &Owner,
     given: &ObjectMeta,
     awaited: Awaited<'_>,
@@ -231,14 +232,14 @@ pub(crate) async fn may_go_on(
     if !owners.endpoint().is_leading() || !owners.readiness().is_ready_with_related(owner)? {
         return Ok(false);
     }
-    if writes.catch_up(awaited).await?
+    if expectations.catch_up(awaited).await?
         && let Some(cached) = owners.owner_state(owner)?
         && (given.is_terminating() || !cached.is_terminating)
-        && writes.is_new_enough(given.resource_version(), cached.version.as_deref())
+        && expectations.is_new_enough(given.resource_version(), cached.version.as_deref())
     {
         return Ok(true);
     }
-    writes.await_owner_change();
+    expectations.await_owner_change();
     Ok(false)
 }
 
@@ -253,7 +254,7 @@ pub(crate) async fn check_live(
     if is_live && (is_doubted || !owners.readiness().is_live(owner.scope())) {
         let fresh = owners.endpoint().metadata(&owner.object_name(), Some(owner.uid())).await;
         let fresh = fresh.map_err(|error| Error::request("read", &owner.object_name(), error))?;
-        is_live = fresh.is_some_and(|it| !it.is_terminating());
+        is_live = fresh.is_some_and(|fresh| !fresh.is_terminating());
     }
     if is_live { Ok(()) } else { Err(Error::UnknownOwner(owner.clone())) }
 }

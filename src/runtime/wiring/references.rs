@@ -22,7 +22,7 @@ use crate::{
             decode::{Bare, Decoded, Decoder, Watchable},
             field_is,
         },
-        requests::{concurrently, writes::Writes},
+        requests::{concurrently, expectations::Expectations},
         watch::{
             Watch,
             cache::{Entry, Needs, identity},
@@ -42,7 +42,7 @@ pub struct Referenced<K>(Vec<(ObjectName, Option<Arc<K>>)>);
 impl<K> Referenced<K> {
     /// The object with this name, if the owner names it and it exists.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<&Arc<K>> {
-        self.iter().find(|(it, _)| it.name() == name && it.namespace() == namespace)?.1
+        self.iter().find(|(named, _)| named.name() == name && named.namespace() == namespace)?.1
     }
 
     /// Removes the last name, and returns its object if that exists. Use it for a single name.
@@ -71,7 +71,7 @@ impl<K> fmt::Debug for Referenced<K> {
 /// # use podindex::runtime::{Error, Watch, Wiring};
 /// # async fn run(client: kube::Client, account: ServiceAccount) -> Result<(), Error> {
 /// # let mut wiring = Wiring::<ServiceAccount>::new("my-controller", Watch::new(client.clone()));
-/// let secrets = wiring.references(Watch::<Secret>::new(client), |it| [ObjectRef::new(&it.name_any())]);
+/// let secrets = wiring.references(Watch::<Secret>::new(client), |account| [ObjectRef::new(&account.name_any())]);
 ///
 /// // In the reconciler:
 /// let Some(secret) = secrets.read(&account).await?.pop() else { return Ok(()) };
@@ -86,7 +86,7 @@ impl<K> fmt::Debug for Referenced<K> {
 pub struct References<O: Resource, K> {
     names_of: NamesOf<O>,
     dyntype: O::DynamicType,
-    role: Arc<Role<Names, Writes>>,
+    role: Arc<Role<Names, Expectations>>,
     objects: Arc<WatchedKind<K>>,
 }
 
@@ -108,7 +108,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             };
             Names(names_of(owner).into_iter().map(name).collect())
         });
-        let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |writes| writes);
+        let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |expectations| {
+            expectations
+        });
         let waker = Arc::clone(&role);
         let needs = Needs { whole: None, stub: |object| Some(identity(object)) };
         let objects = self.add_watch(objects.keeping(needs), move |event| _ = waker.wake(event));

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     index::Change,
     object::{MetaExt, ObjectName, Owner},
-    runtime::{requests::writes::Writes, watch::cache::CacheEvent},
+    runtime::{requests::expectations::Expectations, watch::cache::CacheEvent},
     selector::{Selector, SelectorIndex},
 };
 
@@ -39,7 +39,7 @@ pub(crate) trait Interest<K> {
 /// Holds each owner's rules `R`, unless they are invalid, and its state `S` across reconciles.
 pub(crate) struct Role<R, S> {
     members: Mutex<Members<R, S>>,
-    new_state: fn(Arc<Writes>) -> Arc<S>,
+    new_state: fn(Arc<Expectations>) -> Arc<S>,
     queue: Arc<Queue>,
     /// The kind of the objects, for the reason of a reconcile.
     kind: String,
@@ -61,7 +61,11 @@ struct Member<R, S> {
 }
 
 impl<R, S> Role<R, S> {
-    pub fn new(queue: &Arc<Queue>, kind: &str, new_state: fn(Arc<Writes>) -> Arc<S>) -> Arc<Self> {
+    pub fn new(
+        queue: &Arc<Queue>,
+        kind: &str,
+        new_state: fn(Arc<Expectations>) -> Arc<S>,
+    ) -> Arc<Self> {
         let members = Mutex::new(Members {
             by_uid: AHashMap::new(),
             selectors: SelectorIndex::new(),
@@ -81,12 +85,13 @@ impl<R, S> Role<R, S> {
     {
         // The old rules hold the user's closures, so they are dropped after the lock is released.
         let replaced = match *event {
-            OwnerEvent::Current(owner, object, writes) => {
+            OwnerEvent::Current(owner, object, expectations) => {
                 let rules = rules_of(object);
                 let selector = rules.as_ref().and_then(|rules| rules.selector().cloned());
                 let names = rules.as_ref().map(R::names).unwrap_or_default();
-                let state =
-                    self.state(owner.uid()).unwrap_or_else(|| (self.new_state)(Arc::clone(writes)));
+                let state = self
+                    .state(owner.uid())
+                    .unwrap_or_else(|| (self.new_state)(Arc::clone(expectations)));
                 let member = Member { owner: owner.clone(), rules, names, state };
                 self.members.lock().insert(member, selector)
             }
@@ -243,8 +248,8 @@ pub(crate) struct Versions<'a> {
 impl<'a> Versions<'a> {
     pub fn of<K: Resource>(change: &'a Change<K>) -> Self {
         Self {
-            before: change.before().map(|it| it.meta()),
-            after: change.after().map(|it| it.meta()),
+            before: change.before().map(|old| old.meta()),
+            after: change.after().map(|new| new.meta()),
         }
     }
 

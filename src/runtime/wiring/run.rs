@@ -29,13 +29,13 @@ use parking_lot::Mutex;
 use tokio::{signal, sync::RwLock, task::JoinSet, time::timeout};
 use tracing::Instrument;
 
-use super::{Wiring, kind::WatchedKind, owner_store::OwnerStore, owners::may_go_on};
+use super::{Wiring, kind::WatchedKind, owner_store::OwnerStore, owners::may_reconcile};
 use crate::{
     object::ObjectName,
     runtime::{
         error::Error,
         protocol::decode::Watchable,
-        requests::{gate::RECONCILE_TERM, writes::Subject},
+        requests::{expectations::Subject, gate::RECONCILE_TERM},
         retry::Backoff,
         watch::follower::message_of,
     },
@@ -132,8 +132,9 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
             Box::pin(runner.serve(owner, move || reconcile.lock()(given, context)).map(Ok))
         };
         let no_errors = |_, error: &Infallible, _| match *error {};
-        let requests =
-            stream::poll_fn(|cx| triggers.poll_request(cx).map(|it| Some(Ok::<_, Infallible>(it))));
+        let requests = stream::poll_fn(|cx| {
+            triggers.poll_request(cx).map(|request| Some(Ok::<_, Infallible>(request)))
+        });
         let config = Config::default().concurrency(concurrency);
         let serving =
             applier(reconciler, no_errors, context, store, requests, config).for_each(|result| {
@@ -216,7 +217,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
             let mut task = JoinSet::from_iter([work.in_current_span()]);
             let joined = task.join_next().await.expect("it has one task");
             joined.map_err(|error| {
-                error.try_into_panic().unwrap_or_else(|it| Box::new(it.to_string()))
+                error.try_into_panic().unwrap_or_else(|error| Box::new(error.to_string()))
             })
         };
         let outcome = match gate.while_open(term, on_own_task).await {
@@ -236,10 +237,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
     /// Whether this replica leads with listed watches, and `given` has all our writes to it.
     async fn is_current(&self, given: &O) -> Result<bool, Error> {
         let owner = self.store.identify(given)?;
-        let Some(writes) = self.store.writes(owner.uid()) else { return Ok(false) };
+        let Some(expectations) = self.store.expectations(owner.uid()) else { return Ok(false) };
         // Writes to children are left to `sync`, which can tell the reconciler if they stall.
         let to_owner = |(kind, _): &Subject| kind.is_of_owners();
-        may_go_on(&*self.owners, &writes, &owner, given.meta(), &to_owner).await
+        may_reconcile(&*self.owners, &expectations, &owner, given.meta(), &to_owner).await
     }
 
     /// Returns the reconciler's own action, or after an error a requeue with backoff.

@@ -93,7 +93,10 @@ impl<K: Resource + Send + Sync, S: Send + Sync> Sibling for (Weak<Role<Rules<K>,
                 RoleMatch::Recorded
             } else if rules.is_for_named() {
                 if recorded.is_none() { RoleMatch::Possible } else { RoleMatch::None }
-            } else if rules.selector().is_some_and(|it| it.passes(child.labels.as_ref())) {
+            } else if rules
+                .selector()
+                .is_some_and(|selector| selector.passes(child.labels.as_ref()))
+            {
                 RoleMatch::Selected
             } else {
                 RoleMatch::None

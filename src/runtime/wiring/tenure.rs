@@ -49,7 +49,7 @@ impl Member {
     /// Until when a write of unknown outcome could still be stored. `None` if there is none.
     pub fn unsettled_until(&self) -> Option<Instant> {
         let Timings { lease_duration, renew_deadline, .. } = self.terms.1;
-        Some(self.leadership.gate.last_doubt()? + (lease_duration - renew_deadline))
+        Some(self.leadership.gate.last_unknown_outcome()? + (lease_duration - renew_deadline))
             .filter(|&end| Instant::now() < end)
     }
 }

@@ -231,7 +231,7 @@ impl<K: Watchable> Decoder<K> {
     ) -> Result<Option<Decoded<K>>, E> {
         let unwanted = match &self.wanted {
             Wanted::All => None,
-            Wanted::Matching(is_wanted) => Some(metadata(object)?).filter(|it| !is_wanted(it)),
+            Wanted::Matching(is_wanted) => Some(metadata(object)?).filter(|meta| !is_wanted(meta)),
             Wanted::OnlyIdentities => Some(identity(object)?),
         };
         Ok(unwanted.map(|metadata| Decoded::Skipped(Arc::new(Metadata { metadata }))))

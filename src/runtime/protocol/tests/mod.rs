@@ -175,11 +175,12 @@ fn a_quiet_watch_is_dropped_just_after_the_server_should_have_ended_it() {
 
 #[test]
 fn after_two_silent_watches_only_a_sign_of_life_is_a_recovery() {
-    let signs: [fn(&mut Script) -> String; 2] = [|it| it.bookmark("1"), |it| it.step(Input::Ended)];
+    let signs: [fn(&mut Script) -> String; 2] =
+        [|script| script.bookmark("1"), |script| script.step(Input::Ended)];
     for sign in signs {
         let mut script = Script::watching(Config::default());
         let after_silence = |script: &mut Script| {
-            let is_request = |it: &String| it.starts_with("watch") || it.starts_with("limit");
+            let is_request = |text: &String| text.starts_with("watch") || text.starts_with("limit");
             if (0..5).map(|_| script.wait().1).find(is_request).unwrap().starts_with("limit") {
                 script.list();
             }

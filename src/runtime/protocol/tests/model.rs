@@ -191,7 +191,7 @@ impl Client {
             4 => cut(),
             5 if self.reply.watching.is_some() => return self.reply = Reply::of([Input::Ended]),
             6 => {
-                let is_bookmark = |it: &_| matches!(it, Input::Frame(Frame::Bookmark { .. }));
+                let is_bookmark = |input: &_| matches!(input, Input::Frame(Frame::Bookmark { .. }));
                 return self.reply.inputs.retain(|input| !is_bookmark(input));
             }
             // The server falls silent.

@@ -39,7 +39,7 @@ pub(crate) type Awaited<'a> = &'a (dyn Fn(&Subject) -> bool + Sync);
 pub(crate) const ALL_WRITES: Awaited<'_> = &|_| true;
 
 /// The unconfirmed writes of one owner, and the means to wake that owner.
-pub(crate) struct Writes {
+pub(crate) struct Expectations {
     state: Mutex<State>,
     wake_owner: Box<dyn Fn() + Send + Sync>,
 }
@@ -73,11 +73,11 @@ enum OldestOwner {
 
 /// A write that awaits its reply. If this is dropped without an answer, the outcome is unknown.
 pub(crate) struct Pending {
-    writes: Arc<Writes>,
+    expectations: Arc<Expectations>,
     ticket: Option<Ticket>,
 }
 
-impl Writes {
+impl Expectations {
     pub fn new(wake_owner: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { state: Mutex::default(), wake_owner: Box::new(wake_owner) })
     }
@@ -85,7 +85,7 @@ impl Writes {
     /// Records a write. Call this before the request is sent.
     pub fn send(self: &Arc<Self>, subject: Subject, uid: Option<&str>, effect: Effect) -> Pending {
         let ticket = self.state.lock().tracker.send(subject, uid, effect, now());
-        Pending { writes: Arc::clone(self), ticket: Some(ticket) }
+        Pending { expectations: Arc::clone(self), ticket: Some(ticket) }
     }
 
     /// Checks whether the caches show the `awaited` writes. If not, the owner is woken later.
@@ -171,11 +171,11 @@ impl Writes {
             return;
         }
         *timer = Some(time);
-        let writes = Arc::downgrade(self);
+        let expectations = Arc::downgrade(self);
         tokio::spawn(async move {
             tokio::time::sleep_until(time.into()).await;
-            if let Some(writes) = writes.upgrade() {
-                writes.wake();
+            if let Some(expectations) = expectations.upgrade() {
+                expectations.wake();
             }
         });
     }
@@ -229,20 +229,20 @@ impl Writes {
         if mem::replace(&mut self.state.lock().is_alarm_set, true) {
             return;
         }
-        let writes = Arc::downgrade(self);
+        let expectations = Arc::downgrade(self);
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
-            let Some(writes) = writes.upgrade() else { return };
-            writes.first_unshown(ALL_WRITES);
-            let has_piled_up = writes.state.lock().tracker.len() > MAX_QUEUED;
-            if has_piled_up && let Err(failure) = writes.first_awaited(ALL_WRITES).await {
+            let Some(expectations) = expectations.upgrade() else { return };
+            expectations.first_unshown(ALL_WRITES);
+            let has_piled_up = expectations.state.lock().tracker.len() > MAX_QUEUED;
+            if has_piled_up && let Err(failure) = expectations.first_awaited(ALL_WRITES).await {
                 tracing::warn!("{failure}");
             }
-            let mut state = writes.state.lock();
+            let mut state = expectations.state.lock();
             state.is_alarm_set = false;
             let lacks_child = state.tracker.stored().any(|(kind, _)| !kind.is_of_owners());
             if mem::take(&mut state.is_waiting) || lacks_child {
-                writes.wake();
+                expectations.wake();
             }
         });
     }
@@ -252,9 +252,9 @@ impl Pending {
     pub fn answer(mut self, outcome: WriteOutcome, uid: Option<&str>) {
         let Some(ticket) = self.ticket.take() else { return };
         let is_stored = matches!(outcome, WriteOutcome::Stored(_) | WriteOutcome::Removed);
-        self.writes.state.lock().tracker.answer(&ticket, outcome, uid, now());
+        self.expectations.state.lock().tracker.answer(&ticket, outcome, uid, now());
         if is_stored {
-            self.writes.set_alarm();
+            self.expectations.set_alarm();
         }
     }
 
@@ -276,7 +276,12 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         if let Some(ticket) = &self.ticket {
-            self.writes.state.lock().tracker.answer(ticket, WriteOutcome::Unknown, None, now());
+            self.expectations.state.lock().tracker.answer(
+                ticket,
+                WriteOutcome::Unknown,
+                None,
+                now(),
+            );
         }
     }
 }
@@ -284,7 +289,11 @@ impl Drop for Pending {
 impl From<&ObjectMeta> for ObjectVersion {
     fn from(meta: &ObjectMeta) -> Self {
         let version = meta.resource_version.clone().unwrap_or_default();
-        Self { uid: meta.uid.clone().unwrap_or_default(), version, is_going: meta.is_terminating() }
+        Self {
+            uid: meta.uid.clone().unwrap_or_default(),
+            version,
+            is_terminating: meta.is_terminating(),
+        }
     }
 }
 
