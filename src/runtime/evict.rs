@@ -27,11 +27,8 @@ use crate::{
     restarts::{Outcome, Plan, Planner},
     runtime::{
         error::{Error, FailureLog, Failures, RequestError},
-        protocol::{
-            decode::{Decoded, Decoder, Watchable},
-            reply::{Refusal, describe, is_timeout, refusal},
-        },
-        requests::{concurrently, endpoint::Endpoint},
+        protocol::{Decoded, Decoder, Refusal, Watchable, describe, is_timeout, refusal},
+        requests::{Endpoint, concurrently},
         retry::Backoff,
     },
 };

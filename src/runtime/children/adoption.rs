@@ -13,16 +13,8 @@ use crate::{
     object::{ObjectName, Owner},
     runtime::{
         error::{Error, FailureLog, Failures},
-        protocol::{
-            redaction::unreadable,
-            reply::{Refusal, conflict, is_refused},
-        },
-        requests::{
-            concurrently,
-            endpoint::{Endpoint, Run},
-            patches::replace_metadata,
-            tracker::Effect,
-        },
+        protocol::{Refusal, conflict, is_refused, unreadable},
+        requests::{Effect, Endpoint, Run, concurrently, replace_metadata},
     },
 };
 

@@ -26,14 +26,8 @@ use crate::{
     },
     runtime::{
         error::{ChildProblem, Error, NotRecreated, RequestError, decode},
-        protocol::{
-            decode::Watchable,
-            reply::{Refusal, invalid_fields, is_refused, unless_refused},
-        },
-        requests::{
-            endpoint::{Grounds, Run},
-            expectations::now,
-        },
+        protocol::{Refusal, Watchable, invalid_fields, is_refused, unless_refused},
+        requests::{Grounds, Run, now},
     },
 };
 

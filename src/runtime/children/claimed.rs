@@ -33,18 +33,9 @@ use crate::{
     pod::{PodView, SlimPod, view::is_finished},
     runtime::{
         error::{ChildProblem, Error, Failures},
-        protocol::{decode::Watchable, reply::Refusal},
-        requests::{
-            concurrently,
-            endpoint::{Endpoint, Grounds, Part},
-            expectations::now,
-            tracker::Effect,
-        },
-        wiring::{
-            kind::WatchedKind,
-            owners::{OwnerKind, OwnerState},
-            siblings::{RoleMatch, Siblings},
-        },
+        protocol::{Refusal, Watchable},
+        requests::{Effect, Endpoint, Grounds, Part, concurrently, now},
+        wiring::{OwnerKind, OwnerState, RoleMatch, Siblings, WatchedKind},
     },
 };
 

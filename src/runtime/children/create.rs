@@ -23,18 +23,10 @@ use crate::{
     },
     runtime::{
         error::{ChildProblem, Error, decode},
-        protocol::{
-            decode::Watchable,
-            redaction::{redact_json, unreadable},
-            reply::Refusal,
-        },
-        requests::{
-            endpoint::{Grounds, Run},
-            expectations::now,
-            tracker::Effect,
-        },
-        watch::source::{is_cluster_scoped, is_namespaced},
-        wiring::owners::check_live,
+        protocol::{Refusal, Watchable, redact_json, unreadable},
+        requests::{Effect, Grounds, Run, now},
+        watch::{is_cluster_scoped, is_namespaced},
+        wiring::check_live,
     },
 };
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::last_applied::LastApplied;
 use crate::{
     object::ObjectName,
-    runtime::{requests::expectations::Expectations, retry::Backoff, watch::cache::CacheEvent},
+    runtime::{requests::Expectations, retry::Backoff, watch::CacheEvent},
 };
 
 /// The state of one owner for one call of `Wiring::claims`.

@@ -26,23 +26,12 @@ use crate::{
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error,
-        protocol::decode::{Decoded, Undecodable, Watchable},
-        requests::{
-            concurrently,
-            endpoint::Endpoint,
-            expectations::{ALL_WRITES, now},
-            tracker::Effect,
-        },
-        watch::{
-            Watch,
-            cache::{Cache, Needs, Stub, selectable},
-        },
+        protocol::{Decoded, Undecodable, Watchable},
+        requests::{ALL_WRITES, Effect, Endpoint, concurrently, now},
+        watch::{Cache, Needs, Stub, Watch, selectable},
         wiring::{
-            Wiring,
-            kind::WatchedKind,
-            owners::{OwnerState, may_reconcile},
-            role::{Affected, Interest, Role, Versions},
-            siblings::RoleMatch,
+            Affected, Interest, OwnerState, Role, RoleMatch, Versions, WatchedKind, Wiring,
+            may_reconcile,
         },
     },
     selector::Selector,

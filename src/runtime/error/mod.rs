@@ -9,9 +9,8 @@ use crate::{
     health::{FeedState, feeds::NotReady},
     object::{IdentityError, ObjectName, Owner},
     runtime::protocol::{
-        decode::{Undecodable, Watchable, undecodable},
-        redaction::{redact, unreadable, without_value},
-        reply::{Refusal, describe, is_refused, is_transient},
+        Refusal, Undecodable, Watchable, describe, is_refused, is_transient, redact, undecodable,
+        unreadable, without_value,
     },
     selector,
 };

@@ -29,18 +29,10 @@ use crate::{
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error,
-        protocol::decode::Watchable,
-        requests::expectations::Expectations,
-        watch::{
-            Watch,
-            cache::{Cache, CacheEvent, Needs, Stub, selectable},
-            source::is_cluster_scoped,
-        },
-        wiring::{
-            Wiring,
-            kind::WatchedKind,
-            role::{Affected, Interest, Role, Versions},
-        },
+        protocol::Watchable,
+        requests::Expectations,
+        watch::{Cache, CacheEvent, Needs, Stub, Watch, is_cluster_scoped, selectable},
+        wiring::{Affected, Interest, Role, Versions, WatchedKind, Wiring},
     },
     selector::Selector,
 };

@@ -26,11 +26,8 @@ use crate::{
     },
     object::{MetaExt, ObjectName, meta::optional},
     runtime::{
-        protocol::{
-            decode::{Decoded, Decoder, Undecodable},
-            reply::{Refusal, is_refused},
-        },
-        requests::endpoint::{Endpoint, Run},
+        protocol::{Decoded, Decoder, Refusal, Undecodable, is_refused},
+        requests::{Endpoint, Run},
     },
 };
 

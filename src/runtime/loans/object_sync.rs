@@ -26,11 +26,8 @@ use crate::{
     object::{ObjectName, Owner},
     runtime::{
         error::Error,
-        protocol::{
-            redaction::unreadable,
-            reply::{Refusal, conflict, describe, is_refused, unless_refused},
-        },
-        requests::endpoint::{Endpoint, Grounds, Run},
+        protocol::{Refusal, conflict, describe, is_refused, unless_refused, unreadable},
+        requests::{Endpoint, Grounds, Run},
     },
 };
 

@@ -25,8 +25,8 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::{Bare, Decoded, Decoder, Watchable},
-        requests::expectations::Expectations,
+        protocol::{Bare, Decoded, Decoder, Watchable},
+        requests::Expectations,
         retry::Backoff,
     },
 };

@@ -28,21 +28,10 @@ use crate::{
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::{Error, FailureLog, decode},
-        protocol::decode::{Bare, Decoded, Decoder, Watchable},
-        requests::{
-            concurrently,
-            endpoint::Endpoint,
-            expectations::{ALL_WRITES, Expectations},
-            patches::replace_metadata,
-        },
+        protocol::{Bare, Decoded, Decoder, Watchable},
+        requests::{ALL_WRITES, Endpoint, Expectations, concurrently, replace_metadata},
         watch::Watch,
-        wiring::{
-            Wiring,
-            kind::WatchedKind,
-            owner_store::OwnerEvent,
-            owners::{OwnerKind, may_reconcile},
-            role::Role,
-        },
+        wiring::{OwnerEvent, OwnerKind, Role, WatchedKind, Wiring, may_reconcile},
     },
 };
 

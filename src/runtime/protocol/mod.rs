@@ -8,21 +8,29 @@
 //! | `decode` | turns one object's bytes into a Rust value |
 //! | `reply` | says whether a failed request was refused, and why |
 
-pub(crate) mod connection;
+mod connection;
 pub(crate) mod decode;
 pub(crate) mod fault;
 mod machine;
-pub(crate) mod messages;
+mod messages;
 pub(crate) mod once;
-pub(crate) mod redaction;
-pub(crate) mod reply;
+mod redaction;
+mod reply;
 #[cfg(test)]
 mod tests;
 mod wire;
 
 pub(crate) use self::{
+    connection::{Connection, status_of, without_retries},
+    decode::{Bare, Decoded, Decoder, Filter, Metadata, Undecodable, Watchable, undecodable},
     fault::{Fault, MAX_FRAME},
     machine::Protocol,
-    messages::{Command, Input, Request, Update, field_is},
+    messages::{Command, Input, Request, Update, field_is, is_at_least},
+    once::{is_removed, read_by_name},
+    redaction::{is_secrets, redact, redact_json, redact_status, unreadable, without_value},
+    reply::{
+        Refusal, conflict, describe, invalid_fields, is_refused, is_timeout, is_transient, refusal,
+        unless_refused,
+    },
     wire::END_OF_LIST,
 };

@@ -32,12 +32,9 @@ use crate::{
     runtime::{
         error::NotLeading,
         protocol::{
-            Fault, MAX_FRAME,
-            connection::{status_of, without_retries},
-            decode::{Bare, Decoded, Decoder, Metadata, Undecodable, Watchable},
-            once::{self, is_removed, read_by_name},
-            redaction::{is_secrets, redact},
-            reply::{Refusal, is_refused, refusal, unless_refused},
+            Bare, Decoded, Decoder, Fault, MAX_FRAME, Metadata, Refusal, Undecodable, Watchable,
+            is_refused, is_removed, is_secrets, once, read_by_name, redact, refusal, status_of,
+            unless_refused, without_retries,
         },
     },
 };

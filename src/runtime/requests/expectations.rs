@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::tracker::{Effect, ObjectVersion, PATIENCE, Step, Ticket, Tracker, WriteOutcome};
 use crate::{
     object::{MetaExt, ObjectName},
-    runtime::{error::Error, protocol::messages::is_at_least},
+    runtime::{error::Error, protocol::is_at_least},
 };
 
 /// If more writes than this queue behind a lost reply, ask the server without waiting for a `sync`.

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::runtime::{error::NotLeading, protocol::reply::refusal};
+use crate::runtime::{error::NotLeading, protocol::refusal};
 
 tokio::task_local! {
     /// The gate of the reconcile on this task, and the term in which that reconcile began.

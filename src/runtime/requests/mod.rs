@@ -1,14 +1,22 @@
 //! Sends single requests, and tracks each write until the caches show it (read-your-writes).
 
 pub(crate) mod endpoint;
-pub(crate) mod expectations;
+mod expectations;
 pub(crate) mod gate;
-pub(crate) mod patches;
+mod patches;
 #[cfg(test)]
 mod tests;
-pub(crate) mod tracker;
+mod tracker;
 
 use futures::{StreamExt, stream};
+
+pub(crate) use self::{
+    endpoint::{Endpoint, Grounds, Part, Run, within},
+    expectations::{ALL_WRITES, Awaited, Expectations, Observer, Stored, Subject, now},
+    gate::{Gate, RECONCILE_TERM},
+    patches::replace_metadata,
+    tracker::{Effect, ObjectVersion},
+};
 
 /// The most jobs that `concurrently` runs at a time.
 const CONCURRENCY: usize = 16;

@@ -15,7 +15,7 @@ use crate::{
     },
     runtime::{
         error::Error,
-        protocol::reply::{Refusal, is_refused},
+        protocol::{Refusal, is_refused},
     },
 };
 

@@ -8,7 +8,7 @@ use super::tracker::{
     Step::{self, Ask, Settled, Wait},
     Ticket, Tracker, WriteOutcome,
 };
-use crate::runtime::protocol::messages::is_at_least;
+use crate::runtime::protocol::is_at_least;
 
 struct Script {
     tracker: Tracker<()>,

@@ -12,7 +12,7 @@ use std::{
 
 use educe::Educe;
 
-use crate::runtime::protocol::messages::is_at_least;
+use crate::runtime::protocol::is_at_least;
 
 /// How long a watch gets to deliver a write before the server is asked, and asked again.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);

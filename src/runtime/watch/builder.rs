@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     index::{Builder, Change, Index},
-    runtime::protocol::decode::{Decoder, Watchable},
+    runtime::protocol::{Decoder, Watchable},
 };
 
 type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;

@@ -12,7 +12,7 @@ use crate::{
     health::feeds::Feed,
     index::{Change, Changes, CustomIndex, Index, WriteError, Writer, table::Table},
     object::{MetaExt, ObjectName, Scope, meta::inherit_resource},
-    runtime::protocol::decode::{Decoded, Filter, Undecodable},
+    runtime::protocol::{Decoded, Filter, Undecodable},
 };
 
 /// Holds each object whole in `index`, as metadata in `stubs`, or not at all. An object that no

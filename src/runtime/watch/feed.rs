@@ -16,10 +16,7 @@ use crate::{
     health::registry::Contents,
     index::{self, Change, Changes, WriteError, table::Table},
     object::MetaExt,
-    runtime::protocol::{
-        Fault,
-        redaction::{redact, redact_status},
-    },
+    runtime::protocol::{Fault, redact, redact_status},
 };
 
 /// A watch counts as recovered after this long without an error. That is longer than kube's default

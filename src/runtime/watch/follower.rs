@@ -34,10 +34,8 @@ use crate::{
     index::WriteError,
     object::{MetaExt, ObjectName},
     runtime::protocol::{
-        Command, Fault, Input, Protocol, Update,
-        connection::Connection,
-        decode::{Decoded, Decoder, Watchable},
-        once::is_removed,
+        Command, Connection, Decoded, Decoder, Fault, Input, Protocol, Update, Watchable,
+        is_removed,
     },
 };
 

@@ -17,7 +17,7 @@ use crate::{
     index::WriteError,
     object::{Owner, Scope},
     owners::{OwnerGraph, Writer, graph::Listed},
-    runtime::protocol::decode::{Bare, Decoded, Decoder},
+    runtime::protocol::{Bare, Decoded, Decoder},
 };
 
 /// How often deleted owners are expired. The graph does that on writes, which may be rare.

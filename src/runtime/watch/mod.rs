@@ -3,7 +3,7 @@
 
 pub(crate) mod backlog;
 mod builder;
-pub(crate) mod cache;
+mod cache;
 mod feed;
 pub(crate) mod follower;
 pub(crate) mod graph;
@@ -15,4 +15,9 @@ pub use self::{
     feed::{FeedError, feed_index},
     graph::GraphWatch,
     shared::SharedWatch,
+};
+pub(crate) use self::{
+    cache::{Cache, CacheEvent, Entry, Needs, Stub, identity, same_object, selectable},
+    follower::{FeedTask, Relister, message_of},
+    source::{Source, is_cluster_scoped, is_namespaced},
 };

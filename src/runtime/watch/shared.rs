@@ -30,10 +30,7 @@ use crate::{
     },
     index::{Event, Subset},
     object::Scope,
-    runtime::protocol::{
-        Fault, Update,
-        decode::{Decoder, Watchable},
-    },
+    runtime::protocol::{Decoder, Fault, Update, Watchable},
 };
 
 type IdleFollower = Mutex<Option<Box<dyn FeedTask>>>;

@@ -33,13 +33,8 @@ use crate::{
     index::Index,
     object::{MetaExt, ObjectName, Scope},
     runtime::{
-        protocol::decode::Watchable,
-        watch::{
-            Watch,
-            cache::{Cache, CacheEvent},
-            follower::FeedTask,
-            source::{Source, is_cluster_scoped},
-        },
+        protocol::Watchable,
+        watch::{Cache, CacheEvent, FeedTask, Source, Watch, is_cluster_scoped},
     },
 };
 

@@ -24,11 +24,8 @@ use crate::{
     },
     runtime::{
         error::Error,
-        protocol::{
-            decode::Watchable,
-            reply::{Refusal, describe, is_refused, is_transient},
-        },
-        requests::endpoint::{Endpoint, Run, within},
+        protocol::{Refusal, Watchable, describe, is_refused, is_transient},
+        requests::{Endpoint, Run, within},
     },
 };
 

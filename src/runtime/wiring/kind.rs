@@ -11,19 +11,9 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::decode::{Decoded, Decoder, Watchable},
-        requests::{
-            endpoint::Endpoint,
-            expectations::{Expectations, Observer, Stored},
-            gate::Gate,
-            tracker::ObjectVersion,
-        },
-        watch::{
-            Watch,
-            cache::{Cache, CacheEvent, Stub, same_object},
-            follower::FeedTask,
-            source::Source,
-        },
+        protocol::{Decoded, Decoder, Watchable},
+        requests::{Endpoint, Expectations, Gate, ObjectVersion, Observer, Stored},
+        watch::{Cache, CacheEvent, FeedTask, Source, Stub, Watch, same_object},
     },
     selector::Selector,
 };

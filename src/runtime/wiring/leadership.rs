@@ -9,7 +9,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{kind::WatchedKind, owner_store::OwnerStore, readiness::Readiness};
 use crate::{
     object::Scope,
-    runtime::{protocol::decode::Watchable, requests::gate::Gate, watch::source::is_namespaced},
+    runtime::{protocol::Watchable, requests::Gate, watch::is_namespaced},
 };
 
 /// Says whether a [`Wiring`](super::Wiring) may write. Clones are cheap.

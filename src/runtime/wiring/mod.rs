@@ -4,15 +4,15 @@
 mod builder;
 mod candidate;
 mod election;
-pub(crate) mod kind;
+mod kind;
 mod leadership;
-pub(crate) mod owner_store;
-pub(crate) mod owners;
+mod owner_store;
+mod owners;
 mod readiness;
 mod references;
-pub(crate) mod role;
+mod role;
 pub(crate) mod run;
-pub(crate) mod siblings;
+mod siblings;
 mod tenure;
 mod triggers;
 
@@ -23,4 +23,11 @@ pub use self::{
     owners::Owners,
     references::{Referenced, References},
     triggers::Triggers,
+};
+pub(crate) use self::{
+    kind::WatchedKind,
+    owner_store::OwnerEvent,
+    owners::{OwnerKind, OwnerState, check_live, may_reconcile},
+    role::{Affected, Interest, Role, Versions},
+    siblings::{RoleMatch, Siblings},
 };

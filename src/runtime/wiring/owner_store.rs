@@ -15,10 +15,7 @@ use super::triggers::Queue;
 use crate::{
     index::{Change, Objects},
     object::{MetaExt, ObjectName, Owner},
-    runtime::{
-        error::Error, protocol::decode::Watchable, requests::expectations::Expectations,
-        watch::cache::CacheEvent,
-    },
+    runtime::{error::Error, protocol::Watchable, requests::Expectations, watch::CacheEvent},
 };
 
 const OWNER_CHANGED: &str = "the owner changed";

@@ -14,14 +14,9 @@ use crate::{
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::Error,
-        protocol::decode::Watchable,
-        requests::{
-            endpoint::{Endpoint, Part},
-            expectations::{Awaited, Expectations},
-            patches::replace_metadata,
-            tracker::Effect,
-        },
-        watch::{cache::Entry, source::is_namespaced},
+        protocol::Watchable,
+        requests::{Awaited, Effect, Endpoint, Expectations, Part, replace_metadata},
+        watch::{Entry, is_namespaced},
     },
 };
 

@@ -12,8 +12,8 @@ use crate::{
     object::{Owner, Scope},
     runtime::{
         error::Error,
-        requests::gate::Gate,
-        watch::{cache::Cache, follower::Relister},
+        requests::Gate,
+        watch::{Cache, Relister},
     },
 };
 

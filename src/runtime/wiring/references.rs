@@ -18,16 +18,9 @@ use crate::{
     object::{MetaExt, ObjectName, Owner, Scope},
     runtime::{
         error::Error,
-        protocol::{
-            decode::{Bare, Decoded, Decoder, Watchable},
-            field_is,
-        },
-        requests::{concurrently, expectations::Expectations},
-        watch::{
-            Watch,
-            cache::{Entry, Needs, identity},
-            source::is_cluster_scoped,
-        },
+        protocol::{Bare, Decoded, Decoder, Watchable, field_is},
+        requests::{Expectations, concurrently},
+        watch::{Entry, Needs, Watch, identity, is_cluster_scoped},
     },
     selector::Selector,
 };

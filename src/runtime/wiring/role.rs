@@ -14,7 +14,7 @@ use super::{
 use crate::{
     index::Change,
     object::{MetaExt, ObjectName, Owner},
-    runtime::{requests::expectations::Expectations, watch::cache::CacheEvent},
+    runtime::{requests::Expectations, watch::CacheEvent},
     selector::{Selector, SelectorIndex},
 };
 

@@ -34,10 +34,10 @@ use crate::{
     object::ObjectName,
     runtime::{
         error::Error,
-        protocol::decode::Watchable,
-        requests::{expectations::Subject, gate::RECONCILE_TERM},
+        protocol::Watchable,
+        requests::{RECONCILE_TERM, Subject},
         retry::Backoff,
-        watch::follower::message_of,
+        watch::message_of,
     },
 };
 
