@@ -55,9 +55,9 @@ const RETRIES: u32 = 3;
 /// refusal frees the pod's place under the policy's limits for the next pod. An
 /// [unknown](Outcome::Unknown) outcome uses it up, so the limits hold even when replies are lost.
 ///
-/// It bypasses the client's own retries, so it always ends. A request gets 40 seconds, and a
+/// The call bypasses the client's own retries, so it always ends. A request gets 40 seconds, and a
 /// throttled one is sent up to four times, with waits of at most a minute. If the server does not
-/// answer or is still too busy, this stops, and the remaining pods stay in the plan for another call.
+/// answer or is still too busy, the call stops, and the remaining pods stay in the plan.
 ///
 /// # Errors
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget, as it does for
@@ -174,8 +174,8 @@ pub async fn read_related(
 /// Reads what the planner's policy [needs](crate::restarts::Policy::needs),
 /// and plans over `pods` as the descheduler would. Needs `list` on those kinds.
 ///
-/// For `nodeFit` over slim pods it also reads, whole, the few that pass every other test. One of
-/// those that has gone or does not decode is spared.
+/// For `nodeFit` over slim pods, the few pods that pass every other test are read whole. Such a pod
+/// is spared if it has gone or does not decode.
 ///
 /// # Errors
 /// As for [`read_related`].

@@ -151,9 +151,9 @@ impl<'a, K: Watchable> Applier<'a, K> {
         // Take the metadata from the JSON, since the Rust type may lack `managedFields`.
         let meta = whole_metadata(&current)?;
         let last = self.last_applied(&meta);
-        let is_undone = last.as_ref().is_some_and(|last| !last.has_values(&current));
         if let Some(last) = &last {
-            if is_undone {
+            if !last.has_values(&current) {
+                // Someone has undone the last apply.
                 self.check_uncontested(|| self.managers(&meta).other_manager(last.fields()))?;
             } else if last.owns_same_fields(&meta, self.manager()) {
                 return self.remember(&current).map(Some);
@@ -166,12 +166,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let before = current.clone();
         let applied = match self.update(&mut current).await {
             Err(refusal) if is_refused(&refusal, &[Refusal::Invalid]) => {
-                // Dry runs tell whether others' fields are in the way, or the child is immutable.
+                // If the desired contents are valid alone, someone else's fields are in the way.
+                // If they are valid only in a new object, the child is immutable.
                 let alone = self.patch(&self.replacement(&current)?, Run::Dry).await;
-                if unless_refused(alone, Refusal::Invalid)
-                    .map_err(|error| self.fail(error))?
-                    .is_some()
-                {
+                let alone = unless_refused(alone, Refusal::Invalid);
+                if alone.map_err(|error| self.fail(error))?.is_some() {
                     self.update_without_removable(&mut current, refusal).await?
                 } else {
                     let Some(successor) = self.successor().await? else {

@@ -76,8 +76,8 @@ impl<K: Resource> Kinds<K> {
 /// | keep one that cannot be changed in place | [`create_if_missing`](Self::create_if_missing), [`apply_or_recreate`](Self::apply_or_recreate) |
 /// | find, make, change or remove one | [`named`](Self::named), [`create`](Self::create), [`patch`](Self::patch), [`delete`](Self::delete) |
 ///
-/// Only [`Children`](super::Children) makes one, so the count is one that it is safe to act on. The
-/// slice stays as it is when you write, and the next `sync` shows each write.
+/// Only [`Children`](super::Children) makes a `Claimed`, so its count is safe to act on. The slice
+/// stays as it is when you write, and the next `sync` shows each write.
 pub struct Claimed<'a, K> {
     pub(super) kinds: &'a Kinds<K>,
     pub(super) rules: Rules<K>,
@@ -109,10 +109,8 @@ impl<K: Watchable> Claimed<'_, K> {
         let by_name = self.by_name.get_or_init(|| {
             let mut by_name = ByName::with_capacity(self.len());
             for (position, child) in self.iter().enumerate() {
-                by_name
-                    .entry(child.meta().name().unwrap_or_default().into())
-                    .or_default()
-                    .push(position);
+                let name = child.meta().name().unwrap_or_default();
+                by_name.entry(name.into()).or_default().push(position);
             }
             by_name
         });
@@ -122,7 +120,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Patches `child`, and returns it as the server stored it. A newer object of the same name is never
     /// touched.
     ///
-    /// Its field manager is the wiring's with `-patch` added, so that it and
+    /// The patch's field manager is the wiring's with `-patch` added, so that a patch and
     /// [`apply`](Self::apply) never remove each other's fields.
     ///
     /// # Errors
@@ -191,6 +189,7 @@ impl<K: Watchable> Claimed<'_, K> {
         }
     }
 
+    /// Deletes `child` by UID. Returns `false` if it no longer has the given `resource_version`.
     pub(super) async fn send_delete(
         &self,
         child: &ObjectMeta,
@@ -302,9 +301,9 @@ impl<K: Watchable> Claimed<'_, K> {
         Applier::new(self, desired, IfExists::Keep)?.run().await
     }
 
-    /// [Applies](Self::apply) each of `wanted`, up to 16 at once, and then **deletes** the other children that this role has
-    /// applied for this owner, as their records show. Returns the wanted children, without any for which `apply`
-    /// gives `None`.
+    /// [Applies](Self::apply) each of `wanted`, up to 16 at once, and then **deletes** (prunes) the
+    /// other children that this role has applied for this owner, as their records show. Returns the
+    /// wanted children, without any for which `apply` gives `None`.
     ///
     /// Nothing is deleted in a namespace where one of `wanted` has failed or is not there yet, since that may be
     /// meant to replace another. Deleting also stops once the owner's spec has changed. To move a child from one
@@ -379,9 +378,8 @@ impl<K: Watchable> Claimed<'_, K> {
         self.check_live().await?;
         // Delete only this version, since the child may just have been orphaned or changed roles.
         let version = meta.resource_version.clone();
-        self.send_delete(meta, version, PropagationPolicy::Background, Grounds::Pruned)
-            .await
-            .map(drop)
+        self.send_delete(meta, version, PropagationPolicy::Background, Grounds::Pruned).await?;
+        Ok(())
     }
 
     /// Creates pods from `template` or deletes some, as a ReplicaSet does, until there are `count`.

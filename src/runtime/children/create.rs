@@ -102,9 +102,8 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// Handles a create that found the name held by `current`. `exists` is the server's error.
     async fn handle_taken_name(&self, current: K, body: &Value, exists: Error) -> Result<K, Error> {
-        let is_counted = self
-            .all_named(current.meta().name().unwrap_or_default())
-            .any(|other| other.meta().uid == current.meta().uid);
+        let name = current.meta().name().unwrap_or_default();
+        let is_counted = self.all_named(name).any(|child| child.meta().uid == current.meta().uid);
         match self.classify_existing(&current)? {
             // kube's client resends after a 504, and so can run into its own first attempt.
             ExistingChild::Live if !is_counted && self.rules.decide(&current) == Decision::Keep => {
@@ -202,8 +201,7 @@ impl<K: Watchable> Claimed<'_, K> {
         }
     }
 
-    /// Builds the JSON of a child from `template` and `meta`, and checks that the owner would count
-    /// it.
+    /// Builds a child's JSON from `template` and `meta`, and checks that the owner would count it.
     pub(super) fn body(
         &self,
         template: &impl Serialize,

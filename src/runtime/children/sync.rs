@@ -166,8 +166,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
         claimed.children =
             send_claim(self.kinds.owners.endpoint(), &claimed.endpoint, plan).await?;
-        // Only once, or controllers that watch the owner at different versions would undo each
-        // other.
+        // Update owner references only once, or two controllers that watch the owner at different
+        // API versions would undo each other for ever.
         if !claimed.parent.has_current_references.load(Ordering::Relaxed) {
             let controlled = self.index().owned_by(claimed.rules.owner());
             let is_done = update_references(&claimed.endpoint, &claimed.rules, &controlled).await?;

@@ -79,7 +79,7 @@ pub enum Error {
     WatchDown {
         /// The kind that it watches.
         kind: String,
-        /// Its namespace, or `None` for all.
+        /// The watch's namespace, or `None` for all.
         namespace: Option<String>,
         /// The state of the watch.
         state: FeedState,
@@ -136,7 +136,7 @@ pub enum Error {
     NameTaken {
         /// The object that has the name.
         object: ObjectName,
-        /// Its controller, if it has one.
+        /// That object's controller, if it has one.
         holder: Option<Owner>,
     },
     /// The server would accept a child as a new object, but not as a change to the existing one.
@@ -341,9 +341,10 @@ fn describe_holder(holder: &Option<Owner>) -> String {
 }
 
 fn describe_manager(manager: &Option<String>) -> String {
-    manager
-        .as_ref()
-        .map_or("someone".to_owned(), |manager| format!("the field manager {manager:?}"))
+    match manager {
+        Some(manager) => format!("the field manager {manager:?}"),
+        None => "someone".to_owned(),
+    }
 }
 
 impl From<Arc<Undecodable>> for Error {
@@ -354,8 +355,7 @@ impl From<Arc<Undecodable>> for Error {
 
 impl From<kube_client::Error> for Error {
     fn from(error: kube_client::Error) -> Self {
-        // A refusal could quote a Secret, unless the server itself says that it is for another
-        // kind.
+        // Any refusal could quote a Secret, unless the server itself names another kind.
         let is_safe = matches!(&error, kube_client::Error::Api(status)
             if status.details.as_ref().is_some_and(|details| !matches!(&*details.kind, "" | "Secret" | "secrets")))
             && !is_refused(&error, &[Refusal::Denied]);
@@ -452,7 +452,7 @@ impl From<NotLeading> for kube_client::Error {
 
 /// The errors of a call that carries on after a failure. There is at least one.
 ///
-/// It dereferences to a slice. `?` turns it into its only [`Error`], or into [`Error::Several`].
+/// `Failures` dereferences to a slice. `?` turns it into its only [`Error`], or [`Error::Several`].
 #[derive(Debug)]
 pub struct Failures(Vec<Error>);
 

@@ -1,5 +1,6 @@
-//! The caches of borrowable objects and of the copies of their loan records. They decide only which
-//! objects are due to be read from the server, since every write starts from a fresh read.
+//! The caches behind loans: of the objects that holders may borrow, and of the backup copies of
+//! their loan records. The caches only say which objects are due to be read from the server, since
+//! every write starts from a fresh read. A "token" is a UID in a form that fits a label.
 
 use std::{
     cell::LazyCell,
@@ -62,10 +63,8 @@ impl<K: Resource + Serialize> Interest<K> for Terms {
 
     /// Besides its holder, an object concerns the holders that select it and are waiting for it.
     fn affected(versions: Versions<'_>) -> Vec<Affected<'_>> {
-        versions
-            .iter()
-            .flat_map(|meta| holder(meta).into_iter().chain([Affected::Selecting(meta)]))
-            .collect()
+        let holders = versions.iter().filter_map(holder);
+        holders.chain(versions.iter().map(Affected::Selecting)).collect()
     }
 
     fn selector(&self) -> Option<&Selector> {

@@ -1,8 +1,8 @@
 //! Borrows or gives back one object, starting from a fresh read of it from the server.
 //!
-//! A borrowed object carries a record of its original values (an annotation) and a mark (a label),
-//! and the holder keeps a copy of the record. The order of the writes makes a crash at any point
-//! safe:
+//! A borrowed object carries a record of its original values (an annotation) and a mark (a label).
+//! The holder, which borrows it, keeps a copy of the record in a ControllerRevision. The order of
+//! the writes makes a crash at any point safe:
 //!
 //! | To | First | Then | Last |
 //! |---|---|---|---|
@@ -48,8 +48,7 @@ pub(crate) struct ObjectSync<'a> {
     name: ObjectName,
     uid: String,
     copies: &'a Copies,
-    /// The holder's copies for this object that may exist. The sync deletes those that are
-    /// obsolete.
+    /// The holder's copies for this object that may exist. The sync deletes the obsolete ones.
     known: BTreeSet<ObjectName>,
     /// The copy of the object's own record, if this attempt has seen it on the server.
     confirmed: Option<ObjectName>,
@@ -126,12 +125,9 @@ impl<'a> ObjectSync<'a> {
             return Ok(stated);
         };
         self.confirmed = None;
-        let known = &self.known;
-        let confirmed = &mut self.confirmed;
-        Recovery { objects: self.objects, copies: self.copies, holder, object, known, confirmed }
-            .state(stated)
-            .await
-            .map_err(Stop::Failed)
+        let Self { objects, copies, known, confirmed, .. } = self;
+        let mut recovery = Recovery { objects, copies, holder, object, known, confirmed };
+        recovery.state(stated).await.map_err(Stop::Failed)
     }
 
     /// Carries out a verdict other than a return, and deletes the copies that are then obsolete.
@@ -238,9 +234,8 @@ impl<'a> ObjectSync<'a> {
         }
         self.delete_copies(None).await?;
         let patch = clearing(object, record, self.objects.field_manager());
-        let cleared = self
-            .send(objects, "give back", patch.map_err(|kind| self.unfit(kind))?, Run::Real)
-            .await?;
+        let patch = patch.map_err(|kind| self.unfit(kind))?;
+        let cleared = self.send(objects, "give back", patch, Run::Real).await?;
         tracing::info!(action = "give back", object = %self.name, "done");
         Ok(cleared)
     }
@@ -435,8 +430,7 @@ impl Recovery<'_> {
         for copy in copies {
             let record = self.copies.read(copy, &self.object.metadata).await;
             if let Some(record) = record.map_err(|error| self.failed(error))? {
-                // A copy that cannot be parsed is not known to be obsolete, so it must not be
-                // deleted.
+                // A copy that does not parse may still be needed, so fail instead of deleting it.
                 records.insert(copy.clone(), record.map_err(|kind| kind.on(self.object))?);
             }
         }

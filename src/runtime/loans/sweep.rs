@@ -1,6 +1,6 @@
-//! A background task that ends the loans of holders that no reconciler is called for: those that
-//! are gone, as when a finalizer is removed by hand, and those that are deleted while outside the
-//! watch or undecodable.
+//! A background task that gives back the objects borrowed by a holder that gets no reconcile: one
+//! that is gone, as when its finalizer was removed by hand, or one that is deleted while it is
+//! outside the watch or does not decode.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -137,11 +137,9 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
                 departed.lock().insert(holder.uid().to_owned(), holder);
             }
         };
+        let decoder = Decoder::new();
         for scope in holders.source.scopes() {
-            holders
-                .endpoint
-                .list(scope.namespace(), Config::default(), &Decoder::new(), note)
-                .await?;
+            holders.endpoint.list(scope.namespace(), Config::default(), &decoder, note).await?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! [`Loans`]: the calls that borrow and give back all objects of one holder, and manage its
-//! finalizer.
+//! [`Loans`]: borrows and gives back all objects of one holder, and manages the holder's finalizer.
+//! A loan overrides fields of an object that the holder does not own, and later restores them.
 
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -123,9 +123,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K> {
     /// Borrows and gives back for `holder`, and returns what it then has.
     ///
-    /// It puts the finalizer on a live holder before the first loan. For a terminating one, it gives
-    /// back all that it has, whatever has become of the terms, and then removes the
-    /// finalizer. `None` means that the holder is terminating, or will be woken again shortly.
+    /// A live holder gets the finalizer before its first loan. A terminating holder gives back all
+    /// that it has, even if its terms are invalid, and then loses the finalizer. `None` means that
+    /// the holder is terminating, or will be woken again shortly.
     ///
     /// # Errors
     /// If the terms are invalid, a watch is down before its first list, an
@@ -403,11 +403,8 @@ pub struct Holdings {
 
 impl Holdings {
     pub(super) fn hold(&mut self, object: ObjectName, reading: Option<&ServerReading>) {
-        let changed = reading
-            .map(|reading| reading.changed_by_others.clone())
-            .filter(|fields| !fields.is_empty());
-        if let Some(fields) = changed {
-            self.changed_by_others.push((object.clone(), fields));
+        if let Some(reading) = reading.filter(|reading| !reading.changed_by_others.is_empty()) {
+            self.changed_by_others.push((object.clone(), reading.changed_by_others.clone()));
         }
         self.held.push(object);
     }

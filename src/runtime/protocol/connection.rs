@@ -165,8 +165,7 @@ impl State {
         }
     }
 
-    /// Waits for the reply to begin, or for more bytes, in which case it returns `None`. Cancel
-    /// safe.
+    /// Waits for the reply to begin, or for more bytes, which give `None`. This is cancel safe.
     async fn receive<T>(&mut self) -> Option<Input<T>> {
         match self {
             Self::Closed => std::future::pending().await,
@@ -233,8 +232,7 @@ fn broken(error: &(dyn Error + 'static)) -> Fault {
     })
 }
 
-/// Gives `request` a body that can be read only once, so that kube's retry layer does not resend
-/// it.
+/// Gives `request` a body that can be read only once, which kube's retry layer cannot resend.
 ///
 /// This is a workaround. kube makes such a body only for a reply, so a throwaway client echoes the
 /// bytes. It can go once kube lets a request opt out of retries, or can build a streaming `Body`.

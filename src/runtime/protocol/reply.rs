@@ -67,13 +67,8 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
 /// The fields that the server found invalid, such as `spec.ports[1].name`.
 pub(crate) fn invalid_fields(error: &Error) -> Vec<&str> {
     let Error::Api(status) = error else { return Vec::new() };
-    status
-        .details
-        .iter()
-        .flat_map(|details| &details.causes)
-        .map(|cause| &*cause.field)
-        .filter(|field| !field.is_empty())
-        .collect()
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.map(|cause| &*cause.field).filter(|field| !field.is_empty()).collect()
 }
 
 pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {

@@ -105,8 +105,7 @@ impl Endpoint {
         }
     }
 
-    /// Returns an endpoint that records its writes in an owner's expectations, for the current
-    /// term.
+    /// Returns an endpoint that records its writes in an owner's expectations, in this term.
     pub fn tracked(&self, expectations: Arc<Expectations>, observer: Arc<dyn Observer>) -> Self {
         Self {
             tracking: Some((expectations, observer)),
@@ -186,9 +185,8 @@ impl Endpoint {
     /// Reads a whole object from etcd, or `None` if it does not exist. Needs `get`.
     pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
         let request = self.of_object(object).get(object.name(), &GetParams::default());
-        unless_refused(self.text(request).await, Refusal::Gone)?
-            .map(|reply| self.parse(&reply))
-            .transpose()
+        let reply = unless_refused(self.text(request).await, Refusal::Gone)?;
+        reply.map(|reply| self.parse(&reply)).transpose()
     }
 
     /// Reads an object with the `list` verb, or `None` if it does not exist. The result is no older

@@ -1,6 +1,6 @@
 //! An owner's expectations, like client-go's `ControllerExpectations`: the writes that the caches
-//! must show before the owner is reconciled again. This adds a lock, a clock and timers to
-//! `Tracker`.
+//! must show before the owner (the reconciled object) is reconciled again. This file adds a lock, a
+//! clock and timers to the `Tracker` state machine.
 
 use std::{mem, sync::Arc, time::Instant};
 

@@ -162,8 +162,7 @@ impl<S: Clone> Tracker<S> {
         self.refile(ticket, uid, Write { since: now, ..write });
     }
 
-    /// Compares a write with the `cached` object, and the resource version that the cache
-    /// `reached`.
+    /// Compares a write with the `cached` object, and with the version that the cache `reached`.
     pub fn check(
         &mut self,
         ticket: &Ticket,

@@ -364,8 +364,7 @@ where
             if self.sink.feed().is_aborted() {
                 self.relist_requests.close();
                 while self.relist_requests.next().await.is_some() {}
-                // Never return: the listeners own the store of kube's `applier`, which fails if
-                // that is dropped.
+                // Stay pending: the listeners own the store that kube's `applier` still reads.
                 return future::pending().await;
             }
             if let Err(payload) = AssertUnwindSafe(self.follow()).catch_unwind().await {

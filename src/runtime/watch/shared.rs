@@ -196,8 +196,7 @@ impl<K: Watchable> FeedTask for User<K> {
         }
         Box::pin(async move {
             let hear_all = async {
-                // Wait first, since an owner woken before the feed is ready would not be woken
-                // again.
+                // Wait first: an owner woken before the feed is ready would not be woken again.
                 let feeds = &self.shared.cache.index.feeds;
                 while let Err(error) = feeds.wait_until_ready(self.progress.scope()).await
                     && let FeedState::Failing { .. } = error.state()

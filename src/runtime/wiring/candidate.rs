@@ -1,5 +1,4 @@
-//! The decisions of leader election: what one replica writes to a Lease. It has no I/O and no
-//! clock.
+//! Decides what one replica writes to the Lease of a leader election, with no I/O and no clock.
 //!
 //! Clocks differ between nodes, so the times in a Lease are never compared with ours. A Lease has
 //! expired once we have seen it unchanged for its duration.

@@ -131,8 +131,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             // All owners are kept whole, so only one that does not decode has a stub.
             CacheEvent::Stub(change) => {
                 self.notify(&OwnerEvent::Unserved);
-                // If kube's store has an earlier version, wake it so that `sync` reports the
-                // change.
+                // If kube's store has an earlier version, wake the owner so `sync` reports this.
                 if let Some(bad) = change.after().or(change.before())
                     && self.expectations(bad.metadata.uid().unwrap_or_default()).is_some()
                 {

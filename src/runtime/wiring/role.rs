@@ -1,5 +1,6 @@
-//! Maps a change to an object to the owners that it should wake. Each call of `claims`,
-//! `references` or `loans` makes one [`Role`], which holds every owner's rules for that kind.
+//! Maps a change to an object to the owners (the reconciled objects) that it should wake. Each call
+//! of `Wiring::claims`, `references` or `loans` makes one [`Role`], which holds every owner's
+//! rules.
 
 use std::{collections::BTreeSet, sync::Arc};
 

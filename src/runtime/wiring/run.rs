@@ -158,8 +158,7 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
 struct Runner<O: Watchable<DynamicType: Eq + Hash>> {
     owners: Arc<WatchedKind<O>>,
     store: Arc<OwnerStore<O>>,
-    /// Each reconcile holds a read lock. A shutdown waits for the write lock, which blocks new
-    /// ones.
+    /// Each reconcile holds a read lock. A shutdown's write lock waits, and blocks new ones.
     under_way: RwLock<()>,
     /// For each owner whose last reconcile failed: its UID, and the earlier failures in a row.
     failures: Mutex<AHashMap<ObjectName, (Option<String>, u32)>>,
@@ -182,10 +181,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
     /// Waits for the first of `stops`, and then up to `limit` for the reconciles under way.
     async fn drain(&self, stops: Vec<BoxFuture<'static, ()>>, limit: Duration) {
         let simulated = SIMULATED_STOP.try_with(|stop| stop.clone().map(drop).boxed());
-        FuturesUnordered::from_iter(stops.into_iter().chain(simulated))
-            .chain(stream::pending())
-            .next()
-            .await;
+        let stops = FuturesUnordered::from_iter(stops.into_iter().chain(simulated));
+        // Without any stop, this waits for ever.
+        stops.chain(stream::pending()).next().await;
         tracing::info!("stopping once the reconciles under way have finished");
         if timeout(limit, self.under_way.write()).await.is_err() {
             tracing::warn!("cancelling the reconciles that have not finished within {limit:?}");

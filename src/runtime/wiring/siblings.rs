@@ -52,8 +52,7 @@ impl Siblings {
         self.0.lock().len() > 1
     }
 
-    /// Returns `rules` with the finalizers of all roles, to release a child that was in any of
-    /// them.
+    /// Returns `rules` with the finalizers of all roles, to release a child of any role.
     pub fn with_all_finalizers<K: Resource>(&self, rules: &Rules<K>) -> Rules<K> {
         let roles = self.0.lock().clone();
         let all = roles.iter().flat_map(|role| role.finalizers(rules.owner()));
@@ -71,19 +70,18 @@ impl Siblings {
     ) -> RoleMatch {
         let mut others = self.0.lock().clone();
         others.remove(asking);
-        others
-            .iter()
-            .map(|role| role.strength(owner, child, recorded))
-            .max()
-            .unwrap_or(RoleMatch::None)
+        let matches = others.iter().map(|role| role.strength(owner, child, recorded));
+        matches.max().unwrap_or(RoleMatch::None)
     }
 }
 
+/// A role, and the cache of its children.
 impl<K: Resource + Send + Sync, S: Send + Sync> Sibling for (Weak<Role<Rules<K>, S>>, Index<K>) {
     fn strength(&self, owner: &Owner, child: &ObjectMeta, recorded: Option<&str>) -> RoleMatch {
         let (role, index) = self;
         let Some(role) = role.upgrade() else { return RoleMatch::None };
         let strength = role.with_rules(owner.uid(), |rules| {
+            let labels = child.labels.as_ref();
             // Filters need this role's own Rust type, so they read its cache. That cache may lag,
             // so the selector reads the labels that were passed in.
             let cached = child.uid().and_then(|uid| index.by_uid(uid));
@@ -93,10 +91,7 @@ impl<K: Resource + Send + Sync, S: Send + Sync> Sibling for (Weak<Role<Rules<K>,
                 RoleMatch::Recorded
             } else if rules.is_for_named() {
                 if recorded.is_none() { RoleMatch::Possible } else { RoleMatch::None }
-            } else if rules
-                .selector()
-                .is_some_and(|selector| selector.passes(child.labels.as_ref()))
-            {
+            } else if rules.selector().is_some_and(|selector| selector.passes(labels)) {
                 RoleMatch::Selected
             } else {
                 RoleMatch::None

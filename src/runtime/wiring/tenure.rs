@@ -1,4 +1,4 @@
-//! Lets several wirings of one process lead together, under one acquisition of a Lease.
+//! Lets several controllers (`Wiring`s) in one process lead together, under a single Lease.
 //!
 //! A client does not say which cluster it talks to, so a Lease's name cannot tell whether two
 //! wirings mean the same Lease. A wiring joins another only when it reads the other's acquisition

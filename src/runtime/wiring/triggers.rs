@@ -43,8 +43,9 @@ pub(super) fn changed(kind: &str, object: &ObjectMeta) -> impl fmt::Display {
 /// The endless stream of owners to reconcile, for kube's `applier`. Merge your own triggers into it
 /// with `stream::select`.
 ///
-/// It has no errors, since a watch logs its own and tries again. The watches run on tasks of their
-/// own until this is dropped. If one panics in a closure of yours, polling this panics too.
+/// The stream yields no errors, since a watch logs its own and tries again. The watches run on
+/// their own tasks until the stream is dropped. If a closure of yours panics there, so does
+/// polling.
 #[must_use = "the watches stop when this is dropped"]
 pub struct Triggers<O: Resource> {
     queue: Arc<Queue>,

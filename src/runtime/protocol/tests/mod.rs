@@ -1,5 +1,4 @@
-//! Scripted tests of the `Protocol` state machine's exact requests, which the model test leaves
-//! open.
+//! Scripted tests of the exact requests that the `Protocol` state machine sends.
 
 mod model;
 
