@@ -30,7 +30,7 @@ pub(super) struct Applied {
     /// The fields that the apply set, as JSON text, which takes a tenth of a `Value`'s memory.
     pub fields: Arc<str>,
     pub values_digest: u64,
-    /// `None` if only the server can tell whether the child still has those values.
+    /// `None` if only the server can tell whether the child still has the applied values.
     pub in_cache: Option<InCache>,
 }
 

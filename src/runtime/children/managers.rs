@@ -58,7 +58,7 @@ impl<'a> Managers<'a> {
 
         let mut paths = Owned::new();
         for mut path in ours.iter().flat_map(owned) {
-            // The server records `stringData` as such, though it stores only `data`.
+            // The server lists `stringData` in `managedFields`, but stores only `data`.
             if is_secret && path[0] == "f:stringData" {
                 path[0] = "f:data".to_owned();
             }

@@ -319,7 +319,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     fn leave_to_other_roles(&self, rules: &Rules<K>, plan: &mut Plan<K>) {
         let is_unclaimed = |child: &K| self.kinds.others_match(rules, child) == RoleMatch::None;
         plan.keep.retain(|child| self.is_in_role(rules, child));
-        // Tied rules also adopt what the owner controls, which may be in another role.
+        // Rules that tie children by label also adopt what the owner controls in another role.
         plan.adopt
             .objects
             .retain(|child| child.meta().controller().is_none() || is_unclaimed(child));
@@ -489,7 +489,8 @@ fn adoptable_stubs<K: Resource>(cache: &Cache<K>, rules: &Rules<K>) -> Vec<Arc<S
 pub struct ChildIndex<'a, K>(&'a Cache<K>);
 
 impl<'a, K: Resource> ChildIndex<'a, K> {
-    /// The objects that `owner` controls. It must be of the wiring's kind, since others' children are not kept.
+    /// The objects that `owner` controls. The owner must be of the wiring's kind, since the
+    /// children of other kinds are not kept.
     pub fn owned_by(&self, owner: &Owner) -> Objects<K> {
         self.0.index.owned_by(owner)
     }

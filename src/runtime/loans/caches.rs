@@ -205,7 +205,8 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                     }
                     true
                 }
-                // Only `managedFields` tell whether a rollback has revived a record of version 1.
+                // A version 1 record has no mark. Only the server's `managedFields` tell whether a
+                // rollback has revived it.
                 LoanState::Held(record) if record.mark.is_none() => is_wanted,
                 LoanState::Held(record) => {
                     if is_wanted && !due.0.contains_key(&key) {

@@ -336,7 +336,7 @@ impl Recovery<'_> {
                 self.check_held(record).await?;
                 None
             }
-            // Another holder's mark hides whose overrides the object has.
+            // The mark is another holder's, but the object may still have our overrides.
             (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
                 self.check_each(self.read(self.known).await?, |record, object| {
                     Ok(record.status(object))

@@ -205,7 +205,7 @@ pub(super) struct Shared<O: Resource, K> {
     pub holders: Arc<WatchedKind<O>>,
     pub role: Arc<Role<Terms, Expectations>>,
     pub caches: LoanCaches<K>,
-    /// The holders that have left the watch, by UID. They may only have lost a label.
+    /// The holders that have left the watch, by UID. They may still exist, with other labels.
     pub departed: Arc<Mutex<AHashMap<String, Owner>>>,
 }
 

@@ -55,7 +55,7 @@ struct State {
     taken_over_at: Option<String>,
     /// Whether a reconcile has ended early, counting on the owner's next change to wake it.
     awaits_owner_change: bool,
-    /// Whether the user's predicate has dropped a change, which such a reconcile may be counting on.
+    /// Whether the user's predicate has dropped a change that a reconcile may be waiting for.
     has_dropped_change: bool,
     /// When `wake_at` will next wake the owner.
     timer: Option<Instant>,

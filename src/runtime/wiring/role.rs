@@ -235,7 +235,7 @@ pub(crate) enum Affected<'a> {
     Reaching(Option<&'a str>),
     /// Each owner whose selector matches this object.
     Selecting(&'a ObjectMeta),
-    /// Each owner that refers to this object, or that has this name and ties its children.
+    /// Each owner that refers to this name, or that has this name and ties its children by label.
     Naming(ObjectName),
 }
 

@@ -70,7 +70,7 @@ pub(crate) struct Decoder<K> {
     shows_metadata: fn(&str) -> bool,
     pub trim: Trim<K>,
     wanted: Wanted,
-    /// Whether an object that would take far more memory than it has bytes counts as undecodable.
+    /// Whether an object over the size limit, which guards memory, counts as undecodable.
     is_limited: bool,
     /// Lets a relist skip unchanged objects. `None` unless the objects are kept in a cache.
     pub digests: Option<Digests<K>>,
