@@ -125,7 +125,7 @@ impl Reader {
             let batch = due.split_off(due.len().saturating_sub(at_once));
             let outcomes = join_all(batch.iter().map(|wanted| self.read(wanted))).await;
             let faults = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
-            let pause = faults.filter(|fault| fault.is_passing()).map(Fault::retry_after).max();
+            let pause = faults.filter(|fault| fault.is_transient()).map(Fault::retry_after).max();
             for (wanted, outcome) in batch.into_iter().zip(outcomes) {
                 self.note(wanted, outcome);
             }
@@ -161,11 +161,11 @@ impl Reader {
         };
         tracing::warn!("reading a {}: {fault}", self.kind.kind);
         if let Mode::Alone(feed) = &self.mode {
-            feed.mark_failing(fault.to_string(), fault.is_passing(), None);
+            feed.mark_failing(fault.to_string(), fault.is_transient(), None);
             feed.excuse();
         }
         // A first transient failure is retried before reads that may keep failing.
-        if fault.is_passing() && !has_failed_before {
+        if fault.is_transient() && !has_failed_before {
             self.failed.push_front(wanted);
         } else {
             self.failed.push_back(wanted);
@@ -203,7 +203,7 @@ impl Reader {
                 let sees_all = self.source.namespaces.is_none() && !self.source.is_selective();
                 let problem = match self.get(None, name).await {
                     Ok(None) => format!("there is no node {name:?}"),
-                    Err(fault) if fault.is_passing() => return Err(fault),
+                    Err(fault) if fault.is_transient() => return Err(fault),
                     Err(fault) if sees_all && directory.health().objects == 0 => {
                         format!("node {name:?} has no pods, and may not exist: {fault}")
                     }

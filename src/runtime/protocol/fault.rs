@@ -77,7 +77,7 @@ impl Fault {
     }
 
     /// Whether the fault is transient, so that the same request may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
             Self::Reported(status) => status.code == 429,

@@ -344,7 +344,7 @@ impl<T> Protocol<T> {
         let is_expiry = fault.is_expiry();
         let mut is_routine = false;
         match &mut self.task {
-            Task::Page { token: Some(_), meta } if fault.is_passing() => {
+            Task::Page { token: Some(_), meta } if fault.is_transient() => {
                 *meta = PageMeta::default();
             }
             Task::Page { .. } | Task::StreamingList => {
@@ -366,13 +366,13 @@ impl<T> Protocol<T> {
                     self.task = Task::VersionCheck { latest: None };
                 }
             }
-            Task::VersionCheck { .. } if fault.is_passing() => {}
+            Task::VersionCheck { .. } if fault.is_transient() => {}
             Task::VersionCheck { .. } => self.begin_latest_list(),
             // A starting server refuses watches until it has read its roles and filled its caches.
             Task::Watch if matches!(fault, Fault::Refused(_)) => {
                 self.task = Task::VersionCheck { latest: None }
             }
-            Task::Watch if fault.is_passing() => {}
+            Task::Watch if fault.is_transient() => {}
             Task::Watch => {
                 self.failures.bad_frames += 1;
                 if self.failures.bad_frames >= BAD_FRAMES_BEFORE_RELIST {

@@ -151,7 +151,7 @@ fn is_transient(error: &watcher::Error) -> bool {
     match error {
         InitialListFailed(kube_client::Error::Api(status))
         | WatchStartFailed(kube_client::Error::Api(status))
-        | WatchError(status) => Fault::Refused(status.clone()).is_passing(),
+        | WatchError(status) => Fault::Refused(status.clone()).is_transient(),
         _ => true,
     }
 }

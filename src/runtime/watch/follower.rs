@@ -342,7 +342,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
 
     fn report(&mut self, fault: &Fault) {
         tracing::warn!("watching {}: {fault}", self.subject);
-        self.sink.feed().mark_failing(fault.to_string(), fault.is_passing(), None);
+        self.sink.feed().mark_failing(fault.to_string(), fault.is_transient(), None);
         if self.is_dispensable {
             self.sink.feed().excuse();
         }
