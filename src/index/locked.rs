@@ -1,9 +1,9 @@
 //! The locks around an index's table, and the rules for holding them.
 //!
 //! A writer first takes the `turn` mutex, which excludes other writers, and then reads the table
-//! alongside the readers. It takes the write lock only to swap pointers. It notifies subscribers
-//! before it releases `turn`, so they see changes in order. Replaced objects are freed after both
-//! locks are released.
+//! alongside the readers. It takes the write lock only to apply edits that it has prepared. It
+//! queues the changes for subscribers before it releases `turn`, so they are in order, and wakes
+//! the subscribers afterwards. Replaced objects are freed after both locks are released.
 
 use std::{mem, sync::Arc, task::Waker};
 
@@ -24,7 +24,7 @@ use crate::{
     object::MetaExt,
 };
 
-/// A commit of up to this many edits, or one per `ROWS_PER_EDIT` rows, is made under the write
+/// A commit of up to `max(IN_PLACE_EDITS, rows / ROWS_PER_EDIT)` changes is made under the write
 /// lock. A larger one is made on a copy of the table. The ratio bounds the copying per edit.
 const IN_PLACE_EDITS: usize = 1024;
 const ROWS_PER_EDIT: usize = 128;
@@ -39,7 +39,8 @@ pub(super) struct LockedTable<K> {
 }
 
 impl<K> LockedTable<K> {
-    /// Runs `query` under the read lock. The query must not call into objects, which is user code.
+    /// Runs `query` under the read lock. The query must not call `K::meta` or drop an object, since
+    /// that user code could block every writer.
     #[inline]
     pub fn read<T>(&self, query: impl FnOnce(&Table<Arc<K>>) -> T) -> T {
         query(&self.table.read())
@@ -56,6 +57,7 @@ impl<K> LockedTable<K> {
         found
     }
 
+    /// Keeps writers out, so that a subscriber can be added or removed between two writes.
     pub fn pause_writers(&self) -> MutexGuard<'_, Subscribers<K>> {
         self.turn.lock()
     }
@@ -68,7 +70,8 @@ impl<K> LockedTable<K> {
 }
 
 impl<K: Resource> LockedTable<K> {
-    /// Returns an object whose name has this fingerprint and that passes `check`, run unlocked.
+    /// Returns an object whose name has this fingerprint (hash) and that passes `check`. Hashes can
+    /// collide, so `check` compares the real name, after the lock is released.
     #[inline]
     pub fn find(&self, name: Fingerprint, check: impl Fn(&ObjectMeta) -> bool) -> Option<Arc<K>> {
         let alike: SmallVec<[Arc<K>; 2]> =
@@ -84,20 +87,20 @@ pub(super) struct Transaction<'a, K> {
     turn: MutexGuard<'a, Subscribers<K>>,
 }
 
-/// `commit` and `replace` publish `changes`, which also keep replaced objects alive past the locks.
 impl<K: Resource> Transaction<'_, K> {
     #[inline]
     pub fn table(&self) -> &Table<Arc<K>> {
         &self.current
     }
 
-    /// Applies `edits` atomically: readers see all of them or none. Each must be for another name.
+    /// Applies `edits` atomically: readers see all of them or none. No two may be for one name.
     #[inline]
     pub fn commit<'e>(
         self,
         edits: impl IntoIterator<Item = Edit<'e, Arc<K>>>,
         changes: &Changes<K>,
     ) {
+        // `changes` holds another `Arc` of each object that is dropped here, so none is freed.
         let apply =
             |table: &mut Table<_>| edits.into_iter().for_each(|edit| drop(table.apply(edit)));
         if changes.len() > IN_PLACE_EDITS.max(self.current.len() / ROWS_PER_EDIT) {
@@ -125,6 +128,7 @@ impl<K: Resource> Transaction<'_, K> {
     pub fn replace(self, table: Table<Arc<K>>, changes: &Changes<K>) {
         let Self { current, lock, turn } = self;
         drop(current);
+        // The binding keeps the old table alive until both locks are released.
         let _old = mem::replace(&mut *lock.write(), table);
         end_turn(turn, changes);
     }

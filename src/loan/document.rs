@@ -39,7 +39,7 @@ impl Document {
     }
 
     /// Makes the patch depend on the value at `path`.
-    pub fn rely_on(&mut self, path: &Pointer) {
+    pub fn require_unchanged(&mut self, path: &Pointer) {
         self.relied_on.insert(path.to_buf());
     }
 
@@ -60,7 +60,7 @@ impl Document {
         for field in fields {
             let located = field.locate(&self.json);
             if let Some(located) = &located {
-                self.rely_on(&located.path);
+                self.require_unchanged(&located.path);
             }
             match located.filter(|located| located.is_intact(&self.json)) {
                 Some(located) => intact.push(located),
@@ -126,7 +126,7 @@ impl Document {
             // Removing a list item would shift the later ones, and so break other saved paths.
             Err(ErrorKind::NoSuchPlace(path.to_buf()))
         } else if self.get(path).is_null() {
-            self.rely_on(path);
+            self.require_unchanged(path);
             Ok(())
         } else {
             self.perform(PatchOperation::Remove(RemoveOperation { path: path.to_buf() }))
@@ -160,7 +160,7 @@ impl Document {
     fn perform(&mut self, operation: PatchOperation) -> Result<(), ErrorKind> {
         json_patch::patch(&mut self.json, std::slice::from_ref(&operation))
             .map_err(|error| ErrorKind::NoSuchPlace(error.path))?;
-        self.rely_on(operation.path());
+        self.require_unchanged(operation.path());
         self.operations.push(operation);
         Ok(())
     }

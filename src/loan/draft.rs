@@ -1,6 +1,6 @@
 //! Builds the patches that borrow an object (override its fields and save the originals) or return
-//! it. A change of terms is a return and a new loan in one patch, so an override is never saved as
-//! an original.
+//! it. The *terms* say which fields to override with what. A change of terms is a return and a new
+//! loan in one patch, so an override is never saved as an original.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,9 @@ use super::{
     document::{Document, original},
     field::{Field, Original, ancestors, at, is_same},
     managers,
-    paths::{check_change, check_keeps_claims, check_paths, mark_path, record_path},
+    paths::{
+        check_keeps_volume_claims, check_paths, check_safe_to_override, mark_path, record_path,
+    },
     record::LoanRecord,
     state::{Mark, token},
 };
@@ -43,7 +45,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     /// Plans a loan under `terms`. `held` is the object's current record, if it is on loan. Returns
-    /// `None` if the terms have overrides and the condition of each one fails.
+    /// `None` if all overrides are conditional and no condition holds.
     pub(super) fn new(
         mut document: Document,
         meta: &ObjectMeta,
@@ -52,7 +54,7 @@ impl Draft {
     ) -> Result<Option<Self>, ErrorKind> {
         let live = document.json.clone();
         // During a loan, a path in the terms keeps pointing to the same list item even if that
-        // moves.
+        // moves. So each recorded field is paired with where it is now.
         let earlier = held.iter().flat_map(|record| &record.fields);
         let earlier: BTreeMap<&PointerBuf, (&Field, Option<Field>)> =
             earlier.map(|field| (&field.path, (field, field.locate(&document.json)))).collect();
@@ -62,6 +64,7 @@ impl Draft {
         };
         let restored = document.json.clone();
 
+        // `ours` are the fields to write. `fields` starts with those that others have changed.
         let mut ours = Vec::new();
         let mut fields = Vec::new();
         for (path, wanted) in terms.overrides.iter() {
@@ -74,7 +77,7 @@ impl Draft {
             }
             let located = earlier.get(path).and_then(|(_, located)| located.as_ref());
             let place = located.map_or(path, |located| &located.path);
-            document.rely_on(place);
+            document.require_unchanged(place);
             if wanted.applies_to(document.get(place)) {
                 let mut field = new_field(&document, place, &wanted.value)?;
                 let unchanged = entry.filter(|entry| entry.r#override == wanted.value);
@@ -90,8 +93,8 @@ impl Draft {
             document.write(&field.path, &field.r#override)?;
         }
         let overrides = terms.overrides.iter().map(|(path, wanted)| (path, &wanted.value));
-        check_change(&restored, &document.json, overrides)?;
-        check_keeps_claims(&live, &document.json)?;
+        check_safe_to_override(&restored, &document.json, overrides)?;
+        check_keeps_volume_claims(&live, &document.json)?;
 
         let overridden: BTreeSet<PointerBuf> =
             ours.iter().map(|(_, field)| field.path.clone()).collect();
@@ -114,7 +117,7 @@ impl Draft {
     }
 
     /// Whether `held` already has these overrides, for this object and in the current format.
-    pub(super) fn repeats(&self, held: &LoanRecord) -> bool {
+    pub(super) fn is_already_in(&self, held: &LoanRecord) -> bool {
         fn overrides(record: &LoanRecord) -> impl Iterator<Item = (&PointerBuf, &Value)> {
             record.fields.iter().map(|field| (&field.path, &field.r#override))
         }
@@ -141,7 +144,7 @@ impl Draft {
     /// Returns the patch that makes the loan, and the record that it writes.
     pub fn patch(&self, object: &DynamicObject) -> Result<(Patch, LoanRecord), ErrorKind> {
         let (document, record) = self.clone().seal(&object.metadata)?;
-        Ok((tolerant_patch(&object.metadata, document), record))
+        Ok((patch_by_generation(&object.metadata, document), record))
     }
 
     /// Completes the record from `preview`, the result of a dry run of the patch by `manager`.
@@ -160,8 +163,9 @@ impl Draft {
         self.learn_side_effects(&stored)?;
         let before = entries(&object.metadata);
         let after = entries(&preview.metadata);
+        // Only before the first loan are the manager's fields all its own, and none borrowed.
         if Mark::of(&object.metadata).is_none() && self.record.managers.is_empty() {
-            self.record.managers = managers::own_entries(before, manager);
+            self.record.managers = managers::entries_of(before, manager);
         }
         managers::save_losses(&mut self.record.managers, before, after, manager);
         Ok(())
@@ -183,6 +187,7 @@ impl Draft {
             field.filled.clear();
             if !fills_in(&field.r#override, stored, &mut PointerBuf::new(), &mut field.filled) {
                 let field = field.path.clone();
+                // The error for a Secret leaves out the value.
                 return Err(if is_secret {
                     ErrorKind::SecretData(field)
                 } else {
@@ -192,8 +197,9 @@ impl Draft {
             ours.push((field, path));
         }
 
-        let above = overridden.iter().flat_map(|path| ancestors(path)).collect();
-        let mut comparison = Comparison { overridden: &overridden, above, differences: Vec::new() };
+        let on_override_path = overridden.iter().flat_map(|path| ancestors(path)).collect();
+        let mut comparison =
+            Comparison { overridden: &overridden, on_override_path, differences: Vec::new() };
         // Side effects on a Secret are not saved, because that would copy its data to an
         // annotation.
         if !is_secret {
@@ -201,7 +207,9 @@ impl Draft {
         }
         let changed = overridden.iter().chain(&comparison.differences).cloned().collect();
         for (field, path) in ours {
-            *field = field.moved_to(&path).described_in(preview, &changed).moved_to(&field.path);
+            // List items are described where they are now, but recorded under the terms' path.
+            let described = field.moved_to(&path).described_in(preview, &changed);
+            *field = described.moved_to(&field.path);
         }
         self.record.side_effects.clear();
         for path in comparison.differences {
@@ -210,7 +218,7 @@ impl Draft {
             let side_effect = Field::new(path, original, stored).described_in(preview, &changed);
             self.record.side_effects.push(side_effect);
         }
-        self.record.count_alike(preview);
+        self.record.count_equal_values(preview);
         Ok(())
     }
 }
@@ -225,8 +233,8 @@ pub(super) fn undo(
     if !fields.is_empty() {
         return Err(ErrorKind::FieldsMoved { fields });
     }
-    // Side effects are undone only along with an override. They go first, because they may lie in a
-    // parent that the override created.
+    // Side effects are undone only if at least one override is still in place. They go first,
+    // because they may lie in a parent that the override created.
     if record.fields.iter().any(|field| field.locate_intact(&document.json).is_some()) {
         document.restore(&record.side_effects)?;
     }
@@ -247,7 +255,7 @@ fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field
         found @ Original::Value(_) => found,
         // Removing what is absent creates no parents, so there will be none to clear away.
         _ if value.is_null() => Original::AbsentFrom(path.to_buf()),
-        gap => gap,
+        absent => absent,
     };
     Ok(Field::new(path.to_buf(), original, value.clone()))
 }
@@ -278,7 +286,7 @@ fn fills_in(
 struct Comparison<'a> {
     overridden: &'a BTreeSet<PointerBuf>,
     /// The overridden paths and their ancestors.
-    above: BTreeSet<&'a Pointer>,
+    on_override_path: BTreeSet<&'a Pointer>,
     differences: Vec<PointerBuf>,
 }
 
@@ -289,7 +297,7 @@ impl Comparison<'_> {
         if expected == stored || is_reserved || self.overridden.contains(path) {
             return;
         }
-        if !has_same_shape(expected, stored) && !self.above.contains(path.as_ptr()) {
+        if !has_same_shape(expected, stored) && !self.on_override_path.contains(path.as_ptr()) {
             return self.differences.push(path.clone());
         }
         for (key, expected, stored) in members(expected, stored) {
@@ -322,33 +330,36 @@ fn members<'a>(one: &'a Value, other: &'a Value) -> Vec<(String, &'a Value, &'a 
 impl LoanRecord {
     /// Returns the first of the two patches that end a loan, and the fields that others have
     /// changed. The patch restores the remaining fields, and sets the mark to `returned`.
-    pub fn restoring(&self, object: &DynamicObject) -> Result<(Patch, Vec<PointerBuf>), ErrorKind> {
+    pub fn restore_patch(
+        &self,
+        object: &DynamicObject,
+    ) -> Result<(Patch, Vec<PointerBuf>), ErrorKind> {
         let mut document = Document::of(object)?;
         let changed_by_others = undo(&mut document, self)?;
-        check_keeps_claims(&json!(object), &document.json)?;
+        check_keeps_volume_claims(&json!(object), &document.json)?;
         let mark = Mark { holder: &token(self.holder().uid()), serial: None }.to_string();
         document.write(&mark_path(), &mark.into())?;
         document.write(&record_path(), &self.text().into())?;
-        Ok((tolerant_patch(&object.metadata, document), changed_by_others))
+        Ok((patch_by_generation(&object.metadata, document), changed_by_others))
     }
 
     /// Returns the fields that are not restored in `preview`, a dry run of the restoring patch.
     pub fn not_restored(&self, object: &DynamicObject, preview: &DynamicObject) -> Vec<PointerBuf> {
         let preview = json!(preview);
         let overridden = self.overridden_in(&json!(object)).into_iter();
-        // The server may add defaults to a list, a map or an absent field, so those need not be
-        // equal.
-        let is_changed = |field: &Field| match field.original.value() {
+        // The server may add defaults to a list, a map or an absent field, so those count as
+        // restored once the override is gone.
+        let is_not_restored = |field: &Field| match field.original.value() {
             Value::Null | Value::Array(_) | Value::Object(_) => field.is_intact(&preview),
             original => !is_same(original, at(&preview, &field.path)),
         };
-        overridden.filter(is_changed).map(|field| field.path).collect()
+        overridden.filter(is_not_restored).map(|field| field.path).collect()
     }
 }
 
 /// Returns the second patch that ends a loan. It removes the record and mark, and hands fields back
 /// to their earlier managers. It must be separate, because changing a field takes ownership of it.
-pub(crate) fn clearing(
+pub(crate) fn clear_patch(
     object: &DynamicObject,
     record: Option<&LoanRecord>,
     manager: &str,
@@ -374,11 +385,13 @@ pub(crate) fn have_same_preconditions(one: &Patch, other: &Patch) -> bool {
     preconditions(one).eq(preconditions(other))
 }
 
-/// Builds a patch that tests `metadata.generation` in place of the resource version where it can,
-/// so that frequent status updates cannot starve the patch.
-fn tolerant_patch(meta: &ObjectMeta, mut document: Document) -> Patch {
+/// Builds a patch that tests `metadata.generation` in place of the resource version, so that
+/// frequent status updates cannot starve it. The resource version is used after all for a kind
+/// without a generation, or if a tested value has several JSON spellings that the server tells
+/// apart.
+fn patch_by_generation(meta: &ObjectMeta, mut document: Document) -> Patch {
     for field in ["uid", "generation", "labels", "deletionTimestamp"] {
-        document.rely_on(&PointerBuf::from_tokens(["metadata", field]));
+        document.require_unchanged(&PointerBuf::from_tokens(["metadata", field]));
     }
     let tests = document.preconditions();
     if meta.generation.is_none() || !are_unambiguous(&tests) {

@@ -152,7 +152,7 @@ fn hold(
     // A record that came from the holder's copy has to be put back on the object.
     let is_on_object = |held: &LoanRecord| matches!(LoanState::of(meta), LoanState::Held(stored) if stored == *held);
     Ok(match (Draft::new(document, meta, terms, held.as_ref())?, held) {
-        (Some(draft), Some(held)) if draft.repeats(&held) && is_on_object(&held) => {
+        (Some(draft), Some(held)) if draft.is_already_in(&held) && is_on_object(&held) => {
             Verdict::Keep(held)
         }
         (Some(draft), _) if !terms.selects_labels(&draft.document.json["metadata"]["labels"]) => {

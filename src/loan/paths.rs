@@ -74,7 +74,7 @@ pub(super) fn check_paths<'a>(paths: impl Iterator<Item = &'a Pointer>) -> Resul
 
 /// Refuses `overrides`, which turn `before` into `after`, if they leak a Secret or cannot be
 /// undone.
-pub(super) fn check_change<'a>(
+pub(super) fn check_safe_to_override<'a>(
     before: &Value,
     after: &Value,
     overrides: impl Iterator<Item = (&'a PointerBuf, &'a Value)>,
@@ -97,12 +97,12 @@ pub(super) fn check_change<'a>(
             return Err(ErrorKind::Irreversible(path.to_buf()));
         }
     }
-    check_keeps_claims(before, after)?;
-    check_keeps_claims(after, before)
+    check_keeps_volume_claims(before, after)?;
+    check_keeps_volume_claims(after, before)
 }
 
 /// Refuses a scale-down that would make a StatefulSet delete PersistentVolumeClaims.
-pub(super) fn check_keeps_claims(before: &Value, after: &Value) -> Result<(), ErrorKind> {
+pub(super) fn check_keeps_volume_claims(before: &Value, after: &Value) -> Result<(), ErrorKind> {
     let [had, has] = [&before["spec"], &after["spec"]].map(|spec| {
         let start = spec["ordinals"]["start"].as_i64().unwrap_or(0);
         start..start.saturating_add(spec["replicas"].as_i64().unwrap_or(1))

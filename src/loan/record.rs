@@ -227,7 +227,8 @@ impl LoanRecord {
         if overridden.iter().any(|field| has_gained || field.r#override.is_null()) {
             return CopyStatus::Running;
         }
-        overridden.retain(|field| !managers::is_set_by_another(entries, &field.path, manager));
+        overridden
+            .retain(|field| !managers::is_owned_only_by_others(entries, &field.path, manager));
         self.status_of(overridden, &json)
     }
 
@@ -280,7 +281,7 @@ impl LoanRecord {
     }
 
     /// Records, for each override within a list, how many other places have that value by chance.
-    pub(super) fn count_alike(&mut self, object: &Value) {
+    pub(super) fn count_equal_values(&mut self, object: &Value) {
         let traced = self.traced_in(object);
         for field in &mut self.fields {
             let is_in_list = !field.names.is_empty() || !field.items.is_empty();

@@ -128,7 +128,7 @@ fn outcome(reply: &kube_client::Result<()>) -> Outcome {
     let Err(error) = reply else { return Outcome::Evicted };
     match refusal(error) {
         None => Outcome::Unknown,
-        Some(Refusal::Gone | Refusal::NamespaceTerminating) => Outcome::Gone,
+        Some(Refusal::NotFound | Refusal::NamespaceTerminating) => Outcome::Gone,
         Some(Refusal::Conflict) => Outcome::Replaced,
         Some(Refusal::Budget) => Outcome::Budget,
         Some(Refusal::Throttled) => Outcome::Throttled,

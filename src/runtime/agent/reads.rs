@@ -1,4 +1,5 @@
-//! Reads pods' owners, namespaces and node with GET requests, where a watch of all would cost more.
+//! Reads pods' owners, namespaces and node one by one, where a watch of all would cost more. Each
+//! read is a list with a field selector on the name, so it needs no `get` permission.
 
 use std::{collections::VecDeque, time::Duration};
 

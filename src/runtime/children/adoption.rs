@@ -22,7 +22,7 @@ use crate::{
 const RESENDS: usize = 5;
 
 /// The refusals after which the object is read again. A 404 may be about its namespace or kind.
-const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::Gone, Refusal::Invalid];
+const OUTDATED: &[Refusal] = &[Refusal::Conflict, Refusal::NotFound, Refusal::Invalid];
 
 /// Carries out `plan`, and returns the children that the owner then has.
 pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(

@@ -161,7 +161,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         claimed.parent.names.lock().retire(&plan.keep);
         claimed.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
         claimed.parent.conflicts.lock().forget_ended(now());
-        if self.kinds.siblings.is_shared() {
+        if self.kinds.siblings.has_several_roles() {
             self.leave_to_other_roles(&claimed.rules, &mut plan);
         }
         claimed.children =
@@ -215,7 +215,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let owner = rules.owner();
         owners.owner_state(owner)?;
         let endpoint = match self.role.state(owner.uid()) {
-            Some(parent) => children.writing_for(&parent.expectations),
+            Some(parent) => children.endpoint_recording_in(&parent.expectations),
             None => children.endpoint.clone(),
         };
         if endpoint.may_yet_store(|_| true) {
@@ -269,7 +269,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let owner = rules.owner();
         let parent = self.role.state(owner.uid());
         let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        let endpoint = children.writing_for(&parent.expectations);
+        let endpoint = children.endpoint_recording_in(&parent.expectations);
         self.check_sees_releases(&rules)?;
         if !children.readiness.is_ready_in(rules.scope(), owner)? {
             if rules.scope() != owner.scope() {

@@ -61,7 +61,7 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
 fn actions(store: &mut Store) -> Vec<(Key, Arc<Value>, Action)> {
     let mut due = mem::take(&mut store.graph.due);
     let is_terminating_namespace =
-        |name: &str| store.namespace(name).is_some_and(|it| is_terminating(it));
+        |name: &str| store.namespace(name).is_some_and(|namespace| is_terminating(namespace));
     let concerns_namespace = |key: &Key| match &key.namespace {
         Some(namespace) => is_terminating_namespace(namespace),
         None => key.collection.is_namespaces() && is_terminating_namespace(&key.name),
@@ -134,7 +134,9 @@ fn as_owner(store: &Store, object: &Value) -> Option<Action> {
     let dependents = store.graph.dependents.get(own);
     let blocks = |key: &Key| {
         let references = listed(&store.objects[key], "ownerReferences");
-        references.iter().any(|it| uid(it) == own && it["blockOwnerDeletion"] == true)
+        references
+            .iter()
+            .any(|reference| uid(reference) == own && reference["blockOwnerDeletion"] == true)
     };
     let done = if awaits(object, ORPHAN) && dependents.is_none() {
         ORPHAN
@@ -143,7 +145,7 @@ fn as_owner(store: &Store, object: &Value) -> Option<Action> {
     } else {
         return None;
     };
-    let others = listed(object, "finalizers").iter().filter(|it| *it != done);
+    let others = listed(object, "finalizers").iter().filter(|name| *name != done);
     Some(Action::Keep("finalizers", others.cloned().collect()))
 }
 
@@ -153,34 +155,39 @@ fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
     let references = listed(object, "ownerReferences");
     // The real collector skips an object if an owner's kind is not served. The fake takes only
     // groups that end in `.invalid` to be unserved.
-    let is_unserved =
-        |it: &Value| it["apiVersion"].as_str().is_some_and(|it| it.contains(".invalid/"));
+    let is_unserved = |reference: &Value| {
+        reference["apiVersion"].as_str().is_some_and(|version| version.contains(".invalid/"))
+    };
     if references.iter().any(is_unserved) {
         return None;
     }
     let owner = |reference: &Value| store.objects.get(store.graph.by_uid.get(uid(reference))?);
-    let owner_awaits = |it: &Value, finalizer| owner(it).is_some_and(|it| awaits(it, finalizer));
+    let owner_awaits = |reference: &Value, finalizer| {
+        owner(reference).is_some_and(|owner| awaits(owner, finalizer))
+    };
     let without = |is_dropped: &dyn Fn(&Value) -> bool| {
-        let kept: Vec<_> = references.iter().filter(|it| !is_dropped(it)).cloned().collect();
+        let kept: Vec<_> =
+            references.iter().filter(|reference| !is_dropped(reference)).cloned().collect();
         (kept.len() < references.len()).then_some(kept)
     };
-    if let Some(kept) = without(&|it| owner_awaits(it, ORPHAN)) {
+    if let Some(kept) = without(&|reference| owner_awaits(reference, ORPHAN)) {
         return Some(Action::Keep("ownerReferences", kept));
     }
     if is_terminating(object) {
         return None;
     }
-    let kept = without(&|it| owner(it).is_none() || owner_awaits(it, FOREGROUND))?;
+    let kept =
+        without(&|reference| owner(reference).is_none() || owner_awaits(reference, FOREGROUND))?;
     if !kept.is_empty() {
         return Some(Action::Keep("ownerReferences", kept));
     }
-    let is_awaited = references.iter().any(|it| owner_awaits(it, FOREGROUND));
+    let is_awaited = references.iter().any(|reference| owner_awaits(reference, FOREGROUND));
     let has_dependents = store.graph.dependents.contains_key(uid(&object["metadata"]));
     Some(Action::Delete(if is_awaited && has_dependents { "Foreground" } else { "Background" }))
 }
 
 fn awaits(object: &Value, finalizer: &str) -> bool {
-    is_terminating(object) && listed(object, "finalizers").iter().any(|it| it == finalizer)
+    is_terminating(object) && listed(object, "finalizers").iter().any(|name| name == finalizer)
 }
 
 fn uid(holder: &Value) -> &str {
@@ -222,7 +229,7 @@ fn mark_terminating(store: &Store, key: &Key, object: &mut Value, options: &Valu
     let mut finalizers = listed(object, "finalizers").to_vec();
     let default = (is_first && key.collection.orphans_by_default()).then_some("Orphan");
     if let Some(policy) = options["propagationPolicy"].as_str().or(default) {
-        finalizers.retain(|it| it != FOREGROUND && it != ORPHAN);
+        finalizers.retain(|name| name != FOREGROUND && name != ORPHAN);
         match policy {
             "Foreground" => finalizers.push(json!(FOREGROUND)),
             "Orphan" => finalizers.push(json!(ORPHAN)),

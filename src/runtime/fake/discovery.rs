@@ -30,7 +30,7 @@ const VERBS: [&str; 7] = ["create", "delete", "get", "list", "patch", "update", 
 
 /// The reply to a discovery request, or `None` if `path` is not a discovery path.
 pub(super) fn discover(store: &Store, path: &str) -> Option<Answer> {
-    let segments = Vec::from_iter(path.split('/').filter(|it| !it.is_empty()));
+    let segments = Vec::from_iter(path.split('/').filter(|segment| !segment.is_empty()));
     let api_version = match segments[..] {
         ["api"] => {
             return Some(Ok(
@@ -46,7 +46,7 @@ pub(super) fn discover(store: &Store, path: &str) -> Option<Answer> {
         resources(store).remove(&api_version).ok_or_else(|| refusal(404, "NotFound", &api_version));
     Some(
         found.map(
-            |it| json!({"kind": "APIResourceList", "groupVersion": api_version, "resources": it}),
+            |resources| json!({"kind": "APIResourceList", "groupVersion": api_version, "resources": resources}),
         ),
     )
 }
@@ -55,9 +55,9 @@ fn groups(resources: &BTreeMap<String, Vec<Value>>) -> Value {
     let parts = || resources.keys().filter_map(|api_version| api_version.split_once('/'));
     let group = |name: &str| {
         let versions = parts().filter(|(group, _)| *group == name);
-        let versions = Vec::from_iter(
-            versions.map(|(_, it)| json!({"groupVersion": format!("{name}/{it}"), "version": it})),
-        );
+        let versions = Vec::from_iter(versions.map(
+            |(_, version)| json!({"groupVersion": format!("{name}/{version}"), "version": version}),
+        ));
         json!({"name": name, "preferredVersion": versions[0], "versions": versions})
     };
     let names = BTreeSet::from_iter(parts().map(|(group, _)| group));
@@ -91,8 +91,9 @@ fn resources(store: &Store) -> BTreeMap<String, Vec<Value>> {
         let text =
             |pointer: &str| definition.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let versions = definition["spec"]["versions"].as_array().into_iter().flatten();
-        for version in
-            versions.filter(|it| it["served"] == true).filter_map(|it| it["name"].as_str())
+        for version in versions
+            .filter(|version| version["served"] == true)
+            .filter_map(|version| version["name"].as_str())
         {
             let api_version = format!("{}/{version}", text("/spec/group"));
             add(

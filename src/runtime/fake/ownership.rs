@@ -43,7 +43,8 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
         // A list item is removed whole, even if another manager owns a field inside it.
         let is_item = path.last().is_some_and(|key| key.starts_with("k:"));
         let next = others.range(path.clone()..).next();
-        let is_shared = next.is_some_and(|it| it == path || (!is_item && it.starts_with(path)));
+        let is_shared =
+            next.is_some_and(|next| next == path || (!is_item && next.starts_with(path)));
         before.contains(path) && !parts.contains_key(path) && !is_shared
     };
     (schema.pruned(&[], &schema.merged(&[], old, desired), &is_dropped), writer)
@@ -54,13 +55,13 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
 pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Writer) -> Answer<()> {
     // A request may rewrite the entries, and cannot remove them by leaving them out.
     let mut entries =
-        Some(entries(new)).filter(|it| !it.is_empty()).unwrap_or_else(|| entries(old));
+        Some(entries(new)).filter(|entries| !entries.is_empty()).unwrap_or_else(|| entries(old));
     let before = ownable(old, target);
     let after = ownable(new, target);
     let changed: Owned = after
         .iter()
         .filter(|(path, part)| before.get(*path) != Some(part))
-        .map(|it| it.0.clone())
+        .map(|(path, _)| path.clone())
         .collect();
 
     // An object that has lost all its entries is tracked again only from its next apply.
@@ -99,7 +100,7 @@ pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Wri
             kept.push(entry);
         }
     }
-    set(&mut new["metadata"], "managedFields", json!(Some(kept).filter(|it| !it.is_empty())));
+    set(&mut new["metadata"], "managedFields", json!(Some(kept).filter(|kept| !kept.is_empty())));
     Ok(())
 }
 

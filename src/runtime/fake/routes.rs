@@ -94,8 +94,11 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
         b"" => json!({}),
         text => serde_json::from_slice(text).map_err(bad_request)?,
     };
-    let content_type =
-        request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let content_type = request
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
     match (request.method(), &target.name, target.subresource.as_deref()) {
         (&Method::GET, None, _) => store.list(target),
         (&Method::POST, None, _) => create(store, target, body, &Writer::Update),
@@ -213,7 +216,7 @@ fn json_patch(object: &mut Value, patch: &Value) -> Answer<()> {
 fn has_directive(patch: &Value) -> bool {
     match patch {
         Value::Object(members) => {
-            members.iter().any(|(key, it)| key.starts_with('$') || has_directive(it))
+            members.iter().any(|(key, member)| key.starts_with('$') || has_directive(member))
         }
         Value::Array(items) => items.iter().any(has_directive),
         _ => false,

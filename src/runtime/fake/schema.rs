@@ -46,7 +46,8 @@ impl Schema<'_> {
     pub fn merged(self, path: &[String], object: &Value, patch: &Value) -> Value {
         let Some(patches) = self.members(path, patch) else { return patch.clone() };
         let old = self.members(path, object).unwrap_or_default();
-        let mut members: Vec<_> = old.into_iter().map(|(key, it)| (key, it.clone())).collect();
+        let mut members: Vec<_> =
+            old.into_iter().map(|(key, member)| (key, member.clone())).collect();
         for (key, patch) in patches {
             let place = members.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
                 members.push((key.clone(), Value::Null));
@@ -64,7 +65,7 @@ impl Schema<'_> {
         object: &Value,
         is_dropped: &dyn Fn(&Path) -> bool,
     ) -> Value {
-        let Some(members) = self.members(path, object).filter(|it| !it.is_empty()) else {
+        let Some(members) = self.members(path, object).filter(|members| !members.is_empty()) else {
             return object.clone();
         };
         let mut kept = Vec::new();
@@ -85,7 +86,7 @@ impl Schema<'_> {
     fn members<'v>(self, path: &[String], value: &'v Value) -> Option<Vec<(String, &'v Value)>> {
         let name = path.last().map_or("", |key| &key[2..]);
         let parent = path.len().checked_sub(2).map_or("", |place| &path[place][2..]);
-        let is_known = !self.0.is_custom() || path.first().is_some_and(|it| it == "f:metadata");
+        let is_known = !self.0.is_custom() || path.first().is_some_and(|key| key == "f:metadata");
         let is_whole = is_known
             && (matches!(name, "selector" | "nodeSelector") || parent == "ownerReferences");
         match value {

@@ -133,7 +133,10 @@ impl Store {
             Some(token) => {
                 self.pages.get(token).cloned().ok_or_else(|| refusal(410, "Expired", token))?
             }
-            None => (self.version, self.selected(target).into_iter().map(|it| it.1).collect()),
+            None => (
+                self.version,
+                self.selected(target).into_iter().map(|(_, object)| object).collect(),
+            ),
         };
         let mut metadata = json!({"resourceVersion": version.to_string()});
         let limit = target.parameter("limit").and_then(|limit| limit.parse().ok());
@@ -224,8 +227,9 @@ impl Store {
 impl Change {
     /// The type and the object of the event that a watch of `target` gets, if any.
     pub fn seen_by(&self, target: &Target) -> Option<(&'static str, Arc<Value>)> {
-        let seen =
-            |object: &Option<Arc<Value>>| object.clone().filter(|it| target.selects(&self.key, it));
+        let seen = |object: &Option<Arc<Value>>| {
+            object.clone().filter(|object| target.selects(&self.key, object))
+        };
         match (seen(&self.before), seen(&self.after)) {
             (None, Some(after)) => Some(("ADDED", after)),
             (Some(_), Some(after)) => Some(("MODIFIED", after)),

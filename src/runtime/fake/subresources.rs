@@ -99,7 +99,8 @@ fn budget_to_charge(store: &Store, key: &Key, pod: &Value) -> Answer<Option<(Key
 
     let count = |field| budget["status"][field].as_i64().unwrap_or_default();
     let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-    let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let is_ready =
+        conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
     let is_met = (1..=count("currentHealthy")).contains(&count("desiredHealthy"));
     if !is_ready && (is_met || budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow") {
         return Ok(None);

@@ -89,7 +89,7 @@ impl Target {
         for term in fields.unwrap_or_default().split(',').filter(|term| !term.is_empty()) {
             let (field, value) = term.split_once('=').ok_or_else(|| bad_request(term))?;
             let (field, is_negated) =
-                field.strip_suffix('!').map_or((field, false), |it| (it, true));
+                field.strip_suffix('!').map_or((field, false), |field| (field, true));
             if !self.collection.can_select_by(field) || value.contains('\\') {
                 return Err(unsupported(format_args!("the field selector {term}")));
             }

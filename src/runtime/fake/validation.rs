@@ -57,7 +57,7 @@ pub(super) fn check_template(collection: &Collection, object: &Value) -> Answer<
 /// Refuses a change to an immutable field.
 pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) -> Answer<()> {
     let has_cluster_ip =
-        |it: &Value| it["spec"]["clusterIP"].as_str().is_some_and(|ip| !ip.is_empty());
+        |object: &Value| object["spec"]["clusterIP"].as_str().is_some_and(|ip| !ip.is_empty());
     let immutable: &[&str] = match (&*collection.group, &*collection.plural) {
         ("apps", "deployments" | "replicasets" | "daemonsets") => {
             &["spec.selector.matchLabels", "spec.selector.matchExpressions"]

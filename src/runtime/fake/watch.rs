@@ -38,7 +38,7 @@ pub(super) fn watch(
     let number =
         |name| target.parameter(name).map_or(Ok(0), str::parse::<u64>).map_err(bad_request);
     let version = number("resourceVersion")?;
-    let seconds = Some(number("timeoutSeconds")?).filter(|&it| it > 0).unwrap_or(1800);
+    let seconds = Some(number("timeoutSeconds")?).filter(|&seconds| seconds > 0).unwrap_or(1800);
     let end = Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into()));
     let is_list = target.parameter("sendInitialEvents") == Some("true");
     let mut watcher =

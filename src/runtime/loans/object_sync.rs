@@ -18,7 +18,7 @@ use super::copies::Copies;
 use crate::{
     loan::{
         self, ErrorKind,
-        draft::{Draft, clearing, have_same_preconditions},
+        draft::{Draft, clear_patch, have_same_preconditions},
         intent::{Intent, Verdict},
         record::{Backing, CopyStatus, LoanRecord},
         state::{LoanState, Mark, ServerReading, mentions},
@@ -185,7 +185,7 @@ impl<'a> ObjectSync<'a> {
         let (endpoint, object) =
             at_recorded_version(self.objects, object, &record).await.map_err(Stop::Failed)?;
         let (patch, changed_by_others) =
-            record.restoring(&object).map_err(|kind| self.unfit(kind))?;
+            record.restore_patch(&object).map_err(|kind| self.unfit(kind))?;
         self.note_current_copy(&object.metadata);
         // The patch marks the originals as restored, so a dry run has to show first that they are.
         let preview = self.restore(&endpoint, &record, patch.clone(), Run::Dry).await?;
@@ -233,7 +233,7 @@ impl<'a> ObjectSync<'a> {
             self.known.insert(self.copies.name(&object.metadata, mark));
         }
         self.delete_copies(None).await?;
-        let patch = clearing(object, record, self.objects.field_manager());
+        let patch = clear_patch(object, record, self.objects.field_manager());
         let patch = patch.map_err(|kind| self.unfit(kind))?;
         let cleared = self.send(objects, "give back", patch, Run::Real).await?;
         tracing::info!(action = "give back", object = %self.name, "done");
@@ -256,7 +256,7 @@ impl<'a> ObjectSync<'a> {
             let earlier = self.refused.replace(patch.clone());
             earlier.is_none_or(|earlier| !have_same_preconditions(&earlier, &patch))
         } else {
-            is_refused(&error, &[Refusal::Conflict, Refusal::Gone])
+            is_refused(&error, &[Refusal::Conflict, Refusal::NotFound])
         };
         let failure = Error::request(action, &self.name, error);
         Err(if is_outdated { Stop::Outdated(failure) } else { Stop::Failed(failure) })
@@ -456,7 +456,7 @@ async fn at_recorded_version(
     let fail = |error| Error::request("read", &name, error);
     let not_served = || ErrorKind::VersionNotServed(version.to_owned()).on(object);
     let endpoint = objects.at_version(version).ok_or_else(not_served)?;
-    let found = unless_refused(read_dynamic(&endpoint, &name).await, Refusal::Gone);
+    let found = unless_refused(read_dynamic(&endpoint, &name).await, Refusal::NotFound);
     match found.map_err(fail)?.ok_or_else(not_served)? {
         Some(found) if found.metadata.resource_version == object.metadata.resource_version => {
             Ok((endpoint, found))

@@ -227,7 +227,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         finalizers.push(self.finalizer.clone());
         expectations.expect_newer_owner();
         replace_metadata(
-            &self.holders.writing_for(expectations),
+            &self.holders.endpoint_recording_in(expectations),
             holder.meta(),
             "finalizers",
             finalizers,
@@ -252,7 +252,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             if !replace_metadata(&self.holders.endpoint, holder.meta(), "finalizers", finalizers)
                 .await?
             {
-                expectations.await_owner_change();
+                expectations.wake_on_owner_change();
             }
         }
         Ok(())
@@ -318,9 +318,11 @@ pub(super) struct LoanWriter<'a, K> {
 
 impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     pub fn new(caches: &'a LoanCaches<K>, expectations: &Arc<Expectations>) -> Self {
-        let copies =
-            Copies { endpoint: caches.copies.writing_for(expectations), ..caches.store.clone() };
-        Self { caches, objects: caches.objects.writing_for(expectations), copies }
+        let copies = Copies {
+            endpoint: caches.copies.endpoint_recording_in(expectations),
+            ..caches.store.clone()
+        };
+        Self { caches, objects: caches.objects.endpoint_recording_in(expectations), copies }
     }
 
     /// Syncs each `due` object. Those that have not begun when `should_continue` turns false are skipped.

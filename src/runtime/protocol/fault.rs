@@ -60,7 +60,9 @@ impl Fault {
         match self {
             Self::Refused(status) => Self::Refused(redact_status(*status).boxed()),
             Self::Reported(status) => Self::Reported(redact_status(*status).boxed()),
-            Self::Malformed(_) => Self::malformed("it is not as the API has it"),
+            Self::Malformed(_) => {
+                Self::malformed("the details are withheld, since they could quote a Secret")
+            }
             fault => fault,
         }
     }

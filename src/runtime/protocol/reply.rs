@@ -12,7 +12,7 @@ use super::redaction::forbidden_because;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Refusal {
     /// The object does not exist.
-    Gone,
+    NotFound,
     /// The name is taken, or the object has changed or been replaced.
     Conflict,
     /// A JSON Patch's test failed, or the result is invalid. The server answers 422 to both.
@@ -53,7 +53,7 @@ pub(crate) fn refusal(error: &Error) -> Option<Refusal> {
         403 if has_cause("NamespaceTerminating") => Refusal::NamespaceTerminating,
         403 if says("poddisruptionbudget.policy \"") => Refusal::Budget,
         403 => Refusal::Forbidden,
-        404 => Refusal::Gone,
+        404 => Refusal::NotFound,
         409 => Refusal::Conflict,
         422 => Refusal::Invalid,
         429 if has_cause("DisruptionBudget") => Refusal::Budget,

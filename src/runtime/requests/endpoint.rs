@@ -152,10 +152,10 @@ impl Endpoint {
         }
     }
 
-    /// See [`Expectations::await_owner_change`].
-    pub fn await_owner_change(&self) {
+    /// See [`Expectations::wake_on_owner_change`].
+    pub fn wake_on_owner_change(&self) {
         if let Some((expectations, _)) = &self.tracking {
-            expectations.await_owner_change();
+            expectations.wake_on_owner_change();
         }
     }
 
@@ -185,7 +185,7 @@ impl Endpoint {
     /// Reads a whole object from etcd, or `None` if it does not exist. Needs `get`.
     pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
         let request = self.of_object(object).get(object.name(), &GetParams::default());
-        let reply = unless_refused(self.text(request).await, Refusal::Gone)?;
+        let reply = unless_refused(self.text(request).await, Refusal::NotFound)?;
         reply.map(|reply| self.parse(&reply)).transpose()
     }
 
@@ -277,7 +277,7 @@ impl Endpoint {
         let name = format!("{plural}.{group}");
         let definitions = Request::new(CustomResourceDefinition::url_path(&(), None));
         let request = definitions.get_metadata(&name, &GetParams::default());
-        if unless_refused(self.text(request).await, Refusal::Gone)?.is_some() {
+        if unless_refused(self.text(request).await, Refusal::NotFound)?.is_some() {
             return Err(Error::Service(format!("the server serves no version of {name}").into()));
         }
         Ok(())
@@ -410,7 +410,7 @@ impl Endpoint {
                     _ => Ok(true),
                 }
             }
-            reply => unless_refused(reply, Refusal::Gone).map(|_| true),
+            reply => unless_refused(reply, Refusal::NotFound).map(|_| true),
         };
         if let Some(pending) = pending {
             match reply.as_ref().map_err(refusal) {
@@ -473,7 +473,7 @@ impl Endpoint {
                 Ok(Ok(Metadata { metadata })) => pending.stored_as(&metadata),
                 // kube's client resends after a 504, and so can run into its own first attempt.
                 Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::Overtaken, None),
-                Err(Some(Refusal::Gone | Refusal::Invalid)) if effect == Effect::Update => {
+                Err(Some(Refusal::NotFound | Refusal::Invalid)) if effect == Effect::Update => {
                     pending.answer(WriteOutcome::Overtaken, None)
                 }
                 Err(Some(_)) => pending.answer(WriteOutcome::Refused, None),

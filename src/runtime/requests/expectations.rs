@@ -142,7 +142,7 @@ impl Expectations {
     }
 
     /// Makes the owner's next change wake it, even if the user's predicate drops that change.
-    pub fn await_owner_change(&self) {
+    pub fn wake_on_owner_change(&self) {
         let mut state = self.state.lock();
         // The awaited change may be one that has been dropped already.
         let has_dropped_change = mem::take(&mut state.has_dropped_change);

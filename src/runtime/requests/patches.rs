@@ -1,4 +1,5 @@
-//! Adds preconditions to patches, so that each changes only the object that its author meant.
+//! Helpers for sending patches: UID and resource version preconditions, escaping for server-side
+//! apply, and replacing a metadata field.
 
 use std::fmt::Write;
 
@@ -19,7 +20,8 @@ use crate::{
     },
 };
 
-/// Returns a user's patch, changed so that it fails on an object with another `uid`.
+/// Returns a user's patch, changed so that it fails on an object with another `uid`, such as one
+/// that was recreated under the same name.
 pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Result<Patch<Value>> {
     let with_uid = |body| {
         let mut body = serde_json::to_value(body).map_err(kube_client::Error::SerdeError)?;
@@ -31,8 +33,8 @@ pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Resul
         Patch::Merge(body) => with_uid(body).map(Patch::Merge),
         Patch::Strategic(body) => with_uid(body).map(Patch::Strategic),
         Patch::Json(operations) => {
-            let is_it = test(metadata_path("uid"), json!(uid));
-            Ok(Patch::Json(json_patch::Patch([&[is_it], &operations[..]].concat())))
+            let uid_test = test(metadata_path("uid"), json!(uid));
+            Ok(Patch::Json(json_patch::Patch([&[uid_test], &operations[..]].concat())))
         }
         _ => Err(kube_client::Error::BuildRequest(request::Error::Validation(
             "unknown kind of patch".into(),
@@ -40,8 +42,9 @@ pub(super) fn for_uid(patch: &Patch<impl Serialize>, uid: Option<&str>) -> Resul
     }
 }
 
-/// Returns `patch`, changed so that it fails on any other resource `version`. Returns `None` if it
-/// already names a version, or is a JSON Patch, whose test of the UID the server always checks.
+/// Returns `patch`, changed so that it fails on any other resource `version`. This is for a custom
+/// resource's status, where the server ignores the UID in a patch's body. Returns `None` if the
+/// patch already names a version, or is a JSON Patch, whose `test` of the UID is never ignored.
 pub(super) fn for_version(patch: &Patch<Value>, version: Option<&str>) -> Option<Patch<Value>> {
     let mut pinned = patch.clone();
     let (Patch::Apply(body) | Patch::Merge(body) | Patch::Strategic(body)) = &mut pinned else {
@@ -50,7 +53,7 @@ pub(super) fn for_version(patch: &Patch<Value>, version: Option<&str>) -> Option
     if !body["metadata"]["resourceVersion"].is_null() {
         return None;
     }
-    // No object has version 1, so if the version is unknown the first attempt conflicts.
+    // No object has version 1, so with an unknown version the caller gets a conflict and reads it.
     body["metadata"]["resourceVersion"] = json!(version.unwrap_or("1"));
     Some(pinned)
 }
@@ -90,13 +93,14 @@ pub(crate) async fn replace_metadata(
     let is_replaced = match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
         Ok(_) => true,
         Err(error) if is_refused(&error, &[Refusal::Conflict]) => false,
-        // The 404 may be about the object's namespace or its kind.
-        Err(error) if is_refused(&error, &[Refusal::Gone]) => {
+        // A 404 need not mean that the object is gone: admission also sends it for a missing
+        // namespace.
+        Err(error) if is_refused(&error, &[Refusal::NotFound]) => {
             let current = endpoint.metadata(&name, object.uid()).await.map_err(fail)?;
             return if current.is_some() { Err(fail(error)) } else { Ok(false) };
         }
         Err(error) => return Err(fail(error)),
     };
-    endpoint.await_owner_change();
+    endpoint.wake_on_owner_change();
     Ok(is_replaced)
 }

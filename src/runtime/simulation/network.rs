@@ -344,7 +344,7 @@ fn unsteady(reply: Reply, lag: Duration, lifetime: Duration) -> Reply {
     let end = Instant::now() + lag + lifetime;
     reply.map(|events| {
         let stamped =
-            events.take_until(sleep_until(end)).map(move |it| Ok((Instant::now() + lag, it)));
+            events.take_until(sleep_until(end)).map(move |event| Ok((Instant::now() + lag, event)));
         tokio::spawn(stamped.forward(sender));
         let delayed = receiver.then(async |(due, event)| {
             sleep_until(due).await;

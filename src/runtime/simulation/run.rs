@@ -234,7 +234,7 @@ impl Simulation {
             invariants
                 .iter_mut()
                 .try_for_each(|check| check(cluster))
-                .map_err(|it| format!("an invariant broke: {it}"))?;
+                .map_err(|error| format!("an invariant broke: {error}"))?;
             changed.await;
         }
     }
@@ -304,7 +304,7 @@ impl Simulation {
                 self.goals
                     .iter()
                     .try_for_each(|check| check(cluster))
-                    .map_err(|it| format!("the controller is quiet, but {it}"))
+                    .map_err(|error| format!("the controller is quiet, but {error}"))
             };
             if outcome.is_ok() || is_over {
                 return outcome;

@@ -17,7 +17,7 @@ use k8s_openapi::{
 use super::election::Timings;
 
 /// client-go releases a Lease by leaving it with no holder and this duration.
-const RELEASED: Option<i32> = Some(1);
+const RELEASED_SECONDS: Option<i32> = Some(1);
 
 /// A holder, and the microsecond at which it acquired the Lease. The holder alone would not do: two replicas
 /// may have been given one identity.
@@ -36,8 +36,8 @@ impl Acquisition {
 pub(super) struct Candidate {
     identity: String,
     timings: Timings,
-    /// The acquisition that we may renew. After etcd is restored, the Lease can show an earlier one
-    /// of ours while another replica still leads.
+    /// The acquisition that we may renew. Our identity in the Lease is not enough: after etcd is
+    /// restored, it can show an earlier acquisition of ours while another replica still leads.
     pub ours: Option<Acquisition>,
     /// The Lease as we last saw it, and when we first saw it in that state.
     seen: Option<(LeaseSpec, Instant)>,
@@ -49,16 +49,17 @@ impl Candidate {
         Self { identity, timings, ours: None, seen: None, has_missed_a_read: false }
     }
 
-    /// Returns the spec that acquires or renews the Lease, or `None` if another replica holds it.
-    /// `current` is `None` if there is no Lease.
+    /// Returns the spec that acquires or renews the Lease, or `None` if another replica holds it or
+    /// may hold it. `current` is `None` if there is no Lease.
     pub fn claim(
         &mut self,
         current: Option<LeaseSpec>,
         now: Instant,
-        time: Timestamp,
+        wall_time: Timestamp,
     ) -> Option<LeaseSpec> {
-        let mut lease = self.in_force(current);
-        let may_have_changed = mem::take(&mut self.has_missed_a_read) && lease.renew_time.is_none();
+        let mut lease = self.effective_lease(current);
+        let is_stand_in = lease.renew_time.is_none();
+        let may_have_changed = mem::take(&mut self.has_missed_a_read) && is_stand_in;
         if may_have_changed || self.seen.as_ref().is_none_or(|(seen, _)| *seen != lease) {
             self.note_seen(lease.clone(), now);
         }
@@ -69,15 +70,15 @@ impl Candidate {
                 return None;
             }
             lease.holder_identity = Some(self.identity.clone());
-            lease.acquire_time = Some(MicroTime(time));
+            lease.acquire_time = Some(MicroTime(wall_time));
             lease.lease_transitions =
                 Some(lease.lease_transitions.map_or(0, |count| count.saturating_add(1)));
             self.ours = Acquisition::of(&lease);
         }
-        // client-go compares whole seconds, and would miss a renewal within the same second.
+        // client-go compares whole seconds, so a renewal in the same second is dated one later.
         let is_same_second =
-            lease.renew_time.is_some_and(|last| last.0.as_second() == time.as_second());
-        let renewed = time + SignedDuration::from_secs(is_same_second.into());
+            lease.renew_time.is_some_and(|last| last.0.as_second() == wall_time.as_second());
+        let renewed = wall_time + SignedDuration::from_secs(is_same_second.into());
         lease.renew_time = Some(MicroTime(renewed));
         lease.lease_duration_seconds = Some(seconds(self.timings.lease_duration));
         Some(lease)
@@ -90,7 +91,7 @@ impl Candidate {
         }
         Some(LeaseSpec {
             holder_identity: Some(String::new()),
-            lease_duration_seconds: RELEASED,
+            lease_duration_seconds: RELEASED_SECONDS,
             ..current
         })
     }
@@ -100,19 +101,23 @@ impl Candidate {
     }
 
     /// Notes a failed read. A Lease that was missing may have been created and deleted meanwhile.
-    pub fn note_unread(&mut self) {
+    pub fn note_failed_read(&mut self) {
         self.has_missed_a_read = true;
     }
 
-    /// Returns the Lease to go by. One that was deleted or cleared still counts as held, since its
-    /// holder may lead until their deadline.
-    fn in_force(&self, current: Option<LeaseSpec>) -> LeaseSpec {
+    /// Returns the Lease that the election acts on. One that was deleted, or whose holder was
+    /// cleared by hand, still counts as held, since its holder may lead until their deadline. Such
+    /// a stand-in has no `renew_time`.
+    fn effective_lease(&self, current: Option<LeaseSpec>) -> LeaseSpec {
         let is_held = |lease: &LeaseSpec| Acquisition::of(lease).is_some();
         match (current, self.seen.as_ref().filter(|(seen, _)| is_held(seen))) {
-            (Some(lease), _) if is_held(&lease) || lease.lease_duration_seconds == RELEASED => {
+            (Some(lease), _)
+                if is_held(&lease) || lease.lease_duration_seconds == RELEASED_SECONDS =>
+            {
                 lease
             }
             (_, Some((last_held, _))) => LeaseSpec { renew_time: None, ..last_held.clone() },
+            // Even a first install waits, as a leader stops only `renew_deadline` after renewing.
             (cleared, None) => LeaseSpec {
                 holder_identity: Some("unknown".to_owned()),
                 lease_duration_seconds: Some(seconds(self.timings.renew_deadline)),

@@ -142,7 +142,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self.campaign = Some(Campaign {
             candidate: Candidate::new(holder, timings),
             timings,
-            member: Member { controller, terms: (identity, timings), leadership },
+            member: Member { controller, settings: (identity, timings), leadership },
             leases: Endpoint::new::<Lease>(source.client.clone(), (), &self.field_manager),
             lease: ObjectName::new(Some(namespace), &name),
             feed: feed.expect("it is the only one"),
@@ -244,7 +244,7 @@ impl Campaign {
             Some(renewed) => Some(renewed),
             None => {
                 let read = self.in_time(self.leases.get::<Lease>(&self.lease)).await;
-                read.inspect_err(|_| self.candidate.note_unread())?
+                read.inspect_err(|_| self.candidate.note_failed_read())?
             }
         };
         let spec = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());

@@ -50,7 +50,7 @@ impl<K: Watchable> WatchedKind<K> {
     }
 
     /// Returns an endpoint that records its writes in one owner's expectations.
-    pub fn writing_for(self: &Arc<Self>, expectations: &Arc<Expectations>) -> Endpoint {
+    pub fn endpoint_recording_in(self: &Arc<Self>, expectations: &Arc<Expectations>) -> Endpoint {
         self.endpoint.tracked(Arc::clone(expectations), Arc::<Self>::clone(self))
     }
 
@@ -95,7 +95,7 @@ impl<K: Watchable> WatchedKind<K> {
     pub fn shows_all_of(&self, owner: &Owner, expectations: &Expectations) -> bool {
         !self.source.is_selective()
             && self.readiness.is_ready_for(owner).unwrap_or(false)
-            && self.readiness.is_live(owner.scope())
+            && self.readiness.is_watch_healthy(owner.scope())
             && expectations.are_all_shown()
     }
 

@@ -1,5 +1,6 @@
 //! Follows the watch of a controller's owners (the objects that it reconciles). It fills kube's
-//! `Store`, queues each changed owner, and keeps each owner's expectations.
+//! `Store`, queues each changed owner, and keeps each owner's *expectations*: the writes of its
+//! reconciles that the caches may not show yet, as in the ReplicaSet controller.
 
 use std::{hash::Hash, mem, sync::Arc};
 
@@ -18,8 +19,8 @@ use crate::{
     runtime::{error::Error, protocol::Watchable, requests::Expectations, watch::CacheEvent},
 };
 
-const OWNER_CHANGED: &str = "the owner changed";
-const WAIT_ENDED: &str = "the last reconcile was waiting for a write, a list or a timer";
+const REASON_OWNER_CHANGED: &str = "the owner changed";
+const REASON_WAIT_ENDED: &str = "the last reconcile was waiting for a write, a list or a timer";
 
 type Listener<O> = Arc<dyn Fn(&OwnerEvent<'_, O>) + Send + Sync>;
 
@@ -28,15 +29,18 @@ pub(crate) enum OwnerEvent<'a, O> {
     /// An owner has appeared or changed.
     Current(&'a Owner, &'a O, &'a Arc<Expectations>),
     Gone(&'a Owner),
-    /// Some owners may get no reconcile, such as one that does not decode, and still hold loans.
-    Unserved,
+    /// Some owner may never be reconciled, because it does not decode or went during another
+    /// leader's term. Listeners should look for anything that it has left behind, such as loans.
+    Unreconciled,
 }
 
 pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     pub dyntype: O::DynamicType,
     pub queue: Arc<Queue>,
-    by_uid: Mutex<AHashMap<String, Arc<Expectations>>>,
-    /// The expectations of owners that left the watch while a write could still be stored.
+    /// The expectations of the owners that are in the watch.
+    present: Mutex<AHashMap<String, Arc<Expectations>>>,
+    /// The expectations of owners that left the watch while the API server could still store a
+    /// write.
     departed: Mutex<AHashMap<String, Arc<Expectations>>>,
     /// Set once another leader may have written to an owner that this store has not seen yet.
     has_taken_over: Mutex<bool>,
@@ -45,7 +49,8 @@ pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     listeners: Mutex<Vec<Listener<O>>>,
 }
 
-/// Writes to kube's `Store`. That can follow only one watcher's lists, so it gets single changes.
+/// Writes to kube's `Store`. That can follow only one watcher's lists and we have one for each
+/// namespace, so it gets a single first list, and after that every relist as separate changes.
 struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
     writer: Writer<O>,
     is_ready: bool,
@@ -65,7 +70,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         Self {
             dyntype,
             queue: Arc::default(),
-            by_uid: Mutex::default(),
+            present: Mutex::default(),
             departed: Mutex::default(),
             has_taken_over: Mutex::default(),
             predicate: Mutex::default(),
@@ -83,7 +88,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     }
 
     pub fn expectations(&self, uid: &str) -> Option<Arc<Expectations>> {
-        self.by_uid.lock().get(uid).cloned()
+        self.present.lock().get(uid).cloned()
     }
 
     /// Returns the expectations of an owner that may be gone, or outside the watch.
@@ -99,7 +104,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         })
     }
 
-    /// Notes the versions that `owners` have in the first list of a new term.
+    /// Notes the versions that `owners` have when this replica has become the leader and listed
+    /// again. An older version may lack a write of the previous leader.
     pub fn note_first_versions(&self, owners: &Objects<O>) {
         for owner in owners {
             if let Some(expectations) = owner.meta().uid().and_then(|uid| self.expectations(uid)) {
@@ -117,7 +123,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                 self.queue.push(ObjectName::of(&**owner), "this replica has taken the lead");
             }
         }
-        self.notify(&OwnerEvent::Unserved);
+        self.notify(&OwnerEvent::Unreconciled);
     }
 
     /// Adds a `listener`, which hears of each change to an owner before any reconciler can.
@@ -128,16 +134,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     pub fn follow(&self, event: &CacheEvent<O>) {
         match event {
             CacheEvent::Object(change) => self.follow_change(change),
-            // All owners are kept whole, so only one that does not decode has a stub.
+            // Owners are cached whole, so a stub (only metadata) is an owner that does not decode.
             CacheEvent::Stub(change) => {
-                self.notify(&OwnerEvent::Unserved);
-                // If kube's store has an earlier version, wake the owner so `sync` reports this.
+                self.notify(&OwnerEvent::Unreconciled);
+                // An owner with expectations has decoded before. Wake it, so its reconcile fails.
                 if let Some(bad) = change.after().or(change.before())
                     && self.expectations(bad.metadata.uid().unwrap_or_default()).is_some()
                 {
-                    self.queue.push(ObjectName::of(&**bad), OWNER_CHANGED);
+                    self.queue.push(ObjectName::of(&**bad), REASON_OWNER_CHANGED);
                 }
             }
+            // This event is only for objects that were not cached whole.
             CacheEvent::Vacated(_) => {}
             CacheEvent::Ready(_) => self.mirror.lock().end_first_list(),
         }
@@ -147,7 +154,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         let (Change::Added(object) | Change::Updated { new: object, .. } | Change::Removed(object)) =
             change;
         let latest = change.after().map(Arc::as_ref);
-        // An owner without a UID can have no children, so no role needs to hear of it.
+        // An owner without a UID can have no children, so no listener needs to hear of it.
         if let Ok(owner) = Owner::of(&**object, &self.dyntype) {
             if let Some(latest) = latest {
                 let expectations = self.expectations_of(&owner);
@@ -161,8 +168,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         let mut mirror = self.mirror.lock();
         let event = match latest {
             None => {
-                // On a shared watch a removal can overtake `Ready`, and kube would not remove the
-                // owner from a list in progress.
+                // On a shared watch a removal can overtake `Ready`. kube would not remove the
+                // owner from a list in progress, so the list ends here.
                 mirror.end_first_list();
                 Event::Delete(copy)
             }
@@ -174,7 +181,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         if latest.is_some()
             && expectations.is_none_or(|expectations| expectations.is_woken_by_change(passes))
         {
-            self.queue.push(ObjectName::of(&**object), OWNER_CHANGED);
+            self.queue.push(ObjectName::of(&**object), REASON_OWNER_CHANGED);
         }
     }
 
@@ -191,7 +198,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
 
     /// Moves the expectations of an owner that has left the watch to `departed`.
     fn depart(&self, owner: &Owner) {
-        let mut present = self.by_uid.lock();
+        let mut present = self.present.lock();
         self.departed.lock().extend(present.remove_entry(owner.uid()));
         drop(present);
         self.notify(&OwnerEvent::Gone(owner));
@@ -206,7 +213,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     }
 
     fn expectations_of(&self, owner: &Owner) -> Arc<Expectations> {
-        let mut present = self.by_uid.lock();
+        let mut present = self.present.lock();
         let expectations = present.entry(owner.uid().to_owned()).or_insert_with(|| {
             self.departed.lock().remove(owner.uid()).unwrap_or_else(|| self.new_expectations(owner))
         });
@@ -216,7 +223,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     fn new_expectations(&self, owner: &Owner) -> Arc<Expectations> {
         let queue = Arc::clone(&self.queue);
         let name = owner.object_name();
-        let expectations = Expectations::new(move || queue.push(name.clone(), WAIT_ENDED));
+        let expectations = Expectations::new(move || queue.push(name.clone(), REASON_WAIT_ENDED));
         if *self.has_taken_over.lock() {
             expectations.expect_newer_owner();
         }
@@ -224,7 +231,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     }
 }
 
-/// Whether a reconcile still holds `expectations`, or one of them could still be stored.
+/// Whether a reconcile still holds `expectations`, or the server could still store one of its
+/// writes.
 fn is_in_use(expectations: &Arc<Expectations>) -> bool {
     Arc::strong_count(expectations) > 1 || expectations.has_unsettled(|_| true)
 }

@@ -20,8 +20,10 @@ use crate::{
     },
 };
 
-/// Writes an owner's status and finalizers, and wakes an owner. Get it from [`Wiring::owners`](super::Wiring::owners).
-/// After such a write, no `sync` succeeds for an older version of that owner. Clones are cheap.
+/// Writes an owner's status and finalizers, and queues reconciles. Get it from
+/// [`Wiring::owners`](super::Wiring::owners). After a write through it,
+/// [`Children::sync`](crate::runtime::Children::sync) returns `None` for any older version of that
+/// owner. Clones are cheap.
 ///
 /// ```
 /// # use k8s_openapi::api::apps::v1::ReplicaSet;
@@ -36,7 +38,8 @@ use crate::{
 /// }
 /// ```
 ///
-/// No write reaches a newer object of the same name. Needs `patch` on the owners, or on their `status`.
+/// No write reaches an object that was recreated under the same name. Needs the RBAC verb `patch`
+/// on the owners, or on their `status`.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Owners<O: Watchable<DynamicType: Eq + Hash>> {
@@ -45,10 +48,12 @@ pub struct Owners<O: Watchable<DynamicType: Eq + Hash>> {
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
-    /// Patches `owner`, and returns it as the server stored it. An apply is forced.
+    /// Patches `owner`, and returns it as the server stored it. A server-side apply is forced, and
+    /// so takes over conflicting fields.
     ///
     /// # Errors
-    /// If the owner is not being watched or does not decode, or the request fails.
+    /// If the owner is not being watched or does not decode, this replica is not the leader, or the
+    /// request fails.
     pub async fn patch(&self, owner: &O, patch: &Patch<impl Serialize>) -> Result<O, Error> {
         self.send(owner, Part::Whole, patch).await
     }
@@ -61,8 +66,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         self.send(owner, Part::Status, patch).await
     }
 
-    /// Adds `finalizer` unless `owner` has it or is terminating, and says whether it had it already.
-    /// If not, return from the reconciler: the change wakes it again. On a standby it adds nothing.
+    /// Returns `true` if `owner` already has `finalizer`, so that the reconciler can go on.
+    /// Otherwise it adds the finalizer and returns `false`: return from the reconciler, which that
+    /// change wakes again. It adds nothing to a terminating owner, or on a replica that is not the
+    /// leader.
     ///
     /// # Errors
     /// As for [`patch`](Self::patch).
@@ -76,8 +83,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
             && self.kind.readiness.is_ready_for(&self.owner_store.identify(owner)?)?
         {
             finalizers.push(finalizer.to_owned());
-            replace_metadata(&self.endpoint(owner)?, owner.meta(), "finalizers", finalizers)
-                .await?;
+            replace_metadata(
+                &self.checked_endpoint(owner)?,
+                owner.meta(),
+                "finalizers",
+                finalizers,
+            )
+            .await?;
         }
         Ok(false)
     }
@@ -90,14 +102,20 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     pub async fn remove_finalizer(&self, owner: &O, finalizer: &str) -> Result<(), Error> {
         let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
         if finalizers.extract_if(.., |name| name == finalizer).count() > 0 {
-            replace_metadata(&self.endpoint(owner)?, owner.meta(), "finalizers", finalizers)
-                .await?;
+            replace_metadata(
+                &self.checked_endpoint(owner)?,
+                owner.meta(),
+                "finalizers",
+                finalizers,
+            )
+            .await?;
         }
         Ok(())
     }
 
-    /// Has `owner` reconciled, as after an event outside the cluster. It does nothing if there is no such owner,
-    /// or on a standby, which reconciles all owners when it takes the lead.
+    /// Queues a reconcile of `owner`, as after an event outside the cluster. It does nothing if
+    /// there is no such owner, or on a standby replica, which reconciles all owners when it takes
+    /// the lead.
     pub fn wake(&self, owner: &ObjectRef<O>) {
         if let Some(name) = find(&self.kind.cache.index, owner, None) {
             self.owner_store.queue.push(name, "`Owners::wake` was called");
@@ -107,21 +125,24 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits for it. Pass
     /// the server's reply.
     pub fn report(&self, written: &O) {
-        if let Some(expectations) = self.expectations(written) {
-            self.kind.writing_for(&expectations).note_stored(Effect::Update, written.meta());
+        if let Some(expectations) = self.expect_write(written) {
+            self.kind
+                .endpoint_recording_in(&expectations)
+                .note_stored(Effect::Update, written.meta());
         }
     }
 
     async fn send(&self, owner: &O, part: Part, patch: &Patch<impl Serialize>) -> Result<O, Error> {
-        let patched = self.endpoint(owner)?.patch_by_uid(owner.meta(), part, patch).await;
+        let patched = self.checked_endpoint(owner)?.patch_by_uid(owner.meta(), part, patch).await;
         patched.map_err(|error| Error::request("patch", &ObjectName::of(owner), error))
     }
 
-    fn endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
+    /// Returns an endpoint for one write to `owner`, or fails if this replica may not write it yet.
+    fn checked_endpoint(&self, owner: &O) -> Result<Endpoint, Error> {
         let identity = self.owner_store.identify(owner)?;
         let cached = self.kind.owner_state(&identity)?.and_then(|cached| cached.version);
         let expectations =
-            self.expectations(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
+            self.expect_write(owner).ok_or_else(|| Error::UnknownOwner(identity.clone()))?;
         // A new leader must not overwrite the previous leader's writes from an outdated owner.
         let given = owner.meta().resource_version();
         if !self.kind.readiness.is_ready_for(&identity)?
@@ -129,10 +150,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         {
             return Err(Error::NotLeading);
         }
-        Ok(self.kind.writing_for(&expectations))
+        Ok(self.kind.endpoint_recording_in(&expectations))
     }
 
-    fn expectations(&self, owner: &O) -> Option<Arc<Expectations>> {
+    /// Returns the expectations of `owner`, after noting in them that a write to it is coming.
+    fn expect_write(&self, owner: &O) -> Option<Arc<Expectations>> {
         let expectations = self.owner_store.expectations(owner.meta().uid()?)?;
         expectations.expect_newer_owner();
         Some(expectations)
@@ -145,14 +167,15 @@ impl<O: Watchable<DynamicType: Eq + Hash>> fmt::Debug for Owners<O> {
     }
 }
 
-/// Resolves a reference to the exact name under which kube's scheduler knows the owner. A reference
-/// without a namespace gets `default`. Returns `None` for a missing owner, whose arrival wakes it.
+/// Resolves a reference to the exact name under which kube's scheduler knows the owner. A
+/// cluster-scoped owner is found whatever namespace the reference has. Returns `None` for a missing
+/// owner, which is reconciled anyway when it arrives.
 pub(super) fn find<O: Watchable>(
     owners: &Index<O>,
     owner: &ObjectRef<O>,
-    default: Option<&str>,
+    fallback_namespace: Option<&str>,
 ) -> Option<ObjectName> {
-    let namespace = owner.namespace.as_deref().or(default);
+    let namespace = owner.namespace.as_deref().or(fallback_namespace);
     if namespace.is_none() && is_namespaced::<O>() {
         let name = &owner.name;
         tracing::warn!("cannot wake the owner {name:?}, since the reference has no namespace");
@@ -234,19 +257,20 @@ pub(crate) async fn may_reconcile(
     {
         return Ok(true);
     }
-    expectations.await_owner_change();
+    expectations.wake_on_owner_change();
     Ok(false)
 }
 
 /// Fails if `owner` is gone or terminating, since the garbage collector would delete a new child.
-/// Asks the server if the owners' watch is failing, or the cache `is_doubted`.
+/// Asks the server if the owners' watch is failing, or the caller says that the cache
+/// `may_be_stale`.
 pub(crate) async fn check_live(
     owners: &dyn OwnerKind,
     owner: &Owner,
-    is_doubted: bool,
+    may_be_stale: bool,
 ) -> Result<(), Error> {
     let mut is_live = owners.is_live(owner)?;
-    if is_live && (is_doubted || !owners.readiness().is_live(owner.scope())) {
+    if is_live && (may_be_stale || !owners.readiness().is_watch_healthy(owner.scope())) {
         let fresh = owners.endpoint().metadata(&owner.object_name(), Some(owner.uid())).await;
         let fresh = fresh.map_err(|error| Error::request("read", &owner.object_name(), error))?;
         is_live = fresh.is_some_and(|fresh| !fresh.is_terminating());

@@ -93,7 +93,7 @@ impl Readiness {
     }
 
     /// Whether every watch in `scope` is working, and so would report a change.
-    pub fn is_live(&self, scope: Scope<'_>) -> bool {
+    pub fn is_watch_healthy(&self, scope: Scope<'_>) -> bool {
         self.feeds.covering(scope).iter().all(|feed| feed.state == FeedState::Live)
     }
 

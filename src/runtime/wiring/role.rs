@@ -97,7 +97,7 @@ impl<R, S> Role<R, S> {
                 self.members.lock().insert(member, selector)
             }
             OwnerEvent::Gone(owner) => self.members.lock().remove(owner.uid()),
-            OwnerEvent::Unserved => None,
+            OwnerEvent::Unreconciled => None,
         };
         replaced.map(|member| member.names.clone()).unwrap_or_default()
     }

@@ -1,5 +1,6 @@
-//! Decides between several roles in one kind, such as primary and replica pods, so that each leaves
-//! the others' children alone. Each call of `Wiring::claims` makes one role.
+//! Tells which role a child belongs to, so that each role leaves the others' children alone. A
+//! *role* is one group of an owner's children of one kind, such as its primary or its replica pods.
+//! Each call of `Wiring::claims` makes one.
 
 use std::sync::{Arc, Weak};
 
@@ -13,7 +14,7 @@ use crate::{
     object::{MetaExt, Owner},
 };
 
-/// The roles of one wiring in one kind, whatever their Rust types.
+/// All roles that one controller has for one kind, whatever their Rust types.
 #[derive(Default)]
 pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 
@@ -21,11 +22,11 @@ pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RoleMatch {
     None,
-    /// The role's rules are for named children or are invalid, so the child could be its own.
+    /// The child cannot be ruled out, because the role has no selector or its rules are invalid.
     Possible,
     /// The role's selector and filters match the child.
     Selected,
-    /// The child's record names the role.
+    /// The child's `podindex/applied` annotation names the role.
     Recorded,
 }
 
@@ -38,9 +39,9 @@ trait Sibling: Send + Sync {
 
 impl Siblings {
     /// Adds a role, and returns its number.
-    pub fn add<K: Resource + Send + Sync + 'static, S: Send + Sync + 'static>(
+    pub fn add<K: Resource + Send + Sync + 'static, State: Send + Sync + 'static>(
         &self,
-        role: &Arc<Role<Rules<K>, S>>,
+        role: &Arc<Role<Rules<K>, State>>,
         index: Index<K>,
     ) -> usize {
         let mut roles = self.0.lock();
@@ -48,7 +49,7 @@ impl Siblings {
         roles.len() - 1
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub fn has_several_roles(&self) -> bool {
         self.0.lock().len() > 1
     }
 
@@ -60,7 +61,7 @@ impl Siblings {
     }
 
     /// Returns the strongest claim on `child` of any role other than `asking`. `recorded` is the
-    /// name of the role in the child's `podindex/applied` record.
+    /// name of the role in the child's `podindex/applied` annotation.
     pub fn strength(
         &self,
         asking: usize,
@@ -76,14 +77,17 @@ impl Siblings {
 }
 
 /// A role, and the cache of its children.
-impl<K: Resource + Send + Sync, S: Send + Sync> Sibling for (Weak<Role<Rules<K>, S>>, Index<K>) {
+impl<K: Resource + Send + Sync, State: Send + Sync> Sibling
+    for (Weak<Role<Rules<K>, State>>, Index<K>)
+{
     fn strength(&self, owner: &Owner, child: &ObjectMeta, recorded: Option<&str>) -> RoleMatch {
         let (role, index) = self;
         let Some(role) = role.upgrade() else { return RoleMatch::None };
         let strength = role.with_rules(owner.uid(), |rules| {
             let labels = child.labels.as_ref();
-            // Filters need this role's own Rust type, so they read its cache. That cache may lag,
-            // so the selector reads the labels that were passed in.
+            // Filters need this role's own Rust type, so they read its cache, and are skipped if
+            // that lacks the child. The cache may lag, so the selector reads the labels that were
+            // passed in.
             let cached = child.uid().and_then(|uid| index.by_uid(uid));
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
                 RoleMatch::None

@@ -1,9 +1,8 @@
 //! Lets several controllers (`Wiring`s) in one process lead together, under a single Lease.
 //!
-//! A client does not say which cluster it talks to, so a Lease's name cannot tell whether two
-//! wirings mean the same Lease. A wiring joins another only when it reads the other's acquisition
-//! in its own Lease. The earliest member renews the Lease for all, and the last to leave releases
-//! it.
+//! A wiring joins another when its own Lease shows the other's *acquisition*: the same holder and
+//! acquire time. The Lease's name would not do, since two clients may talk to different clusters.
+//! The earliest member renews the Lease for all, and the last to leave releases it.
 
 use std::sync::{Arc, Weak};
 
@@ -12,8 +11,8 @@ use tokio::time::Instant;
 
 use super::{candidate::Acquisition, election::Timings, leadership::Leadership};
 
-/// The acquisitions that wirings of this process hold.
-static TENURES: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
+/// Each acquisition that this process holds, with the wirings that lead under it.
+static GROUPS: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
 
 /// Each member, and whether it is still present. One that has left may have writes on their way.
 type Members = Mutex<Vec<(Member, bool)>>;
@@ -21,10 +20,11 @@ type Members = Mutex<Vec<(Member, bool)>>;
 /// One wiring, as the others that lead with it see it.
 #[derive(Clone)]
 pub(super) struct Member {
-    /// The field manager and the owners' watch. Wirings that agree in both are rival replicas.
+    /// The field manager and the watch of the reconciled kind, as text. Wirings with the same text
+    /// are replicas of one controller, and must not lead together.
     pub controller: String,
     /// The identity that the user has set, and the timings.
-    pub terms: (Option<String>, Timings),
+    pub settings: (Option<String>, Timings),
     pub leadership: Leadership,
 }
 
@@ -36,19 +36,21 @@ pub(super) struct Tenure {
 }
 
 impl Member {
-    /// Whether this wiring may join `others`: it has their settings, and is a replica of none.
+    /// Whether this wiring may join `others`: it has their settings, and duplicates none of them.
     fn fits(&self, others: &[(Member, bool)]) -> bool {
         others.iter().all(|(other, is_present)| {
             let may_write = *is_present || other.unsettled_until().is_some();
-            let is_replica = other.controller == self.controller
-                && !Arc::ptr_eq(&other.leadership.gate, &self.leadership.gate);
-            other.terms == self.terms && !(may_write && is_replica)
+            let is_same_wiring = Arc::ptr_eq(&other.leadership.gate, &self.leadership.gate);
+            let is_replica = other.controller == self.controller && !is_same_wiring;
+            other.settings == self.settings && !(may_write && is_replica)
         })
     }
 
-    /// Until when a write of unknown outcome could still be stored. `None` if there is none.
+    /// Until when a write of unknown outcome could still be stored, or `None` if there is none. The
+    /// election assumes that a write lands within its margin, the lease duration less the renew
+    /// deadline.
     pub fn unsettled_until(&self) -> Option<Instant> {
-        let Timings { lease_duration, renew_deadline, .. } = self.terms.1;
+        let Timings { lease_duration, renew_deadline, .. } = self.settings.1;
         Some(self.leadership.gate.last_unknown_outcome()? + (lease_duration - renew_deadline))
             .filter(|&end| Instant::now() < end)
     }
@@ -57,9 +59,9 @@ impl Member {
 impl Tenure {
     pub fn begin(acquisition: Acquisition, first: Member) -> Self {
         let members = Arc::new(Mutex::new(vec![(first, true)]));
-        let mut tenures = TENURES.lock();
-        tenures.retain(|(_, members)| members.strong_count() > 0);
-        tenures.push((acquisition.clone(), Arc::downgrade(&members)));
+        let mut groups = GROUPS.lock();
+        groups.retain(|(_, members)| members.strong_count() > 0);
+        groups.push((acquisition.clone(), Arc::downgrade(&members)));
         Self { acquisition, members, position: 0 }
     }
 
@@ -93,13 +95,15 @@ impl Tenure {
         }
     }
 
+    /// Makes every member stop leading, and give up the Lease.
     pub fn stand_by(&self) {
         for (member, _) in self.members.lock().iter().filter(|(_, is_present)| *is_present) {
             member.leadership.stand_by();
         }
     }
 
-    /// Leaves and stops leading. If this was the last member, returns all past members.
+    /// Leaves and stops leading. If this was the last member, returns all past members, so that the
+    /// caller can wait for their writes before it releases the Lease.
     pub fn leave(&self) -> Option<Vec<Member>> {
         let mut all = self.members.lock();
         all[self.position].1 = false;
@@ -113,7 +117,7 @@ impl Tenure {
 
 /// Returns `None` unless a wiring of this process holds `acquisition`.
 fn members_of(acquisition: &Acquisition) -> Option<Arc<Members>> {
-    TENURES.lock().iter().rfind(|(known, _)| known == acquisition)?.1.upgrade()
+    GROUPS.lock().iter().rfind(|(known, _)| known == acquisition)?.1.upgrade()
 }
 
 impl Drop for Tenure {

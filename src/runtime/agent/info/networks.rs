@@ -1,4 +1,4 @@
-//! Parses a pod's IP addresses, including those on secondary networks such as Multus attaches.
+//! Parses IP addresses, and reads those that Multus gives a pod on secondary networks.
 
 use std::{fmt::Display, net::IpAddr};
 
@@ -10,6 +10,7 @@ use crate::object::{MetaExt, ObjectName};
 /// The annotation in which Multus and similar CNI plugins list a pod's networks.
 const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 
+/// Anyone who can edit a pod can write the annotation, so its addresses are capped.
 const MAX_SECONDARY: usize = 256;
 
 /// One network in the annotation.
@@ -21,15 +22,15 @@ struct Attachment {
 }
 
 impl Attachment {
-    /// Whether this is `eth0`, whose addresses the pod's status has in a fresher form. Under
-    /// OVN-Kubernetes the default network can be on another interface.
-    fn is_in_status(&self) -> bool {
+    /// Whether this is `eth0`, whose addresses are fresher in `status.podIPs`. `default` alone does
+    /// not tell, since under OVN-Kubernetes the default network can be on another interface.
+    fn is_in_pod_ips(&self) -> bool {
         self.default == Some(true) && matches!(self.interface.as_deref(), None | Some("" | "eth0"))
     }
 }
 
-/// Returns a pod's secondary addresses, sorted and deduplicated. Bad entries are logged and
-/// skipped.
+/// Returns a pod's secondary addresses, sorted and deduplicated. An invalid address is logged and
+/// skipped, and so is the whole annotation if it is malformed.
 pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     let Some(text) = pod.annotation(NETWORK_STATUS).filter(|text| !text.is_empty()) else {
         return Vec::new();
@@ -40,10 +41,10 @@ pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     let attachments =
         serde_json::from_str::<Option<Vec<Attachment>>>(text).inspect_err(|error| warn(error));
     let others =
-        attachments.into_iter().flatten().flatten().filter(|network| !network.is_in_status());
+        attachments.into_iter().flatten().flatten().filter(|network| !network.is_in_pod_ips());
     let texts = Vec::from_iter(others.flat_map(|network| network.ips).flatten());
-    let without_prefix = texts.iter().filter_map(|text| text.split('/').next());
-    let mut addresses = Vec::from_iter(without_prefix.filter_map(address).take(MAX_SECONDARY));
+    let without_prefix_len = texts.iter().filter_map(|text| text.split('/').next());
+    let mut addresses = Vec::from_iter(without_prefix_len.filter_map(address).take(MAX_SECONDARY));
     if addresses.len() < texts.len() {
         let ignored = texts.len() - addresses.len();
         warn(&format_args!(
@@ -55,7 +56,8 @@ pub(super) fn secondary_addresses(pod: &ObjectMeta) -> Vec<IpAddr> {
     addresses
 }
 
-/// Parses an IP address. Like the API server, it reads IPv4 octets with leading zeros as decimal.
+/// Parses an IP address, and unmaps an IPv4 one from IPv6. Like the API server, it reads IPv4
+/// octets with leading zeros as decimal.
 pub(crate) fn address(text: &str) -> Option<IpAddr> {
     if let Ok(address) = text.parse::<IpAddr>() {
         return Some(address.to_canonical());
