@@ -62,8 +62,8 @@ pub enum Error {
         /// The key.
         key: String,
     },
-    /// The edit is [for pods](Edit::for_pods), but the object is neither a pod nor a known
-    /// workload.
+    /// The edit is [for pods](Edit::for_pods), but the object is neither a pod nor a known workload
+    /// that has a pod template.
     #[error(
         "\"{0}\" is no pod, and has no known pod template: pass a whole built-in workload, as \
          k8s-openapi's type or as a DynamicObject with its kind"

@@ -114,8 +114,9 @@ impl<K: Resource> Index<K> {
     /// few objects and creates duplicates. Works on any async runtime.
     ///
     /// # Errors
-    /// Fails with the cause once a watch has failed for 30 seconds without a first list, or a
-    /// request has had no answer for 70 seconds. The watch keeps retrying, so you can wait again.
+    /// Fails with the cause once a watch has failed for 30 seconds without a first list. A request
+    /// that gets no answer fails only after 70 seconds, so against a silent server the wait is 100.
+    /// The watch keeps retrying, so you can wait again.
     ///
     /// Fails at once if a watch has been [aborted](crate::health::FeedState::Aborted), or a writer
     /// was dropped before its first relist and no other has taken over all of its scope.

@@ -90,8 +90,8 @@ pub enum ErrorKind {
          should be, then remove the label podindex/loan"
     )]
     OriginalLost,
-    /// Saving this field could put a Secret's data in an annotation. Only a Secret's labels can be
-    /// overridden, and only with text.
+    /// Saving this field could put a Secret's data in an annotation. Of a Secret, only the labels
+    /// can be overridden, and only with text.
     #[error("cannot override {0} of a Secret")]
     SecretData(PointerBuf),
     /// The API server would not let this field be changed back.

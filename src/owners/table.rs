@@ -44,7 +44,6 @@ impl Graph {
     }
 
     /// Returns the stored record with the same identity as `record`.
-    /// Inserts or replaces `record`. Returns its id, and whether anything changed.
     pub fn stored(&self, record: &Record) -> Option<&Record> {
         self.find(&record.identity).map(|id| &self.entries[id].record)
     }
@@ -131,6 +130,7 @@ impl Graph {
         graph
     }
 
+    /// Inserts or replaces `record`. Returns its id, and whether anything changed.
     fn store(&mut self, mut record: Record) -> (Id, bool) {
         let id = self.find(&record.identity);
         if let Some(id) = id.filter(|&id| self.entries[id].record == record) {

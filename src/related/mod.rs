@@ -183,7 +183,6 @@ kinds! {
     Job: |job, related| related.add_controller(job, None),
     /// Read for `nodeFit` over [`SlimPod`](crate::SlimPod)s, which lack affinity and tolerations.
     /// Only the pods in [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) are needed.
-/// those that [`PlanError::WholePods`](crate::restarts::PlanError::WholePods) lists are needed.
     Pod: |pod, related| related.whole_pods.insert(ObjectName::of(pod), pod.clone()),
 }
 

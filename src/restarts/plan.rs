@@ -204,7 +204,7 @@ impl fmt::Display for Outcome {
 pub struct Report<P> {
     /// The pods that were evicted, in order.
     pub evicted: Vec<Candidate<P>>,
-    /// The pods whose eviction is not known to have succeeded, each with its
+    /// The pods whose eviction is not known to have succeeded, in order, each with its
     /// [`failure`](Candidate::failure).
     pub failed: Vec<Candidate<P>>,
     /// The pods that were not tried: first those that the policy protects, then those over a limit.

@@ -71,7 +71,7 @@ impl<'a, P: PodView> Planner<'a, P> {
     ///
     /// # Errors
     /// If `related` lacks a kind that [`Policy::needs`], or has no whole pods at all while
-    /// `nodeFit` needs some. If only a few whole pods are missing, those pods are spared.
+    /// `nodeFit` needs some. If it has some whole pods, a pod that is not among them is spared.
     pub fn plan_with<'p>(
         &self,
         related: &Related,

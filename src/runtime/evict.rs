@@ -60,8 +60,8 @@ const RETRIES: u32 = 3;
 /// answer or is still too busy, the call stops, and the remaining pods stay in the plan.
 ///
 /// # Errors
-/// If an eviction ends other than as evicted, gone, replaced or refused by a budget, as it does for
-/// a pod that two budgets select.
+/// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
+/// budgets select cannot be evicted at all, which is such an error.
 pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
     let endpoint = endpoint::<Pod>(&pods.clone().into_client());
     let mut log = FailureLog::default();

@@ -31,8 +31,8 @@ use crate::{
 /// ```
 ///
 /// Each selector is indexed by one of its terms, so a lookup checks only the selectors that share a
-/// label with the object, and those that have only negative terms. This is a plain collection: to
-/// share it between threads, put it in a lock.
+/// label with the object, and those of its scope that have only negative terms. This is a plain
+/// collection: to share it between threads, put it in a lock.
 #[derive(Clone, Educe)]
 #[educe(Default)]
 pub struct SelectorIndex<T> {

@@ -137,7 +137,8 @@ impl Resolver {
     }
 
     /// Also finds pods by the addresses in their `k8s.v1.cni.cncf.io/network-status` annotation,
-    /// which Multus writes. Anyone who can edit a pod can then claim any non-primary address.
+    /// which Multus writes. Anyone who can edit a pod can then claim any address that no pod has as
+    /// its primary one.
     pub fn with_secondary_ips(mut self) -> Self {
         self.kept.secondary_ips = true;
         self

@@ -118,8 +118,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Leads only while this replica holds a Lease. Give its name, or an [`Election`]. Needs `get`, `create` and
     /// `update` on `leases`, as client-go does, whose replicas can take part too.
     ///
-    /// A standby takes a released Lease within 2 seconds, and a crashed leader's once it has seen
-    /// no renewal for 15 seconds. Where the Lease is missing or empty, it waits 10 seconds, since a
+    /// A standby takes a released Lease within 2 seconds, and a crashed leader's 15 to 19 seconds
+    /// after its last renewal. Where the Lease is missing or empty, it waits 10 seconds, since a
     /// leader's may have just been deleted. The election runs while the wiring does, and shows in
     /// its [`Monitor`](super::Monitor). With an invalid name it shows there as aborted, and never
     /// leads.
