@@ -191,7 +191,7 @@ impl<'a> Judge<'a> {
                 |kind| {
                     let controller =
                         self.related.controller(kind, owner.namespace(), owner.name())?;
-                    controller.record.as_ref().filter(|record| record.answers(owner))
+                    controller.record.as_ref().filter(|record| record.is_named_by(owner))
                 },
             )
         };

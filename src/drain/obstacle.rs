@@ -143,7 +143,7 @@ impl fmt::Display for Obstacle {
     }
 }
 
-/// Why a node will stay even if no pod blocks it. Displays as a sentence.
+/// Why a node will stay even if no pod's verdict blocks it. Displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Warning {
@@ -157,7 +157,8 @@ pub enum Warning {
         /// The pod's PodDisruptionBudgets, sorted.
         budgets: Vec<ObjectName>,
     },
-    /// The autoscaler overlooks the budget of a pod that is safe to evict. The API server does not.
+    /// The autoscaler overlooks the budget of a pod annotated `safe-to-evict`. The API server does
+    /// not.
     #[non_exhaustive]
     BudgetExhausted {
         /// The pod.
@@ -175,6 +176,8 @@ pub enum Warning {
     },
 }
 
+/// A budget usually fails to sync because it needs a replica count that the pods' controller does
+/// not give. A whole `minAvailable` needs none.
 pub(super) const NOT_SYNCED_REMEDY: &str =
     "give the budget a whole number as minAvailable, in place of a percentage or maxUnavailable";
 
@@ -191,8 +194,8 @@ impl Warning {
         }
     }
 
-    /// Returns why the API server would refuse to evict `pod`. `selecting` are its budgets'
-    /// positions.
+    /// Returns why the API server would refuse to evict `pod`. `selecting` has the indices, in
+    /// `all`, of the budgets that select the pod.
     pub(super) fn of_eviction(
         pod: &impl PodView,
         selecting: &[usize],

@@ -275,7 +275,7 @@ impl Feed {
     }
 
     /// Lets the cache become ready without this feed's first list.
-    pub fn excuse(&self) {
+    pub fn stop_blocking_readiness(&self) {
         self.stop_awaiting(Contents::Excused);
     }
 

@@ -84,7 +84,7 @@ impl Chain {
             }
             let found = lookup(&reference);
             let Some(record) =
-                found.as_ref().map(R::borrow).filter(|record| record.answers(&reference))
+                found.as_ref().map(R::borrow).filter(|record| record.is_named_by(&reference))
             else {
                 owners.push(reference);
                 break End::Unseen;
@@ -194,7 +194,7 @@ impl Record {
 
     /// Whether this is the object that `reference` names.
     #[inline]
-    pub(crate) fn answers(&self, reference: &Owner) -> bool {
+    pub(crate) fn is_named_by(&self, reference: &Owner) -> bool {
         self.identity.fits(reference.namespace(), reference.key())
     }
 }

@@ -40,7 +40,7 @@ impl Graph {
     #[inline]
     pub fn resolve(&self, reference: &Owner) -> Option<&Record> {
         let mut records = self.with_uid(reference).map(|id| &self.entries[id].record);
-        records.find(|record| record.answers(reference))
+        records.find(|record| record.is_named_by(reference))
     }
 
     /// Returns the stored record with the same identity as `record`.
@@ -81,7 +81,7 @@ impl Graph {
         found
     }
 
-    /// Stores a live owner, and says whether chains through it changed.
+    /// Stores a live owner, and says whether its record is new or different.
     pub fn apply(&mut self, record: Record) -> bool {
         let (id, changed) = self.store(record);
         if let Some(deletion) = self.entries[id].deletion.take() {
@@ -90,7 +90,7 @@ impl Graph {
         changed
     }
 
-    /// Stores the last state of a deleted owner, and says whether chains through it changed.
+    /// Stores the last state of a deleted owner, and says whether its record is new or different.
     pub fn delete(&mut self, record: Record, now: Instant) -> bool {
         let (id, changed) = self.store(record);
         self.entries[id].deletion.get_or_insert_with(|| {

@@ -13,7 +13,7 @@ use super::{
     requests::{Init, Requests},
     shapes::{ContainerSpec, ContainerStatus, PodParts, Spec, VolumeSpec},
     view::{
-        DEFAULT_SCHEDULER, PodView, is_completing_policy, is_sidecar_policy,
+        DEFAULT_SCHEDULER, PodView, is_sidecar_policy, policy_runs_to_completion,
         sealed::{Details, LocalStorage, Volume},
     },
 };
@@ -288,7 +288,7 @@ impl<'de> Deserialize<'de> for SlimPod {
             is_initialized: status.condition("Initialized", "True").is_some(),
             uses_host_network: spec.host_network,
             has_resource_claims: !spec.resource_claims.is_empty(),
-            runs_to_completion: is_completing_policy(Some(&spec.restart_policy)),
+            runs_to_completion: policy_runs_to_completion(Some(&spec.restart_policy)),
             node: spec.node_name,
             phase: status.phase,
             host_ip: status.host_ip,

@@ -54,7 +54,7 @@ pub trait PodView:
     /// The init containers, including sidecars, ordered like [`containers`](Self::containers).
     fn init_containers(&self) -> impl Iterator<Item = Container<'_>>;
 
-    /// The restarts of the pod's `containers`, summed as the descheduler sums them.
+    /// The sum of the restart counts of the chosen `containers`, which is the descheduler's count.
     #[inline]
     fn restarts(&self, containers: Containers) -> u64 {
         containers.statuses(self).map(|container| container.restarts()).sum()
@@ -161,7 +161,7 @@ pub(super) fn is_sidecar_policy(restart_policy: Option<&str>) -> bool {
     restart_policy == Some("Always")
 }
 
-pub(super) fn is_completing_policy(restart_policy: Option<&str>) -> bool {
+pub(super) fn policy_runs_to_completion(restart_policy: Option<&str>) -> bool {
     matches!(restart_policy, Some("Never" | "OnFailure"))
 }
 

@@ -11,7 +11,7 @@ use super::{
     Container, Termination,
     requests::{Init, Requests},
     view::{
-        DEFAULT_SCHEDULER, PodView, is_completing_policy, is_sidecar_policy,
+        DEFAULT_SCHEDULER, PodView, is_sidecar_policy, policy_runs_to_completion,
         sealed::{Details, LocalStorage, Volume},
     },
 };
@@ -116,7 +116,9 @@ impl Details for Pod {
     }
 
     fn runs_to_completion(&self) -> bool {
-        is_completing_policy(self.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()))
+        policy_runs_to_completion(
+            self.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()),
+        )
     }
 
     fn grace_period_seconds(&self) -> Option<i64> {

@@ -26,7 +26,7 @@ use crate::{
         protocol::{
             Fault,
             decode::{Bare, Decoder},
-            fault::{LONGEST_ASKED, Outage},
+            fault::{MAX_RETRY_AFTER, Outage},
             once::read_by_name,
         },
         watch::source::Source,
@@ -36,7 +36,8 @@ use crate::{
 /// An object is read again after a random time between this and twice this.
 const REREAD: Duration = Duration::from_mins(20);
 
-/// How long a read waits for a watch to deliver the object, or for more pods that name it.
+/// How long a read waits for a watch to deliver the object, or for more pods that name it. It is
+/// also the shortest pause after a failure.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 const READS_AT_ONCE: usize = 8;
@@ -133,7 +134,7 @@ impl Reader {
             // After a transient error, the remaining reads go one at a time, with pauses.
             at_once = if pause.is_some() { 1 } else { READS_AT_ONCE };
             if let Some(pause) = pause {
-                sleep(pause.clamp(GRACE, LONGEST_ASKED)).await;
+                sleep(pause.clamp(GRACE, MAX_RETRY_AFTER)).await;
             }
         }
         match &self.mode {
@@ -163,7 +164,7 @@ impl Reader {
         tracing::warn!("reading a {}: {fault}", self.kind.kind);
         if let Mode::Alone(feed) = &self.mode {
             feed.mark_failing(fault.to_string(), fault.is_transient(), None);
-            feed.excuse();
+            feed.stop_blocking_readiness();
         }
         // A first transient failure is retried before reads that may keep failing.
         if fault.is_transient() && !has_failed_before {
@@ -173,7 +174,8 @@ impl Reader {
         }
     }
 
-    /// Reads one object, and stores the result in the directory.
+    /// Reads an owner or a namespace into the directory. For a node, it only checks that the name
+    /// given to `on_node` exists, as far as permissions allow.
     async fn read(&self, wanted: &Wanted) -> Result<(), Fault> {
         let Target { writer, directory, .. } = &self.target;
         match wanted {
@@ -193,8 +195,8 @@ impl Reader {
                     // still live.
                     if directory.by_uid(witness.uid()).is_some_and(|pod| pod.is_live()) {
                         writer.put_namespace(name, labels);
-                        // No watch would report a recreated namespace, so only its pods keep the
-                        // labels.
+                        // The call above copied the labels to the pods. Forget the namespace
+                        // itself, since no watch would report if it were recreated.
                         writer.put_namespace(name, None);
                         break;
                     }

@@ -53,7 +53,8 @@ pub(super) struct Kinds<K> {
     pub children: Arc<WatchedKind<K>>,
     pub waiting: Arc<Waiting>,
     pub former_managers: Arc<Mutex<Vec<String>>>,
-    /// The wiring's roles in this kind, and the number of this one among them.
+    /// All roles for this kind of child (one for each call of `Wiring::claims`), and this one's
+    /// number.
     pub siblings: Arc<Siblings>,
     pub role_number: usize,
 }
@@ -76,8 +77,9 @@ impl<K: Resource> Kinds<K> {
 /// | keep one that cannot be changed in place | [`create_if_missing`](Self::create_if_missing), [`apply_or_recreate`](Self::apply_or_recreate) |
 /// | find, make, change or remove one | [`named`](Self::named), [`create`](Self::create), [`patch`](Self::patch), [`delete`](Self::delete) |
 ///
-/// Only [`Children`](super::Children) makes a `Claimed`, so its count is safe to act on. The slice
-/// stays as it is when you write, and the next `sync` shows each write.
+/// Only [`Children`](super::Children) makes a `Claimed`, and only once the cache shows the owner's
+/// earlier writes, so its count is safe to act on. The slice stays as it is when you write, and the
+/// next `sync` shows each write.
 pub struct Claimed<'a, K> {
     pub(super) kinds: &'a Kinds<K>,
     pub(super) rules: Rules<K>,
@@ -169,6 +171,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Pass the server's reply to a create, a replace or a patch.
     pub fn report(&self, written: &impl Resource) {
         self.parent.last_applied.lock().distrust_cache(written.meta());
+        // The reply does not say which verb it answers, so the cache has to show both effects.
         self.endpoint.note_stored(Effect::Create, written.meta());
         self.endpoint.note_stored(Effect::Update, written.meta());
     }
@@ -243,9 +246,10 @@ impl<K: Watchable> Claimed<'_, K> {
     /// set that since. As with `create`, the child is given to the owner. It also gets the annotation
     /// `podindex/applied`, which records who applied it. A Secret's `stringData` is sent as `data`.
     ///
-    /// Where they make the server refuse the apply, two more things are removed: a default that no manager
-    /// owns, such as `rollingUpdate` beside `Recreate`, and one of your own list items that has been renumbered
-    /// by hand while `desired` has stayed the same. A refused apply changes no field.
+    /// Where they make the server refuse the apply, two more things are removed: a default that no
+    /// manager owns, such as `rollingUpdate` beside `Recreate`, and one of your own list items
+    /// whose key, such as a port number, was edited by hand while `desired` stayed the same. If the
+    /// apply is refused even so, no field changes.
     ///
     /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until `desired`
     /// changes, or the value of a field that it sets. It reads a changed child from the server, unless the
@@ -274,9 +278,10 @@ impl<K: Watchable> Claimed<'_, K> {
     /// claims pass to its successor.
     ///
     /// The child is deleted only if its record shows that this role applied it, with other contents
-    /// than `desired` has, and if no other manager has set a field that it would lose. A claim, a
-    /// volume, a namespace or a CRD never is. A dry run must also show that the server would accept
-    /// the new child beside the old, so a quota must have room for both.
+    /// than `desired` has, and if no other manager has set a field that it would lose. A
+    /// PersistentVolumeClaim, a PersistentVolume, a Namespace or a CRD is never deleted. A dry run
+    /// must also show that the server would accept the new child beside the old, so a quota must
+    /// have room for both.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply), and [`Error::Finalizing`].
@@ -368,7 +373,8 @@ impl<K: Watchable> Claimed<'_, K> {
         if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_still_wanted()? {
             return Ok(());
         }
-        // Roles with the same name, or with none, write the same record, so it proves nothing.
+        // The record does not tell apart roles that have the same name, or none. So refuse if it
+        // names another role too, or if this role is unnamed and another could have the child.
         let others = self.kinds.others_match(&self.rules, child);
         if others == RoleMatch::Recorded
             || (others != RoleMatch::None && self.rules.role_name().is_empty())

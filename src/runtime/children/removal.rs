@@ -1,7 +1,7 @@
 //! Decides which children and fields the crate may remove without being told to.
 //!
 //! The crate deletes an object or a field only if the caller named it, or if the crate can show
-//! that it made it. Each removal that the caller did not name is decided here.
+//! that it made it. There are two exceptions, for a refused apply: see `removable_fields`.
 
 use kube_core::{ObjectMeta, params::PropagationPolicy};
 use serde_json::Value;
@@ -18,7 +18,8 @@ use crate::{
     runtime::error::NotRecreated,
 };
 
-/// The groups and kinds whose deletion takes data or other objects with it.
+/// The groups and kinds that are never recreated, since their deletion takes data or other objects
+/// with it. They are still pruned when the caller no longer wants them.
 const HOLDING_DATA: [(&str, &str); 4] = [
     ("", "Namespace"),
     ("", "PersistentVolume"),
@@ -37,16 +38,16 @@ pub(super) fn holds_data(object: &Value) -> bool {
 
 /// Decides whether and how the `existing` child may be deleted to make room for `desired`.
 pub(super) fn may_recreate(
-    (existing, recorded): (&Value, Option<Record>),
+    (existing, existing_record): (&Value, Option<Record>),
     (desired, record): (&Value, &Record),
 ) -> Result<PropagationPolicy, NotRecreated> {
     if holds_data(desired) {
         return Err(NotRecreated::HoldsData);
     }
-    let recorded = recorded.filter(|recorded| recorded.is_applied_by(&record.author));
+    let existing_record = existing_record.filter(|existing| existing.is_applied_by(&record.author));
     // The digest leaves out a Secret's data, so compare that directly.
     let has_new_data = is_secret(desired) && desired["data"] != existing["data"];
-    if recorded.ok_or(NotRecreated::NoRecord)?.digest == record.digest && !has_new_data {
+    if existing_record.ok_or(NotRecreated::NoRecord)?.digest == record.digest && !has_new_data {
         return Err(NotRecreated::Unchanged);
     }
     if group_and_kind(desired) != ("apps", "StatefulSet") {
@@ -59,19 +60,20 @@ pub(super) fn may_recreate(
 }
 
 /// Returns the fields whose removal would fix an apply that the server refused for the `invalid`
-/// fields. The result is empty unless it accounts for all of those.
+/// fields. These can be a default that no manager owns, or one of our list items whose key was
+/// edited by hand. The result is empty unless it accounts for every field in `invalid`.
 pub(super) fn removable_fields(
     existing: &Value,
     managers: &Managers<'_>,
     desired: &Value,
-    is_unchanged: bool,
+    is_desired_unchanged: bool,
     invalid: &[&str],
 ) -> Owned {
     let mut removable = Owned::new();
-    if is_unchanged {
+    if is_desired_unchanged {
         removable = renumbered_items(existing, managers, desired);
     }
-    // The server names no field for a duplicate node port.
+    // For a duplicate node port the server names no field, so all edited items are tried.
     if invalid.is_empty() {
         return removable;
     }
@@ -84,6 +86,7 @@ pub(super) fn removable_fields(
         }
         let path = Vec::from_iter(field.split('.').map(|name| format!("f:{name}")));
         // A custom resource's defaults come back at once, so an unowned field there is a webhook's.
+        // To be safe, every group with a dot counts as custom.
         let is_default = !group_and_kind(desired).0.contains('.')
             && value_at(existing, &path).is_some()
             && value_at(desired, &path).is_none()

@@ -52,8 +52,9 @@ use crate::{
 /// ```
 ///
 /// Needs `list`, `watch` and `patch` on the holders and the objects, and `list`, `watch`, `create`
-/// and `delete` on `controllerrevisions`, where it keeps a copy of each record. Those go into the
-/// object's namespace, or for a cluster-scoped object into the client's default one.
+/// and `delete` on `controllerrevisions`. Those hold a backup copy of each loan record, the
+/// annotation that has an object's original values. They go into the object's namespace, or for a
+/// cluster-scoped object into the client's default one.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
@@ -79,6 +80,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             self.loans.push((kind, finalizer.to_owned()));
         }
 
+        // The role decides which holders a change wakes. Its state for each is only the expectations.
         let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |expectations| {
             expectations
         });
@@ -147,7 +149,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         if !may_reconcile(&**holders, &expectations, &owner, holder.meta(), ALL_WRITES).await? {
             return Ok(None);
         }
-        if !self.0.hold(holder, &expectations).await? || !caches.is_ready_for(&owner)? {
+        if !self.0.ensure_finalizer(holder, &expectations).await? || !caches.is_ready_for(&owner)? {
             return Ok(None);
         }
         let (holdings, due) = caches.find_due(&terms);
@@ -191,7 +193,7 @@ impl<O: Resource, K> fmt::Debug for Loans<O, K> {
     }
 }
 
-type WritesOf = Box<dyn Fn(&Owner) -> Arc<Expectations> + Send + Sync>;
+type ExpectationsOf = Box<dyn Fn(&Owner) -> Arc<Expectations> + Send + Sync>;
 type TermsOf<O> = Arc<dyn Fn(&O) -> Result<Terms, Error> + Send + Sync>;
 
 /// The state that the clones of a `Loans` and its sweeper share.
@@ -201,7 +203,7 @@ pub(super) struct Shared<O: Resource, K> {
     /// Whether earlier loans of the wiring have this kind or this finalizer.
     pub is_duplicate: bool,
     pub dyntype: O::DynamicType,
-    pub expectations_of: WritesOf,
+    pub expectations_of: ExpectationsOf,
     pub holders: Arc<WatchedKind<O>>,
     pub role: Arc<Role<Terms, Expectations>>,
     pub caches: LoanCaches<K>,
@@ -219,7 +221,11 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     }
 
     /// Puts the finalizer on `holder`. Returns `false` if the holder has changed meanwhile.
-    pub async fn hold(&self, holder: &O, expectations: &Arc<Expectations>) -> Result<bool, Error> {
+    pub async fn ensure_finalizer(
+        &self,
+        holder: &O,
+        expectations: &Arc<Expectations>,
+    ) -> Result<bool, Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
         if finalizers.contains(&self.finalizer) {
             return Ok(true);
@@ -281,7 +287,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             return Err(Error::NotWatched { kind, owner: terms.holder().clone() });
         }
         let expectations = self.role.state(terms.holder().uid()).ok_or_else(unknown)?;
-        if !self.hold(&holder, &expectations).await? {
+        if !self.ensure_finalizer(&holder, &expectations).await? {
             return Err(unknown());
         }
         let writer = LoanWriter::new(&self.caches, &expectations);
@@ -386,6 +392,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
                 due.add_copy(&self.copies, &copy);
             }
         }
+        // The terms know that their holder is terminating, so following them returns everything.
         self.sync(&Intent::Follow(terms), due, &|| true).await.map(drop)
     }
 }

@@ -148,7 +148,7 @@ const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(800), longest: Duration::from_secs(30) };
 
 /// The cap on `Retry-After`, so that a mistaken header cannot stop a watch for hours.
-pub(crate) const LONGEST_ASKED: Duration = Duration::from_secs(300);
+pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// Backoff over consecutive failures. Jitter up to doubles each wait, so that clients spread out.
 pub(crate) struct Outage {
@@ -165,7 +165,7 @@ impl Outage {
     pub fn wait(&mut self, asked: Duration) -> Duration {
         let wait = BACKOFF.wait(self.failures);
         self.failures = self.failures.saturating_add(1);
-        wait.max(asked.min(LONGEST_ASKED)) + wait.mul_f64(self.random.f64())
+        wait.max(asked.min(MAX_RETRY_AFTER)) + wait.mul_f64(self.random.f64())
     }
 
     pub fn end(&mut self) {

@@ -3,17 +3,20 @@
 //!
 //! Every state has a deadline, so the machine cannot hang. A fault is followed by a backoff, and
 //! then by the request in this table. A "check" asks the server for its latest resource version.
+//! There is no backoff after a working watch is cut, after a switch to JSON, or after a "late
+//! start", which is a watch that the server took over `WATCH_PATIENCE` to accept.
 //!
 //! | The fault was in | And was | Next |
 //! |---|---|---|
 //! | a later page | transient | that page again |
-//! | a page | any other | a new list, in one piece if tokens keep expiring |
+//! | a page | any other | a new list: streaming if so configured, or unpaged if tokens keep expiring |
 //! | a streaming list | any | a new list, in pages |
 //! | a watch | an expired version | a new list |
-//! | a watch | the third bad frame at one version | a new list, which steps over that frame |
+//! | a watch | the third permanent fault, such as a bad frame, at one version | a new list |
 //! | a watch | a refusal or no answer | a check of the server's version |
 //! | a watch or a check | the second in a row that no server answered | a new list |
-//! | a check | not transient | a new list |
+//! | a check | transient | that check again |
+//! | a check | any other | a new list |
 //! | a watch | a silence past its timeout, or a late start | a new list |
 //! | a watch | any other | a watch from the version reached |
 //!
@@ -42,7 +45,8 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 /// After this long without progress, a request is dropped. The API server gives up after a minute.
 const REQUEST_LIMIT: Duration = Duration::from_secs(70);
 
-/// How long a new watch is on trial. A server rejects its version just after accepting it.
+/// How long a new watch is on trial. A server answers 200 even to an expired version, and sends the
+/// 410 as the first event.
 const TRIAL: Duration = Duration::from_millis(500);
 
 /// How long past its own timeout a quiet watch may stay open.
@@ -50,8 +54,9 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
 
 const BAD_FRAMES_BEFORE_RELIST: u32 = 3;
 
-/// A single unanswered request means an outage too brief for restored versions to catch up.
-const OUTAGES_BEFORE_RELIST: u32 = 2;
+/// After one unanswered request, a version check still detects a restore of etcd. After two, the
+/// outage may have been long enough for the restored versions to catch up.
+const UNANSWERED_BEFORE_RELIST: u32 = 2;
 
 /// A longer silence calls for a check, since a server sends a bookmark every minute.
 const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
@@ -155,8 +160,8 @@ impl<T> Protocol<T> {
             Input::Deadline => self.on_deadline(now),
             Input::Accepted => {
                 match self.task {
-                    // A late start may hide a restore. Relist only once in a row, since a proxy may
-                    // delay every watch.
+                    // A late start may span an outage and a restore of etcd. Relist only once in a
+                    // row, since a proxy may delay every watch.
                     Task::Watch if self.stage == Stage::Late && !self.failures.has_started_late => {
                         self.failures.has_started_late = true;
                         self.relist(now);
@@ -360,7 +365,7 @@ impl<T> Protocol<T> {
             Task::Watch if was_silent => self.begin_latest_list(),
             Task::Watch | Task::VersionCheck { .. } if was_unanswered => {
                 self.failures.unanswered_watches += 1;
-                if self.failures.unanswered_watches >= OUTAGES_BEFORE_RELIST {
+                if self.failures.unanswered_watches >= UNANSWERED_BEFORE_RELIST {
                     self.begin_latest_list();
                 } else {
                     self.task = Task::VersionCheck { latest: None };

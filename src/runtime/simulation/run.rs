@@ -32,7 +32,7 @@ const QUIET: Duration = Duration::from_secs(120);
 
 /// How long a controller may take to settle once the faults stop.
 const SETTLING: Duration = Duration::from_secs(30 * 60);
-/// How many requests a controller may send in one run.
+/// After this many requests in one run, a controller that has not settled is not waited for.
 const REQUESTS: usize = 10_000;
 
 /// 2020-01-01, so that the times in objects are the same in each run.
@@ -80,18 +80,18 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 ///
 /// For each seed, the controller runs on a new [strict](FakeCluster::strict) cluster while the
 /// scenario does. Its watches lag, break and expire. Its writes are lost, unanswered, late, doubled
-/// and refused, and it crashes before or after any of them. Under `Wiring::run`, it is also shut down
-/// gracefully, and its reconciles panic. Soon after the scenario's end the faults
-/// stop. Within half an hour, it must then send no write for two minutes while all that you ask for
-/// [`eventually`](Self::eventually) holds. Then it is restarted, which must change no object: if that
-/// does, the controller had missed something. A run fails too on a panic of its own, after 10,000 requests, and
-/// on a request that the fake cluster does not implement.
+/// and refused, and it crashes before or after any of them. Under `Wiring::run`, it is also shut
+/// down gracefully, and its reconciles panic. Soon after the scenario's end the faults stop. Within
+/// half an hour and 10,000 requests, the controller must then go quiet: send no write for two
+/// minutes while all that you ask for [`eventually`](Self::eventually) holds. Then it is restarted,
+/// which must change no object: if that does, the controller had missed something. A run fails too
+/// on a panic of its own, and on a request that the fake cluster does not implement.
 ///
-/// It also fails if an apply takes a field from another manager without setting it, if an object that the
-/// controller has not applied is pruned or made again, or if making a child again deletes a claim.
+/// It also fails if an apply removes another manager's field, if an object that the controller has
+/// not applied is pruned or recreated, or if recreating a child deletes a PersistentVolumeClaim.
 ///
-/// A write that is accepted and changes nothing counts only if it repeats within ten seconds. Requests for
-/// Leases never count. Those get lost, and hang for up to 40 seconds.
+/// A write that is accepted and changes nothing breaks the quiet only if it repeats within ten
+/// seconds. Requests for Leases never do. Some of those get lost, or hang for up to 40 seconds.
 ///
 /// A seed gives the same run each time, unless your own code decides by the real clock, by random
 /// numbers that are not `fastrand`'s, or by the order of a hash map or of an index's results.
@@ -156,8 +156,9 @@ impl Simulation {
         Self { is_rewound: true, ..self }
     }
 
-    /// Adds an invariant, which must hold after each of the controller's writes. Each seed gets a clone of it,
-    /// so it can keep state in what it has captured.
+    /// Adds an invariant, which must hold from the start and after each change to the cluster, a
+    /// scenario's included. Each seed gets a clone of it, so it can keep state in what it has
+    /// captured.
     pub fn always(
         mut self,
         invariant: impl FnMut(&FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>>
@@ -204,7 +205,7 @@ impl Simulation {
         let faults = FaultInjector::new(random, self.replicas);
         let network = Network::new(Arc::clone(&cluster.0), faults, self.replicas);
 
-        // The scenarios first, so that they can reset what the checks keep from the last seed.
+        // Scenarios start first, so that they can reset any state that they share with the checks.
         let mut parts = vec![
             self.play(&cluster, &network, seed).boxed_local(),
             self.guard(&cluster, &network).boxed_local(),
@@ -279,6 +280,7 @@ impl Simulation {
 
         let settled = Contents::of(cluster);
         network.note("all has settled, and the controller is stopped");
+        // `keep_running` restarts each replica.
         (0..self.replicas).for_each(|replica| network.stop(replica));
         self.settle(cluster, network)
             .await

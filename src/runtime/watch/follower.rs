@@ -344,7 +344,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         tracing::warn!("watching {}: {fault}", self.subject);
         self.sink.feed().mark_failing(fault.to_string(), fault.is_transient(), None);
         if self.is_dispensable {
-            self.sink.feed().excuse();
+            self.sink.feed().stop_blocking_readiness();
         }
     }
 

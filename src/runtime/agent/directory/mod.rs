@@ -33,8 +33,9 @@ use crate::{
 /// A cluster's pods, by the keys that log lines, packets and cgroups carry. Clones are cheap and
 /// share the contents.
 ///
-/// Every lookup also finds deleted pods for as long as they are remembered, and prefers a live one. Only a
-/// thread's first lookup allocates, and none waits for more than the write of one pod, even during a relist.
+/// Lookups also find deleted pods for as long as they are remembered. By name, UID or container ID,
+/// a live pod comes first. A lookup with a valid key allocates only to set up its thread's state,
+/// and none waits for more than the write of one pod, even during a relist.
 #[derive(Clone)]
 pub struct PodDirectory {
     pub(super) table: Arc<ShardedRwLock<PodTable>>,
@@ -68,6 +69,7 @@ impl PodDirectory {
     /// `read` runs with no lock held, so it blocks no writer and may look up other pods.
     #[inline]
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
+        // The `ArcSwap` guard keeps the pod alive after the table's lock is released.
         let lent = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
         Some(read(PodInfo::from_ref(&lent)))
     }
@@ -104,8 +106,8 @@ impl PodDirectory {
         table.addresses.holder_at(address.to_canonical(), second(time.as_second())).cloned()
     }
 
-    /// The pod with this [UID](PodInfo::uid), or this [UID on its node](PodInfo::uid_on_node). It may have
-    /// `_` for `-`, as in a systemd cgroup.
+    /// The pod with this [UID](PodInfo::uid), or the static pod with this [UID on its
+    /// node](PodInfo::uid_on_node). It may have `_` for `-`, as in a systemd cgroup.
     pub fn by_uid(&self, uid: &str) -> Option<PodInfo> {
         let table = self.table.read();
         let respelt = || {
@@ -149,7 +151,7 @@ impl PodDirectory {
     pub async fn wait_until_ready(&self) -> Result<(), NotReady> {
         self.feeds.wait_until_ready(Scope::All).await?;
         self.backlog.flush().await;
-        // A listener may have panicked meanwhile.
+        // Check again, because a listener that panicked meanwhile has aborted the feeds.
         self.feeds.wait_until_ready(Scope::All).await
     }
 
