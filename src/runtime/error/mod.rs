@@ -153,7 +153,7 @@ pub enum Error {
     },
     /// An apply conflicts with fields that another manager has set: the server refuses the
     /// combination, or recreating the child would lose those fields.
-    #[error("cannot apply {object} beside {}: {error}", describe_fields(.fields))]
+    #[error("cannot apply {object} without losing {}: {error}", describe_fields(.fields))]
     #[non_exhaustive]
     Clash {
         /// The child.

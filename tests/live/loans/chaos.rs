@@ -48,7 +48,7 @@ async fn a_controller_killed_at_any_write_carries_on_after_a_rollback() {
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn every_deployment_ends_at_the_last_value_that_someone_gave_it() {
-    let seeds = std::env::var("CHAOS_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let (fixture, mut random) = (Fixture::new("chaos").await, Rng::with_seed(seed));
         let mut expected = [1, 2];
