@@ -294,7 +294,7 @@ async fn a_stateful_set_that_someone_has_scaled_is_not_recreated() {
         .await
         .unwrap();
     let error = sets.sync().await.apply_or_recreate(&set("2Gi")).await.unwrap_err();
-    assert!(error.to_string().contains("beside spec.replicas"), "{error}");
+    assert!(error.to_string().contains("without losing spec.replicas"), "{error}");
 }
 
 #[tokio::test]
