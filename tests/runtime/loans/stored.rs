@@ -1,5 +1,8 @@
 //! The stored formats: records, marks and copies.
 
+#[path = "../../suite/parsers/mutations.rs"]
+mod mutations;
+
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
     core::v1::{ConfigMap, Node},
@@ -11,6 +14,7 @@ use podindex::{
 };
 use serde_json::{Value, json};
 
+use self::mutations::mutations;
 use super::lender::*;
 use crate::support::*;
 
@@ -245,6 +249,27 @@ async fn a_damaged_record_holds_up_only_holders_that_it_could_belong_to() {
     assert!(matches!(refusal(lender.give_back().await), ErrorKind::DamagedRecord(_)));
     lender.add_holder_with_finalizer(object("a/other"));
     lender.close("other").await.unwrap();
+}
+
+#[tokio::test]
+async fn any_record_is_given_back_cleanly_or_left_as_it_is() {
+    let mut returns = 0;
+    for record in mutations(VERSION_1).filter(|it| it != VERSION_1).take(600) {
+        let object = borrowed(&record);
+        let lender = left_with(&object);
+        let is_closed = lender.give_back().await.is_ok();
+        let after = lender.content().await;
+        // As in an owner reference, the API version is no part of the identity.
+        let holder = loan::holder(&object).ok().flatten();
+        let identity = holder.as_ref().map(|it| [it.kind(), it.name(), it.uid()]);
+        if is_closed && identity == Some(["ConfigMap", "window", "uid-a/window"]) {
+            assert_eq!(after["metadata"], content(original())["metadata"], "{record}");
+            returns += 1;
+        } else {
+            assert_eq!(after, content(object), "{record}");
+        }
+    }
+    assert!(returns > 0);
 }
 
 #[tokio::test]

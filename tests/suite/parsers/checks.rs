@@ -20,6 +20,27 @@ pub fn selector(text: &str) {
     }
 }
 
+/// A record is an error, has ended, or was written for this object by a holder that can reach it.
+#[cfg(feature = "runtime")]
+pub fn loan_record(text: &str) {
+    use podindex::loan::{self, ErrorKind};
+
+    let record: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    match loan::holder(&object(loan::RECORD_KEY, text)) {
+        Ok(Some(holder)) => {
+            assert_eq!([&record["version"], &record["objectUid"]], [&json!(1), &json!("o")]);
+            assert!(matches!(holder.namespace(), None | Some("a")));
+            assert!(![holder.kind(), holder.name(), holder.uid()].contains(&""));
+        }
+        // The object has no mark, without which a record of a later version has ended.
+        Ok(None) => assert!(record["version"] == 2 || record["version"] == 3),
+        Err(error) => assert!(matches!(
+            error.kind,
+            ErrorKind::DamagedRecord(_) | ErrorKind::UnknownVersion(_) | ErrorKind::CopiedRecord(_)
+        )),
+    }
+}
+
 /// The text is an item, a semicolon and a list. An edit settles that item and keeps the others.
 pub fn annotation_list(text: &str) {
     let (item, list) = text.split_once(';').unwrap_or(("v", text));

@@ -14,7 +14,7 @@ const MARK: &str = "8fdd7618de156da8.0123456789abcdef";
 
 /// The record's holder restores the object and leaves the rest of it, or the object is left as it
 /// is. Returns the restored spec, if there is one.
-pub fn loan_record(text: &str) -> Option<Value> {
+pub fn loan_restore(text: &str) -> Option<Value> {
     let record: Value = serde_json::from_str(text).unwrap_or_default();
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();

@@ -16,14 +16,21 @@ fn selectors_read_back_from_their_own_text() {
 
 #[test]
 #[cfg(feature = "runtime")]
+fn any_loan_record_is_an_error_or_names_its_holder() {
+    let seed = include_str!("seeds/loan_record/all-originals");
+    mutations(seed).for_each(|text| checks::loan_record(&text));
+}
+
+#[test]
+#[cfg(feature = "runtime")]
 fn any_loan_record_is_restored_by_its_holder_or_left_as_it_is() {
     let list = serde_json::json!([{"key": "b", "n": 0}, {"key": "a", "n": 5}]);
     let original = serde_json::json!({"gone": "x", "list": list, "was": null});
     for seed in
         [include_str!("seeds/loan_record/version-1"), include_str!("seeds/loan_record/version-3")]
     {
-        assert_eq!(loans::loan_record(seed).as_ref(), Some(&original));
-        mutations(seed).take(100).for_each(|text| drop(loans::loan_record(&text)));
+        assert_eq!(loans::loan_restore(seed).as_ref(), Some(&original));
+        mutations(seed).take(100).for_each(|text| drop(loans::loan_restore(&text)));
 
         // Most damage stops at the parser. Damage to the fields that is still JSON sometimes gets past it.
         let (head, fields) = seed.split_at(seed.find(r#""fields""#).unwrap());
@@ -31,7 +38,7 @@ fn any_loan_record_is_restored_by_its_holder_or_left_as_it_is() {
         let damaged =
             mutations(fields).filter(|text| text != fields).map(|text| format!("{head}{text}"));
         let restored =
-            damaged.filter(is_json).take(250).filter_map(|text| loans::loan_record(&text));
+            damaged.filter(is_json).take(250).filter_map(|text| loans::loan_restore(&text));
         assert!(restored.count() > 5);
     }
 }
