@@ -83,13 +83,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
             && self.kind.readiness.is_ready_for(&self.owner_store.identify(owner)?)?
         {
             finalizers.push(finalizer.to_owned());
-            replace_metadata(
-                &self.checked_endpoint(owner)?,
-                owner.meta(),
-                "finalizers",
-                finalizers,
-            )
-            .await?;
+            self.set_finalizers(owner, finalizers).await?;
         }
         Ok(false)
     }
@@ -102,13 +96,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     pub async fn remove_finalizer(&self, owner: &O, finalizer: &str) -> Result<(), Error> {
         let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
         if finalizers.extract_if(.., |name| name == finalizer).count() > 0 {
-            replace_metadata(
-                &self.checked_endpoint(owner)?,
-                owner.meta(),
-                "finalizers",
-                finalizers,
-            )
-            .await?;
+            self.set_finalizers(owner, finalizers).await?;
         }
         Ok(())
     }
@@ -130,6 +118,11 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
                 .endpoint_recording_in(&expectations)
                 .note_stored(Effect::Update, written.meta());
         }
+    }
+
+    async fn set_finalizers(&self, owner: &O, finalizers: Vec<String>) -> Result<bool, Error> {
+        let endpoint = self.checked_endpoint(owner)?;
+        replace_metadata(&endpoint, owner.meta(), "finalizers", finalizers).await
     }
 
     async fn send(&self, owner: &O, part: Part, patch: &Patch<impl Serialize>) -> Result<O, Error> {
