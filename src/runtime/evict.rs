@@ -28,7 +28,7 @@ use crate::{
     runtime::{
         error::{Error, FailureLog, Failures, RequestError},
         protocol::{Decoded, Decoder, Refusal, Watchable, describe, is_timeout, refusal},
-        requests::{Endpoint, concurrently},
+        requests::{Endpoint, KindApi, concurrently},
         retry::Backoff,
     },
 };
@@ -63,7 +63,7 @@ const RETRIES: u32 = 3;
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
 /// budgets select cannot be evicted at all, which is such an error.
 pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<(), Failures> {
-    let endpoint = endpoint::<Pod>(&pods.clone().into_client());
+    let endpoint = Endpoint::new::<Pod>(pods.clone().into_client(), (), "podindex");
     let mut log = FailureLog::default();
     while let Some(eviction) = plan.next_eviction() {
         let pod = ObjectName::of(&**eviction.pod());
@@ -115,7 +115,7 @@ async fn send_patiently(
 
 /// Whether the server has another pod than `pod` under its name.
 async fn is_replaced(endpoint: &Endpoint, name: &ObjectName, pod: &ObjectMeta) -> bool {
-    match endpoint.metadata_by_name(name).await {
+    match endpoint.api.metadata_by_name(name).await {
         Ok(current) => current.is_some_and(|current| current.uid != pod.uid),
         Err(error) => {
             tracing::warn!("cannot tell whether {name} was replaced: {}", describe(&error));
@@ -192,7 +192,7 @@ pub async fn plan_restarts<P: PodView>(
     if lacking.is_empty() {
         return Ok(plan);
     }
-    let server = endpoint::<Pod>(client);
+    let server = KindApi::new::<Pod>(client.clone(), ());
     let decoder = Decoder::<Pod>::new();
     let reads = lacking.iter().map(|pod| server.read(pod, None, &decoder)).collect();
     let mut whole = Vec::new();
@@ -219,13 +219,10 @@ async fn add_kind<K: Watchable<DynamicType = ()> + RelatedObject>(
             related = object.map(|object| mem::take(gathered).with([Arc::unwrap_or_clone(object)]));
         }
     };
-    let listed = endpoint::<K>(client).list(None, Config::default(), &Decoder::new(), add).await;
+    let server = KindApi::new::<K>(client.clone(), ());
+    let listed = server.list(None, Config::default(), &Decoder::new(), add).await;
     let action = format!("list the objects of kind {}", K::KIND).into();
     let fail = |error| RequestError { action: Some(action), ..RequestError::new(error) };
     listed.map_err(|error| Error::Failed(fail(error)))?;
     Ok(related?)
-}
-
-fn endpoint<K: Watchable<DynamicType = ()>>(client: &Client) -> Endpoint {
-    Endpoint::new::<K>(client.clone(), (), "podindex")
 }

@@ -89,7 +89,7 @@ pub(super) async fn update_references<K: Resource>(
 
 /// Checks with the server that `owner` still exists and is not terminating, before it adopts.
 async fn confirm(owners: &Endpoint, owner: &Owner) -> Result<(), Error> {
-    let fresh = owners.get_metadata(&owner.object_name()).await;
+    let fresh = owners.api.get_metadata(&owner.object_name()).await;
     let fresh =
         fresh.map_err(|error| Error::request("confirm the owner", &owner.object_name(), error))?;
     Ok(StaleOwner::check(owner, &fresh)?)
@@ -125,7 +125,7 @@ impl<K: Resource + DeserializeOwned> OwnershipChange<'_, K> {
         };
         let mut refused: Option<(Patch, kube_client::Error)> = None;
         for _ in 0..RESENDS {
-            let Some(current) = children.current(&name).await.map_err(fail)? else {
+            let Some(current) = children.api.current(&name).await.map_err(fail)? else {
                 tracing::info!(action, object = %name, "skipped");
                 return Ok(None);
             };

@@ -428,7 +428,12 @@ impl<'a, K: Watchable> Applier<'a, K> {
     }
 
     async fn read(&self, at_least: Option<&str>) -> Result<Option<Value>, Error> {
-        self.claimed.endpoint.document(&self.name, at_least).await.map_err(|error| self.fail(error))
+        self.claimed
+            .endpoint
+            .api
+            .document(&self.name, at_least)
+            .await
+            .map_err(|error| self.fail(error))
     }
 
     async fn patch(&self, patch: &Patch, run: Run) -> kube_client::Result<Value> {

@@ -85,7 +85,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let created = match self.send_create(&name, &body, Method::Post).await {
             Ok(stored) => decode(&stored),
             Err(exists) if exists.is_refused(Refusal::Conflict) => {
-                let current = self.endpoint.current(&name).await;
+                let current = self.endpoint.api.current(&name).await;
                 match current.map_err(|error| Error::request("read", &name, error))? {
                     Some(current) => self.handle_taken_name(decode(&current)?, &body, exists).await,
                     None => Err(exists),

@@ -253,10 +253,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         let fail = |error| Error::request("list the children of", &owner.object_name(), error);
         for namespace in children.namespaces_for(owner)? {
             let keep = |child: Decoded<K>| found.extend(child.into_result());
-            let list = children.endpoint.list(namespace, Config::default(), &decoder, keep);
+            let list = children.endpoint.api.list(namespace, Config::default(), &decoder, keep);
             let is_served = list.await.map_err(fail)?;
             if !is_served {
-                children.endpoint.check_undefined().await.map_err(fail)?;
+                children.endpoint.api.check_undefined().await.map_err(fail)?;
             }
         }
         Ok(found.into_iter().collect::<Result<_, _>>()?)

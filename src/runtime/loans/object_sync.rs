@@ -469,5 +469,5 @@ async fn read_dynamic(
     objects: &Endpoint,
     name: &ObjectName,
 ) -> kube_client::Result<Option<DynamicObject>> {
-    objects.current(name).await?.map(serde_json::from_value).transpose().map_err(unreadable)
+    objects.api.current(name).await?.map(serde_json::from_value).transpose().map_err(unreadable)
 }

@@ -139,7 +139,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         };
         let decoder = Decoder::new();
         for scope in holders.source.scopes() {
-            holders.endpoint.list(scope.namespace(), Config::default(), &decoder, note).await?;
+            holders.endpoint.api.list(scope.namespace(), Config::default(), &decoder, note).await?;
         }
         Ok(())
     }
@@ -175,7 +175,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     /// Reads the holder's metadata, or returns `None` if it is gone.
     async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Error> {
         let name = holder.object_name();
-        let current = self.shared.holders.endpoint.metadata(&name, Some(holder.uid())).await;
+        let current = self.shared.holders.endpoint.api.metadata(&name, Some(holder.uid())).await;
         current.map_err(|error| Error::request("read", &name, error))
     }
 

@@ -267,7 +267,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     /// Carries out `Loans::accept`.
     async fn accept(&self, object: &ObjectMeta) -> Result<(), Error> {
         let name = ObjectName::of_metadata(object);
-        let current = self.caches.objects.endpoint.metadata(&name, object.uid()).await;
+        let current = self.caches.objects.endpoint.api.metadata(&name, object.uid()).await;
         let Some(current) = current.map_err(|error| Error::request("read", &name, error))? else {
             return Ok(());
         };
@@ -306,7 +306,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             return Err(Error::NotWatched { kind: recorded.kind().to_owned(), owner: recorded });
         }
         let name = ObjectName::new(recorded.namespace().and(namespace), recorded.name());
-        let found = self.holders.endpoint.current(&name).await;
+        let found = self.holders.endpoint.api.current(&name).await;
         let Some(found) = found.map_err(|error| Error::request("read", &name, error))? else {
             return Ok(None);
         };
@@ -382,7 +382,11 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
                     }
                 };
                 let marked = Config::default().labels(MARK_KEY);
-                self.objects.list(namespace, marked, &Decoder::new(), add).await.map_err(fail)?;
+                self.objects
+                    .api
+                    .list(namespace, marked, &Decoder::new(), add)
+                    .await
+                    .map_err(fail)?;
             }
         }
         for namespace in self.caches.copies.namespaces_for(holder)? {

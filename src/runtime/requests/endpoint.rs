@@ -1,51 +1,40 @@
-//! [`Endpoint`] sends the single requests for one kind: reads, creates, patches and deletes. Each
-//! write passes the leadership gate, and is recorded in its owner's expectations before it is sent.
+//! [`Endpoint`] sends the writes for one kind: creates, patches, deletes and evictions. Each write
+//! passes the leadership gate, and is recorded in its owner's expectations before it is sent.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use json_patch::Patch;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_client::{Client, Error, Result, client::Body};
+use kube_client::{Client, Error, Result};
 use kube_core::{
-    DynamicObject, ObjectMeta, Request, Resource, TypeMeta,
-    params::{self, DeleteParams, GetParams, PatchParams, PostParams},
-    request,
+    ObjectMeta, Resource,
+    params::{self, DeleteParams, PatchParams, PostParams},
     subresource::EvictParams,
 };
-use kube_runtime::watcher;
-use serde::{
-    Serialize,
-    de::{self, DeserializeOwned},
-};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
+    api::{Built, KindApi, with_timeout},
     expectations::{Expectations, Observer, Pending},
     gate::Gate,
     patches,
     tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
 };
 use crate::{
-    object::{MetaExt, ObjectName, syntax::is_dns_label},
+    object::{MetaExt, ObjectName},
     runtime::{
         error::NotLeading,
         protocol::{
-            Bare, Decoded, Decoder, Fault, MAX_FRAME, Metadata, Refusal, Undecodable, Watchable,
-            is_refused, is_removed, is_secrets, once, read_by_name, redact, refusal, status_of,
-            unless_refused, without_retries,
+            Metadata, Refusal, Watchable, is_refused, refusal, unless_refused, without_retries,
         },
     },
 };
 
-/// A client for one kind, like kube's `Api`, but for any namespace. Clones are cheap.
+/// Writes objects of one kind, in any namespace. Reads go through `api`. Clones are cheap.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
-    client: Client,
-    url: Arc<UrlWithin>,
-    /// The `apiVersion` and `kind`, which the list items of a built-in kind leave out.
-    types: Arc<TypeMeta>,
+    pub api: KindApi,
     field_manager: Arc<str>,
     /// The owner's expectations, and the cache in which these writes will show.
     tracking: Option<(Arc<Expectations>, Arc<dyn Observer>)>,
@@ -56,8 +45,6 @@ pub(crate) struct Endpoint {
 
 /// How often a status patch is sent again because its object has changed.
 const RESENDS: usize = 5;
-
-type UrlWithin = dyn Fn(Option<&str>) -> String + Send + Sync;
 
 /// Whether a write is a dry run.
 #[derive(Clone, Copy, PartialEq)]
@@ -89,15 +76,8 @@ impl Endpoint {
         dyntype: K::DynamicType,
         field_manager: &str,
     ) -> Self {
-        let types = TypeMeta {
-            api_version: K::api_version(&dyntype).into(),
-            kind: K::kind(&dyntype).into(),
-        };
-        let url = Arc::new(move |namespace: Option<&str>| K::url_path(&dyntype, namespace));
         Self {
-            client,
-            url,
-            types: Arc::new(types),
+            api: KindApi::new::<K>(client, dyntype),
             field_manager: field_manager.into(),
             tracking: None,
             gate: Arc::default(),
@@ -121,14 +101,7 @@ impl Endpoint {
 
     /// Returns an endpoint for another `api_version` of the kind, if that is in the same group.
     pub fn at_version(&self, api_version: &str) -> Option<Self> {
-        let (group, version) = api_version.rsplit_once('/')?;
-        let collection = (self.url)(None);
-        let (ours, _) = collection.strip_prefix(&format!("/apis/{group}/"))?.split_once('/')?;
-        let [from, to] = [ours, version].map(|version| format!("/apis/{group}/{version}/"));
-        let url = Arc::clone(&self.url);
-        let url = Arc::new(move |namespace: Option<&str>| url(namespace).replacen(&from, &to, 1));
-        let types = TypeMeta { api_version: api_version.to_owned(), kind: self.types.kind.clone() };
-        is_dns_label(version).then(|| Self { url, types: Arc::new(types), ..self.clone() })
+        Some(Self { api: self.api.at_version(api_version)?, ..self.clone() })
     }
 
     /// Returns an endpoint that writes only while `gate` is open.
@@ -167,120 +140,8 @@ impl Endpoint {
         })
     }
 
-    /// The URL path of the collection that `object` is in.
-    fn path_of(&self, object: &ObjectName) -> String {
-        (self.url)(object.namespace())
-    }
-
     pub fn field_manager(&self) -> &str {
         &self.field_manager
-    }
-
-    /// Reads an object's metadata from etcd, not from the server's cache. Needs `get`.
-    pub async fn get_metadata(&self, object: &ObjectName) -> Result<Metadata> {
-        let request = self.of_object(object).get_metadata(object.name(), &GetParams::default());
-        self.parse(&self.text(request).await?)
-    }
-
-    /// Reads a whole object from etcd, or `None` if it does not exist. Needs `get`.
-    pub async fn get<T: DeserializeOwned>(&self, object: &ObjectName) -> Result<Option<T>> {
-        let request = self.of_object(object).get(object.name(), &GetParams::default());
-        let reply = unless_refused(self.text(request).await, Refusal::NotFound)?;
-        reply.map(|reply| self.parse(&reply)).transpose()
-    }
-
-    /// Reads an object with the `list` verb, or `None` if it does not exist. The result is no older
-    /// than the resource version `at_least`, and without one it is the latest.
-    pub async fn read<K: Watchable>(
-        &self,
-        object: &ObjectName,
-        at_least: Option<&str>,
-        decoder: &Decoder<K>,
-    ) -> Result<Option<Decoded<K>>> {
-        let (client, name) = (&self.client, object.name());
-        let read_at =
-            |version| read_by_name(client.clone(), self.path_of(object), name, version, decoder);
-        let read = match read_at(at_least).await {
-            // This API server lags behind the one that the watch uses, or etcd was restored.
-            Err(fault) if fault.is_expiry() => read_at(None).await,
-            read => read,
-        };
-        Ok(self.unless_removed(read).await?.flatten())
-    }
-
-    /// [Reads](Self::read) an object as JSON, with every field that the server has.
-    pub async fn document(
-        &self,
-        object: &ObjectName,
-        at_least: Option<&str>,
-    ) -> Result<Option<Value>> {
-        let read = self.read(object, at_least, &Decoder::<DynamicObject>::of_everything()).await?;
-        let Some(decoded) = read.and_then(Decoded::into_result) else { return Ok(None) };
-        let unfit = |bad: Arc<Undecodable>| {
-            self.redacted(Error::SerdeError(de::Error::custom(&bad.reason)))
-        };
-        let mut document = Arc::unwrap_or_clone(decoded.map_err(unfit)?);
-        document.types.get_or_insert_with(|| TypeMeta::clone(&self.types));
-        Ok(Some(json!(document)))
-    }
-
-    /// Reads the latest version of an object as JSON.
-    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
-        self.document(object, None).await
-    }
-
-    /// Reads the latest metadata of the object with this name and `uid`, or `None` if it is gone.
-    pub async fn metadata(
-        &self,
-        object: &ObjectName,
-        uid: Option<&str>,
-    ) -> Result<Option<ObjectMeta>> {
-        Ok(self.metadata_by_name(object).await?.filter(|meta| meta.uid() == uid))
-    }
-
-    /// Reads the latest metadata of whichever object has this name.
-    pub async fn metadata_by_name(&self, object: &ObjectName) -> Result<Option<ObjectMeta>> {
-        let read = self.read(object, None, &Decoder::<Bare>::new()).await?;
-        Ok(read.map(|decoded| decoded.meta().clone()))
-    }
-
-    /// Calls `each` with every object of a consistent list. Returns whether the kind is served.
-    pub async fn list<K: Watchable>(
-        &self,
-        namespace: Option<&str>,
-        selectors: watcher::Config,
-        decoder: &Decoder<K>,
-        each: impl FnMut(Decoded<K>),
-    ) -> Result<bool> {
-        let listed =
-            once::list(self.client.clone(), (self.url)(namespace), selectors, decoder, each);
-        Ok(self.unless_removed(Box::pin(listed).await).await?.is_some())
-    }
-
-    /// Turns a 404 into `None` if discovery lacks the kind. It could also mean a wrong version.
-    async fn unless_removed<T>(&self, read: Result<T, Fault>) -> Result<Option<T>> {
-        if read.as_ref().is_err_and(Fault::is_not_found)
-            && within(REPLY_TIMEOUT, is_removed(&self.client, &(self.url)(None))).await?
-        {
-            return Ok(None);
-        }
-        Ok(Some(read?))
-    }
-
-    /// Fails if the kind has a CustomResourceDefinition. A CRD that serves no version is missing
-    /// from discovery, but still has its objects.
-    pub async fn check_undefined(&self) -> Result<()> {
-        let collection = (self.url)(None);
-        let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
-            return Ok(());
-        };
-        let name = format!("{plural}.{group}");
-        let definitions = Request::new(CustomResourceDefinition::url_path(&(), None));
-        let request = definitions.get_metadata(&name, &GetParams::default());
-        if unless_refused(self.text(request).await, Refusal::NotFound)?.is_some() {
-            return Err(Error::Service(format!("the server serves no version of {name}").into()));
-        }
-        Ok(())
     }
 
     pub async fn create<T: DeserializeOwned>(
@@ -290,7 +151,7 @@ impl Endpoint {
         run: Run,
     ) -> Result<T> {
         let request =
-            self.of_object(name).create(&self.post_params(run), object.to_string().into());
+            self.api.request_for(name).create(&self.post_params(run), object.to_string().into());
         self.write(name, Effect::Create, run, request).await
     }
 
@@ -338,7 +199,7 @@ impl Endpoint {
                 Err(error) if pinned.is_some() && is_refused(&error, &[Refusal::Conflict]) => error,
                 reply => return reply,
             };
-            match self.metadata(name, object.uid()).await? {
+            match self.api.metadata(name, object.uid()).await? {
                 Some(current) if resends < RESENDS => version = current.resource_version,
                 _ => return Err(error),
             }
@@ -353,7 +214,8 @@ impl Endpoint {
         object: &Value,
     ) -> Result<T> {
         let params = self.post_params(Run::Real);
-        let request = self.of_object(name).replace(name.name(), &params, object.to_string().into());
+        let request =
+            self.api.request_for(name).replace(name.name(), &params, object.to_string().into());
         self.write(name, Effect::Update, Run::Real, request).await
     }
 
@@ -372,7 +234,7 @@ impl Endpoint {
             force: is_apply,
             field_validation: None,
         };
-        let collection = self.of_object(object);
+        let collection = self.api.request_for(object);
         let mut request = match part {
             Part::Whole => collection.patch(object.name(), &params, patch),
             Part::Status => collection.patch_subresource("status", object.name(), &params, patch),
@@ -394,14 +256,14 @@ impl Endpoint {
         let wanted = params.preconditions.clone().unwrap_or_default();
         let term = self.check_leading()?;
         let pending = self.track(object, wanted.uid.as_deref(), Effect::Delete);
-        let mut request = self.of_object(object).delete(object.name(), params);
+        let mut request = self.api.request_for(object).delete(object.name(), params);
         if let Ok(request) = &mut request {
             request.extensions_mut().insert(grounds);
         }
-        let reply = match self.gate.send(term, self.text(request)).await {
+        let reply = match self.gate.send(term, self.api.send(request)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                 // The conflict may be with this very delete, if the client has sent it twice.
-                match self.metadata(object, wanted.uid.as_deref()).await? {
+                match self.api.metadata(object, wanted.uid.as_deref()).await? {
                     Some(live) if !live.is_terminating() => {
                         let has_changed = wanted.resource_version.is_some()
                             && wanted.resource_version != live.resource_version;
@@ -428,19 +290,17 @@ impl Endpoint {
         let params =
             EvictParams { delete_options: None, post_options: self.post_params(Run::Real) };
         let mut request =
-            self.of_object(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
+            self.api.request_for(pod).evict(pod.name(), &params).map_err(Error::BuildRequest)?;
         // Workaround: kube before 5 misspells `deleteOptions`, which loses the UID precondition.
         let eviction = json!({"metadata": {"name": pod.name()}, "deleteOptions": options});
         *request.body_mut() = eviction.to_string().into_bytes();
-        within(REPLY_TIMEOUT, self.exchange(without_retries(request).await?)).await.map(drop)
+        with_timeout(REPLY_TIMEOUT, self.api.exchange(without_retries(request).await?))
+            .await
+            .map(drop)
     }
 
     fn post_params(&self, run: Run) -> PostParams {
         PostParams { field_manager: Some(self.field_manager.to_string()), dry_run: run == Run::Dry }
-    }
-
-    fn of_object(&self, object: &ObjectName) -> Request {
-        Request::new(self.path_of(object))
     }
 
     /// Returns the term to send a write in, or fails if the reconcile's term has ended.
@@ -467,7 +327,7 @@ impl Endpoint {
     ) -> Result<T> {
         let term = self.check_leading()?;
         let pending = if run == Run::Real { self.track(object, None, effect) } else { None };
-        let reply = self.gate.send(term, self.text(request)).await;
+        let reply = self.gate.send(term, self.api.send(request)).await;
         if let Some(pending) = pending {
             match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
                 Ok(Ok(Metadata { metadata })) => pending.stored_as(&metadata),
@@ -480,40 +340,6 @@ impl Endpoint {
                 Ok(Err(_)) | Err(None) => {}
             }
         }
-        self.parse(&reply?)
-    }
-
-    /// Returns the reply's body. kube's `Client::request` would log the reply, even a Secret's.
-    async fn text(&self, request: Built) -> Result<Bytes> {
-        let request = request.map_err(Error::BuildRequest)?.map(Body::from);
-        within(REPLY_TIMEOUT, self.exchange(request)).await
-    }
-
-    async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
-        let reply = self.client.send(request).await?;
-        if !reply.status().is_success() {
-            return Err(self.redacted(Error::Api(status_of(reply).await.boxed())));
-        }
-        let body = Limited::new(reply.into_body(), MAX_FRAME);
-        Ok(body.collect().await.map_err(Error::Service)?.to_bytes())
-    }
-
-    fn parse<T: DeserializeOwned>(&self, reply: &[u8]) -> Result<T> {
-        serde_json::from_slice(reply).map_err(|error| self.redacted(Error::SerdeError(error)))
-    }
-
-    /// Redacts an error about Secrets. Every error that quotes a reply must pass through here.
-    fn redacted(&self, error: Error) -> Error {
-        if is_secrets(&(self.url)(None)) { redact(error) } else { error }
+        self.api.parse(&reply?)
     }
 }
-
-/// Gives up on `reply` after `limit`, since by default kube's client never does.
-pub(crate) async fn within<T>(
-    limit: Duration,
-    reply: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::time::timeout(limit, reply).await.map_err(|late| Error::Service(late.into()))?
-}
-
-type Built = Result<http::Request<Vec<u8>>, request::Error>;

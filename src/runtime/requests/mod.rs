@@ -1,5 +1,6 @@
 //! Sends single requests, and tracks each write until the caches show it (read-your-writes).
 
+mod api;
 pub(crate) mod endpoint;
 mod expectations;
 pub(crate) mod gate;
@@ -11,7 +12,8 @@ mod tracker;
 use futures::{StreamExt, stream};
 
 pub(crate) use self::{
-    endpoint::{Endpoint, Grounds, Part, Run, within},
+    api::{KindApi, with_timeout},
+    endpoint::{Endpoint, Grounds, Part, Run},
     expectations::{ALL_WRITES, Awaited, Expectations, Observer, Stored, Subject, now},
     gate::{Gate, RECONCILE_TERM},
     patches::replace_metadata,

@@ -25,7 +25,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::{Refusal, Watchable, describe, is_refused, is_transient},
-        requests::{Endpoint, Run, within},
+        requests::{Endpoint, Run, with_timeout},
     },
 };
 
@@ -201,7 +201,7 @@ impl Campaign {
             if !is_stopping && let Some(tenure) = &self.tenure {
                 tenure.stand_by();
             }
-            if let Err(error) = within(RELEASE_TIMEOUT, self.release()).await {
+            if let Err(error) = with_timeout(RELEASE_TIMEOUT, self.release()).await {
                 tracing::warn!("cannot release the Lease {}: {}", self.lease, describe(&error));
             }
             if is_stopping {
@@ -243,7 +243,7 @@ impl Campaign {
         let current = match self.renewed.take() {
             Some(renewed) => Some(renewed),
             None => {
-                let read = self.in_time(self.leases.get::<Lease>(&self.lease)).await;
+                let read = self.in_time(self.leases.api.get::<Lease>(&self.lease)).await;
                 read.inspect_err(|_| self.candidate.note_failed_read())?
             }
         };
@@ -336,7 +336,7 @@ impl Campaign {
 
     async fn clear_holder(&self) -> kube_client::Result<()> {
         let mut resends = 0;
-        while let Some(lease) = self.leases.get::<Lease>(&self.lease).await?
+        while let Some(lease) = self.leases.api.get::<Lease>(&self.lease).await?
             && let Some(spec) = lease.spec.clone().and_then(|spec| self.candidate.release(spec))
         {
             match self.update(Lease { spec: Some(spec), ..lease }).await {
@@ -359,7 +359,7 @@ impl Campaign {
         &self,
         request: impl Future<Output = kube_client::Result<T>>,
     ) -> kube_client::Result<T> {
-        within(self.timings.renew_deadline / 2, request).await
+        with_timeout(self.timings.renew_deadline / 2, request).await
     }
 
     fn report(&self, outcome: kube_client::Result<bool>) {

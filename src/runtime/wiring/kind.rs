@@ -62,7 +62,8 @@ impl<K: Watchable> WatchedKind<K> {
             return Ok(read.clone());
         }
         let name = ObjectName::of(stub);
-        let current = self.endpoint.read(&name, stub.metadata.resource_version(), &self.decoder);
+        let current =
+            self.endpoint.api.read(&name, stub.metadata.resource_version(), &self.decoder);
         let current = current.await.map_err(|error| Error::request("read", &name, error))?;
         *read = current.clone().filter(|current| stub.is_version_of(current.meta()));
         Ok(current.filter(|current| self.source.would_see(current.meta())))
@@ -81,7 +82,11 @@ impl<K: Watchable> WatchedKind<K> {
         let fail = |error| Error::request("list the orphans for", &owner.object_name(), error);
         for namespace in self.namespaces_for(owner)? {
             let selectors = Config::default().labels(&selector.to_string());
-            self.endpoint.list(namespace, selectors, &self.decoder, note).await.map_err(fail)?;
+            self.endpoint
+                .api
+                .list(namespace, selectors, &self.decoder, note)
+                .await
+                .map_err(fail)?;
         }
         Ok(())
     }
@@ -129,7 +134,7 @@ impl<K: Watchable> Observer for WatchedKind<K> {
 
     fn stored<'a>(&'a self, object: &'a ObjectName) -> BoxFuture<'a, Stored> {
         Box::pin(async move {
-            let stored = self.endpoint.metadata_by_name(object).await?;
+            let stored = self.endpoint.api.metadata_by_name(object).await?;
             let would_show =
                 |meta: &ObjectMeta| self.source.would_see(meta) && self.cache.would_keep(meta);
             Ok(stored.filter(would_show).as_ref().map(ObjectVersion::from))

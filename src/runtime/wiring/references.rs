@@ -192,10 +192,11 @@ impl<O: Watchable, K: Watchable> References<O, K> {
 
         // Read without the selectors first, so that a newly created object is in both answers.
         let fail = |error| Error::request("read", object, error);
-        let mut is_hidden = endpoint.metadata_by_name(object).await.map_err(fail)?.is_some();
+        let mut is_hidden = endpoint.api.metadata_by_name(object).await.map_err(fail)?.is_some();
         if is_hidden {
             let found = |_: Decoded<Bare>| is_hidden = false;
             endpoint
+                .api
                 .list(object.namespace(), selectors, &Decoder::new(), found)
                 .await
                 .map_err(fail)?;
