@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::{
     Changes,
     objects::Objects,
-    subscription::Subscribers,
+    subscribers::Subscribers,
     table::{Edit, RowId, Table},
 };
 use crate::{

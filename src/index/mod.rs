@@ -5,7 +5,9 @@ mod change;
 mod locked;
 mod objects;
 mod reader;
+mod subscribers;
 mod subscription;
+mod subset;
 pub(crate) mod table;
 mod writer;
 
@@ -14,6 +16,7 @@ pub use self::{
     change::{Change, Changes},
     objects::{Candidates, Iter, Objects},
     reader::Index,
-    subscription::{Event, Subscription, Subset},
+    subscription::{Event, Subscription},
+    subset::Subset,
     writer::{Relist, WriteError, Writer},
 };

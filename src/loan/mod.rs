@@ -17,6 +17,7 @@ mod error;
 mod field;
 pub(crate) mod intent;
 mod managers;
+pub(crate) mod originals;
 mod paths;
 pub(crate) mod record;
 pub(crate) mod state;

@@ -26,11 +26,12 @@ use crate::{
     runtime::{
         protocol::decode::{Bare, Decoded, Decoder, Watchable},
         watch::{
-            Running,
+            FeedTask, Running,
             backlog::Backlog,
-            follower::{FeedTask, Follower, Sink, supervise},
+            follower::{Follower, Sink},
             graph::{GraphWriter, intermediate_kinds},
             source::Source,
+            supervise,
         },
     },
 };

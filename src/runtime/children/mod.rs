@@ -2,6 +2,7 @@
 
 mod adoption;
 mod applier;
+mod cache;
 mod claimed;
 mod create;
 mod last_applied;
@@ -9,9 +10,11 @@ mod managers;
 mod parent;
 pub(crate) mod record;
 mod removal;
+mod scale;
 mod sync;
 
 pub use self::{
+    cache::ChildIndex,
     claimed::Claimed,
-    sync::{ChildIndex, Children, SyncAll},
+    sync::{Children, SyncAll},
 };

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::runtime::{
     protocol::{Fault, Update},
-    watch::follower::FeedTask,
+    watch::FeedTask,
 };
 
 /// How many changes a watch can go back.

@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use super::{
     copies::{Copies, HOLDER_LABEL, Subject},
-    sync::Holdings,
+    writer::Holdings,
 };
 use crate::{
     index::{CustomIndex, Objects},

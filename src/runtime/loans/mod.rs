@@ -4,7 +4,9 @@
 mod caches;
 mod copies;
 mod object_sync;
+mod recovery;
 mod sweep;
 mod sync;
+mod writer;
 
-pub use self::sync::{Holdings, Loans};
+pub use self::{sync::Loans, writer::Holdings};

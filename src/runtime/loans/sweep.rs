@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     caches::{DueObjects, LoanCaches, LoanKey, holder_token},
-    sync::{LoanWriter, Shared},
+    sync::Shared,
+    writer::LoanWriter,
 };
 use crate::{
     loan::{

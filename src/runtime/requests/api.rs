@@ -11,13 +11,10 @@ use kube_core::{
     DynamicObject, ObjectMeta, Request, Resource, TypeMeta, params::GetParams, request,
 };
 use kube_runtime::watcher;
-use serde::{
-    Serialize,
-    de::{self, DeserializeOwned},
-};
+use serde::de::{self, DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{expectations::Observer, tracker::REPLY_TIMEOUT};
+use super::tracker::REPLY_TIMEOUT;
 use crate::{
     object::{MetaExt, ObjectName, syntax::is_dns_label},
     runtime::protocol::{

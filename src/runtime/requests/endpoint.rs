@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use http_body_util::BodyExt;
 use json_patch::Patch;
 use kube_client::{Client, Error, Result};
 use kube_core::{
@@ -25,9 +24,7 @@ use crate::{
     object::{MetaExt, ObjectName},
     runtime::{
         error::NotLeading,
-        protocol::{
-            Metadata, Refusal, Watchable, is_refused, refusal, unless_refused, without_retries,
-        },
+        protocol::{Metadata, Refusal, is_refused, refusal, unless_refused, without_retries},
     },
 };
 

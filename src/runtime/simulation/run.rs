@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::{delivery::FaultInjector, network::Network, transcript::Counterexample};
 use crate::runtime::{
     fake::{FakeCluster, target::Key},
-    watch::follower::message_of,
+    watch::message_of,
     wiring::run::SIMULATED_STOP,
 };
 

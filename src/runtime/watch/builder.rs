@@ -15,9 +15,10 @@ use tokio::task::JoinSet;
 
 use super::{
     cache::{Cache, CacheEvent, CacheWriter, Needs},
-    follower::{FeedTask, Follower},
+    follower::Follower,
     shared::SharedFeeds,
     source::{Source, is_cluster_scoped},
+    task::FeedTask,
 };
 use crate::{
     index::{Builder, Change, Index},

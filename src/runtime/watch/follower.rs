@@ -2,7 +2,6 @@
 //! `Protocol` state machine, writes the updates to a `Sink`, and reports the feed's health.
 
 use std::{
-    any::Any,
     mem,
     panic::{self, AssertUnwindSafe},
     pin::pin,
@@ -21,16 +20,17 @@ use kube_core::ObjectMeta;
 use kube_runtime::watcher;
 use serde_json::Value;
 use tokio::{
-    task::{JoinSet, coop::consume_budget},
+    task::coop::consume_budget,
     time::{Instant, timeout},
 };
 
-use super::{backlog::Backlog, source::Source};
+use super::{
+    backlog::Backlog,
+    source::Source,
+    task::{FeedTask, PANICKED, Relister, message_of},
+};
 use crate::{
-    health::{
-        feeds::{Feed, Feeds},
-        registry::Contents,
-    },
+    health::{feeds::Feed, registry::Contents},
     index::WriteError,
     object::{MetaExt, ObjectName},
     runtime::protocol::{
@@ -42,54 +42,6 @@ use crate::{
 type Written<C> = Result<Vec<C>, WriteError>;
 
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A feed of any kind that has not started. It either runs, or takes updates from a fake cluster.
-pub(crate) trait FeedTask: Send {
-    /// Lists and watches for ever. Errors are logged, and show in the feed's health. A panic marks
-    /// the feed as aborted, and is then resumed.
-    fn run(self: Box<Self>) -> BoxFuture<'static, ()>;
-
-    /// Returns the URL path and the settings of the watch.
-    fn target(&self) -> (&str, &watcher::Config);
-
-    /// Applies an update from a fake cluster.
-    fn take(&mut self, update: Update<&Value>, version: Option<String>);
-
-    /// Handles a fake cluster's refusal of the first list.
-    fn take_fault(&mut self, fault: &Fault);
-}
-
-/// Spawns `tasks` and waits for them. A panic in one stops them all, and marks `feeds` as aborted.
-pub(crate) async fn supervise(feeds: Arc<Feeds>, tasks: Vec<BoxFuture<'static, ()>>) {
-    let mut tasks = JoinSet::from_iter(tasks);
-    while let Some(ended) = tasks.join_next().await {
-        let Some(payload) = ended.err().and_then(|error| error.try_into_panic().ok()) else {
-            continue;
-        };
-        let reason = format!("{PANICKED}{}", message_of(&*payload));
-        // Abort first to end any waits, and again since a feed may report while it stops.
-        feeds.abort_all(&reason);
-        tasks.shutdown().await;
-        feeds.abort_all(&reason);
-    }
-}
-
-/// Asks one feed for a new list.
-#[derive(Clone)]
-pub(crate) struct Relister {
-    pub namespace: Option<String>,
-    requests: mpsc::UnboundedSender<oneshot::Sender<()>>,
-}
-
-impl Relister {
-    /// Requests a list. The future ends once a list that began after this call has been announced,
-    /// or at once if the feed has ended or is driven by a fake cluster.
-    pub fn relist(&self) -> impl Future<Output = ()> + use<> {
-        let (done, is_done) = oneshot::channel();
-        drop(self.requests.unbounded_send(done));
-        is_done.map(drop)
-    }
-}
 
 /// The list and watch of kind `K` in one namespace, or in all.
 pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
@@ -412,14 +364,6 @@ async fn is_missing(client: &Client, collection: &str) -> bool {
     };
     tracing::warn!("cannot tell whether the server has {collection}: {failure}");
     false
-}
-
-pub(super) const PANICKED: &str = "a closure panicked: ";
-
-/// Returns the message in a panic's payload.
-pub(crate) fn message_of(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it gave no message")
 }
 
 /// The destination of a feed's updates: a cache, an owner graph or an agent's directory. A list is

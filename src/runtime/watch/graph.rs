@@ -8,8 +8,9 @@ use kube_core::{ApiResource, DynamicObject, PartialObjectMetaExt, Resource};
 
 use super::{
     builder::Running,
-    follower::{FeedTask, Follower, Sink, supervise},
+    follower::{Follower, Sink},
     source::{Source, is_cluster_scoped},
+    task::{FeedTask, supervise},
 };
 use crate::{
     collections::Retention,

@@ -9,6 +9,7 @@ pub(crate) mod follower;
 pub(crate) mod graph;
 mod shared;
 pub(crate) mod source;
+mod task;
 
 pub use self::{
     builder::{Running, Watch},
@@ -18,6 +19,6 @@ pub use self::{
 };
 pub(crate) use self::{
     cache::{Cache, CacheEvent, Entry, Needs, Stub, identity, same_object, selectable},
-    follower::{FeedTask, Relister, message_of},
     source::{Source, is_cluster_scoped, is_namespaced},
+    task::{FeedTask, Relister, message_of, supervise},
 };

@@ -19,8 +19,8 @@ use tokio::task::{JoinSet, coop::consume_budget, yield_now};
 use super::{
     Watch,
     cache::{Cache, CacheEvent, Stub},
-    follower::{FeedTask, PANICKED, message_of},
     source::Source,
+    task::{FeedTask, PANICKED, message_of},
 };
 use crate::{
     health::{

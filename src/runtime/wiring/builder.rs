@@ -19,7 +19,7 @@ use kube_runtime::{
 use parking_lot::Mutex;
 
 use super::{
-    election::Campaign,
+    campaign::Campaign,
     kind::WatchedKind,
     leadership::Leadership,
     owner_store::OwnerStore,

@@ -2,10 +2,12 @@
 //! each change wakes, and leader election.
 
 mod builder;
+mod campaign;
 mod candidate;
 mod election;
 mod kind;
 mod leadership;
+mod owner_checks;
 mod owner_store;
 mod owners;
 mod readiness;
@@ -26,8 +28,8 @@ pub use self::{
 };
 pub(crate) use self::{
     kind::WatchedKind,
+    owner_checks::{OwnerKind, OwnerState, check_live, may_reconcile},
     owner_store::OwnerEvent,
-    owners::{OwnerKind, OwnerState, check_live, may_reconcile},
     role::{Affected, Interest, Role, Versions},
     siblings::{RoleMatch, Siblings},
 };

@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 use tokio::{signal, sync::RwLock, task::JoinSet, time::timeout};
 use tracing::Instrument;
 
-use super::{Wiring, kind::WatchedKind, owner_store::OwnerStore, owners::may_reconcile};
+use super::{Wiring, kind::WatchedKind, owner_checks::may_reconcile, owner_store::OwnerStore};
 use crate::{
     object::ObjectName,
     runtime::{
