@@ -14,7 +14,7 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    object::{ObjectName, unfit::describe_unfit},
+    object::{ObjectName, decode_error::describe_decode_error},
     protobuf::{
         object::{Object, RAW_OBJECT},
         table::Message,
@@ -90,7 +90,8 @@ impl<K> Packed<K> {
         self.members.read(&head).or_else(|_| {
             // Retry from JSON text, which locates the bad field and suits types that need JSON.
             let json = self.members.json(&head).map_err(|error| fail(error.to_string()))?;
-            serde_json::from_slice(&json).map_err(|error| fail(describe_unfit::<K>(&json, &error)))
+            serde_json::from_slice(&json)
+                .map_err(|error| fail(describe_decode_error::<K>(&json, &error)))
         })
     }
 }

@@ -36,6 +36,6 @@ pub use self::{
     workloads::Workload,
 };
 pub(crate) use self::{
-    patch::{Goal, Revision},
+    patch::{Goal, Replan},
     rules::Decision,
 };

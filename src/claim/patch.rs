@@ -106,7 +106,7 @@ pub(crate) enum Goal {
 }
 
 /// What to do after a patch has failed because its object had changed.
-pub(crate) enum Revision {
+pub(crate) enum Replan {
     /// The object is as the patch would have left it.
     Achieved,
     /// The change affects the decision, so the plan is out of date.
@@ -136,7 +136,7 @@ impl<K: Resource> Rules<K> {
             _ if Tie::of(meta).is_some() => self.is_tied() && self.has_tie(meta),
             owners => matches!(owners, [only] if only.uid == self.owner().uid()),
         };
-        (names_owner && !self.holds(meta)).then(|| guarded(meta, adopt(meta, self)))
+        (names_owner && !self.is_child(meta)).then(|| guarded(meta, adopt(meta, self)))
     }
 
     /// Returns corrected owner references if `child` refers to its controller at another API
@@ -153,28 +153,28 @@ impl<K: Resource> Rules<K> {
     }
 
     /// Decides again on `current`, the newer version of an object that was `planned` for `goal`.
-    pub(crate) fn revise(&self, goal: Goal, planned: &K, current: &K) -> Revision {
+    pub(crate) fn replan(&self, goal: Goal, planned: &K, current: &K) -> Replan {
         let meta = current.meta();
         let is_same_object = meta.uid() == planned.meta().uid();
         let decision = self.decide(current);
         let operations = match goal {
             Goal::Adopt => match decision {
-                Decision::Keep if is_same_object => return Revision::Achieved,
+                Decision::Keep if is_same_object => return Replan::Achieved,
                 Decision::Adopt if is_same_object => adopt(meta, self),
-                _ => return Revision::Overtaken,
+                _ => return Replan::Overtaken,
             },
             Goal::Release(reason) => {
-                let is_child = self.owner().controls(current) || self.holds(meta);
+                let is_child = self.owner().controls(current) || self.is_child(meta);
                 if !is_same_object || !is_child {
-                    return Revision::Achieved;
+                    return Replan::Achieved;
                 }
                 if reason != ReleaseReason::LetGo && !matches!(decision, Decision::Release(_)) {
-                    return Revision::Overtaken;
+                    return Replan::Overtaken;
                 }
                 release(meta, self)
             }
         };
-        Revision::Resend(match self.tests_of_inputs(current) {
+        Replan::Resend(match self.tests_of_inputs(current) {
             Some(tests) => Patch(tests.into_iter().chain(operations).collect()),
             None => guarded(meta, operations),
         })

@@ -52,7 +52,7 @@ pub(super) struct Settings<K> {
     pub required: Vec<Filter<K>>,
     pub ignored: Vec<Filter<K>>,
     pub finalizers: Vec<String>,
-    bond: Bond,
+    relation: Relation,
     pub role: String,
     /// Tells whether an ignored child has run to completion, and so may be replaced.
     pub finished: Option<fn(&K) -> bool>,
@@ -60,7 +60,7 @@ pub(super) struct Settings<K> {
 
 /// The relation that makes an object a child of the owner.
 #[derive(Clone, Copy, PartialEq)]
-enum Bond {
+enum Relation {
     /// The owner controls the object, and the object matches the selector.
     Selector,
     /// The owner controls the object, whatever its labels.
@@ -118,7 +118,7 @@ impl<K: Resource> Rules<K> {
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
         let claimant = Claimant::new(owner, dyntype)?;
-        Ok(Self::of(owner, claimant).with(|settings| settings.bond = Bond::Name))
+        Ok(Self::of(owner, claimant).with(|settings| settings.relation = Relation::Name))
     }
 
     /// For named children that outlive their owner, such as a database's volumes. They get the label and the
@@ -134,7 +134,7 @@ impl<K: Resource> Rules<K> {
         owner: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Ok(Self::named(owner, dyntype)?.with(|settings| settings.bond = Bond::Tie))
+        Ok(Self::named(owner, dyntype)?.with(|settings| settings.relation = Relation::Tie))
     }
 
     /// As [`tied`](Self::tied), but a namespaced owner's children can also be in other namespaces, or
@@ -146,7 +146,7 @@ impl<K: Resource> Rules<K> {
         owner: &O,
         dyntype: &O::DynamicType,
     ) -> Result<Self, OwnerError> {
-        Ok(Self::named(owner, dyntype)?.with(|settings| settings.bond = Bond::TieAnywhere))
+        Ok(Self::named(owner, dyntype)?.with(|settings| settings.relation = Relation::TieAnywhere))
     }
 
     /// Makes [`named`](Self::named) or [`tied`](Self::tied) rules adopt the orphans in the owner's
@@ -168,7 +168,7 @@ impl<K: Resource> Rules<K> {
             required: Vec::new(),
             ignored: Vec::new(),
             finalizers: Vec::new(),
-            bond: Bond::Selector,
+            relation: Relation::Selector,
             role: String::new(),
             finished: None,
         }))
@@ -228,21 +228,21 @@ impl<K: Resource> Rules<K> {
     }
 
     pub(crate) fn is_for_named(&self) -> bool {
-        self.0.bond != Bond::Selector
+        self.0.relation != Relation::Selector
     }
 
     pub(crate) fn is_tied(&self) -> bool {
-        matches!(self.0.bond, Bond::Tie | Bond::TieAnywhere)
+        matches!(self.0.relation, Relation::Tie | Relation::TieAnywhere)
     }
 
     /// The scope that the children can be in.
     pub(crate) fn scope(&self) -> Scope<'_> {
-        if self.0.bond == Bond::TieAnywhere { Scope::All } else { self.owner().scope() }
+        if self.0.relation == Relation::TieAnywhere { Scope::All } else { self.owner().scope() }
     }
 
     /// Whether `object` belongs to the owner, whatever the selector and the filters say.
     #[inline]
-    pub(crate) fn holds(&self, object: &ObjectMeta) -> bool {
+    pub(crate) fn is_child(&self, object: &ObjectMeta) -> bool {
         if !self.is_tied() {
             return self.owner().controls_metadata(object);
         }
@@ -314,7 +314,7 @@ impl<K: Resource> Rules<K> {
     pub(crate) fn decide(&self, object: &K) -> Decision {
         let Settings { claimant, ignored, .. } = &*self.0;
         let is_ignored = || ignored.iter().any(|filter| filter.accepts(object));
-        if !self.holds(object.meta()) {
+        if !self.is_child(object.meta()) {
             let adopts = self.is_adoptable(object) && claimant.may_take(object) && !is_ignored();
             return if adopts { Decision::Adopt } else { Decision::Ignore };
         }

@@ -261,7 +261,7 @@ impl Feed {
     }
 
     /// Records the resource version that the cache has reached, and its undecodable objects.
-    pub fn reach(&self, version: Option<String>, undecodable: usize) {
+    pub fn set_version(&self, version: Option<String>, undecodable: usize) {
         self.with_record(|record| {
             record.health.resource_version = version;
             record.health.undecodable = undecodable;

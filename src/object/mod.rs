@@ -1,5 +1,6 @@
 //! Helpers for Kubernetes objects of any kind: names, owners, metadata, patches and size limits.
 
+pub(crate) mod decode_error;
 pub(crate) mod digest;
 #[cfg(feature = "watch")]
 pub(crate) mod managed_fields;
@@ -13,7 +14,6 @@ pub(crate) mod size;
 pub(crate) mod slim_meta;
 pub(crate) mod syntax;
 pub(crate) mod time;
-pub(crate) mod unfit;
 
 pub(crate) use self::meta::MetaExt;
 pub use self::{

@@ -9,8 +9,8 @@
 //! | drain verdicts | [`Judge`](crate::drain::Judge) |
 
 pub(crate) mod container;
+pub(crate) mod parts;
 pub(crate) mod requests;
-pub(crate) mod shapes;
 mod slim;
 pub(crate) mod view;
 mod whole;

@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer};
 use super::{
     Container, Termination,
     container::{ByName, Role, StoredContainer},
+    parts::{ContainerSpec, ContainerStatus, PodParts, Spec, VolumeSpec},
     requests::{Init, Requests},
-    shapes::{ContainerSpec, ContainerStatus, PodParts, Spec, VolumeSpec},
     view::{
         DEFAULT_SCHEDULER, PodView, is_sidecar_policy, policy_runs_to_completion,
         sealed::{Details, LocalStorage, Volume},

@@ -26,7 +26,7 @@ use crate::{
         protocol::{
             Fault,
             decode::{Bare, Decoder},
-            fault::{MAX_RETRY_AFTER, Outage},
+            fault::{FailureBackoff, MAX_RETRY_AFTER},
             once::read_by_name,
         },
         watch::source::Source,
@@ -60,15 +60,15 @@ pub(super) struct Reader {
     /// The objects whose reads have failed. They are retried one at a time under one backoff, so
     /// that thousands of agents do not overload a recovering server.
     failed: VecDeque<Wanted>,
-    outage: Outage,
+    backoff: FailureBackoff,
     retry_at: Option<Instant>,
 }
 
 impl Reader {
     pub fn new(source: Source, kind: ApiResource, mode: Mode, target: Target) -> Self {
         let (due, failed, retry_at) = Default::default();
-        let outage = Outage::new(fastrand::Rng::new());
-        Self { source, kind, mode, target, due, failed, outage, retry_at }
+        let backoff = FailureBackoff::new(fastrand::Rng::new());
+        Self { source, kind, mode, target, due, failed, backoff, retry_at }
     }
 
     /// Reads each request when it is due. It first waits for the pod list, so siblings share a
@@ -118,7 +118,7 @@ impl Reader {
         if self.retry_at.take_if(|at| *at <= now).is_some() {
             self.failed.retain(is_needed);
             if self.failed.is_empty() {
-                self.outage.end();
+                self.backoff.end();
             }
             due.extend(self.failed.front().filter(|&retried| !due.contains(retried)).cloned());
         }
@@ -139,7 +139,7 @@ impl Reader {
         }
         match &self.mode {
             _ if !self.failed.is_empty() => {
-                self.retry_at.get_or_insert_with(|| Instant::now() + self.outage.wait(GRACE));
+                self.retry_at.get_or_insert_with(|| Instant::now() + self.backoff.wait(GRACE));
             }
             Mode::Alone(feed) if feed.has_listed() => feed.mark_working(),
             Mode::Alone(feed) => feed.mark_listed(Contents::Listed, None),
@@ -153,7 +153,7 @@ impl Reader {
         let has_failed_before = position.and_then(|index| self.failed.remove(index)).is_some();
         let Err(fault) = outcome else {
             if has_failed_before {
-                self.outage.end();
+                self.backoff.end();
                 self.due.extend(self.failed.iter().map(|failed| (failed.clone(), Instant::now())));
             }
             if let Mode::Alone(_) = self.mode {

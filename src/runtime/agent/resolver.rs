@@ -28,8 +28,8 @@ use crate::{
         watch::{
             FeedTask, Running,
             backlog::Backlog,
-            follower::{Follower, Sink},
             graph::{GraphWriter, intermediate_kinds},
+            reflector::{Reflector, Sink},
             source::Source,
             supervise,
         },
@@ -270,8 +270,9 @@ impl Tasks {
                 let writer = Arc::clone(&self.target.writer);
                 readers.push((Mode::BesideWatch(sink.feed().key.clone()), kind.clone()));
                 let pass_on = move |owner| writer.lock().owner_changed(&owner);
-                let follower = Follower::new(&others, &kind, Decoder::of_lineage(), sink, pass_on);
-                self.follow(follower, true);
+                let reflector =
+                    Reflector::new(&others, &kind, Decoder::for_owner_graph(), sink, pass_on);
+                self.follow(reflector, true);
             }
         }
         for (mode, kind) in readers {
@@ -286,7 +287,7 @@ impl Tasks {
         }
         let sink =
             Pods { target: self.target.clone(), feed: self.open::<Pod>(scope, &()), is_listed };
-        self.follow(Follower::new(&pods, &(), Decoder::new(), sink, drop), false);
+        self.follow(Reflector::new(&pods, &(), Decoder::new(), sink, drop), false);
         if resolver.has_services {
             let on_listed = Writer::services_listed;
             self.watch::<Service>(&others, scope, &(), Target::put_service, on_listed);
@@ -334,17 +335,17 @@ impl Tasks {
     ) {
         let (target, feed) = (self.target.clone(), self.open::<K>(scope, kind));
         let sink = ByName { target, feed, put, on_listed, names: Default::default() };
-        self.follow(Follower::new(source, kind, Decoder::<K>::new(), sink, drop), true);
+        self.follow(Reflector::new(source, kind, Decoder::<K>::new(), sink, drop), true);
     }
 
     /// Adds a watch. If `is_dispensable`, the directory can become ready while that watch fails.
-    fn follow<K: Watchable, S>(&mut self, mut follower: Follower<K, S>, is_dispensable: bool)
+    fn follow<K: Watchable, S>(&mut self, mut reflector: Reflector<K, S>, is_dispensable: bool)
     where
         S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,
     {
-        follower.is_dispensable = is_dispensable;
-        follower.backlog = Some(Arc::clone(&self.target.directory.backlog));
-        self.all.push(Box::new(follower).run());
+        reflector.is_dispensable = is_dispensable;
+        reflector.backlog = Some(Arc::clone(&self.target.directory.backlog));
+        self.all.push(Box::new(reflector).run());
     }
 }
 

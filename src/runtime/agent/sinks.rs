@@ -17,8 +17,8 @@ use crate::{
     health::feeds::Feed,
     index::WriteError,
     object::{ObjectName, Scope, meta::inherit_resource},
-    pod::shapes::PodParts,
-    runtime::{protocol::decode::Decoded, watch::follower::Sink},
+    pod::parts::PodParts,
+    runtime::{protocol::decode::Decoded, watch::reflector::Sink},
     selector::Selector,
 };
 

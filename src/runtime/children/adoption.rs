@@ -8,7 +8,7 @@ use kube_core::Resource;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    claim::{Goal, Plan, Release, Revision, Rules, StaleOwner},
+    claim::{Goal, Plan, Release, Replan, Rules, StaleOwner},
     index::Objects,
     object::{ObjectName, Owner},
     runtime::{
@@ -125,18 +125,18 @@ impl<K: Resource + DeserializeOwned> OwnershipChange<'_, K> {
         };
         let mut refused: Option<(Patch, kube_client::Error)> = None;
         for _ in 0..RESENDS {
-            let Some(current) = children.api.current(&name).await.map_err(fail)? else {
+            let Some(current) = children.api.latest_json(&name).await.map_err(fail)? else {
                 tracing::info!(action, object = %name, "skipped");
                 return Ok(None);
             };
             let current = K::deserialize(current).map_err(unreadable).map_err(fail)?;
-            let patch = match self.rules.revise(self.goal, self.object, &current) {
-                Revision::Achieved => {
+            let patch = match self.rules.replan(self.goal, self.object, &current) {
+                Replan::Achieved => {
                     children.note_stored(Effect::Update, current.meta());
                     return done(Ok(current));
                 }
-                Revision::Overtaken => break,
-                Revision::Resend(patch) => patch,
+                Replan::Overtaken => break,
+                Replan::Resend(patch) => patch,
             };
             // A failed precondition and an invalid patch are both a 422. Only the latter repeats.
             if let Some((_, error)) = refused.take_if(|(sent, _)| *sent == patch) {

@@ -27,7 +27,7 @@ use crate::{
     runtime::{
         error::{ChildProblem, Error, NotRecreated, RequestError, decode},
         protocol::{Refusal, Watchable, invalid_fields, is_refused, unless_refused},
-        requests::{Grounds, Run, now},
+        requests::{DeleteReason, Run, now},
     },
 };
 
@@ -71,27 +71,27 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
         let mut body =
             claimed.body(desired, meta).map_err(|problem| claimed.not_a_child(&name, problem))?;
-        let former = claimed.kinds.former_managers.lock().clone();
+        let former = claimed.shared.former_managers.lock().clone();
         let record = Record::new(&name, claimed.author(), &body, former);
         match if_exists {
             IfExists::Keep => Record::write_role(&name, claimed.author(), &mut body),
             _ => record.write_to(&mut body),
         }
-        let relists = claimed.kinds.children.cache.index.feeds.relists();
+        let relists = claimed.shared.children.cache.index.feeds.relists();
         Ok(Self { claimed, if_exists, name, digest: digest(&body), body, record, relists })
     }
 
     /// Returns the child, or `None` while a terminating or finished child holds its name.
     pub async fn run(&self) -> Result<Option<Arc<K>>, Error> {
-        let cache = &self.claimed.kinds.children.cache;
+        let cache = &self.claimed.shared.children.cache;
         let cached = cache.index.get(self.name.namespace(), self.name.name());
         // The cache may lack an adoption, so only the server can say that a name is someone else's.
         if let Some(cached) = &cached
-            && self.claimed.rules.holds(cached.meta())
+            && self.claimed.rules.is_child(cached.meta())
         {
             match self.claimed.classify_existing(cached)? {
                 ExistingChild::Terminating => return self.check_finalizers(cached).map(|()| None),
-                ExistingChild::Finished if self.claimed.must_wait() => return Ok(None),
+                ExistingChild::Finished if self.claimed.is_backing_off() => return Ok(None),
                 ExistingChild::Live
                     if self.if_exists == IfExists::Keep || self.holds_in_cache(cached) =>
                 {
@@ -101,10 +101,12 @@ impl<'a, K: Watchable> Applier<'a, K> {
             }
         }
         let is_taken =
-            cache.get(&self.name).is_some() || self.claimed.kinds.waiting.has(&self.name);
+            cache.get(&self.name).is_some() || self.claimed.shared.waiting.has(&self.name);
         // A first apply is always sent, with the version read, so the read need not be the latest.
         let at_least = match cached.as_deref().map(K::meta) {
-            Some(meta) if self.claimed.rules.holds(meta) && self.last_applied(meta).is_none() => {
+            Some(meta)
+                if self.claimed.rules.is_child(meta) && self.last_applied(meta).is_none() =>
+            {
                 meta.resource_version()
             }
             _ => None,
@@ -129,7 +131,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
     async fn create(&self) -> Result<Option<K>, Error> {
         self.check_uncontested(|| None)?;
         let created = self.claimed.send_create(&self.name, &self.body, Method::Apply).await?;
-        self.claimed.parent.conflicts.lock().note_create(&self.name, self.digest, now());
+        self.claimed.state.conflicts.lock().note_create(&self.name, self.digest, now());
         self.remember(&created).map(Some)
     }
 
@@ -162,7 +164,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
 
         self.claimed.check_live().await?;
         // Forget the last apply first: if the reply is lost, the child's state is unknown.
-        self.claimed.parent.last_applied.lock().forget(&meta);
+        self.claimed.state.last_applied.lock().forget(&meta);
         let before = current.clone();
         let applied = match self.update(&mut current).await {
             Err(refusal) if is_refused(&refusal, &[Refusal::Invalid]) => {
@@ -187,7 +189,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let has_changed =
             |fields: Value| owned_values(&fields, &before) != owned_values(&fields, &applied);
         if last.is_some_and(|last| has_changed(last.fields())) {
-            self.claimed.parent.conflicts.lock().note_fix(&self.name, self.digest, now());
+            self.claimed.state.conflicts.lock().note_fix(&self.name, self.digest, now());
         }
         self.remember(&applied).map(Some)
     }
@@ -342,7 +344,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         };
         // If the child has changed, or takes time to go, its next event wakes the owner.
         let version = meta.resource_version.clone();
-        if self.claimed.send_delete(&meta, version, policy, Grounds::Replaced).await?
+        if self.claimed.send_delete(&meta, version, policy, DeleteReason::Replaced).await?
             && self.read(None).await?.is_none()
         {
             return self.create().await;
@@ -370,25 +372,25 @@ impl<'a, K: Watchable> Applier<'a, K> {
         &self,
         other_manager: impl FnOnce() -> Option<String>,
     ) -> Result<(), Error> {
-        let parent = &self.claimed.parent;
-        let end = parent.conflicts.lock().blocked_until(&self.name, self.digest, now());
+        let state = &self.claimed.state;
+        let end = state.conflicts.lock().blocked_until(&self.name, self.digest, now());
         let Some(end) = end else { return Ok(()) };
-        parent.expectations.wake_at(end);
+        state.expectations.wake_at(end);
         Err(Error::Contested { object: self.name.clone(), manager: other_manager() })
     }
 
     /// Whether the cache alone shows that the last apply still holds.
     fn holds_in_cache(&self, cached: &K) -> bool {
         let Some(mut last) = self.last_applied(cached.meta()) else { return false };
-        let relists = self.claimed.kinds.children.cache.index.feeds.relists();
+        let relists = self.claimed.shared.children.cache.index.feeds.relists();
         let holds = last.recognises(cached.meta(), relists, self.manager());
-        self.claimed.parent.last_applied.lock().insert(cached.meta(), last);
+        self.claimed.state.last_applied.lock().insert(cached.meta(), last);
         holds
     }
 
     /// Returns the last apply to `child`, if it was of the same desired object and in this term.
     fn last_applied(&self, child: &ObjectMeta) -> Option<Applied> {
-        let last = self.claimed.parent.last_applied.lock().get(child)?;
+        let last = self.claimed.state.last_applied.lock().get(child)?;
         (last.desired_digest == self.digest && last.term == self.claimed.endpoint.term())
             .then_some(last)
     }
@@ -419,7 +421,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
             values_digest: digest(owned_values(&fields, stored)),
             in_cache: Some(in_cache),
         };
-        self.claimed.parent.last_applied.lock().insert(&meta, applied);
+        self.claimed.state.last_applied.lock().insert(&meta, applied);
         Ok(child)
     }
 
@@ -431,7 +433,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         self.claimed
             .endpoint
             .api
-            .document(&self.name, at_least)
+            .read_json(&self.name, at_least)
             .await
             .map_err(|error| self.fail(error))
     }

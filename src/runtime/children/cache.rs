@@ -7,7 +7,7 @@ use std::{fmt, sync::Arc};
 use ahash::AHashSet;
 use kube_core::{ObjectMeta, Resource};
 
-use super::parent::Parent;
+use super::state::ChildrenState;
 use crate::{
     claim::{Plan, Rules, tie::Tie},
     health::{Health, feeds::NotReady},
@@ -27,7 +27,10 @@ const READS_BY_NAME: usize = 16;
 
 /// Keeps whole the orphans that an owner selects, and the children of any owner of `owner_kind`,
 /// which may be listed after them. Other orphans are kept as stubs.
-pub(super) fn needs<K: 'static>(owner_kind: String, role: &Arc<Role<Rules<K>, Parent>>) -> Needs {
+pub(super) fn needs<K: 'static>(
+    owner_kind: String,
+    role: &Arc<Role<Rules<K>, ChildrenState>>,
+) -> Needs {
     // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| match object.controller() {
@@ -47,7 +50,7 @@ pub(super) fn check_decodable<K: Resource>(
     objects: &[Arc<Undecodable>],
     rules: &Rules<K>,
 ) -> Result<(), Error> {
-    match objects.iter().find(|bad| rules.holds(&bad.metadata)) {
+    match objects.iter().find(|bad| rules.is_child(&bad.metadata)) {
         Some(child) => Err(Arc::clone(child).into()),
         None => Ok(()),
     }
@@ -80,7 +83,7 @@ pub(super) async fn plan<K: Watchable>(
     let mut current = Vec::from_iter(whole.iter().filter(is_current).cloned());
     for read in concurrently(stubs.iter().map(|stub| children.read_whole(stub)).collect()).await {
         let Some(object) = read? else { continue };
-        if rules.holds(object.meta()) {
+        if rules.is_child(object.meta()) {
             // The cache does not show this child yet, and a later `sync` must not count fewer.
             endpoint.note_stored(Effect::Update, object.meta());
         }

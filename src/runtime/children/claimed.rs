@@ -19,9 +19,9 @@ use smallvec::SmallVec;
 
 use super::{
     applier::{Applier, IfExists},
-    parent::{Parent, Waiting},
     record::{Author, Record},
     removal::may_prune,
+    state::{ChildrenState, Waiting},
 };
 use crate::{
     claim::Rules,
@@ -29,7 +29,7 @@ use crate::{
     runtime::{
         error::{ChildProblem, Error, Failures},
         protocol::Watchable,
-        requests::{Effect, Endpoint, Grounds, Part, concurrently},
+        requests::{DeleteReason, Effect, Endpoint, Part, concurrently},
         wiring::{OwnerKind, OwnerState, RoleMatch, Siblings, WatchedKind},
     },
 };
@@ -37,7 +37,7 @@ use crate::{
 type ByName = AHashMap<CompactString, SmallVec<[usize; 1]>>;
 
 /// What all owners share for one call of `Wiring::claims`.
-pub(super) struct Kinds<K> {
+pub(super) struct Shared<K> {
     pub owners: Arc<dyn OwnerKind>,
     pub children: Arc<WatchedKind<K>>,
     pub waiting: Arc<Waiting>,
@@ -48,7 +48,7 @@ pub(super) struct Kinds<K> {
     pub role_number: usize,
 }
 
-impl<K: Resource> Kinds<K> {
+impl<K: Resource> Shared<K> {
     /// Returns the strongest claim that another role has on `child`.
     pub fn others_match(&self, rules: &Rules<K>, child: &K) -> RoleMatch {
         let recorded = Record::role_of(child.meta());
@@ -70,9 +70,9 @@ impl<K: Resource> Kinds<K> {
 /// earlier writes, so its count is safe to act on. The slice stays as it is when you write, and the
 /// next `sync` shows each write.
 pub struct Claimed<'a, K> {
-    pub(super) kinds: &'a Kinds<K>,
+    pub(super) shared: &'a Shared<K>,
     pub(super) rules: Rules<K>,
-    pub(super) parent: Arc<Parent>,
+    pub(super) state: Arc<ChildrenState>,
     pub(super) endpoint: Endpoint,
     /// The owner, in the version that is being reconciled.
     pub(super) owner_state: OwnerState,
@@ -118,7 +118,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// If the owner does not control `child` or does not decode, or the request fails.
     pub async fn patch(&self, child: &K, patch: &Patch<impl Serialize>) -> Result<K, Error> {
         self.check_controlled(child)?;
-        self.parent.last_applied.lock().distrust_cache(child.meta());
+        self.state.last_applied.lock().distrust_cache(child.meta());
         let endpoint =
             self.endpoint.writing_as(&format!("{}-patch", self.endpoint.field_manager()));
         let patched = endpoint.patch_by_uid(child.meta(), Part::Whole, patch).await;
@@ -142,7 +142,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// As for [`delete`](Self::delete).
     pub async fn delete_with(&self, child: &K, policy: PropagationPolicy) -> Result<(), Error> {
         self.check_controlled(child)?;
-        self.send_delete(child.meta(), None, policy, Grounds::Named).await.map(drop)
+        self.send_delete(child.meta(), None, policy, DeleteReason::Named).await.map(drop)
     }
 
     /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this
@@ -153,13 +153,14 @@ impl<K: Watchable> Claimed<'_, K> {
     pub async fn delete_if_unchanged(&self, child: &K) -> Result<bool, Error> {
         self.check_controlled(child)?;
         let version = child.meta().resource_version.clone();
-        self.send_delete(child.meta(), version, PropagationPolicy::Background, Grounds::Named).await
+        self.send_delete(child.meta(), version, PropagationPolicy::Background, DeleteReason::Named)
+            .await
     }
 
     /// Reports a write to a child that you made with an `Api` of your own, so that the next `sync` shows it.
     /// Pass the server's reply to a create, a replace or a patch.
     pub fn report(&self, written: &impl Resource) {
-        self.parent.last_applied.lock().distrust_cache(written.meta());
+        self.state.last_applied.lock().distrust_cache(written.meta());
         // The reply does not say which verb it answers, so the cache has to show both effects.
         self.endpoint.note_stored(Effect::Create, written.meta());
         self.endpoint.note_stored(Effect::Update, written.meta());
@@ -187,15 +188,15 @@ impl<K: Watchable> Claimed<'_, K> {
         child: &ObjectMeta,
         resource_version: Option<String>,
         policy: PropagationPolicy,
-        grounds: Grounds,
+        reason: DeleteReason,
     ) -> Result<bool, Error> {
         let name = ObjectName::of_metadata(child);
-        self.parent.conflicts.lock().forget(&name);
-        self.parent.last_applied.lock().distrust_cache(child);
-        self.parent.recent.lock().note_deleted(child.uid().unwrap_or_default());
+        self.state.conflicts.lock().forget(&name);
+        self.state.last_applied.lock().distrust_cache(child);
+        self.state.recent.lock().note_deleted(child.uid().unwrap_or_default());
         let wanted = Preconditions { uid: child.uid.clone(), resource_version };
         let params = DeleteParams { propagation_policy: Some(policy), ..DeleteParams::default() };
-        let deleted = self.endpoint.delete(&name, &params.preconditions(wanted), grounds).await;
+        let deleted = self.endpoint.delete(&name, &params.preconditions(wanted), reason).await;
         let is_deleted = deleted.map_err(|error| Error::request("delete", &name, error))?;
         tracing::info!(action = "delete", object = %name, "{}", if is_deleted { "done" } else { "skipped" });
         Ok(is_deleted)
@@ -203,16 +204,16 @@ impl<K: Watchable> Claimed<'_, K> {
 
     pub(super) fn check_installed(&self) -> Result<(), Error> {
         if !self.is_installed {
-            return Err(Error::NotInstalled(self.kinds.children.cache.kind.clone()));
+            return Err(Error::NotInstalled(self.shared.children.cache.kind.clone()));
         }
         Ok(())
     }
 
     fn check_controlled(&self, child: &K) -> Result<(), Error> {
-        if !self.rules.holds(child.meta()) {
+        if !self.rules.is_child(child.meta()) {
             return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::NotControlled));
         }
-        self.kinds.owners.owner_state(self.rules.owner()).map(drop)
+        self.shared.owners.owner_state(self.rules.owner()).map(drop)
     }
 
     pub(super) fn not_a_child(&self, object: &ObjectName, problem: ChildProblem) -> Error {
@@ -359,27 +360,28 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Deletes a child that is no longer desired, if its record shows that this role applied it.
     async fn prune(&self, child: &K) -> Result<(), Error> {
         let meta = child.meta();
-        if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_still_wanted()? {
+        if meta.is_terminating() || !may_prune(&self.author(), meta) || !self.is_spec_unchanged()? {
             return Ok(());
         }
         // The record does not tell apart roles that have the same name, or none. So refuse if it
         // names another role too, or if this role is unnamed and another could have the child.
-        let others = self.kinds.others_match(&self.rules, child);
+        let others = self.shared.others_match(&self.rules, child);
         if others == RoleMatch::Recorded
             || (others != RoleMatch::None && self.rules.role_name().is_empty())
         {
-            return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::UnnamedRole));
+            return Err(self.not_a_child(&ObjectName::of(child), ChildProblem::AmbiguousRole));
         }
         self.check_live().await?;
         // Delete only this version, since the child may just have been orphaned or changed roles.
         let version = meta.resource_version.clone();
-        self.send_delete(meta, version, PropagationPolicy::Background, Grounds::Pruned).await?;
+        self.send_delete(meta, version, PropagationPolicy::Background, DeleteReason::Pruned)
+            .await?;
         Ok(())
     }
 
     /// Whether the owner still has the spec that this reconcile is acting on.
-    pub(super) fn is_still_wanted(&self) -> Result<bool, Error> {
-        let now = self.kinds.owners.owner_state(self.rules.owner())?;
+    pub(super) fn is_spec_unchanged(&self) -> Result<bool, Error> {
+        let now = self.shared.owners.owner_state(self.rules.owner())?;
         Ok(now.is_some_and(|now| now.has_spec_of(&self.owner_state)))
     }
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::{
     adoption::send_releases,
     claimed::Claimed,
-    parent::GeneratedName,
     record::{RECORD_KEY, Record},
+    state::GeneratedName,
 };
 use crate::{
     claim::{Decision, ReleaseReason, tie::TIE_KEY},
@@ -24,7 +24,7 @@ use crate::{
     runtime::{
         error::{ChildProblem, Error, decode},
         protocol::{Refusal, Watchable, redact_json, unreadable},
-        requests::{Effect, Grounds, Run, now},
+        requests::{DeleteReason, Effect, Run, now},
         watch::{is_cluster_scoped, is_namespaced},
         wiring::check_live,
     },
@@ -73,7 +73,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let mut generated = None;
         if meta.name().is_none() {
             meta.generate_name.get_or_insert_with(|| format!("{}-", self.rules.owner().name()));
-            let name = GeneratedName::new(&self.parent.names, ObjectName::of_metadata(&meta));
+            let name = GeneratedName::new(&self.state.names, ObjectName::of_metadata(&meta));
             meta.name = Some(name.name.name().to_owned());
             generated = Some(name);
         }
@@ -85,7 +85,7 @@ impl<K: Watchable> Claimed<'_, K> {
         let created = match self.send_create(&name, &body, Method::Post).await {
             Ok(stored) => decode(&stored),
             Err(exists) if exists.is_refused(Refusal::Conflict) => {
-                let current = self.endpoint.api.current(&name).await;
+                let current = self.endpoint.api.latest_json(&name).await;
                 match current.map_err(|error| Error::request("read", &name, error))? {
                     Some(current) => self.handle_taken_name(decode(&current)?, &body, exists).await,
                     None => Err(exists),
@@ -120,7 +120,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// Classifies the object that holds a wanted name. Fails if it is not this owner's child.
     pub(super) fn classify_existing(&self, object: &K) -> Result<ExistingChild, Error> {
-        if !self.rules.holds(object.meta()) {
+        if !self.rules.is_child(object.meta()) {
             self.wake_when_gone(object);
             Err(Error::NameTaken {
                 object: ObjectName::of(object),
@@ -136,10 +136,10 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     fn wake_when_gone(&self, holder: &K) {
-        let is_new = self.kinds.waiting.add(ObjectName::of(holder), &self.parent.expectations);
+        let is_new = self.shared.waiting.add(ObjectName::of(holder), &self.state.expectations);
         // Use a timer too: the holder may be gone already, or be hidden from the watch.
-        if is_new || self.kinds.children.source.is_selective() {
-            self.parent.expectations.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
+        if is_new || self.shared.children.source.is_selective() {
+            self.state.expectations.wake_at(now() + UNWATCHED_HOLDER_INTERVAL);
         }
     }
 
@@ -158,12 +158,12 @@ impl<K: Watchable> Claimed<'_, K> {
             };
             reply.map_err(|error| Error::request("create", name, error))
         };
-        if self.parent.was_rewritten.load(Ordering::Relaxed) {
+        if self.state.was_rewritten.load(Ordering::Relaxed) {
             self.check_stored(&decode(&send(Run::Dry).await?)?)?;
         }
         let stored = send(Run::Real).await?;
         let child: K = decode(&stored)?;
-        self.parent.recent.lock().note_created(child.meta().uid().unwrap_or_default(), now());
+        self.state.recent.lock().note_created(child.meta().uid().unwrap_or_default(), now());
         if let Err(rewritten) = self.check_stored(&child) {
             self.delete_rewritten(child).await?;
             return Err(rewritten);
@@ -174,7 +174,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     pub(super) async fn check_live(&self) -> Result<(), Error> {
         let is_doubted = self.doubts_owner.load(Ordering::Relaxed);
-        check_live(&*self.kinds.owners, self.rules.owner(), is_doubted).await?;
+        check_live(&*self.shared.owners, self.rules.owner(), is_doubted).await?;
         self.doubts_owner.store(false, Ordering::Relaxed);
         Ok(())
     }
@@ -221,14 +221,14 @@ impl<K: Watchable> Claimed<'_, K> {
         self.rules.take_control(&mut meta);
 
         let malformed = |error: serde_json::Error| {
-            let is_secret = self.kinds.children.cache.kind == "Secret";
+            let is_secret = self.shared.children.cache.kind == "Secret";
             ChildProblem::Malformed(if is_secret { redact_json(&error) } else { error }.to_string())
         };
         let mut members: serde_json::Map<_, _> =
             serde_json::to_value(template).and_then(serde_json::from_value).map_err(malformed)?;
         members.insert("metadata".to_owned(), json!(meta));
-        members.entry("apiVersion").or_insert(json!(self.kinds.children.api_version));
-        members.entry("kind").or_insert(json!(self.kinds.children.cache.kind));
+        members.entry("apiVersion").or_insert(json!(self.shared.children.api_version));
+        members.entry("kind").or_insert(json!(self.shared.children.cache.kind));
 
         let mut body = Value::Object(members);
         if is_secret(&body) {
@@ -242,7 +242,7 @@ impl<K: Watchable> Claimed<'_, K> {
     fn check(&self, child: &K) -> Result<(), ChildProblem> {
         if self.rules.decide(child) != Decision::Keep {
             Err(ChildProblem::NotMatching)
-        } else if !self.kinds.children.source.would_see(child.meta()) {
+        } else if !self.shared.children.source.would_see(child.meta()) {
             Err(ChildProblem::NotWatched)
         } else {
             Ok(())
@@ -252,7 +252,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Fails if admission has changed a child so that the owner would not count it.
     fn check_stored(&self, stored: &K) -> Result<(), Error> {
         let is_rewritten = self.check(stored).is_err();
-        self.parent.was_rewritten.store(is_rewritten, Ordering::Relaxed);
+        self.state.was_rewritten.store(is_rewritten, Ordering::Relaxed);
         if is_rewritten {
             return Err(self.not_a_child(&ObjectName::of(stored), ChildProblem::Rewritten));
         }
@@ -261,7 +261,7 @@ impl<K: Watchable> Claimed<'_, K> {
 
     /// Deletes a new child that admission has changed. It would be released, and outlive the owner.
     async fn delete_rewritten(&self, stored: K) -> Result<(), Error> {
-        self.send_delete(stored.meta(), None, PropagationPolicy::Background, Grounds::Named)
+        self.send_delete(stored.meta(), None, PropagationPolicy::Background, DeleteReason::Named)
             .await?;
         if stored.meta().finalizers.is_some() {
             let release = self.rules.release(&Arc::new(stored), ReleaseReason::LetGo);

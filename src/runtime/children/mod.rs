@@ -7,10 +7,10 @@ mod claimed;
 mod create;
 mod last_applied;
 mod managers;
-mod parent;
 pub(crate) mod record;
 mod removal;
 mod scale;
+mod state;
 mod sync;
 
 pub use self::{

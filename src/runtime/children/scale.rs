@@ -74,7 +74,7 @@ impl<K: Watchable> Claimed<'_, K> {
         }
         sort(&mut staying);
         for batch in staying[..MOST_PER_CALL.min(staying.len() - count)].chunks(LARGEST_BATCH) {
-            if !self.is_still_wanted()? {
+            if !self.is_spec_unchanged()? {
                 break;
             }
             join_writes(batch.iter().map(|child| self.delete(child)).collect()).await?;
@@ -89,7 +89,7 @@ impl<K: Watchable> Claimed<'_, K> {
         template: &(impl Resource + Serialize),
     ) -> Result<(), Error> {
         let mut batch = 1;
-        while missing > 0 && self.is_still_wanted()? && !self.must_wait() {
+        while missing > 0 && self.is_spec_unchanged()? && !self.is_backing_off() {
             batch = batch.min(missing);
             match join_writes((0..batch).map(|_| self.create(template)).collect()).await {
                 Err(error) if error.is_refused(Refusal::NamespaceTerminating) => break,
@@ -104,7 +104,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Whether `child` is a pod that has succeeded or failed. Rust cannot ask whether any `K` is a
     /// `PodView`, so this tries each type that can hold a pod.
     fn is_finished_pod(&self, child: &K) -> bool {
-        let kind = &self.kinds.children;
+        let kind = &self.shared.children;
         (&*kind.api_version, &*kind.cache.kind) == ("v1", "Pod")
             && (is_finished_as::<Pod>(child, is_finished)
                 || is_finished_as::<SlimPod>(child, is_finished)
@@ -112,17 +112,17 @@ impl<K: Watchable> Claimed<'_, K> {
     }
 
     /// Whether creating is backing off, because new pods have been failing at once.
-    pub(super) fn must_wait(&self) -> bool {
-        let index = &self.kinds.children.cache.index;
+    pub(super) fn is_backing_off(&self) -> bool {
+        let index = &self.shared.children.cache.index;
         let has_ended =
             |uid: &str| index.by_uid(uid).is_some_and(|child| self.is_finished_pod(&child));
-        let end = self.parent.recent.lock().blocked_until(has_ended, now());
+        let end = self.state.recent.lock().blocked_until(has_ended, now());
         if let Some(end) = end {
             tracing::warn!(
                 "new children of {} fail at once, so creating waits",
                 self.rules.owner()
             );
-            self.parent.expectations.wake_at(end);
+            self.state.expectations.wake_at(end);
         }
         end.is_some()
     }

@@ -15,9 +15,9 @@ use kube_runtime::watcher::Config;
 use super::{
     adoption::{send_claim, send_releases, update_references},
     cache::{ChildIndex, check_decodable, needs, plan},
-    claimed::{Claimed, Kinds},
-    parent::{Parent, Waiting},
+    claimed::{Claimed, Shared},
     record::Record,
+    state::{ChildrenState, Waiting},
 };
 use crate::{
     claim::{Decision, Plan, Rules, tie::Tie},
@@ -58,8 +58,8 @@ type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
 #[educe(Clone)]
 pub struct Children<O, K> {
     rules_of: RulesOf<O, K>,
-    role: Arc<Role<Rules<K>, Parent>>,
-    kinds: Arc<Kinds<K>>,
+    role: Arc<Role<Rules<K>, ChildrenState>>,
+    shared: Arc<Shared<K>>,
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
@@ -75,7 +75,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         rules_of: impl Fn(&O) -> Result<Rules<K>, Error> + Send + Sync + 'static,
     ) -> Children<O, K> {
         let rules_of: RulesOf<O, K> = Arc::new(rules_of);
-        let role = Role::new(&self.owner_store.queue, &K::kind(&children.dyntype), Parent::new);
+        let role =
+            Role::new(&self.owner_store.queue, &K::kind(&children.dyntype), ChildrenState::new);
         let (members, make_rules) = (Arc::clone(&role), Arc::clone(&rules_of));
         // An error is dropped here, since `sync` builds the rules again and reports it.
         self.owner_store
@@ -90,7 +91,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             waiting_for_names.wake(event);
         });
         let siblings = Arc::clone(self.siblings.entry(kind).or_default());
-        let kinds = Kinds {
+        let shared = Shared {
             owners: self.owners.clone(),
             role_number: siblings.add(&role, children.cache.index.clone()),
             siblings,
@@ -98,7 +99,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             waiting,
             former_managers: Arc::clone(&self.former_managers),
         };
-        Children { rules_of, role, kinds: Arc::new(kinds) }
+        Children { rules_of, role, shared: Arc::new(shared) }
     }
 }
 
@@ -128,8 +129,8 @@ impl<K: Resource> Interest<K> for Rules<K> {
 
     fn is_affected_by(&self, old: &K, new: &K) -> bool {
         new.meta().controller().is_some()
-            || self.holds(old.meta())
-            || self.holds(new.meta())
+            || self.is_child(old.meta())
+            || self.is_child(new.meta())
             || self.decide(new) == Decision::Adopt
     }
 }
@@ -154,21 +155,21 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             return Ok(None);
         }
         let Some(mut claimed) = self.begin(owner).await? else { return Ok(None) };
-        let mut plan = plan(&self.kinds.children, &claimed.endpoint, &claimed.rules).await?;
-        claimed.parent.names.lock().retire(&plan.keep);
-        claimed.parent.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
-        claimed.parent.conflicts.lock().forget_ended(now());
-        if self.kinds.siblings.has_several_roles() {
+        let mut plan = plan(&self.shared.children, &claimed.endpoint, &claimed.rules).await?;
+        claimed.state.names.lock().retire(&plan.keep);
+        claimed.state.last_applied.lock().keep_only(plan.keep.iter().map(|child| child.meta()));
+        claimed.state.conflicts.lock().forget_ended(now());
+        if self.shared.siblings.has_several_roles() {
             self.leave_to_other_roles(&claimed.rules, &mut plan);
         }
         claimed.children =
-            send_claim(self.kinds.owners.endpoint(), &claimed.endpoint, plan).await?;
+            send_claim(self.shared.owners.endpoint(), &claimed.endpoint, plan).await?;
         // Update owner references only once, or two controllers that watch the owner at different
         // API versions would undo each other for ever.
-        if !claimed.parent.has_current_references.load(Ordering::Relaxed) {
+        if !claimed.state.has_current_references.load(Ordering::Relaxed) {
             let controlled = self.index().owned_by(claimed.rules.owner());
             let is_done = update_references(&claimed.endpoint, &claimed.rules, &controlled).await?;
-            claimed.parent.has_current_references.store(is_done, Ordering::Relaxed);
+            claimed.state.has_current_references.store(is_done, Ordering::Relaxed);
         }
         Ok(Some(claimed.oldest_first()))
     }
@@ -183,13 +184,13 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// As for `sync`.
     pub async fn remaining(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         let Some(mut claimed) = self.begin(owner).await? else { return Ok(None) };
-        let cache = &self.kinds.children.cache;
+        let cache = &self.shared.children.cache;
         let (undecodable, whole) = cache.in_one_state(|| {
             (cache.undecodable(claimed.rules.scope()), cache.index.maybe_claimable(&claimed.rules))
         });
         check_decodable(&undecodable, &claimed.rules)?;
         let is_child = |child: &&Arc<K>| {
-            claimed.rules.holds(child.meta()) && self.is_in_role(&claimed.rules, child)
+            claimed.rules.is_child(child.meta()) && self.is_in_role(&claimed.rules, child)
         };
         let children = whole.iter().filter(is_child).cloned().collect();
         claimed.children = children;
@@ -207,12 +208,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// lack a child: while an earlier write may yet be stored, or the server does not serve a kind whose
     /// CustomResourceDefinition may still exist.
     pub async fn let_go(&self, owner: &O) -> Result<(), Error> {
-        let Kinds { owners, children, .. } = &*self.kinds;
+        let Shared { owners, children, .. } = &*self.shared;
         let rules = (self.rules_of)(owner)?;
         let owner = rules.owner();
         owners.owner_state(owner)?;
         let endpoint = match self.role.state(owner.uid()) {
-            Some(parent) => children.endpoint_recording_in(&parent.expectations),
+            Some(state) => children.endpoint_recording_in(&state.expectations),
             None => children.endpoint.clone(),
         };
         if endpoint.may_yet_store(|_| true) {
@@ -221,7 +222,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
         let mut found = self.list_children(owner).await?;
         found.retain(|child| self.is_in_role(&rules, child));
-        let plan = self.kinds.siblings.with_all_finalizers(&rules).let_go(&found);
+        let plan = self.shared.siblings.with_all_finalizers(&rules).let_go(&found);
         Ok(send_releases(&endpoint, &plan.release).await.close()?)
     }
 
@@ -229,18 +230,18 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// is needed only after [`Error::Lagging`], if the watch never will, as when a field selector
     /// hides a child.
     pub fn forget(&self, owner: &O) {
-        if let Some(parent) = self.role.state(owner.meta().uid().unwrap_or_default()) {
-            parent.expectations.forget();
+        if let Some(state) = self.role.state(owner.meta().uid().unwrap_or_default()) {
+            state.expectations.forget();
         }
     }
 
     /// The cached children. The cache may lag, so count children with [`sync`](Self::sync).
     pub fn index(&self) -> ChildIndex<'_, K> {
-        ChildIndex(&self.kinds.children.cache)
+        ChildIndex(&self.shared.children.cache)
     }
 
     async fn list_children(&self, owner: &Owner) -> Result<Vec<Arc<K>>, Error> {
-        let children = &self.kinds.children;
+        let children = &self.shared.children;
         let mut found = Vec::new();
         let uid = owner.uid().to_owned();
         let is_child = move |child: &ObjectMeta| {
@@ -261,20 +262,20 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
     /// Runs the checks that `sync` and `remaining` share. The result has no children yet.
     async fn begin(&self, given: &O) -> Result<Option<Claimed<'_, K>>, Error> {
-        let Kinds { owners, children, .. } = &*self.kinds;
+        let Shared { owners, children, .. } = &*self.shared;
         let rules = (self.rules_of)(given)?;
         let owner = rules.owner();
-        let parent = self.role.state(owner.uid());
-        let parent = parent.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
-        let endpoint = children.endpoint_recording_in(&parent.expectations);
+        let state = self.role.state(owner.uid());
+        let state = state.ok_or_else(|| Error::UnknownOwner(owner.clone()))?;
+        let endpoint = children.endpoint_recording_in(&state.expectations);
         self.check_sees_releases(&rules)?;
         if !children.readiness.is_ready_in(rules.scope(), owner)? {
             if rules.scope() != owner.scope() {
-                parent.expectations.wake_at(now() + LISTING_INTERVAL);
+                state.expectations.wake_at(now() + LISTING_INTERVAL);
             }
             return Ok(None);
         }
-        if !may_reconcile(&**owners, &parent.expectations, owner, given.meta(), ALL_WRITES).await? {
+        if !may_reconcile(&**owners, &state.expectations, owner, given.meta(), ALL_WRITES).await? {
             return Ok(None);
         }
         let is_installed = !children.is_absent(rules.scope());
@@ -283,12 +284,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
             children.cache.index.by_uid(uid).is_some_and(|child| !child.meta().is_terminating())
         };
         let doubts_owner =
-            parent.recent.lock().begin_reconcile(owner_state.generation, is_live, now()).into();
+            state.recent.lock().begin_reconcile(owner_state.generation, is_live, now()).into();
         Ok(Some(Claimed {
             doubts_owner,
-            kinds: &self.kinds,
+            shared: &self.shared,
             rules,
-            parent,
+            state,
             endpoint,
             owner_state,
             is_installed,
@@ -300,7 +301,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// Fails if the watch has a label selector and the rules release by label. To such a watch, a
     /// child that loses its label looks deleted, so it would never be released.
     fn check_sees_releases(&self, rules: &Rules<K>) -> Result<(), Error> {
-        let watched = &self.kinds.children;
+        let watched = &self.shared.children;
         let releases = !rules.is_for_named()
             && rules.selector().is_some_and(|selector| !selector.is_everything());
         match &watched.source.config.label_selector {
@@ -314,14 +315,14 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
     /// Takes out of `plan` the children that belong to another role in this kind.
     fn leave_to_other_roles(&self, rules: &Rules<K>, plan: &mut Plan<K>) {
-        let is_unclaimed = |child: &K| self.kinds.others_match(rules, child) == RoleMatch::None;
+        let is_unclaimed = |child: &K| self.shared.others_match(rules, child) == RoleMatch::None;
         plan.keep.retain(|child| self.is_in_role(rules, child));
         // Rules that tie children by label also adopt what the owner controls in another role.
         plan.adopt
             .objects
             .retain(|child| child.meta().controller().is_none() || is_unclaimed(child));
         plan.release.retain(|release| is_unclaimed(&release.object));
-        let rules = self.kinds.siblings.with_all_finalizers(rules);
+        let rules = self.shared.siblings.with_all_finalizers(rules);
         for release in &mut plan.release {
             *release = rules.release(&release.object, release.reason);
         }
@@ -337,9 +338,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         if !rules.is_for_named() && rules.selector().is_some_and(|selector| selector.matches(child))
         {
             return rules.passes_filters(child)
-                || self.kinds.others_match(rules, child) == RoleMatch::None;
+                || self.shared.others_match(rules, child) == RoleMatch::None;
         }
-        match self.kinds.others_match(rules, child) {
+        match self.shared.others_match(rules, child) {
             RoleMatch::None => true,
             RoleMatch::Possible => rules.is_for_named() && rules.passes_filters(child),
             RoleMatch::Selected | RoleMatch::Recorded => false,
@@ -349,7 +350,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
 
 impl<O, K> fmt::Debug for Children<O, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let index = &self.kinds.children.cache.index;
+        let index = &self.shared.children.cache.index;
         f.debug_struct("Children").field("index", index).finish_non_exhaustive()
     }
 }

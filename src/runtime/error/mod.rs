@@ -247,7 +247,7 @@ pub enum ChildProblem {
     #[error(
         "another role may have applied it, so give each role a name of its own with `Rules::role`"
     )]
-    UnnamedRole,
+    AmbiguousRole,
 }
 
 /// Why a child that cannot be changed in place has not been deleted.

@@ -36,7 +36,7 @@ pub(crate) struct Store {
     history: VecDeque<Change>,
     /// The version and the remaining objects of each paged list, by continue token.
     pages: BTreeMap<String, (u64, Vec<Arc<Value>>)>,
-    followers: Vec<(Target, Box<dyn FeedTask>)>,
+    feeds: Vec<(Target, Box<dyn FeedTask>)>,
     /// The kinds that the cluster does not serve, by the name of their CustomResourceDefinition.
     pub uninstalled: BTreeSet<String>,
     /// The namespaces that refuse new objects. Any other namespace can be used without creating it.
@@ -105,7 +105,7 @@ impl Store {
 
     fn reconnect(&mut self, name: &str) {
         let concerned = Vec::from_iter(
-            self.followers.extract_if(.., |(target, _)| target.collection.full_name() == name),
+            self.feeds.extract_if(.., |(target, _)| target.collection.full_name() == name),
         );
         for (target, feed) in concerned {
             self.follow(target, feed);
@@ -166,12 +166,12 @@ impl Store {
         };
         self.graph.note(&key, before.as_deref(), after.as_deref());
         let change = Change { key, version: self.version, before, after: after.clone() };
-        for (target, feed) in &mut self.followers {
+        for (target, feed) in &mut self.feeds {
             let version = Some(change.version.to_string());
             match change.seen_by(target) {
-                Some(("DELETED", object)) => feed.take(Update::Delete(&object), version),
-                Some((_, object)) => feed.take(Update::Apply(&object), version),
-                None => feed.take(Update::Bookmark, version),
+                Some(("DELETED", object)) => feed.apply_from_fake(Update::Delete(&object), version),
+                Some((_, object)) => feed.apply_from_fake(Update::Apply(&object), version),
+                None => feed.apply_from_fake(Update::Bookmark, version),
             }
         }
         if self.history.len() == HISTORY {
@@ -204,7 +204,7 @@ impl Store {
 
     /// Lists into `feed`, and from then on gives it each change before the write is answered.
     pub fn connect(&mut self, feed: Box<dyn FeedTask>) -> Answer<()> {
-        let (path, config) = feed.target();
+        let (path, config) = feed.path_and_config();
         let mut target = Target::parse(path, "")?;
         target.select(config.label_selector.as_deref(), config.field_selector.as_deref())?;
         self.follow(target, feed);
@@ -213,14 +213,14 @@ impl Store {
 
     fn follow(&mut self, target: Target, mut feed: Box<dyn FeedTask>) {
         if let Err(status) = self.check_installed(&target.collection) {
-            feed.take_fault(&Fault::Refused(status));
+            feed.fail_from_fake(&Fault::Refused(status));
         } else {
             for (_, object) in self.selected(&target) {
-                feed.take(Update::Stage(&object), None);
+                feed.apply_from_fake(Update::Stage(&object), None);
             }
-            feed.take(Update::Commit, Some(self.version.to_string()));
+            feed.apply_from_fake(Update::Commit, Some(self.version.to_string()));
         }
-        self.followers.push((target, feed));
+        self.feeds.push((target, feed));
     }
 }
 

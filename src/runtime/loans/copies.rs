@@ -130,7 +130,7 @@ impl Copies {
 
     /// Reads a copy from the server, since the cache may still show one whose loan has ended.
     pub async fn read(&self, copy: &ObjectName, object: &ObjectMeta) -> Result<Option<Parsed>> {
-        let Some(stored) = self.endpoint.api.current(copy).await? else { return Ok(None) };
+        let Some(stored) = self.endpoint.api.latest_json(copy).await? else { return Ok(None) };
         let stored = serde_json::from_value(stored).map_err(kube_client::Error::SerdeError)?;
         Ok(self.record_in(&stored, object))
     }
@@ -159,9 +159,10 @@ impl Copies {
         let selectors = Config::default().labels(&format!("{label}={}", token(uid)));
         let mut found = Vec::new();
         let add = |copy: Decoded<_>| found.extend(copy.into_result());
-        self.endpoint.api.list(namespace, selectors, &Decoder::of_everything(), add).await?;
-        let unfit = |bad: Arc<Undecodable>| kube_client::Error::Service(bad.reason.clone().into());
-        found.into_iter().map(|copy| copy.map_err(unfit)).collect()
+        self.endpoint.api.list(namespace, selectors, &Decoder::lossless(), add).await?;
+        let undecodable =
+            |bad: Arc<Undecodable>| kube_client::Error::Service(bad.reason.clone().into());
+        found.into_iter().map(|copy| copy.map_err(undecodable)).collect()
     }
 
     fn record_in(&self, copy: &ControllerRevision, object: &ObjectMeta) -> Option<Parsed> {

@@ -30,7 +30,7 @@ use crate::{
     runtime::{
         error::Error,
         protocol::{Refusal, describe, is_refused},
-        requests::{Endpoint, Grounds, Run},
+        requests::{DeleteReason, Endpoint, Run},
     },
 };
 
@@ -101,17 +101,18 @@ impl<'a> ObjectSync<'a> {
         };
 
         let state = self.state(&object).await?;
-        let object = match self.intent.decide(&object, state).map_err(|kind| self.unfit(kind))? {
-            Verdict::GiveBack(record) => self.give_back(&object, record).await?,
-            Verdict::Clear(record) => {
-                Some(self.clear(self.objects, &object, record.as_ref()).await?)
-            }
-            verdict => return self.hold(&object, verdict).await,
-        };
+        let object =
+            match self.intent.decide(&object, state).map_err(|kind| self.loan_error(kind))? {
+                Verdict::GiveBack(record) => self.give_back(&object, record).await?,
+                Verdict::Clear(record) => {
+                    Some(self.clear(self.objects, &object, record.as_ref()).await?)
+                }
+                verdict => return self.hold(&object, verdict).await,
+            };
         let Some(object) = object else { return Ok(Holding::Free(None)) };
         // A holder that had to finish giving the object back may want to borrow it again.
         let verdict =
-            self.intent.decide(&object, LoanState::Free).map_err(|kind| self.unfit(kind))?;
+            self.intent.decide(&object, LoanState::Free).map_err(|kind| self.loan_error(kind))?;
         self.hold(&object, verdict).await
     }
 
@@ -166,11 +167,11 @@ impl<'a> ObjectSync<'a> {
         object: &DynamicObject,
         mut draft: Draft,
     ) -> Result<(DynamicObject, ObjectName), Stop> {
-        let (trial, _) = draft.patch(object).map_err(|kind| self.unfit(kind))?;
+        let (trial, _) = draft.patch(object).map_err(|kind| self.loan_error(kind))?;
         let preview = self.send(self.objects, "borrow", trial, Run::Dry).await?;
         let learned = draft.learn(object, &preview, self.objects.field_manager());
         let (patch, record) =
-            learned.and_then(|()| draft.patch(object)).map_err(|kind| self.unfit(kind))?;
+            learned.and_then(|()| draft.patch(object)).map_err(|kind| self.loan_error(kind))?;
 
         self.note_current_copy(&object.metadata);
         let copy = self.save_copy(object, &record).await?;
@@ -188,14 +189,14 @@ impl<'a> ObjectSync<'a> {
         let (endpoint, object) =
             at_recorded_version(self.objects, object, &record).await.map_err(Stop::Failed)?;
         let (patch, changed_by_others) =
-            record.restore_patch(&object).map_err(|kind| self.unfit(kind))?;
+            record.restore_patch(&object).map_err(|kind| self.loan_error(kind))?;
         self.note_current_copy(&object.metadata);
         // The patch marks the originals as restored, so a dry run has to show first that they are.
         let preview = self.restore(&endpoint, &record, patch.clone(), Run::Dry).await?;
         let fields = record.not_restored(&object, &preview);
         if !fields.is_empty() {
             let cause = "a webhook or a default keeps the original from coming back".to_owned();
-            return Err(self.unfit(ErrorKind::ReturnRefused { cause, fields }));
+            return Err(self.loan_error(ErrorKind::ReturnRefused { cause, fields }));
         }
         let restored = self.restore(&endpoint, &record, patch, Run::Real).await?;
         for field in changed_by_others {
@@ -219,7 +220,7 @@ impl<'a> ObjectSync<'a> {
         match self.send(objects, "give back", patch, run).await {
             Err(Stop::Failed(Error::Failed(failed))) if is_refused(&failed.error, &LASTING) => {
                 let cause = describe(&failed.error);
-                Err(self.unfit(ErrorKind::ReturnRefused { cause, fields: record.paths() }))
+                Err(self.loan_error(ErrorKind::ReturnRefused { cause, fields: record.paths() }))
             }
             reply => reply,
         }
@@ -237,7 +238,7 @@ impl<'a> ObjectSync<'a> {
         }
         self.delete_copies(None).await?;
         let patch = clear_patch(object, record, self.objects.field_manager());
-        let patch = patch.map_err(|kind| self.unfit(kind))?;
+        let patch = patch.map_err(|kind| self.loan_error(kind))?;
         let cleared = self.send(objects, "give back", patch, Run::Real).await?;
         tracing::info!(action = "give back", object = %self.name, "done");
         Ok(cleared)
@@ -289,7 +290,7 @@ impl<'a> ObjectSync<'a> {
     async fn delete_copies(&mut self, except: Option<&ObjectName>) -> Result<(), Stop> {
         for copy in self.known.iter().filter(|&copy| Some(copy) != except) {
             let params = DeleteParams::background();
-            let deleted = self.copies.endpoint.delete(copy, &params, Grounds::Named).await;
+            let deleted = self.copies.endpoint.delete(copy, &params, DeleteReason::Named).await;
             deleted.map_err(|error| self.failed("delete a copy of the loan record of", error))?;
         }
         self.known.clear();
@@ -300,7 +301,7 @@ impl<'a> ObjectSync<'a> {
         Stop::Failed(Error::request(action, &self.name, error))
     }
 
-    fn unfit(&self, kind: ErrorKind) -> Stop {
+    fn loan_error(&self, kind: ErrorKind) -> Stop {
         Stop::Failed(loan::Error { object: self.name.clone(), kind }.into())
     }
 }

@@ -77,7 +77,7 @@ impl Recovery<'_> {
         let records = self.read(self.known).await?;
         for record in records.values() {
             if let CopyStatus::Running =
-                record.status_on_free(&self.seen_by(record).await?, manager)
+                record.status_on_free(&self.object_at_version_of(record).await?, manager)
             {
                 self.check_beside(record, Backing::Uncopied, records.clone()).await?;
                 return Ok(Some(record.clone()));
@@ -129,7 +129,7 @@ impl Recovery<'_> {
         status: impl Fn(&LoanRecord, &DynamicObject) -> Result<CopyStatus, ErrorKind>,
     ) -> Result<(), Error> {
         for (copy, record) in records {
-            let status = status(&record, &self.seen_by(&record).await?);
+            let status = status(&record, &self.object_at_version_of(&record).await?);
             if let CopyStatus::InDoubt(fields) = status.map_err(|kind| kind.on(self.object))? {
                 return Err(ErrorKind::OriginalInDoubt { copy, fields }.on(self.object).into());
             }
@@ -137,7 +137,7 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    async fn seen_by(&self, record: &LoanRecord) -> Result<DynamicObject, Error> {
+    async fn object_at_version_of(&self, record: &LoanRecord) -> Result<DynamicObject, Error> {
         Ok(at_recorded_version(self.objects, self.object, record).await?.1)
     }
 
@@ -189,5 +189,5 @@ pub(super) async fn read_dynamic(
     objects: &Endpoint,
     name: &ObjectName,
 ) -> kube_client::Result<Option<DynamicObject>> {
-    objects.api.current(name).await?.map(serde_json::from_value).transpose().map_err(unreadable)
+    objects.api.latest_json(name).await?.map(serde_json::from_value).transpose().map_err(unreadable)
 }

@@ -87,7 +87,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         let shared = Arc::clone(&self.shared);
         for bad in shared.holders.cache.undecodable(Scope::All) {
             if bad.metadata.is_terminating() {
-                let outcome = self.close(bad.metadata.clone()).await;
+                let outcome = self.finalize(bad.metadata.clone()).await;
                 self.report(&ObjectName::of_metadata(&bad.metadata), outcome);
             }
         }
@@ -113,7 +113,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
         self.terminating.retain(|uid, _| orphaned.holders.contains_key(uid));
         for (holder, due) in orphaned.holders.into_values() {
-            let outcome = self.serve(&holder, due).await;
+            let outcome = self.end_loans_if_deleted(&holder, due).await;
             self.report(&holder.object_name(), outcome);
         }
 
@@ -147,7 +147,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
 
     /// Ends the loans of a holder that is not in the cache, if the server shows it gone or deleted.
     /// It may instead be newer than our watch, or belong to another replica.
-    async fn serve(&mut self, holder: &Owner, due: DueObjects) -> Result<(), Error> {
+    async fn end_loans_if_deleted(&mut self, holder: &Owner, due: DueObjects) -> Result<(), Error> {
         let Shared { dyntype, finalizer, departed, .. } = &*self.shared;
         if holder.group() != O::group(dyntype) || holder.kind() != O::kind(dyntype) {
             return Ok(());
@@ -170,13 +170,14 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
             return Ok(());
         }
         tracing::warn!("closing {holder}, which was deleted outside the watch");
-        self.close(current).await
+        self.finalize(current).await
     }
 
     /// Reads the holder's metadata, or returns `None` if it is gone.
     async fn read(&self, holder: &Owner) -> Result<Option<ObjectMeta>, Error> {
         let name = holder.object_name();
-        let current = self.shared.holders.endpoint.api.metadata(&name, Some(holder.uid())).await;
+        let current =
+            self.shared.holders.endpoint.api.metadata_by_uid(&name, Some(holder.uid())).await;
         current.map_err(|error| Error::request("read", &name, error))
     }
 
@@ -189,9 +190,9 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
     }
 
     /// Gives back all that a terminating `holder` has, and removes its finalizer.
-    async fn close(&self, holder: ObjectMeta) -> Result<(), Error> {
+    async fn finalize(&self, holder: ObjectMeta) -> Result<(), Error> {
         let holder = holder.into_response_partial::<O>();
-        self.shared.close(&holder, Terms::of_nothing(&holder, &self.shared.dyntype)?).await
+        self.shared.finalize(&holder, Terms::of_nothing(&holder, &self.shared.dyntype)?).await
     }
 
     async fn sync(&self, intent: Intent, due: DueObjects) -> Result<(), Error> {

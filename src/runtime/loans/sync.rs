@@ -132,7 +132,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         if holder.meta().is_terminating() {
             // Invalid terms, such as a broken selector, must not block the holder's deletion.
             let terms = terms_of(holder).or_else(|_| Terms::of_nothing(holder, dyntype))?;
-            self.0.close(holder, terms).await?;
+            self.0.finalize(holder, terms).await?;
             return Ok(None);
         }
         let terms = terms_of(holder)?;
@@ -236,7 +236,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
 
     /// Gives back all that a terminating holder has, and removes its finalizer. It reads from the
     /// server instead of waiting for expectations, so that a lagging watch holds up no deletion.
-    pub async fn close(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
+    pub async fn finalize(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
         let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
         if self.holders.endpoint.is_leading()
             && finalizers.contains(&self.finalizer)
@@ -260,7 +260,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     /// Carries out `Loans::accept`.
     async fn accept(&self, object: &ObjectMeta) -> Result<(), Error> {
         let name = ObjectName::of_metadata(object);
-        let current = self.caches.objects.endpoint.api.metadata(&name, object.uid()).await;
+        let current = self.caches.objects.endpoint.api.metadata_by_uid(&name, object.uid()).await;
         let Some(current) = current.map_err(|error| Error::request("read", &name, error))? else {
             return Ok(());
         };
@@ -299,7 +299,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
             return Err(Error::NotWatched { kind: recorded.kind().to_owned(), owner: recorded });
         }
         let name = ObjectName::new(recorded.namespace().and(namespace), recorded.name());
-        let found = self.holders.endpoint.api.current(&name).await;
+        let found = self.holders.endpoint.api.latest_json(&name).await;
         let Some(found) = found.map_err(|error| Error::request("read", &name, error))? else {
             return Ok(None);
         };

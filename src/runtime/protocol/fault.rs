@@ -151,12 +151,12 @@ const BACKOFF: Backoff =
 pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// Backoff over consecutive failures. Jitter up to doubles each wait, so that clients spread out.
-pub(crate) struct Outage {
+pub(crate) struct FailureBackoff {
     failures: u32,
     random: Rng,
 }
 
-impl Outage {
+impl FailureBackoff {
     pub fn new(random: Rng) -> Self {
         Self { failures: 0, random }
     }

@@ -32,7 +32,7 @@ use kube_core::params::{ListParams, VersionMatch, WatchParams};
 use kube_runtime::watcher::{Config, InitialListStrategy, ListSemantic};
 
 use super::{
-    fault::{Fault, Outage, PageCount},
+    fault::{FailureBackoff, Fault, PageCount},
     messages::{Command, EventKind, Frame, Input, PageMeta, Request, Update, is_at_least},
 };
 
@@ -74,7 +74,7 @@ pub(crate) struct Protocol<T> {
     /// When the server last showed that it has the version in `reached`.
     confirmed: Duration,
     pages: PageCount,
-    outage: Outage,
+    backoff: FailureBackoff,
     failures: FailureCounts,
     commands: VecDeque<Command<T>>,
 }
@@ -131,7 +131,7 @@ impl<T> Protocol<T> {
             wants_latest: false,
             confirmed: Duration::ZERO,
             pages: PageCount::default(),
-            outage: Outage::new(random),
+            backoff: FailureBackoff::new(random),
             failures: FailureCounts::default(),
             commands: VecDeque::new(),
         };
@@ -342,7 +342,7 @@ impl<T> Protocol<T> {
         let was_unanswered =
             matches!(self.stage, Stage::Waiting | Stage::Late) && fault.is_outage();
         let was_silent = self.stage == Stage::Watching && matches!(fault, Fault::Silent(_));
-        let wait = self.outage.wait(fault.retry_after());
+        let wait = self.backoff.wait(fault.retry_after());
         self.enter(Stage::BackingOff, now + wait);
         self.commands.push_back(Command::Close);
 
@@ -443,7 +443,7 @@ impl<T> Protocol<T> {
     /// Ends the backoff. Only a working watch does so, or a server that expires every watch would
     /// be listed once a second.
     fn recover(&mut self) {
-        self.outage.end();
+        self.backoff.end();
         self.failures.expired_watches = 0;
         self.commands.push_back(Command::Recovered);
     }

@@ -98,28 +98,28 @@ impl KindApi {
     }
 
     /// [Reads](Self::read) an object as JSON, with every field that the server has.
-    pub async fn document(
+    pub async fn read_json(
         &self,
         object: &ObjectName,
         at_least: Option<&str>,
     ) -> Result<Option<Value>> {
-        let read = self.read(object, at_least, &Decoder::<DynamicObject>::of_everything()).await?;
+        let read = self.read(object, at_least, &Decoder::<DynamicObject>::lossless()).await?;
         let Some(decoded) = read.and_then(Decoded::into_result) else { return Ok(None) };
-        let unfit = |bad: Arc<Undecodable>| {
+        let undecodable = |bad: Arc<Undecodable>| {
             self.redacted(Error::SerdeError(de::Error::custom(&bad.reason)))
         };
-        let mut document = Arc::unwrap_or_clone(decoded.map_err(unfit)?);
+        let mut document = Arc::unwrap_or_clone(decoded.map_err(undecodable)?);
         document.types.get_or_insert_with(|| TypeMeta::clone(&self.types));
         Ok(Some(json!(document)))
     }
 
     /// Reads the latest version of an object as JSON.
-    pub async fn current(&self, object: &ObjectName) -> Result<Option<Value>> {
-        self.document(object, None).await
+    pub async fn latest_json(&self, object: &ObjectName) -> Result<Option<Value>> {
+        self.read_json(object, None).await
     }
 
     /// Reads the latest metadata of the object with this name and `uid`, or `None` if it is gone.
-    pub async fn metadata(
+    pub async fn metadata_by_uid(
         &self,
         object: &ObjectName,
         uid: Option<&str>,

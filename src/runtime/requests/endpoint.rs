@@ -52,7 +52,7 @@ pub(crate) enum Run {
 
 /// Why an object is deleted. It is attached to the request, so that a simulation can check it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Grounds {
+pub(crate) enum DeleteReason {
     /// The caller asked for this delete, or the object is the crate's own bookkeeping.
     Named,
     Pruned,
@@ -196,7 +196,7 @@ impl Endpoint {
                 Err(error) if pinned.is_some() && is_refused(&error, &[Refusal::Conflict]) => error,
                 reply => return reply,
             };
-            match self.api.metadata(name, object.uid()).await? {
+            match self.api.metadata_by_uid(name, object.uid()).await? {
                 Some(current) if resends < RESENDS => version = current.resource_version,
                 _ => return Err(error),
             }
@@ -248,19 +248,19 @@ impl Endpoint {
         &self,
         object: &ObjectName,
         params: &DeleteParams,
-        grounds: Grounds,
+        reason: DeleteReason,
     ) -> Result<bool> {
         let wanted = params.preconditions.clone().unwrap_or_default();
         let term = self.check_leading()?;
         let pending = self.track(object, wanted.uid.as_deref(), Effect::Delete);
         let mut request = self.api.request_for(object).delete(object.name(), params);
         if let Ok(request) = &mut request {
-            request.extensions_mut().insert(grounds);
+            request.extensions_mut().insert(reason);
         }
         let reply = match self.gate.send(term, self.api.send(request)).await {
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {
                 // The conflict may be with this very delete, if the client has sent it twice.
-                match self.api.metadata(object, wanted.uid.as_deref()).await? {
+                match self.api.metadata_by_uid(object, wanted.uid.as_deref()).await? {
                     Some(live) if !live.is_terminating() => {
                         let has_changed = wanted.resource_version.is_some()
                             && wanted.resource_version != live.resource_version;

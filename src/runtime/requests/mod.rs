@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 
 pub(crate) use self::{
     api::{KindApi, with_timeout},
-    endpoint::{Endpoint, Grounds, Part, Run},
+    endpoint::{DeleteReason, Endpoint, Part, Run},
     expectations::{ALL_WRITES, Awaited, Expectations, Observer, Stored, Subject, now},
     gate::{Gate, RECONCILE_TERM},
     patches::replace_metadata,

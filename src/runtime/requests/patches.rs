@@ -96,7 +96,7 @@ pub(crate) async fn replace_metadata(
         // A 404 need not mean that the object is gone: admission also sends it for a missing
         // namespace.
         Err(error) if is_refused(&error, &[Refusal::NotFound]) => {
-            let current = endpoint.api.metadata(&name, object.uid()).await.map_err(fail)?;
+            let current = endpoint.api.metadata_by_uid(&name, object.uid()).await.map_err(fail)?;
             return if current.is_some() { Err(fail(error)) } else { Ok(false) };
         }
         Err(error) => return Err(fail(error)),

@@ -11,7 +11,7 @@ use crate::{
     runtime::{
         children::record::{RECORD_KEY, Record},
         fake::store::Change,
-        requests::endpoint::Grounds,
+        requests::endpoint::DeleteReason,
     },
 };
 
@@ -24,13 +24,13 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
     let is_deleted = after.is_none_or(|after| !after["metadata"]["deletionTimestamp"].is_null());
     let meta = ObjectMeta::deserialize(&before["metadata"]).ok()?;
     let applier = Record::of(&meta).map(|record| record.author.manager);
-    match request.extensions().get::<Grounds>() {
-        Some(Grounds::Replaced)
+    match request.extensions().get::<DeleteReason>() {
+        Some(DeleteReason::Replaced)
             if is_deleted && key.collection.plural == "persistentvolumeclaims" =>
         {
             Some(format!("the controller has deleted {key} to make a child again"))
         }
-        Some(Grounds::Pruned | Grounds::Replaced) if is_target && applier.is_none() => {
+        Some(DeleteReason::Pruned | DeleteReason::Replaced) if is_target && applier.is_none() => {
             Some(format!("the controller has deleted {key}, which it has not applied"))
         }
         // Only applies are checked, and not the first, which may take over a former manager's

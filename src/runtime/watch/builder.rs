@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 
 use super::{
     cache::{Cache, CacheEvent, CacheWriter, Needs},
-    follower::Follower,
+    reflector::Reflector,
     shared::SharedFeeds,
     source::{Source, is_cluster_scoped},
     task::FeedTask,
@@ -230,7 +230,7 @@ impl<K: Watchable> Watch<K> {
             let announce = move |event| listener(&event);
             let writer = CacheWriter::new(&cache, scope);
             let feed =
-                Follower::new(&self.source, &self.dyntype, decoder.clone(), writer, announce);
+                Reflector::new(&self.source, &self.dyntype, decoder.clone(), writer, announce);
             relisters.push(feed.relister.clone());
             feeds.push(Box::new(feed));
         }

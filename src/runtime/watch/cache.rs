@@ -7,7 +7,7 @@ use futures::lock::Mutex;
 use kube_core::{DynamicObject, ObjectMeta, Resource};
 use parking_lot::RwLock;
 
-use super::{follower::Sink, task::Relister};
+use super::{reflector::Sink, task::Relister};
 use crate::{
     health::feeds::Feed,
     index::{Change, Changes, CustomIndex, Index, WriteError, Writer, table::Table},

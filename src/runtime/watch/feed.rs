@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, stream};
 use kube_core::Resource;
 use kube_runtime::watcher::{self, Event};
 
-use super::follower::ReadyTimeout;
+use super::reflector::ReadyTimeout;
 use crate::{
     health::registry::Contents,
     index::{self, Change, Changes, WriteError, table::Table},
@@ -109,7 +109,7 @@ impl<K: Resource> Feeder<K> {
             }
         };
         self.writer.feed.mark_working();
-        self.writer.feed.reach(version, 0);
+        self.writer.feed.set_version(version, 0);
         Ok(written?)
     }
 

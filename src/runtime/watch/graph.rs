@@ -8,7 +8,7 @@ use kube_core::{ApiResource, DynamicObject, PartialObjectMetaExt, Resource};
 
 use super::{
     builder::Running,
-    follower::{Follower, Sink},
+    reflector::{Reflector, Sink},
     source::{Source, is_cluster_scoped},
     task::{FeedTask, supervise},
 };
@@ -128,8 +128,8 @@ impl GraphWatch {
             source.namespaces.take_if(|_| *is_cluster_scoped);
             for scope in source.feed_scopes() {
                 let writer = GraphWriter::new(&graph, scope, resource);
-                let decoder = Decoder::of_lineage();
-                let feed = Follower::new(&source, resource, decoder, writer, announce.clone());
+                let decoder = Decoder::for_owner_graph();
+                let feed = Reflector::new(&source, resource, decoder, writer, announce.clone());
                 tasks.push(Box::new(feed).run());
             }
         }

@@ -33,7 +33,7 @@ use crate::{
     runtime::protocol::{Decoder, Fault, Update, Watchable},
 };
 
-type IdleFollower = Mutex<Option<Box<dyn FeedTask>>>;
+type IdleReflector = Mutex<Option<Box<dyn FeedTask>>>;
 pub(super) type Listener<K> = Arc<dyn Fn(&CacheEvent<K>) + Send + Sync>;
 
 /// One list and watch for several users, from [`Watch::shared`]. Clones are cheap.
@@ -62,8 +62,8 @@ pub struct SharedWatch<K: Watchable> {
 /// The cache and the tasks that all users of a shared watch keep alive.
 pub(super) struct SharedFeeds<K> {
     cache: Cache<K>,
-    /// For each watched namespace: the URL path, and the follower until a user has started it.
-    followers: Vec<(String, IdleFollower)>,
+    /// For each watched namespace: the URL path, and the reflector until a user has started it.
+    reflectors: Vec<(String, IdleReflector)>,
     source: Source,
     running: Mutex<JoinSet<()>>,
 }
@@ -73,12 +73,12 @@ impl<K: Watchable> Watch<K> {
     pub fn shared(self) -> SharedWatch<K> {
         let (source, dyntype) = (self.source.clone(), self.dyntype.clone());
         let decoder = self.decoder.clone();
-        let (cache, followers) = self.unshared().open(|_| {});
-        let idle = |follower: Box<dyn FeedTask>| {
-            (follower.target().0.to_owned(), Mutex::new(Some(follower)))
+        let (cache, reflectors) = self.unshared().open(|_| {});
+        let idle = |reflector: Box<dyn FeedTask>| {
+            (reflector.path_and_config().0.to_owned(), Mutex::new(Some(reflector)))
         };
-        let followers = followers.into_iter().map(idle).collect();
-        let feeds = Arc::new(SharedFeeds { cache, followers, source, running: Mutex::default() });
+        let reflectors = reflectors.into_iter().map(idle).collect();
+        let feeds = Arc::new(SharedFeeds { cache, reflectors, source, running: Mutex::default() });
         SharedWatch { dyntype, decoder, feeds }
     }
 }
@@ -124,7 +124,7 @@ impl<K: Watchable> SharedFeeds<K> {
                 events: stream::select(objects.map(Heard::Object), stubs.map(Heard::Stub)).boxed(),
                 listener: Arc::clone(&listener),
                 progress: listeners.open(FeedKey::new(scope)).expect("the namespaces are distinct"),
-                follower: None,
+                reflector: None,
             }));
         }
         let mut cache = self.cache.clone();
@@ -147,8 +147,8 @@ struct User<K> {
     listener: Listener<K>,
     /// Records whether the listener has heard the first list, or has panicked.
     progress: Feed,
-    /// On a fake cluster, the first user holds the shared follower and passes updates on to it.
-    follower: Option<Box<dyn FeedTask>>,
+    /// On a fake cluster, the first user holds the shared reflector and passes updates on to it.
+    reflector: Option<Box<dyn FeedTask>>,
 }
 
 impl<K: Watchable> User<K> {
@@ -173,15 +173,15 @@ impl<K: Watchable> User<K> {
         }
     }
 
-    fn idle_follower(&self) -> Option<Box<dyn FeedTask>> {
-        self.shared.followers[self.position].1.lock().take()
+    fn idle_reflector(&self) -> Option<Box<dyn FeedTask>> {
+        self.shared.reflectors[self.position].1.lock().take()
     }
 
     /// On a fake cluster: applies `update` to the shared cache, and calls the listener at once.
     fn pass_on(&mut self, update: impl FnOnce(&mut dyn FeedTask)) {
-        self.follower = self.follower.take().or_else(|| self.idle_follower());
-        if let Some(follower) = &mut self.follower {
-            update(&mut **follower);
+        self.reflector = self.reflector.take().or_else(|| self.idle_reflector());
+        if let Some(reflector) = &mut self.reflector {
+            update(&mut **reflector);
         }
         while let Some(heard) = self.events.next().now_or_never().flatten() {
             self.hear(heard);
@@ -191,8 +191,8 @@ impl<K: Watchable> User<K> {
 
 impl<K: Watchable> FeedTask for User<K> {
     fn run(mut self: Box<Self>) -> BoxFuture<'static, ()> {
-        if let Some(follower) = self.idle_follower() {
-            self.shared.running.lock().spawn(follower.run());
+        if let Some(reflector) = self.idle_reflector() {
+            self.shared.running.lock().spawn(reflector.run());
         }
         Box::pin(async move {
             let hear_all = async {
@@ -216,15 +216,15 @@ impl<K: Watchable> FeedTask for User<K> {
         })
     }
 
-    fn target(&self) -> (&str, &watcher::Config) {
-        (&self.shared.followers[self.position].0, &self.shared.source.config)
+    fn path_and_config(&self) -> (&str, &watcher::Config) {
+        (&self.shared.reflectors[self.position].0, &self.shared.source.config)
     }
 
-    fn take(&mut self, update: Update<&Value>, version: Option<String>) {
-        self.pass_on(|follower| follower.take(update, version));
+    fn apply_from_fake(&mut self, update: Update<&Value>, version: Option<String>) {
+        self.pass_on(|reflector| reflector.apply_from_fake(update, version));
     }
 
-    fn take_fault(&mut self, fault: &Fault) {
-        self.pass_on(|follower| follower.take_fault(fault));
+    fn fail_from_fake(&mut self, fault: &Fault) {
+        self.pass_on(|reflector| reflector.fail_from_fake(fault));
     }
 }

@@ -24,13 +24,13 @@ pub(crate) trait FeedTask: Send {
     fn run(self: Box<Self>) -> BoxFuture<'static, ()>;
 
     /// Returns the URL path and the settings of the watch.
-    fn target(&self) -> (&str, &watcher::Config);
+    fn path_and_config(&self) -> (&str, &watcher::Config);
 
     /// Applies an update from a fake cluster.
-    fn take(&mut self, update: Update<&Value>, version: Option<String>);
+    fn apply_from_fake(&mut self, update: Update<&Value>, version: Option<String>);
 
     /// Handles a fake cluster's refusal of the first list.
-    fn take_fault(&mut self, fault: &Fault);
+    fn fail_from_fake(&mut self, fault: &Fault);
 }
 
 /// Spawns `tasks` and waits for them. A panic in one stops them all, and marks `feeds` as aborted.

@@ -91,8 +91,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     pub fn new(field_manager: &str, owners: Watch<O>) -> Self {
         let field_manager = Arc::from(field_manager);
         let owner_store = Arc::new(OwnerStore::new(owners.dyntype.clone()));
-        let follower = Arc::clone(&owner_store);
-        let follow = move |event: &_| follower.follow(event);
+        let store = Arc::clone(&owner_store);
+        let follow = move |event: &_| store.follow(event);
         let gate = Arc::default();
         let (owners, feeds) = WatchedKind::open(owners, &field_manager, &gate, true, follow);
         let monitor = Monitor::default();

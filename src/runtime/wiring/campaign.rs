@@ -127,7 +127,7 @@ impl Campaign {
             if is_stopping {
                 return;
             }
-            self.lose();
+            self.give_up_claim();
             pause = self.timings.lease_duration;
         }
     }
@@ -140,7 +140,7 @@ impl Campaign {
             let began = Instant::now();
             let is_overdue = self.deadline.is_some_and(|deadline| deadline <= began);
             if is_overdue && self.member.leadership.gate.deadline().is_none() {
-                self.lose();
+                self.give_up_claim();
             }
             let outcome = self.try_to_hold().await;
             next = match &outcome {
@@ -157,7 +157,7 @@ impl Campaign {
 
     /// Acquires or renews the Lease if that is allowed. Returns whether this wiring now leads.
     async fn try_to_hold(&mut self) -> kube_client::Result<bool> {
-        if self.follows() {
+        if self.is_renewed_by_another() {
             return Ok(true);
         }
         let current = match self.renewed.take() {
@@ -173,10 +173,10 @@ impl Campaign {
         if let Some(held) = held.clone()
             && self.candidate.ours.as_ref() != Some(&held)
         {
-            self.lose();
+            self.give_up_claim();
             self.tenure = Tenure::join(held.clone(), &self.member);
             self.candidate.ours = self.tenure.is_some().then_some(held);
-            if self.follows() {
+            if self.is_renewed_by_another() {
                 self.deadline = Some(Instant::now());
                 self.candidate.note_seen(spec.unwrap_or_default(), Instant::now().into_std());
                 return Ok(true);
@@ -185,7 +185,7 @@ impl Campaign {
         let sent = Instant::now();
         let Some(spec) = self.candidate.claim(spec, sent.into_std(), Timestamp::now()) else {
             self.log_holder(held);
-            self.lose();
+            self.give_up_claim();
             return Ok(false);
         };
         if self.tenure.as_ref().map(|tenure| &tenure.acquisition) != self.candidate.ours.as_ref() {
@@ -214,7 +214,7 @@ impl Campaign {
     }
 
     /// Whether another wiring of this process renews the Lease for this one.
-    fn follows(&self) -> bool {
+    fn is_renewed_by_another(&self) -> bool {
         self.tenure.as_ref().is_some_and(Tenure::is_renewed_by_another)
     }
 
@@ -238,7 +238,7 @@ impl Campaign {
     }
 
     /// Gives up the claim. From now on the Lease has to expire first, even if it names us.
-    fn lose(&mut self) {
+    fn give_up_claim(&mut self) {
         (self.candidate.ours, self.tenure, self.renewed, self.deadline) = Default::default();
     }
 

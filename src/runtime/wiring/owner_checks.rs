@@ -103,7 +103,8 @@ pub(crate) async fn check_live(
 ) -> Result<(), Error> {
     let mut is_live = owners.is_live(owner)?;
     if is_live && (may_be_stale || !owners.readiness().is_watch_healthy(owner.scope())) {
-        let fresh = owners.endpoint().api.metadata(&owner.object_name(), Some(owner.uid())).await;
+        let fresh =
+            owners.endpoint().api.metadata_by_uid(&owner.object_name(), Some(owner.uid())).await;
         let fresh = fresh.map_err(|error| Error::request("read", &owner.object_name(), error))?;
         is_live = fresh.is_some_and(|fresh| !fresh.is_terminating());
     }

@@ -129,7 +129,7 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         let reconcile = &Mutex::new(reconcile);
         let reconciler = |owner: Arc<O>, context| {
             let given = Arc::clone(&owner);
-            Box::pin(runner.serve(owner, move || reconcile.lock()(given, context)).map(Ok))
+            Box::pin(runner.reconcile_once(owner, move || reconcile.lock()(given, context)).map(Ok))
         };
         let no_errors = |_, error: &Infallible, _| match *error {};
         let requests = stream::poll_fn(|cx| {
@@ -191,7 +191,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
     }
 
     /// Calls `reconcile` unless the owner has to wait, in which case the end of the wait wakes it.
-    async fn serve<F, E>(&self, owner: Arc<O>, reconcile: impl FnOnce() -> F) -> Action
+    async fn reconcile_once<F, E>(&self, owner: Arc<O>, reconcile: impl FnOnce() -> F) -> Action
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: Display,

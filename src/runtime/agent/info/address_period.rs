@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 use crate::{
     object::time::AnyTime,
-    pod::shapes::{State, Status},
+    pod::parts::{State, Status},
 };
 
 const SANDBOX: &str = "PodReadyToStartContainers";

@@ -13,7 +13,7 @@ use crate::{
     object::meta::non_empty,
     pod::{
         container::ByName,
-        shapes::{ContainerSpec, ContainerStatus},
+        parts::{ContainerSpec, ContainerStatus},
     },
 };
 

@@ -21,7 +21,7 @@ use crate::{
         owner::are_identical,
     },
     owners::Workload,
-    pod::{container::ByName, shapes::PodParts},
+    pod::{container::ByName, parts::PodParts},
 };
 
 /// A snapshot of one pod. It never changes, so look the pod up again for a later state. Clones are

@@ -12,10 +12,10 @@ use serde::{
 
 use crate::object::{
     MetaExt,
+    decode_error::describe_decode_error,
     meta::inherit_resource,
     size::{self, SHORT, count_in_json},
     slim_meta::slim_meta,
-    unfit::describe_unfit,
 };
 
 /// The metadata of an object of any kind.
@@ -148,7 +148,7 @@ pub(crate) fn undecodable<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,
 ) -> serde_json::Result<Arc<Undecodable>> {
-    let reason = describe_unfit::<K>(object, error);
+    let reason = describe_decode_error::<K>(object, error);
     Ok(Arc::new(Undecodable { metadata: json_metadata(object)?, reason }))
 }
 

@@ -30,7 +30,7 @@ use self::{
 };
 use super::fault::Fault;
 use crate::{
-    object::{MetaExt, size::SHORT, unfit::describe_unfit},
+    object::{MetaExt, decode_error::describe_decode_error, size::SHORT},
     protobuf::object::Object,
 };
 
@@ -98,7 +98,7 @@ impl<K: Watchable> Decoder<K> {
     }
 
     /// A decoder that drops nothing, for reading an object in order to change it.
-    pub fn of_everything() -> Self {
+    pub fn lossless() -> Self {
         let mut decoder = Self { is_limited: false, ..Self::new() };
         decoder.keep_managed_fields();
         decoder.use_json();
@@ -106,7 +106,7 @@ impl<K: Watchable> Decoder<K> {
     }
 
     /// A decoder of `PartialObjectMeta` that reads only the identity and the owner references.
-    pub fn of_lineage() -> Self {
+    pub fn for_owner_graph() -> Self {
         let shows_metadata = |name: &str| {
             matches!(name, "name" | "namespace" | "uid" | "resourceVersion" | "ownerReferences")
         };
@@ -156,21 +156,21 @@ impl<K: Watchable> Decoder<K> {
         }
         let reason = match object.check_size().map(|()| object.read()) {
             Ok(Ok(read)) => return Ok(self.note(Arc::new(self.trim.apply(read)), object.bytes)),
-            Ok(Err(_)) => self.explain_unfit(object)?,
+            Ok(Err(_)) => self.explain_decode_error(object)?,
             Err(too_large) => too_large.to_string(),
         };
         Ok(Decoded::undecodable(protobuf_metadata(object)?, reason))
     }
 
     /// Explains a failed decode in JSON's terms. If the JSON form does decode, switches to JSON.
-    fn explain_unfit(&self, object: &Object<'_>) -> Result<String, Fault> {
+    fn explain_decode_error(&self, object: &Object<'_>) -> Result<String, Fault> {
         let json = match object.to_json() {
             Ok(json) => json.to_string().into_bytes(),
             Err(malformed) => return Ok(malformed.to_string()),
         };
         match serde_json::from_slice::<K>(&json) {
             Ok(_) => Err(self.use_json()),
-            Err(error) => Ok(describe_unfit::<K>(&json, &error)),
+            Err(error) => Ok(describe_decode_error::<K>(&json, &error)),
         }
     }
 

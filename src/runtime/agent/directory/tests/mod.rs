@@ -20,7 +20,7 @@ use crate::{
     collections::Retention,
     object::{Owner, Scope},
     owners::{OwnerGraph, Workload},
-    pod::shapes::PodParts,
+    pod::parts::PodParts,
     runtime::agent::info::{Kept, PodInfo, PodRecord, Presence},
     support::{Build, object, parse, reference},
 };

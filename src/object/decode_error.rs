@@ -7,7 +7,7 @@ use serde::{
 
 /// Returns the path of the field at which decoding a `K` fails, followed by `error`. The error is
 /// left out if the object may be a Secret, because serde's messages quote values.
-pub(crate) fn describe_unfit<K: DeserializeOwned>(
+pub(crate) fn describe_decode_error<K: DeserializeOwned>(
     object: &[u8],
     error: &serde_json::Error,
 ) -> String {

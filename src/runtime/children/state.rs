@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The state of one owner for one call of `Wiring::claims`.
-pub(super) struct Parent {
+pub(super) struct ChildrenState {
     pub expectations: Arc<Expectations>,
     pub names: Mutex<Names>,
     pub last_applied: Mutex<LastApplied>,
@@ -30,7 +30,7 @@ pub(super) struct Parent {
     pub has_current_references: AtomicBool,
 }
 
-impl Parent {
+impl ChildrenState {
     pub fn new(expectations: Arc<Expectations>) -> Arc<Self> {
         Arc::new(Self {
             expectations,

@@ -16,17 +16,17 @@ use crate::object::{
 };
 
 /// Declares structs in which a missing or `null` field gets its default value.
-macro_rules! shapes {
-    ($(struct $shape:ident { $($(#[$rename:meta])? $member:ident: $type:ty,)* })*) => {$(
+macro_rules! parts {
+    ($(struct $name:ident { $($(#[$rename:meta])? $member:ident: $type:ty,)* })*) => {$(
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        pub(crate) struct $shape {
+        pub(crate) struct $name {
             $($(#[$rename])? #[serde(deserialize_with = "or_default")] pub $member: $type,)*
         }
     )*};
 }
 
-shapes! {
+parts! {
     struct Spec {
         node_name: Text,
         scheduler_name: Text,

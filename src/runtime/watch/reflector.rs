@@ -44,7 +44,7 @@ type Written<C> = Result<Vec<C>, WriteError>;
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The list and watch of kind `K` in one namespace, or in all.
-pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
+pub(crate) struct Reflector<K: Watchable, S: Sink<Decoded<K>>> {
     client: Client,
     config: watcher::Config,
     /// Whether the server may lack the kind.
@@ -67,7 +67,7 @@ pub(crate) struct Follower<K: Watchable, S: Sink<Decoded<K>>> {
     relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 }
 
-impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
+impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
     /// `announce` is called with each change once the change is readable.
     pub fn new(
         source: &Source,
@@ -80,7 +80,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
         let (requests, relist_requests) = mpsc::unbounded();
         let relister = Relister { namespace: scope.namespace().map(str::to_owned), requests };
         let unwatchable = source.check(scope).err();
-        let follower = Self {
+        let reflector = Self {
             client: source.client.clone(),
             config: source.config.clone(),
             is_optional: source.is_optional,
@@ -99,9 +99,9 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             relist_requests,
         };
         if let Some(reason) = unwatchable {
-            follower.abort(reason);
+            reflector.abort(reason);
         }
-        follower
+        reflector
     }
 
     fn abort(&self, reason: String) {
@@ -201,7 +201,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             Update::Apply(object) => self.apply(object, version),
             Update::Delete(object) => self.delete(&object, version),
             Update::Bookmark => {
-                self.reach(version);
+                self.set_version(version);
                 return Vec::new();
             }
         };
@@ -213,18 +213,18 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
 
     fn stage(&mut self, object: Decoded<K>) -> Result<(), WriteError> {
         self.ready_timeout.suspend();
-        let undecodable = self.check(&object)?;
+        let undecodable = self.validate(&object)?;
         self.staged_undecodable.extend(undecodable);
         self.sink.stage(&mut self.staged, object)
     }
 
     fn apply(&mut self, object: Decoded<K>, version: Option<String>) -> Written<S::Change> {
-        match self.check(&object)? {
+        match self.validate(&object)? {
             Some(name) => _ = self.undecodable.insert(name),
             None => self.forget_undecodable(object.meta()),
         }
         let changes = self.sink.apply(object);
-        self.reach(version);
+        self.set_version(version);
         changes
     }
 
@@ -235,17 +235,17 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             digests.forget(uid);
         }
         let changes = self.sink.delete(object);
-        self.reach(version);
+        self.set_version(version);
         changes
     }
 
     /// Publishes the resource version. Call this only after the update has become readable.
-    fn reach(&self, version: Option<String>) {
-        self.sink.feed().reach(version, self.undecodable.len());
+    fn set_version(&self, version: Option<String>) {
+        self.sink.feed().set_version(version, self.undecodable.len());
     }
 
     /// Validates `object`. If it does not decode, returns its name and logs it the first time.
-    fn check(&self, object: &Decoded<K>) -> Result<Option<ObjectName>, WriteError> {
+    fn validate(&self, object: &Decoded<K>) -> Result<Option<ObjectName>, WriteError> {
         WriteError::check(object.meta(), self.sink.feed().scope())?;
         let Decoded::Undecodable(bad) = object else { return Ok(None) };
         let name = ObjectName::of(&**bad);
@@ -272,7 +272,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
             changes.extend(self.sink.on_ready());
         }
         feed.set_announcing(!feed.has_listed());
-        self.reach(version.clone());
+        self.set_version(version.clone());
         feed.mark_listed(contents, version);
         changes
     }
@@ -306,7 +306,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Follower<K, S> {
     }
 }
 
-impl<K, S> FeedTask for Follower<K, S>
+impl<K, S> FeedTask for Reflector<K, S>
 where
     K: Watchable,
     S: Sink<Decoded<K>, Change: Send, Staged: Send> + Send + 'static,
@@ -326,11 +326,11 @@ where
         })
     }
 
-    fn target(&self) -> (&str, &watcher::Config) {
+    fn path_and_config(&self) -> (&str, &watcher::Config) {
         (&self.path, &self.config)
     }
 
-    fn take(&mut self, update: Update<&Value>, version: Option<String>) {
+    fn apply_from_fake(&mut self, update: Update<&Value>, version: Option<String>) {
         self.relist_requests.close();
         if self.sink.feed().is_aborted() {
             return;
@@ -344,8 +344,8 @@ where
         }
     }
 
-    fn take_fault(&mut self, fault: &Fault) {
-        self.take(Update::BeginList, None);
+    fn fail_from_fake(&mut self, fault: &Fault) {
+        self.apply_from_fake(Update::BeginList, None);
         if !self.is_absence(fault) {
             return self.report(fault);
         }
