@@ -1,6 +1,6 @@
 //! [`Packed`]: an object of any kind that is kept compressed, except for its metadata.
 
-use std::{any::Any, borrow::Cow, fmt, marker::PhantomData};
+use std::{any::Any, fmt, marker::PhantomData};
 
 use compact_str::CompactString;
 use educe::Educe;
@@ -14,7 +14,7 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    object::{ObjectName, decode_error::describe_decode_error},
+    object::{ObjectName, decode_error::describe_decode_error, meta::inherit_resource},
     protobuf::{
         object::{Object, RAW_OBJECT},
         table::Message,
@@ -96,42 +96,7 @@ impl<K> Packed<K> {
     }
 }
 
-impl<K: Resource> Resource for Packed<K> {
-    type DynamicType = K::DynamicType;
-    type Scope = K::Scope;
-
-    fn kind(dyntype: &K::DynamicType) -> Cow<'_, str> {
-        K::kind(dyntype)
-    }
-
-    fn group(dyntype: &K::DynamicType) -> Cow<'_, str> {
-        K::group(dyntype)
-    }
-
-    fn version(dyntype: &K::DynamicType) -> Cow<'_, str> {
-        K::version(dyntype)
-    }
-
-    fn api_version(dyntype: &K::DynamicType) -> Cow<'_, str> {
-        K::api_version(dyntype)
-    }
-
-    fn plural(dyntype: &K::DynamicType) -> Cow<'_, str> {
-        K::plural(dyntype)
-    }
-
-    fn url_path(dyntype: &K::DynamicType, namespace: Option<&str>) -> String {
-        K::url_path(dyntype, namespace)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.members.head.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.members.head.metadata
-    }
-}
+inherit_resource!(Packed<K: Resource>, K, members.head.metadata);
 
 impl<'de, K> Deserialize<'de> for Packed<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -54,7 +54,7 @@ fn once_adopted<K: Resource>(
             block_owner_deletion: Some(true),
         });
     }
-    let mut finalizers = finalizers_of(meta).to_vec();
+    let mut finalizers = meta.finalizers().to_vec();
     for finalizer in &rules.0.finalizers {
         if !finalizers.contains(finalizer) {
             finalizers.push(finalizer.clone());
@@ -65,7 +65,7 @@ fn once_adopted<K: Resource>(
 
 /// Removes the owner's reference and the rules' finalizers.
 pub(super) fn release<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
-    let mut wanted = finalizers_of(meta).to_vec();
+    let mut wanted = meta.finalizers().to_vec();
     wanted.retain(|finalizer| !rules.0.finalizers.contains(finalizer));
     rewrite(meta, &other_owners(meta, rules.owner()), &wanted)
 }
@@ -78,9 +78,9 @@ fn rewrite(
 ) -> Vec<PatchOperation> {
     let mut operations = vec![set_metadata("ownerReferences", &owners)];
     let mut replaced = vec![("ownerReferences", json!(meta.owners()))];
-    if finalizers != finalizers_of(meta) {
+    if finalizers != meta.finalizers() {
         operations.push(set_metadata("finalizers", &finalizers));
-        replaced.push(("finalizers", json!(finalizers_of(meta))));
+        replaced.push(("finalizers", json!(meta.finalizers())));
     }
     // Test each list, because the resource version does not show that a cache has trimmed it.
     let seen = replaced.into_iter().map(|(field, list)| {
@@ -92,10 +92,6 @@ fn rewrite(
 
 fn other_owners(meta: &ObjectMeta, owner: &Owner) -> Vec<OwnerReference> {
     meta.owners().iter().filter(|reference| reference.uid != owner.uid()).cloned().collect()
-}
-
-fn finalizers_of(meta: &ObjectMeta) -> &[String] {
-    meta.finalizers.as_deref().unwrap_or_default()
 }
 
 /// What a patch was meant to do.

@@ -73,7 +73,7 @@ impl<T> Catalog<T> {
     /// The spare capacity for entries and lists, beyond what growth alone could have left.
     pub fn excess_room(&self) -> usize {
         let entries = self.entries.capacity().saturating_sub(2 * self.len().max(64));
-        // Adding `len` makes a rebuild, which visits every entry, wait until it frees enough lists.
+        // A rebuild visits every entry, so it must free at least as many lists to be worthwhile.
         entries + self.lists.capacity().saturating_sub(4 * self.lists.len().max(64) + self.len())
     }
 

@@ -145,7 +145,10 @@ impl<T: Clone> Node<T> {
             Self::Branch(chunk) => {
                 let child = unshared(chunk, slot(index, height));
                 let last = child.as_mut()?.pop(index, height - 1);
-                child.take_if(|_| index.is_multiple_of(1 << (BITS * height)));
+                let was_first_in_child = index.is_multiple_of(1 << (BITS * height));
+                if was_first_in_child {
+                    *child = None;
+                }
                 last
             }
         }

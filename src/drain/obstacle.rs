@@ -199,21 +199,21 @@ impl Warning {
     pub(super) fn of_eviction(
         pod: &impl PodView,
         selecting: &[usize],
-        all: &Budgets,
+        budgets: &Budgets,
     ) -> Option<Self> {
-        let budgets = || selecting.iter().map(|&position| &all.all[position]);
+        let selected = || selecting.iter().map(|&position| &budgets.all[position]);
         let bypasses_budgets = || {
             pod.meta().is_terminating()
                 || matches!(pod.phase(), Some("Pending" | "Succeeded" | "Failed"))
         };
-        let first = budgets().next()?;
+        let first = selected().next()?;
         if (selecting.len() == 1 && first.disruptions_allowed > 0) || bypasses_budgets() {
             return None;
         }
         let budget = first.name.clone();
         let name = ObjectName::of(pod);
         if selecting.len() > 1 {
-            let mut budgets = Vec::from_iter(budgets().map(|budget| budget.name.clone()));
+            let mut budgets = Vec::from_iter(selected().map(|budget| budget.name.clone()));
             budgets.sort_unstable();
             return Some(Self::SeveralBudgets { pod: name, budgets });
         }

@@ -254,7 +254,8 @@ impl<K: Resource> Index<K> {
         let owner = rules.owner();
         let tie = Selector::from_labels([(TIE_KEY, Tie::label(owner))])
             .expect("a digest is a valid label");
-        let [mut owned, mut tied, mut free] = std::array::from_fn(|_| Objects::default());
+        let (mut owned, mut tied, mut free) =
+            (Objects::default(), Objects::default(), Objects::default());
         self.table.read(|table| {
             table.owned_by(owner, &mut owned);
             table.maybe_matching_orphans(rules.scope(), &tie, &mut tied);

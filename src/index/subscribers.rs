@@ -152,7 +152,9 @@ impl<K> Drop for Subscribers<K> {
             mailbox.is_closed = true;
             let waker = mailbox.waker.take();
             drop(mailbox);
-            waker.into_iter().for_each(Waker::wake);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
         }
     }
 }

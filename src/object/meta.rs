@@ -18,6 +18,7 @@ pub(crate) trait MetaExt {
     fn resource_version(&self) -> Option<&str>;
     fn annotation(&self, key: &str) -> Option<&str>;
     fn owners(&self) -> &[OwnerReference];
+    fn finalizers(&self) -> &[String];
     fn is_terminating(&self) -> bool;
 
     /// The first owner reference with `controller: true`.
@@ -57,6 +58,10 @@ impl MetaExt for ObjectMeta {
         self.owner_references.as_deref().unwrap_or_default()
     }
 
+    fn finalizers(&self) -> &[String] {
+        self.finalizers.as_deref().unwrap_or_default()
+    }
+
     fn is_terminating(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
@@ -79,10 +84,11 @@ pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Defaul
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
-/// Implements `Resource` for a struct with a `metadata` field, with the kind and scope of `$kind`.
+/// Implements `Resource` with the kind and scope of `$kind`. The last argument is the field that
+/// holds the `ObjectMeta`.
 macro_rules! inherit_resource {
-    ($type:ident$(<$parameter:ident>)?, $kind:ty) => {
-        impl$(<$parameter>)? kube_core::Resource for $type$(<$parameter>)? {
+    ($type:ident$(<$parameter:ident$(: $bound:path)?>)?, $kind:ty, $($field:ident).+) => {
+        impl$(<$parameter$(: $bound)?>)? kube_core::Resource for $type$(<$parameter>)? {
             type DynamicType = <$kind as kube_core::Resource>::DynamicType;
             type Scope = <$kind as kube_core::Resource>::Scope;
 
@@ -98,17 +104,25 @@ macro_rules! inherit_resource {
                 <$kind>::version(dyntype)
             }
 
+            fn api_version(dyntype: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
+                <$kind>::api_version(dyntype)
+            }
+
+            fn url_path(dyntype: &Self::DynamicType, namespace: Option<&str>) -> String {
+                <$kind>::url_path(dyntype, namespace)
+            }
+
             fn plural(dyntype: &Self::DynamicType) -> std::borrow::Cow<'_, str> {
                 <$kind>::plural(dyntype)
             }
 
             #[inline]
             fn meta(&self) -> &kube_core::ObjectMeta {
-                &self.metadata
+                &self.$($field).+
             }
 
             fn meta_mut(&mut self) -> &mut kube_core::ObjectMeta {
-                &mut self.metadata
+                &mut self.$($field).+
             }
         }
     };

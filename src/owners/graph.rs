@@ -194,11 +194,15 @@ impl<K: Resource + 'static> Writer<K> {
         let mut changed = Vec::new();
         for record in live {
             let owner = record.identity().clone();
-            changed.extend(graph.write().apply(record).then_some(owner));
+            if graph.write().apply(record) {
+                changed.push(owner);
+            }
         }
         for record in deleted {
             let owner = record.identity().clone();
-            changed.extend(graph.write().delete(record, now).then_some(owner));
+            if graph.write().delete(record, now) {
+                changed.push(owner);
+            }
         }
         changed.extend(self.graph.forget_expired());
         self.feed.feeds.count_changes(changed.len());

@@ -99,7 +99,7 @@ pub(crate) struct PodParts {
     pub status: Status,
 }
 
-inherit_resource!(PodParts, Pod);
+inherit_resource!(PodParts, Pod, metadata);
 
 impl Status {
     /// The pod's IP addresses, the primary one first.

@@ -152,7 +152,7 @@ impl From<Pod> for SlimPod {
     }
 }
 
-inherit_resource!(SlimPod, Pod);
+inherit_resource!(SlimPod, Pod, metadata);
 
 impl PodView for SlimPod {
     #[inline]

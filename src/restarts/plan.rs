@@ -54,7 +54,9 @@ impl<P: PodView> Plan<P> {
                 continue;
             }
             let pod = Arc::clone(&candidate.pod);
-            self.used.by(&*pod).into_iter().for_each(|used| *used += 1);
+            for count in self.used.counts_for(&*pod) {
+                *count += 1;
+            }
             self.report.evicted.push(candidate);
             return Some(Eviction { plan: self, pod });
         }
@@ -114,7 +116,8 @@ struct Used {
 }
 
 impl Used {
-    fn by(&mut self, pod: &impl PodView) -> [&mut u64; 3] {
+    /// The counts that an eviction of `pod` adds to: the total, its node's and its namespace's.
+    fn counts_for(&mut self, pod: &impl PodView) -> [&mut u64; 3] {
         let [node, namespace] =
             [pod.node_name(), pod.meta().namespace()].map(|key| key.unwrap_or_default().to_owned());
         [
@@ -147,7 +150,9 @@ impl<P: PodView> Eviction<'_, P> {
     /// Reports the outcome of the eviction to the plan.
     pub fn report(self, outcome: Outcome) {
         if !matches!(outcome, Outcome::Evicted | Outcome::Unknown) {
-            self.plan.used.by(&*self.pod).into_iter().for_each(|used| *used -= 1);
+            for count in self.plan.used.counts_for(&*self.pod) {
+                *count -= 1;
+            }
         }
         if outcome != Outcome::Evicted {
             let Report { evicted, failed, .. } = &mut self.plan.report;

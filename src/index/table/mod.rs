@@ -85,7 +85,9 @@ impl<T: Clone> Table<T> {
         let (identity, row) = (filing.identity, self.rows.next_id());
         let place = self.buckets.push(&filing, row, value);
         let is_in_by_uid = self.file_uid(identity.uid, row);
-        filing.keys.extend((!is_in_by_uid).then_some(identity.uid));
+        if !is_in_by_uid {
+            filing.keys.push(identity.uid);
+        }
         self.rows.insert(Row { identity, place, is_in_by_uid }, &mut filing.keys);
         self.by_name.insert(identity.name, row);
     }
@@ -97,7 +99,9 @@ impl<T: Clone> Table<T> {
             self.by_uid.remove(old.uid, row);
             self.rows[row].is_in_by_uid = self.file_uid(filing.identity.uid, row);
         }
-        filing.keys.extend((!self.rows[row].is_in_by_uid).then_some(filing.identity.uid));
+        if !self.rows[row].is_in_by_uid {
+            filing.keys.push(filing.identity.uid);
+        }
         self.rows.refile(row, &mut filing.keys);
         let place = self.rows[row].place;
         if self.buckets.at(place).key() == filing.bucket {

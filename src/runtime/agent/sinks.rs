@@ -202,4 +202,4 @@ struct NodeStatus {
     addresses: Option<Vec<NodeAddress>>,
 }
 
-inherit_resource!(NodeParts, Node);
+inherit_resource!(NodeParts, Node, metadata);

@@ -358,8 +358,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         let rules = &self.claimed.rules;
         let is_known = matches!(self.if_exists, IfExists::Keep | IfExists::Update)
             && rules.decide(terminating) == Decision::Keep;
-        let mut finalizers = terminating.meta().finalizers.iter().flatten();
-        match finalizers.find(|name| rules.finalizers().contains(name)) {
+        match terminating.meta().finalizers().iter().find(|name| rules.finalizers().contains(name))
+        {
             Some(finalizer) if !is_known => {
                 Err(Error::Finalizing { object: self.name.clone(), finalizer: finalizer.clone() })
             }

@@ -175,6 +175,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             }
         }
         for (key, object) in objects {
+            let (name, uid) = &key;
             let json = LazyCell::new(|| serde_json::to_value(&*object).unwrap_or_default());
             let reading = self.readings.get(object.meta());
             // The Rust type or a trim may hide a field, so its absence in the cache proves nothing.
@@ -193,14 +194,14 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                         && !terms.claimant.terminating
                         && record.is_up_to_date(Some(&self.objects.api_version))
                         && record.meets(terms, known)
-                        && due.0.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
+                        && due.copies.get(&key).is_some_and(|copies| copies.iter().eq([&copy]));
                     let from_cache = || {
                         let reading = ServerReading::of_cached(meta, &json, &record, terms)?;
-                        Some(self.readings.note(&self.objects.cache, &key.1, reading))
+                        Some(self.readings.note(&self.objects.cache, uid, reading))
                     };
                     if is_in_order && let Some(reading) = reading.or_else(from_cache) {
-                        due.0.remove(&key);
-                        holdings.hold(key.0, Some(&reading));
+                        due.copies.remove(&key);
+                        holdings.hold(name.clone(), Some(&reading));
                         continue;
                     }
                     true
@@ -209,8 +210,8 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
                 // rollback has revived it.
                 LoanState::Held(record) if record.mark.is_none() => is_wanted,
                 LoanState::Held(record) => {
-                    if is_wanted && !due.0.contains_key(&key) {
-                        holdings.taken.push((key.0, record.holder()));
+                    if is_wanted && !due.copies.contains_key(&key) {
+                        holdings.taken.push((name.clone(), record.holder()));
                     }
                     false
                 }
@@ -316,11 +317,13 @@ impl ServerReadings {
 
 /// The objects to read from the server, by name and UID, each with the copies that are known for it.
 #[derive(Default)]
-pub(super) struct DueObjects(pub BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>);
+pub(super) struct DueObjects {
+    pub copies: BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>,
+}
 
 impl DueObjects {
     pub fn add(&mut self, object: &ObjectMeta) {
-        self.0.entry(Self::key(object)).or_default();
+        self.copies.entry(Self::key(object)).or_default();
     }
 
     pub fn add_copy(&mut self, copies: &Copies, copy: &ControllerRevision) {
@@ -328,7 +331,7 @@ impl DueObjects {
             copies.open(copy).map(|contents| contents.object)
         {
             let key = (ObjectName::new(namespace.as_deref(), &name), uid);
-            self.0.entry(key).or_default().insert(ObjectName::of(copy));
+            self.copies.entry(key).or_default().insert(ObjectName::of(copy));
         }
     }
 

@@ -132,7 +132,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
         let note = |holder: Decoded<Bare>| {
             let meta = holder.meta();
-            if has_finalizer(meta, finalizer)
+            if meta.finalizers().contains(finalizer)
                 && let Ok(holder) = Owner::of(&meta.clone().into_response_partial::<O>(), dyntype)
             {
                 departed.lock().insert(holder.uid().to_owned(), holder);
@@ -154,7 +154,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
         let current = self.read(holder).await?;
         self.polled.insert(holder.uid().to_owned(), Instant::now());
-        let awaits_us = |holder: &ObjectMeta| has_finalizer(holder, finalizer);
+        let awaits_us = |holder: &ObjectMeta| holder.finalizers().contains(finalizer);
         if !current.as_ref().is_some_and(awaits_us) {
             departed.lock().remove(holder.uid());
         }
@@ -265,8 +265,4 @@ fn find_orphaned<K: Watchable + Serialize>(
         }
     }
     orphaned
-}
-
-fn has_finalizer(object: &ObjectMeta, finalizer: &str) -> bool {
-    object.finalizers.iter().flatten().any(|name| name == finalizer)
 }

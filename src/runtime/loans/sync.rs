@@ -68,7 +68,10 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         terms_of: impl Fn(&O) -> Result<Terms, Error> + Send + Sync + 'static,
     ) -> Loans<O, K> {
         let kind = (K::group(&objects.dyntype).into(), K::kind(&objects.dyntype).into());
-        let is_duplicate = self.loans.iter().any(|used| used.0 == kind || used.1 == finalizer);
+        let is_duplicate = self
+            .loans
+            .iter()
+            .any(|(used_kind, used_finalizer)| *used_kind == kind || used_finalizer == finalizer);
         if !is_duplicate {
             self.loans.push((kind, finalizer.to_owned()));
         }
@@ -219,7 +222,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         holder: &O,
         expectations: &Arc<Expectations>,
     ) -> Result<bool, Error> {
-        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
+        let mut finalizers = holder.meta().finalizers().to_vec();
         if finalizers.contains(&self.finalizer) {
             return Ok(true);
         }
@@ -237,7 +240,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
     /// Gives back all that a terminating holder has, and removes its finalizer. It reads from the
     /// server instead of waiting for expectations, so that a lagging watch holds up no deletion.
     pub async fn finalize(&self, holder: &impl Resource, terms: Terms) -> Result<(), Error> {
-        let mut finalizers = holder.meta().finalizers.clone().unwrap_or_default();
+        let mut finalizers = holder.meta().finalizers().to_vec();
         if self.holders.endpoint.is_leading()
             && finalizers.contains(&self.finalizer)
             && self.caches.is_ready_for(terms.holder())?

@@ -50,7 +50,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         should_continue: &(dyn Fn() -> bool + Sync),
     ) -> Result<Holdings, Error> {
         let mut syncs = Vec::new();
-        for ((name, uid), copies) in due.0 {
+        for ((name, uid), copies) in due.copies {
             let object = (name.clone(), uid.clone());
             let sync = ObjectSync::new(&self.objects, &self.copies, intent, object, copies);
             syncs.push(async move {

@@ -55,7 +55,9 @@ pub(crate) enum Run {
 pub(crate) enum DeleteReason {
     /// The caller asked for this delete, or the object is the crate's own bookkeeping.
     Named,
+    /// `apply_all` no longer has the child among those desired.
     Pruned,
+    /// `apply_or_recreate` makes room for a new child of that name.
     Replaced,
 }
 

@@ -262,7 +262,7 @@ impl Pending {
     pub fn stored_as(self, object: &ObjectMeta) {
         // The reply to a write that removes the last finalizer has the version from before it.
         let is_removed = object.is_terminating()
-            && object.finalizers.as_ref().is_none_or(Vec::is_empty)
+            && object.finalizers().is_empty()
             && object.deletion_grace_period_seconds.unwrap_or(0) == 0;
         let outcome = if is_removed {
             WriteOutcome::Removed

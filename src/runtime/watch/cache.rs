@@ -52,7 +52,7 @@ pub(crate) struct Stub<K> {
     pub read: Mutex<Option<Decoded<K>>>,
 }
 
-inherit_resource!(Stub<K>, DynamicObject);
+inherit_resource!(Stub<K>, DynamicObject, metadata);
 
 /// What a cache has for one object.
 pub(crate) enum Entry<K> {
@@ -296,6 +296,7 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
     }
 
     fn stage(&mut self, staged: &mut Self::Staged, object: Decoded<K>) -> Result<(), WriteError> {
+        let (staged_objects, staged_stubs) = staged;
         let (whole, stub) = self.entries(&object);
         if let Some(stub) = stub {
             // A CRD's new default can change an object without a new version, so a relist keeps
@@ -304,9 +305,9 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
                 old.metadata == stub.metadata && old.is_unread() && stub.is_unread()
             };
             let kept = stored(&self.cache.stubs, &stub.metadata).filter(is_same);
-            self.stubs.stage(&mut staged.1, kept.unwrap_or_else(|| Arc::new(stub)))?;
+            self.stubs.stage(staged_stubs, kept.unwrap_or_else(|| Arc::new(stub)))?;
         }
-        whole.map_or(Ok(()), |whole| self.objects.stage(&mut staged.0, whole))
+        whole.map_or(Ok(()), |whole| self.objects.stage(staged_objects, whole))
     }
 
     fn commit(&mut self, (objects, stubs): Self::Staged) -> Vec<CacheEvent<K>> {

@@ -125,7 +125,9 @@ impl GraphWatch {
         for Kind { resource, is_cluster_scoped, is_optional } in self.kinds.values() {
             let mut source = self.source.clone();
             source.is_optional = *is_optional;
-            source.namespaces.take_if(|_| *is_cluster_scoped);
+            if *is_cluster_scoped {
+                source.namespaces = None;
+            }
             for scope in source.feed_scopes() {
                 let writer = GraphWriter::new(&graph, scope, resource);
                 let decoder = Decoder::for_owner_graph();

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     builder::Wiring,
     candidate::{Acquisition, Candidate},
-    election::{Election, Timings},
+    election::Election,
     leadership::Leadership,
     tenure::{Member, Tenure},
 };
@@ -61,8 +61,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let leadership = self.leadership.clone();
         self.campaign = Some(Campaign {
             candidate: Candidate::new(holder, timings),
-            timings,
-            member: Member { controller, settings: (identity, timings), leadership },
+            member: Member { controller, identity, timings, leadership, has_left: false },
             leases: Endpoint::new::<Lease>(source.client.clone(), (), &self.field_manager),
             lease: ObjectName::new(Some(namespace), &name),
             feed: feed.expect("it is the only one"),
@@ -89,7 +88,6 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
 /// Sends one wiring's requests to acquire, renew and release the Lease.
 pub(super) struct Campaign {
     candidate: Candidate,
-    timings: Timings,
     member: Member,
     leases: Endpoint,
     lease: ObjectName,
@@ -128,13 +126,13 @@ impl Campaign {
                 return;
             }
             self.give_up_claim();
-            pause = self.timings.lease_duration;
+            pause = self.member.timings.lease_duration;
         }
     }
 
     /// Tries to acquire or renew the Lease once in each retry period, for ever.
     async fn compete(&mut self, pause: Duration) {
-        let (mut next, period) = (Instant::now() + pause, self.timings.retry_period);
+        let (mut next, period) = (Instant::now() + pause, self.member.timings.retry_period);
         loop {
             sleep_until(next).await;
             let began = Instant::now();
@@ -193,7 +191,7 @@ impl Campaign {
                 self.candidate.ours.clone().map(|ours| Tenure::begin(ours, self.member.clone()));
         }
 
-        let deadline = sent + self.timings.renew_deadline;
+        let deadline = sent + self.member.timings.renew_deadline;
         self.deadline.get_or_insert(deadline);
         let stored = match current {
             Some(lease) => self.update(Lease { spec: Some(spec), ..lease }).await?,
@@ -239,7 +237,10 @@ impl Campaign {
 
     /// Gives up the claim. From now on the Lease has to expire first, even if it names us.
     fn give_up_claim(&mut self) {
-        (self.candidate.ours, self.tenure, self.renewed, self.deadline) = Default::default();
+        self.candidate.ours = None;
+        self.tenure = None;
+        self.renewed = None;
+        self.deadline = None;
     }
 
     async fn release(&mut self) -> kube_client::Result<()> {
@@ -279,7 +280,7 @@ impl Campaign {
         &self,
         request: impl Future<Output = kube_client::Result<T>>,
     ) -> kube_client::Result<T> {
-        with_timeout(self.timings.renew_deadline / 2, request).await
+        with_timeout(self.member.timings.renew_deadline / 2, request).await
     }
 
     fn report(&self, outcome: kube_client::Result<bool>) {

@@ -74,7 +74,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// # Errors
     /// As for [`patch`](Self::patch).
     pub async fn ensure_finalizer(&self, owner: &O, finalizer: &str) -> Result<bool, Error> {
-        let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
+        let mut finalizers = owner.meta().finalizers().to_vec();
         if finalizers.iter().any(|name| name == finalizer) {
             return Ok(true);
         }
@@ -94,7 +94,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
     /// # Errors
     /// As for [`patch`](Self::patch).
     pub async fn remove_finalizer(&self, owner: &O, finalizer: &str) -> Result<(), Error> {
-        let mut finalizers = owner.meta().finalizers.clone().unwrap_or_default();
+        let mut finalizers = owner.meta().finalizers().to_vec();
         if finalizers.extract_if(.., |name| name == finalizer).count() > 0 {
             self.set_finalizers(owner, finalizers).await?;
         }

@@ -45,7 +45,7 @@ impl Siblings {
         index: Index<K>,
     ) -> usize {
         let mut roles = self.0.lock();
-        roles.push(Arc::new((Arc::downgrade(role), index)));
+        roles.push(Arc::new(TypedRole { role: Arc::downgrade(role), index }));
         roles.len() - 1
     }
 
@@ -77,18 +77,20 @@ impl Siblings {
 }
 
 /// A role, and the cache of its children.
-impl<K: Resource + Send + Sync, State: Send + Sync> Sibling
-    for (Weak<Role<Rules<K>, State>>, Index<K>)
-{
+struct TypedRole<K, State> {
+    role: Weak<Role<Rules<K>, State>>,
+    index: Index<K>,
+}
+
+impl<K: Resource + Send + Sync, State: Send + Sync> Sibling for TypedRole<K, State> {
     fn strength(&self, owner: &Owner, child: &ObjectMeta, recorded: Option<&str>) -> RoleMatch {
-        let (role, index) = self;
-        let Some(role) = role.upgrade() else { return RoleMatch::None };
+        let Some(role) = self.role.upgrade() else { return RoleMatch::None };
         let strength = role.with_rules(owner.uid(), |rules| {
             let labels = child.labels.as_ref();
             // Filters need this role's own Rust type, so they read its cache, and are skipped if
             // that lacks the child. The cache may lag, so the selector reads the labels that were
             // passed in.
-            let cached = child.uid().and_then(|uid| index.by_uid(uid));
+            let cached = child.uid().and_then(|uid| self.index.by_uid(uid));
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
                 RoleMatch::None
             } else if recorded == Some(rules.role_name()) {
@@ -105,7 +107,7 @@ impl<K: Resource + Send + Sync, State: Send + Sync> Sibling
     }
 
     fn finalizers(&self, owner: &Owner) -> Vec<String> {
-        let Some(role) = self.0.upgrade() else { return Vec::new() };
+        let Some(role) = self.role.upgrade() else { return Vec::new() };
         role.with_rules(owner.uid(), |rules| rules.finalizers().to_vec()).unwrap_or_default()
     }
 }

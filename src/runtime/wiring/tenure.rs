@@ -14,8 +14,7 @@ use super::{candidate::Acquisition, election::Timings, leadership::Leadership};
 /// Each acquisition that this process holds, with the wirings that lead under it.
 static GROUPS: Mutex<Vec<(Acquisition, Weak<Members>)>> = Mutex::new(Vec::new());
 
-/// Each member, and whether it is still present. One that has left may have writes on their way.
-type Members = Mutex<Vec<(Member, bool)>>;
+type Members = Mutex<Vec<Member>>;
 
 /// One wiring, as the others that lead with it see it.
 #[derive(Clone)]
@@ -23,9 +22,12 @@ pub(super) struct Member {
     /// The field manager and the watch of the reconciled kind, as text. Wirings with the same text
     /// are replicas of one controller, and must not lead together.
     pub controller: String,
-    /// The identity that the user has set, and the timings.
-    pub settings: (Option<String>, Timings),
+    /// The identity that the user has set, and not the random default.
+    pub identity: Option<String>,
+    pub timings: Timings,
     pub leadership: Leadership,
+    /// A member that has left stays in its group, since its writes may still be on their way.
+    pub has_left: bool,
 }
 
 /// One wiring's membership among those that lead together, which it leaves when this is dropped.
@@ -37,12 +39,13 @@ pub(super) struct Tenure {
 
 impl Member {
     /// Whether this wiring may join `others`: it has their settings, and duplicates none of them.
-    fn fits(&self, others: &[(Member, bool)]) -> bool {
-        others.iter().all(|(other, is_present)| {
-            let may_write = *is_present || other.unsettled_until().is_some();
+    fn fits(&self, others: &[Member]) -> bool {
+        others.iter().all(|other| {
+            let may_write = !other.has_left || other.unsettled_until().is_some();
             let is_same_wiring = Arc::ptr_eq(&other.leadership.gate, &self.leadership.gate);
             let is_replica = other.controller == self.controller && !is_same_wiring;
-            other.settings == self.settings && !(may_write && is_replica)
+            (&other.identity, other.timings) == (&self.identity, self.timings)
+                && !(may_write && is_replica)
         })
     }
 
@@ -50,7 +53,7 @@ impl Member {
     /// election assumes that a write lands within its margin, the lease duration less the renew
     /// deadline.
     pub fn unsettled_until(&self) -> Option<Instant> {
-        let Timings { lease_duration, renew_deadline, .. } = self.settings.1;
+        let Timings { lease_duration, renew_deadline, .. } = self.timings;
         Some(self.leadership.gate.last_unknown_outcome()? + (lease_duration - renew_deadline))
             .filter(|&end| Instant::now() < end)
     }
@@ -58,7 +61,7 @@ impl Member {
 
 impl Tenure {
     pub fn begin(acquisition: Acquisition, first: Member) -> Self {
-        let members = Arc::new(Mutex::new(vec![(first, true)]));
+        let members = Arc::new(Mutex::new(vec![first]));
         let mut groups = GROUPS.lock();
         groups.retain(|(_, members)| members.strong_count() > 0);
         groups.push((acquisition.clone(), Arc::downgrade(&members)));
@@ -69,12 +72,12 @@ impl Tenure {
     pub fn join(acquisition: Acquisition, new: &Member) -> Option<Self> {
         let members = members_of(&acquisition)?;
         let mut all = members.lock();
-        let (first, _) = all.iter().find(|(_, is_present)| *is_present)?;
+        let first = all.iter().find(|member| !member.has_left)?;
         if !new.fits(&all) {
             return None;
         }
         new.leadership.lead_until(first.leadership.gate.deadline()?);
-        all.push((new.clone(), true));
+        all.push(new.clone());
         Some(Self { acquisition, members: Arc::clone(&members), position: all.len() - 1 })
     }
 
@@ -85,19 +88,19 @@ impl Tenure {
 
     /// Whether an earlier member renews the Lease for this one.
     pub fn is_renewed_by_another(&self) -> bool {
-        self.members.lock()[..self.position].iter().any(|(_, is_present)| *is_present)
+        self.members.lock()[..self.position].iter().any(|member| !member.has_left)
     }
 
     /// Extends every member's lead. The lock is held throughout, so none leads after it has left.
     pub fn lead_until(&self, deadline: Instant) {
-        for (member, _) in self.members.lock().iter().filter(|(_, is_present)| *is_present) {
+        for member in self.members.lock().iter().filter(|member| !member.has_left) {
             member.leadership.lead_until(deadline);
         }
     }
 
     /// Makes every member stop leading, and give up the Lease.
     pub fn stand_by(&self) {
-        for (member, _) in self.members.lock().iter().filter(|(_, is_present)| *is_present) {
+        for member in self.members.lock().iter().filter(|member| !member.has_left) {
             member.leadership.stand_by();
         }
     }
@@ -106,12 +109,9 @@ impl Tenure {
     /// caller can wait for their writes before it releases the Lease.
     pub fn leave(&self) -> Option<Vec<Member>> {
         let mut all = self.members.lock();
-        all[self.position].1 = false;
-        all[self.position].0.leadership.gate.close();
-        if all.iter().any(|(_, is_present)| *is_present) {
-            return None;
-        }
-        Some(all.iter().map(|(member, _)| member.clone()).collect())
+        all[self.position].has_left = true;
+        all[self.position].leadership.gate.close();
+        all.iter().all(|member| member.has_left).then(|| all.clone())
     }
 }
 

@@ -283,8 +283,12 @@ impl PodTable {
             touched.map(|&ip| (ip, self.by_ip(ip).cloned())).collect();
         addresses.sort_by_key(|(address, _)| *address);
         addresses.dedup_by_key(|(address, _)| *address);
-        displaced.iter().for_each(|pod| self.addresses.remove(pod));
-        added.iter().for_each(|pod| self.addresses.add(pod));
+        if let Some(pod) = &displaced {
+            self.addresses.remove(pod);
+        }
+        if let Some(pod) = added {
+            self.addresses.add(pod);
+        }
         addresses.retain(|(address, holder)| {
             let former = std::mem::replace(holder, self.by_ip(*address).cloned());
             let version = |pod: &Option<PodInfo>| pod.as_ref().map(|pod| Arc::as_ptr(&pod.0));

@@ -106,8 +106,8 @@ pub(crate) struct Undecodable {
     pub reason: String,
 }
 
-inherit_resource!(Metadata, DynamicObject);
-inherit_resource!(Undecodable, DynamicObject);
+inherit_resource!(Metadata, DynamicObject, metadata);
+inherit_resource!(Undecodable, DynamicObject, metadata);
 
 pub(super) fn check_size(json: &[u8]) -> serde_json::Result<()> {
     size::check_size(json, || Ok(count_in_json(json)))
