@@ -195,7 +195,7 @@ impl Warning {
     }
 
     /// Returns why the API server would refuse to evict `pod`. `selecting` has the indices, in
-    /// `all`, of the budgets that select the pod.
+    /// `budgets`, of those that select the pod.
     pub(super) fn of_eviction(
         pod: &impl PodView,
         selecting: &[usize],

@@ -293,8 +293,16 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
     }
 
     fn report(&mut self, fault: &Fault) {
-        tracing::warn!("watching {}: {fault}", self.subject);
-        self.sink.feed().mark_failing(fault.to_string(), fault.is_transient(), None);
+        let mut reason = fault.to_string();
+        // The server's own 404 names nothing, and is the same for each of these mistakes.
+        if fault.is_not_found() {
+            reason += &format!(
+                "; check that the kind is installed, with the version and the scope in {}",
+                self.path
+            );
+        }
+        tracing::warn!("watching {}: {reason}", self.subject);
+        self.sink.feed().mark_failing(reason, fault.is_transient(), None);
         if self.is_dispensable {
             self.sink.feed().stop_blocking_readiness();
         }

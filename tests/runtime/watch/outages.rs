@@ -65,7 +65,8 @@ async fn kubes_retry_layer_hides_no_throttling() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_list_or_watch_backs_off() {
-    for code in [403, 404] {
+    let hint = "; check that the kind is installed, with the version and the scope in /api/v1/pods";
+    for (code, hint) in [(403, ""), (404, hint)] {
         let (client, requests) = serve(move |_| refusal(code), |_| quiet());
         let unlisted = Watch::<Pod>::new(client).spawn();
         let (client, watched) = serve(|_| list(1, [(); 0]), move |_| refusal(code));
@@ -74,7 +75,7 @@ async fn a_refused_list_or_watch_backs_off() {
         for (pods, count) in
             [(unlisted, requests.lists().len()), (unwatched, watched.watches().len())]
         {
-            assert_eq!(reason(&pods), format!("the server answered {code}: refused"));
+            assert_eq!(reason(&pods), format!("the server answered {code}: refused{hint}"));
             assert!((15..=25).contains(&count), "{count} requests");
         }
     }
