@@ -19,6 +19,7 @@ use kube_core::{
 };
 use kube_runtime::watcher::Config;
 
+use crate::runtime::protocol::is_refused;
 use crate::{
     index::Objects,
     object::ObjectName,
@@ -75,8 +76,12 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
         };
         let reply = send_patiently(&endpoint, &pod, &options).await;
         let mut outcome = outcome(&reply);
-        // The server checks the budget before the UID, so the refusal may be about another pod.
-        if outcome == Outcome::Budget && is_replaced(&endpoint, &pod, eviction.pod().meta()).await {
+        // The server runs admission and checks budgets before the UID, so those may have refused to
+        // evict another pod of this name.
+        let is_about_pod = reply.as_ref().is_err_and(|error| {
+            is_refused(error, &[Refusal::Budget, Refusal::Denied, Refusal::Other])
+        });
+        if is_about_pod && is_replaced(&endpoint, &pod, eviction.pod().meta()).await {
             outcome = Outcome::Replaced;
         }
         eviction.report(outcome);

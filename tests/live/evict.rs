@@ -146,13 +146,15 @@ async fn a_successors_budget_is_not_taken_for_the_pods() {
         (cluster.snapshot::<Pod>().await.list(Scope::All), one_eviction(&cluster));
     let planner = Planner::with_policy(&policy);
     let plan = runtime::plan_restarts(&cluster.client, &planner, &snapshot, Timestamp::now());
-    let mut plan = plan.await.unwrap();
+    let plan = plan.await.unwrap();
     pods.delete("p", &DeleteParams::default().grace_period(0)).await.unwrap();
     restarting(&cluster, &parent, "p", 0).await;
-    protect(&cluster, "p").await;
-
-    runtime::evict(&pods, &mut plan).await.unwrap();
-    assert_eq!(plan.report().failed[0].failure, Some(Outcome::Replaced));
+    for budgets in 1..=2 {
+        protect(&cluster, "p").await;
+        let mut plan = plan.clone();
+        runtime::evict(&pods, &mut plan).await.unwrap();
+        assert_eq!(plan.report().failed[0].failure, Some(Outcome::Replaced), "{budgets} budgets");
+    }
 }
 
 /// The test's own node and a spare one, both labelled with the namespace.

@@ -103,6 +103,22 @@ async fn a_budgets_refusal_counts_with_either_code_unless_the_pod_was_replaced()
 }
 
 #[tokio::test]
+async fn a_refusal_by_two_budgets_or_a_webhook_is_no_error_if_the_pod_was_replaced() {
+    for (code, message) in [
+        (500, "This pod has more than one PodDisruptionBudget"),
+        (403, r#"admission webhook "w" denied the request"#),
+    ] {
+        let refusal = (code, json!({"code": code, "message": message}));
+        let replies =
+            [refusal.clone(), listed(0, "new"), refusal, listed(1, "uid-a/1"), status(201)];
+        let (server, mut plan) = (Server::replying(replies), one_of_six());
+        let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
+        assert_eq!(failures_of(&plan), ["replaced", "error"]);
+        assert_eq!(failures.len(), 1);
+    }
+}
+
+#[tokio::test]
 async fn an_unknown_outcome_uses_up_its_slot() {
     for code in [500, 502, 503, 504] {
         let (server, mut plan) = (Server::replying(vec![status(code); 6]), one_of_six());
