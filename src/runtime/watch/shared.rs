@@ -115,13 +115,18 @@ impl<K: Watchable> SharedFeeds<K> {
         let mut users: Vec<Box<dyn FeedTask>> = Vec::new();
         for (position, relister) in self.cache.relisters.iter().enumerate() {
             let scope = Scope::of(relister.namespace.as_deref());
-            let objects = self.cache.index.subscribe_with(Subset::all(scope), is_wiring);
-            let stubs = self.cache.stubs.subscribe_with(Subset::all(scope), is_wiring);
+            let (cache, subset) = (self.cache.clone(), Subset::all(scope));
+            // Subscribe only when polled, or a user that never starts would keep every version.
+            let events = async move {
+                let objects = cache.index.subscribe_with(subset.clone(), is_wiring);
+                let stubs = cache.stubs.subscribe_with(subset, is_wiring);
+                stream::select(objects.map(Heard::Object), stubs.map(Heard::Stub))
+            };
             users.push(Box::new(User {
                 shared: Arc::clone(&self),
                 position,
                 is_wiring,
-                events: stream::select(objects.map(Heard::Object), stubs.map(Heard::Stub)).boxed(),
+                events: events.flatten_stream().boxed(),
                 listener: Arc::clone(&listener),
                 progress: listeners.open(FeedKey::new(scope)).expect("the namespaces are distinct"),
                 reflector: None,

@@ -82,6 +82,22 @@ async fn a_user_who_comes_after_the_last_has_left_gets_the_current_objects() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wiring_that_has_not_started_keeps_no_old_versions() {
+    let cluster = cluster_of(1);
+    let shared = Watch::<Pod>::new(cluster.client()).shared();
+    let mut idle = Wiring::new("test", Watch::<ConfigMap>::new(cluster.client()));
+    let _pods = idle.claims(shared.watch(), |it| Ok(Rules::named(it, &())?));
+    let pods = shared.watch().spawn();
+    pods.wait_until_ready().await.unwrap();
+    let first = Arc::downgrade(&pods.get(Some("a"), "p0").unwrap());
+
+    let api = kube::Api::<Pod>::namespaced(cluster.client(), "a");
+    api.delete("p0", &Default::default()).await.unwrap();
+    pass(1).await;
+    assert_eq!((pods.len(), first.strong_count()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_listener_that_panics_stops_only_its_own_user() {
     let cluster = cluster_of(1);
     let shared = Watch::<Pod>::new(cluster.client()).shared();
