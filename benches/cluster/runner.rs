@@ -8,7 +8,10 @@ use std::{
 
 use futures::{FutureExt, StreamExt, channel::oneshot};
 use k8s_openapi::api::core::v1::Secret;
-use kube::runtime::{Controller, controller::Action};
+use kube::{
+    Api, Client,
+    runtime::{Controller, controller::Action},
+};
 use podindex::runtime::{Election, Wiring};
 use serde_json::json;
 use tokio::{sync::Semaphore, time::sleep};
@@ -63,13 +66,19 @@ pub async fn compute(owners: u32, rounds: usize) {
     for steps in [0, 10_000_000] {
         let mut seconds = [Vec::new(), Vec::new()];
         for turn in 0..2 * rounds {
+            // A new connection can wait 40 ms for a delayed ACK, so neither side may inherit one.
+            let client =
+                Client::try_from(cluster.config.clone()).expect("the cluster's own settings");
             let (work, start) = (Arc::new((steps, Semaphore::new(0))), Instant::now());
             let run = if turn % 2 == 0 {
-                Wiring::new("bench", cluster.watch(&cluster.client))
+                Wiring::new("bench", cluster.watch(&client))
                     .run(reconcile, Arc::clone(&work))
                     .boxed()
             } else {
-                let controller = Controller::new(cluster.api(), Default::default());
+                let controller = Controller::new(
+                    Api::namespaced(client, &cluster.namespace),
+                    Default::default(),
+                );
                 controller
                     .run(reconcile, |_, _, _| Action::await_change(), Arc::clone(&work))
                     .count()
