@@ -241,7 +241,6 @@ impl<K: Resource> Rules<K> {
     }
 
     /// Whether `object` belongs to the owner, whatever the selector and the filters say.
-    #[inline]
     pub(crate) fn is_child(&self, object: &ObjectMeta) -> bool {
         if !self.is_tied() {
             return self.owner().controls_metadata(object);
@@ -420,7 +419,6 @@ impl<K> Filter<K> {
         Self { inputs: Some(inputs), ..Self::opaque(predicate) }
     }
 
-    #[inline]
     pub fn accepts(&self, object: &K) -> bool {
         (self.predicate)(object)
     }

@@ -82,12 +82,10 @@ impl<T> Catalog<T> {
     }
 
     /// Returns the ids listed under `key`, or under another key with the same fingerprint.
-    #[inline]
     pub fn listed(&self, key: Fingerprint) -> impl DoubleEndedIterator<Item = Id> + use<'_, T> {
         self.list(key).into_iter().flat_map(List::iter)
     }
 
-    #[inline]
     pub fn list(&self, key: Fingerprint) -> Option<&List> {
         self.lists.find(key.table_hash(), |list| list.key == key)
     }
@@ -125,7 +123,6 @@ impl<T> Catalog<T> {
     }
 
     /// Lists `id` under exactly `keys`, touching only the lists that it joins or leaves.
-    #[inline]
     pub fn refile(&mut self, id: Id, keys: &mut Fingerprints) {
         keys.sort_unstable();
         keys.dedup();
@@ -218,7 +215,6 @@ const KEPT_BITS: u32 = if cfg!(test) { 0b1111 } else { u32::MAX };
 pub(crate) struct Fingerprint(u32);
 
 impl Fingerprint {
-    #[inline]
     pub fn of(key: impl Hash) -> Self {
         Self(HASHER.hash_one(key) as u32 & KEPT_BITS)
     }

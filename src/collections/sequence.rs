@@ -44,13 +44,11 @@ impl<T> Sequence<T> {
         self.len as usize
     }
 
-    #[inline]
     pub fn get(&self, index: usize) -> &T {
         self.chunk_from(index)[0].as_ref().expect(IN_RANGE)
     }
 
     /// Returns the elements from `index` to the end of its chunk. All of them are `Some`.
-    #[inline]
     pub fn chunk_from(&self, index: usize) -> &[Option<T>] {
         let (mut node, mut height) = (&self.root, self.height);
         loop {
@@ -67,7 +65,6 @@ impl<T> Sequence<T> {
 }
 
 impl<T: Clone> Sequence<T> {
-    #[inline]
     pub fn replace(&mut self, index: usize, item: T) -> T {
         self.place(index).replace(item).expect(IN_RANGE)
     }
@@ -102,7 +99,6 @@ impl<T: Clone> Sequence<T> {
 
     /// Returns the slot for `index`, which may be `len`, after copying any shared chunk on its
     /// path.
-    #[inline]
     fn place(&mut self, index: usize) -> &mut Option<T> {
         let (mut node, mut height) = (&mut self.root, self.height);
         loop {
@@ -119,7 +115,6 @@ impl<T: Clone> Sequence<T> {
 }
 
 /// Returns a slot of `chunk`, after copying the chunk if it is shared or doubling it if it is full.
-#[inline]
 fn unshared<T: Clone>(chunk: &mut Chunk<T>, slot: usize) -> &mut Option<T> {
     if slot == chunk.len() {
         let items = Arc::make_mut(chunk).iter_mut().map(Option::take);

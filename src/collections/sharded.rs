@@ -10,12 +10,10 @@ use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteG
 pub(crate) struct ShardedRwLock<T>(ShardedLock<T>);
 
 impl<T> ShardedRwLock<T> {
-    #[inline]
     pub fn read(&self) -> ShardedLockReadGuard<'_, T> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    #[inline]
     pub fn write(&self) -> ShardedLockWriteGuard<'_, T> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }

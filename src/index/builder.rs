@@ -27,7 +27,6 @@ pub(super) struct KeyFunctions<K> {
 
 impl<K: Resource> KeyFunctions<K> {
     /// Computes all keys of `object`. This runs the user's key functions, so hold no lock.
-    #[inline]
     pub fn filing<'a>(&self, object: &'a K) -> Filing<'a> {
         let mut fingerprints = Fingerprints::new();
         self.custom.iter().for_each(|function| function(object, &mut fingerprints));
@@ -190,7 +189,6 @@ impl<K, Q: ?Sized> fmt::Debug for CustomIndex<K, Q> {
 
 /// A key function that indexes whole or slim pods by node name. Pass it to [`Builder::add_index`].
 /// Unscheduled pods have no key.
-#[inline]
 pub fn pod_node<P: PodView>(pod: &P, emit: &mut dyn FnMut(&str)) {
     pod.node_name().into_iter().for_each(emit);
 }

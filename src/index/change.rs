@@ -46,7 +46,6 @@ impl<K> Change<K> {
 
 impl<K: Resource> Change<K> {
     /// Calls `each` with the changes that take one name from the object `old` to the object `new`.
-    #[inline]
     pub(super) fn each_between(
         old: Option<Arc<K>>,
         new: Option<Arc<K>>,
@@ -87,14 +86,12 @@ impl<K: Resource> fmt::Debug for Change<K> {
 pub struct Changes<K>(SmallVec<[Change<K>; 2]>);
 
 impl<K: Resource> Changes<K> {
-    #[inline]
     pub(crate) fn between(old: Option<Arc<K>>, new: Option<Arc<K>>) -> Self {
         let mut changes = Self::default();
         changes.record(old, new);
         changes
     }
 
-    #[inline]
     pub(crate) fn record(&mut self, old: Option<Arc<K>>, new: Option<Arc<K>>) {
         Change::each_between(old, new, |change| self.0.push(change));
     }

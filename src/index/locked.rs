@@ -41,13 +41,11 @@ pub(super) struct LockedTable<K> {
 impl<K> LockedTable<K> {
     /// Runs `query` under the read lock. The query must not call `K::meta` or drop an object, since
     /// that user code could block every writer.
-    #[inline]
     pub fn read<T>(&self, query: impl FnOnce(&Table<Arc<K>>) -> T) -> T {
         query(&self.table.read())
     }
 
     /// Runs `query` under the read lock, and returns the objects that it gathered.
-    #[inline]
     pub fn collect<T>(
         &self,
         query: impl FnOnce(&Table<Arc<K>>, &mut Objects<K>) -> T,
@@ -62,7 +60,6 @@ impl<K> LockedTable<K> {
         self.turn.lock()
     }
 
-    #[inline]
     pub fn begin(&self) -> Transaction<'_, K> {
         let turn = self.turn.lock();
         Transaction { current: self.table.read(), lock: &self.table, turn }
@@ -72,7 +69,6 @@ impl<K> LockedTable<K> {
 impl<K: Resource> LockedTable<K> {
     /// Returns an object whose name has this fingerprint (hash) and that passes `check`. Hashes can
     /// collide, so `check` compares the real name, after the lock is released.
-    #[inline]
     pub fn find(&self, name: Fingerprint, check: impl Fn(&ObjectMeta) -> bool) -> Option<Arc<K>> {
         let alike: SmallVec<[Arc<K>; 2]> =
             self.read(|table| table.named(name).map(|row| Arc::clone(table.value(row))).collect());
@@ -88,13 +84,11 @@ pub(super) struct Transaction<'a, K> {
 }
 
 impl<K: Resource> Transaction<'_, K> {
-    #[inline]
     pub fn table(&self) -> &Table<Arc<K>> {
         &self.current
     }
 
     /// Applies `edits` atomically: readers see all of them or none. No two may be for one name.
-    #[inline]
     pub fn commit<'e>(
         self,
         edits: impl IntoIterator<Item = Edit<'e, Arc<K>>>,
@@ -134,7 +128,6 @@ impl<K: Resource> Transaction<'_, K> {
     }
 }
 
-#[inline]
 fn end_turn<K: Resource>(turn: MutexGuard<'_, Subscribers<K>>, changes: &Changes<K>) {
     let wakers = turn.publish(changes);
     drop(turn);
@@ -142,7 +135,6 @@ fn end_turn<K: Resource>(turn: MutexGuard<'_, Subscribers<K>>, changes: &Changes
 }
 
 /// Finds the row with the namespace and name of `object`. `name` is their fingerprint.
-#[inline]
 pub(super) fn find_row<K: Resource>(
     table: &Table<Arc<K>>,
     name: Fingerprint,

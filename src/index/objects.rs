@@ -101,7 +101,6 @@ pub struct Iter<'a, K> {
 }
 
 impl<'a, K> Iter<'a, K> {
-    #[inline]
     fn next_chunk(&mut self) -> Option<slice::Iter<'a, Option<Arc<K>>>> {
         let (bucket, rest) = self.buckets.split_first()?;
         let chunk = bucket.chunk_from(self.next);
@@ -116,7 +115,6 @@ impl<'a, K> Iter<'a, K> {
 impl<'a, K> Iterator for Iter<'a, K> {
     type Item = &'a Arc<K>;
 
-    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         loop {
             if let Some(object) = self.chunk.next() {
@@ -128,7 +126,6 @@ impl<'a, K> Iterator for Iter<'a, K> {
     }
 
     // A tight loop for each chunk lets the processor fetch several cold objects at once.
-    #[inline]
     fn fold<B, F: FnMut(B, Self::Item) -> B>(mut self, mut value: B, mut step: F) -> B {
         let mut chunk = Some(self.chunk.clone());
         while let Some(objects) = chunk {
@@ -176,7 +173,6 @@ impl<K> Candidates<K> {
         self.owned.iter().chain(&self.orphans)
     }
 
-    #[inline]
     pub(crate) fn plan(&self, rules: &Rules<K>) -> Plan<K>
     where
         K: Resource,

@@ -219,7 +219,6 @@ impl<K: Resource> Index<K> {
     }
 
     /// Like `candidates`, but the orphans are a superset that the caller still has to match.
-    #[inline]
     fn maybe_candidates(&self, owner: &Owner, selector: &Selector) -> Candidates<K> {
         let (mut owned, mut orphans) = (Objects::default(), Objects::default());
         let labels = self.table.read(|table| {
@@ -236,7 +235,6 @@ impl<K: Resource> Index<K> {
     }
 
     /// Returns a superset of the objects that `rules` could claim, without running their filters.
-    #[inline]
     pub(crate) fn maybe_claimable(&self, rules: &Rules<K>) -> Candidates<K> {
         match rules.selector() {
             _ if rules.is_tied() => self.maybe_tied(rules),

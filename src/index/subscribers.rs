@@ -78,7 +78,6 @@ impl<K> Subscribers<K> {
 impl<K: Resource> Subscribers<K> {
     /// Queues `changes`, and returns the wakers to call once the writer's lock is released. No
     /// object is freed here, because `changes` still holds each version that a merge drops.
-    #[inline]
     pub fn publish(&self, changes: &[Change<K>]) -> Vec<Waker> {
         let mut wakers = Vec::new();
         if self.catalog.len() > 0 {

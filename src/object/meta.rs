@@ -22,7 +22,6 @@ pub(crate) trait MetaExt {
     fn is_terminating(&self) -> bool;
 
     /// The first owner reference with `controller: true`.
-    #[inline]
     fn controller(&self) -> Option<&OwnerReference> {
         self.owners().iter().find(|owner| owner.controller == Some(true))
     }

@@ -55,7 +55,6 @@ pub trait PodView:
     fn init_containers(&self) -> impl Iterator<Item = Container<'_>>;
 
     /// The sum of the restart counts of the chosen `containers`, which is the descheduler's count.
-    #[inline]
     fn restarts(&self, containers: Containers) -> u64 {
         containers.statuses(self).map(|container| container.restarts()).sum()
     }
@@ -152,7 +151,6 @@ pub(crate) mod sealed {
 pub(super) const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
 /// Whether the pod has succeeded or failed.
-#[inline]
 pub(crate) fn is_finished(pod: &impl PodView) -> bool {
     matches!(pod.phase(), Some("Succeeded" | "Failed"))
 }
@@ -176,7 +174,6 @@ pub enum Containers {
 }
 
 impl Containers {
-    #[inline]
     pub(crate) fn statuses(self, pod: &impl PodView) -> impl Iterator<Item = Container<'_>> {
         let init = (self == Self::AppAndInit).then(|| pod.init_statuses());
         pod.app_statuses().chain(init.into_iter().flatten())
@@ -189,7 +186,6 @@ pub const SAFE_TO_EVICT_LOCAL_VOLUMES: &str =
 
 pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
-#[inline]
 pub(crate) fn unmarked_volumes(pod: &impl PodView) -> impl Iterator<Item = &str> {
     let is_safe = |name: &str| {
         let safe =

@@ -145,7 +145,6 @@ impl Details for Pod {
     }
 }
 
-#[inline]
 fn list<T>(field: Option<&Option<Vec<T>>>) -> &[T] {
     field.and_then(Option::as_deref).unwrap_or_default()
 }

@@ -131,7 +131,6 @@ impl<'a> Unread<'a> {
         Self { all_fields: &message.fields, fields: &message.fields, bytes }
     }
 
-    #[inline]
     fn next_field_if(&mut self, fits: impl FnOnce(&Field) -> bool) -> Option<&'static Field> {
         self.fields.first().filter(|field| fits(field))?;
         self.fields.split_off_first()

@@ -371,7 +371,6 @@ impl<'a, P: PodView> Target<'a, P> {
 
     /// The node's unrequested resources, where a missing one is zero. `None` if the node takes no
     /// more pods, or a quantity is invalid.
-    #[inline]
     pub fn free(&self) -> Option<&Requests> {
         self.free.get_or_init(|| self.subtract_residents()).as_ref()
     }

@@ -205,7 +205,6 @@ fn check_fit<P: PodView>(
     }
 }
 
-#[inline]
 fn restarts_over_threshold(profile: &Profile, pod: &impl PodView) -> Option<u64> {
     Some(pod.restarts(profile.plugin.containers)).filter(|&total| total >= profile.plugin.threshold)
 }

@@ -36,7 +36,6 @@ pub(super) struct Place {
 }
 
 impl<T> Bucket<T> {
-    #[inline]
     pub fn key(&self) -> BucketKey<'_> {
         self.key.borrow()
     }
@@ -53,17 +52,14 @@ impl<T> Bucket<T> {
 }
 
 impl<T> Buckets<T> {
-    #[inline]
     pub fn at(&self, place: Place) -> &Bucket<T> {
         &self.catalog[place.bucket]
     }
 
-    #[inline]
     pub fn value(&self, place: Place) -> &T {
         self.at(place).values.get(place.position as usize)
     }
 
-    #[inline]
     pub fn get(&self, key: BucketKey<'_>) -> Option<&Bucket<T>> {
         self.find(key, Fingerprint::of(key)).map(|id| &self.catalog[id])
     }
@@ -92,7 +88,6 @@ impl<T> Buckets<T> {
         self.catalog.listed(key.into()).map(|id| &self.catalog[id])
     }
 
-    #[inline]
     fn find(&self, key: BucketKey<'_>, fingerprint: Fingerprint) -> Option<Id> {
         self.by_key.get(fingerprint).find(|&id| self.catalog[id].key() == key)
     }
@@ -116,7 +111,6 @@ impl<T: Clone> Buckets<T> {
         Place { bucket: id, position: bucket.rows.len() as u32 - 1 }
     }
 
-    #[inline]
     pub fn replace(&mut self, place: Place, value: T, [old, new]: [LabelDigest; 2]) -> T {
         let bucket = &mut self.catalog[place.bucket];
         bucket.with_other_labels += bucket.is_unusual(new);

@@ -60,7 +60,6 @@ pub(crate) enum Edit<'a, T> {
 
 impl<T: Clone> Table<T> {
     /// Applies `edit`, and returns the value that it replaced or removed.
-    #[inline]
     pub fn apply(&mut self, edit: Edit<'_, T>) -> Option<T> {
         match edit {
             Edit::Put { row: Some(row), filing, value } => Some(self.replace(row, filing, value)),
@@ -92,7 +91,6 @@ impl<T: Clone> Table<T> {
         self.by_name.insert(identity.name, row);
     }
 
-    #[inline]
     fn replace(&mut self, row: RowId, mut filing: Filing<'_>, value: T) -> T {
         let old = std::mem::replace(&mut self.rows[row].identity, filing.identity);
         if old.uid != filing.identity.uid {
@@ -148,17 +146,14 @@ impl<T> Table<T> {
     }
 
     /// The rows whose name has this fingerprint.
-    #[inline]
     pub fn named(&self, name: Fingerprint) -> impl Iterator<Item = RowId> {
         self.by_name.get(name)
     }
 
-    #[inline]
     pub fn name(&self, row: RowId) -> Fingerprint {
         self.rows[row].identity.name
     }
 
-    #[inline]
     pub fn value(&self, row: RowId) -> &T {
         self.buckets.value(self.rows[row].place)
     }
@@ -195,7 +190,6 @@ impl<K> Table<Arc<K>> {
     }
 
     /// Finds the objects that `owner` controls, and returns whether they all have the same labels.
-    #[inline]
     pub fn owned_by(&self, owner: &Owner, found: &mut Objects<K>) -> Labels {
         let (namespace, controller) = (owner.namespace(), Some(owner.key()));
         if namespace.is_none() {

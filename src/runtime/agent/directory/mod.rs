@@ -67,7 +67,6 @@ impl PodDirectory {
     /// ```
     ///
     /// `read` runs with no lock held, so it blocks no writer and may look up other pods.
-    #[inline]
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
         // The `ArcSwap` guard keeps the pod alive after the table's lock is released.
         let lent = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
