@@ -41,7 +41,7 @@ const RETRIES: u32 = 3;
 
 /// Evicts the plan's pods, worst first, and tells the plan how each went. Read
 /// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`. With `list` on pods, it
-/// tells a budget's refusal of the pod from that of a successor.
+/// tells whether a budget or a webhook has refused the planned pod, or a newer one of that name.
 ///
 /// ```
 /// # use k8s_openapi::jiff::Timestamp;

@@ -1,6 +1,9 @@
 //! Loading, validating and saving a descheduler policy.
 
-use podindex::{related::Kind, restarts::Policy};
+use podindex::{
+    related::Kind,
+    restarts::{EvictorArgs, Policy},
+};
 use serde_json::json;
 
 /// As users have stored it since 0.1.0. Never edit this: every release must read it.
@@ -41,6 +44,14 @@ const FROM_THE_MANUAL: &str = "
 
 fn load(text: &str) -> Result<Policy, String> {
     serde_saphyr::from_str(text).map_err(|error| error.without_snippet().to_string())
+}
+
+#[test]
+fn storage_classes_that_are_set_in_code_serialize_as_in_a_policy_file() {
+    let mut evictor = EvictorArgs::default();
+    evictor.pod_protections.protect_storage_classes(["fast"]);
+    let classes = json!({"PodsWithPVC": {"protectedStorageClasses": [{"name": "fast"}]}});
+    assert_eq!(json!(evictor), json!({"podProtections": {"config": classes}}));
 }
 
 #[test]
