@@ -66,8 +66,7 @@ impl Claimant {
         self.selector.as_ref().is_some_and(|selector| selector.matches(object))
     }
 
-    /// Whether the owner may newly adopt or borrow `object`: neither is terminating, and they
-    /// differ.
+    /// Whether the owner may adopt or borrow `object`: not itself, and neither is terminating.
     pub fn may_take(&self, object: &impl Resource) -> bool {
         !self.terminating
             && !object.meta().is_terminating()

@@ -17,8 +17,9 @@
 //! ```
 //!
 //! The patches are JSON Patches, so they work on custom resources too. They keep other owners and
-//! finalizers, and fail if the object has changed in any way (409). They get a 422 instead if it has
-//! been replaced, or if its owners or finalizers are not as the plan saw them, as in a trimmed cache.
+//! finalizers, and fail if the object has changed in any way (409). They get a 422 instead if it
+//! has been replaced, or if its owners or finalizers are not as the plan saw them, as in a trimmed
+//! cache.
 
 pub(crate) mod claimant;
 mod order;

@@ -15,7 +15,7 @@ use crate::object::{
     patch::{are_unambiguous, guarded, metadata_path, set_metadata, test, test_absent},
 };
 
-/// Adds the controller reference, or the tie of `Rules::tied`, and the rules' finalizers.
+/// Adds the rules' finalizers, and a controller reference or (`Rules::tied`) label and annotation.
 pub(super) fn adopt<K: Resource>(meta: &ObjectMeta, rules: &Rules<K>) -> Vec<PatchOperation> {
     let (owners, finalizers) = once_adopted(meta, rules);
     let mut operations = rewrite(meta, &owners, &finalizers);
@@ -82,7 +82,7 @@ fn rewrite(
         operations.push(set_metadata("finalizers", &finalizers));
         replaced.push(("finalizers", json!(meta.finalizers())));
     }
-    // Test each list, because the resource version does not show that a cache has trimmed it.
+    // Test each list, since a cache may have trimmed it without changing the resource version.
     let seen = replaced.into_iter().map(|(field, list)| {
         let path = metadata_path(field);
         if list == json!([]) { test_absent(path) } else { test(path, list) }
@@ -125,7 +125,7 @@ impl<K: Resource> Rules<K> {
     }
 
     /// Returns the patch that adopts an existing object with a desired child's name. `None` if it
-    /// is a child already, or unless its references or tie point to this owner alone.
+    /// is a child already, or if its controller, tie or sole owner does not name this owner.
     pub(crate) fn adoption_by_name(&self, meta: &ObjectMeta) -> Option<Patch> {
         let names_owner = match meta.owners() {
             _ if meta.controller().is_some() => self.owner().controls_metadata(meta),
@@ -176,9 +176,8 @@ impl<K: Resource> Rules<K> {
         })
     }
 
-    /// Returns preconditions on only the fields that the decision reads, so that frequent status
-    /// updates cannot starve the patch. `None` if a filter may read anything or a value is
-    /// untestable.
+    /// Returns `test`s of only the fields that the decision reads, so that status updates cannot
+    /// starve the patch. `None` if a filter's inputs are unknown or a value cannot be tested.
     fn tests_of_inputs(&self, object: &K) -> Option<Vec<PatchOperation>> {
         let meta = object.meta();
         let of_metadata = [

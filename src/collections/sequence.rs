@@ -1,5 +1,4 @@
-//! [`Sequence`]: a copy-on-write vector that clones in O(1), so that a lookup can return a
-//! snapshot.
+//! [`Sequence`]: a copy-on-write vector that clones in O(1), so lookups can return snapshots.
 //!
 //! The vector is a tree of small chunks. A write changes chunks in place while no clone shares
 //! them, and otherwise copies only those on the path to its element.
@@ -97,8 +96,7 @@ impl<T: Clone> Sequence<T> {
         if index == self.len() { last } else { self.replace(index, last) }
     }
 
-    /// Returns the slot for `index`, which may be `len`, after copying any shared chunk on its
-    /// path.
+    /// Returns the slot for `index`, which may be `len`. Copies any shared chunk on the way.
     fn place(&mut self, index: usize) -> &mut Option<T> {
         let (mut node, mut height) = (&mut self.root, self.height);
         loop {

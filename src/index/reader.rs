@@ -156,9 +156,9 @@ impl<K: Resource> Index<K> {
 
     /// The object with this UID.
     pub fn by_uid(&self, uid: &str) -> Option<Arc<K>> {
-        let alike =
+        let same_hash =
             self.table.collect(|table, found| table.maybe_with_uid(uid_fingerprint(uid), found));
-        alike.iter().find(|object| object.meta().uid() == Some(uid)).cloned()
+        same_hash.iter().find(|object| object.meta().uid() == Some(uid)).cloned()
     }
 
     /// Every object in `scope`. Costs one step for each controller there.

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// The changes that a subscriber has not taken yet, as `[before, after]` with at least one `Some`.
-/// An entry is hashed by its object's name, so that merging a change into it copies no name.
+/// Unless the mailbox `is_unmerged`, entries are hashed by object name, so a merge copies no name.
 pub(super) type Pending<K> = IndexMap<[Option<Arc<K>>; 2], (), ahash::RandomState>;
 
 /// The queue between the writers and one `Subscription`.
@@ -48,7 +48,7 @@ struct Subscriber<K> {
 #[derive(Educe)]
 #[educe(Default)]
 pub(super) struct Subscribers<K> {
-    /// Each subscriber is listed under the scope, name or controller UID that it subscribed to.
+    /// Every subscriber, listed under its scope, name or controller UID unless it only selects.
     catalog: Catalog<Subscriber<K>>,
     selectors: SelectorIndex<Id>,
 }

@@ -39,7 +39,7 @@ pub(crate) struct Draft {
     /// The object as it would be with no loan.
     pub(super) restored: Value,
     pub(super) record: LoanRecord,
-    /// The fields that someone else has changed. They keep their values and their record entries.
+    /// The fields that others have changed, sorted. They keep their values and record entries.
     pub changed_by_others: Vec<PointerBuf>,
 }
 
@@ -163,7 +163,7 @@ impl Draft {
         self.learn_side_effects(&stored)?;
         let before = entries(&object.metadata);
         let after = entries(&preview.metadata);
-        // Only before the first loan are the manager's fields all its own, and none borrowed.
+        // Save the manager's own entries only before the loan: later they include borrowed fields.
         if Mark::of(&object.metadata).is_none() && self.record.managers.is_empty() {
             self.record.managers = managers::entries_of(before, manager);
         }
@@ -253,7 +253,7 @@ pub(super) fn clear(document: &mut Document) -> Result<(), ErrorKind> {
 fn new_field(document: &Document, path: &Pointer, value: &Value) -> Result<Field, ErrorKind> {
     let original = match document.original(path)? {
         found @ Original::Value(_) => found,
-        // Removing what is absent creates no parents, so there will be none to clear away.
+        // A null override of an absent field creates no parents, so none need removing later.
         _ if value.is_null() => Original::AbsentFrom(path.to_buf()),
         absent => absent,
     };
@@ -329,7 +329,7 @@ fn members<'a>(one: &'a Value, other: &'a Value) -> Vec<(String, &'a Value, &'a 
 
 impl LoanRecord {
     /// Returns the first of the two patches that end a loan, and the fields that others have
-    /// changed. The patch restores the remaining fields, and sets the mark to `returned`.
+    /// changed. The patch restores the remaining fields, and marks the loan as returned.
     pub fn restore_patch(
         &self,
         object: &DynamicObject,

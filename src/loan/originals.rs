@@ -1,6 +1,5 @@
 //! Decides whether the original values in a loan record, or in its backup copy, may be discarded. A
-//! loan overrides an object's fields for a while, and until it ends only the record has their
-//! originals.
+//! loan overrides fields for a while, and until it ends only the record has their originals.
 
 use std::collections::BTreeSet;
 
@@ -43,7 +42,7 @@ impl LoanRecord {
         self.status_of(self.overridden_in(&json), &json)
     }
 
-    /// Judges this copy for an `object` with no mark, also using what the field `manager` owns.
+    /// Judges this copy for an `object` with no mark, by its values and by what `manager` owns.
     pub fn status_on_free(&self, object: &DynamicObject, manager: &str) -> CopyStatus {
         if object.metadata.annotation(RECORD_KEY) == Some(&self.text()) {
             return CopyStatus::Running;
@@ -102,8 +101,7 @@ impl LoanRecord {
         let is_lost = |field: &&Field| !is_accounted_for(field, object, &traced);
         let overrides =
             self.fields.iter().filter(|field| is_lost(field) || is_partly_left(field, object));
-        // Side effects matter only while an override remains, and a removal leaves nothing to
-        // trace.
+        // Side effects matter only while an override remains, and a removal leaves no trace.
         let side_effects = if traced.is_empty() { &[][..] } else { &self.side_effects };
         let side_effects = side_effects.iter().filter(|effect| !effect.r#override.is_null());
         overrides.chain(side_effects.filter(is_lost)).map(|field| field.path.clone()).collect()
@@ -138,8 +136,7 @@ fn is_accounted_for(field: &Field, object: &Value, traced: &BTreeSet<PointerBuf>
     }
     let untraced_copies = || untraced_copies(field, object, traced);
     if located.is_some_and(|found| !at(object, &found.path).is_null()) {
-        // An extra copy of the override may be the borrowed item, renamed while another took its
-        // name.
+        // A new occurrence of the override may be our item, renamed while another took its name.
         return field.is_back(object)
             || field.alike.is_none_or(|alike| untraced_copies().len() <= alike);
     }

@@ -10,7 +10,7 @@ pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-config
 /// The annotation of a mirror pod. Its value is the UID that the kubelet gives the static pod.
 pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 
-/// Borrowing accessors that treat an empty string as absent, as the API server does.
+/// Borrowing accessors. An empty name, namespace, UID or resource version counts as absent.
 pub(crate) trait MetaExt {
     fn name(&self) -> Option<&str>;
     fn namespace(&self) -> Option<&str>;
@@ -71,7 +71,7 @@ pub(crate) fn non_empty(text: Option<&str>) -> Option<&str> {
     text.filter(|text| !text.is_empty())
 }
 
-/// k8s-openapi makes some fields optional for some Kubernetes versions and required for others.
+/// Reads a field that k8s-openapi makes optional in some Kubernetes versions, required in others.
 pub(crate) fn optional<'a, T>(field: impl Into<Option<&'a T>>) -> Option<&'a T> {
     field.into()
 }

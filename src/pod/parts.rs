@@ -1,5 +1,4 @@
-//! serde structs for the parts of a pod that `SlimPod` and the agent read. Other fields are
-//! skipped.
+//! serde structs for only the parts of a pod that `SlimPod` and the agent read.
 
 use std::collections::BTreeMap;
 

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// How often a patch is sent again because its object changed in a way that does not matter.
+/// The most times that a patch is resent after its object changed without affecting the decision.
 const RESENDS: usize = 5;
 
 /// The refusals after which the object is read again. A 404 may be about its namespace or kind.

@@ -85,8 +85,8 @@ pub(super) fn removable_fields(
             continue;
         }
         let path = Vec::from_iter(field.split('.').map(|name| format!("f:{name}")));
-        // A custom resource's defaults come back at once, so an unowned field there is a webhook's.
-        // To be safe, every group with a dot counts as custom.
+        // A custom resource's defaults come back at once, so a webhook set any unowned field. To be
+        // safe, every group with a dot counts as custom.
         let is_default = !group_and_kind(desired).0.contains('.')
             && value_at(existing, &path).is_some()
             && value_at(desired, &path).is_none()
@@ -110,7 +110,7 @@ fn renumbered_items(existing: &Value, managers: &Managers<'_>, desired: &Value) 
     edited
 }
 
-/// Whether `path` is a list item whose name occurs exactly once in that list of each object.
+/// Whether `path` is a list item whose name is in that list exactly once, in both objects.
 fn is_renumbered(path: &[String], existing: &Value, desired: &Value) -> bool {
     let (Some((key, list)), Some(item)) = (path.split_last(), value_at(existing, path)) else {
         return false;

@@ -34,7 +34,7 @@ use crate::{
     selector::Selector,
 };
 
-/// How often an owner checks whether other namespaces have been listed, which does not wake it.
+/// How often an owner polls for the first list of other namespaces, since that does not wake it.
 const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
 type RulesOf<O, K> = Arc<dyn Fn(&O) -> Result<Rules<K>, Error> + Send + Sync>;
@@ -64,8 +64,8 @@ pub struct Children<O, K> {
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `children` claimable, under the rules that `rules_of` gives for each
-    /// owner. Call it once for each kind of child, or several times to split a kind into roles, such as primary
-    /// and replica pods. No role releases a child that another one would keep.
+    /// owner. Call it once for each kind of child, or several times to split a kind into roles,
+    /// such as primary and replica pods. No role releases a child that another one would keep.
     ///
     /// An owner is woken when one of its children changes, and when an orphan that it would adopt
     /// does. An error from `rules_of` changes nothing, and comes out of [`Children::sync`].
@@ -136,11 +136,12 @@ impl<K: Resource> Interest<K> for Rules<K> {
 }
 
 impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
-    /// Adopts and releases for `owner`, and returns the children that it then has. It also moves their owner
-    /// references to the owner's API version.
+    /// Adopts and releases for `owner`, and returns the children that it then has. It also moves
+    /// their owner references to the owner's API version.
     ///
-    /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so if the
-    /// owner is being deleted, and in the cases below. The owner is woken when one of these ends:
+    /// `None` means that there is nothing to do now, so return `Action::await_change()`. That is so
+    /// if the owner is being deleted, and in the cases below. The owner is woken when one of these
+    /// ends:
     ///
     /// - its namespace is still being listed;
     /// - a watch has yet to deliver one of its writes, to a child of any kind or to itself;
@@ -148,8 +149,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// - this replica stands by.
     ///
     /// # Errors
-    /// If the rules are invalid, the watch is down before its first list, the
-    /// owner or a child does not decode, or a request fails. The number of children is then not known.
+    /// If the rules are invalid, the watch is down before its first list, the owner or a child does
+    /// not decode, or a request fails. The number of children is then not known.
     pub async fn sync(&self, owner: &O) -> Result<Option<Claimed<'_, K>>, Error> {
         if owner.meta().is_terminating() {
             return Ok(None);
@@ -174,9 +175,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         Ok(Some(claimed.oldest_first()))
     }
 
-    /// The children that a terminating `owner` still has, for an orderly shutdown while a finalizer of
-    /// yours holds it. They include those that have finished or are terminating, and can be patched and
-    /// deleted. Nothing is adopted, released or created.
+    /// The children that a terminating `owner` still has, for an orderly shutdown while a finalizer
+    /// of yours holds it. They include those that have finished or are terminating, and can be
+    /// patched and deleted. Nothing is adopted, released or created.
     ///
     /// `None` means that the index cannot be trusted yet, as for [`sync`](Self::sync).
     ///
@@ -197,16 +198,17 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         Ok(Some(claimed.oldest_first()))
     }
 
-    /// Releases all children that `owner` controls, so that they outlive it. Call it while a finalizer of yours
-    /// holds the terminating owner, and remove that on success. It lists the children from the server.
+    /// Releases this role's children of `owner`, so that they outlive it. Call it while a finalizer
+    /// of yours holds the terminating owner, and remove that on success. It lists the children from
+    /// the server.
     ///
     /// Foreground deletion takes the children at once, finalizer or not. Only those of
     /// [tied](Rules::tied) rules survive that.
     ///
     /// # Errors
-    /// If the rules are invalid, the owner or a child does not decode, or a request fails. Also if the list may
-    /// lack a child: while an earlier write may yet be stored, or the server does not serve a kind whose
-    /// CustomResourceDefinition may still exist.
+    /// If the rules are invalid, the owner or a child does not decode, or a request fails. Also if
+    /// the list may lack a child: while an earlier write may yet be stored, or the server does not
+    /// serve a kind whose CustomResourceDefinition may still exist.
     pub async fn let_go(&self, owner: &O) -> Result<(), Error> {
         let Shared { owners, children, .. } = &*self.shared;
         let rules = (self.rules_of)(owner)?;
@@ -226,9 +228,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         Ok(send_releases(&endpoint, &plan.release).await.close()?)
     }
 
-    /// Drops the expectations of `owner`: stops waiting for the watch to deliver its writes. That
-    /// is needed only after [`Error::Lagging`], if the watch never will, as when a field selector
-    /// hides a child.
+    /// Drops the expectations of `owner`, so it stops waiting for its writes. Needed only after
+    /// [`Error::Lagging`], if the watch will never show them, as when a field selector hides them.
     pub fn forget(&self, owner: &O) {
         if let Some(state) = self.role.state(owner.meta().uid().unwrap_or_default()) {
             state.expectations.forget();
@@ -328,9 +329,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
     }
 
-    /// Whether `child` belongs to this role and not to another in its kind. A child goes to the
-    /// role that its record names or whose selector matches it, or else to a role for named
-    /// children.
+    /// Whether `child` is this role's, and not another's of the same kind. It goes to the role that
+    /// its record names or whose selector matches it, or else to a role for named children.
     fn is_in_role(&self, rules: &Rules<K>, child: &K) -> bool {
         if Record::role_of(child.meta()).is_some_and(|role| role == rules.role_name()) {
             return true;

@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// The label of each copy whose value is the holder's token: its UID, fitted to a label.
+/// A label on each copy. Its value is the holder's token: the UID, or a digest if that won't fit.
 pub(crate) const HOLDER_LABEL: &str = "podindex/holder";
 
 /// The label whose value is the borrowed object's token. Copies written by 0.2.0 lack it.
@@ -101,8 +101,8 @@ impl Copies {
             name: object.name().unwrap_or_default().to_owned(),
             uid: object.uid().unwrap_or_default().to_owned(),
         };
-        // Each namespace gets one fake owner. The garbage collector keeps looking up each such
-        // owner, and each object that cites a UID that it knows from another namespace.
+        // One fake owner per namespace keeps the garbage collector's retries few: it retries each
+        // such owner, and each object whose owner's UID it knows from another namespace.
         let controller = json!({
             "apiVersion": "podindex.invalid/v1",
             "kind": "Loan",
@@ -135,7 +135,7 @@ impl Copies {
         Ok(self.record_in(&stored, object))
     }
 
-    /// Reads all copies for `object`, whoever their holder is.
+    /// Reads any holder's copies for `object`, except those that are damaged or lack its label.
     pub async fn read_all(&self, object: &ObjectMeta) -> Result<Vec<(ObjectName, LoanRecord)>> {
         let namespace = object.namespace().unwrap_or(&self.home);
         let mut found = Vec::new();

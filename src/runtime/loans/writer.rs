@@ -42,7 +42,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         Self { caches, objects: caches.objects.endpoint_recording_in(expectations), copies }
     }
 
-    /// Syncs each `due` object. Those that have not begun when `should_continue` turns false are skipped.
+    /// Syncs each `due` object, but starts no more once `should_continue` returns false.
     pub async fn sync(
         &self,
         intent: &Intent,
@@ -79,8 +79,8 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
         Ok(holdings)
     }
 
-    /// Gives back every object. The finalizer is removed next, so the copies are listed from the
-    /// server. So are the marked objects, unless the cache `has_all` of this holder's.
+    /// Gives back every object. The finalizer is removed next, so none may be missed: the copies
+    /// are listed from the server, as are the borrowed objects unless the cache `has_all` of them.
     pub async fn give_all_back(&self, terms: Terms, has_all: bool) -> Result<(), Error> {
         let (_, mut due) = self.caches.find_due(&terms);
         let holder = terms.holder();

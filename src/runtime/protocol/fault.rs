@@ -78,7 +78,7 @@ impl Fault {
         matches!(self, Self::Refused(status) if status.code == 404)
     }
 
-    /// Whether the fault is transient, so that the same request may succeed later.
+    /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status) => matches!(status.code, 401 | 408 | 429 | 500..),
@@ -111,10 +111,10 @@ impl Fault {
     }
 }
 
-/// This allows five million objects at the usual page size, more than fit a token's five minutes.
+/// Five million objects at 500 a page: more than can be listed before a continue token expires.
 const MAX_PAGES: u32 = 10_000;
 
-/// A server fills every page but the last, though one that filters may fall short now and then.
+/// The most pages under a tenth full. Only a server that filters sends any before the last page.
 const MAX_THIN_PAGES: u32 = 100;
 
 /// Counts the pages of a list, to detect continue tokens that never end.
@@ -150,7 +150,7 @@ const BACKOFF: Backoff =
 /// The cap on `Retry-After`, so that a mistaken header cannot stop a watch for hours.
 pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-/// Backoff over consecutive failures. Jitter up to doubles each wait, so that clients spread out.
+/// Backoff over consecutive failures. Jitter adds up to 100%, so that clients spread out.
 pub(crate) struct FailureBackoff {
     failures: u32,
     random: Rng,

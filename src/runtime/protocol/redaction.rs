@@ -66,7 +66,7 @@ pub(crate) fn redact_status(mut status: Status) -> Status {
             }
         }
     }
-    status.message = match servers_own(&status.message) {
+    status.message = match trusted_prefix(&status.message) {
         Some(own) if own.len() == status.message.len() => return status,
         Some(own) => format!("{} (refused with {}); {WITHHELD}", own.trim_end(), status.code),
         None => format!("{} {}{fields}; {WITHHELD}", status.code, status.reason),
@@ -96,7 +96,7 @@ pub(crate) fn without_value(error: serde_json::Error) -> serde_json::Error {
     }
 }
 
-/// The error for a reply that is no valid object. Its kind is unknown here, so it is redacted.
+/// The error for a reply that does not decode. It is redacted, since the kind could be Secret.
 pub(crate) fn unreadable(error: serde_json::Error) -> kube_client::Error {
     kube_client::Error::SerdeError(redact_json(&error))
 }
@@ -112,7 +112,7 @@ pub(crate) fn redact(error: kube_client::Error) -> kube_client::Error {
 }
 
 /// Returns the start of `message` that the API server wrote itself, which says who refused.
-fn servers_own(message: &str) -> Option<&str> {
+fn trusted_prefix(message: &str) -> Option<&str> {
     // Returns `message` up to the `closing` mark of the name that follows `opening` in `rest`.
     let through = |rest: &str, opening: &str, closing: char| {
         let name = rest.strip_prefix(opening)?;

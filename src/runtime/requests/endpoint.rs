@@ -1,5 +1,5 @@
-//! [`Endpoint`] sends the writes for one kind: creates, patches, deletes and evictions. Each write
-//! passes the leadership gate, and is recorded in its owner's expectations before it is sent.
+//! [`Endpoint`] sends the writes for one kind. All but evictions pass the leadership gate and,
+//! unless they are dry runs, are first recorded in the owner's expectations, if it has any.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ pub(crate) struct Endpoint {
     term: Option<u64>,
 }
 
-/// How often a status patch is sent again because its object has changed.
+/// The most times that a status patch is resent because its object has changed.
 const RESENDS: usize = 5;
 
 /// Whether a write is a dry run.

@@ -24,7 +24,7 @@ use crate::runtime::{
 /// Faults go on for this long after the scenario's end.
 const AFTERMATH: Duration = Duration::from_secs(20);
 
-/// A replica that has not shut down by then is killed, as a pod is.
+/// A replica is killed, as a pod is, if it still runs this long after being told to shut down.
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 /// A controller is quiet when it has sent no write for this long.
@@ -32,8 +32,8 @@ const QUIET: Duration = Duration::from_secs(120);
 
 /// How long a controller may take to settle once the faults stop.
 const SETTLING: Duration = Duration::from_secs(30 * 60);
-/// After this many requests in one run, a controller that has not settled is not waited for.
-const REQUESTS: usize = 10_000;
+/// A run fails if it is unsettled after this many requests from its start, not counting Leases.
+const MAX_REQUESTS: usize = 10_000;
 
 /// 2020-01-01, so that the times in objects are the same in each run.
 const EPOCH: Timestamp = Timestamp::constant(1_577_836_800, 0);
@@ -82,16 +82,16 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 /// scenario does. Its watches lag, break and expire. Its writes are lost, unanswered, late, doubled
 /// and refused, and it crashes before or after any of them. Under `Wiring::run`, it is also shut
 /// down gracefully, and its reconciles panic. Soon after the scenario's end the faults stop. Within
-/// half an hour and 10,000 requests, the controller must then go quiet: send no write for two
-/// minutes while all that you ask for [`eventually`](Self::eventually) holds. Then it is restarted,
-/// which must change no object: if that does, the controller had missed something. A run fails too
-/// on a panic of its own, and on a request that the fake cluster does not implement.
+/// half an hour, and 10,000 requests in the whole run, the controller must go quiet: send no write
+/// for two minutes while all that you ask for [`eventually`](Self::eventually) holds. Then it is
+/// restarted, which must change no object, or it had missed something. A run also fails on a panic
+/// that was not injected, and on a request that the fake cluster does not implement.
 ///
 /// It also fails if an apply removes another manager's field, if an object that the controller has
 /// not applied is pruned or recreated, or if recreating a child deletes a PersistentVolumeClaim.
 ///
 /// A write that is accepted and changes nothing breaks the quiet only if it repeats within ten
-/// seconds. Requests for Leases never do. Some of those get lost, or hang for up to 40 seconds.
+/// seconds. Lease requests never break it. Some of them get lost, or hang for up to 40 seconds.
 ///
 /// A seed gives the same run each time, unless your own code decides by the real clock, by random
 /// numbers that are not `fastrand`'s, or by the order of a hash map or of an index's results.
@@ -108,8 +108,8 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// `controller` makes the wiring and runs the reconciler, as your `main` does with its client. It
-    /// is called again after a crash or a shutdown, and must not end otherwise.
+    /// `controller` makes the wiring and runs the reconciler, as your `main` does with its client.
+    /// It is called again after a crash or a shutdown, and must not end otherwise.
     pub fn new<F: Future + 'static>(controller: impl Fn(Client) -> F + 'static) -> Self {
         let controller = Box::new(move |client| controller(client).map(drop).boxed_local());
         Self {
@@ -123,8 +123,8 @@ impl Simulation {
         }
     }
 
-    /// Adds what users and other controllers do, given the cluster and the seed. Their requests meet no
-    /// faults, and time passes when they sleep. Several scenarios run side by side.
+    /// Adds what users and other controllers do, given the cluster and the seed. Their requests
+    /// meet no faults, and time passes when they sleep. Several scenarios run side by side.
     pub fn scenario<F>(mut self, scenario: impl Fn(FakeCluster, u64) -> F + 'static) -> Self
     where
         F: Future<Output = Result<(), Box<dyn Error + Send + Sync>>> + 'static,
@@ -133,8 +133,8 @@ impl Simulation {
         self
     }
 
-    /// Adds another part of the cluster, such as [`run_workloads`](super::run_workloads). It is like a
-    /// scenario, but runs for the whole run, and nothing waits for its end.
+    /// Adds another part of the cluster, such as [`run_workloads`](super::run_workloads). It is
+    /// like a scenario, but runs for the whole run, and nothing waits for its end.
     pub fn stand_in<F>(mut self, stand_in: impl Fn(FakeCluster) -> F + 'static) -> Self
     where
         F: Future<Output = Result<(), Box<dyn Error + Send + Sync>>> + 'static,
@@ -143,22 +143,22 @@ impl Simulation {
         self
     }
 
-    /// Runs two of the controller, which must [hold an election](crate::runtime::Wiring::elect). Crashes
-    /// and hung renewals hand the lead over. A late write is then at most four seconds late, which is
+    /// Runs two replicas, which must [hold an election](crate::runtime::Wiring::elect). Crashes and
+    /// hung renewals hand the lead over. A late write is then at most four seconds late, which is
     /// within the election's margin.
     pub fn with_two_replicas(self) -> Self {
         Self { replicas: 2, ..self }
     }
 
-    /// Within the first two minutes, stops the server for two more, and restores it from a backup that is
-    /// up to a minute old. Versions go back, and what the scenario wrote since then is lost too.
+    /// Within the first two minutes, stops the server for two more, and restores it from a backup
+    /// that is up to a minute old. Versions go back, and what the scenario wrote since then is lost
+    /// too.
     pub fn with_rewind(self) -> Self {
         Self { is_rewound: true, ..self }
     }
 
     /// Adds an invariant, which must hold from the start and after each change to the cluster, a
-    /// scenario's included. Each seed gets a clone of it, so it can keep state in what it has
-    /// captured.
+    /// scenario's included. Each seed gets its own clone, so it can keep state in its captures.
     pub fn always(
         mut self,
         invariant: impl FnMut(&FakeCluster) -> Result<(), Box<dyn Error + Send + Sync>>
@@ -256,8 +256,7 @@ impl Simulation {
         }
     }
 
-    /// Runs the scenarios, stops the faults, and checks that the controller settles, also after a
-    /// restart.
+    /// Runs the scenarios, stops the faults, and checks for quiet before and after a restart.
     async fn play(
         &self,
         cluster: &FakeCluster,
@@ -299,7 +298,7 @@ impl Simulation {
             if let Some(failure) = &state.failure {
                 return Err(failure.clone());
             }
-            let is_over = calm.elapsed() > SETTLING || state.requests > REQUESTS;
+            let is_over = calm.elapsed() > SETTLING || state.requests > MAX_REQUESTS;
             let outcome = if state.last_write.max(calm).elapsed() < QUIET {
                 Err("the controller never goes quiet".to_owned())
             } else {
@@ -355,20 +354,19 @@ struct Contents(BTreeMap<Key, Value>);
 
 impl Contents {
     pub fn of(cluster: &FakeCluster) -> Self {
-        let notes = json!({"metadata": {"resourceVersion": null, "managedFields": null}});
+        let volatile_fields = json!({"metadata": {"resourceVersion": null, "managedFields": null}});
         let mut contents = BTreeMap::new();
         for (key, object) in &cluster.0.lock().objects {
             if !key.collection.is_leases() {
                 let mut object = Value::clone(object);
-                json_patch::merge(&mut object, &notes);
+                json_patch::merge(&mut object, &volatile_fields);
                 contents.insert(key.clone(), object);
             }
         }
         Self(contents)
     }
 
-    /// Describes the first difference from the `later` snapshot. It quotes no value, which could be
-    /// a Secret's.
+    /// Describes the first difference from `later`, without values, which could be a Secret's.
     pub fn first_change(&self, later: &Self) -> Option<String> {
         self.0.keys().chain(later.0.keys()).find_map(|key| {
             match (self.0.get(key), later.0.get(key)) {

@@ -41,14 +41,15 @@ type OnChange<K> = Arc<dyn Fn(&Change<K>) + Send + Sync>;
 /// # Ok(()) }
 /// ```
 ///
-/// A spawned watch keeps every object. So does one in a wiring that is [`shared`](Self::shared), or has
-/// [`indexes`](Self::indexes) or a [listener](Self::on_change). Otherwise a wiring keeps whole only the objects
-/// that concern its owners, and of the rest decodes at most the metadata.
+/// A spawned watch keeps every object. So does one in a wiring that is [`shared`](Self::shared), or
+/// has [`indexes`](Self::indexes) or a [listener](Self::on_change). Otherwise `claims`,
+/// `references` and `loans` keep whole only the objects that concern an owner, and decode at most
+/// the metadata of the rest.
 ///
 /// Each namespace has its own watch and backoff, so one that fails holds up no other. Errors are
 /// logged with their kind and namespace, and show in [`Index::health`], as does a request that gets
-/// no answer. Built-in kinds and metadata are read as protobuf, unless that could give another result
-/// than JSON.
+/// no answer. Built-in kinds and metadata are read as protobuf, unless that could give another
+/// result than JSON.
 ///
 /// An object that does not fit `K` is logged by name and counted in the health, and the rest are
 /// served. The index keeps the last version that did fit, if any, until the object is fixed or
@@ -82,8 +83,7 @@ impl<K: Watchable> Watch<K> {
         Self::new_with(client, K::DynamicType::default())
     }
 
-    /// As [`new`](Self::new), for a kind that is known only at run time, such as a
-    /// `DynamicObject`'s.
+    /// As [`new`](Self::new), for a kind known only at run time, such as a `DynamicObject`'s.
     pub fn new_with(client: Client, dyntype: K::DynamicType) -> Self {
         Self::from_source(Source::new(client), dyntype)
     }
@@ -104,8 +104,8 @@ impl<K: Watchable> Watch<K> {
         }
     }
 
-    /// Watches only these namespaces, so that a Role in each is enough. Without this call it watches all,
-    /// and a second call adds to the first.
+    /// Watches only these namespaces, so that a Role in each is enough. Without this call it
+    /// watches all, and a second call adds to the first.
     ///
     /// An empty list watches nothing. That, an invalid name or a cluster-scoped kind shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
@@ -120,20 +120,22 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
-    /// Sets the selectors, the page size, the timeout and the way of listing, as for kube's `watcher`.
+    /// Sets the selectors, the page size, the timeout and the way of listing, as for kube's
+    /// `watcher`.
     pub fn config(mut self, config: watcher::Config) -> Self {
         self.source.config = config;
         self.unshared()
     }
 
-    /// Lets the kind be missing from the server, as a custom resource is until its definition is installed.
+    /// Lets the kind be missing from the server, as a custom resource is until its definition is
+    /// installed.
     ///
     /// The watch is then ready, healthy and empty, and its state is
     /// [`Absent`](crate::health::FeedState::Absent). A reconciler asks
-    /// [`is_installed`](crate::runtime::Claimed::is_installed). The watch notices within a minute that the kind
-    /// has been installed. It needs `list` permission even before, since the server checks that first. The kind
-    /// counts as missing only if API discovery has it in no version. If the server has it in another version or
-    /// scope, or discovery cannot be read, the watch fails.
+    /// [`is_installed`](crate::runtime::Claimed::is_installed). The watch notices within a minute
+    /// that the kind has been installed. It needs `list` permission even before, since the server
+    /// checks that first. The kind counts as missing only if API discovery has it in no version. If
+    /// the server has it in another version or scope, or discovery cannot be read, the watch fails.
     pub fn optional(mut self) -> Self {
         self.source.is_optional = true;
         self.unshared()
@@ -157,15 +159,16 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
-    /// Keeps `metadata.managedFields`, which more than doubles the memory of a typical pod. Without this call
-    /// they are never decoded. An update that lacks them leaves the server's as they are.
+    /// Keeps `metadata.managedFields`, which more than doubles the memory of a typical pod. Without
+    /// this call they are never decoded. An update that lacks them leaves the server's as they are.
     pub fn keep_managed_fields(mut self) -> Self {
         self.decoder.keep_managed_fields();
         self.unshared()
     }
 
-    /// Builds the index from `builder`, whose custom indexes then find the watched objects. Add them all to one
-    /// builder: a second call shows as [`Aborted`](crate::health::FeedState::Aborted).
+    /// Builds the index from `builder`, whose custom indexes then find the watched objects. Add
+    /// them all to one builder: a second call shows as
+    /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn indexes(mut self, builder: Builder<K>) -> Self {
         if mem::replace(&mut self.has_indexes, true) {
             self.source.mistake = Some("`indexes` was called twice, and takes only one builder");
@@ -175,9 +178,10 @@ impl<K: Watchable> Watch<K> {
         self.unshared()
     }
 
-    /// Calls `listener` with each change once it is readable, those of the first list included. It runs on the
-    /// watch's task, and holds the watch up until it returns. The index is not locked meanwhile. For one
-    /// [user of a shared watch](super::SharedWatch::watch), it runs on that user's task instead.
+    /// Calls `listener` with each change once it is readable, those of the first list included. It
+    /// runs on the watch's task, and holds the watch up until it returns. The index is not locked
+    /// meanwhile. For one [user of a shared watch](super::SharedWatch::watch), it runs on that
+    /// user's task instead.
     pub fn on_change(mut self, listener: impl Fn(&Change<K>) + Send + Sync + 'static) -> Self {
         self.on_change.push(Arc::new(listener));
         self.is_read_by_caller = true;
@@ -202,7 +206,7 @@ impl<K: Watchable> Watch<K> {
         Self { shared: None, ..self }
     }
 
-    /// Returns the empty cache, and the tasks that will fill it: one for each namespace.
+    /// Returns the empty cache, and the tasks that will fill it: one for each watched scope.
     pub(crate) fn open(
         self,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
@@ -250,11 +254,10 @@ impl<K: Resource> Debug for Watch<K> {
     }
 }
 
-/// An index, a graph or a directory, and the tasks that feed it. Dereferences to that index, graph or
-/// directory.
+/// An index, a graph or a directory, to which this dereferences, and the tasks that feed it.
 ///
-/// Clones are cheap. The tasks stop when the last is dropped, and a clone of the index alone then reports its
-/// feeds as ended, unless they are shared.
+/// Clones are cheap. The tasks stop when the last is dropped, and a clone of the index alone then
+/// reports its feeds as ended, unless they are shared.
 #[derive(Clone, Debug)]
 #[must_use = "the watches stop when this is dropped"]
 pub struct Running<T> {

@@ -38,16 +38,16 @@ pub enum FeedError {
 }
 
 /// Writes a watcher's events to an index, and yields each change once it is readable.
-/// [`Watch`](crate::runtime::Watch) has a loop of its own, which is faster, never waits for ever, and
-/// survives objects that do not decode.
+/// [`Watch`](crate::runtime::Watch) has a loop of its own, which is faster, never waits for ever,
+/// and survives objects that do not decode.
 ///
 /// Objects are moved, never cloned. A relist yields nothing until it is complete. It then yields
 /// every object, and those that were deleted while the watch was down, because kube's types cannot
 /// be compared and the server can change an object without changing its resource version.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
-/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. It also fails with any error
-/// that comes 30 seconds or more after the first, while there is still no list.
+/// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. It also fails with any
+/// error that comes 30 seconds or more after the first, while there is still no list.
 ///
 /// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
 /// say when it has reconnected, so a feed counts as failing until its next event, or until two

@@ -56,7 +56,7 @@ pub(crate) struct Relister {
 }
 
 impl Relister {
-    /// Requests a list. The future ends once a list that began after this call has been announced,
+    /// Requests a list. The future ends once listeners have seen a list that began after this call,
     /// or at once if the feed has ended or is driven by a fake cluster.
     pub fn relist(&self) -> impl Future<Output = ()> + use<> {
         let (done, is_done) = oneshot::channel();

@@ -14,8 +14,8 @@ use crate::{
 
 /// Says whether a [`Wiring`](super::Wiring) may write. Clones are cheap.
 ///
-/// [`Wiring::elect`](super::Wiring::elect) holds an election for you. To bring your own, get this from
-/// [`Wiring::stand_by`](super::Wiring::stand_by), and tell it of each renewal:
+/// [`Wiring::elect`](super::Wiring::elect) holds an election for you. To bring your own, get this
+/// from [`Wiring::stand_by`](super::Wiring::stand_by), and tell it of each renewal:
 ///
 /// ```
 /// # use std::time::Duration;
@@ -32,12 +32,13 @@ use crate::{
 /// }
 /// ```
 ///
-/// A standby's watches run, but [`Wiring::run`](super::Wiring::run) calls no reconciler. Each `sync` returns `None`, and each
-/// write through this crate fails. Writes with an `Api` of your own are not stopped.
+/// A standby's watches run, but [`Wiring::run`](super::Wiring::run) calls no reconciler. Each
+/// `sync` returns `None`, and each write through the wiring fails. Evictions, and other writes with
+/// an `Api` of your own, are not stopped.
 #[derive(Clone)]
 pub struct Leadership {
     pub(super) gate: Arc<Gate>,
-    /// Tells the wiring's election that the user has ended the lead.
+    /// Tells the wiring's election that the user has called `stand_by`.
     pub(super) stood_by: Arc<Notify>,
     pub(super) kinds: Arc<Mutex<Vec<Arc<Readiness>>>>,
     field_manager: Arc<str>,
@@ -70,9 +71,10 @@ impl Leadership {
         Self { gate, stood_by: Arc::default(), kinds, field_manager, wake_owners }
     }
 
-    /// Allows writes until `deadline`, unless this is called again before then. Count it from before
-    /// the request that renewed your lease, and end it well before another replica could take that. Do not
-    /// call it under [`Wiring::elect`](super::Wiring::elect), which it would overrule.
+    /// Allows writes until `deadline`, which a later call replaces. Count it from before the
+    /// request that renewed your lease, and end it well before another replica could take the
+    /// lease. Do not call it under [`Wiring::elect`](super::Wiring::elect), which it would
+    /// overrule.
     ///
     /// If the wiring was not leading, every watch lists again, so that it shows all that the last
     /// leader wrote. Each owner is reconciled once the watches that it needs have done so.
@@ -99,11 +101,11 @@ impl Leadership {
         tracing::info!("{} no longer leads", self.field_manager);
     }
 
-    /// Becomes a standby at once, as at the lead's deadline. Reconciles and writes under way are dropped,
-    /// though a write that has reached the server may still be stored.
+    /// Becomes a standby at once, as at the lead's deadline. Reconciles and writes under way are
+    /// dropped, though a write that has reached the server may still be stored.
     ///
-    /// Under [`Wiring::elect`](super::Wiring::elect), the wirings that lead with this one stand by too. They release the
-    /// Lease, and compete again after its duration. To stop for good, [shut
+    /// Under [`Wiring::elect`](super::Wiring::elect), the wirings that lead with this one stand by
+    /// too. They release the Lease, and compete again after its duration. To stop for good, [shut
     /// down](super::Wiring::graceful_shutdown_on).
     pub fn stand_by(&self) {
         self.stood_by.notify_one();

@@ -1,5 +1,4 @@
-//! [`Owners`], which writes the status and the finalizers of the objects that a controller
-//! reconciles.
+//! [`Owners`], which writes the status and finalizers of the objects that a controller reconciles.
 
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -68,8 +67,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
 
     /// Returns `true` if `owner` already has `finalizer`, so that the reconciler can go on.
     /// Otherwise it adds the finalizer and returns `false`: return from the reconciler, which that
-    /// change wakes again. It adds nothing to a terminating owner, or on a replica that is not the
-    /// leader.
+    /// change wakes again. It adds nothing to a terminating owner, or on a standby replica.
     ///
     /// # Errors
     /// As for [`patch`](Self::patch).
@@ -88,8 +86,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         Ok(false)
     }
 
-    /// Removes `finalizer`, if `owner` has it. If the owner has changed meanwhile, this does nothing,
-    /// and its newer version is reconciled next.
+    /// Removes `finalizer`, if `owner` has it. If the owner has changed meanwhile, this does
+    /// nothing, and its newer version is reconciled next.
     ///
     /// # Errors
     /// As for [`patch`](Self::patch).
@@ -101,17 +99,16 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Owners<O> {
         Ok(())
     }
 
-    /// Queues a reconcile of `owner`, as after an event outside the cluster. It does nothing if
-    /// there is no such owner, or on a standby replica, which reconciles all owners when it takes
-    /// the lead.
+    /// Queues a reconcile of `owner`, as after an event outside the cluster. Does nothing if there
+    /// is no such owner, or on a standby, which reconciles all owners when it takes the lead.
     pub fn wake(&self, owner: &ObjectRef<O>) {
         if let Some(name) = find(&self.kind.cache.index, owner, None) {
             self.owner_store.queue.push(name, "`Owners::wake` was called");
         }
     }
 
-    /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits for it. Pass
-    /// the server's reply.
+    /// Reports a write to an owner that you made with an `Api` of your own, so that `sync` waits
+    /// for it. Pass the server's reply.
     pub fn report(&self, written: &O) {
         if let Some(expectations) = self.expect_write(written) {
             self.kind

@@ -122,7 +122,8 @@ impl<R, S> Role<R, S> {
         self.members.lock().by_uid.get(uid).map(|member| Arc::clone(&member.state))
     }
 
-    /// Wakes the owners that `event` concerns. Returns whether it may concern an unknown owner.
+    /// Wakes the owners that `event` concerns. Returns whether it may concern an owner outside this
+    /// role, such as a deleted holder whose loans need returning.
     pub fn wake<K: Resource>(&self, event: &CacheEvent<K>) -> bool
     where
         R: Interest<K>,
@@ -139,7 +140,7 @@ impl<R, S> Role<R, S> {
             CacheEvent::Vacated(_) => return false,
         };
         // Each owner's rules are asked only about an update that leaves ownership as it is.
-        let update = if versions.affects_all(R::OWNER_ANNOTATION) { None } else { update };
+        let update = if versions.may_change_owner(R::OWNER_ANNOTATION) { None } else { update };
         let mut has_unknown_owner = false;
         for affected in R::affected(versions) {
             let members = self.find(&affected);
@@ -259,7 +260,7 @@ impl<'a> Versions<'a> {
     }
 
     /// Whether the change may alter who owns the object, so that every affected owner is woken.
-    fn affects_all(self, annotation: Option<&str>) -> bool {
+    fn may_change_owner(self, annotation: Option<&str>) -> bool {
         let Some((before, after)) = self.before.zip(self.after) else { return true };
         before.labels != after.labels
             || before.owner_references != after.owner_references

@@ -64,7 +64,7 @@ pub(crate) type Filter = Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>;
 /// The settings for decoding objects of type `K`, and what is remembered between them.
 #[derive(Clone)]
 pub(crate) struct Decoder<K> {
-    /// Set for good, in all clones, once protobuf could decode to another `K` than JSON would.
+    /// Whether to request JSON, since protobuf could decode differently. Shared, and never unset.
     needs_json: Arc<AtomicBool>,
     /// Decides by name which fields of the metadata are read from protobuf.
     shows_metadata: fn(&str) -> bool,
@@ -81,7 +81,7 @@ pub(crate) struct Decoder<K> {
 enum Wanted {
     All,
     Matching(Filter),
-    /// None, and not even their annotations are read, since kubectl copies a Secret into those.
+    /// No object is. Even annotations are skipped, since kubectl copies a Secret's data into one.
     OnlyIdentities,
 }
 
@@ -131,7 +131,7 @@ impl<K: Watchable> Decoder<K> {
         self.needs_json.load(Ordering::Relaxed)
     }
 
-    /// Makes later requests ask for JSON. The returned fault has the current request sent again.
+    /// Makes later requests ask for JSON. Fail with the result to retry the current request.
     pub fn use_json(&self) -> Fault {
         self.needs_json.store(true, Ordering::Relaxed);
         Fault::NeedsJson
