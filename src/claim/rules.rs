@@ -65,7 +65,7 @@ enum Relation {
     Selector,
     /// The owner controls the object, whatever its labels.
     Name,
-    /// The object has a [`Tie`] to the owner, and is in the owner's namespace.
+    /// The object has a [`Tie`] to the owner, and is in the owner's scope.
     Tie,
     /// The object has a [`Tie`] to the owner, and may be in any namespace.
     TieAnywhere,
@@ -121,12 +121,12 @@ impl<K: Resource> Rules<K> {
         Ok(Self::of(owner, claimant).with(|settings| settings.relation = Relation::Name))
     }
 
-    /// For named children that outlive their owner, such as a database's volumes. They get the label and the
-    /// annotation `podindex/owner` in place of an owner reference, so the garbage collector never deletes them,
-    /// and a later owner of the same kind and name has them as its children.
+    /// For named children that outlive their owner, such as a database's volumes. They get the
+    /// label and annotation `podindex/owner` in place of an owner reference, so the garbage
+    /// collector never deletes them, and a later owner of the same kind and name inherits them.
     ///
-    /// A child that the owner still controls gets the tie and loses its owner reference when it is applied, or
-    /// if it matches the selector of [`adopting`](Self::adopting).
+    /// A child that the owner still controls gets the tie and loses its owner reference when it is
+    /// applied, or if it matches the selector of [`adopting`](Self::adopting).
     ///
     /// # Errors
     /// If the owner's identity is incomplete.
@@ -137,8 +137,8 @@ impl<K: Resource> Rules<K> {
         Ok(Self::named(owner, dyntype)?.with(|settings| settings.relation = Relation::Tie))
     }
 
-    /// As [`tied`](Self::tied), but a namespaced owner's children can also be in other namespaces, or
-    /// cluster-scoped. Its reconciles then wait for the watch of every namespace.
+    /// As [`tied`](Self::tied), but a namespaced owner's children can also be in other namespaces,
+    /// or cluster-scoped. Its reconciles then wait for the watch of every namespace.
     ///
     /// # Errors
     /// If the owner's identity is incomplete.
@@ -174,14 +174,15 @@ impl<K: Resource> Rules<K> {
         }))
     }
 
-    /// Names the role, for a kind whose children are split over several calls of `claims`. The name is recorded
-    /// on each applied child, and a role prunes or recreates only the children that carry its name.
+    /// Names the role, for a kind whose children are split over several calls of `claims`. Each
+    /// applied child records the name, and a role prunes or recreates only children with its name.
     #[must_use]
     pub fn role(self, name: impl Into<String>) -> Self {
         self.with(|settings| settings.role = name.into())
     }
 
     /// Makes `filter` part of matching: an object that fails it is not adopted, and is released.
+    /// [`named`](Self::named) and [`tied`](Self::tied) rules ignore such a child instead.
     #[must_use]
     pub fn require(self, filter: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
         self.with(|settings| settings.required.push(Filter::opaque(filter)))
@@ -193,8 +194,8 @@ impl<K: Resource> Rules<K> {
         self.with(|settings| settings.ignored.push(Filter::opaque(filter)))
     }
 
-    /// Adds `finalizer` to each object on adoption, and removes it on release. A child that is deleted keeps it
-    /// until you remove it, also in another role.
+    /// Adds `finalizer` to each object on adoption, and removes it on release. A child that is
+    /// deleted keeps it until you remove it, also in another role.
     #[must_use]
     pub fn finalizer(self, finalizer: impl Into<String>) -> Self {
         self.with(|settings| settings.finalizers.push(finalizer.into()))
@@ -246,8 +247,7 @@ impl<K: Resource> Rules<K> {
             return self.owner().controls_metadata(object);
         }
         let label = object.labels.as_ref().and_then(|labels| labels.get(TIE_KEY));
-        // A tied child must have no reference to its owner, or the garbage collector would delete
-        // it.
+        // A tied child must not refer to its owner, or the garbage collector would delete it.
         let mut owners = object.owners().iter();
         let is_referenced =
             owners.any(|owner| owner.controller == Some(true) || owner.uid == self.owner().uid());
@@ -357,8 +357,8 @@ impl<K: Resource> Rules<K> {
     /// it. Call this while a finalizer of yours holds the terminating owner. To let only some go,
     /// pass only those; the garbage collector deletes the rest.
     ///
-    /// **Foreground deletion takes the children at once, finalizer or not.** Only [tied](Self::tied) children
-    /// survive every kind of deletion.
+    /// **Foreground deletion takes the children at once, finalizer or not.** Only
+    /// [tied](Self::tied) children survive every kind of deletion.
     pub fn let_go<'a>(&self, children: impl IntoIterator<Item = &'a Arc<K>>) -> LetGo<K>
     where
         K: 'a,

@@ -15,8 +15,8 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Id(u32);
 
-/// Stores values under stable ids, and lists each id under any number of keys. A write costs O(1)
-/// for each key, however long the lists are, because each entry knows its position in its lists.
+/// Stores values under stable ids, and lists each id under any number of keys. A write costs
+/// amortised O(1) for each key, because each entry knows its position in its lists.
 #[derive(Clone, Educe)]
 #[educe(Default)]
 pub(crate) struct Catalog<T> {
@@ -43,7 +43,7 @@ struct Link {
 pub(crate) struct List {
     key: Fingerprint,
     len: u32,
-    /// The ids, with [`GAP`] in place of removed ones. The list is compacted when half is gaps.
+    /// The ids, with [`GAP`] in place of removed ones. It is compacted once over half is gaps.
     places: SmallVec<[Id; 4]>,
 }
 
@@ -65,7 +65,7 @@ impl<T> Catalog<T> {
         self.entries.len()
     }
 
-    /// Whether so much has been removed that a rebuild would give back over half of the memory.
+    /// Whether so much has been removed that a rebuild would halve the slab or the table of lists.
     pub fn is_sparse(&self) -> bool {
         self.excess_room() > 0
     }

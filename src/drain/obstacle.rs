@@ -64,7 +64,7 @@ pub enum Obstacle {
     /// The pod is in `kube-system`, and no PodDisruptionBudget selects it.
     #[non_exhaustive]
     UnmovableKubeSystemPod {
-        /// When the pod will be old enough to stop blocking.
+        /// When the pod will be old enough to stop blocking. `None` if that time is unknown.
         until: Option<Timestamp>,
     },
     /// The pod is annotated `safe-to-evict=false`.
@@ -157,8 +157,7 @@ pub enum Warning {
         /// The pod's PodDisruptionBudgets, sorted.
         budgets: Vec<ObjectName>,
     },
-    /// The autoscaler overlooks the budget of a pod annotated `safe-to-evict`. The API server does
-    /// not.
+    /// The API server enforces a budget that the autoscaler skips, as for a `safe-to-evict` pod.
     #[non_exhaustive]
     BudgetExhausted {
         /// The pod.
@@ -177,7 +176,7 @@ pub enum Warning {
 }
 
 /// A budget usually fails to sync because it needs a replica count that the pods' controller does
-/// not give. A whole `minAvailable` needs none.
+/// not give. An integer `minAvailable` needs no such count.
 pub(super) const NOT_SYNCED_REMEDY: &str =
     "give the budget a whole number as minAvailable, in place of a percentage or maxUnavailable";
 

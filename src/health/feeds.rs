@@ -77,8 +77,7 @@ impl Feeds {
         Ok(Feed { feeds: Arc::clone(self), key })
     }
 
-    /// Returns a future that resolves when the readiness or [`Progress`] of `scope` may have
-    /// changed.
+    /// Returns a future that resolves when the [`Progress`] of `scope` may have changed.
     pub fn listen(&self, scope: Scope<'_>) -> EventListener {
         self.shard(scope).listen()
     }
@@ -237,7 +236,7 @@ impl Feed {
         });
     }
 
-    /// Records a good response from the server, which ends any outage.
+    /// Records a good response from the server. This ends an outage only if the feed has listed.
     pub fn mark_working(&self) {
         self.with_record(|record| match record.contents {
             Contents::Listed => record.health.state = FeedState::Live,
@@ -246,7 +245,7 @@ impl Feed {
         });
     }
 
-    /// Records an error. If `silence` is given, the outage ends after that long without another.
+    /// Records an error. With `silence`, the feed counts as live after that long without an error.
     pub fn mark_failing(&self, reason: String, is_transient: bool, silence: Option<Duration>) {
         self.with_record(|record| {
             let since = match record.state() {

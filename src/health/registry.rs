@@ -16,8 +16,7 @@ const ENDED_KEPT: usize = 128;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Contents {
     Awaited,
-    /// The first list has failed for so long that waits fail. Holds `Registry::failures` as of
-    /// then.
+    /// The first list has failed for so long that waits fail. Holds its latest failure's number.
     Overdue(u64),
     /// The first list has failed, and the other feeds are ready without it.
     Excused,
@@ -66,7 +65,7 @@ pub(super) struct Registry {
     pub records: BTreeMap<FeedKey, Record>,
     /// The keys of the namespace feeds that ended after a list, oldest first.
     ended: VecDeque<FeedKey>,
-    /// Counts the failures of overdue feeds.
+    /// Numbers the failures of overdue feeds, so that a wait can ignore those before it began.
     pub failures: u64,
     /// Whether no more feeds will be opened.
     pub is_complete: bool,
@@ -130,8 +129,7 @@ impl Registry {
         if scope == Scope::All {
             return self.records.iter().collect();
         }
-        // Prefer the namespace's own feed. Opening a cluster-wide one removes it, so it is the
-        // newer.
+        // A namespace's own feed is the newer, since opening a cluster-wide feed removes it.
         let record_of = |scope| self.records.get_key_value(&FeedKey::new(scope));
         Vec::from_iter(record_of(scope).or_else(|| record_of(Scope::All)))
     }

@@ -27,8 +27,7 @@ pub(super) struct Field {
     /// For each list item without a unique name, the unchanged members that identify it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub items: BTreeMap<PointerBuf, Value>,
-    /// For a field within a list, how many other places had the override's value when the loan
-    /// began.
+    /// For a field in a list, how many other places had the override's value at the loan's start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alike: Option<usize>,
 }
@@ -121,8 +120,7 @@ impl Field {
             }
     }
 
-    /// Records how to recognise each list item on the path: by name, or by members not in
-    /// `changed`.
+    /// Records how to recognise each list item on the path: by name, or by its unchanged members.
     pub fn described_in(mut self, object: &Value, changed: &BTreeSet<PointerBuf>) -> Self {
         self.names.clear();
         self.items.clear();

@@ -34,7 +34,8 @@ pub use self::{
 };
 use crate::object::Owner;
 
-/// Who has borrowed `object`, if anyone. The record of a loan that has ended counts for nothing.
+/// Who has borrowed `object`, if anyone. A loan counts until its mark is removed, even once the
+/// fields are restored. A record that is left over after that is ignored.
 ///
 /// # Errors
 /// If its record is lost, damaged, of a later version, or copied from another object.

@@ -18,7 +18,7 @@ pub(crate) enum LoanState {
     Held(LoanRecord),
     /// The fields are restored. The record, if still there, lists the field managers to restore.
     Returned(Option<LoanRecord>),
-    /// The record is damaged, lost, or was written for another object.
+    /// The record is damaged, lost, of a later version, or was written for another object.
     Unusable(ErrorKind),
 }
 
@@ -115,7 +115,7 @@ impl fmt::Display for Mark<'_> {
     }
 }
 
-/// Returns `uid` as a label value: the UID itself if it is valid, and otherwise its digest.
+/// Returns `uid` as a label value: itself if it is valid and at most 36 bytes, or else its digest.
 pub(crate) fn token(uid: &str) -> String {
     if (1..=36).contains(&uid.len()) && is_label_value(uid) {
         uid.to_owned()
@@ -148,8 +148,8 @@ impl ServerReading {
         reading
     }
 
-    /// Makes a reading from the cache. `None` unless `cached` shows every override, which a trimmed
-    /// object cannot prove for a removal.
+    /// Makes a reading from the cache. `None` if `cached` lacks an override, or if an override is a
+    /// removal, since a field that the cache has trimmed looks removed too.
     pub fn of_cached(
         meta: &ObjectMeta,
         cached: &Value,

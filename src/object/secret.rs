@@ -13,7 +13,7 @@ pub(crate) fn is_secret(object: &Value) -> bool {
     object["apiVersion"] == "v1" && object["kind"] == "Secret"
 }
 
-/// Whether `label` is one of the values of `secret`, plain or in base64.
+/// Whether the label value `label` equals one of the values of `secret`, plain or in base64.
 pub(crate) fn quotes_data(secret: &Value, label: &str) -> bool {
     let spellings = [json!(label), json!(ByteString(label.into()))];
     let mut values = secret["data"].as_object().into_iter().flat_map(|data| data.values());

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::object::{IdentityError, Owner, owner::are_identical};
 
-/// The most owners that a chain lists. Real chains have two to five.
+/// The most owners that a chain lists. Real chains rarely have more than five.
 pub const MAX_DEPTH: usize = 1024;
 
 /// An object's controller, that controller's own controller, and so on.

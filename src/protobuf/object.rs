@@ -8,7 +8,7 @@ use serde_json::{Error, Map, Result};
 use super::{table::Message, value::Value, wire::Record};
 use crate::object::size::check_size;
 
-/// The name of the newtype by which `Packed` asks a watch's deserializer for the server's own bytes.
+/// The newtype name by which `Packed` asks a watch's deserializer for the server's own bytes.
 pub(crate) const RAW_OBJECT: &str = "$podindex::RawObject";
 
 #[derive(Clone)]
@@ -19,8 +19,7 @@ pub(crate) struct Object<'a> {
     pub(super) head: Option<&'a Map<String, serde_json::Value>>,
     /// Decides by name which metadata fields are decoded.
     pub shows_metadata: fn(&str) -> bool,
-    /// Set when protobuf is not enough. It is a flag, because a `Deserialize` impl may swallow
-    /// errors.
+    /// Set if the object must be read again as JSON. A `Deserialize` impl could swallow an error.
     pub(super) needs_json: Cell<bool>,
 }
 
@@ -37,13 +36,12 @@ impl<'a> Object<'a> {
         T::deserialize(Value::root(self))
     }
 
-    /// Whether a read so far might have given another result from the server's JSON.
+    /// Whether decoding the server's JSON instead might have changed the result of a read so far.
     pub fn needs_json(&self) -> bool {
         self.needs_json.get()
     }
 
-    /// Converts every field that the table knows to JSON. An error names the field, never its
-    /// value.
+    /// Converts each field in the schema table to JSON. An error names the field, never its value.
     pub fn to_json(&self) -> Result<serde_json::Value> {
         serde_path_to_error::deserialize(Value::root(&self.clone())).map_err(Error::custom)
     }
@@ -53,7 +51,7 @@ impl<'a> Object<'a> {
         check_size(self.bytes, || Value::root(&Self::new(self.message, self.bytes)).count_objects())
     }
 
-    /// Splits the object in two: its metadata, which is field 1, and all other fields.
+    /// Splits the object into its metadata (field 1, empty unless it comes first) and the rest.
     pub fn split_metadata(&self) -> Result<(Self, Self)> {
         let mut rest = self.bytes;
         if rest.is_empty() || Record::take(&mut rest)?.number() != 1 {

@@ -68,7 +68,7 @@ pub(super) fn integer_bound(value: &str) -> Result<i64, Error> {
 #[derive(Default)]
 pub(super) struct Requirements {
     list: Vec<Requirement>,
-    terms: usize,
+    keys_and_values: usize,
 }
 
 impl Requirements {
@@ -99,9 +99,9 @@ impl Requirements {
         Selector { requirements: self.list }
     }
 
-    fn count(&mut self, terms: usize) -> Result<(), Error> {
-        self.terms += terms;
-        if self.terms > MAX_TERMS { Err(Error::TooLarge) } else { Ok(()) }
+    fn count(&mut self, added: usize) -> Result<(), Error> {
+        self.keys_and_values += added;
+        if self.keys_and_values > MAX_TERMS { Err(Error::TooLarge) } else { Ok(()) }
     }
 }
 

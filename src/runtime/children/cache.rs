@@ -1,6 +1,5 @@
-//! The cache of one kind of children. It keeps whole only the objects that may concern an owner,
-//! and a *stub* (only metadata) of other orphans, so a claim may first have to read some from the
-//! server.
+//! The cache of one kind of children. It keeps whole only the objects that may concern an owner.
+//! Other orphans are *stubs* (only metadata), which a claim may first have to read from the server.
 
 use std::{fmt, sync::Arc};
 
@@ -105,7 +104,7 @@ fn adoptable_stubs<K: Resource>(cache: &Cache<K>, rules: &Rules<K>) -> Vec<Arc<S
 }
 
 /// The lookups that are correct on a cache of children, which may lack other objects. Get it from
-/// [`Children::index`].
+/// [`Children::index`](crate::runtime::Children::index).
 pub struct ChildIndex<'a, K>(pub(super) &'a Cache<K>);
 
 impl<'a, K: Resource> ChildIndex<'a, K> {
@@ -128,7 +127,7 @@ impl<'a, K: Resource> ChildIndex<'a, K> {
         self.0.index.health()
     }
 
-    /// The index of all objects of the kind, if its watch [keeps all](Watch).
+    /// The index of all objects of the kind, if its watch [keeps all](crate::runtime::Watch).
     pub fn complete(&self) -> Option<&'a Index<K>> {
         self.0.complete_index()
     }

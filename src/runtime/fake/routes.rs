@@ -127,7 +127,7 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
         (&Method::DELETE, _, None) => {
             let deleted = delete(store, &target.key(), &body)?;
             let is_gone = store.get(&target.key()).is_err();
-            // Of the common kinds, only a pod is returned once it is gone.
+            // The API server returns a deleted pod itself, and a `Status` for most other kinds.
             Ok(if is_gone && !target.collection.is_pods() {
                 json!({"kind": "Status", "apiVersion": "v1", "status": "Success"})
             } else {

@@ -189,7 +189,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             let is_due = match LoanState::of(meta) {
                 LoanState::Held(record) if record.holder().key() == holder.key() => {
                     let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
-                    // Our loan is in order if it meets the terms, and has its own copy and no other.
+                    // A loan is in order if it meets the terms and has exactly its own backup copy.
                     let is_in_order = selects
                         && !terms.claimant.terminating
                         && record.is_up_to_date(Some(&self.objects.api_version))
@@ -236,7 +236,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         (holdings, due)
     }
 
-    /// Returns the objects that match or are held, and the stubs that match. No stub is on loan.
+    /// Returns the whole objects that match or may be held, and the stubs that match.
     fn candidates(&self, terms: &Terms, holder_token: String) -> (Vec<Arc<K>>, Objects<Stub<K>>) {
         let cache = &self.objects.cache;
         let scope = terms.holder().scope();
@@ -251,7 +251,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
     }
 }
 
-/// Keeps whole the objects that are on loan or selected. Any other could be borrowed, so is a stub.
+/// Keeps whole the objects on loan or selected. The rest are stubs, for holders that come later.
 fn needs(role: &Arc<Role<Terms, Expectations>>) -> Needs {
     // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
@@ -303,7 +303,7 @@ impl ServerReadings {
         }
         let reading = Arc::new(reading);
         let _replaced = self.0.lock().insert(uid.to_owned(), Arc::clone(&reading));
-        // If the object's deletion has been announced already, nothing else would remove this entry.
+        // If the object's deletion was announced already, nothing else would remove this entry.
         if cache.by_uid(uid).is_none() {
             self.forget(uid);
         }
@@ -315,7 +315,7 @@ impl ServerReadings {
     }
 }
 
-/// The objects to read from the server, by name and UID, each with the copies that are known for it.
+/// The objects to read from the server, by name and UID, each with its known backup copies.
 #[derive(Default)]
 pub(super) struct DueObjects {
     pub copies: BTreeMap<(ObjectName, String), BTreeSet<ObjectName>>,

@@ -39,7 +39,7 @@ const INTERVALS: Backoff =
 /// The pause after a sweep. Other controllers' loans trigger sweeps too, and each reads every loan.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// The least time between two reads of a holder that is outside the watch and has no loans.
+/// The least time between two reads of a live holder that is outside the watch and has no loans.
 const POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How long a terminating holder outside the watch is left to a replica that may serve it.
@@ -51,7 +51,7 @@ pub(super) struct Sweeper<O: Watchable, K> {
     terminating: AHashMap<String, Instant>,
     /// When each holder outside the watch was last read, by UID.
     polled: AHashMap<String, Instant>,
-    /// The number of sweeps in a row that only the timer has triggered.
+    /// The timer's backoff step. A requested sweep, a failure or a wait for `GRACE` resets it.
     idle_sweeps: u32,
     /// The latest term of leadership in which the holders outside the watch have been listed.
     listed_in: Option<u64>,
@@ -68,10 +68,10 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
     }
 
-    /// Sweeps whenever `due` asks for it, and on a timer that slows down while nothing does.
-    pub async fn run(mut self, mut due: mpsc::Receiver<()>) {
+    /// Sweeps on each of `wakes`, and on a timer that slows down while there are none.
+    pub async fn run(mut self, mut wakes: mpsc::Receiver<()>) {
         loop {
-            self.idle_sweeps = match timeout(INTERVALS.wait(self.idle_sweeps), due.next()).await {
+            self.idle_sweeps = match timeout(INTERVALS.wait(self.idle_sweeps), wakes.next()).await {
                 Ok(None) => return,
                 Ok(Some(())) => 0,
                 Err(_) => self.idle_sweeps.saturating_add(1),
@@ -123,8 +123,8 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         }
     }
 
-    /// Lists the holders that left the watch before this replica led. One without loans can be
-    /// found only by its finalizer.
+    /// Adds every holder that has our finalizer to `departed`; `sweep` then drops the watched ones.
+    /// This finds the holders without loans that left the watch before this replica led.
     async fn find_departed(&self) -> Result<(), Error> {
         let Shared { holders, dyntype, finalizer, departed, .. } = &*self.shared;
         if !holders.source.is_selective() {
@@ -145,8 +145,8 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         Ok(())
     }
 
-    /// Ends the loans of a holder that is not in the cache, if the server shows it gone or deleted.
-    /// It may instead be newer than our watch, or belong to another replica.
+    /// Ends the loans of an uncached holder if the server shows it gone or terminating. The server
+    /// is asked because the holder may be newer than our watch, or belong to another replica.
     async fn end_loans_if_deleted(&mut self, holder: &Owner, due: DueObjects) -> Result<(), Error> {
         let Shared { dyntype, finalizer, departed, .. } = &*self.shared;
         if holder.group() != O::group(dyntype) || holder.kind() != O::kind(dyntype) {
@@ -181,7 +181,7 @@ impl<O: Watchable, K: Watchable + Serialize> Sweeper<O, K> {
         current.map_err(|error| Error::request("read", &name, error))
     }
 
-    /// Whether only the watch's selectors hide `holder`. One in another namespace is not ours.
+    /// Whether `holder` is in a watched namespace, and a label or field selector may hide it.
     fn is_filtered_out(&self, holder: &ObjectMeta) -> bool {
         let source = &self.shared.holders.source;
         let is_selected = source.would_see(holder);

@@ -95,7 +95,7 @@ impl Connection {
                 Err(_) => break,
             }
         }
-        // A slow list has not stalled, so decode the items that have arrived before giving up.
+        // Decode the list items that have arrived, so that a slow list does not count as stalled.
         if let State::Reading(_, reader) = &mut self.state {
             reader.flush();
         }
@@ -165,7 +165,7 @@ impl State {
         }
     }
 
-    /// Waits for the reply to begin, or for more bytes, which give `None`. This is cancel safe.
+    /// Waits for headers or body bytes. `None` means to try `buffered` again. This is cancel safe.
     async fn receive<T>(&mut self) -> Option<Input<T>> {
         match self {
             Self::Closed => std::future::pending().await,

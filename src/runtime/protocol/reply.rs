@@ -116,7 +116,7 @@ pub(crate) fn describe(error: &Error) -> String {
     text.lines().map(str::trim).collect::<Vec<_>>().join(" ")
 }
 
-/// Makes a 409 Conflict, which counts as transient, for a change that this crate has noticed itself.
+/// Makes a 409 Conflict, which counts as transient, for a change that this crate noticed itself.
 pub(crate) fn conflict(message: &str) -> Error {
     Error::Api(Status::failure(message, "Conflict").with_code(409).boxed())
 }

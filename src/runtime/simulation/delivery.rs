@@ -40,7 +40,7 @@ pub(super) enum Verb {
     Read,
     Watch,
     Write,
-    /// A request for a Lease. These never stop, so they do not count as a controller's writes.
+    /// A request for a Lease. Renewals never stop, so they do not count as a controller's writes.
     Elect,
 }
 
@@ -56,7 +56,7 @@ impl FaultInjector {
     pub fn new(mut random: Rng, replicas: usize) -> Self {
         let fault_rate = [0.05, 0.15, 0.4][random.usize(..3)];
         let longest_lag = Duration::from_millis([50, 1000, 15_000][random.usize(..3)]);
-        // No election can stop a write that is stored after the next leader has listed.
+        // Late writes must land within the election's 5 s margin, before the next leader lists.
         let longest_delay = Duration::from_secs(if replicas > 1 { 4 } else { 20 });
         Self { random, fault_rate, longest_lag, longest_delay }
     }

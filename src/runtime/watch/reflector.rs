@@ -143,7 +143,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
             if let Some(backlog) = &self.backlog {
                 backlog.wait_for_room().await;
             }
-            // Stop the protocol's clock while listeners run, so that the server is not blamed.
+            // Stop the protocol's clock while listeners run, so that a slow one causes no timeout.
             start += busy.elapsed();
             if protocol.is_backing_off() && !self.sink.feed().has_listed() {
                 self.ready_timeout.note_failure();
@@ -362,7 +362,7 @@ where
     }
 }
 
-/// Asks discovery, since a 404 can also mean another version or scope, or a starting server.
+/// Whether discovery lacks the kind. A 404 may just be a wrong version or scope, or server startup.
 async fn is_missing(client: &Client, collection: &str) -> bool {
     let answer = timeout(DISCOVERY_TIMEOUT, is_removed(client, collection)).await;
     let failure = match answer {

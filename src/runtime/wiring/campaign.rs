@@ -1,6 +1,5 @@
-//! The task that takes part in a leader election: it acquires, renews and releases the Lease. A
-//! `Candidate` decides what to write, and a `Tenure` shares the lead with other wirings of the
-//! process.
+//! The leader election task, which acquires, renews and releases the Lease. A `Candidate` decides
+//! what to write, and a `Tenure` shares the lead with other wirings of the process.
 
 use std::{env, hash::Hash, pin::pin, sync::Arc, time::Duration};
 
@@ -35,17 +34,17 @@ use crate::{
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
-    /// Leads only while this replica holds a Lease. Give its name, or an [`Election`]. Needs `get`, `create` and
-    /// `update` on `leases`, as client-go does, whose replicas can take part too.
+    /// Leads only while this replica holds a Lease. Give its name, or an [`Election`]. Needs `get`,
+    /// `create` and `update` on `leases`. Replicas that use client-go can take part too.
     ///
-    /// A standby takes a released Lease within 2 seconds, and a crashed leader's 15 to 19 seconds
-    /// after its last renewal. Where the Lease is missing or empty, it waits 10 seconds, since a
-    /// leader's may have just been deleted. The election runs while the wiring does, and shows in
-    /// its [`Monitor`](super::Monitor). With an invalid name it shows there as aborted, and never
-    /// leads.
+    /// With the default timings, a standby takes a released Lease within 2 seconds, and a crashed
+    /// leader's 15 to 19 seconds after its last renewal. If the Lease is missing or empty, a leader
+    /// may still be active, so it waits 10 seconds, or 15 if it last saw a holder. The election
+    /// runs while the wiring does, and shows in its [`Monitor`](super::Monitor). With an invalid
+    /// name it shows there as aborted, and never leads.
     ///
-    /// Wirings of one process that are given the same election lead together. The exception is two with the same
-    /// field manager and the same watch of owners: those are replicas.
+    /// Wirings of one process that are given the same election lead together. The exception is two
+    /// with the same field manager and the same watch of owners: those are replicas.
     pub fn elect(&mut self, election: impl Into<Election>) -> Leadership {
         let Election { name, namespace, identity, timings } = election.into();
         let source = &self.owners.source;
@@ -95,7 +94,7 @@ pub(super) struct Campaign {
     tenure: Option<Tenure>,
     /// The reply to the last renewal, which saves the next one a read.
     renewed: Option<Lease>,
-    /// When to give up on a claim. One that is stored but answered too late only keeps others out.
+    /// When to give up the claim, since renewing a Lease without leading only keeps others out.
     deadline: Option<Instant>,
     /// The holder that was last logged, where `Some(None)` is a Lease without one.
     logged: Option<Option<Acquisition>>,
@@ -130,7 +129,7 @@ impl Campaign {
         }
     }
 
-    /// Tries to acquire or renew the Lease once in each retry period, for ever.
+    /// After `pause`, tries to acquire or renew the Lease at least once per retry period, for ever.
     async fn compete(&mut self, pause: Duration) {
         let (mut next, period) = (Instant::now() + pause, self.member.timings.retry_period);
         loop {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::runtime::error::Error;
 
-/// Which Lease the replicas compete for, and how. Give it to [`Wiring::elect`](super::Wiring::elect).
+/// The Lease to compete for, and the timings. Give it to [`Wiring::elect`](super::Wiring::elect).
 ///
 /// ```
 /// # use podindex::runtime::Election;
@@ -53,9 +53,9 @@ impl Election {
         Self { identity: Some(identity.into()).filter(|identity| !identity.is_empty()), ..self }
     }
 
-    /// The leader renews the Lease each `retry_period`, and stops leading `renew_deadline` after its last
-    /// renewal. The others take it once they have seen no renewal for `lease_duration`. The difference between
-    /// those two is for writes that are on their way.
+    /// The leader renews the Lease each `retry_period`, and stops leading `renew_deadline` after
+    /// its last renewal. The others take the Lease once they have seen no renewal for
+    /// `lease_duration`. The gap between those two lets the old leader's in-flight writes land.
     ///
     /// # Errors
     /// Unless a day ≥ `lease_duration` > `renew_deadline` > `retry_period` > 0.

@@ -1,5 +1,4 @@
-//! `Wiring::run`: calls the reconciler for each owner, with backoff, leadership and graceful
-//! shutdown.
+//! `Wiring::run`: reconciles each owner, with backoff, leadership and graceful shutdown.
 
 use std::{
     convert::Infallible,
@@ -72,8 +71,8 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         self
     }
 
-    /// Makes [`run`](Self::run) stop when `trigger`, or that of another call, completes. It starts
-    /// no more reconciles, finishes those under way, releases the Lease and returns.
+    /// Makes [`run`](Self::run) stop when `trigger` completes, or the first of several triggers. It
+    /// starts no more reconciles, finishes those under way, releases the Lease and returns.
     pub fn graceful_shutdown_on(
         mut self,
         trigger: impl Future<Output = ()> + Send + 'static,
@@ -93,24 +92,24 @@ impl<O: Watchable<DynamicType: Eq + Hash + Debug + Unpin>> Wiring<O> {
         })
     }
 
-    /// How long a shutdown waits for reconciles before it cancels them: 20 seconds by default. Releasing the
-    /// Lease takes up to 10 more.
+    /// How long a shutdown waits for reconciles before it cancels them: 20 seconds by default.
+    /// Releasing the Lease takes up to 10 more.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.settings.shutdown_timeout = timeout;
         self
     }
 
-    /// Starts the watches, and calls `reconcile` for each owner that is woken or requeued, each on a task of its
-    /// own. It returns after a [shutdown](Self::graceful_shutdown_on), and is safe to drop at any moment.
+    /// Starts the watches, and calls `reconcile` for each owner that is woken or requeued, each on
+    /// its own task. It returns after a [shutdown](Self::graceful_shutdown_on), and is safe to drop
+    /// at any moment.
     ///
-    /// It never calls `reconcile` on a standby, nor with an owner that is older than the last write
-    /// to it through this wiring. If that write got no answer, the owner is as new as the server
-    /// then has it. A reconcile is cancelled when the lead ends. Its tracing span says what woke
-    /// it.
+    /// It never calls `reconcile` on a standby, nor with an owner older than the last write to it
+    /// through this wiring. If that write got no answer, the owner is as new as the server then has
+    /// it. A reconcile is cancelled when the lead ends. Its tracing span says what woke it.
     ///
-    /// An error or a panic is logged, and the owner is tried again after a quarter of a second. That doubles with
-    /// each of its failures in a row, up to five minutes, and up to half is taken off at random. A change that
-    /// concerns the owner still wakes it at once.
+    /// An error or a panic is logged, and the owner is retried after 250 ms. The delay doubles with
+    /// each of its failures in a row, up to five minutes, and up to half is taken off at random. A
+    /// change that concerns the owner still wakes it at once.
     ///
     /// # Panics
     /// Outside a Tokio runtime, and if a closure of yours panics on a watch's task.

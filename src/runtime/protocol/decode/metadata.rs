@@ -121,7 +121,7 @@ pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json
     Ok(value)
 }
 
-/// Splits off the JSON value at the start of `text`. `RawValue` would reject its reserved key.
+/// Splits off the first JSON value of `text`. Unlike `RawValue`, accepts serde_json's reserved key.
 pub(super) fn leading_text<'a>(text: &mut &'a [u8]) -> serde_json::Result<&'a [u8]> {
     let start = *text;
     leading::<IgnoredAny>(text)?;
