@@ -143,7 +143,8 @@ async fn throttling_is_waited_out_and_fails_the_run_if_it_lasts() {
 #[tokio::test]
 async fn a_webhooks_429_refuses_one_pod_and_the_next_goes() {
     let message = r#"admission webhook "guard.example.com" denied the request: not now"#;
-    let replies = [(429, json!({"code": 429, "message": message})), status(201)];
+    let denied = (429, json!({"code": 429, "message": message}));
+    let replies = [denied, listed(0, "uid-a/0"), status(201)];
     let (server, mut plan) = (Server::replying(replies), one_of_six());
     runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
     assert_eq!(failures_of(&plan), ["error"]);

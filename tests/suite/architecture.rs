@@ -47,6 +47,7 @@ fn only_the_runtime_knows_a_client_and_the_pure_parts_know_no_locks_io_or_clock(
         "health/registry.rs",
         "index/locked.rs",
         "index/reader.rs",
+        "index/subscribers.rs",
         "index/subscription.rs",
         "owners/graph.rs",
     ]
