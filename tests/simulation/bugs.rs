@@ -134,6 +134,27 @@ fn a_reconciler_that_wakes_itself_never_goes_quiet() {
 }
 
 #[test]
+fn the_requests_during_a_scenario_do_not_count_against_settling() {
+    let is_done = Arc::new(AtomicBool::new(false));
+    let has_sent_all = Arc::clone(&is_done);
+    let controller = move |client: Client| {
+        let is_done = Arc::clone(&is_done);
+        async move {
+            if !is_done.load(Relaxed) {
+                let maps = Api::<ConfigMap>::namespaced(client, "a");
+                futures::future::join_all((0..10_001).map(|_| maps.get("absent"))).await;
+                is_done.store(true, Relaxed);
+            }
+            std::future::pending::<()>().await
+        }
+    };
+    let simulation = Simulation::new(controller).eventually(move |_| {
+        ensure(has_sent_all.load(Relaxed), || "the requests were not sent".into())
+    });
+    simulation.run([0]).unwrap();
+}
+
+#[test]
 fn what_a_controller_remembers_in_place_of_looking_shows_at_a_restart() {
     async fn buggy(parent: Arc<ConfigMap>, context: Arc<Context>) -> Result<(), Error> {
         let Some(mine) = context.pods.sync(&parent).await? else { return Ok(()) };

@@ -64,6 +64,7 @@ pub(super) struct State {
     pub last_write: Instant,
     /// When each URL was last written to.
     written: BTreeMap<String, Instant>,
+    /// The requests since the controller was last given time to settle, other than for Leases.
     pub requests: usize,
     /// Why the run has failed, if a request has shown that.
     pub failure: Option<String>,

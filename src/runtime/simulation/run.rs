@@ -32,7 +32,7 @@ const QUIET: Duration = Duration::from_secs(120);
 
 /// How long a controller may take to settle once the faults stop.
 const SETTLING: Duration = Duration::from_secs(30 * 60);
-/// A run fails if it is unsettled after this many requests from its start, not counting Leases.
+/// How many requests a controller may take to settle, not counting those for Leases.
 const MAX_REQUESTS: usize = 10_000;
 
 /// 2020-01-01, so that the times in objects are the same in each run.
@@ -82,7 +82,7 @@ type Scenario = Box<dyn Fn(FakeCluster, u64) -> LocalBoxFuture<'static, Verdict>
 /// scenario does. Its watches lag, break and expire. Its writes are lost, unanswered, late, doubled
 /// and refused, and it crashes before or after any of them. Under `Wiring::run`, it is also shut
 /// down gracefully, and its reconciles panic. Soon after the scenario's end the faults stop. Within
-/// half an hour, and 10,000 requests in the whole run, the controller must go quiet: send no write
+/// half an hour and 10,000 more requests, the controller must then go quiet: send no write
 /// for two minutes while all that you ask for [`eventually`](Self::eventually) holds. Then it is
 /// restarted, which must change no object, or it had missed something. A run also fails on a panic
 /// that was not injected, and on a request that the fake cluster does not implement.
@@ -292,6 +292,7 @@ impl Simulation {
 
     async fn settle(&self, cluster: &FakeCluster, network: &Network) -> Result<(), String> {
         let calm = Instant::now();
+        network.state.lock().requests = 0;
         loop {
             sleep(Duration::from_secs(10)).await;
             let state = network.state.lock();
