@@ -340,7 +340,7 @@ impl<K: Resource> Rules<K> {
                 && self.mismatch(object).is_none();
         }
         if self.is_tied() && self.has_tie(meta) {
-            return true;
+            return self.passes_filters(object);
         }
         self.0.claimant.reaches(object)
             && self.mismatch(object).is_none()
