@@ -201,10 +201,11 @@ fn server_side_apply(store: &mut Store, target: &Target, desired: &Value) -> Ans
 
 fn json_patch(object: &mut Value, patch: &Value) -> Answer<()> {
     for operation in Patch::deserialize(patch).map_err(invalid)?.0 {
-        // In a JSON Patch `test`, the API server treats an absent member as `null`.
+        // In a JSON Patch `test`, the API server treats a missing key of an existing map as `null`.
         if let PatchOperation::Test(test) = &operation
             && test.value.is_null()
             && test.path.resolve(object).is_err()
+            && test.path.parent().is_some_and(|map| map.resolve(object).is_ok_and(Value::is_object))
         {
             continue;
         }

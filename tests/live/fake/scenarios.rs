@@ -21,6 +21,23 @@ async fn running_pod(both: &mut Both, name: &str, app: &str) {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
+async fn a_test_for_null_passes_on_a_missing_key_and_fails_on_a_missing_map() {
+    let mut both = Both::new().await;
+    both.create(MAP, "m", json!({"data": {"a": "1"}})).await;
+    for (path, code) in [
+        ("/data/b", 200),
+        ("/data/a", 422),
+        ("/metadata/annotations", 200),
+        ("/metadata/annotations/b", 422),
+    ] {
+        let patch = json!([{"op": "test", "path": path, "value": null}]);
+        let sent = both.send("PATCH", MAP, "/m", "application/json-patch+json", patch);
+        assert_eq!(sent.await, code, "{path}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
 async fn an_apply_creates_owns_conflicts_and_removes() {
     let mut both = Both::new().await;
     let data = |data| json!({"data": data});
