@@ -14,7 +14,7 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// Sorts an owner's active `pods` as a ReplicaSet does when it scales down: delete from the front.
 ///
-/// The first of these tests on which two pods differ decides:
+/// Of two pods, the first of these tests on which they differ decides which is deleted first:
 ///
 /// 1. One without a node.
 /// 2. Pending, then Unknown, then Running.
@@ -88,7 +88,7 @@ fn log_age(now: Timestamp, time: Timestamp) -> Option<u32> {
     (now.as_nanosecond() - time.as_nanosecond()).checked_ilog2()
 }
 
-/// The comparison of close times is not transitive, and std's sorts may panic on such an order.
+/// Used instead of std's sorts, which may panic because comparing close times is not transitive.
 fn merge_sort<P: PodView>(mut pods: Vec<Ranked<'_, P>>, now: Timestamp) -> Vec<Ranked<'_, P>> {
     if pods.len() < 2 {
         return pods;

@@ -73,8 +73,7 @@ impl Document {
                 Original::AbsentFrom(_) | Original::NullAt(_) => self.remove(path)?,
             }
         }
-        // Parents are removed last, because several fields can share a parent that the loan
-        // created.
+        // Remove parents last, because several fields can share one that the loan created.
         for field in &intact {
             self.remove_created_parents(field)?;
         }
@@ -148,7 +147,7 @@ impl Document {
         Ok(())
     }
 
-    /// Whether `path` holds an object with nothing in it.
+    /// Whether `path` holds a JSON object whose members, if any, are all `null`.
     fn is_hollow(&self, path: &Pointer) -> bool {
         self.get(path).as_object().is_some_and(|members| members.values().all(Value::is_null))
     }
@@ -166,7 +165,7 @@ impl Document {
     }
 }
 
-/// Returns the value at `path`, or else where the path breaks off.
+/// Returns the value at `path`, or else its first missing or `null` segment.
 pub(super) fn original(object: &Value, path: &Pointer) -> Result<Original, ErrorKind> {
     let mut walked = PointerBuf::new();
     let mut value = object;

@@ -48,8 +48,7 @@ pub(crate) fn format_like_go(seconds: i64, microseconds: Option<u64>) -> Compact
     let time = Offset::UTC.to_datetime(stand_in);
     let year = i64::from(time.year()) + seconds.div_euclid(CYCLE_SECONDS) * CYCLE_YEARS;
 
-    // The digits are written by hand, because `format!` took a tenth of a `SlimPod`'s decoding
-    // time.
+    // Write the digits by hand: `format!` would take a tenth of a `SlimPod`'s decoding time.
     let mut text = *b"0000-00-00T00:00:00Z";
     let date = [(year / 100) as i8, (year % 100) as i8, time.month(), time.day()];
     let parts = date.into_iter().chain([time.hour(), time.minute(), time.second()]);

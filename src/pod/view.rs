@@ -81,13 +81,11 @@ pub trait PodView:
         sidecars + self.restarts(Containers::App)
     }
 
-    /// The pod's local volumes that
-    /// [`SAFE_TO_EVICT_LOCAL_VOLUMES`] does not
-    /// cover, in the pod's order.
+    /// The local volumes that [`SAFE_TO_EVICT_LOCAL_VOLUMES`] does not cover, in the pod's order.
     ///
-    /// As in the autoscaler, a local volume is a `hostPath`, or an `emptyDir` that is not in memory,
-    /// and names are compared without trimming: `a, b` does not cover `b`. For the autoscaler's
-    /// rules about the pod as a whole, see [`drain`](crate::drain).
+    /// As in the autoscaler, a local volume is a `hostPath`, or an `emptyDir` that is not in
+    /// memory, and names are compared without trimming: `a, b` does not cover `b`. For the
+    /// autoscaler's rules about the pod as a whole, see [`drain`](crate::drain).
     fn blocking_volumes(&self) -> Vec<&str> {
         unmarked_volumes(self).collect()
     }
@@ -98,8 +96,7 @@ pub(crate) mod sealed {
     use super::*;
 
     pub trait Details {
-        /// The app containers that have a status. Their images may be empty, to save reading the
-        /// spec.
+        /// The app containers that have a status. Images may be empty, to save reading the spec.
         fn app_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn init_statuses(&self) -> impl Iterator<Item = Container<'_>>;
         fn is_sidecar(&self, container: &str) -> bool;
@@ -186,6 +183,7 @@ pub const SAFE_TO_EVICT_LOCAL_VOLUMES: &str =
 
 pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
+/// The on-disk local volumes that [`SAFE_TO_EVICT_LOCAL_VOLUMES`] does not list.
 pub(crate) fn unmarked_volumes(pod: &impl PodView) -> impl Iterator<Item = &str> {
     let is_safe = |name: &str| {
         let safe =

@@ -28,8 +28,8 @@ use crate::{
     selector::Selector,
 };
 
-/// Why no other node has room for a pod: how many were tried, and how many failed each test. A node
-/// can fail several.
+/// Why a pod fits on no other node: how many were tried, and how many failed each test. A node can
+/// fail several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Misfits {
@@ -101,12 +101,12 @@ pub(super) struct Selected<'t, 'a, P> {
     /// The nodes, sorted by name. The other fields refer to them by position.
     targets: Vec<&'t Target<'a, P>>,
     by_resident_name: OnceCell<AHashMap<&'a str, Vec<usize>>>,
-    by_constraints: RefCell<AHashMap<Key, SiblingFit>>,
+    by_constraints: RefCell<AHashMap<Key, CachedFit>>,
 }
 
 /// The cached result for all pods with the same constraints. It keeps up to two nodes that fit,
 /// because one of them may be the pod's own.
-struct SiblingFit {
+struct CachedFit {
     fitting: Vec<usize>,
     totals: Option<Tally>,
 }
@@ -126,7 +126,7 @@ impl<'t, 'a, P: PodView> Selected<'t, 'a, P> {
         let mut by_constraints = self.by_constraints.borrow_mut();
         let fit = by_constraints.entry(constraints.key(pod)).or_insert_with(|| {
             let fitting = (0..targets.len()).filter(|&node| constraints.fits(targets[node]));
-            SiblingFit { fitting: fitting.take(2).collect(), totals: None }
+            CachedFit { fitting: fitting.take(2).collect(), totals: None }
         });
         if fit.fitting.iter().any(|&node| Some(node) != own) {
             return None;
@@ -220,7 +220,7 @@ impl<'a> Constraints<'a> {
             .flat_map(|pods| &pods.required_during_scheduling_ignored_during_execution)
             .flatten();
         let namespace = pod.metadata.namespace().unwrap_or_default();
-        let in_thousandths =
+        let round_up_to_milli =
             |(name, amount): (&str, Amount)| (name.to_owned(), amount.ceil(Amount::MILLI));
         Self {
             name: pod.metadata.name(),
@@ -230,7 +230,9 @@ impl<'a> Constraints<'a> {
             }),
             tolerations: spec.and_then(|spec| spec.tolerations.as_deref()).unwrap_or_default(),
             anti_affinity: pods.map(|term| AntiAffinityTerm::valid(term, namespace)).collect(),
-            requests: pod.requests().map(|requests| requests.iter().map(in_thousandths).collect()),
+            requests: pod
+                .requests()
+                .map(|requests| requests.iter().map(round_up_to_milli).collect()),
         }
     }
 
@@ -265,7 +267,9 @@ impl<'a> Constraints<'a> {
 
     pub fn tolerates<P>(&self, target: &Target<'_, P>) -> bool {
         let mut taints = target.node.taints.iter();
-        taints.all(|taint| self.tolerations.iter().any(|toleration| applies(toleration, taint)))
+        taints.all(|taint| {
+            self.tolerations.iter().any(|toleration| tolerates_taint(toleration, taint))
+        })
     }
 
     /// Whether anti-affinity rules out `target`. As in the descheduler, only pods on that node
@@ -326,6 +330,7 @@ impl<'a> AntiAffinityTerm<'a> {
     }
 }
 
+/// Whether a `matchFields` requirement holds for the node with this name.
 fn field_holds(field: &NodeSelectorRequirement, node: &str) -> bool {
     let actual = if field.key == "metadata.name" { node } else { "" };
     match (&*field.operator, field.values.as_deref()) {
@@ -335,8 +340,7 @@ fn field_holds(field: &NodeSelectorRequirement, node: &str) -> bool {
     }
 }
 
-/// Whether `toleration` tolerates `taint`.
-fn applies(toleration: &Toleration, taint: &Taint) -> bool {
+fn tolerates_taint(toleration: &Toleration, taint: &Taint) -> bool {
     let Toleration { effect, key, operator, value, .. } = toleration;
     let [effect, key, operator, tolerated, actual] = [effect, key, operator, value, &taint.value]
         .map(|text| text.as_deref().unwrap_or_default());
@@ -389,8 +393,8 @@ impl<'a, P: PodView> Target<'a, P> {
 
     fn subtract_residents(&self) -> Option<Requests> {
         let allocatable = self.node.allocatable.as_ref()?;
-        let places = allocatable.get("pods").unwrap_or_default().ceil(Amount::ONE);
-        if places < Amount::ONE.times(self.residents.len() + 1) {
+        let max_pods = allocatable.get("pods").unwrap_or_default().ceil(Amount::ONE);
+        if max_pods < Amount::ONE.times(self.residents.len() + 1) {
             return None;
         }
         let mut used = Requests::default();

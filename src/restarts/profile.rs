@@ -38,11 +38,11 @@ pub(super) struct Plugin {
 
 impl Plugin {
     pub fn check(&self, pod: &impl PodView) -> Result<(), Reason> {
-        let lists = |names: &BTreeSet<String>| {
+        let has_namespace = |names: &BTreeSet<String>| {
             pod.meta().namespace().is_some_and(|name| names.contains(name))
         };
-        spare_if(lists(&self.excluded), Reason::Namespace)?;
-        spare_if(!self.included.is_empty() && !lists(&self.included), Reason::Namespace)?;
+        spare_if(has_namespace(&self.excluded), Reason::Namespace)?;
+        spare_if(!self.included.is_empty() && !has_namespace(&self.included), Reason::Namespace)?;
         spare_if(!self.selector.matches(pod), Reason::Labels)?;
         let is_in_a_state = self.states.iter().any(|&state| self.is_in(pod, state));
         spare_if(!self.states.is_empty() && !is_in_a_state, Reason::State)
@@ -58,7 +58,7 @@ impl Plugin {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Evictor {
     pub protections: Vec<Protection>,
-    /// If not empty, `PodsWithPVC` protects only claims of these storage classes.
+    /// If not empty, `PodsWithPVC` protects only claims of these classes, or of no known class.
     pub storage_classes: BTreeSet<String>,
     pub no_eviction_policy: NoEvictionPolicy,
     pub priority_threshold: Option<Threshold>,

@@ -1,16 +1,16 @@
 //! Everything that talks to a cluster, built on kube's client and runtime. The `runtime` feature
-//! gives all of it, and each part has a feature of its own: `watch`, `controller`, `loans`,
-//! `agent`, `evict` and `fake`.
+//! gives all of it except `simulation`, and each part has a feature of its own: `watch`,
+//! `controller`, `loans`, `agent`, `evict` and `fake`.
 //!
 //! # Start here
 //!
 //! A controller takes five types, in this order:
 //!
 //! 1. A [`Watch`] says which objects of one kind to cache.
-//! 2. A [`Wiring`] owns the watches, and runs the reconciler for each owner that has changed, or whose children
-//!    have.
+//! 2. A [`Wiring`] owns the watches, and runs the reconciler for each owner that has changed, or
+//!    whose children have.
 //! 3. [`Children`], from the wiring, is what the reconciler calls `sync` on.
-//! 4. [`Claimed`], from `sync`, is one owner's children, and the way to create, change and delete them.
+//! 4. [`Claimed`], from `sync`, holds one owner's children, and creates, changes and deletes them.
 //! 5. [`Error`] is the error type of all these calls.
 //!
 //! An agent takes a [`Resolver`]. Tests of a controller or an agent take a [`FakeCluster`].

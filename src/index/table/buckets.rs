@@ -1,5 +1,5 @@
-//! The index's buckets. A bucket holds the objects of one controller, or the orphans of one
-//! namespace, so that a lookup can return them all as one snapshot.
+//! The index's buckets. A bucket holds one controller's objects in one namespace, or that
+//! namespace's orphans, so that a lookup can return them all as one snapshot.
 
 use super::{
     RowId,
@@ -46,7 +46,7 @@ impl<T> Bucket<T> {
     }
 
     /// Returns 1 if `labels` count towards `with_other_labels`, and otherwise 0.
-    fn is_unusual(&self, labels: LabelDigest) -> u32 {
+    fn count_if_unusual(&self, labels: LabelDigest) -> u32 {
         u32::from(labels != self.usual_labels)
     }
 }
@@ -107,21 +107,21 @@ impl<T: Clone> Buckets<T> {
         let bucket = &mut self.catalog[id];
         bucket.values.push(value);
         bucket.rows.push(row);
-        bucket.with_other_labels += bucket.is_unusual(filing.identity.labels);
+        bucket.with_other_labels += bucket.count_if_unusual(filing.identity.labels);
         Place { bucket: id, position: bucket.rows.len() as u32 - 1 }
     }
 
     pub fn replace(&mut self, place: Place, value: T, [old, new]: [LabelDigest; 2]) -> T {
         let bucket = &mut self.catalog[place.bucket];
-        bucket.with_other_labels += bucket.is_unusual(new);
-        bucket.with_other_labels -= bucket.is_unusual(old);
+        bucket.with_other_labels += bucket.count_if_unusual(new);
+        bucket.with_other_labels -= bucket.count_if_unusual(old);
         bucket.values.replace(place.position as usize, value)
     }
 
     /// Removes a value. Returns it, and the row of the value that moved into its place, if any.
     pub fn swap_remove(&mut self, place: Place, labels: LabelDigest) -> (T, Option<RowId>) {
         let (bucket, position) = (&mut self.catalog[place.bucket], place.position as usize);
-        bucket.with_other_labels -= bucket.is_unusual(labels);
+        bucket.with_other_labels -= bucket.count_if_unusual(labels);
         bucket.rows.swap_remove(position);
         let moved = bucket.rows.get(position).copied();
         let value = bucket.values.swap_remove(position);

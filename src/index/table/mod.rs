@@ -189,7 +189,7 @@ impl<K> Table<Arc<K>> {
         self.buckets.with_uid(Some(uid)).for_each(|bucket| found.push_bucket(&bucket.values));
     }
 
-    /// Finds the objects that `owner` controls, and returns whether they all have the same labels.
+    /// Finds the objects that `owner` controls. Returns whether their labels are known to be equal.
     pub fn owned_by(&self, owner: &Owner, found: &mut Objects<K>) -> Labels {
         let (namespace, controller) = (owner.namespace(), Some(owner.key()));
         if namespace.is_none() {
@@ -265,8 +265,8 @@ impl<K> Table<Arc<K>> {
         }
     }
 
-    /// Returns the rows that satisfy the selector's rarest `=` or `in` term. Returns `None` if that
-    /// would cost more than a snapshot of all `size` candidates, which is scanned outside the lock.
+    /// Returns the rows listed under the selector's rarest `=` or `in` term. `None` if it has none,
+    /// or if a snapshot of all `size` candidates, which is scanned outside the lock, is cheaper.
     fn rows_with_rarest_term<'s>(
         &self,
         selector: &'s Selector,

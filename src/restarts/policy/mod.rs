@@ -55,7 +55,7 @@ impl Policy {
         File::with_one_profile(restarts, evictor, limits).try_into()
     }
 
-    /// Whether any profile enables `RemovePodsHavingTooManyRestarts`. If none does, plans are empty.
+    /// Whether any profile enables `RemovePodsHavingTooManyRestarts`. If not, plans are empty.
     pub fn is_enabled(&self) -> bool {
         !self.profiles.is_empty()
     }
@@ -71,7 +71,7 @@ impl Policy {
     }
 
     /// The kinds that a plan reads from its [`Related`](crate::Related). Nodes are always needed.
-    /// [`Kind::Pod`] is listed under `nodeFit`, but only a plan over slim pods uses it.
+    /// [`Kind::Pod`] is included if `nodeFit` is on, but only a plan over slim pods uses it.
     pub fn needs(&self) -> BTreeSet<Kind> {
         let mut kinds = BTreeSet::from([Kind::Node]);
         kinds.extend(self.profiles.iter().flat_map(|profile| profile.evictor.needs()));
@@ -81,8 +81,8 @@ impl Policy {
         kinds
     }
 
-    /// What is wrong with this policy, although it loads: an unknown field, which may be a misspelt
-    /// limit, or something that the descheduler would refuse. **Nothing is evicted while there is any.**
+    /// What is wrong with this policy, although it loads: an unknown field, such as a misspelt
+    /// limit, or anything that the descheduler would refuse. **Any problem stops all evictions.**
     pub fn problems(&self) -> &[PolicyError] {
         &self.problems
     }
@@ -147,7 +147,7 @@ pub enum PolicyError {
         /// What is wrong with its value.
         problem: String,
     },
-    /// A policy has no such field outside `args`. It may be a limit that is misspelt or wrongly indented.
+    /// A field outside `args` is unknown. It may be a limit that is misspelt or wrongly indented.
     #[error("unknown field {0:?}")]
     UnknownField(String),
     /// The policy's own `nodeSelector` does not parse.

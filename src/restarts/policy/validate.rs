@@ -16,9 +16,9 @@ use crate::{
     selector::Selector,
 };
 
-/// The two built-in PriorityClasses. The first has the highest allowed threshold as its value, and
-/// the second is above it.
+/// The built-in PriorityClass whose value is the highest allowed `priorityThreshold`.
 const CLUSTER_CRITICAL: &str = "system-cluster-critical";
+/// The built-in PriorityClass whose value is too high for a `priorityThreshold`.
 const NODE_CRITICAL: &str = "system-node-critical";
 
 impl TryFrom<File> for Policy {
@@ -54,7 +54,8 @@ impl Policy {
             field,
             problem,
         };
-        let runs = profile.plugins.deschedule.enabled.iter().any(|plugin| plugin == RESTARTS);
+        let enables_restarts =
+            profile.plugins.deschedule.enabled.iter().any(|plugin| plugin == RESTARTS);
         self.problems.extend(plugin_problems(profile));
 
         // As in the descheduler, every entry is checked and the first for each plugin counts.
@@ -69,7 +70,7 @@ impl Policy {
                 let args: EvictorArgs = parse(config).map_err(invalid)?;
                 let mut checked = evictor(&args).map_err(invalid)?;
                 if let Err(error) = add_related_settings(&mut checked, &args) {
-                    if runs && first_evictor.is_none() {
+                    if enables_restarts && first_evictor.is_none() {
                         return Err(invalid(error));
                     }
                     self.problems.push(invalid(error));
@@ -86,7 +87,7 @@ impl Policy {
                 }
             }
         }
-        if runs {
+        if enables_restarts {
             let default =
                 || evictor(&EvictorArgs::default()).map_err(|error| invalid(EVICTOR, error));
             self.profiles.push(Profile {

@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// How often a child is read again because it changed between the read and the write.
+/// The most times that a child is read again because it changed between the read and the write.
 const REREADS: usize = 5;
 
 /// What to do if the child already exists.
@@ -102,7 +102,8 @@ impl<'a, K: Watchable> Applier<'a, K> {
         }
         let is_taken =
             cache.get(&self.name).is_some() || self.claimed.shared.waiting.has(&self.name);
-        // A first apply is always sent, with the version read, so the read need not be the latest.
+        // With no remembered apply, one is sent anyway, guarded by the version read. A stale read
+        // then only costs a conflict.
         let at_least = match cached.as_deref().map(K::meta) {
             Some(meta)
                 if self.claimed.rules.is_child(meta) && self.last_applied(meta).is_none() =>
@@ -246,7 +247,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
         Ok(())
     }
 
-    /// Applies at the version of `current`, or the apply could take back a child just orphaned.
+    /// Applies at the version of `current`, so that a child just orphaned is not adopted again.
     async fn send(&self, current: &Value, body: &Value) -> kube_client::Result<Value> {
         let mut body = body.clone();
         for field in ["uid", "resourceVersion"] {
@@ -260,8 +261,7 @@ impl<'a, K: Watchable> Applier<'a, K> {
     /// Dry-runs the desired object as a new one, and returns what the server would store. Returns
     /// `None` if the object is invalid even then.
     async fn successor(&self) -> Result<Option<Value>, Error> {
-        // The dry run needs a free name. Limits on names begin at 52, so a long one keeps its
-        // length.
+        // The dry run needs a free name. Some kinds allow only 52 bytes, so a long one cannot grow.
         let name = self.name.name();
         let end =
             if name.len() > 47 { name.floor_char_boundary(name.len() - 5) } else { name.len() };
@@ -356,11 +356,11 @@ impl<'a, K: Watchable> Applier<'a, K> {
     /// of, because this crate deleted the child or the rules hide it.
     fn check_finalizers(&self, terminating: &K) -> Result<(), Error> {
         let rules = &self.claimed.rules;
-        let is_known = matches!(self.if_exists, IfExists::Keep | IfExists::Update)
+        let reconciler_knows = matches!(self.if_exists, IfExists::Keep | IfExists::Update)
             && rules.decide(terminating) == Decision::Keep;
         match terminating.meta().finalizers().iter().find(|name| rules.finalizers().contains(name))
         {
-            Some(finalizer) if !is_known => {
+            Some(finalizer) if !reconciler_knows => {
                 Err(Error::Finalizing { object: self.name.clone(), finalizer: finalizer.clone() })
             }
             _ => Ok(()),

@@ -17,7 +17,7 @@ use crate::{
     runtime::{requests::Expectations, retry::Backoff, watch::CacheEvent},
 };
 
-/// The state of one owner for one call of `Wiring::claims`.
+/// What one `Children` handle (from `Wiring::claims`) remembers about one owner.
 pub(super) struct ChildrenState {
     pub expectations: Arc<Expectations>,
     pub names: Mutex<Names>,
@@ -48,13 +48,13 @@ impl ChildrenState {
 #[derive(Default)]
 pub(super) struct Names {
     /// The prefix and name of each unconfirmed create. Such a create may yet be stored, whatever a
-    /// read says now. If the next create reuses the name, only one of them can be.
+    /// read says now. Reusing its name in the next create rules out a duplicate child.
     unconfirmed: Vec<(ObjectName, ObjectName)>,
     random: fastrand::Rng,
 }
 
-/// A name for one create. If it is dropped without being settled, the create's outcome is unknown, and
-/// the next create with the same prefix gets this name.
+/// A name for one create. If it is dropped without being settled, the create's outcome is unknown,
+/// and the next create with the same prefix gets this name.
 pub(super) struct GeneratedName<'a> {
     names: &'a Mutex<Names>,
     prefix: Option<ObjectName>,
@@ -105,7 +105,7 @@ impl Drop for GeneratedName<'_> {
 }
 
 /// How long a new child counts as recent. In this time the garbage collector deletes the child of a
-/// missing owner, and a pod that ends has failed "at once".
+/// missing owner. A pod that finishes this soon counts as failing, and starts the backoff.
 const RECENT: Duration = Duration::from_secs(60);
 
 const BACKOFF: Backoff =

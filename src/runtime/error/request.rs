@@ -1,5 +1,4 @@
-//! The errors of requests to the API server: [`RequestError`] for one, and [`Failures`] for
-//! several.
+//! Errors of requests to the API server: [`RequestError`] for one, and [`Failures`] for several.
 
 use std::{fmt, ops::Deref, slice, vec};
 
@@ -8,7 +7,7 @@ use kube_core::Status;
 use super::{Error, first_few};
 use crate::{object::ObjectName, runtime::protocol::describe};
 
-/// A request that was refused, or whose outcome is unknown. Its [`source`](std::error::Error::source) is kube's error.
+/// A request that was refused, or whose outcome is unknown. Its `source` is kube's error.
 #[derive(Debug)]
 pub struct RequestError {
     /// What the request was for, as in "delete shop/web".
@@ -22,12 +21,13 @@ impl RequestError {
         Self { action: None, object: None, error: error.into() }
     }
 
-    /// The object that the request was about. `None` for a request of your own, or a list of a whole kind.
+    /// The object that the request was about. `None` for a request of your own, a list of a whole
+    /// kind, or within [`Error::Clash`] and [`Error::Immutable`], which name the object themselves.
     pub fn object(&self) -> Option<&ObjectName> {
         self.object.as_deref()
     }
 
-    /// The server's answer, if there was one. Without one, or after a 408 or a 5xx, a write may have been stored.
+    /// The server's answer, if any. With none, a 408 or a 5xx, a write may have been stored.
     pub fn status(&self) -> Option<&Status> {
         let kube_client::Error::Api(status) = &*self.error else { return None };
         Some(status)
@@ -60,9 +60,9 @@ impl From<NotLeading> for kube_client::Error {
     }
 }
 
-/// The errors of a call that carries on after a failure. There is at least one.
+/// The errors of a call that carries on after a failure. It dereferences to a non-empty slice.
 ///
-/// `Failures` dereferences to a slice. `?` turns it into its only [`Error`], or [`Error::Several`].
+/// `?` gives its only [`Error`], [`Error::NotLeading`] if all are that, or else [`Error::Several`].
 #[derive(Debug)]
 pub struct Failures(Vec<Error>);
 

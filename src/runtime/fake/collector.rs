@@ -23,7 +23,7 @@ enum Action {
     /// Deletes the object with this propagation policy.
     Delete(&'static str),
     /// Sets this list of the metadata (`finalizers` or `ownerReferences`) to these items.
-    Keep(&'static str, Vec<Value>),
+    SetList(&'static str, Vec<Value>),
     /// Removes a terminating namespace that has no objects or finalizers left.
     Remove,
 }
@@ -36,8 +36,7 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
             break;
         }
         for (key, object, action) in actions {
-            // An earlier action may have deleted the object's CustomResourceDefinition, and so the
-            // object.
+            // An earlier action may have deleted the object along with its CRD.
             if !store.objects.contains_key(&key) {
                 continue;
             }
@@ -46,7 +45,7 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
                     delete(store, &key, &json!({"propagationPolicy": policy}))?;
                 }
                 Action::Remove => drop(store.commit(key, None)),
-                Action::Keep(field, items) => {
+                Action::SetList(field, items) => {
                     let mut object = Value::clone(&object);
                     object["metadata"][field] = json!(items);
                     update(store, &Target::of(key), object, &Writer::Update)?;
@@ -102,6 +101,7 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
+    /// Records a write, and marks the object and the relatives that it may affect as `due`.
     pub fn note(&mut self, key: &Key, before: Option<&Value>, after: Option<&Value>) {
         self.due.insert(key.clone());
         if let Some(before) = before {
@@ -146,7 +146,7 @@ fn as_owner(store: &Store, object: &Value) -> Option<Action> {
         return None;
     };
     let others = listed(object, "finalizers").iter().filter(|name| *name != done);
-    Some(Action::Keep("finalizers", others.cloned().collect()))
+    Some(Action::SetList("finalizers", others.cloned().collect()))
 }
 
 /// Drops references to owners that are gone or are orphaning, and deletes a dependent that has no
@@ -171,7 +171,7 @@ fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
         (kept.len() < references.len()).then_some(kept)
     };
     if let Some(kept) = without(&|reference| owner_awaits(reference, ORPHAN)) {
-        return Some(Action::Keep("ownerReferences", kept));
+        return Some(Action::SetList("ownerReferences", kept));
     }
     if is_terminating(object) {
         return None;
@@ -179,7 +179,7 @@ fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
     let kept =
         without(&|reference| owner(reference).is_none() || owner_awaits(reference, FOREGROUND))?;
     if !kept.is_empty() {
-        return Some(Action::Keep("ownerReferences", kept));
+        return Some(Action::SetList("ownerReferences", kept));
     }
     let is_awaited = references.iter().any(|reference| owner_awaits(reference, FOREGROUND));
     let has_dependents = store.graph.dependents.contains_key(uid(&object["metadata"]));
@@ -214,8 +214,7 @@ pub(super) fn delete(store: &mut Store, key: &Key, options: &Value) -> Answer {
     Ok(if new == *old { new } else { save(store, key.clone(), new) })
 }
 
-/// Makes `object` terminating: sets its deletion timestamp, grace period and the policy's
-/// finalizer.
+/// Sets the deletion timestamp, the grace period and the propagation policy's finalizer.
 fn mark_terminating(store: &Store, key: &Key, object: &mut Value, options: &Value) {
     let is_first = !is_terminating(object);
     let asked = options["gracePeriodSeconds"].as_u64();

@@ -40,17 +40,17 @@ pub(super) fn watch(
     let version = number("resourceVersion")?;
     let seconds = Some(number("timeoutSeconds")?).filter(|&seconds| seconds > 0).unwrap_or(1800);
     let end = Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into()));
-    let is_list = target.parameter("sendInitialEvents") == Some("true");
+    let is_streaming_list = target.parameter("sendInitialEvents") == Some("true");
     let mut watcher =
         Watcher { store: Arc::clone(store), target, version, unsent: VecDeque::new(), end };
 
-    if is_list || version == 0 {
+    if is_streaming_list || version == 0 {
         let store = store.lock();
         watcher.version = store.version;
         let objects = store.selected(&watcher.target);
         watcher.unsent.extend(objects.iter().map(|(_, object)| line("ADDED", object)));
     }
-    if is_list {
+    if is_streaming_list {
         watcher.bookmark(json!({END_OF_LIST: "true"}));
     }
     Ok(stream::unfold(watcher, async |mut watcher| Some((watcher.next().await?, watcher))).boxed())

@@ -9,7 +9,7 @@
 //! | The fault was in | And was | Next |
 //! |---|---|---|
 //! | a later page | transient | that page again |
-//! | a page | any other | a new list: streaming if so configured, or unpaged if tokens keep expiring |
+//! | a page | any other | a new list: streaming if configured, unpaged if tokens keep expiring |
 //! | a streaming list | any | a new list, in pages |
 //! | a watch | an expired version | a new list |
 //! | a watch | the third permanent fault, such as a bad frame, at one version | a new list |
@@ -17,7 +17,7 @@
 //! | a watch or a check | the second in a row that no server answered | a new list |
 //! | a check | transient | that check again |
 //! | a check | any other | a new list |
-//! | a watch | a silence past its timeout, or a late start | a new list |
+//! | a watch | a silence past its timeout, or the first late start in a row | a new list |
 //! | a watch | any other | a watch from the version reached |
 //!
 //! When etcd is restored from a backup, resource versions go back. The server accepts a watch from
@@ -69,7 +69,7 @@ pub(crate) struct Protocol<T> {
     deadline: Duration,
     /// The resource version that the cache has reached, once there has been a list.
     reached: Option<String>,
-    /// Whether the next list must show all that the server has, whatever the settings allow.
+    /// Whether the next list must be of the latest resource version, whatever `list_semantic` says.
     wants_latest: bool,
     /// When the server last showed that it has the version in `reached`.
     confirmed: Duration,
@@ -144,7 +144,7 @@ impl<T> Protocol<T> {
         self.deadline
     }
 
-    /// Whether a request has failed, and the next has yet to be sent.
+    /// Whether no request is under way: after a failure, or before the first request.
     pub fn is_backing_off(&self) -> bool {
         self.stage == Stage::BackingOff
     }
@@ -228,7 +228,7 @@ impl<T> Protocol<T> {
                 self.enter(Stage::Late, now + (REQUEST_LIMIT - self.patience()));
             }
             Stage::Late => return Err(Fault::Silent(REQUEST_LIMIT)),
-            // A buffering proxy accepts every watch, so now only a frame or an end proves one.
+            // After two silent watches, suspect a buffering proxy: wait for a frame or an end.
             Stage::OnTrial if self.failures.silent_watches > 1 => self.keep_watching(now),
             Stage::OnTrial => {
                 self.recover();

@@ -33,8 +33,8 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
         Some(DeleteReason::Pruned | DeleteReason::Replaced) if is_target && applier.is_none() => {
             Some(format!("the controller has deleted {key}, which it has not applied"))
         }
-        // Only applies are checked, and not the first, which may take over a former manager's
-        // fields. A caller's own patch says itself what it changes.
+        // Only applies are checked, since a caller's own patch names the fields that it changes.
+        // A first apply has no record yet, and is skipped: it may take a former manager's fields.
         None if is_target && is_about_ownership(request) => {
             let field = lost_field(before, after?, &applier?, request.body())?;
             Some(format!("the controller has taken {field} of {key} from another manager"))
@@ -43,7 +43,7 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
     }
 }
 
-/// Whether `request` is an apply, or rewrites `managedFields` ahead of one.
+/// Whether `request` is an apply, or a JSON Patch of two preconditions and `managedFields`.
 fn is_about_ownership(request: &Request<Bytes>) -> bool {
     let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
     body["metadata"]["annotations"].get(RECORD_KEY).is_some()

@@ -23,7 +23,7 @@ impl Backlog {
         self.heard.send_modify(|heard| *heard += changes as u64);
     }
 
-    /// Returns a guard for the listeners' task. Dropping the guard ends every wait for good.
+    /// Returns a guard for the listeners' task. Dropping it ends all present and future waits.
     pub fn close_on_drop(&self) -> Closing {
         Closing(self.heard.clone())
     }

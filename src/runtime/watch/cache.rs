@@ -26,7 +26,7 @@ pub(crate) struct Cache<K> {
     undecodable: CustomIndex<Stub<K>, ()>,
     /// Which objects are kept. `None` keeps all of them whole.
     pub needs: Option<Needs>,
-    /// Locked for writing while an object moves between `index` and `stubs`.
+    /// Write-locked while a list is committed and, if `needs` is set, while an event is applied.
     pub(super) moving: Arc<RwLock<()>>,
     /// The handles that request a relist, one for each watched namespace.
     pub relisters: Vec<Relister>,
@@ -65,7 +65,7 @@ pub(crate) enum Entry<K> {
 pub(crate) enum CacheEvent<K> {
     Object(Change<K>),
     Stub(Change<Stub<K>>),
-    /// An object that was not kept whole is gone. `None` follows a list, which may lack any name.
+    /// An object that was not kept whole is gone. `None` follows a list, when any name may be free.
     Vacated(Option<ObjectName>),
     /// This namespace's first list is complete, or its optional kind has come or gone.
     Ready(Option<String>),
@@ -92,10 +92,10 @@ impl<K: Resource + Send + Sync + 'static> Cache<K> {
 }
 
 impl<K: Resource> Cache<K> {
-    /// Runs `read` while no object is moving between the stubs and the index. To miss no object,
+    /// Runs `read` under the `moving` lock. Not every write takes that lock, so to miss no object
     /// `read` must look at the stubs first. It must not run a user's code, or call this again.
     pub fn in_one_state<T>(&self, read: impl FnOnce() -> T) -> T {
-        let _still = self.moving.read();
+        let _guard = self.moving.read();
         read()
     }
 

@@ -21,7 +21,7 @@ use crate::{
     runtime::protocol::{Bare, Decoded, Decoder},
 };
 
-/// How often deleted owners are expired. The graph does that on writes, which may be rare.
+/// How often to forget expired owners. The graph itself does so only on writes, which may be rare.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 
 type OnChange = Arc<dyn Fn(&Owner) + Send + Sync>;
@@ -90,8 +90,8 @@ impl GraphWatch {
         self
     }
 
-    /// Watches only these namespaces. A cluster-scoped kind is still watched across the cluster, as is every
-    /// kind without this call.
+    /// Watches only these namespaces, instead of all. A cluster-scoped kind is still watched across
+    /// the cluster.
     ///
     /// An empty list watches nothing. That, or an invalid name, shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).

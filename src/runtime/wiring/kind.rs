@@ -54,8 +54,8 @@ impl<K: Watchable> WatchedKind<K> {
         self.endpoint.tracked(Arc::clone(expectations), Arc::<Self>::clone(self))
     }
 
-    /// Reads from the server the whole object behind `stub`, or its successor if the watch would
-    /// show that. The stub remembers the answer, so each version is read only once.
+    /// Reads the whole object that now has `stub`'s name. Returns `None` if the watch would show no
+    /// such object. If the answer is the stub's own version, the stub keeps it for later reads.
     pub async fn read_whole(&self, stub: &Stub<K>) -> Result<Option<Decoded<K>>, Error> {
         let mut read = stub.read.lock().await;
         if read.is_some() {

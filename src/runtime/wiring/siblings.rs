@@ -22,7 +22,7 @@ pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RoleMatch {
     None,
-    /// The child cannot be ruled out, because the role has no selector or its rules are invalid.
+    /// The child cannot be ruled out: the role has no selector, or no valid rules for this owner.
     Possible,
     /// The role's selector and filters match the child.
     Selected,
@@ -88,8 +88,7 @@ impl<K: Resource + Send + Sync, State: Send + Sync> Sibling for TypedRole<K, Sta
         let strength = role.with_rules(owner.uid(), |rules| {
             let labels = child.labels.as_ref();
             // Filters need this role's own Rust type, so they read its cache, and are skipped if
-            // that lacks the child. The cache may lag, so the selector reads the labels that were
-            // passed in.
+            // that lacks the child. The cache may lag, so the selector reads `child`'s labels.
             let cached = child.uid().and_then(|uid| self.index.by_uid(uid));
             if cached.is_some_and(|child| !rules.passes_filters(&child)) {
                 RoleMatch::None

@@ -22,7 +22,7 @@ pub(super) struct Member {
     /// The field manager and the watch of the reconciled kind, as text. Wirings with the same text
     /// are replicas of one controller, and must not lead together.
     pub controller: String,
-    /// The identity that the user has set, and not the random default.
+    /// The Lease holder identity that the user has set, or `None` for the random default.
     pub identity: Option<String>,
     pub timings: Timings,
     pub leadership: Leadership,

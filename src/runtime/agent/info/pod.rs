@@ -198,7 +198,7 @@ impl fmt::Display for PodInfo {
     }
 }
 
-/// Each field is the camel-case name of the method that gives it. A workload that is pending is `null`.
+/// Each field is named after the method that gives it, in camel case. A pending workload is `null`.
 impl Serialize for PodInfo {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let workload =
@@ -262,6 +262,7 @@ const NOT_STARTED: i64 = i64::MIN;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct PodRecord {
+    /// The pod's own strings, packed into one allocation. Each `Span` is a range of it.
     pub(super) text: Box<str>,
     pub(super) name: Span,
     pub workload: OwnedWorkload,
@@ -333,8 +334,7 @@ impl PodRecord {
         let mut ips: SmallVec<[_; 1]> = status.ips().filter_map(address).take(2).collect();
         ips.dedup();
         let primary_ips = ips.len() as u8;
-        // A pod with no address in its status has no sandbox, so its annotation may be a stale
-        // copy.
+        // With no address in the status there is no sandbox, so a network annotation may be stale.
         if kept.secondary_ips && !spec.host_network && primary_ips > 0 {
             let mut secondary = secondary_addresses(metadata);
             secondary.retain(|ip| !ips.contains(ip));
@@ -438,9 +438,9 @@ pub(crate) enum OwnedWorkload {
 }
 
 impl OwnedWorkload {
-    /// Whether `news` should replace this workload. Only a live pod follows an adoption.
-    pub fn yields_to(&self, news: &Self, is_live: bool) -> bool {
-        match (self, news) {
+    /// Whether `update` should replace this workload. Only a live pod follows an adoption.
+    pub fn yields_to(&self, update: &Self, is_live: bool) -> bool {
+        match (self, update) {
             // A known workload is kept even after its owner is deleted or forgotten.
             (_, Self::Pending(_)) => false,
             (Self::Pending(_), _) => true,

@@ -47,7 +47,7 @@ enum Place {
     AfterPayload,
 }
 
-/// The key and the `length` that precede a field's bytes, and their own `size` in bytes.
+/// The `size` bytes before a field's contents, which hold its `key` and the contents' `length`.
 struct Header {
     key: u64,
     size: usize,
@@ -110,7 +110,7 @@ impl List {
 
     fn item<K: Watchable>(&self, bytes: &[u8], decoder: &Decoder<K>) -> Result<Decoded<K>, Fault> {
         let message = self.message.ok_or_else(|| decoder.use_json())?;
-        // In JSON, the items of a built-in kind's list do not name their type.
+        // Match JSON, where list items have `apiVersion` and `kind` only in a metadata list.
         let types = (message.name == METADATA_ONLY).then_some(&message.types);
         decoder.protobuf(Object::new(message, bytes).with_head(types))
     }
