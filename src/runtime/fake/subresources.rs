@@ -65,7 +65,7 @@ pub(super) fn evict(store: &mut Store, target: &Target, eviction: &Value) -> Ans
     let key = target.key();
     let pod = store.get(&key)?;
     let mut options = eviction["deleteOptions"].as_object().cloned().unwrap_or_default();
-    let is_dry_run = target.is_dry_run() || options.contains_key("dryRun");
+    let is_dry_run = target.is_dry_run() || eviction["deleteOptions"]["dryRun"][0].is_string();
     if is_dry_run {
         options.insert("dryRun".to_owned(), json!(["All"]));
     }

@@ -49,9 +49,11 @@ pub(super) fn add(
     let serial = store.lost_versions + store.version + 1;
     let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
     let meta = meta.ok_or_else(|| invalid("no metadata"))?;
-    if let Some(Value::String(prefix)) = meta.get("generateName").cloned() {
+    if let Some(Value::String(prefix)) = meta.get("generateName").cloned()
+        && meta.get("name").is_none_or(|name| name == "")
+    {
         let prefix = &prefix[..prefix.floor_char_boundary(58)];
-        meta.entry("name").or_insert(json!(format!("{prefix}{serial:05}")));
+        meta.insert("name".to_owned(), json!(format!("{prefix}{serial:05}")));
     }
     let key = target.key_of(meta.get("name").and_then(Value::as_str).unwrap_or_default());
     if key.name.is_empty() {

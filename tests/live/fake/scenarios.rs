@@ -38,6 +38,17 @@ async fn a_test_for_null_passes_on_a_missing_key_and_fails_on_a_missing_map() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
+async fn an_empty_name_is_generated() {
+    let both = Both::new().await;
+    let map = MAP.object("", json!({"metadata": {"generateName": "web-"}}));
+    for side in [&both.real, &both.fake] {
+        let (code, made) = side.send("POST", MAP, "", JSON, &map).await;
+        assert_eq!((code, made["metadata"]["name"].as_str().map(str::len)), (201, Some(9)));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
 async fn an_apply_creates_owns_conflicts_and_removes() {
     let mut both = Both::new().await;
     let data = |data| json!({"data": data});
@@ -186,7 +197,7 @@ async fn evictions_respect_budgets() {
         ("b", json!({}), 429),
         ("c", json!({}), 500),
         ("d", json!({"preconditions": {"uid": "x"}}), 409),
-        ("d", json!({"gracePeriodSeconds": 0}), 201),
+        ("d", json!({"gracePeriodSeconds": 0, "dryRun": []}), 201),
         ("d", json!({}), 404),
     ];
     for (name, options, code) in cases {
