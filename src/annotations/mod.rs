@@ -195,8 +195,8 @@ impl Edit {
     /// Makes the change on `object`, and says whether anything changed.
     ///
     /// # Errors
-    /// On a refused conflict, if the annotations would grow past [`MAX_BYTES`], or if it is for pods and
-    /// `object` has no pod template.
+    /// On a refused conflict, if the annotations would grow past [`MAX_BYTES`], or if it is for
+    /// pods and `object` has no pod template.
     pub fn apply<K: Resource + 'static>(&self, object: &mut K) -> Result<bool, Error> {
         let (own, template) = self.plan(object)?;
         let is_changed = own.is_change() || template.is_some();
@@ -227,9 +227,8 @@ impl Edit {
     /// As for [`Edit::apply`].
     pub fn patch<K: Resource + 'static>(&self, object: &K) -> Result<Patch, Error> {
         let (own, template) = self.plan(object)?;
-        // The server stores no empty map. A slim pod has one only if it skipped kubectl's
-        // annotation.
         let is_new = object.meta().resource_version().is_none() && object.meta().uid().is_none();
+        // The server stores no empty map, but a slim pod's stands for kubectl's skipped annotation.
         let trusts_empty_map = is_new || TypeId::of::<K>() == TypeId::of::<SlimPod>();
         let mut operations = own.operations("", trusts_empty_map);
         if let Some((Workload { json, template, .. }, plan)) = template {
@@ -238,6 +237,7 @@ impl Edit {
             }
             operations.extend(plan.operations(template, is_new));
         }
+        // A new object has no resource version to guard with, so drop tests that may misfire.
         if is_new {
             operations.retain(|operation| are_unambiguous(std::slice::from_ref(operation)));
         }
@@ -248,8 +248,7 @@ impl Edit {
         })
     }
 
-    /// Plans the changes to the object's own annotations, and to its pod template's if there are
-    /// any.
+    /// Plans the changes to the object's own annotations and, if any, to its pod template's.
     fn plan<K: Resource + 'static>(
         &self,
         object: &K,

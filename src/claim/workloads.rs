@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{Rules, claimant::OwnerError, rules::Filter};
 use crate::{
-    object::{MetaExt, Owner, meta::optional as spec},
+    object::{MetaExt, Owner, meta::optional},
     pod::{PodView, view::is_finished},
     selector::Selector,
 };
@@ -80,20 +80,20 @@ impl Workload for Job {}
 
 impl sealed::Claims for ReplicaSet {
     fn rules<P: PodView>(&self) -> Result<Rules<P>, OwnerError> {
-        let selector = spec::<ReplicaSetSpec>(&self.spec).map(|spec| &spec.selector);
+        let selector = optional::<ReplicaSetSpec>(&self.spec).map(|spec| &spec.selector);
         Ok(Rules::selecting(self, selector)?.ignore_inactive())
     }
 }
 
 impl sealed::Claims for DaemonSet {
     fn rules<P: PodView>(&self) -> Result<Rules<P>, OwnerError> {
-        Rules::selecting(self, spec::<DaemonSetSpec>(&self.spec).map(|spec| &spec.selector))
+        Rules::selecting(self, optional::<DaemonSetSpec>(&self.spec).map(|spec| &spec.selector))
     }
 }
 
 impl sealed::Claims for StatefulSet {
     fn rules<P: PodView>(&self) -> Result<Rules<P>, OwnerError> {
-        let selector = spec::<StatefulSetSpec>(&self.spec).map(|spec| &spec.selector);
+        let selector = optional::<StatefulSetSpec>(&self.spec).map(|spec| &spec.selector);
         let rules = Rules::selecting(self, selector)?;
         let set = rules.owner().clone();
         let is_member = move |pod: &P| {
@@ -106,7 +106,7 @@ impl sealed::Claims for StatefulSet {
 
 impl sealed::Claims for Job {
     fn rules<P: PodView>(&self) -> Result<Rules<P>, OwnerError> {
-        let spec = spec::<JobSpec>(&self.spec);
+        let spec = optional::<JobSpec>(&self.spec);
         let rules = Rules::selecting(self, spec.and_then(|spec| spec.selector.as_ref()))?
             .finalizer(JOB_TRACKING_FINALIZER);
         let manager = spec.and_then(|spec| spec.managed_by.as_deref());
@@ -117,8 +117,8 @@ impl sealed::Claims for Job {
 
 fn has_finished(job: &Job) -> bool {
     let conditions = job.status.iter().flat_map(|status| &status.conditions).flatten();
-    let mut holding = conditions.filter(|condition| condition.status == "True");
-    holding.any(|condition| matches!(&*condition.type_, "Complete" | "Failed"))
+    let mut true_ones = conditions.filter(|condition| condition.status == "True");
+    true_ones.any(|condition| matches!(&*condition.type_, "Complete" | "Failed"))
 }
 
 fn is_digits(text: &str) -> bool {

@@ -23,7 +23,7 @@ use crate::{
 
 const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 
-/// The positions of the budgets that select a pod.
+/// The budgets that select a pod, as positions in `related.budgets.all`.
 pub(super) type Selecting = SmallVec<[usize; 2]>;
 
 /// Gives the autoscaler's verdicts, on whole or slim pods, as of one moment.
@@ -82,7 +82,7 @@ impl<'a> Judge<'a> {
             }
         }
         let verdicts = by_node.into_iter();
-        verdicts.map(|(node, verdict)| (node.to_owned(), verdict.finished(&self.allowed))).collect()
+        verdicts.map(|(node, verdict)| (node.to_owned(), verdict.finalize(&self.allowed))).collect()
     }
 
     /// The verdict on each of `nodes`, in order, as the autoscaler plans one round: a node that is
@@ -105,7 +105,7 @@ impl<'a> Judge<'a> {
             for pod in by_node.remove(node.as_ref()).unwrap_or_default() {
                 self.add(&mut verdict, pod, &remaining);
             }
-            let verdict = verdict.finished(&remaining);
+            let verdict = verdict.finalize(&remaining);
             if !verdict.is_blocked() {
                 for &budget in &verdict.spending {
                     remaining[budget] = remaining[budget].saturating_sub(1);
@@ -131,8 +131,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Returns the node that `pod` counts against. `None` if it has none, or the autoscaler ignores
-    /// it.
+    /// Returns the pod's node or nominated node. `None` if it has none, or is disregarded.
     fn node_of<'p>(&self, pod: &'p impl PodView) -> Option<&'p str> {
         let schedulers = &self.options.allowed_scheduler_names;
         let cutoff = self.options.expendable_pods_priority_cutoff;
@@ -246,7 +245,7 @@ impl<'a> Judge<'a> {
         })
     }
 
-    /// Checks that the pod's controller exists and is large enough. The autoscaler ignores its UID.
+    /// Checks that the controller exists and has enough replicas. The autoscaler ignores its UID.
     fn check_controller(
         &self,
         namespace: Option<&str>,
@@ -370,7 +369,7 @@ impl<P> NodeVerdict<'_, P> {
 }
 
 impl<P: PodView> NodeVerdict<'_, P> {
-    fn finished(mut self, remaining: &[i32]) -> Self {
+    fn finalize(mut self, remaining: &[i32]) -> Self {
         self.blockers.sort_unstable_by_key(|blocker| {
             (blocker.pod.meta().namespace(), blocker.pod.meta().name())
         });

@@ -70,9 +70,9 @@ impl<K: Resource> LockedTable<K> {
     /// Returns an object whose name has this fingerprint (hash) and that passes `check`. Hashes can
     /// collide, so `check` compares the real name, after the lock is released.
     pub fn find(&self, name: Fingerprint, check: impl Fn(&ObjectMeta) -> bool) -> Option<Arc<K>> {
-        let alike: SmallVec<[Arc<K>; 2]> =
+        let same_hash: SmallVec<[Arc<K>; 2]> =
             self.read(|table| table.named(name).map(|row| Arc::clone(table.value(row))).collect());
-        alike.into_iter().find(|object| check(object.meta()))
+        same_hash.into_iter().find(|object| check(object.meta()))
     }
 }
 

@@ -11,7 +11,6 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Subset(pub(super) Members);
 
-/// The definition of a [`Subset`].
 #[derive(Clone, Debug)]
 pub(super) enum Members {
     All {
@@ -47,7 +46,8 @@ impl Subset {
         Self(Members::Children(owner, None))
     }
 
-    /// The objects that [`candidates`](super::Index::candidates) returns: the owner's children, and matching orphans.
+    /// The objects that [`candidates`](super::Index::candidates) returns: the owner's children, and
+    /// matching orphans.
     pub fn candidates(owner: Owner, selector: Selector) -> Self {
         Self(Members::Children(owner, Some(selector)))
     }

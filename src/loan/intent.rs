@@ -27,7 +27,7 @@ pub(crate) enum Intent {
     GiveBack(Owner),
     /// Return the object, using a record that was copied from another object.
     GiveBackCopy,
-    /// Remove a leftover `returned` mark whose record is gone.
+    /// Remove a leftover `returned` mark (the loan's label) whose record (its annotation) is gone.
     ClearReturned,
 }
 
@@ -58,7 +58,7 @@ impl Intent {
         let meta = &object.metadata;
         let terms = self.terms();
         let selects = terms.is_some_and(|terms| terms.selects(object));
-        let wanting = terms.filter(|terms| selects && terms.claimant.may_take(object));
+        let may_borrow = terms.filter(|terms| selects && terms.claimant.may_take(object));
         let is_mentioned = self.holder().is_some_and(|holder| mentions(meta, holder));
         match state {
             LoanState::Held(record) if self.owns(&record, meta) => {
@@ -79,11 +79,10 @@ impl Intent {
                 Ok(Verdict::Clear(None))
             }
             LoanState::Unusable(error) => {
-                // An unusable record is an error only for a holder that wants the object or may
-                // hold it.
+                // An unusable record is an error only if the caller wants or may hold the object.
                 let is_copy = matches!(error, ErrorKind::CopiedRecord(_));
                 let might_hold = is_mentioned || (selects && Mark::of(meta).is_none());
-                let is_concerned = wanting.is_some() || self.holder().is_none();
+                let is_concerned = may_borrow.is_some() || self.holder().is_none();
                 if is_concerned || (might_hold && !is_copy) {
                     Err(error)
                 } else {
@@ -92,10 +91,10 @@ impl Intent {
             }
             // An object whose fields are restored and whose record is gone is free to borrow.
             LoanState::Free | LoanState::Returned(None) => {
-                wanting.map_or(Ok(Verdict::Leave), |terms| hold(object, terms, None))
+                may_borrow.map_or(Ok(Verdict::Leave), |terms| hold(object, terms, None))
             }
             other => match other.holder() {
-                Some(holder) if wanting.is_some() => Ok(Verdict::Taken(holder)),
+                Some(holder) if may_borrow.is_some() => Ok(Verdict::Taken(holder)),
                 _ => Ok(Verdict::Leave),
             },
         }
@@ -140,7 +139,7 @@ fn hold(
         if !fields.is_empty() && earlier.check_belongs_to(meta).is_err() {
             return Err(ErrorKind::CopiedRecord(earlier.object_uid));
         }
-        // A rollback brings back only the template. Any other match is by someone's own choice.
+        // A rollback revives only the template. Elsewhere, someone chose the equal value.
         fields.retain(|path| path.starts_with(Pointer::from_static("/spec/template")));
         fields.retain(|path| {
             terms.overrides.get(path).is_some_and(|wanted| wanted.applies_to(document.get(path)))
@@ -149,7 +148,7 @@ fn hold(
             return Err(ErrorKind::EarlierOverride { fields });
         }
     }
-    // A record that came from the holder's copy has to be put back on the object.
+    // A record that was recovered from its backup has to be put back on the object.
     let is_on_object = |held: &LoanRecord| matches!(LoanState::of(meta), LoanState::Held(stored) if stored == *held);
     Ok(match (Draft::new(document, meta, terms, held.as_ref())?, held) {
         (Some(draft), Some(held)) if draft.is_already_in(&held) && is_on_object(&held) => {
@@ -164,7 +163,7 @@ fn hold(
 }
 
 /// Fails if a rollback has brought back an earlier record whose overrides are in effect. In that
-/// case `current` came from the holder's copy.
+/// case `current` was recovered from its backup in a ControllerRevision.
 fn check_no_earlier_override(
     object: &DynamicObject,
     current: &LoanRecord,

@@ -15,16 +15,16 @@ const ONE_WAY: [(&str, &str, IsIrreversible); 17] = [
     ("Node", "/spec/podCIDRs", any_change),
     ("Node", "/spec/providerID", any_change),
     ("PersistentVolume", "/spec/nodeAffinity", any_change),
-    ("PersistentVolume", "/spec/volumeAttributesClassName", first_value),
+    ("PersistentVolume", "/spec/volumeAttributesClassName", sets_empty_field),
     ("PersistentVolumeClaim", "/spec/resources/requests/storage", any_change),
     ("PersistentVolumeClaim", "/spec/storageClassName", any_change),
-    ("PersistentVolumeClaim", "/spec/volumeAttributesClassName", first_value),
+    ("PersistentVolumeClaim", "/spec/volumeAttributesClassName", sets_empty_field),
     ("PersistentVolumeClaim", "/spec/volumeName", any_change),
     ("Pod", "/spec/activeDeadlineSeconds", any_change),
     ("Pod", "/spec/affinity", any_change),
     ("Pod", "/spec/nodeSelector", any_change),
     ("Pod", "/spec/schedulingGates", any_change),
-    ("Pod", "/spec/tolerations", more_than_seconds),
+    ("Pod", "/spec/tolerations", changes_more_than_seconds),
     ("Secret", "/immutable", any_change),
     ("ServiceCIDR", "/spec/cidrs", any_change),
 ];
@@ -36,11 +36,11 @@ fn any_change(before: &Value, after: &Value) -> bool {
     before != after
 }
 
-fn first_value(before: &Value, after: &Value) -> bool {
+fn sets_empty_field(before: &Value, after: &Value) -> bool {
     before != after && before.as_str().is_none_or(str::is_empty)
 }
 
-fn more_than_seconds(before: &Value, after: &Value) -> bool {
+fn changes_more_than_seconds(before: &Value, after: &Value) -> bool {
     let [mut before, mut after] = [before, after].map(Value::clone);
     let tolerations =
         [&mut before, &mut after].into_iter().filter_map(Value::as_array_mut).flatten();
@@ -72,8 +72,7 @@ pub(super) fn check_paths<'a>(paths: impl Iterator<Item = &'a Pointer>) -> Resul
     }
 }
 
-/// Refuses `overrides`, which turn `before` into `after`, if they leak a Secret or cannot be
-/// undone.
+/// Refuses `overrides`, which turn `before` into `after`, if they leak a Secret or are one-way.
 pub(super) fn check_safe_to_override<'a>(
     before: &Value,
     after: &Value,
@@ -98,6 +97,7 @@ pub(super) fn check_safe_to_override<'a>(
         }
     }
     check_keeps_volume_claims(before, after)?;
+    // Restoring the originals scales the other way, which must not delete claims either.
     check_keeps_volume_claims(after, before)
 }
 

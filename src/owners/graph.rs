@@ -149,7 +149,7 @@ impl fmt::Debug for OwnerGraph {
 /// The only way to change the owners of one kind in one scope of an [`OwnerGraph`].
 ///
 /// Each write returns the owners that appeared, changed controller or were forgotten. A status
-/// update returns none. A deleted owner is returned only when its retention ends.
+/// update returns none, nor does the deletion of a known owner until its retention ends.
 pub struct Writer<K: Resource> {
     graph: OwnerGraph,
     pub(crate) feed: Feed,
@@ -183,8 +183,7 @@ impl<K: Resource + 'static> Writer<K> {
         Ok(Record::of(object, &self.dyntype)?)
     }
 
-    /// Stores the records. It takes the lock once for each, so that a long list never stalls
-    /// readers.
+    /// Stores the records, taking the lock once for each, so that a long list never stalls readers.
     fn write(
         &mut self,
         live: impl IntoIterator<Item = Record>,
@@ -226,8 +225,7 @@ impl<K: Resource + 'static> Writer<K> {
 
     fn unlisted(&self, listed: &Listed) -> Vec<Record> {
         let (group, kind) = (K::group(&self.dyntype), K::kind(&self.dyntype));
-        // An upgradable read keeps other writers from queueing behind this scan and blocking
-        // readers.
+        // Upgradable, because a writer that waits behind a plain read would block new readers.
         let graph = self.graph.graph.upgradable_read();
         let stored = graph.live(&group, &kind, self.feed.scope()).into_iter();
         stored.filter(|record| !listed.contains_key(record.identity())).cloned().collect()

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::object::meta::{LAST_APPLIED, inherit_resource, non_empty};
 
-/// A pod in about 3 KB, where a `Pod` takes 30 or more: its metadata, and what [`PodView`] and the rules read.
-/// Use it wherever kube takes a `Pod` that you only read.
+/// A pod in about 3 KB, where a `Pod` takes 30 or more: its metadata, and what [`PodView`] and this
+/// crate's rules read. Use it wherever kube takes a `Pod` that you only read.
 ///
 /// ```no_run
 /// # use kube::{Api, ResourceExt};
@@ -350,7 +350,7 @@ fn store(
             is_ready: *ready,
             has_started: *started,
             is_running: state.running.is_some(),
-            waiting: state.waiting.as_ref().map(|stop| &*stop.reason),
+            waiting: state.waiting.as_ref().map(|waiting| &*waiting.reason),
             terminated: state.terminated.as_ref().map(|stop| (stop.exit_code, &*stop.reason)),
             last_termination: last_state.terminated.as_ref().map(|stop| Termination {
                 exit_code: stop.exit_code,

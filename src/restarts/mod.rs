@@ -33,8 +33,8 @@
 //! With a cluster at hand, `runtime::plan_restarts` reads the other objects, and `runtime::evict`
 //! carries the plan out.
 //!
-//! Under a total or namespace limit the worst pods of the whole cluster go first, and not those of
-//! whichever node the descheduler visits first. `docs/differences.md` lists all that differs from it.
+//! Under a total or namespace limit, the pods with the most restarts in the cluster go first, where
+//! the descheduler goes node by node. `docs/differences.md` lists all the differences.
 
 mod fit;
 mod plan;

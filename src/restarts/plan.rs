@@ -202,12 +202,12 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// What became of the pods that reached the threshold.
+/// What became of the pods that reached the restart threshold.
 #[non_exhaustive]
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct Report<P> {
-    /// The pods that were evicted, in order.
+    /// The pods that were evicted, in order, and any whose [`Eviction`] was dropped unreported.
     pub evicted: Vec<Candidate<P>>,
     /// The pods whose eviction is not known to have succeeded, in order, each with its
     /// [`failure`](Candidate::failure).
@@ -216,7 +216,7 @@ pub struct Report<P> {
     pub spared: Vec<Spared<P>>,
 }
 
-/// A pod that has reached the threshold.
+/// A pod that has reached the restart threshold.
 #[derive(PartialEq, Educe)]
 #[non_exhaustive]
 #[educe(Clone)]
@@ -229,7 +229,7 @@ pub struct Candidate<P> {
     pub failure: Option<Outcome>,
 }
 
-/// A pod that has reached the threshold and stays.
+/// A pod that has reached the restart threshold, but is not evicted.
 #[derive(PartialEq, Educe)]
 #[non_exhaustive]
 #[educe(Clone)]
@@ -265,7 +265,7 @@ impl<P: PodView> fmt::Debug for Spared<P> {
     }
 }
 
-/// Why a pod that has reached the threshold is not evicted. Where several apply, this is one.
+/// Why a pod that has reached the restart threshold is spared. Only one reason is given for a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {

@@ -39,9 +39,9 @@ const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 const RETRIES: u32 = 3;
 
-/// Evicts the plan's pods, worst first, and tells the plan how each went. Read
-/// [`Plan::report`] afterwards. Needs `create` on `pods/eviction`. With `list` on pods, it
-/// tells whether a budget or a webhook has refused the planned pod, or a newer one of that name.
+/// Evicts the plan's pods, most restarts first, and records each outcome in [`Plan::report`]. Needs
+/// `create` on `pods/eviction`. With `list` on pods too, a refusal by a budget or a webhook is
+/// reported as `Replaced` if a newer pod has taken the name.
 ///
 /// ```
 /// # use k8s_openapi::jiff::Timestamp;
@@ -57,8 +57,8 @@ const RETRIES: u32 = 3;
 /// [unknown](Outcome::Unknown) outcome uses it up, so the limits hold even when replies are lost.
 ///
 /// The call bypasses the client's own retries, so it always ends. A request gets 40 seconds, and a
-/// throttled one is sent up to four times, with waits of at most a minute. If the server does not
-/// answer or is still too busy, the call stops, and the remaining pods stay in the plan.
+/// throttled one is sent up to four times, with waits of at most a minute. If a request times out
+/// or is still throttled, the call stops, and the remaining pods stay in the plan.
 ///
 /// # Errors
 /// If an eviction ends other than as evicted, gone, replaced or refused by a budget. A pod that two
@@ -74,14 +74,14 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
             preconditions: Some(Preconditions { uid, resource_version: None }),
             ..DeleteParams::default()
         };
-        let reply = send_patiently(&endpoint, &pod, &options).await;
+        let reply = send_with_retries(&endpoint, &pod, &options).await;
         let mut outcome = outcome(&reply);
         // The server runs admission and checks budgets before the UID, so those may have refused to
         // evict another pod of this name.
-        let is_about_pod = reply.as_ref().is_err_and(|error| {
+        let may_be_replaced = reply.as_ref().is_err_and(|error| {
             is_refused(error, &[Refusal::Budget, Refusal::Denied, Refusal::Other])
         });
-        if is_about_pod && is_replaced(&endpoint, &pod, eviction.pod().meta()).await {
+        if may_be_replaced && is_replaced(&endpoint, &pod, eviction.pod().meta()).await {
             outcome = Outcome::Replaced;
         }
         eviction.report(outcome);
@@ -99,26 +99,26 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
     log.close()
 }
 
-/// Sends an eviction, and retries it while the server throttles it.
-async fn send_patiently(
+/// Sends an eviction, and retries it up to `RETRIES` times while the server throttles it.
+async fn send_with_retries(
     endpoint: &Endpoint,
     pod: &ObjectName,
     options: &DeleteParams,
 ) -> kube_client::Result<()> {
-    for earlier in 0..RETRIES {
+    for attempt in 0..RETRIES {
         let reply = endpoint.evict(pod, options).await;
         let (Outcome::Throttled, Err(kube_client::Error::Api(status))) = (outcome(&reply), &reply)
         else {
             return reply;
         };
         let asked = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        let wait = Duration::from_secs(asked.into()).clamp(BACKOFF.wait(earlier), BACKOFF.longest);
+        let wait = Duration::from_secs(asked.into()).clamp(BACKOFF.wait(attempt), BACKOFF.longest);
         tokio::time::sleep(wait).await;
     }
     endpoint.evict(pod, options).await
 }
 
-/// Whether the server has another pod than `pod` under its name.
+/// Whether `name` now belongs to a pod with another UID. `false` if the read fails.
 async fn is_replaced(endpoint: &Endpoint, name: &ObjectName, pod: &ObjectMeta) -> bool {
     match endpoint.api.metadata_by_name(name).await {
         Ok(current) => current.is_some_and(|current| current.uid != pod.uid),
@@ -212,7 +212,7 @@ pub async fn plan_restarts<P: PodView>(
     Ok(planner.plan_sparing(&related.with(whole), pods, now)?.0)
 }
 
-/// Lists all objects of kind `K`, and adds them to `related`.
+/// Lists all objects of kind `K` into `related`. A kind that is not served counts as empty.
 async fn add_kind<K: Watchable<DynamicType = ()> + RelatedObject>(
     client: &Client,
     related: Related,

@@ -10,7 +10,7 @@ use crate::{
     object::{MetaExt, Owner, Scope, owner::ControllerKey},
 };
 
-/// All keys of one object. They are computed before any lock is taken.
+/// All keys of one object. They are computed before the table's write lock is taken.
 pub(crate) struct Filing<'a> {
     pub(super) identity: Identity,
     pub(super) bucket: BucketKey<'a>,
@@ -44,8 +44,7 @@ impl<'a> Filing<'a> {
         if controller.is_some() {
             labels.0 = DIGESTS.hash_one(&meta.labels);
         } else {
-            // Only orphans are searched by label on every reconcile, so only their labels are
-            // indexed.
+            // Only orphans are searched by label on every reconcile, so only theirs are indexed.
             let filed = meta.labels.iter().flatten();
             keys.extend(
                 filed.map(|(key, value)| Key::OrphanLabel { namespace, key, value }.into()),
@@ -103,8 +102,7 @@ impl From<Key<'_>> for Fingerprint {
     }
 }
 
-/// Identifies a bucket: the objects of one controller in one namespace, or that namespace's
-/// orphans.
+/// Identifies a bucket: within one namespace, the objects of one controller, or the orphans.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct BucketKey<'a> {
     /// The namespace of the objects. Their controller may be cluster-scoped.

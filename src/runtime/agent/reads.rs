@@ -33,7 +33,7 @@ use crate::{
     },
 };
 
-/// An object is read again after a random time between this and twice this.
+/// An object of an unwatched kind is read again after a random time of one to two times this.
 const REREAD: Duration = Duration::from_mins(20);
 
 /// How long a read waits for a watch to deliver the object, or for more pods that name it. It is
@@ -45,8 +45,7 @@ const READS_AT_ONCE: usize = 8;
 pub(super) enum Mode {
     /// The kind is not watched, so the reads report their own health through this feed.
     Alone(Feed),
-    /// The kind has this watch. Only owners that it has not delivered are read, to see if they
-    /// exist.
+    /// The kind has this watch. Owners that it has not delivered are read, to see if they exist.
     BesideWatch(FeedKey),
 }
 
@@ -71,8 +70,7 @@ impl Reader {
         Self { source, kind, mode, target, due, failed, backoff, retry_at }
     }
 
-    /// Reads each request when it is due. It first waits for the pod list, so siblings share a
-    /// read.
+    /// Reads each object when it is due. Waits for the pod list first, so that pods share a read.
     pub async fn run(
         mut self,
         mut requests: mpsc::UnboundedReceiver<(Wanted, Instant)>,
@@ -129,7 +127,7 @@ impl Reader {
             let faults = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
             let pause = faults.filter(|fault| fault.is_transient()).map(Fault::retry_after).max();
             for (wanted, outcome) in batch.into_iter().zip(outcomes) {
-                self.note(wanted, outcome);
+                self.record_outcome(wanted, outcome);
             }
             // After a transient error, the remaining reads go one at a time, with pauses.
             at_once = if pause.is_some() { 1 } else { READS_AT_ONCE };
@@ -148,7 +146,7 @@ impl Reader {
     }
 
     /// Records the outcome of a read, and schedules the retry or the next periodic read.
-    fn note(&mut self, wanted: Wanted, outcome: Result<(), Fault>) {
+    fn record_outcome(&mut self, wanted: Wanted, outcome: Result<(), Fault>) {
         let position = self.failed.iter().position(|failed| *failed == wanted);
         let has_failed_before = position.and_then(|index| self.failed.remove(index)).is_some();
         let Err(fault) = outcome else {

@@ -1,4 +1,4 @@
-//! Creates a child: builds its body, sends it, and checks what admission has made of it.
+//! Creates a child: builds its body, sends it, and checks that it is still a child after admission.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -56,17 +56,17 @@ impl<K: Watchable> Claimed<'_, K> {
     /// `generateName` or the owner's name. That makes a lost reply harmless: the next create reuses
     /// the name, so only one of the two can be stored.
     ///
-    /// A child of this owner that has the name and [has finished](crate::claim::Rules::ignore_inactive)
-    /// is deleted first. For children with fixed names, prefer [`apply`](Self::apply), which also waits
-    /// for one that is terminating without an error.
+    /// If this owner's child of that name [has finished](crate::claim::Rules::ignore_inactive), it
+    /// is deleted first. For fixed names, prefer [`apply`](Self::apply), which also waits for a
+    /// terminating child without an error.
     ///
     /// # Errors
-    /// If the request fails, with [`Error::NameTaken`] if the name is someone else's. The owner is woken
-    /// when that name is free.
+    /// If the request fails. If the name is someone else's, the error is [`Error::NameTaken`], and
+    /// the owner is woken when that name is free.
     ///
-    /// Nothing is sent if the watch shows the owner gone or terminating, or if
-    /// the owner would not count the child or the watch would not see it. If a webhook makes it such
-    /// a child, it is deleted again, and later creates stop at a dry run for as long as that lasts.
+    /// Nothing is sent if the watch shows the owner gone or terminating, or if the owner would not
+    /// count the child or the watch would not see it. If a webhook causes either of the last two,
+    /// the child is deleted, and later creates stop at a dry run until the webhook no longer does.
     pub async fn create(&self, template: &(impl Resource + Serialize)) -> Result<K, Error> {
         self.check_installed()?;
         let mut meta = self.child_metadata(template.meta());
@@ -259,7 +259,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Ok(())
     }
 
-    /// Deletes a new child that admission has changed. It would be released, and outlive the owner.
+    /// Deletes a child that admission has changed, or it would be released and outlive the owner.
     async fn delete_rewritten(&self, stored: K) -> Result<(), Error> {
         self.send_delete(stored.meta(), None, PropagationPolicy::Background, DeleteReason::Named)
             .await?;

@@ -1,5 +1,5 @@
-//! The `podindex/applied` annotation, which records who applied a child, and a digest of what. It
-//! is a stored format, described in `docs/child-records.md`.
+//! The `podindex/applied` annotation, which records who applied a child, and a digest of the
+//! desired contents. It is a stored format, described in `docs/child-records.md`.
 
 use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -47,7 +47,7 @@ impl Record {
         Self { version: VERSION, object: name.to_string(), author, digest, former_managers: former }
     }
 
-    /// Reads a child's record. One that is damaged, copied or of a later version gives `None`.
+    /// Reads a child's record. One that is damaged, copied or of another version gives `None`.
     pub fn of(child: &ObjectMeta) -> Option<Self> {
         let record: Self = serde_json::from_str(child.annotation(RECORD_KEY)?).ok()?;
         let is_its_own = record.object == ObjectName::of_metadata(child).to_string();
@@ -59,7 +59,7 @@ impl Record {
         Self::of(child).map(|record| record.author.role).filter(|role| !role.is_empty())
     }
 
-    /// Writes a record that only names the role, if it has a name, to a child that is not applied.
+    /// Writes a record with no digest, for a child that is only created. An unnamed role gets none.
     pub fn write_role(name: &ObjectName, author: Author, desired: &mut Value) {
         if !author.role.is_empty() {
             let record = Self::new(name, author, &Value::Null, Vec::new());

@@ -30,14 +30,14 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
         let next = parts.range(path.clone()..).nth(1);
         next.is_none_or(|(next, _)| !next.starts_with(path))
     };
-    let named = parts.iter().filter(|(path, part)| **part != Part::Container || is_leaf(path));
-    let writer = Writer::Apply(named.map(|(path, _)| path.clone()).collect());
+    let applied = parts.iter().filter(|(path, part)| **part != Part::Container || is_leaf(path));
+    let writer = Writer::Apply(applied.map(|(path, _)| path.clone()).collect());
 
     let mut before = Owned::new();
     let mut others = Owned::new();
     for entry in entries(old) {
-        let share = if is_of(&entry, target, &writer) { &mut before } else { &mut others };
-        share.extend(owned(&entry));
+        let fields = if is_own(&entry, target, &writer) { &mut before } else { &mut others };
+        fields.extend(owned(&entry));
     }
     let is_dropped = |path: &Path| {
         // A list item is removed whole, even if another manager owns a field inside it.
@@ -53,7 +53,7 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
 /// Updates `managedFields` so that `writer` owns each field that differs between `old` and `new`.
 /// An unforced apply that changes another manager's field is a conflict.
 pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Writer) -> Answer<()> {
-    // A request may rewrite the entries, and cannot remove them by leaving them out.
+    // A request may replace `managedFields`. If it leaves them out or empty, the old ones stay.
     let mut entries =
         Some(entries(new)).filter(|entries| !entries.is_empty()).unwrap_or_else(|| entries(old));
     let before = ownable(old, target);
@@ -70,23 +70,23 @@ pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Wri
         entries.push(ManagedFieldsEntry {
             manager: Some("before-first-apply".to_owned()),
             fields_v1: Some(tree(&before.keys().cloned().collect())),
-            ..identity(target, &Writer::Update)
+            ..empty_entry(target, &Writer::Update)
         });
     }
-    if !entries.iter().any(|entry| is_of(entry, target, writer)) {
+    if !entries.iter().any(|entry| is_own(entry, target, writer)) {
         entries.push(ManagedFieldsEntry {
             api_version: new["apiVersion"].as_str().map(str::to_owned),
             fields_type: Some("FieldsV1".to_owned()),
-            ..identity(target, writer)
+            ..empty_entry(target, writer)
         });
     }
     let mut kept = Vec::new();
     for mut entry in entries {
         let mut paths = owned(&entry);
         paths.retain(|path| after.contains_key(path) || !before.contains_key(path));
-        match (is_of(&entry, target, writer), writer) {
+        match (is_own(&entry, target, writer), writer) {
             (true, Writer::Update) => paths.extend(changed.iter().cloned()),
-            (true, Writer::Apply(named)) => paths.clone_from(named),
+            (true, Writer::Apply(applied)) => paths.clone_from(applied),
             (false, Writer::Apply(_)) if target.parameter("force") != Some("true") => {
                 if let Some(path) = paths.intersection(&changed).next() {
                     let manager = entry.manager.unwrap_or_default();
@@ -128,7 +128,7 @@ fn entries(object: &Value) -> Vec<ManagedFieldsEntry> {
     Vec::deserialize(&object["metadata"]["managedFields"]).unwrap_or_default()
 }
 
-fn identity(target: &Target, writer: &Writer) -> ManagedFieldsEntry {
+fn empty_entry(target: &Target, writer: &Writer) -> ManagedFieldsEntry {
     let operation = if let Writer::Update = writer { "Update" } else { "Apply" };
     ManagedFieldsEntry {
         manager: Some(target.parameter("fieldManager").unwrap_or("unknown").to_owned()),
@@ -138,7 +138,7 @@ fn identity(target: &Target, writer: &Writer) -> ManagedFieldsEntry {
     }
 }
 
-fn is_of(entry: &ManagedFieldsEntry, target: &Target, writer: &Writer) -> bool {
-    let ManagedFieldsEntry { manager, operation, subresource, .. } = identity(target, writer);
+fn is_own(entry: &ManagedFieldsEntry, target: &Target, writer: &Writer) -> bool {
+    let ManagedFieldsEntry { manager, operation, subresource, .. } = empty_entry(target, writer);
     (&entry.manager, &entry.operation, &entry.subresource) == (&manager, &operation, &subresource)
 }

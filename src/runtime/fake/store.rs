@@ -30,7 +30,7 @@ pub(crate) struct Store {
     pub objects: BTreeMap<Key, Arc<Value>>,
     pub graph: Graph,
     pub version: u64,
-    /// How far restores from a backup have set the version back. UIDs count it in, so none repeats.
+    /// The total by which `rewind` has lowered `version`. New UIDs add it, so that none repeats.
     pub lost_versions: u64,
     /// The latest changes, oldest first. The last one has the current version.
     history: VecDeque<Change>,
@@ -56,6 +56,7 @@ pub(crate) struct Change {
 }
 
 impl Store {
+    /// The timestamp, as JSON, of `wait` from now.
     pub fn time_in(&self, wait: Duration) -> Value {
         let now =
             self.epoch.map_or_else(Timestamp::now, |(time, instant)| time + instant.elapsed());
@@ -75,8 +76,7 @@ impl Store {
         }
     }
 
-    /// Stops serving the kind called `name`, and removes its CustomResourceDefinition and its
-    /// objects.
+    /// Stops serving the kind `name`, and removes its CustomResourceDefinition and its objects.
     pub fn uninstall(&mut self, name: &str) {
         let definition =
             self.objects.keys().find(|key| key.collection.is_definitions() && key.name == name);
@@ -202,7 +202,7 @@ impl Store {
         self.changed.notify(usize::MAX);
     }
 
-    /// Lists into `feed`, and from then on gives it each change before the write is answered.
+    /// Sends `feed` a full list, and from then on each change before its write is answered.
     pub fn connect(&mut self, feed: Box<dyn FeedTask>) -> Answer<()> {
         let (path, config) = feed.path_and_config();
         let mut target = Target::parse(path, "")?;

@@ -86,6 +86,7 @@ pub(super) fn check_change(collection: &Collection, old: &Value, new: &Value) ->
 
 fn immutable_part(object: &Value, field: &str) -> Value {
     let mut part = field.split('.').fold(object, |parent, member| &parent[member]).clone();
+    // A container's image is the one part of it that an update may change.
     if let ("spec.containers", Some(containers)) = (field, part.as_array_mut()) {
         containers.iter_mut().for_each(|container| set(container, "image", Value::Null));
     }
@@ -132,8 +133,7 @@ pub(super) fn conflict(about: impl Display) -> Box<Status> {
     refusal(409, "Conflict", about)
 }
 
-/// A 405 for something that the fake lacks. It is also logged, since a controller may swallow the
-/// error.
+/// A 405 for a feature that the fake lacks. It is logged too, as a controller may swallow it.
 pub(super) fn unsupported(what: impl Display) -> Box<Status> {
     tracing::error!("the fake cluster does not implement {what}");
     refusal(UNSUPPORTED, "MethodNotAllowed", format_args!("{what}, which it does not implement"))

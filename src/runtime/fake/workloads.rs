@@ -14,9 +14,10 @@ use super::{
     validation::Answer,
 };
 
-/// A [stand-in](crate::runtime::simulation::Simulation::stand_in) that makes pods ready, Deployments and
-/// StatefulSets available, and Jobs complete, and removes terminating pods. It acts every two seconds, writes
-/// only statuses, and makes no pods for a workload. A pod or a Job that has failed stays so.
+/// A [stand-in](crate::runtime::simulation::Simulation::stand_in) that makes pods ready,
+/// Deployments and StatefulSets available, and Jobs complete, and removes terminating pods. It acts
+/// within two seconds of each change, updates only statuses, and makes no pods for a workload. A
+/// pod or a Job that has failed stays so.
 ///
 /// # Errors
 /// If the fake cluster refuses one of its writes. Otherwise it never ends.
@@ -54,11 +55,11 @@ fn advance(store: &mut Store) -> Answer<()> {
 fn ready_status(key: &Key, object: &Value) -> Option<Value> {
     let spec = &object["spec"];
     let status = &object["status"];
-    let holding = |condition: &str| json!([{"type": condition, "status": "True"}]);
+    let only_true = |condition: &str| json!([{"type": condition, "status": "True"}]);
     let replicas = spec["replicas"].as_i64().unwrap_or(1);
     match (&*key.collection.group, &*key.collection.plural) {
         ("", "pods") if !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) => {
-            Some(json!({"phase": "Running", "conditions": holding("Ready")}))
+            Some(json!({"phase": "Running", "conditions": only_true("Ready")}))
         }
         ("apps", "deployments" | "statefulsets") => Some(json!({
             "observedGeneration": object["metadata"]["generation"],
@@ -66,10 +67,10 @@ fn ready_status(key: &Key, object: &Value) -> Option<Value> {
             "updatedReplicas": replicas,
             "readyReplicas": replicas,
             "availableReplicas": replicas,
-            "conditions": (key.collection.plural == "deployments").then(|| holding("Available")),
+            "conditions": (key.collection.plural == "deployments").then(|| only_true("Available")),
         })),
         ("batch", "jobs") if spec["suspend"] != true && status["conditions"].is_null() => Some(
-            json!({"succeeded": spec["completions"].as_i64().unwrap_or(1), "conditions": holding("Complete")}),
+            json!({"succeeded": spec["completions"].as_i64().unwrap_or(1), "conditions": only_true("Complete")}),
         ),
         _ => None,
     }

@@ -47,6 +47,7 @@ pub(crate) struct Expectations {
 #[derive(Default)]
 struct State {
     tracker: Tracker<Subject>,
+    /// Whether the task that `set_alarm` spawns is running.
     is_alarm_set: bool,
     /// Whether a reconcile was told to wait, and so relies on the alarm to wake it.
     is_waiting: bool,
@@ -108,7 +109,7 @@ impl Expectations {
         self.first_unshown(ALL_WRITES).is_none()
     }
 
-    /// Whether the server may yet store a write whose subject `is_wanted`.
+    /// Whether the server may yet store a write whose subject passes `is_wanted`.
     pub fn has_unsettled(&self, is_wanted: impl Fn(&Subject) -> bool) -> bool {
         self.state.lock().tracker.unsettled(now()).any(is_wanted)
     }
@@ -186,7 +187,7 @@ impl Expectations {
         self.wake();
     }
 
-    /// Returns the first write to wait for, after asking the server about those that need it.
+    /// Returns the first write to wait for. Asks the server about overdue writes and lost replies.
     async fn first_awaited(
         &self,
         awaited: Awaited<'_>,
@@ -240,8 +241,8 @@ impl Expectations {
             }
             let mut state = expectations.state.lock();
             state.is_alarm_set = false;
-            let lacks_child = state.tracker.stored().any(|(kind, _)| !kind.is_of_owners());
-            if mem::take(&mut state.is_waiting) || lacks_child {
+            let has_unshown_child = state.tracker.stored().any(|(kind, _)| !kind.is_of_owners());
+            if mem::take(&mut state.is_waiting) || has_unshown_child {
                 expectations.wake();
             }
         });

@@ -1,9 +1,8 @@
-//! The simulated network between a controller's replicas and the fake cluster, which injects
-//! faults.
+//! The simulated network between a controller's replicas and the fake cluster. It injects faults.
 //!
 //! Hash maps, in kube and elsewhere, send requests in an order that differs from run to run. To
 //! make a seed replay exactly, requests that arrive at one instant are sorted before faults are
-//! drawn, and each is served at an instant of its own.
+//! drawn, and only identical ones are served at the same instant.
 
 use std::{collections::BTreeMap, io, mem, panic, sync::Arc, time::Duration};
 
@@ -60,7 +59,7 @@ pub(super) struct State {
     busy_until: Instant,
     /// When the last late write that is planned so far will be stored.
     late_until: Instant,
-    /// When the controller last changed an object, or repeated a write within `SLOW_PACE`.
+    /// When a write last changed an object, was refused, or was repeated within `SLOW_PACE`.
     pub last_write: Instant,
     /// When each URL was last written to.
     written: BTreeMap<String, Instant>,
@@ -71,7 +70,7 @@ pub(super) struct State {
 }
 
 struct Replica {
-    /// How often the replica has been stopped. Requests from before a stop are never served.
+    /// How often the replica has been stopped. A stop drops the requests that are not yet due.
     life: u64,
     leases_hang_until: Instant,
     /// Dropping this sender tells the replica to shut down gracefully.
@@ -107,8 +106,7 @@ impl Network {
         Arc::new(Self { store, state: Mutex::new(state), crashed, went_down: Event::new() })
     }
 
-    /// Starts a replica. Returns its client, a signal that it has crashed, and a signal to shut
-    /// down.
+    /// Starts a replica. Returns its client, its crash signal and its shutdown signal.
     pub fn connect(
         self: &Arc<Self>,
         replica: usize,
@@ -263,7 +261,7 @@ impl Network {
         self.note_changes();
         let version = self.store.lock().version;
         let reply = answer(&self.store, request);
-        let is_idle = reply.status().is_success() && self.store.lock().version == version;
+        let is_no_op = reply.status().is_success() && self.store.lock().version == version;
         let mut state = self.state.lock();
         // Routine Lease renewals are left out of the transcript, which they would flood.
         if verb(request) != Verb::Elect || !remark.is_empty() {
@@ -273,7 +271,7 @@ impl Network {
         if verb(request) == Verb::Write {
             let now = Instant::now();
             let earlier = state.written.insert(request.uri().to_string(), now);
-            if !is_idle || earlier.is_some_and(|earlier| now < earlier + SLOW_PACE) {
+            if !is_no_op || earlier.is_some_and(|earlier| now < earlier + SLOW_PACE) {
                 state.last_write = now;
             }
         }
@@ -299,7 +297,7 @@ impl Network {
 
 impl State {
     fn plan_arrivals(&mut self) {
-        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        let mut identical = BTreeMap::<_, Vec<_>>::new();
         for (replica, request, sender) in mem::take(&mut self.arrivals) {
             let key = (
                 replica,
@@ -307,10 +305,10 @@ impl State {
                 request.method().to_string(),
                 request.body().clone(),
             );
-            alike.entry(key).or_default().push((request, sender));
+            identical.entry(key).or_default().push((request, sender));
         }
         // Equal requests have no order, and so share their delivery.
-        for ((replica, ..), arrivals) in alike {
+        for ((replica, ..), arrivals) in identical {
             let verb = verb(&arrivals[0].0);
             if verb != Verb::Elect {
                 self.requests += arrivals.len();
@@ -319,8 +317,7 @@ impl State {
             let due = Instant::now() + self.faults.up_to(LONGEST_LATENCY);
             self.busy_until = due.max(self.busy_until) + TICK;
             for (request, sender) in arrivals {
-                // The send fails only if the caller has dropped its request, and then needs no
-                // plan.
+                // The send fails only if the caller has dropped its request.
                 _ = sender.send(Plan { request, at: self.busy_until, delivery: delivery.clone() });
             }
         }

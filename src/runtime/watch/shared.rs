@@ -69,7 +69,7 @@ pub(super) struct SharedFeeds<K> {
 }
 
 impl<K: Watchable> Watch<K> {
-    /// Lets several roles, references and wirings use one list and watch, and one copy of each object.
+    /// Lets several roles, references and wirings share one list and watch, and one cache.
     pub fn shared(self) -> SharedWatch<K> {
         let (source, dyntype) = (self.source.clone(), self.dyntype.clone());
         let decoder = self.decoder.clone();
@@ -84,9 +84,10 @@ impl<K: Watchable> Watch<K> {
 }
 
 impl<K: Watchable> SharedWatch<K> {
-    /// A watch to spawn or to give to a wiring, which reads the shared objects. It may have listeners of its
-    /// own. Any other setting makes it a separate watch, without the shared one's listeners and indexes. So does
-    /// [`loans`](crate::runtime::Wiring::loans). Its first [`namespaces`](Watch::namespaces) replace the shared ones.
+    /// A watch of the shared objects, to spawn or to give to a wiring. It may have its own
+    /// listeners. Any other setting, or use in [`loans`](crate::runtime::Wiring::loans), makes it a
+    /// separate watch, without the shared one's listeners and indexes. The first call of
+    /// [`namespaces`](Watch::namespaces) on it replaces the shared namespaces.
     pub fn watch(&self) -> Watch<K> {
         let mut watch = Watch::from_source(self.feeds.source.clone(), self.dyntype.clone());
         watch.decoder = self.decoder.clone();
@@ -120,7 +121,7 @@ impl<K: Watchable> SharedFeeds<K> {
             let events = async move {
                 let objects = cache.index.subscribe_with(subset.clone(), is_wiring);
                 let stubs = cache.stubs.subscribe_with(subset, is_wiring);
-                stream::select(objects.map(Heard::Object), stubs.map(Heard::Stub))
+                stream::select(objects.map(Received::Object), stubs.map(Received::Stub))
             };
             users.push(Box::new(User {
                 shared: Arc::clone(&self),
@@ -138,7 +139,7 @@ impl<K: Watchable> SharedFeeds<K> {
     }
 }
 
-enum Heard<K> {
+enum Received<K> {
     Object(Event<K>),
     Stub(Event<Stub<K>>),
 }
@@ -148,33 +149,35 @@ struct User<K> {
     shared: Arc<SharedFeeds<K>>,
     position: usize,
     is_wiring: bool,
-    events: BoxStream<'static, Heard<K>>,
+    events: BoxStream<'static, Received<K>>,
     listener: Listener<K>,
-    /// Records whether the listener has heard the first list, or has panicked.
+    /// Records whether the listener has received the first list, or has panicked.
     progress: Feed,
     /// On a fake cluster, the first user holds the shared reflector and passes updates on to it.
     reflector: Option<Box<dyn FeedTask>>,
 }
 
 impl<K: Watchable> User<K> {
-    fn hear(&mut self, heard: Heard<K>) {
-        match heard {
-            Heard::Object(Event::Changed(change)) => (self.listener)(&CacheEvent::Object(change)),
-            Heard::Object(Event::Ready) => {
+    fn handle(&mut self, event: Received<K>) {
+        match event {
+            Received::Object(Event::Changed(change)) => {
+                (self.listener)(&CacheEvent::Object(change))
+            }
+            Received::Object(Event::Ready) => {
                 let namespace = self.progress.scope().namespace().map(str::to_owned);
                 (self.listener)(&CacheEvent::Ready(namespace));
                 self.progress.mark_listed(Contents::Listed, None);
             }
-            Heard::Stub(Event::Changed(change)) => {
+            Received::Stub(Event::Changed(change)) => {
                 self.shared.cache.stub_event(change).iter().for_each(&*self.listener);
             }
             // If the settings are valid, a panic aborted the feed. Each user passes that panic on.
-            Heard::Object(Event::Stopped(FeedState::Aborted { reason }))
+            Received::Object(Event::Stopped(FeedState::Aborted { reason }))
                 if self.shared.source.check(self.progress.scope()).is_ok() =>
             {
                 panic::resume_unwind(Box::new(reason))
             }
-            Heard::Object(Event::Stopped(_)) | Heard::Stub(_) => {}
+            Received::Object(Event::Stopped(_)) | Received::Stub(_) => {}
         }
     }
 
@@ -188,8 +191,8 @@ impl<K: Watchable> User<K> {
         if let Some(reflector) = &mut self.reflector {
             update(&mut **reflector);
         }
-        while let Some(heard) = self.events.next().now_or_never().flatten() {
-            self.hear(heard);
+        while let Some(event) = self.events.next().now_or_never().flatten() {
+            self.handle(event);
         }
     }
 }
@@ -200,19 +203,19 @@ impl<K: Watchable> FeedTask for User<K> {
             self.shared.running.lock().spawn(reflector.run());
         }
         Box::pin(async move {
-            let hear_all = async {
+            let handle_all = async {
                 // Wait first: an owner woken before the feed is ready would not be woken again.
                 let feeds = &self.shared.cache.index.feeds;
                 while let Err(error) = feeds.wait_until_ready(self.progress.scope()).await
                     && let FeedState::Failing { .. } = error.state()
                 {}
-                while let Some(heard) = self.events.next().await {
-                    self.hear(heard);
+                while let Some(event) = self.events.next().await {
+                    self.handle(event);
                     // A wiring's changes are not merged, so it yields less often to keep pace.
                     if self.is_wiring { consume_budget().await } else { yield_now().await }
                 }
             };
-            if let Err(payload) = AssertUnwindSafe(hear_all).catch_unwind().await {
+            if let Err(payload) = AssertUnwindSafe(handle_all).catch_unwind().await {
                 let message = message_of(&*payload).trim_start_matches(PANICKED);
                 tracing::error!("no longer listening to {}: {message}", self.shared.cache.kind);
                 self.progress.abort(format!("{PANICKED}{message}"));

@@ -19,8 +19,8 @@ use super::election::Timings;
 /// client-go releases a Lease by leaving it with no holder and this duration.
 const RELEASED_SECONDS: Option<i32> = Some(1);
 
-/// A holder, and the microsecond at which it acquired the Lease. The holder alone would not do: two replicas
-/// may have been given one identity.
+/// A holder, and the microsecond at which it acquired the Lease. The holder alone would not do: two
+/// replicas may have been given one identity.
 #[derive(Clone, PartialEq)]
 pub(super) struct Acquisition(pub String, Option<i64>);
 
@@ -63,10 +63,10 @@ impl Candidate {
         if may_have_changed || self.seen.as_ref().is_none_or(|(seen, _)| *seen != lease) {
             self.note_seen(lease.clone(), now);
         }
-        let held = Acquisition::of(&lease);
-        if held.is_none() || held != self.ours {
+        let acquisition = Acquisition::of(&lease);
+        if acquisition.is_none() || acquisition != self.ours {
             self.ours = None;
-            if held.is_some() && !self.has_expired(now) {
+            if acquisition.is_some() && !self.has_expired(now) {
                 return None;
             }
             lease.holder_identity = Some(self.identity.clone());
@@ -106,8 +106,8 @@ impl Candidate {
     }
 
     /// Returns the Lease that the election acts on. One that was deleted, or whose holder was
-    /// cleared by hand, still counts as held, since its holder may lead until their deadline. Such
-    /// a stand-in has no `renew_time`.
+    /// cleared by hand, still counts as held, since the holder may lead until its renew deadline.
+    /// Such a stand-in has no `renew_time`.
     fn effective_lease(&self, current: Option<LeaseSpec>) -> LeaseSpec {
         let is_held = |lease: &LeaseSpec| Acquisition::of(lease).is_some();
         match (current, self.seen.as_ref().filter(|(seen, _)| is_held(seen))) {
@@ -117,7 +117,8 @@ impl Candidate {
                 lease
             }
             (_, Some((last_held, _))) => LeaseSpec { renew_time: None, ..last_held.clone() },
-            // Even a first install waits, as a leader stops only `renew_deadline` after renewing.
+            // This may be a first install, or a deleted Lease whose holder leads for up to
+            // `renew_deadline` more. They look the same, so wait that long.
             (cleared, None) => LeaseSpec {
                 holder_identity: Some("unknown".to_owned()),
                 lease_duration_seconds: Some(seconds(self.timings.renew_deadline)),

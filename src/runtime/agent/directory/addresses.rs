@@ -25,8 +25,7 @@ pub(super) struct Addresses {
 
 pub(super) struct Holder {
     pub pod: PodInfo,
-    /// The same pod, for `with_ip`. An `ArcSwap` guard keeps it alive without touching its
-    /// refcount.
+    /// The same pod, for `with_ip`: an `ArcSwap` guard keeps it alive without a refcount change.
     pub lender: ArcSwap<PodRecord>,
 }
 
@@ -37,12 +36,13 @@ struct Rank {
     is_primary: bool,
     /// Whether it is a secondary address of a running pod. No timestamp exists to order those.
     is_attached: bool,
+    /// When the pod last provably had the address: its latest container start.
     evidence: Second,
+    /// Whether the period in which the pod has the address has not ended.
     is_open: bool,
     is_live: bool,
-    is_staying: bool,
-    /// The record's memory address breaks ties, because two versions of a pod can be otherwise
-    /// equal.
+    is_not_terminating: bool,
+    /// The record's memory address. It breaks ties between otherwise equal versions of a pod.
     pointer: usize,
 }
 
@@ -55,7 +55,7 @@ impl Rank {
             evidence: period.evidence,
             is_open: period.is_open(),
             is_live: pod.is_live(),
-            is_staying: !pod.0.is_terminating,
+            is_not_terminating: !pod.0.is_terminating,
             pointer: Arc::as_ptr(&pod.0).addr(),
         }
     }

@@ -49,8 +49,8 @@ impl PodDirectory {
     /// The pod that most recently started a container while it had `address`.
     ///
     /// That pod may have finished: see [`PodInfo::holds_ips`]. A primary address wins over a
-    /// [secondary](PodInfo::secondary_ips) one, and a pod on the host's network never answers. An IPv4 address
-    /// may be mapped into IPv6.
+    /// [secondary](PodInfo::secondary_ips) one, and a pod on the host's network never answers. An
+    /// IPv4 address may be mapped into IPv6.
     #[inline]
     pub fn by_ip(&self, address: IpAddr) -> Option<PodInfo> {
         self.table.read().by_ip(address.to_canonical()).cloned()
@@ -69,8 +69,8 @@ impl PodDirectory {
     /// `read` runs with no lock held, so it blocks no writer and may look up other pods.
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
         // The `ArcSwap` guard keeps the pod alive after the table's lock is released.
-        let lent = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
-        Some(read(PodInfo::from_ref(&lent)))
+        let guard = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
+        Some(read(PodInfo::from_ref(&guard)))
     }
 
     /// Identifies `address` as a pod, a Service or a node. The latter two need
@@ -94,8 +94,8 @@ impl PodDirectory {
         other.or(pod.map(Peer::Pod))
     }
 
-    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then, or if the
-    /// statuses cannot tell which.
+    /// The pod that had `address` at `time`, to the second. `None` if no known pod had it then, or
+    /// if the statuses cannot tell which.
     ///
     /// A pod has its address from the creation of its sandbox until the sandbox is lost, its last
     /// container exits, it is deleted, or another pod starts with that address. The cost is
@@ -109,12 +109,12 @@ impl PodDirectory {
     /// node](PodInfo::uid_on_node). It may have `_` for `-`, as in a systemd cgroup.
     pub fn by_uid(&self, uid: &str) -> Option<PodInfo> {
         let table = self.table.read();
-        let respelt = || {
+        let with_hyphens = || {
             let bytes: SmallVec<[u8; 64]> =
                 uid.bytes().map(|byte| if byte == b'_' { b'-' } else { byte }).collect();
             table.by_uid(str::from_utf8(&bytes).ok()?)
         };
-        table.by_uid(uid).or_else(respelt).cloned()
+        table.by_uid(uid).or_else(with_hyphens).cloned()
     }
 
     /// The pod with this namespace and name.
@@ -131,8 +131,8 @@ impl PodDirectory {
         pod.container_by_id(id)
     }
 
-    /// The pods that have not been deleted, in no particular order. Unlike a lookup, it allocates, and holds up
-    /// writes for a time in proportion to the number of pods.
+    /// The pods that have not been deleted, in no particular order. Unlike a lookup, it allocates,
+    /// and blocks writes for a time in proportion to the number of pods.
     pub fn pods(&self) -> Vec<PodInfo> {
         let table = self.table.read();
         table.live_in(Scope::All).into_iter().map(|id| table.get(id).clone()).collect()
@@ -143,7 +143,7 @@ impl PodDirectory {
         self.feeds.is_announced(Scope::All)
     }
 
-    /// Waits until [`is_ready`](Self::is_ready), and until any listener has heard of the changes up to then.
+    /// Waits until [`is_ready`](Self::is_ready), and until listeners have got the changes so far.
     ///
     /// # Errors
     /// As for [`Index::wait_until_ready`](crate::Index::wait_until_ready).
@@ -154,21 +154,21 @@ impl PodDirectory {
         self.feeds.wait_until_ready(Scope::All).await
     }
 
-    /// The number of pods, and the state of each watch. A kind that cannot be read shows as failing. A failing
-    /// kind of owners, such as Jobs, is left out if no live pod has a controller of that kind.
+    /// The number of pods, and the state of each watch. A kind that cannot be read shows as
+    /// failing, unless it is a kind of owner, such as Job, that controls no live pod.
     pub fn health(&self) -> Health {
         let table = self.table.read();
         let live = table.live();
         let departed = table.departed();
         drop(table);
         let mut health = Health { ready: self.is_ready(), ..self.feeds.health(live, departed) };
-        health
-            .feeds
-            .retain(|feed| !matches!(feed.state, FeedState::Failing { .. }) || self.needs(feed));
+        health.feeds.retain(|feed| {
+            !matches!(feed.state, FeedState::Failing { .. }) || self.is_relevant(feed)
+        });
         health
     }
 
-    fn needs(&self, feed: &FeedHealth) -> bool {
+    fn is_relevant(&self, feed: &FeedHealth) -> bool {
         let kind = feed.kind.as_deref().unwrap_or_default();
         !intermediate_kinds().iter().any(|owner| owner.kind == kind)
             || self.table.read().has_controller_of_kind(kind, Scope::of(feed.namespace.as_deref()))

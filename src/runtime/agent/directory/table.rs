@@ -1,5 +1,4 @@
-//! [`PodTable`]: an agent's pods, indexed by IP address, UID, name and container ID. It has no
-//! lock.
+//! [`PodTable`]: an agent's pods, indexed by IP address, UID, name and container ID, with no lock.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
 
@@ -21,11 +20,11 @@ pub(crate) struct PodTable {
     entries: Catalog<Entry>,
     by_key: IdTable,
     pub(super) addresses: Addresses,
-    /// The entries that are not live, keyed by their stamps and so oldest first.
+    /// The deleted and `Moved` entries, with when each was stamped. Keyed by stamp: oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
+    /// The most recent stamp given to any pod.
     pub latest: Stamp,
-    /// The number of live pods for each controller kind and namespace, so that `health` need not
-    /// scan.
+    /// Live pods counted by controller kind and namespace, so that `health` need not scan.
     controller_kinds: AHashMap<(CompactString, CompactString), usize>,
 }
 
@@ -105,9 +104,9 @@ impl PodTable {
 
     /// Returns the live pod that has `key`, or else the one that was deleted last.
     fn latest_under(&self, key: Key<'_>, has_key: impl Fn(&PodInfo) -> bool) -> Option<&PodInfo> {
-        let alike = self.by_key.get(Fingerprint::of(key)).map(|id| &self.entries[id]);
-        let found =
-            alike.filter(|entry| entry.pod.0.presence != Presence::Moved && has_key(&entry.pod));
+        let same_hash = self.by_key.get(Fingerprint::of(key)).map(|id| &self.entries[id]);
+        let found = same_hash
+            .filter(|entry| entry.pod.0.presence != Presence::Moved && has_key(&entry.pod));
         found.max_by_key(|entry| (entry.pod.is_live(), entry.stamp)).map(|entry| &entry.pod)
     }
 }
@@ -120,17 +119,17 @@ impl PodTable {
 
     /// The live and deleted pods of this name.
     pub fn named(&self, namespace: &str, name: &str) -> impl Iterator<Item = (Id, &PodInfo)> {
-        let alike = self.by_key.get(Fingerprint::of(Key::Name { namespace, name }));
-        let pods = alike.map(|id| (id, self.get(id)));
+        let same_hash = self.by_key.get(Fingerprint::of(Key::Name { namespace, name }));
+        let pods = same_hash.map(|id| (id, self.get(id)));
         pods.filter(move |(_, pod)| {
             pod.0.presence != Presence::Moved && is_named(pod, namespace, name)
         })
     }
 
-    /// Returns the pods in `group`, usually with the newest last.
+    /// Returns the pods in `group`, live or not, usually with the newest last.
     pub fn members(&self, group: Group<'_>) -> impl DoubleEndedIterator<Item = (Id, &PodInfo)> {
-        let alike = self.entries.listed(Fingerprint::of(group)).map(|id| (id, self.get(id)));
-        alike.filter(move |(_, pod)| groups(pod).any(|own| own == group))
+        let same_hash = self.entries.listed(Fingerprint::of(group)).map(|id| (id, self.get(id)));
+        same_hash.filter(move |(_, pod)| groups(pod).any(|own| own == group))
     }
 
     pub fn live_in(&self, scope: Scope<'_>) -> Vec<Id> {
@@ -191,7 +190,7 @@ impl PodTable {
         for (_, Entry { pod, stamp }) in self.entries.iter() {
             table.addresses.add(pod);
             table.count_controllers(Some(pod), None);
-            let id = table.file(Entry { pod: pod.clone(), stamp: *stamp });
+            let id = table.add_entry(Entry { pod: pod.clone(), stamp: *stamp });
             if let Some(&(_, at)) = self.departures.get(stamp) {
                 table.departures.insert(*stamp, (id, at));
             }
@@ -203,7 +202,7 @@ impl PodTable {
 /// The writes, which run under the write lock.
 impl PodTable {
     pub fn insert(&mut self, pod: PodInfo, now: Instant) -> Written {
-        let id = self.file(Entry { pod: pod.clone(), stamp: Stamp::default() });
+        let id = self.add_entry(Entry { pod: pod.clone(), stamp: Stamp::default() });
         self.stamp(id, now);
         self.count_controllers(Some(&pod), None);
         self.choose_holders(Some(&pod), None)
@@ -248,7 +247,7 @@ impl PodTable {
         self.choose_holders(None, Some(pod))
     }
 
-    fn file(&mut self, entry: Entry) -> Id {
+    fn add_entry(&mut self, entry: Entry) -> Id {
         let keys = keys(&entry.pod);
         let mut groups = groups(&entry.pod).map(Fingerprint::of).collect();
         let id = self.entries.insert(entry, &mut groups);
