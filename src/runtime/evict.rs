@@ -28,7 +28,7 @@ use crate::{
     restarts::{Outcome, Plan, Planner},
     runtime::{
         error::{Error, FailureLog, Failures, RequestError},
-        protocol::{Decoded, Decoder, Refusal, Watchable, describe, is_timeout, refusal},
+        protocol::{Decoded, Decoder, Refusal, Watchable, describe, refusal},
         requests::{Endpoint, KindApi, concurrently},
         retry::Backoff,
     },
@@ -57,7 +57,7 @@ const RETRIES: u32 = 3;
 /// [unknown](Outcome::Unknown) outcome uses it up, so the limits hold even when replies are lost.
 ///
 /// The call bypasses the client's own retries, so it always ends. A request gets 40 seconds, and a
-/// throttled one is sent up to four times, with waits of at most a minute. If a request times out
+/// throttled one is sent up to four times, with waits of at most a minute. If one gets no answer
 /// or is still throttled, the call stops, and the remaining pods stay in the plan.
 ///
 /// # Errors
@@ -85,14 +85,15 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
             outcome = Outcome::Replaced;
         }
         eviction.report(outcome);
-        let is_overloaded = outcome == Outcome::Throttled || reply.as_ref().is_err_and(is_timeout);
+        let is_unanswered =
+            outcome == Outcome::Unknown && !matches!(reply, Err(kube_client::Error::Api(_)));
         match (reply, outcome) {
             (Err(error), Outcome::Failed | Outcome::Throttled | Outcome::Unknown) => {
                 log.fail(Error::request("evict", &pod, error));
             }
             _ => tracing::info!(action = "evict", object = %pod, "{outcome}"),
         }
-        if is_overloaded {
+        if is_unanswered || outcome == Outcome::Throttled {
             break;
         }
     }

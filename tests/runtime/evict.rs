@@ -176,3 +176,16 @@ async fn a_server_that_never_answers_ends_the_run_in_forty_seconds() {
     assert_eq!((start.elapsed().as_secs(), failures_of(&plan)), (40, vec!["unknown".to_owned()]));
     assert_eq!(plan.preview().evicted.len(), 5, "the rest stay in the plan");
 }
+
+#[tokio::test]
+async fn a_server_that_cannot_be_reached_ends_the_run_at_the_first_pod() {
+    let refusing = tower::service_fn(async |_| {
+        Err::<axum::http::Response<String>, _>(std::io::Error::from(
+            std::io::ErrorKind::ConnectionRefused,
+        ))
+    });
+    let mut plan = six(Limits::default());
+    runtime::evict(&Api::all(Client::new(refusing, "a")), &mut plan).await.unwrap_err();
+    assert_eq!(failures_of(&plan), ["unknown"]);
+    assert_eq!(plan.preview().evicted.len(), 5, "the rest stay in the plan");
+}

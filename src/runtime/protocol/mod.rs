@@ -29,7 +29,7 @@ pub(crate) use self::{
     once::{is_removed, read_by_name},
     redaction::{is_secrets, redact, redact_json, redact_status, unreadable, without_value},
     reply::{
-        Refusal, conflict, describe, invalid_fields, is_refused, is_timeout, is_transient, refusal,
+        Refusal, conflict, describe, invalid_fields, is_refused, is_transient, refusal,
         unless_refused,
     },
     wire::END_OF_LIST,

@@ -75,11 +75,6 @@ pub(crate) fn is_refused(error: &Error, reasons: &[Refusal]) -> bool {
     refusal(error).is_some_and(|refusal| reasons.contains(&refusal))
 }
 
-/// Whether the client gave up waiting for the reply.
-pub(crate) fn is_timeout(error: &Error) -> bool {
-    matches!(error, Error::Service(cause) if cause.is::<tokio::time::error::Elapsed>())
-}
-
 /// Turns a refusal for this `reason` into `None`.
 pub(crate) fn unless_refused<T>(
     reply: Result<T, Error>,
