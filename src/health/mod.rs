@@ -1,4 +1,4 @@
-//! The readiness and health of a cache and its watches, for metrics and probes.
+//! The readiness and health of a cache and its *feeds* (its watches), for metrics and probes.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Pod;
@@ -30,7 +30,8 @@ use serde::{Serialize, Serializer, ser::Error};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Health {
-    /// Whether every feed has delivered its first list. A directory's optional kinds may have failed instead.
+    /// Whether every feed has delivered its first list. A directory's optional kinds may have
+    /// failed instead.
     pub ready: bool,
     /// The number of live objects.
     pub objects: usize,
@@ -40,8 +41,7 @@ pub struct Health {
     pub changes: u64,
     /// The number of lists committed so far, including each feed's first.
     pub relists: u64,
-    /// One entry for each writer, including the latest 128 namespace writers that ended after a
-    /// list.
+    /// One entry for each writer, including the last 128 namespace writers that listed and ended.
     pub feeds: Vec<FeedHealth>,
 }
 
@@ -86,8 +86,7 @@ pub enum FeedState {
     Listing,
     /// The feed has listed, and is watching.
     Live,
-    /// The kind is optional and the server does not serve it. The feed is empty, and keeps
-    /// checking.
+    /// The kind is optional and the server does not serve it. The feed is empty and keeps checking.
     Absent,
     /// The watch is failing and is being retried. Readers see what it delivered before.
     #[non_exhaustive]
@@ -97,8 +96,7 @@ pub enum FeedState {
         since: SystemTime,
         /// The latest error.
         reason: String,
-        /// Whether the error may clear by itself. A server error may, and a missing RBAC role will
-        /// not.
+        /// Whether the error may clear by itself, as a server error may and an RBAC error will not.
         is_transient: bool,
     },
     /// The writer was dropped.

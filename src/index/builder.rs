@@ -66,8 +66,9 @@ impl<K: Resource> Builder<K> {
 
     /// Adds an index over the keys that `keys_of` emits for each object: none, one or several.
     ///
-    /// `keys_of` must give the same keys whenever it sees the same object. It runs on each write
-    /// and on each result of a lookup, with no lock held. If it panics, the write changes nothing.
+    /// `keys_of` must give the same keys whenever it sees the same object. It runs on each object
+    /// that is stored or that a lookup finds, with no lock held. If it panics, the write changes
+    /// nothing.
     pub fn add_index<Q>(
         &mut self,
         keys_of: impl Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync + 'static,
@@ -137,8 +138,7 @@ impl<K> fmt::Debug for Builder<K> {
 
 type KeysOf<K, Q> = dyn Fn(&K, &mut dyn FnMut(&Q)) + Send + Sync;
 
-/// Looks objects up by keys of type `Q`, in the index whose [`Builder`] made it.
-/// Cheap to clone.
+/// Looks objects up by keys of type `Q`, in the index whose [`Builder`] made it. Cheap to clone.
 #[derive(Educe)]
 #[educe(Clone)]
 pub struct CustomIndex<K, Q: ?Sized> {
@@ -153,8 +153,8 @@ impl<K, Q: Hash + Eq + ?Sized> CustomIndex<K, Q> {
         // The table stores only fingerprints, so the key function runs again on what is found.
         // That way a key's `Hash`, `Eq` and `Drop` never run under the lock.
         let fingerprint = Fingerprint::of((self.number, key));
-        let alike = self.table.collect(|table, found| table.maybe_keyed(fingerprint, found));
-        alike.filtered(|object| self.has_key(object, key))
+        let candidates = self.table.collect(|table, found| table.maybe_keyed(fingerprint, found));
+        candidates.filtered(|object| self.has_key(object, key))
     }
 
     /// Every key that an object has, such as all node names. Keys are not stored, so this runs

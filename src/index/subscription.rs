@@ -41,12 +41,13 @@ pub enum Event<K> {
     /// The events so far add up to a complete list. `Ready` is sent again if a new writer takes
     /// over from a stopped one, and if an optional kind is installed or removed.
     Ready,
-    /// All writers for the subset have been dropped, or one has been aborted or dropped before its first list.
+    /// The subset's writers are all dropped, or one was aborted, or dropped before its first list.
     Stopped(FeedState),
 }
 
-/// The stream of [`Index::subscribe`]. It ends, after [`Event::Stopped`], once no change can come any more:
-/// when the index's `Watch` has stopped, or all clones and writers of the index have been dropped.
+/// The stream of [`Index::subscribe`]. It ends, after [`Event::Stopped`], once no change can come
+/// any more: when the index's `Watch` has stopped, or all clones and writers of the index have been
+/// dropped.
 #[must_use = "a subscription yields nothing unless it is polled"]
 pub struct Subscription<K> {
     subset: Subset,
@@ -63,8 +64,7 @@ pub struct Subscription<K> {
 }
 
 impl<K: Resource> Index<K> {
-    /// Streams the objects in `subset`, then [`Event::Ready`] once the index is ready, then each
-    /// change.
+    /// Streams the objects in `subset`, [`Event::Ready`] once the index is ready, then each change.
     ///
     /// ```
     /// # use futures::StreamExt;
@@ -81,9 +81,9 @@ impl<K: Resource> Index<K> {
     /// }
     /// ```
     ///
-    /// A change is readable by the time that it is yielded, and its `before` is the version that this stream
-    /// last yielded. An object that enters or leaves the subset is `Added` or `Removed`. Changes to different
-    /// objects come in no particular order.
+    /// A change is readable by the time that it is yielded, and its `before` is the version that
+    /// this stream last yielded. An object that enters or leaves the subset is `Added` or
+    /// `Removed`. Changes to different objects come in no particular order.
     ///
     /// A slow subscriber never blocks a writer. Its pending changes are merged for each object, so
     /// it may skip versions, or a whole object that came and went. It keeps at most four versions

@@ -125,8 +125,7 @@ impl<K: Resource> Writer<K> {
     pub(crate) fn commit(&mut self, staged: Table<Arc<K>>) -> Changes<K> {
         let (scope, transaction) = (self.feed.scope(), self.index.table.begin());
         let live = transaction.table();
-        // A cluster-wide list becomes the next table as it is. A namespace's list is merged by
-        // edits.
+        // A cluster-wide list replaces the table. A namespace's list is merged into it by edits.
         let (mut changes, mut edits) = (Changes::default(), (scope != Scope::All).then(Vec::new));
 
         for row in live.rows_in(scope) {

@@ -55,8 +55,7 @@ impl Terms {
         Ok(Self::of(Claimant::new(holder, dyntype)?.selecting(selector)?))
     }
 
-    /// Borrows for `holder` every object in its [scope](Owner::scope), whatever the object's
-    /// labels.
+    /// Borrows for `holder` every object in its [scope](Owner::scope), regardless of labels.
     ///
     /// # Errors
     /// If the holder's identity is incomplete.
@@ -79,8 +78,8 @@ impl Terms {
         Self { claimant, overrides: BTreeMap::new(), skips_controlled: false }
     }
 
-    /// Leaves out the objects that have a controller, such as an operator that would undo the overrides. A
-    /// borrowed object that gains one is given back.
+    /// Leaves out the objects that have a controller, such as an operator that would undo the
+    /// overrides. A borrowed object that gains one is given back.
     #[must_use]
     pub fn ignore_controlled(self) -> Self {
         Self { skips_controlled: true, ..self }
@@ -91,9 +90,9 @@ impl Terms {
             && !(self.skips_controlled && object.meta().controller().is_some())
     }
 
-    /// Overrides the field at `path` with `value`, or removes it if `value` is `null`. Each part
-    /// of the path is a literal key, or the position of an existing item in a list. From then on the loan
-    /// follows that item by its `name`, or else by its other members or its value.
+    /// Overrides the field at `path` with `value`, or removes it if `value` is `null`. Each part of
+    /// the path is a literal key, or the position of an existing item in a list. From then on the
+    /// loan follows that item by its `name`, or else by its other members or its value.
     ///
     /// # Errors
     /// If the field cannot be overridden, or overlaps one that was set before.
@@ -127,8 +126,7 @@ impl Terms {
         wanted: Override,
     ) -> Result<Self, FieldError> {
         let path = PointerBuf::from_tokens(path.into_iter().map(Into::<String>::into));
-        // Only an ancestor of `path`, or the first path that sorts after its prefix, can overlap
-        // it.
+        // An overlap is an ancestor of `path` or a descendant. Descendants sort from `path/` on.
         let above = ancestors(&path).filter(|above| self.overrides.contains_key(*above));
         let within = (Bound::Included(path.with_trailing_token("")), Bound::Unbounded);
         let next = self.overrides.range(within).next().map(|(next, _)| next.as_ptr());
@@ -142,15 +140,14 @@ impl Terms {
         &self.claimant.owner
     }
 
-    /// Whether the selector matches JSON `labels`. Malformed labels pass, and fail in a later
-    /// decode.
+    /// Whether the selector matches JSON `labels`. Malformed ones pass, to fail in a later decode.
     pub(super) fn selects_labels(&self, labels: &Value) -> bool {
         Option::<BTreeMap<String, String>>::deserialize(labels).ok().is_none_or(|labels| {
             self.claimant.selector.as_ref().is_some_and(|selector| selector.passes(labels.as_ref()))
         })
     }
 
-    /// Whether two versions of an object differ in a field that these terms read.
+    /// Whether two versions of an object differ in a field that these terms override.
     pub(crate) fn tell_apart(&self, one: &impl Serialize, other: &impl Serialize) -> bool {
         let (Ok(one), Ok(other)) = (serde_json::to_value(one), serde_json::to_value(other)) else {
             return true;
@@ -158,7 +155,7 @@ impl Terms {
         self.overrides.keys().any(|path| path.resolve(&one).ok() != path.resolve(&other).ok())
     }
 
-    /// Whether every override has a condition that rejects the field's `known` value.
+    /// Whether there are overrides, and each has a condition that rejects its `known` value.
     pub(crate) fn are_declined_by(&self, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
         let mut overrides = self.overrides.iter();
         overrides.len() > 0 && overrides.all(|(path, wanted)| wanted.is_declined_by(known(path)))

@@ -21,15 +21,15 @@ pub(crate) fn is_dns_label(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_subdomain(name)
 }
 
-pub(crate) fn is_subdomain(prefix: &str) -> bool {
-    let is_letter = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
-    prefix.len() <= 253 && prefix.split('.').all(|part| is_word(part, is_letter, b"-"))
+pub(crate) fn is_subdomain(name: &str) -> bool {
+    let is_alphanumeric = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    name.len() <= 253 && name.split('.').all(|part| is_word(part, is_alphanumeric, b"-"))
 }
 
-/// Whether `word` starts and ends with a letter, and has only letters and `punctuation`.
-fn is_word(word: &str, is_letter: impl Fn(&u8) -> bool, punctuation: &[u8]) -> bool {
+/// Whether `word` starts and ends with an alphanumeric, and has only those and `punctuation`.
+fn is_word(word: &str, is_alphanumeric: impl Fn(&u8) -> bool, punctuation: &[u8]) -> bool {
     let bytes = word.as_bytes();
-    bytes.first().is_some_and(&is_letter)
-        && bytes.last().is_some_and(&is_letter)
-        && bytes.iter().all(|byte| is_letter(byte) || punctuation.contains(byte))
+    bytes.first().is_some_and(&is_alphanumeric)
+        && bytes.last().is_some_and(&is_alphanumeric)
+        && bytes.iter().all(|byte| is_alphanumeric(byte) || punctuation.contains(byte))
 }

@@ -1,7 +1,7 @@
 //! [`Members`]: presents a protobuf message to serde as the members of a JSON object.
 //!
 //! The server writes fields in the order of their numbers, so the records are read in step with the
-//! table. That also shows which fields are absent, and finds a list's items side by side.
+//! schema in `table`. That shows which fields are absent, and a list's items are adjacent.
 
 use serde::de::{DeserializeSeed, Error as _, MapAccess, value::BorrowedStrDeserializer};
 use serde_json::{Error, Result, map};
@@ -55,8 +55,7 @@ impl<'a> Members<'a> {
         if of.depth >= MAX_DEPTH {
             return Err(Error::custom("recursion limit exceeded"));
         }
-        // The server's JSON has `kind` on nested objects too, such as a StatefulSet's claim
-        // templates.
+        // The server's JSON has `kind` on nested objects too, such as `volumeClaimTemplates`.
         let head = if of.depth == 0 { of.object.head } else { Some(&message.types) };
         Ok(Self {
             of,

@@ -38,7 +38,7 @@ use crate::{
 pub struct SelectorIndex<T> {
     ids: AHashMap<T, Id>,
     entries: Catalog<Entry<T>>,
-    /// The anchors of namespaced selectors, then those of cluster-wide selectors.
+    /// The filter for the anchors of namespaced selectors, then the one for cluster-wide selectors.
     in_use: [AnchorsInUse; 2],
 }
 
@@ -62,8 +62,9 @@ enum Anchor<'a> {
 /// an object's labels without hashing them. Bits are cleared only by a rebuild.
 #[derive(Clone, Copy, Default)]
 struct AnchorsInUse {
-    /// Bit `n` is set if a `Label` anchor has a key whose length is `n` modulo 64. `keys` is alike.
+    /// Bit `n` is set if a `Label` anchor has a key whose length is `n` modulo 64.
     labels: u64,
+    /// Like `labels`, for `Key` anchors.
     keys: u64,
     nothing: bool,
 }

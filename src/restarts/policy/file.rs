@@ -30,10 +30,9 @@ const IGNORED: [&str; 9] = [
     "strategies",
 ];
 
-/// Extension points that are common in policies, and that the descheduler never reads under these names.
+/// Extension points that policies often have, but that the descheduler never reads by these names.
 const IGNORED_POINTS: [&str; 2] = ["evict", "preEvictionFilter"];
 
-/// A `DeschedulerPolicy`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a DeschedulerPolicy")]
 pub(super) struct File {
@@ -155,8 +154,7 @@ impl File {
     }
 
     fn ignores(&self, field: &str) -> bool {
-        // `ignorePvcPods` is from v1alpha1. Ignoring it while true would evict pods that it
-        // protected.
+        // `ignorePvcPods` is from v1alpha1. Ignoring a `true` would evict the pods it protected.
         IGNORED.contains(&field) || (field == "ignorePvcPods" && self.other[field] == false)
     }
 

@@ -84,19 +84,21 @@ impl Resolver {
         }
     }
 
-    /// Watches only the pods of one node. Their owners and namespaces are then not watched, but read by name:
-    /// when a new pod names one, and every 20 to 40 minutes. So a change to those shows within that time.
+    /// Watches only the pods of one node. Their owners and namespaces are then not watched, but
+    /// read by name: when a new pod names one, and every 20 to 40 minutes. So a change to those
+    /// shows within that time.
     ///
-    /// The directory is not [healthy](super::PodDirectory::health) while there is no such node. Without `list`
-    /// on nodes, the same holds while the node has no pods at all. A name that no node can have, as from an
-    /// unset variable, shows as [`Aborted`](crate::health::FeedState::Aborted).
+    /// The directory is not [healthy](super::PodDirectory::health) while there is no such node.
+    /// Without `list` on nodes, the same holds while the node has no pods at all. A name that no
+    /// node can have, as from an unset variable, shows as
+    /// [`Aborted`](crate::health::FeedState::Aborted).
     pub fn on_node(mut self, name: impl Into<String>) -> Self {
         self.node = Some(name.into());
         self
     }
 
-    /// Watches only these namespaces, so that a Role in each is enough, unless you ask for nodes or for the
-    /// labels of namespaces. Without this call it watches all.
+    /// Watches only these namespaces, so that a Role in each is enough, unless you ask for nodes or
+    /// for the labels of namespaces. Without this call it watches all.
     ///
     /// An empty list watches nothing. That, or an invalid name, shows as
     /// [`Aborted`](crate::health::FeedState::Aborted).
@@ -131,7 +133,7 @@ impl Resolver {
         self
     }
 
-    /// Watches all nodes, even with [`on_node`](Self::on_node), for [`identify`](super::PodDirectory::identify).
+    /// Watches all nodes, even with `on_node`, for [`identify`](super::PodDirectory::identify).
     pub fn with_node_addresses(mut self) -> Self {
         self.has_node_addresses = true;
         self
@@ -164,8 +166,8 @@ impl Resolver {
         self
     }
 
-    /// Calls `listener` with each change once it is readable, those of the first list included. Calls
-    /// come one at a time and in order, so applying each keeps a map of your own in step.
+    /// Calls `listener` with each change once it is readable, those of the first list included.
+    /// Calls come one at a time and in order, so applying each keeps a map of your own in step.
     ///
     /// The listener runs on Tokio's blocking threads, so it may block. Its own lookups are at least
     /// as new as the change. While it is over 1,024 changes behind, the watches pause.
@@ -198,7 +200,7 @@ impl Resolver {
         let settings = &mut target.writer.lock().settings;
         let is_on_node = self.node.is_some();
         settings.on_wanted = Some(Box::new(move |(wanted, is_unknown)| {
-            // On one node, reads replace watches. Otherwise a read only backs up a late watch.
+            // With `on_node`, reads replace watches. Otherwise a read only backs up a late watch.
             if is_on_node || is_unknown {
                 let wait = if is_on_node && is_unknown { Duration::ZERO } else { GRACE };
                 route(&readers, wanted, Instant::now() + wait);
@@ -238,7 +240,7 @@ type Readers = AHashMap<(String, Option<String>), mpsc::UnboundedSender<(Wanted,
 
 /// Collects the futures that a resolver runs.
 struct Tasks {
-    /// The client and settings for kinds other than pods, which have no selectors.
+    /// The source for kinds other than pods. It lacks the user's selectors, which are for pods.
     others: Source,
     target: Target,
     graph: OwnerGraph,
@@ -259,8 +261,7 @@ impl Tasks {
             for kind in intermediate_kinds().into_iter().chain(namespaces) {
                 readers.push((Mode::Alone(self.open::<Bare>(scope, &kind)), kind));
             }
-            // Only the first scope can open this feed. Its name differs from that of a watch of
-            // nodes.
+            // One reader checks that the node exists, so `open` fails for all scopes but the first.
             let key = FeedKey::new(Scope::All).of_kind("", &format!("Node/{node}"));
             let feed = self.target.directory.feeds.open(key).ok();
             readers.extend(feed.map(|feed| (Mode::Alone(feed), ApiResource::erase::<Node>(&()))));

@@ -22,7 +22,7 @@ use crate::{
     selector::Selector,
 };
 
-/// The result of a sink's write. The list is always empty, as the writer announces changes itself.
+/// A sink's changes. The `Vec` is always empty, as the directory's writer announces changes itself.
 type Written = Result<Vec<()>, WriteError>;
 
 /// The directory that all watches and readers of one resolver write to.
@@ -85,7 +85,6 @@ impl Target {
     }
 }
 
-/// The sink of the pod watch.
 pub(super) struct Pods {
     pub target: Target,
     pub feed: Feed,

@@ -71,7 +71,7 @@ impl<'a> Managers<'a> {
         Some(entries)
     }
 
-    /// Returns the `managedFields` in which only we own `taken`, so the next apply removes those.
+    /// Returns `managedFields` in which only we own `taken`, so the next apply removes those paths.
     pub fn taking(&self, taken: &Owned) -> Option<Vec<ManagedFieldsEntry>> {
         let ours = self.entries.iter().find(|entry| is_of(entry, self.ours, "Apply"));
         let paths = taken | &ours.map(owned).unwrap_or_default();
@@ -174,16 +174,16 @@ fn paths_in(fields: Option<&Value>) -> Owned {
     owned(&ManagedFieldsEntry { fields_v1: fields.cloned().map(FieldsV1), ..Default::default() })
 }
 
-/// Whether `entry` is another controller's loan of the child. An apply that removed the loan's
-/// overrides and record would lose the original values.
+/// Whether `entry` owns the child's `podindex/loan` label or annotation. An apply that removed a
+/// loan's overrides and its record would lose the original values.
 fn is_loan(entry: &ManagedFieldsEntry) -> bool {
     let record = "f:podindex/loan".to_owned();
     entry.operation.as_deref() == Some("Update")
         && owned(entry).iter().any(|path| path[0] == "f:metadata" && path.last() == Some(&record))
 }
 
-/// Moves the fields out of `entry`, but for finalizers and owner references, whose loss could
-/// delete an object or skip a cleanup.
+/// Moves the fields out of `entry`, except finalizers and owner references, whose loss could delete
+/// an object or skip a cleanup.
 fn take_contents(entry: &mut ManagedFieldsEntry) -> ManagedFieldsEntry {
     let is_left = |path: &Vec<String>| {
         matches!(field_names(path)[..], ["metadata", "finalizers" | "ownerReferences", ..])

@@ -31,17 +31,17 @@ impl<K: Watchable> Claimed<'_, K> {
     /// Creates pods from `template` or deletes some, as a ReplicaSet does, until there are `count`.
     /// Those that have finished or are terminating do not count, whatever the rules.
     ///
-    /// Creates go in batches of 1, 2, 4 and so on up to 64, so a full quota costs one request. Deletes
-    /// follow [`sort_for_deletion`]. One call makes at most 500 of either, and stops early when the
-    /// owner's spec changes. Its own writes wake the owner for the rest.
+    /// Creates go in batches of 1, 2, 4 and so on up to 64, so a full quota costs one request.
+    /// Deletes follow [`sort_for_deletion`]. One call makes at most 500 of either, and stops early
+    /// when the owner's spec changes. Its own writes wake the owner for the rest.
     ///
-    /// Each time that a new pod finishes within a minute, creating waits: a second at first, doubling
-    /// up to five minutes, or until the owner's spec changes. This returns meanwhile, and the
-    /// owner is woken afterwards.
+    /// If a new pod finishes within a minute, creates back off: for a second, doubling up to five
+    /// minutes, or until the owner's spec changes. The call returns `Ok` without waiting, and the
+    /// owner is woken when the backoff ends.
     ///
     /// # Errors
-    /// With the first error of [`create`](Self::create) or [`delete`](Self::delete), once its batch is
-    /// done. A terminating namespace is no error. A `template` that has a name is an error.
+    /// With the first error of [`create`](Self::create) or [`delete`](Self::delete), once its batch
+    /// is done. A terminating namespace is no error. A `template` that has a name is an error.
     pub async fn scale_to(
         &self,
         count: usize,

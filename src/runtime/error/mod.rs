@@ -53,8 +53,8 @@ pub enum Error {
     #[cfg(feature = "loans")]
     #[error(transparent)]
     Field(#[from] crate::loan::FieldError),
-    /// An earlier call of [`loans`](super::Wiring::loans) has the same kind or the same finalizer. The
-    /// two would give back each other's objects, or let a holder go that still has some.
+    /// An earlier call of [`loans`](super::Wiring::loans) has the same kind or finalizer. The two
+    /// would give back each other's objects, or let a holder go that still has some.
     #[cfg(feature = "loans")]
     #[error(
         "loans of kind {kind} with the finalizer {finalizer:?} repeat the kind or finalizer of other loans"
@@ -89,7 +89,7 @@ pub enum Error {
         /// The state of the watch.
         state: FeedState,
     },
-    /// This optional kind [is not installed](super::Claimed::is_installed), so no child of it can be made.
+    /// The child's kind is optional, and [is not installed](super::Claimed::is_installed).
     #[error("the kind {0} is not installed")]
     NotInstalled(String),
     /// An object does not fit its Rust type. If it is a child, its siblings cannot be counted.
@@ -110,7 +110,7 @@ pub enum Error {
         /// The watch's label and field selectors.
         selector: String,
     },
-    /// The rules release children by their labels, and the watch would not show a child that loses its labels.
+    /// The rules release a child that loses its labels, but the watch's selector would hide it.
     #[error(
         "the watch of kind {kind} has the selector {selector:?}, and so would hide the children to release"
     )]
@@ -163,7 +163,7 @@ pub enum Error {
     Clash {
         /// The child.
         object: ObjectName,
-        /// Those fields, or the ones nearest to what the server named, each with its manager.
+        /// The conflicting fields, or those nearest to what the server named, with their managers.
         fields: Vec<(String, String)>,
         /// The server's refusal.
         #[source]
@@ -178,9 +178,9 @@ pub enum Error {
         /// The finalizer.
         finalizer: String,
     },
-    /// Someone else has undone five applies in a row, each within a minute. The next apply waits
-    /// for a second, doubling up to five minutes, or until the desired object changes. The owner is
-    /// woken when the wait ends.
+    /// Someone else has undone an apply and five fixes in a row, each within a minute. The next
+    /// apply waits for a second, doubling up to five minutes, or until the desired object changes.
+    /// The owner is woken when the wait ends.
     #[error("{} keeps undoing what this controller applies to {object}", describe_manager(.manager))]
     #[non_exhaustive]
     Contested {
@@ -193,8 +193,8 @@ pub enum Error {
     /// server's explanation is withheld.
     #[error(transparent)]
     Failed(#[from] RequestError),
-    /// This replica is a standby, or its lead has ended since the reconcile began. A write that was already on
-    /// its way may have been stored.
+    /// This replica is a standby, or its lead has ended since the reconcile began. A write that was
+    /// already on its way may have been stored.
     #[error("{}", NotLeading)]
     NotLeading,
     /// More than one part of a call such as [`apply_all`](super::Claimed::apply_all) failed.

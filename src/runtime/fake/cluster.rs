@@ -1,4 +1,4 @@
-//! `FakeCluster`, the handle that tests use.
+//! [`FakeCluster`]: an in-memory API server for tests of a reconciler.
 
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -45,7 +45,8 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 /// Its client can get, list, watch, create, replace, patch and delete any kind, and evict pods. So
 /// a [`Watch`](crate::runtime::Watch), kube's `watcher` or a whole controller runs on it too. It
 /// honours UIDs, resource versions, finalizers, label selectors and the common field selectors, and
-/// answers what it does not implement with 405. That includes a field selector with an escaped value.
+/// answers what it does not implement with 405. That includes a field selector with an escaped
+/// value.
 ///
 /// As on a server:
 ///
@@ -58,22 +59,23 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 ///   a Job that is not suspended, a pod's containers and volumes, a cluster IP, a `roleRef` and
 ///   immutable data.
 /// - A Secret's `stringData` becomes `data`, and the built-in workloads have a `scale`.
-/// - Discovery lists the common built-in kinds, and those of the CustomResourceDefinitions that you add.
+/// - Discovery lists the common built-in kinds, and those of the CRDs that you add.
 ///
 /// # Limits
 ///
-/// - There are no defaults, schemas, admission, roles or controllers, and no other validation. No kubelet
-///   ends a terminating pod: delete it again with a grace period of zero.
-/// - An empty map or a zero in a built-in kind is kept, where the server may drop it. Only empty metadata and
-///   `data` go. A map whose last key goes loses its manager, which the server may keep.
+/// - There are no defaults, schemas, admission, roles or controllers, and no other validation. No
+///   kubelet ends a terminating pod: delete it again with a grace period of zero.
+/// - An empty map or a zero in a built-in kind is kept, where the server may drop it. Only empty
+///   metadata and `data` go. A map whose last key goes loses its manager, which the server may
+///   keep.
 /// - A namespace need not exist unless it was deleted, nor a kind's definition unless it was
 ///   [uninstalled](Self::uninstall). Each API version of a kind has objects of its own.
 /// - A deleted definition goes at once with its objects, whatever their finalizers.
-/// - Discovery is not aggregated, and lists no subresources. A `scale` has no selector, and takes no
-///   server-side apply. A Service's name may start with a digit, as only newer servers allow.
+/// - Discovery is not aggregated, and lists no subresources. A `scale` has no selector, and takes
+///   no server-side apply. A Service's name may start with a digit, as only newer servers allow.
 /// - Every kind has a status subresource, through which no metadata changes. A custom resource's
 ///   lists are replaced whole, and a merged list keeps its old order.
-/// - The collector takes every kind to be served, except those of a group that ends in `.invalid`.
+/// - The garbage collector takes every kind to be served, unless its group ends in `.invalid`.
 /// - Replies are whole objects in JSON, and a watch can go back 10,000 changes.
 #[derive(Clone)]
 pub struct FakeCluster(pub(crate) Arc<Mutex<Store>>);
@@ -108,7 +110,7 @@ impl FakeCluster {
             .map_err(kube_client::Error::SerdeError)
     }
 
-    /// Every object of kind `K`, by namespace and name.
+    /// Every object of kind `K`, sorted by namespace and name.
     ///
     /// # Errors
     /// If a stored object does not decode as `K`.
@@ -122,8 +124,8 @@ impl FakeCluster {
         decoded.collect::<Result<_, _>>().map_err(kube_client::Error::SerdeError)
     }
 
-    /// Stops serving a kind, and removes its objects, as deleting its definition does. `name` is that of the
-    /// definition, such as `servicemonitors.monitoring.coreos.com`. [`add`](Self::add) that to install it.
+    /// Stops serving a kind, and removes its objects, as deleting its CRD does. `name` is the
+    /// CRD's, such as `widgets.example.com`. To install the kind, [`add`](Self::add) its CRD.
     ///
     /// # Errors
     /// If a dependent of those objects is so invalid that it cannot be collected.

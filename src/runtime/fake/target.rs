@@ -160,8 +160,7 @@ impl Collection {
         self.group == "apiextensions.k8s.io" && self.plural == "customresourcedefinitions"
     }
 
-    /// The name that this kind's CustomResourceDefinition would have, such as
-    /// `widgets.example.com`.
+    /// The name that this kind's CRD would have, such as `widgets.example.com`.
     pub fn full_name(&self) -> String {
         format!("{}.{}", self.plural, self.group)
     }

@@ -54,8 +54,8 @@ pub struct Loans<O: Resource, K>(Arc<Shared<O, K>>);
 
 impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
     /// Makes the objects of `objects` borrowable, on the terms that `terms_of` gives for each
-    /// holder. Call it once for each kind, each time with another `finalizer`. If a call repeats the kind or
-    /// the finalizer, its `sync` does nothing and fails with [`Error::DuplicateLoans`].
+    /// holder. Call it once for each kind, each time with another `finalizer`. If a call repeats
+    /// the kind or the finalizer, its `sync` does nothing and fails with [`Error::DuplicateLoans`].
     ///
     /// A holder is woken when an object that it selects or holds changes in its spec, its labels or
     /// a field that the terms read, and when a record is damaged, fixed or removed. A background
@@ -76,7 +76,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             self.loans.push((kind, finalizer.to_owned()));
         }
 
-        // The role decides which holders a change wakes. Its state for each is only the expectations.
+        // The role decides which holders a change wakes, and keeps each holder's expectations.
         let role = Role::new(&self.owner_store.queue, &K::kind(&objects.dyntype), |expectations| {
             expectations
         });
@@ -123,12 +123,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
     ///
     /// A live holder gets the finalizer before its first loan. A terminating holder gives back all
     /// that it has, even if its terms are invalid, and then loses the finalizer. `None` means that
-    /// the holder is terminating, or will be woken again shortly.
+    /// the holder is terminating or gone, or will be woken once this replica leads and is current.
     ///
     /// # Errors
-    /// If the terms are invalid, a watch is down before its first list, an
-    /// object can be neither borrowed nor given back, or a request fails. The other objects are
-    /// dealt with all the same, and the finalizer stays.
+    /// If the terms are invalid, a watch is down before its first list, an object can be neither
+    /// borrowed nor given back, or a request fails. Other objects are still handled, and the
+    /// finalizer stays.
     pub async fn sync(&self, holder: &O) -> Result<Option<Holdings>, Error> {
         self.0.check_unique()?;
         let Shared { terms_of, dyntype, holders, role, caches, .. } = &*self.0;
@@ -158,9 +158,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable + Serialize> Loans<O, K>
         Ok(Some(holdings.merged_with(synced)))
     }
 
-    /// Treats the loan record on `object` as belonging to it, though it was written for another UID. Call it
-    /// after [`CopiedRecord`](crate::loan::ErrorKind::CopiedRecord), when you know that the object
-    /// was restored from a backup made during a loan.
+    /// Treats the loan record on `object` as belonging to it, though it was written for another
+    /// UID. Call it after [`CopiedRecord`](crate::loan::ErrorKind::CopiedRecord), when you know
+    /// that the object was restored from a backup made during a loan.
     ///
     /// If a holder has the name that the record gives, the loan goes on under it, with the record's
     /// originals. If none has, or its terms do not cover the object, those originals are put back.
@@ -203,7 +203,7 @@ pub(super) struct Shared<O: Resource, K> {
     pub holders: Arc<WatchedKind<O>>,
     pub role: Arc<Role<Terms, Expectations>>,
     pub caches: LoanCaches<K>,
-    /// The holders that have left the watch, by UID. They may still exist, with other labels.
+    /// Holders that may still exist outside the watch's selectors, by UID, for the sweeper.
     pub departed: Arc<Mutex<AHashMap<String, Owner>>>,
 }
 
@@ -216,7 +216,7 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         Ok(())
     }
 
-    /// Puts the finalizer on `holder`. Returns `false` if the holder has changed meanwhile.
+    /// Puts the finalizer on `holder`. Returns `false` if the holder has changed or is gone.
     pub async fn ensure_finalizer(
         &self,
         holder: &O,
@@ -260,7 +260,6 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         Ok(())
     }
 
-    /// Carries out `Loans::accept`.
     async fn accept(&self, object: &ObjectMeta) -> Result<(), Error> {
         let name = ObjectName::of_metadata(object);
         let current = self.caches.objects.endpoint.api.metadata_by_uid(&name, object.uid()).await;

@@ -6,6 +6,8 @@
 //! | `connection` | sends a request, and reads its reply |
 //! | `wire` | cuts a reply's bytes into frames |
 //! | `decode` | turns one object's bytes into a Rust value |
+//! | `once` | reads one object or one list, outside a watch |
+//! | `redaction` | keeps the data of Secrets out of errors |
 //! | `reply` | says whether a failed request was refused, and why |
 
 mod connection;

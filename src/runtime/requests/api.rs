@@ -1,5 +1,5 @@
-//! [`KindApi`] reads objects of one kind from the API server, and carries every other single
-//! request for that kind. It gives each request a timeout, and redacts errors about Secrets.
+//! [`KindApi`] reads objects of one kind from the API server, and sends the writes that `Endpoint`
+//! builds. It adds timeouts (except in `exchange`), and redacts errors about Secrets.
 
 use std::{sync::Arc, time::Duration};
 
@@ -48,7 +48,7 @@ impl KindApi {
         Self { client, url, types: Arc::new(types) }
     }
 
-    /// Returns a client for another `api_version` of the kind, if that is in the same group.
+    /// Returns a client for another `api_version` of the kind, if in the same non-core group.
     pub fn at_version(&self, api_version: &str) -> Option<Self> {
         let (group, version) = api_version.rsplit_once('/')?;
         let collection = (self.url)(None);
@@ -146,7 +146,7 @@ impl KindApi {
         Ok(self.unless_removed(Box::pin(listed).await).await?.is_some())
     }
 
-    /// Turns a 404 into `None` if discovery lacks the kind. It could also mean a wrong version.
+    /// Turns a 404 into `None` only if discovery lacks the kind: a wrong API version is a 404 too.
     async fn unless_removed<T>(&self, read: Result<T, Fault>) -> Result<Option<T>> {
         if read.as_ref().is_err_and(Fault::is_not_found)
             && with_timeout(REPLY_TIMEOUT, is_removed(&self.client, &(self.url)(None))).await?
@@ -197,13 +197,14 @@ impl KindApi {
         serde_json::from_slice(reply).map_err(|error| self.redacted(Error::SerdeError(error)))
     }
 
-    /// Redacts an error about Secrets. Every error that quotes a reply must pass through here.
+    /// Redacts an error about Secrets. Every error that quotes a reply must pass through here, or
+    /// through `Connection`, as those of `read` and `list` do.
     fn redacted(&self, error: Error) -> Error {
         if is_secrets(&(self.url)(None)) { redact(error) } else { error }
     }
 }
 
-/// Gives up on `reply` after `limit`, since by default kube's client never does.
+/// Gives up on `reply` after `limit`, since kube's client by default waits for minutes or forever.
 pub(crate) async fn with_timeout<T>(
     limit: Duration,
     reply: impl Future<Output = Result<T>>,

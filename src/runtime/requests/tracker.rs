@@ -2,8 +2,7 @@
 //! has no I/O and no clock.
 //!
 //! Unlike client-go's `ControllerExpectations`, no expectation expires. A write is forgotten when
-//! it is refused, when the cache shows it, or when the server says that there is nothing to wait
-//! for.
+//! it is refused, the cache shows it, the server has nothing to wait for, or on `clear`.
 
 use std::{
     collections::BTreeMap,
@@ -35,8 +34,7 @@ pub(crate) struct Tracker<S> {
     /// The subjects of the writes that await their reply, by ticket number.
     sent: BTreeMap<u64, S>,
     /// The writes of unknown outcome, each with the time until which it could still be stored. A
-    /// read that lacks such a write is enough to count children, but does not rule out a late
-    /// store.
+    /// read that lacks one is enough to count children, but does not rule out a late store.
     in_doubt: Vec<(S, Instant)>,
 }
 
@@ -63,9 +61,9 @@ struct Write<S> {
 pub(crate) enum Effect {
     Create,
     Update,
-    /// The object is gone or terminating.
+    /// A delete request: the object is expected to be gone or terminating.
     Delete,
-    /// The object is gone.
+    /// The server is known to have removed the object, so a terminating one in the cache is stale.
     Removal,
 }
 

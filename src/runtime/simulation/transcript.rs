@@ -7,11 +7,11 @@ use tokio::time::Instant;
 
 use crate::runtime::fake::store::Store;
 
-/// How many of the last lines are displayed.
+/// How many of the transcript's last lines a `Counterexample` displays.
 const SHOWN: usize = 80;
 
-/// A seed for which a [`Simulation`](super::Simulation) failed. It displays with the last of its
-/// requests, also through `unwrap`.
+/// A seed for which a [`Simulation`](super::Simulation) failed. `Display` and `Debug` both print
+/// the end of the transcript, so `unwrap` shows it.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counterexample {
@@ -19,7 +19,7 @@ pub struct Counterexample {
     pub seed: u64,
     /// Which check failed, and what it said.
     pub reason: String,
-    /// Each of the controller's requests with its delivery, and each change to the cluster, in order.
+    /// The controller's requests with their outcomes, and the changes to the cluster, in order.
     pub transcript: Vec<String>,
 }
 

@@ -60,9 +60,9 @@ use crate::{
 /// # }
 /// ```
 ///
-/// The wiring also runs the watch of the owners, in place of kube's. So it can cover a set of namespaces,
-/// survives an owner that does not decode, and reconciles one that was created while the watch was down. The
-/// price is a second copy of each owner, in the [`Store`] that kube needs.
+/// The wiring also runs the watch of the owners, in place of kube's. So it can cover a set of
+/// namespaces, survives an owner that does not decode, and reconciles one that was created while
+/// the watch was down. The price is a second copy of each owner, in the [`Store`] that kube needs.
 #[must_use = "nothing is watched until this is started"]
 pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(crate) owner_store: Arc<OwnerStore<O>>,
@@ -75,7 +75,7 @@ pub struct Wiring<O: Watchable<DynamicType: Eq + Hash>> {
     pub(super) leadership: Leadership,
     pub(super) campaign: Option<Campaign>,
     pub(super) settings: Settings,
-    /// Shared with each `Children`, so that `former_field_manager` may be called before or after.
+    /// Shared with each `Children`, so that `former_field_manager` may be called after `claims`.
     pub(crate) former_managers: Arc<Mutex<Vec<String>>>,
     /// The roles that `claims` has made, by the group and the kind of their children.
     pub(crate) siblings: BTreeMap<(String, String), Arc<Siblings>>,
@@ -114,8 +114,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         }
     }
 
-    /// Limits each later [`watch`](Self::watch) to these namespaces, as [`Watch::namespaces`] does. It is for
-    /// cluster-scoped owners, whose own watch has no namespaces to pass on.
+    /// Limits each later [`watch`](Self::watch) to these namespaces, as [`Watch::namespaces`] does.
+    /// It is for cluster-scoped owners, whose own watch has no namespaces to pass on.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self
     where
         O: Resource<Scope = ClusterResourceScope>,
@@ -124,8 +124,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         self
     }
 
-    /// A watch for `claims`, `references` or `loans`, with the client and the namespaces of the owners' watch.
-    /// A cluster-scoped kind is watched across the cluster.
+    /// A watch for `claims`, `references` or `loans`, with the client and the namespaces of the
+    /// owners' watch. A cluster-scoped kind is watched across the cluster.
     pub fn watch<K: Watchable<DynamicType: Default>>(&self) -> Watch<K> {
         self.watch_with(K::DynamicType::default())
     }
@@ -145,11 +145,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         &self.owners.cache.index
     }
 
-    /// Wakes the owners that `mapper` gives for an object when that appears, changes or goes, and returns the
-    /// index of all such objects. It maps both the old version and the new. A name without a namespace is in
-    /// the object's. Needs `list` and `watch` on the kind.
+    /// Wakes the owners that `mapper` gives for an object when that appears, changes or goes, and
+    /// returns the index of all such objects. It maps both the old version and the new. A name
+    /// without a namespace is in the object's. Needs `list` and `watch` on the kind.
     ///
-    /// No owner is reconciled, and no `sync` succeeds, until the watch has listed all of its namespaces.
+    /// No owner is reconciled, and no `sync` succeeds, until the watch has listed all of its
+    /// namespaces.
     pub fn watches<K: Watchable, I: IntoIterator<Item = ObjectRef<O>>>(
         &mut self,
         objects: Watch<K>,
@@ -183,29 +184,31 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         Owners { owner_store: Arc::clone(&self.owner_store), kind: Arc::clone(&self.owners) }
     }
 
-    /// Lets a change to an owner wake it only if `predicate` differs, as kube's `predicates::generation` does
-    /// when the spec changes. A second call replaces the first: join predicates with `combine`.
+    /// Lets a change to an owner wake it only if the value of `predicate` changes, as kube's
+    /// `predicates::generation` does with the spec. A second call replaces the first: join
+    /// predicates with `combine`.
     ///
-    /// An owner is still woken when it appears or starts terminating, and by a change that `sync` or
-    /// [`Owners::ensure_finalizer`] has told the reconciler to wait for.
+    /// An owner is still woken when it appears or starts terminating, and by a change that `sync`
+    /// or [`Owners::ensure_finalizer`] has told the reconciler to wait for.
     pub fn predicate_filter(self, predicate: impl Predicate<O> + Send + Sync + 'static) -> Self {
         *self.owner_store.predicate.lock() = Some(Arc::new(predicate));
         self
     }
 
-    /// Starts as a standby, until the result is told to [lead](Leadership::lead_until).
+    /// Makes the wiring start as a standby, until you call [`Leadership::lead_until`].
     pub fn stand_by(&mut self) -> Leadership {
         self.leadership.gate.close();
         self.leadership.clone()
     }
 
-    /// Names a field manager under which an earlier release wrote its children. The next [`apply`](crate::runtime::Claimed::apply) to
-    /// each child takes over that manager's fields, and so removes those that it does not set. That happens once
-    /// for each child. Finalizers, owner references and what was written through a subresource such as `scale`
-    /// stay. The wiring's own name needs no call.
+    /// Names a field manager under which an earlier release wrote its children. The next
+    /// [`apply`](crate::runtime::Claimed::apply) to each child takes over that manager's fields,
+    /// and so removes those that it does not set. That happens once for each child. Finalizers,
+    /// owner references and what was written through a subresource such as `scale` stay. The
+    /// wiring's own name needs no call.
     ///
-    /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any other such
-    /// client, and the takeover cannot tell their fields from yours.
+    /// A kube client that names no manager and sends no user agent writes as `unknown`. So does any
+    /// other such client, and the takeover cannot tell their fields from yours.
     pub fn former_field_manager(&mut self, manager: &str) {
         self.former_managers.lock().push(manager.to_owned());
     }

@@ -70,8 +70,8 @@ impl OwnerState {
     }
 }
 
-/// Whether the `given` version of `owner` may be reconciled: this replica leads, the caches are
-/// ready, and they show the `awaited` writes. If not, the owner is woken again later.
+/// Whether `owner` may be reconciled: this replica leads, the caches are ready and show the
+/// `awaited` writes, and `given` has our writes to the owner. If not, the owner is woken later.
 pub(crate) async fn may_reconcile(
     owners: &dyn OwnerKind,
     expectations: &Arc<Expectations>,
@@ -94,8 +94,7 @@ pub(crate) async fn may_reconcile(
 }
 
 /// Fails if `owner` is gone or terminating, since the garbage collector would delete a new child.
-/// Asks the server if the owners' watch is failing, or the caller says that the cache
-/// `may_be_stale`.
+/// Confirms with the server when the owners' watch is unhealthy or the cache `may_be_stale`.
 pub(crate) async fn check_live(
     owners: &dyn OwnerKind,
     owner: &Owner,

@@ -37,10 +37,9 @@ pub(crate) enum OwnerEvent<'a, O> {
 pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     pub dyntype: O::DynamicType,
     pub queue: Arc<Queue>,
-    /// The expectations of the owners that are in the watch.
+    /// The expectations of the owners that are in the watch, by UID.
     present: Mutex<AHashMap<String, Arc<Expectations>>>,
-    /// The expectations of owners that left the watch while the API server could still store a
-    /// write.
+    /// The expectations of owners that are not in the watch, by UID, kept while `is_in_use`.
     departed: Mutex<AHashMap<String, Arc<Expectations>>>,
     /// Set once another leader may have written to an owner that this store has not seen yet.
     has_taken_over: Mutex<bool>,
@@ -49,8 +48,8 @@ pub(crate) struct OwnerStore<O: Watchable<DynamicType: Eq + Hash>> {
     listeners: Mutex<Vec<Listener<O>>>,
 }
 
-/// Writes to kube's `Store`. That can follow only one watcher's lists and we have one for each
-/// namespace, so it gets a single first list, and after that every relist as separate changes.
+/// Copies the owners into kube's `Store`. A list replaces that whole store, and we have a watch for
+/// each namespace. So the store gets one first list, and everything later as separate changes.
 struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
     writer: Writer<O>,
     is_ready: bool,
@@ -144,7 +143,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
                     self.queue.push(ObjectName::of(&**bad), REASON_OWNER_CHANGED);
                 }
             }
-            // This event is only for objects that were not cached whole.
+            // `Vacated` is only for objects that were not cached whole.
             CacheEvent::Vacated(_) => {}
             CacheEvent::Ready(_) => self.mirror.lock().end_first_list(),
         }
@@ -231,8 +230,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     }
 }
 
-/// Whether a reconcile still holds `expectations`, or the server could still store one of its
-/// writes.
+/// Whether a reconcile still holds `expectations`, or the server may yet store one of its writes.
 fn is_in_use(expectations: &Arc<Expectations>) -> bool {
     Arc::strong_count(expectations) > 1 || expectations.has_unsettled(|_| true)
 }

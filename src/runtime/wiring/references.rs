@@ -55,8 +55,8 @@ impl<K> fmt::Debug for Referenced<K> {
     }
 }
 
-/// Reads the objects of kind `K` that owners of kind `O` refer to by name and do not own, such as a Secret. Get
-/// it from [`Wiring::references`]. Clones are cheap.
+/// Reads the objects of kind `K` that owners of kind `O` refer to by name and do not own, such as a
+/// Secret. Get it from [`Wiring::references`]. Clones are cheap.
 ///
 /// ```
 /// # use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
@@ -190,7 +190,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         let fields = Vec::from_iter(field_selector.into_iter().chain([by_name])).join(",");
         let selectors = Config { label_selector, ..Config::default().fields(&fields) };
 
-        // Read without the selectors first, so that a newly created object is in both answers.
+        // Read without the selectors first, or an object created between the reads looks hidden.
         let fail = |error| Error::request("read", object, error);
         let mut is_hidden = endpoint.api.metadata_by_name(object).await.map_err(fail)?.is_some();
         if is_hidden {

@@ -45,7 +45,7 @@ impl SharedFields {
         are_identical(self.controller.as_ref(), other.controller.as_ref())
     }
 
-    /// Matches only the `=` and `in` terms of `selector`. A Service's selector has no others.
+    /// Whether `all_labels` meets the `=` and `in` terms of `selector`. A Service has no others.
     pub fn may_match(&self, selector: &Selector) -> bool {
         let Some(labels) = &self.all_labels else { return false };
         selector.required_values().all(|(key, values)| {

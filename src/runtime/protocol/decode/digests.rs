@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 /// The digest of each object's bytes, and the object, keyed by the digest of its UID.
 type ByUid<K> = AHashMap<u64, (u64, Weak<K>)>;
 
-/// The digests have 64 bits and a random key, so that nobody can choose bytes that collide.
+/// One watch's digests. The 64-bit hash has a random key, so nobody can choose bytes that collide.
 #[derive(Educe)]
 #[educe(Default)]
 pub(crate) struct Digests<K> {

@@ -26,7 +26,7 @@ impl<'de, K: Deserialize<'de>, const KEEPS_THEM: bool> Deserialize<'de>
     }
 }
 
-/// Which map of the object is being read.
+/// Which map of the object is being read. `Unfiltered` is the top level, with nothing to skip.
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Object,
