@@ -179,7 +179,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
 
     /// Fails if `object` exists but the watch's selectors hide it, so that it only looks missing.
     async fn check_not_filtered_out(&self, object: &ObjectName) -> Result<(), Error> {
-        let WatchedKind { source, endpoint, .. } = &*self.objects;
+        let (source, api) = (&self.objects.source, &self.objects.endpoint.api);
         if !source.is_selective() {
             return Ok(());
         }
@@ -190,18 +190,18 @@ impl<O: Watchable, K: Watchable> References<O, K> {
         let fields = Vec::from_iter(field_selector.into_iter().chain([by_name])).join(",");
         let selectors = Config { label_selector, ..Config::default().fields(&fields) };
 
-        // Read without the selectors first, or an object created between the reads looks hidden.
+        // Read without the selectors before and after, or an object that is created or deleted
+        // between the reads looks hidden.
         let fail = |error| Error::request("read", object, error);
-        let mut is_hidden = endpoint.api.metadata_by_name(object).await.map_err(fail)?.is_some();
-        if is_hidden {
-            let found = |_: Decoded<Bare>| is_hidden = false;
-            endpoint
-                .api
-                .list(object.namespace(), selectors, &Decoder::new(), found)
-                .await
-                .map_err(fail)?;
-        }
-        if is_hidden {
+        let Some(existing) = api.metadata_by_name(object).await.map_err(fail)? else {
+            return Ok(());
+        };
+        let mut is_selected = false;
+        let found = |_: Decoded<Bare>| is_selected = true;
+        api.list(object.namespace(), selectors, &Decoder::new(), found).await.map_err(fail)?;
+        if !is_selected
+            && api.metadata_by_uid(object, existing.uid()).await.map_err(fail)?.is_some()
+        {
             return Err(Error::FilteredOut { object: object.clone(), selector });
         }
         Ok(())

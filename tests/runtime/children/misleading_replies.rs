@@ -124,3 +124,23 @@ async fn a_reference_that_a_filter_hides_is_an_error_that_names_the_filter() {
     let error = secrets.read(&fixture.pool).await.unwrap_err();
     assert!(matches!(&error, Error::FilteredOut { selector, .. } if selector == "ours"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reference_that_is_deleted_while_it_is_read_is_missing_and_not_hidden() {
+    let mut fixture = Fixture::new();
+    let filtered = fixture.watch::<Secret>().config(watcher::Config::default().labels("ours"));
+    let secrets = fixture.wiring().references(filtered, |_| [ObjectRef::new("s")]);
+    let _running = fixture.start().await;
+    let server = &fixture.server;
+    *server.lag.lock() = Duration::from_secs(60);
+    *server.latency.lock() = Duration::from_secs(2);
+    server.cluster.add(object::<Secret>("a/s").with_label("ours", "")).unwrap();
+
+    let delete = async {
+        pass(1).await;
+        let api = kube::Api::<Secret>::namespaced(server.cluster.client(), "a");
+        api.delete("s", &Default::default()).await.unwrap();
+    };
+    let (read, ()) = tokio::join!(secrets.read(&fixture.pool), delete);
+    assert!(read.unwrap().pop().is_none());
+}
