@@ -75,6 +75,8 @@ use crate::runtime::{protocol::decode::Watchable, wiring::Wiring};
 ///   no server-side apply. A Service's name may start with a digit, as only newer servers allow.
 /// - Every kind has a status subresource, through which no metadata changes. A custom resource's
 ///   lists are replaced whole, and a merged list keeps its old order.
+/// - A kind whose group ends in `.k8s.io` counts as built-in, even if it has a CRD. Discovery
+///   prefers the first version in alphabetical order.
 /// - The garbage collector takes every kind to be served, unless its group ends in `.invalid`.
 /// - Replies are whole objects in JSON, and a watch can go back 10,000 changes.
 #[derive(Clone)]
