@@ -21,7 +21,7 @@ use crate::{
     object::{MetaExt, ObjectName, Owner},
     runtime::{
         error::{Error, decode},
-        protocol::Watchable,
+        protocol::{Watchable, conflict},
         requests::{ALL_WRITES, Expectations, replace_metadata},
         watch::Watch,
         wiring::{OwnerEvent, OwnerKind, Role, WatchedKind, Wiring, may_reconcile},
@@ -283,7 +283,8 @@ impl<O: Watchable, K: Watchable + Serialize> Shared<O, K> {
         }
         let expectations = self.role.state(terms.holder().uid()).ok_or_else(unknown)?;
         if !self.ensure_finalizer(&holder, &expectations).await? {
-            return Err(unknown());
+            let changed = conflict("it has changed since it was read");
+            return Err(Error::request("add the finalizer to", &ObjectName::of(&holder), changed));
         }
         let writer = LoanWriter::new(&self.caches, &expectations);
         writer.sync(&Intent::Accept(terms), due, &|| true).await.map(drop)

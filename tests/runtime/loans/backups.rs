@@ -53,6 +53,22 @@ async fn a_holder_that_was_never_reconciled_gets_its_finalizer_first() {
 }
 
 #[tokio::test]
+async fn a_holder_that_changes_while_it_gets_its_finalizer_gives_a_conflict() {
+    let lender = restored(|_| {}).await;
+    lender.cluster.add(window().with_uid("restored")).unwrap();
+    let object = lender.get().await;
+    let keep_changing = async {
+        for count in 0..1000 {
+            let patch = kube::api::Patch::Merge(json!({"data": {"count": count.to_string()}}));
+            lender.holders().patch("window", &Default::default(), &patch).await.unwrap();
+        }
+    };
+    let (accepted, ()) = tokio::join!(lender.loans.accept(&object), keep_changing);
+    assert_eq!(accepted.unwrap_err().status().map(|status| status.code), Some(409));
+    lender.loans.accept(&object).await.unwrap();
+}
+
+#[tokio::test]
 async fn the_originals_come_back_if_no_holder_of_that_name_wants_the_object() {
     for holder in [None, Some(window().with_uid("new").with_annotation("selector", "app=db"))] {
         let lender = restored(|_| {}).await;
