@@ -21,11 +21,11 @@ use crate::{
     },
 };
 
-/// An object of kind `K` with all of its fields, in a fraction of the memory. Its metadata is ready to
-/// read, and the rest is compressed until you [`unpack`](Self::unpack) it.
+/// An object of kind `K` with all of its fields, in a fraction of the memory. Its metadata is
+/// ready to read, and the rest is compressed until you [`unpack`](Self::unpack) it.
 ///
-/// It is a `Resource` of the same kind, so it goes into a `Watch`, an `Index`, a `Wiring`, and kube's own
-/// `Api` and `Store`.
+/// It is a `Resource` of the same kind, so it goes into a `Watch`, an `Index`, a `Wiring`, and
+/// kube's own `Api` and `Store`.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Pod;
@@ -108,8 +108,7 @@ impl<'de, K> Deserialize<'de> for Packed<K> {
 impl<K: Resource + 'static> Serialize for Packed<K> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut head = self.members.head.clone();
-        // Items in a list of a built-in kind lack `apiVersion` and `kind`. A static type supplies
-        // them.
+        // List items of a built-in kind lack `apiVersion` and `kind`. A static type supplies them.
         if let Some(dyntype) = (&() as &dyn Any).downcast_ref::<K::DynamicType>() {
             head.api_version.get_or_insert(K::api_version(dyntype).into());
             head.kind.get_or_insert(K::kind(dyntype).into());
@@ -208,7 +207,7 @@ impl Compressed {
 /// Builds [`Members`]. `Packed` asks for the newtype `RAW_OBJECT`, and each kind of deserializer
 /// answers by calling a different method of this visitor.
 enum Packer {
-    // Parses each member into a `Value`, which works with any deserializer.
+    /// Parses each member into a `Value`, which works with any deserializer.
     Parsing,
     /// Copies the members of a JSON object as they are written.
     Copying,

@@ -49,8 +49,7 @@ impl<K: Resource> Adoptions<K> {
         StaleOwner::check(self.owner(), fresh_owner).map(|()| self.skip_owner_check())
     }
 
-    /// The patches, without checking that the owner is live. For dry runs, or an owner just
-    /// created.
+    /// The patches, without checking that the owner is live. For dry runs, or a brand-new owner.
     pub fn skip_owner_check(&self) -> Vec<Adoption<K>> {
         let adoption = |object: &Arc<K>| Adoption {
             object: Arc::clone(object),

@@ -1,8 +1,8 @@
-//! [`Tie`]: links a child to its owner without an owner reference, so it is never garbage
-//! collected.
+//! [`Tie`]: links a child to its owner with no owner reference, so garbage collection spares it.
 //!
-//! A label finds the child, and an annotation proves the tie. The annotation names the child as well as the
-//! owner, so an object with copied metadata is tied to nobody. `docs/child-records.md` has the format.
+//! A label finds the child, and an annotation proves the tie. The annotation names the child as
+//! well as the owner, so an object with copied metadata is tied to nobody. `docs/child-records.md`
+//! has the format.
 
 use kube_core::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ pub(crate) const TIE_KEY: &str = "podindex/owner";
 /// The value of the annotation. It has no UID, so a recreated owner finds its old children.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tie {
+    /// The child's namespace and name. The other fields identify the owner.
     object: String,
     group: String,
     pub kind: String,

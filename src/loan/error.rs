@@ -24,7 +24,7 @@ pub enum ErrorKind {
     /// The record does not follow its format. The string says how.
     #[error("damaged loan record: {0}")]
     DamagedRecord(String),
-    /// The record has this version, which a later release wrote.
+    /// The record has this unknown format version, as when a later release wrote it.
     #[error("loan record of unknown version {0}")]
     UnknownVersion(u64),
     /// The record was written for the object with this UID. Deployments copy their annotations to
@@ -62,7 +62,7 @@ pub enum ErrorKind {
         /// The fields.
         fields: Vec<PointerBuf>,
     },
-    /// The record can be read only at this API version of the object. The record and its copy are kept.
+    /// The record needs this API version, which is not served. The record and its copy are kept.
     #[error("its loan was recorded at {0}, which the server does not serve")]
     VersionNotServed(String),
     /// The override would read back as something else, and so look like someone else's change.
@@ -91,7 +91,7 @@ pub enum ErrorKind {
     )]
     OriginalLost,
     /// Saving this field could put a Secret's data in an annotation. Of a Secret, only the labels
-    /// can be overridden, and only with text.
+    /// can be overridden: set to text, or removed.
     #[error("cannot override {0} of a Secret")]
     SecretData(PointerBuf),
     /// The API server would not let this field be changed back.
@@ -159,8 +159,8 @@ fn list(fields: &[PointerBuf]) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FieldError {
-    /// The path is the whole object, its type, its status, or metadata other than one label or
-    /// annotation.
+    /// The path is the whole object, its type, its status, metadata other than one label or
+    /// annotation, or the label or annotation `podindex/loan`.
     #[error("field \"{0}\" cannot be overridden")]
     Reserved(PointerBuf),
     /// The two paths are the same field, or one lies within the other.

@@ -160,8 +160,7 @@ impl LoanRecord {
         changed.map(|field| field.path.clone()).collect()
     }
 
-    /// Whether this record already satisfies `terms`. `known` gives a field's current value, if
-    /// known.
+    /// Whether this record already satisfies `terms`. `known` gives a field's value, if it can.
     pub fn meets(&self, terms: &Terms, known: impl Fn(&Pointer) -> Option<Value>) -> bool {
         let mut fields = self.fields.iter().peekable();
         let each_is_met = terms.overrides.iter().all(|(path, wanted)| {

@@ -31,7 +31,7 @@ use super::{
 /// nothing. An object belongs to an `Owner` only if its controller reference agrees on kind, name
 /// and UID, and it lives in the owner's namespace. A cluster-scoped owner reaches every namespace.
 ///
-/// The API version takes no part in `Eq`, `Hash` and `Ord`, since one object can be served under several.
+/// `Eq`, `Hash` and `Ord` ignore the API version, since one object can be served under several.
 ///
 /// Displays as `Kind/namespace/name`, or `Kind/name` when cluster-scoped.
 #[derive(Clone)]
@@ -112,7 +112,7 @@ impl Owner {
     /// The controller that `object` names, or `None` for an orphan.
     ///
     /// A reference does not say whether its owner is cluster-scoped, so the result has the object's
-    /// namespace, unless it is a Node. An [owner chain](crate::owners) has the real one.
+    /// namespace, unless the owner is a Node. An [owner chain](crate::owners) has the real scope.
     pub fn controller_of(object: &impl Resource) -> Option<Self> {
         Self::controller_in(object.meta())
     }

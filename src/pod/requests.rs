@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-/// A map from resource names to amounts. An explicit zero is kept.
+/// Amounts by resource name: a pod's requests, or a node's allocatable. An explicit zero is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[expect(unnameable_types, reason = "only the crate's own rules read this")]
 pub struct Requests {
@@ -38,7 +38,7 @@ impl Requests {
     }
 
     /// Computes a pod's effective requests: the greater of its running containers and its peak
-    /// during init, unless set at pod level, plus overhead. Returns `None` if any input is `None`.
+    /// during init, unless set at pod level, plus overhead. `None`, in or out, means invalid.
     pub(super) fn of_pod(
         app: impl Iterator<Item = Option<Self>>,
         init: impl Iterator<Item = Option<Init>>,

@@ -1,8 +1,8 @@
 //! The schema of Kubernetes' protobuf messages, parsed from the generated `table.txt`.
 //!
-//! A message is a paragraph. Its first line is its name, and then `kind` if it is one. Each line after
-//! that is a field: its number, its name in JSON, its type and perhaps a flag. The name `-` is for a
-//! message whose fields JSON has inline. A type starts with `[]` for a list and `{}` for a map.
+//! A message is a paragraph. Its first line is its name, followed by `kind` for a top-level kind.
+//! Each further line is a field: number, JSON name, type, and perhaps the flag `omit` or `null`.
+//! The name `-` marks a message that JSON inlines. A list's type starts with `[]`, a map's `{}`.
 
 use std::sync::LazyLock;
 

@@ -158,8 +158,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Gives `Packed` three parts: the object, its message's name, and its bytes after the
-    /// metadata.
+    /// Gives `Packed` the object, its message's name, and the bytes that follow its metadata.
     fn visit_raw<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
         let (_, body) = self.object.split_metadata()?;
         // `Packed` keeps every field, so walk them all to detect any that the table lacks.

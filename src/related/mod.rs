@@ -28,8 +28,8 @@ use crate::{
     owners::Record,
 };
 
-/// Nodes, namespaces, disruption budgets, claims, priority classes and controllers, as far as the
-/// rules read them. `runtime::read_related` reads them from a cluster.
+/// Nodes, namespaces, disruption budgets, volume claims, priority classes and controllers, reduced
+/// to what the eviction and drain rules read. `runtime::read_related` reads them from a cluster.
 ///
 /// ```
 /// # use k8s_openapi::api::{core::v1::Node, policy::v1::PodDisruptionBudget};
@@ -146,7 +146,7 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// Read for the descheduler's node rules, and as the targets of `nodeFit`.
+    /// Read for the descheduler's node rules, as the targets of `nodeFit`, and for draining.
     Node: |node, related| related.nodes.insert(node.name_any(), NodeFacts::of(node)),
     /// Read for `namespaceLabelSelector`.
     Namespace: |namespace, related| {

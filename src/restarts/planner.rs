@@ -63,8 +63,8 @@ impl<'a, P: PodView> Planner<'a, P> {
     /// Plans over `pods`. `minPodAge` is measured up to `now`. `minReplicas` and `nodeFit` count
     /// among `pods`, so pass them all even when planning for some nodes.
     ///
-    /// As in the descheduler, only pods on ready nodes are evicted, and none unless there are two
-    /// such nodes.
+    /// As in the descheduler, only pods on ready nodes are evicted, and none unless at least two
+    /// ready nodes match the policy's node selector.
     ///
     /// The order is most restarts first, then namespace, then name. With several profiles, a pod
     /// is evicted if any of them would evict it.

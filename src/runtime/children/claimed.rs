@@ -42,8 +42,7 @@ pub(super) struct Shared<K> {
     pub children: Arc<WatchedKind<K>>,
     pub waiting: Arc<Waiting>,
     pub former_managers: Arc<Mutex<Vec<String>>>,
-    /// All roles for this kind of child (one for each call of `Wiring::claims`), and this one's
-    /// number.
+    /// All roles for this kind of child, one for each call of `Wiring::claims`.
     pub siblings: Arc<Siblings>,
     pub role_number: usize,
 }
@@ -76,7 +75,7 @@ pub struct Claimed<'a, K> {
     pub(super) endpoint: Endpoint,
     /// The owner, in the version that is being reconciled.
     pub(super) owner_state: OwnerState,
-    /// Whether to confirm with the server that the owner is live, before the next create or apply.
+    /// Whether to ask the server if the owner is live before the next create, apply or prune.
     pub(super) doubts_owner: AtomicBool,
     pub(super) is_installed: bool,
     pub(super) children: Vec<Arc<K>>,
@@ -85,8 +84,8 @@ pub struct Claimed<'a, K> {
 }
 
 impl<K: Watchable> Claimed<'_, K> {
-    /// Whether the server has this kind. It is `false` only for an [optional](crate::runtime::Watch::optional)
-    /// one, which then has no children, and fails to create any. The owner is woken when that changes.
+    /// Whether the server has this kind. Only an [optional](crate::runtime::Watch::optional) kind
+    /// can be missing. It then has no children, and creates fail. A change wakes the owner.
     pub fn is_installed(&self) -> bool {
         self.is_installed
     }
@@ -108,14 +107,14 @@ impl<K: Watchable> Claimed<'_, K> {
         by_name.get(name).into_iter().flatten().map(|&position| &self.children[position])
     }
 
-    /// Patches `child`, and returns it as the server stored it. A newer object of the same name is never
-    /// touched.
+    /// Patches `child`, and returns it as the server stored it. A newer object of the same name is
+    /// never touched.
     ///
     /// The patch's field manager is the wiring's with `-patch` added, so that a patch and
     /// [`apply`](Self::apply) never remove each other's fields.
     ///
     /// # Errors
-    /// If the owner does not control `child` or does not decode, or the request fails.
+    /// If `child` is not the owner's, the cached owner does not decode, or the request fails.
     pub async fn patch(&self, child: &K, patch: &Patch<impl Serialize>) -> Result<K, Error> {
         self.check_controlled(child)?;
         self.state.last_applied.lock().distrust_cache(child.meta());
@@ -129,7 +128,7 @@ impl<K: Watchable> Claimed<'_, K> {
     /// failure, and a newer object of the same name is never touched.
     ///
     /// # Errors
-    /// If the owner does not control `child` or does not decode, or the request fails.
+    /// If `child` is not the owner's, the cached owner does not decode, or the request fails.
     pub async fn delete(&self, child: &K) -> Result<(), Error> {
         self.delete_with(child, PropagationPolicy::Background).await
     }
@@ -145,8 +144,8 @@ impl<K: Watchable> Claimed<'_, K> {
         self.send_delete(child.meta(), None, policy, DeleteReason::Named).await.map(drop)
     }
 
-    /// As [`delete`](Self::delete), but only if `child` is the version that the server has. If not, this
-    /// returns `false`, and the newer version wakes the owner. A change of its status counts too.
+    /// As [`delete`](Self::delete), but only if the server has this version of `child`. After any
+    /// change, even to the status, it returns `false`, and the newer version wakes the owner.
     ///
     /// # Errors
     /// As for [`delete`](Self::delete).
@@ -157,8 +156,8 @@ impl<K: Watchable> Claimed<'_, K> {
             .await
     }
 
-    /// Reports a write to a child that you made with an `Api` of your own, so that the next `sync` shows it.
-    /// Pass the server's reply to a create, a replace or a patch.
+    /// Reports a write to a child that you made with an `Api` of your own, so that the next
+    /// `sync` shows it. Pass the server's reply to a create, a replace or a patch.
     pub fn report(&self, written: &impl Resource) {
         self.state.last_applied.lock().distrust_cache(written.meta());
         // The reply does not say which verb it answers, so the cache has to show both effects.
@@ -220,7 +219,7 @@ impl<K: Watchable> Claimed<'_, K> {
         Error::NotAChild { object: object.clone(), owner: self.rules.owner().clone(), problem }
     }
 
-    /// Creates or updates the child to match `desired`, with a forced server-side apply, and returns it.
+    /// Creates or updates the child with a forced server-side apply of `desired`, and returns it.
     ///
     /// ```
     /// # use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::ConfigMap};
@@ -232,28 +231,29 @@ impl<K: Watchable> Claimed<'_, K> {
     /// ```
     ///
     /// It creates a missing child, undoes an edit by hand, and removes what an earlier apply or
-    /// [`create`](Self::create) set and this one does not, unless someone else or a [`patch`](Self::patch) has
-    /// set that since. As with `create`, the child is given to the owner. It also gets the annotation
-    /// `podindex/applied`, which records who applied it. A Secret's `stringData` is sent as `data`.
+    /// [`create`](Self::create) set and this one does not, unless someone else or a
+    /// [`patch`](Self::patch) has set that since. As with `create`, the child is given to the
+    /// owner. It also gets the annotation `podindex/applied`, which records who applied it. A
+    /// Secret's `stringData` is sent as `data`.
     ///
     /// Where they make the server refuse the apply, two more things are removed: a default that no
     /// manager owns, such as `rollingUpdate` beside `Recreate`, and one of your own list items
     /// whose key, such as a port number, was edited by hand while `desired` stayed the same. If the
     /// apply is refused even so, no field changes.
     ///
-    /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until `desired`
-    /// changes, or the value of a field that it sets. It reads a changed child from the server, unless the
-    /// generation and the metadata show that those fields are the same.
+    /// **Call it on every reconcile.** After its first call as the leader, it writes nothing until
+    /// `desired` changes, or the value of a field that it sets. It reads a changed child from the
+    /// server, unless the generation and the metadata show that those fields are the same.
     ///
-    /// `None` means that the name is still held by a child of this owner that is terminating, or that
-    /// [has finished](crate::claim::Rules::ignore_inactive) and has now been deleted. The owner is
-    /// woken when that is gone. A live child is never deleted.
+    /// `None` means that the name is still held by a child of this owner that is terminating, or
+    /// that [has finished](crate::claim::Rules::ignore_inactive), which is deleted once any backoff
+    /// has passed. The owner is woken when the child is gone. A live child is never deleted.
     ///
     /// # Errors
     /// As for `create`, and if `desired` has no name. Also:
     ///
     /// - [`Error::NameTaken`] if the name is someone else's, whose object is left alone;
-    /// - [`Error::Clash`] if the server refuses `desired` beside a field that someone else has set;
+    /// - [`Error::Clash`] if the server refuses `desired` beside a field that someone else set;
     /// - [`Error::Immutable`] if the child cannot be changed in this way;
     /// - [`Error::Contested`] if someone else keeps undoing the apply.
     pub async fn apply(
@@ -282,10 +282,10 @@ impl<K: Watchable> Claimed<'_, K> {
         Applier::new(self, desired, IfExists::UpdateOrRecreate)?.run().await
     }
 
-    /// As [`apply`](Self::apply), but an existing child is returned as it is, with no request. Use
-    /// it for pods and volumes, of which little can be changed. If new pods keep failing at once,
-    /// it replaces them with the backoff of [`scale_to`](Self::scale_to). Its children are never
-    /// pruned.
+    /// As [`apply`](Self::apply), but an existing child is returned as it is, with no request if it
+    /// is cached. Use it for pods and volumes, of which little can be changed. If new pods keep
+    /// failing at once, it replaces them with the backoff of [`scale_to`](Self::scale_to). Its
+    /// children are never pruned.
     ///
     /// # Errors
     /// As for [`create`](Self::create), and if `desired` has no name.
@@ -300,9 +300,9 @@ impl<K: Watchable> Claimed<'_, K> {
     /// other children that this role has applied for this owner, as their records show. Returns the
     /// wanted children, without any for which `apply` gives `None`.
     ///
-    /// Nothing is deleted in a namespace where one of `wanted` has failed or is not there yet, since that may be
-    /// meant to replace another. Deleting also stops once the owner's spec has changed. To move a child from one
-    /// [role](crate::claim::Rules::role) to another, apply it in the new one first.
+    /// Nothing is deleted in a namespace where one of `wanted` has failed or is not there yet,
+    /// since it may be meant to replace another. Deleting also stops once the owner's spec changes.
+    /// To move a child to another [role](crate::claim::Rules::role), apply it in that role first.
     ///
     /// ```
     /// # use k8s_openapi::api::core::v1::ConfigMap;
@@ -314,9 +314,9 @@ impl<K: Watchable> Claimed<'_, K> {
     /// ```
     ///
     /// # Errors
-    /// As for `apply` and [`delete`](Self::delete), and [`Error::Finalizing`], with [`Error::Several`] for more
-    /// than one. An error stops no other apply. If one of `wanted` [cannot be a child](Error::NotAChild) or
-    /// repeats a name, nothing is deleted in any namespace.
+    /// As for `apply` and [`delete`](Self::delete), and [`Error::Finalizing`], with
+    /// [`Error::Several`] for more than one. An error stops no other apply. If one of `wanted`
+    /// [cannot be a child](Error::NotAChild) or repeats a name, nothing is deleted anywhere.
     pub async fn apply_all<D: Resource + Serialize>(
         &self,
         wanted: &[D],

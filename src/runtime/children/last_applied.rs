@@ -2,8 +2,8 @@
 //!
 //! A desired object cannot be compared with the existing one, since the server fills in defaults
 //! and normalises values. So the desired object is compared with the one applied last, and the
-//! existing object with the reply to that apply. Only the fields that `managedFields` gives us are
-//! compared.
+//! existing object with the reply to that apply. Only the fields that our field manager owns in
+//! `managedFields` are compared.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -27,7 +27,7 @@ pub(super) struct Applied {
     pub desired_digest: u64,
     /// The term of leadership. Another leader may have applied something else between two terms.
     pub term: u64,
-    /// The fields that the apply set, as JSON text, which takes a tenth of a `Value`'s memory.
+    /// The apply's `fieldsV1` tree, as JSON text, which takes a tenth of a `Value`'s memory.
     pub fields: Arc<str>,
     pub values_digest: u64,
     /// `None` if only the server can tell whether the child still has the applied values.

@@ -1,7 +1,7 @@
 //! Which maps and lists the fake cluster merges member by member, and which it replaces whole.
 //!
 //! The API server reads that from each kind's OpenAPI schema. The fake goes by the names of common
-//! fields.
+//! fields. In a custom resource, outside its metadata, it merges every map and replaces every list.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +58,7 @@ impl Schema<'_> {
         assemble(patch, members)
     }
 
-    /// `object` without the parts that `is_dropped`, and without the containers that this empties.
+    /// Removes the dropped parts, and the containers that this empties. `null` if nothing is left.
     pub fn pruned(
         self,
         path: &[String],

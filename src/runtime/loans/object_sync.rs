@@ -34,10 +34,11 @@ use crate::{
     },
 };
 
-/// How often an object is read again because it changed under a patch.
+/// The most times that an object is read again because it changed between a read and a patch.
 const REREADS: usize = 10;
 
-/// Who has the object after a sync. The reading is its final state, if the intent has terms.
+/// Who holds the object after a sync: this holder, another one, or nobody. The reading is the
+/// object's final state, or `None` if the object is gone or the intent has no terms.
 pub(crate) enum Holding {
     Held(Option<ServerReading>),
     Taken(Owner),
@@ -59,9 +60,8 @@ pub(crate) struct ObjectSync<'a> {
     refused: Option<Patch>,
 }
 
-/// The reason that an attempt ended early.
 enum Stop {
-    /// The object has changed or gone since it was read.
+    /// The object may have changed or gone since it was read, so the sync reads it again.
     Outdated(Error),
     Failed(Error),
 }
@@ -134,7 +134,7 @@ impl<'a> ObjectSync<'a> {
         recovery.state(stated).await.map_err(Stop::Failed)
     }
 
-    /// Carries out a verdict other than a return, and deletes the copies that are then obsolete.
+    /// Borrows, keeps or leaves the object, and then deletes the copies that are obsolete.
     async fn hold(&mut self, object: &DynamicObject, verdict: Verdict) -> Result<Holding, Stop> {
         let terms = self.intent.terms();
         let reading = |object: &DynamicObject| terms.map(|terms| ServerReading::of(object, terms));

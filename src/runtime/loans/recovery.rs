@@ -1,6 +1,5 @@
 //! Recovers a loan record (the annotation with a borrowed object's original values) from its backup
-//! copies, which are ControllerRevisions. Where the copies and the object disagree, it refuses to
-//! go on.
+//! copies, which are ControllerRevisions. It fails if going on could lose an original value.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,8 +37,8 @@ pub(super) struct Recovery<'a> {
 type LoanRecords = BTreeMap<ObjectName, LoanRecord>;
 
 impl Recovery<'_> {
-    /// Returns the loan's state: `stated`, unless a copy has a record that the object has lost.
-    /// Fails if going on could lose an original value.
+    /// Returns the loan's state: `stated`, which the object's own metadata shows, unless a copy has
+    /// a record that the object has lost. Fails if going on could lose an original value.
     pub async fn state(&mut self, stated: LoanState) -> Result<LoanState, Error> {
         let meta = &self.object.metadata;
         let is_ours = mentions(meta, self.holder);
@@ -56,7 +55,7 @@ impl Recovery<'_> {
                 self.check_held(record).await?;
                 None
             }
-            // The mark is another holder's, but the object may still have our overrides.
+            // The object does not name this holder, but may still have its overrides.
             (LoanState::Returned(_) | LoanState::Unusable(_), _) if !is_ours => {
                 self.check_each(self.read(self.known).await?, |record, object| {
                     Ok(record.status(object))

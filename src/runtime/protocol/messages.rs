@@ -54,7 +54,7 @@ pub(crate) enum Command<T> {
     SendAhead(Request),
     /// Drop every request that is under way.
     Close,
-    /// Apply the update, which brings the cache to the given resource version.
+    /// Apply the update. If a resource version is given, the cache has then reached it.
     Update(Update<T>, Option<String>),
     /// Report that the watch works.
     Recovered,
@@ -103,7 +103,7 @@ pub(crate) fn field_is(field: &'static str, value: &str) -> String {
 }
 
 /// Whether the resource version `one` is at least `other`, comparing them as decimal integers of
-/// any length. Returns `None` unless both are numbers, as an aggregated server's need not be.
+/// any length. `None` unless both are positive numbers, as an aggregated server's need not be.
 pub(crate) fn is_at_least(one: &str, other: &str) -> Option<bool> {
     let is_number = |text: &str| {
         !text.is_empty() && !text.starts_with('0') && text.bytes().all(|byte| byte.is_ascii_digit())

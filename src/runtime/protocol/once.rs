@@ -94,6 +94,7 @@ pub(crate) async fn list<K: Watchable>(
 }
 
 /// Whether API discovery lacks the kind at the URL path `collection` in every version of its group.
+/// Always `false` for the core group, and if discovery lists no groups at all.
 pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool> {
     let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
         return Ok(false);

@@ -24,7 +24,7 @@ pub(crate) struct Gate {
     unknown: Mutex<UnknownOutcomes>,
 }
 
-/// Tells how long ago a write may have been sent that the server could still store.
+/// Tracks the writes and reconciles whose outcome is unknown, since the server may yet store them.
 #[derive(Default)]
 struct UnknownOutcomes {
     under_way: usize,
@@ -84,7 +84,7 @@ impl Gate {
         RECONCILE_TERM.try_with(|(gate, term)| ptr::eq(&**gate, self).then_some(*term)).ok()?
     }
 
-    /// The last moment at which a write may have been sent whose outcome is unknown.
+    /// When a write of unknown outcome may last have been sent. It is now, while work is under way.
     pub fn last_unknown_outcome(&self) -> Option<Instant> {
         let unknown = self.unknown.lock();
         if unknown.under_way > 0 { Some(Instant::now()) } else { unknown.latest }

@@ -1,5 +1,5 @@
-//! Whether a watched kind's cache is synced, so that owners may be reconciled. A cache is ready once
-//! it has listed, and on a leader, once it has listed again since this replica took the lead.
+//! Whether a watched kind's cache is synced, so that owners may be reconciled. A cache is ready
+//! once it has listed. On a leader, it must also have listed since this replica took the lead.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// The state of one kind's feeds, each of which is the list and watch of one namespace.
+/// The state of one kind's feeds. A feed lists and watches one namespace, or the whole cluster.
 pub(crate) struct Readiness {
     kind: String,
     feeds: Arc<Feeds>,
@@ -43,8 +43,8 @@ impl Readiness {
         }
     }
 
-    /// Whether all of `scope` is ready. If not, `owner` is woken when it is. Fails if a watch is
-    /// down, or none covers `scope`.
+    /// Whether all of `scope` is ready. Fails if a watch is down, or none covers `scope`. This
+    /// schedules no wake-up: `owner` is only named in the error.
     pub fn is_ready_in(&self, scope: Scope<'_>, owner: &Owner) -> Result<bool, Error> {
         let mut is_ready = self.feeds.is_ready(scope);
         let feeds = self.feeds.covering(scope);

@@ -44,8 +44,8 @@ pub(super) fn changed(kind: &str, object: &ObjectMeta) -> impl fmt::Display {
 /// with `stream::select`.
 ///
 /// The stream yields no errors, since a watch logs its own and tries again. The watches run on
-/// their own tasks until the stream is dropped. If a closure of yours panics there, so does
-/// polling.
+/// their own tasks until the stream is dropped. If a closure of yours panics on such a task, the
+/// next poll of the stream panics too.
 #[must_use = "the watches stop when this is dropped"]
 pub struct Triggers<O: Resource> {
     queue: Arc<Queue>,

@@ -41,8 +41,7 @@ pub(crate) struct Settings {
     pub watches_services: bool,
     pub retention: Retention,
     pub on_change: Hook<Change>,
-    /// Called with each object that a pod newly refers to, and whether that object is still
-    /// unknown.
+    /// Called with each namespace or owner that a pod newly refers to, and whether it is unknown.
     pub on_wanted: Hook<(Wanted, bool)>,
 }
 
@@ -158,8 +157,7 @@ impl Writer {
     }
 }
 
-/// Returns the change to announce for `pod`. A `Moved` record only keeps old addresses, so has
-/// none.
+/// Returns the change to announce for `pod`. A `Moved` record, kept for old addresses, has none.
 fn change_of(pod: PodInfo) -> Option<Change> {
     (pod.0.presence != Presence::Moved).then_some(Change::Pod(pod))
 }
@@ -224,10 +222,10 @@ impl Writer {
         self.tidy(now);
     }
 
-    /// Returns a stored pod that has the name in `meta` and passes `wanted`.
-    fn find(&self, meta: &ObjectMeta, wanted: impl Fn(&PodInfo) -> bool) -> Option<(Id, PodInfo)> {
+    /// Returns a stored pod that has the name in `meta` and passes `accept`.
+    fn find(&self, meta: &ObjectMeta, accept: impl Fn(&PodInfo) -> bool) -> Option<(Id, PodInfo)> {
         let table = self.directory.table.read();
-        let found = table.named(meta.namespace()?, meta.name()?).find(|(_, pod)| wanted(pod));
+        let found = table.named(meta.namespace()?, meta.name()?).find(|(_, pod)| accept(pod));
         found.map(|(id, pod)| (id, pod.clone()))
     }
 
@@ -242,11 +240,10 @@ impl Writer {
         if self.settings.watches_services {
             shared.all_labels = Some(KeyValues::of(meta.labels.as_ref(), |_| true));
         }
-        // A pod keeps the labels of a namespace or a node that has gone before it.
+        // A pod keeps the labels of its namespace and its node even after those are deleted.
         shared.namespace_labels = match earlier {
             Some(earlier) => earlier.shared.namespace_labels.clone(),
-            // A namespace outlives its pods, so the labels on a live neighbour are of this
-            // namespace.
+            // A namespace outlives its pods, so a live pod there has this namespace's labels.
             None => self
                 .live_pod_in(&shared.namespace, self.latest_list)
                 .and_then(|neighbour| neighbour.namespace_labels().cloned()),
@@ -406,8 +403,7 @@ impl Writer {
         self.revise_surroundings(affected);
     }
 
-    /// Records that the Services of `scope` are listed. Until then, its pods report `None` for
-    /// them.
+    /// Records that the Services of `scope` are listed. Until then, a pod's Services are `None`.
     pub fn services_listed(&mut self, scope: Scope<'_>) {
         if self.surroundings.services_listed.insert(scope.namespace().map(Into::into)) {
             let affected = self.directory.table.read().live_in(scope);

@@ -26,8 +26,7 @@ pub(crate) fn second(unix: i64) -> Second {
     unix.clamp(0, (UNKNOWN - 1).into()) as Second
 }
 
-/// The seconds from `since` to `until` in which a pod had its addresses. It is *open* until it
-/// ends.
+/// The seconds from `since` through `until` in which a pod had its addresses. *Open* until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AddressPeriod {
     pub since: Second,
@@ -35,8 +34,7 @@ pub(crate) struct AddressPeriod {
     /// weaker proof, because the status may show it beside the old sandbox's address.
     pub evidence: Second,
     until: Second,
-    /// Whether `until` is from the status. Otherwise it is when the watch event came, which is
-    /// later.
+    /// Whether `until` is from the status. If not, a watch event or a later pod or address set it.
     is_end_reported: bool,
     is_sandbox_reported: bool,
     /// Whether another pod has had the address since, whatever this one's status says.

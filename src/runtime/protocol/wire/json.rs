@@ -10,7 +10,7 @@ use crate::runtime::protocol::{
     messages::{EventKind, Frame},
 };
 
-/// Parsing an incomplete item is wasted work, so a list then waits until it has this many bytes.
+/// After an incomplete item, parsing waits for at least this many bytes, to avoid wasted attempts.
 const BATCH: usize = 128 << 10;
 
 /// An incremental parser for the punctuation of a list. serde_json parses the members and items.
@@ -34,13 +34,13 @@ enum Expected {
     Nothing,
 }
 
-/// The reason that the parser could not advance.
 enum Halt {
     Incomplete,
     Fault(Fault),
 }
 
 impl List {
+    /// Makes the next call of `next` parse what has arrived, without waiting for a full batch.
     pub fn flush(&mut self) {
         self.wanted = 0;
     }
@@ -211,6 +211,7 @@ fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decode
         Type::Error => return Err(Fault::Reported(leading(&mut text).map_err(fault)?)),
     };
     let object = decoder.json(&mut text).map_err(fault)?;
+    // Anything after the object but the closing brace has yet to be checked for valid JSON.
     if text != b"}" {
         serde_json::from_slice::<IgnoredAny>(line).map_err(fault)?;
     }
