@@ -79,8 +79,8 @@ pub(super) fn escape_for_yaml(json: &[u8]) -> Vec<u8> {
     escaped.into_bytes()
 }
 
-/// Replaces a metadata `field`, such as the finalizers. Returns `false` if the object is gone or
-/// has changed, in which case its watch will deliver an event. A recreated object is an error.
+/// Replaces a metadata `field`, such as the finalizers. Returns `false` if the object is gone, has
+/// been replaced or has changed, in which case its watch will deliver an event.
 pub(crate) async fn replace_metadata(
     endpoint: &Endpoint,
     object: &ObjectMeta,
@@ -93,8 +93,8 @@ pub(crate) async fn replace_metadata(
     let is_replaced = match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
         Ok(_) => true,
         Err(error) if is_refused(&error, &[Refusal::Conflict]) => false,
-        // The object may still exist, since admission also answers 404 for a missing namespace.
-        Err(error) if is_refused(&error, &[Refusal::NotFound]) => {
+        // These can mean that the object is gone or replaced, but admission sends them too.
+        Err(error) if is_refused(&error, &[Refusal::NotFound, Refusal::Invalid]) => {
             let current = endpoint.api.metadata_by_uid(&name, object.uid()).await.map_err(fail)?;
             return if current.is_some() { Err(fail(error)) } else { Ok(false) };
         }

@@ -33,6 +33,19 @@ async fn a_status_reaches_a_newer_version_but_no_successor() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_finalizer_for_an_owner_that_has_been_replaced_is_no_error_and_reaches_no_successor() {
+    let mut fixture = Fixture::new();
+    let pools = fixture.wiring().owners();
+    let _running = fixture.start().await;
+    *fixture.server.lag.lock() = Duration::from_secs(100);
+    fixture.server.delete_pool(DeleteParams::background()).await;
+    let successor = fixture.server.add_pool(0);
+
+    assert!(!pools.ensure_finalizer(&fixture.pool, "example.com/f").await.unwrap());
+    assert_eq!(fixture.latest_pool().metadata, successor.metadata);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_child_that_lost_its_last_finalizer_is_awaited_until_it_is_gone() {
     let mut fixture = Fixture::new();
     let maps = fixture.named::<ConfigMap>(fixture.watch());
