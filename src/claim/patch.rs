@@ -106,7 +106,7 @@ pub(crate) enum Replan {
     /// The object is as the patch would have left it.
     Achieved,
     /// The change affects the decision, so the plan is out of date.
-    Overtaken,
+    Obsolete,
     /// The decision stands, and this patch carries it out on the newer version.
     Resend(Patch),
 }
@@ -157,7 +157,7 @@ impl<K: Resource> Rules<K> {
             Goal::Adopt => match decision {
                 Decision::Keep if is_same_object => return Replan::Achieved,
                 Decision::Adopt if is_same_object => adopt(meta, self),
-                _ => return Replan::Overtaken,
+                _ => return Replan::Obsolete,
             },
             Goal::Release(reason) => {
                 let is_child = self.owner().controls(current) || self.is_child(meta);
@@ -165,7 +165,7 @@ impl<K: Resource> Rules<K> {
                     return Replan::Achieved;
                 }
                 if reason != ReleaseReason::LetGo && !matches!(decision, Decision::Release(_)) {
-                    return Replan::Overtaken;
+                    return Replan::Obsolete;
                 }
                 release(meta, self)
             }

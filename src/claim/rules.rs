@@ -228,7 +228,7 @@ impl<K: Resource> Rules<K> {
         self.0.finished.is_some_and(|finished| finished(object))
     }
 
-    pub(crate) fn is_for_named(&self) -> bool {
+    pub(crate) fn never_releases(&self) -> bool {
         self.0.relation != Relation::Selector
     }
 
@@ -320,7 +320,7 @@ impl<K: Resource> Rules<K> {
         if is_ignored() {
             return Decision::Ignore;
         }
-        if self.is_for_named() {
+        if self.never_releases() {
             return if self.passes_filters(object) { Decision::Keep } else { Decision::Ignore };
         }
         match self.mismatch(object) {

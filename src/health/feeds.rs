@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::{
     FeedHealth, FeedState, Health,
-    registry::{Contents, FeedKey, Record, Registry},
+    registry::{FeedKey, ListState, Record, Registry},
 };
 use crate::{collections::Fingerprint, object::Scope};
 
@@ -127,7 +127,7 @@ impl Feeds {
         let ended = (have_all_stopped && !feeds.is_empty()).then_some(FeedState::Ended);
         Progress {
             is_ready: registry.is_ready(scope),
-            is_absent: feeds.iter().any(|(_, record)| record.contents == Contents::Absent),
+            is_absent: feeds.iter().any(|(_, record)| record.list_state == ListState::Absent),
             stopped: registry.obstacle(scope, u64::MAX).map(|(_, state)| state).or(ended),
             is_over: have_all_stopped && registry.is_complete,
         }
@@ -195,13 +195,13 @@ impl Feed {
     }
 
     /// Records a complete list. Its resource version is set under the same lock as its readiness.
-    pub fn mark_listed(&self, contents: Contents, version: Option<String>) {
+    pub fn mark_listed(&self, list_state: ListState, version: Option<String>) {
         self.feeds.relists.fetch_add(1, Ordering::Relaxed);
         self.with_record(|record| {
-            record.contents = contents;
+            record.list_state = list_state;
             record.health.resource_version = version;
             record.health.state =
-                if contents == Contents::Absent { FeedState::Absent } else { FeedState::Live };
+                if list_state == ListState::Absent { FeedState::Absent } else { FeedState::Live };
         });
         self.feeds.notify(self.scope());
     }
@@ -214,12 +214,12 @@ impl Feed {
 
 /// The methods by which a watch reports its state.
 impl Feed {
-    pub fn contents(&self) -> Contents {
-        self.with_record(|record| record.contents)
+    pub fn list_state(&self) -> ListState {
+        self.with_record(|record| record.list_state)
     }
 
     pub fn has_listed(&self) -> bool {
-        matches!(self.contents(), Contents::Listed | Contents::Absent)
+        matches!(self.list_state(), ListState::Listed | ListState::Absent)
     }
 
     pub fn is_aborted(&self) -> bool {
@@ -238,9 +238,9 @@ impl Feed {
 
     /// Records a good response from the server. This ends an outage only if the feed has listed.
     pub fn mark_working(&self) {
-        self.with_record(|record| match record.contents {
-            Contents::Listed => record.health.state = FeedState::Live,
-            Contents::Absent => record.health.state = FeedState::Absent,
+        self.with_record(|record| match record.list_state {
+            ListState::Listed => record.health.state = FeedState::Live,
+            ListState::Absent => record.health.state = FeedState::Absent,
             _ => {}
         });
     }
@@ -275,14 +275,14 @@ impl Feed {
 
     /// Lets the cache become ready without this feed's first list.
     pub fn stop_blocking_readiness(&self) {
-        self.stop_awaiting(Contents::Excused);
+        self.stop_awaiting(ListState::Excused);
     }
 
     /// Makes current calls of `wait_until_ready` fail with this feed's latest error.
     pub fn mark_overdue(&self) {
         let mut registry = self.feeds.registry.lock();
         registry.failures += 1;
-        let overdue = Contents::Overdue(registry.failures);
+        let overdue = ListState::Overdue(registry.failures);
         drop(registry);
         self.stop_awaiting(overdue);
     }
@@ -293,10 +293,10 @@ impl Feed {
         self.feeds.notify(self.scope());
     }
 
-    fn stop_awaiting(&self, contents: Contents) {
+    fn stop_awaiting(&self, list_state: ListState) {
         self.with_record(|record| {
             if record.is_awaited() {
-                record.contents = contents;
+                record.list_state = list_state;
             }
         });
         self.feeds.notify(self.scope());

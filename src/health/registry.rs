@@ -14,7 +14,7 @@ const ENDED_KEPT: usize = 128;
 
 /// How far a feed has come with its first list.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Contents {
+pub(crate) enum ListState {
     Awaited,
     /// The first list has failed for so long that waits fail. Holds its latest failure's number.
     Overdue(u64),
@@ -28,7 +28,7 @@ pub(crate) enum Contents {
 /// The state of one feed.
 pub(super) struct Record {
     pub health: FeedHealth,
-    pub contents: Contents,
+    pub list_state: ListState,
     /// Whether the feed's writer still exists.
     pub is_open: bool,
     /// Whether listeners are still receiving the first list.
@@ -46,7 +46,7 @@ impl Record {
 
     /// Whether readiness still waits for this feed's first list.
     pub fn is_awaited(&self) -> bool {
-        matches!(self.contents, Contents::Awaited | Contents::Overdue(_))
+        matches!(self.list_state, ListState::Awaited | ListState::Overdue(_))
     }
 
     pub fn is_aborted(&self) -> bool {
@@ -97,7 +97,7 @@ impl Registry {
         };
         let record = Record {
             health,
-            contents: Contents::Awaited,
+            list_state: ListState::Awaited,
             is_open: true,
             is_announcing: false,
             presumed_live: None,
@@ -153,7 +153,8 @@ impl Registry {
             return Some((FeedKey::new(scope), FeedState::Aborted { reason }));
         }
         feeds.retain(|(_, record)| {
-            record.is_abandoned() || matches!(record.contents, Contents::Overdue(n) if n > failures)
+            record.is_abandoned()
+                || matches!(record.list_state, ListState::Overdue(n) if n > failures)
         });
         // Prefer an aborted feed, because it has the cause and may have ended the others.
         let (key, record) = feeds.into_iter().min_by_key(|(_, record)| !record.is_aborted())?;

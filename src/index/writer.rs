@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     collections::Fingerprint,
-    health::{feeds::Feed, registry::Contents},
+    health::{feeds::Feed, registry::ListState},
     object::{IdentityError, MetaExt, ObjectName, Scope},
 };
 
@@ -202,7 +202,7 @@ impl<K: Resource> Relist<'_, K> {
     /// Returns the objects that vanished, then those that are new or changed.
     pub fn commit(self) -> Changes<K> {
         let changes = self.writer.commit(self.staged);
-        self.writer.feed.mark_listed(Contents::Listed, None);
+        self.writer.feed.mark_listed(ListState::Listed, None);
         changes
     }
 }

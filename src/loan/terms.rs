@@ -148,7 +148,7 @@ impl Terms {
     }
 
     /// Whether two versions of an object differ in a field that these terms override.
-    pub(crate) fn tell_apart(&self, one: &impl Serialize, other: &impl Serialize) -> bool {
+    pub(crate) fn sees_change_between(&self, one: &impl Serialize, other: &impl Serialize) -> bool {
         let (Ok(one), Ok(other)) = (serde_json::to_value(one), serde_json::to_value(other)) else {
             return true;
         };

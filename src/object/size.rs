@@ -9,11 +9,11 @@ use serde_json::Result;
 const MAX_OBJECTS: usize = 100_000;
 
 /// Input of up to this many bytes cannot exceed the limit, in JSON or in protobuf.
-pub(crate) const SHORT: usize = MAX_OBJECTS;
+pub(crate) const ALWAYS_SAFE_BYTES: usize = MAX_OBJECTS;
 
 /// Fails if `count` exceeds the limit. `count` is called only if `bytes` are long enough for that.
 pub(crate) fn check_size(bytes: &[u8], count: impl FnOnce() -> Result<usize>) -> Result<()> {
-    let objects = if bytes.len() <= SHORT { 0 } else { count()? };
+    let objects = if bytes.len() <= ALWAYS_SAFE_BYTES { 0 } else { count()? };
     if objects <= MAX_OBJECTS {
         return Ok(());
     }

@@ -15,7 +15,7 @@ use crate::{
     health::{
         Health,
         feeds::{Feed, Feeds, NotReady, ScopeTaken},
-        registry::{Contents, FeedKey},
+        registry::{FeedKey, ListState},
     },
     index::{Index, Objects, WriteError},
     object::{Owner, Scope},
@@ -258,7 +258,7 @@ impl<K: Resource + 'static> Relist<'_, K> {
     /// atomic: readers see one owner change at a time, as they would with watch events.
     pub fn commit(self) -> Vec<Owner> {
         let changed = self.writer.commit(self.listed);
-        self.writer.feed.mark_listed(Contents::Listed, None);
+        self.writer.feed.mark_listed(ListState::Listed, None);
         changed
     }
 }

@@ -96,7 +96,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         let profiles = &self.policy.profiles;
         let reads_others = profiles
             .iter()
-            .any(|profile| profile.evictor.min_replicas > 1 || profile.evictor.targets.is_some());
+            .any(|profile| profile.evictor.min_replicas > 1 || profile.evictor.node_fit.is_some());
         let mut all = Vec::new();
         let mut restarting = Vec::new();
         pods.into_iter().for_each(|pod| {
@@ -113,7 +113,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         let replicas = LazyCell::new(|| count_replicas(&restarting, &all));
         let targets = LazyCell::new(|| Targets::new(related, &all));
         let select = |profile: &Profile| {
-            profile.evictor.targets.as_ref().map(|nodes| targets.selected_by(nodes))
+            profile.evictor.node_fit.as_ref().map(|nodes| targets.selected_by(nodes))
         };
         let selected: Vec<_> =
             profiles.iter().map(|profile| LazyCell::new(move || select(profile))).collect();

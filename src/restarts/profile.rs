@@ -67,7 +67,7 @@ pub(super) struct Evictor {
     pub min_age: Option<Duration>,
     pub namespace_selector: Selector,
     /// Selects the nodes that a pod may move to. `None` if `nodeFit` is off.
-    pub targets: Option<Selector>,
+    pub node_fit: Option<Selector>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +80,7 @@ impl Evictor {
     pub fn needs(&self) -> impl Iterator<Item = Kind> {
         let is_on = |protection| self.protections.contains(&protection);
         let kinds = [
-            (Kind::Pod, self.targets.is_some()),
+            (Kind::Pod, self.node_fit.is_some()),
             (Kind::Namespace, !self.namespace_selector.is_everything()),
             (Kind::PodDisruptionBudget, is_on(Protection::PodsWithoutPdb)),
             (

@@ -166,7 +166,7 @@ fn evictor(args: &EvictorArgs) -> Result<Evictor, Invalid> {
         storage_classes: BTreeSet::new(),
         namespace_selector: Selector::everything(),
         // An invalid selector is listed in `Policy::problems`, so no pod reaches `nodeFit`.
-        targets: args
+        node_fit: args
             .node_fit
             .then(|| args.node_selector.parse().unwrap_or(Selector::everything())),
         selector: selector("labelSelector", args.label_selector.as_ref())?,

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     health::{
         feeds::Feed,
-        registry::{Contents, FeedKey},
+        registry::{FeedKey, ListState},
     },
     object::syntax::is_subdomain,
     owners::Record,
@@ -116,7 +116,7 @@ impl Reader {
         if self.retry_at.take_if(|at| *at <= now).is_some() {
             self.failed.retain(is_needed);
             if self.failed.is_empty() {
-                self.backoff.end();
+                self.backoff.reset();
             }
             due.extend(self.failed.front().filter(|&retried| !due.contains(retried)).cloned());
         }
@@ -140,7 +140,7 @@ impl Reader {
                 self.retry_at.get_or_insert_with(|| Instant::now() + self.backoff.wait(GRACE));
             }
             Mode::Alone(feed) if feed.has_listed() => feed.mark_working(),
-            Mode::Alone(feed) => feed.mark_listed(Contents::Listed, None),
+            Mode::Alone(feed) => feed.mark_listed(ListState::Listed, None),
             Mode::BesideWatch(_) => {}
         }
     }
@@ -151,7 +151,7 @@ impl Reader {
         let has_failed_before = position.and_then(|index| self.failed.remove(index)).is_some();
         let Err(fault) = outcome else {
             if has_failed_before {
-                self.backoff.end();
+                self.backoff.reset();
                 self.due.extend(self.failed.iter().map(|failed| (failed.clone(), Instant::now())));
             }
             if let Mode::Alone(_) = self.mode {

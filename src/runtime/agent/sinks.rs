@@ -99,7 +99,7 @@ impl Pods {
                 let record = PodRecord::of(pod, &self.target.kept, presence, now.unix_second);
                 self.target.writer.lock().put(record, &pod.metadata, now);
             }
-            unread => self.target.writer.lock().put_unread(unread.meta(), presence, now),
+            unread => self.target.writer.lock().put_undecodable(unread.meta(), presence, now),
         }
         Ok(Vec::new())
     }

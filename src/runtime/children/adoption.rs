@@ -135,7 +135,7 @@ impl<K: Resource + DeserializeOwned> OwnershipChange<'_, K> {
                     children.note_stored(Effect::Update, current.meta());
                     return done(Ok(current));
                 }
-                Replan::Overtaken => break,
+                Replan::Obsolete => break,
                 Replan::Resend(patch) => patch,
             };
             // A failed precondition and an invalid patch are both a 422. Only the latter repeats.

@@ -16,7 +16,7 @@ use crate::{
         error::Error,
         protocol::{Decoded, Undecodable, Watchable},
         requests::{Effect, Endpoint, concurrently},
-        watch::{Cache, Needs, Stub, selectable},
+        watch::{Cache, KeepRules, Stub, selectable},
         wiring::{Role, WatchedKind},
     },
 };
@@ -26,10 +26,10 @@ const READS_BY_NAME: usize = 16;
 
 /// Keeps whole the orphans that an owner selects, and the children of any owner of `owner_kind`,
 /// which may be listed after them. Other orphans are kept as stubs.
-pub(super) fn needs<K: 'static>(
+pub(super) fn keep_rules<K: 'static>(
     owner_kind: String,
     role: &Arc<Role<Rules<K>, ChildrenState>>,
-) -> Needs {
+) -> KeepRules {
     // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| match object.controller() {
@@ -39,7 +39,7 @@ pub(super) fn needs<K: 'static>(
                 || role.upgrade().is_some_and(|role| role.selects(object))
         }
     };
-    Needs {
+    KeepRules {
         whole: Some(Arc::new(is_wanted)),
         stub: |object| object.controller().is_none().then(|| selectable(object)),
     }

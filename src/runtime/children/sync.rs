@@ -14,7 +14,7 @@ use kube_runtime::watcher::Config;
 
 use super::{
     adoption::{send_claim, send_releases, update_references},
-    cache::{ChildIndex, check_decodable, needs, plan},
+    cache::{ChildIndex, check_decodable, keep_rules, plan},
     claimed::{Claimed, Shared},
     record::Record,
     state::{ChildrenState, Waiting},
@@ -85,8 +85,8 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
         let kind = (K::group(&children.dyntype).into(), K::kind(&children.dyntype).into());
         let waiting = Arc::<Waiting>::default();
         let waiting_for_names = Arc::clone(&waiting);
-        let needs = needs(O::kind(&self.owner_store.dyntype).into(), &role);
-        let children = self.add_watch(children.keeping(needs), move |event| {
+        let keep_rules = keep_rules(O::kind(&self.owner_store.dyntype).into(), &role);
+        let children = self.add_watch(children.keeping(keep_rules), move |event| {
             waker.wake(event);
             waiting_for_names.wake(event);
         });
@@ -108,7 +108,7 @@ impl<K: Resource> Interest<K> for Rules<K> {
         let mut affected = Vec::new();
         for meta in versions.iter() {
             if let Some(controller) = meta.controller() {
-                affected.push(Affected::Holder(controller.uid.clone()));
+                affected.push(Affected::Uid(controller.uid.clone()));
             } else if let Some(tie) = Tie::of(meta) {
                 affected
                     .push(Affected::Naming(ObjectName::new(tie.namespace.as_deref(), &tie.name)));
@@ -303,7 +303,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
     /// child that loses its label looks deleted, so it would never be released.
     fn check_sees_releases(&self, rules: &Rules<K>) -> Result<(), Error> {
         let watched = &self.shared.children;
-        let releases = !rules.is_for_named()
+        let releases = !rules.never_releases()
             && rules.selector().is_some_and(|selector| !selector.is_everything());
         match &watched.source.config.label_selector {
             Some(selector) if releases && !selector.is_empty() => Err(Error::WatchedByLabel {
@@ -335,14 +335,15 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         if Record::role_of(child.meta()).is_some_and(|role| role == rules.role_name()) {
             return true;
         }
-        if !rules.is_for_named() && rules.selector().is_some_and(|selector| selector.matches(child))
+        if !rules.never_releases()
+            && rules.selector().is_some_and(|selector| selector.matches(child))
         {
             return rules.passes_filters(child)
                 || self.shared.others_match(rules, child) == RoleMatch::None;
         }
         match self.shared.others_match(rules, child) {
             RoleMatch::None => true,
-            RoleMatch::Possible => rules.is_for_named() && rules.passes_filters(child),
+            RoleMatch::Possible => rules.never_releases() && rules.passes_filters(child),
             RoleMatch::Selected | RoleMatch::Recorded => false,
         }
     }

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     collector::collect,
-    ownership::Writer,
+    ownership::Operation,
     routes::{answer, client},
     store::Store,
     target::Target,
@@ -105,7 +105,7 @@ impl FakeCluster {
         let store = &mut *self.0.lock();
         let stored = Target::parse(&path, "").and_then(|target| {
             store.check_installed(&target.collection)?;
-            let stored = add(store, &target, object, &Writer::Update)?;
+            let stored = add(store, &target, object, &Operation::Update)?;
             collect(store).map(|()| stored)
         });
         K::deserialize(stored.map_err(kube_client::Error::Api)?)

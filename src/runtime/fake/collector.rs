@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    ownership::Writer,
+    ownership::Operation,
     store::{Store, is_terminating, listed},
     target::{Key, Target},
     update::{drop_empty_metadata, save, update},
@@ -48,7 +48,7 @@ pub(super) fn collect(store: &mut Store) -> Answer<()> {
                 Action::SetList(field, items) => {
                     let mut object = Value::clone(&object);
                     object["metadata"][field] = json!(items);
-                    update(store, &Target::of(key), object, &Writer::Update)?;
+                    update(store, &Target::of(key), object, &Operation::Update)?;
                 }
             }
         }

@@ -15,7 +15,7 @@ use super::{
 use crate::object::managed_fields::{Owned, owned, tree};
 
 /// The operation of a write, as `managedFields` records it.
-pub(super) enum Writer {
+pub(super) enum Operation {
     Update,
     /// A server-side apply, with the fields that it sets.
     Apply(Owned),
@@ -23,7 +23,7 @@ pub(super) enum Writer {
 
 /// Merges `desired` into `old`, and removes the fields that this manager applied before, no longer
 /// sets, and shares with no other manager.
-pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Writer) {
+pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Operation) {
     let schema = Schema(&target.collection);
     let parts = ownable(desired, target);
     let is_leaf = |path: &Path| {
@@ -31,12 +31,12 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
         next.is_none_or(|(next, _)| !next.starts_with(path))
     };
     let applied = parts.iter().filter(|(path, part)| **part != Part::Container || is_leaf(path));
-    let writer = Writer::Apply(applied.map(|(path, _)| path.clone()).collect());
+    let operation = Operation::Apply(applied.map(|(path, _)| path.clone()).collect());
 
     let mut before = Owned::new();
     let mut others = Owned::new();
     for entry in entries(old) {
-        let fields = if is_own(&entry, target, &writer) { &mut before } else { &mut others };
+        let fields = if is_own(&entry, target, &operation) { &mut before } else { &mut others };
         fields.extend(owned(&entry));
     }
     let is_dropped = |path: &Path| {
@@ -47,12 +47,17 @@ pub(super) fn apply(old: &Value, desired: &Value, target: &Target) -> (Value, Wr
             next.is_some_and(|next| next == path || (!is_item && next.starts_with(path)));
         before.contains(path) && !parts.contains_key(path) && !is_shared
     };
-    (schema.pruned(&[], &schema.merged(&[], old, desired), &is_dropped), writer)
+    (schema.pruned(&[], &schema.merged(&[], old, desired), &is_dropped), operation)
 }
 
-/// Updates `managedFields` so that `writer` owns each field that differs between `old` and `new`.
+/// Updates `managedFields` so that the writer owns each field that differs between `old` and `new`.
 /// An unforced apply that changes another manager's field is a conflict.
-pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Writer) -> Answer<()> {
+pub(super) fn record(
+    old: &Value,
+    new: &mut Value,
+    target: &Target,
+    operation: &Operation,
+) -> Answer<()> {
     // A request may replace `managedFields`. If it leaves them out or empty, the old ones stay.
     let mut entries =
         Some(entries(new)).filter(|entries| !entries.is_empty()).unwrap_or_else(|| entries(old));
@@ -66,28 +71,28 @@ pub(super) fn record(old: &Value, new: &mut Value, target: &Target, writer: &Wri
 
     // An object that has lost all its entries is tracked again only from its next apply.
     if entries.is_empty() && old.get("metadata").is_some() {
-        let Writer::Apply(_) = writer else { return Ok(()) };
+        let Operation::Apply(_) = operation else { return Ok(()) };
         entries.push(ManagedFieldsEntry {
             manager: Some("before-first-apply".to_owned()),
             fields_v1: Some(tree(&before.keys().cloned().collect())),
-            ..empty_entry(target, &Writer::Update)
+            ..empty_entry(target, &Operation::Update)
         });
     }
-    if !entries.iter().any(|entry| is_own(entry, target, writer)) {
+    if !entries.iter().any(|entry| is_own(entry, target, operation)) {
         entries.push(ManagedFieldsEntry {
             api_version: new["apiVersion"].as_str().map(str::to_owned),
             fields_type: Some("FieldsV1".to_owned()),
-            ..empty_entry(target, writer)
+            ..empty_entry(target, operation)
         });
     }
     let mut kept = Vec::new();
     for mut entry in entries {
         let mut paths = owned(&entry);
         paths.retain(|path| after.contains_key(path) || !before.contains_key(path));
-        match (is_own(&entry, target, writer), writer) {
-            (true, Writer::Update) => paths.extend(changed.iter().cloned()),
-            (true, Writer::Apply(applied)) => paths.clone_from(applied),
-            (false, Writer::Apply(_)) if target.parameter("force") != Some("true") => {
+        match (is_own(&entry, target, operation), operation) {
+            (true, Operation::Update) => paths.extend(changed.iter().cloned()),
+            (true, Operation::Apply(applied)) => paths.clone_from(applied),
+            (false, Operation::Apply(_)) if target.parameter("force") != Some("true") => {
                 if let Some(path) = paths.intersection(&changed).next() {
                     let manager = entry.manager.unwrap_or_default();
                     return Err(conflict(format_args!("{}, which is {manager}'s", path.join("/"))));
@@ -128,8 +133,8 @@ fn entries(object: &Value) -> Vec<ManagedFieldsEntry> {
     Vec::deserialize(&object["metadata"]["managedFields"]).unwrap_or_default()
 }
 
-fn empty_entry(target: &Target, writer: &Writer) -> ManagedFieldsEntry {
-    let operation = if let Writer::Update = writer { "Update" } else { "Apply" };
+fn empty_entry(target: &Target, operation: &Operation) -> ManagedFieldsEntry {
+    let operation = if let Operation::Update = operation { "Update" } else { "Apply" };
     ManagedFieldsEntry {
         manager: Some(target.parameter("fieldManager").unwrap_or("unknown").to_owned()),
         operation: Some(operation.to_owned()),
@@ -138,7 +143,7 @@ fn empty_entry(target: &Target, writer: &Writer) -> ManagedFieldsEntry {
     }
 }
 
-fn is_own(entry: &ManagedFieldsEntry, target: &Target, writer: &Writer) -> bool {
-    let ManagedFieldsEntry { manager, operation, subresource, .. } = empty_entry(target, writer);
+fn is_own(entry: &ManagedFieldsEntry, target: &Target, operation: &Operation) -> bool {
+    let ManagedFieldsEntry { manager, operation, subresource, .. } = empty_entry(target, operation);
     (&entry.manager, &entry.operation, &entry.subresource) == (&manager, &operation, &subresource)
 }

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use super::{
     collector::{collect, delete},
     discovery::discover,
-    ownership::{Writer, apply},
+    ownership::{Operation, apply},
     schema::Schema,
     store::Store,
     subresources::{evict, read_scale, write_scale},
@@ -101,7 +101,7 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
         .unwrap_or_default();
     match (request.method(), &target.name, target.subresource.as_deref()) {
         (&Method::GET, None, _) => store.list(target),
-        (&Method::POST, None, _) => create(store, target, body, &Writer::Update),
+        (&Method::POST, None, _) => create(store, target, body, &Operation::Update),
         (&Method::DELETE, None, _) => {
             let selected = store.selected(target);
             let deleted = selected.iter().map(|(key, _)| delete(store, key, &body));
@@ -116,7 +116,7 @@ fn route(store: &mut Store, target: &Target, request: &Request<Bytes>) -> Answer
         }
         (&Method::PATCH, _, None | Some("status")) => {
             let object = Arc::unwrap_or_clone(store.get(&target.key())?);
-            update(store, target, patched(object, target, content_type, &body)?, &Writer::Update)
+            update(store, target, patched(object, target, content_type, &body)?, &Operation::Update)
         }
         (&Method::GET, _, Some("scale")) => read_scale(store, target),
         (&Method::PUT, _, Some("scale")) => write_scale(store, target, &body),
@@ -150,7 +150,7 @@ fn replace(store: &mut Store, target: &Target, object: Value) -> Answer {
     if target.collection.is_custom() && meta["resourceVersion"].is_null() {
         return Err(invalid("a custom resource without its resourceVersion"));
     }
-    update(store, target, object, &Writer::Update)
+    update(store, target, object, &Operation::Update)
 }
 
 fn patched(mut object: Value, target: &Target, content_type: &str, patch: &Value) -> Answer {
@@ -183,18 +183,18 @@ fn server_side_apply(store: &mut Store, target: &Target, desired: &Value) -> Ans
     }
     match store.get(&target.key()) {
         Ok(old) => {
-            let (new, writer) = apply(&old, desired, target);
-            update(store, target, new, &writer)
+            let (new, operation) = apply(&old, desired, target);
+            update(store, target, new, &operation)
         }
         Err(absent) if target.is_status() => Err(absent),
         Err(_) if desired["metadata"]["uid"].is_string() => {
             Err(conflict("a uid for an absent object"))
         }
         Err(_) => {
-            let (mut new, writer) =
+            let (mut new, operation) =
                 apply(&json!({"metadata": {"name": target.name}}), desired, target);
             new["metadata"]["resourceVersion"] = Value::Null;
-            create(store, target, new, &writer)
+            create(store, target, new, &operation)
         }
     }
 }

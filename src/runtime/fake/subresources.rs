@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     collector::delete,
-    ownership::Writer,
+    ownership::Operation,
     store::{Store, is_terminating},
     target::{Key, Target, has_labels},
     update::update,
@@ -55,7 +55,7 @@ pub(super) fn write_scale(store: &mut Store, target: &Target, scale: &Value) -> 
     if let Some(version) = scale["metadata"].get("resourceVersion") {
         object["metadata"]["resourceVersion"] = version.clone();
     }
-    update(store, target, object, &Writer::Update)?;
+    update(store, target, object, &Operation::Update)?;
     read_scale(store, target)
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    ownership::{Writer, record},
+    ownership::{Operation, record},
     store::{Store, is_terminating, listed, set},
     target::{Key, Target},
     validation::{
@@ -26,7 +26,7 @@ pub(super) fn create(
     store: &mut Store,
     target: &Target,
     mut object: Value,
-    writer: &Writer,
+    operation: &Operation,
 ) -> Answer {
     let meta = checked_metadata(target, &object)?;
     if meta.resource_version.is_some_and(|version| !version.is_empty()) && !target.is_dry_run() {
@@ -36,7 +36,7 @@ pub(super) fn create(
         set(&mut object["metadata"], field, Value::Null);
     }
     set(&mut object, "status", Value::Null);
-    add(store, target, object, writer)
+    add(store, target, object, operation)
 }
 
 /// Stores a new object. Unlike `create`, it keeps a UID and a status that a test has given.
@@ -44,7 +44,7 @@ pub(super) fn add(
     store: &mut Store,
     target: &Target,
     mut object: Value,
-    writer: &Writer,
+    operation: &Operation,
 ) -> Answer {
     let serial = store.lost_versions + store.version + 1;
     let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
@@ -72,7 +72,7 @@ pub(super) fn add(
     drop_empty_metadata(&mut object);
     drop_empty_data(target, &mut object);
     check_template(&target.collection, &object)?;
-    record(&json!({}), &mut object, target, writer)?;
+    record(&json!({}), &mut object, target, operation)?;
     if is_secret(&object) {
         fold_string_data(&mut object);
     }
@@ -92,7 +92,7 @@ pub(super) fn update(
     store: &mut Store,
     target: &Target,
     mut new: Value,
-    writer: &Writer,
+    operation: &Operation,
 ) -> Answer {
     let old = store.get(&target.key())?;
     let meta = new.get_mut("metadata").and_then(Value::as_object_mut);
@@ -107,7 +107,7 @@ pub(super) fn update(
     }
     drop_empty_metadata(&mut new);
     new = prepare_for_update(target, &old, new)?;
-    record(&old, &mut new, target, writer)?;
+    record(&old, &mut new, target, operation)?;
     if is_secret(&new) {
         fold_string_data(&mut new);
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     FakeCluster,
     collector::{collect, delete},
-    ownership::Writer,
+    ownership::Operation,
     store::{Store, is_terminating},
     target::{Key, Target},
     update::update,
@@ -44,7 +44,7 @@ fn advance(store: &mut Store) -> Answer<()> {
             if new != *object {
                 let mut target = Target::of(key);
                 target.subresource = Some("status".to_owned());
-                update(store, &target, new, &Writer::Update)?;
+                update(store, &target, new, &Operation::Update)?;
             }
         }
     }

@@ -32,7 +32,7 @@ use crate::{
         error::Error,
         protocol::Watchable,
         requests::Expectations,
-        watch::{Cache, CacheEvent, Needs, Stub, Watch, is_cluster_scoped, selectable},
+        watch::{Cache, CacheEvent, KeepRules, Stub, Watch, is_cluster_scoped, selectable},
         wiring::{Affected, Interest, Role, Versions, WatchedKind, Wiring},
     },
     selector::Selector,
@@ -44,7 +44,7 @@ pub(super) struct LoanCaches<K> {
     pub by_loan: CustomIndex<K, LoanKey>,
     pub copies: Arc<WatchedKind<ControllerRevision>>,
     copies_by_holder: CustomIndex<ControllerRevision, str>,
-    pub store: Copies,
+    pub backups: Copies,
     pub readings: Arc<ServerReadings>,
 }
 
@@ -74,7 +74,9 @@ impl<K: Resource + Serialize> Interest<K> for Terms {
     /// A new generation counts too, since the Rust type may leave out a field that the terms read.
     fn is_affected_by(&self, old: &K, new: &K) -> bool {
         let generation = new.meta().generation;
-        generation.is_none() || generation != old.meta().generation || self.tell_apart(old, new)
+        generation.is_none()
+            || generation != old.meta().generation
+            || self.sees_change_between(old, new)
     }
 }
 
@@ -82,11 +84,11 @@ impl<K: Resource + Serialize> Interest<K> for Terms {
 fn holder(meta: &ObjectMeta) -> Option<Affected<'_>> {
     let state = LoanState::of(meta);
     if let Some(holder) = state.holder() {
-        return Some(Affected::Holder(holder.uid().to_owned()));
+        return Some(Affected::Uid(holder.uid().to_owned()));
     }
     match (state, Mark::of(meta)) {
         (LoanState::Free, _) => None,
-        (_, Some(mark)) => Some(Affected::Holder(mark.holder.to_owned())),
+        (_, Some(mark)) => Some(Affected::Uid(mark.holder.to_owned())),
         (_, None) => Some(Affected::Reaching(meta.namespace())),
     }
 }
@@ -119,7 +121,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let sweep = sweep_soon.clone();
         let readings = Arc::<ServerReadings>::default();
         let remembered = Arc::clone(&readings);
-        let objects = wiring.add_watch(watch.keeping(needs(role)), move |event| {
+        let objects = wiring.add_watch(watch.keeping(keep_rules(role)), move |event| {
             if let Some(uid) = event.removed().and_then(MetaExt::uid) {
                 remembered.forget(uid);
             }
@@ -136,12 +138,12 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             CacheEvent::Object(change) => {
                 let copy = change.before().or(change.after());
                 let token = copy.and_then(|copy| holder_of_copy(copy)).unwrap_or_default();
-                holders.wake_affected(&Affected::Holder(token.to_owned()));
+                holders.wake_affected(&Affected::Uid(token.to_owned()));
             }
             _ => {}
         });
-        let store = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
-        Self { objects, by_loan, copies, copies_by_holder, store, readings }
+        let backups = Copies { endpoint: copies.endpoint.clone(), group, kind, home };
+        Self { objects, by_loan, copies, copies_by_holder, backups, readings }
     }
 
     pub fn is_ready_for(&self, holder: &Owner) -> Result<bool, Error> {
@@ -157,7 +159,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
         let holder = terms.holder();
         let holder_token = token(terms.holder().uid());
         for copy in &self.copies_by_holder.get(&holder_token) {
-            due.add_copy(&self.store, copy);
+            due.add_copy(&self.backups, copy);
         }
 
         let mut objects = BTreeMap::new();
@@ -188,7 +190,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
             let is_wanted = selects && terms.claimant.may_take(&*object);
             let is_due = match LoanState::of(meta) {
                 LoanState::Held(record) if record.holder().key() == holder.key() => {
-                    let copy = self.store.name(meta, record.mark.as_deref().unwrap_or_default());
+                    let copy = self.backups.name(meta, record.mark.as_deref().unwrap_or_default());
                     // A loan is in order if it meets the terms and has exactly its own backup copy.
                     let is_in_order = selects
                         && !terms.claimant.terminating
@@ -252,7 +254,7 @@ impl<K: Watchable + Serialize> LoanCaches<K> {
 }
 
 /// Keeps whole the objects on loan or selected. The rest are stubs, for holders that come later.
-fn needs(role: &Arc<Role<Terms, Expectations>>) -> Needs {
+fn keep_rules(role: &Arc<Role<Terms, Expectations>>) -> KeepRules {
     // A strong reference would be a cycle, since the role's expectations hold the cache.
     let role = Arc::downgrade(role);
     let is_wanted = move |object: &ObjectMeta| {
@@ -260,7 +262,7 @@ fn needs(role: &Arc<Role<Terms, Expectations>>) -> Needs {
             || object.annotation(RECORD_KEY).is_some()
             || role.upgrade().is_some_and(|role| role.selects(object))
     };
-    Needs { whole: Some(Arc::new(is_wanted)), stub: |object| Some(selectable(object)) }
+    KeepRules { whole: Some(Arc::new(is_wanted)), stub: |object| Some(selectable(object)) }
 }
 
 fn holder_of_copy(copy: &ControllerRevision) -> Option<&str> {

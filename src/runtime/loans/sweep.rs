@@ -228,10 +228,10 @@ fn find_orphaned<K: Watchable + Serialize>(
     let mut by_token = AHashMap::<String, (Option<Owner>, DueObjects)>::new();
     for copy in &caches.copies.cache.index.list(Scope::All) {
         if let Some(Ok(record)) =
-            caches.store.open(copy).map(|contents| LoanRecord::parse(&contents.record))
+            caches.backups.open(copy).map(|contents| LoanRecord::parse(&contents.record))
         {
             let (holder, due) = by_token.entry(token(record.holder().uid())).or_default();
-            due.add_copy(&caches.store, copy);
+            due.add_copy(&caches.backups, copy);
             *holder = Some(record.holder());
         }
     }

@@ -37,7 +37,7 @@ impl<'a, K: Watchable + Serialize> LoanWriter<'a, K> {
     pub fn new(caches: &'a LoanCaches<K>, expectations: &Arc<Expectations>) -> Self {
         let copies = Copies {
             endpoint: caches.copies.endpoint_recording_in(expectations),
-            ..caches.store.clone()
+            ..caches.backups.clone()
         };
         Self { caches, objects: caches.objects.endpoint_recording_in(expectations), copies }
     }

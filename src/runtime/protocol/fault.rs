@@ -168,7 +168,7 @@ impl FailureBackoff {
         wait.max(asked.min(MAX_RETRY_AFTER)) + wait.mul_f64(self.random.f64())
     }
 
-    pub fn end(&mut self) {
+    pub fn reset(&mut self) {
         self.failures = 0;
     }
 }

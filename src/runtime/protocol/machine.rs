@@ -443,7 +443,7 @@ impl<T> Protocol<T> {
     /// Ends the backoff. Only a working watch does so, or a server that expires every watch would
     /// be listed once a second.
     fn recover(&mut self) {
-        self.backoff.end();
+        self.backoff.reset();
         self.failures.expired_watches = 0;
         self.commands.push_back(Command::Recovered);
     }

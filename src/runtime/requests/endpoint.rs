@@ -331,9 +331,9 @@ impl Endpoint {
             match reply.as_deref().map(serde_json::from_slice).map_err(refusal) {
                 Ok(Ok(Metadata { metadata })) => pending.stored_as(&metadata),
                 // kube's client resends after a 504, and so can run into its own first attempt.
-                Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::Overtaken, None),
+                Err(Some(Refusal::Conflict)) => pending.answer(WriteOutcome::RefusedOrStored, None),
                 Err(Some(Refusal::NotFound | Refusal::Invalid)) if effect == Effect::Update => {
-                    pending.answer(WriteOutcome::Overtaken, None)
+                    pending.answer(WriteOutcome::RefusedOrStored, None)
                 }
                 Err(Some(_)) => pending.answer(WriteOutcome::Refused, None),
                 Ok(Err(_)) | Err(None) => {}

@@ -20,7 +20,7 @@ const MAX_QUEUED: usize = 32;
 /// Looks up the objects of one kind, in its cache or on the server, whatever their Rust type.
 pub(crate) trait Observer: Send + Sync {
     /// Whether these are the objects that the wiring reconciles.
-    fn is_of_owners(&self) -> bool;
+    fn is_reconciled_kind(&self) -> bool;
     /// The resource version that the cache has reached in this namespace.
     fn reached(&self, namespace: Option<&str>) -> Option<String>;
     fn cached(&self, object: &ObjectName, uid: Option<&str>) -> Option<ObjectVersion>;
@@ -241,7 +241,8 @@ impl Expectations {
             }
             let mut state = expectations.state.lock();
             state.is_alarm_set = false;
-            let has_unshown_child = state.tracker.stored().any(|(kind, _)| !kind.is_of_owners());
+            let has_unshown_child =
+                state.tracker.stored().any(|(kind, _)| !kind.is_reconciled_kind());
             if mem::take(&mut state.is_waiting) || has_unshown_child {
                 expectations.wake();
             }

@@ -72,7 +72,7 @@ pub(crate) enum WriteOutcome {
     Sent,
     Refused,
     /// The write was refused, but perhaps only because the client's earlier attempt was stored.
-    Overtaken,
+    RefusedOrStored,
     Unknown,
     /// The write was stored, and removed the last finalizer, so the object is gone.
     Removed,
@@ -171,7 +171,7 @@ impl<S: Clone> Tracker<S> {
         let Some(write) = self.writes.get(ticket) else { return Step::Settled };
         let version = match &write.outcome {
             WriteOutcome::Stored(version) => version.as_deref(),
-            WriteOutcome::Unknown | WriteOutcome::Overtaken => return Step::Ask,
+            WriteOutcome::Unknown | WriteOutcome::RefusedOrStored => return Step::Ask,
             _ => return Step::Wait,
         };
         let has_passed =

@@ -14,7 +14,7 @@ use kube_runtime::watcher;
 use tokio::task::JoinSet;
 
 use super::{
-    cache::{Cache, CacheEvent, CacheWriter, Needs},
+    cache::{Cache, CacheEvent, CacheWriter, KeepRules},
     reflector::Reflector,
     shared::SharedFeeds,
     source::{Source, is_cluster_scoped},
@@ -69,7 +69,7 @@ pub struct Watch<K: Resource> {
     /// Whether the namespaces came from a shared watch, so that `namespaces` replaces them.
     pub(super) inherits_namespaces: bool,
     /// Which objects to keep. `None` keeps all of them whole.
-    needs: Option<Needs>,
+    keep_rules: Option<KeepRules>,
     /// The shared watch to subscribe to, instead of sending requests.
     pub(super) shared: Option<Arc<SharedFeeds<K>>>,
 }
@@ -99,7 +99,7 @@ impl<K: Watchable> Watch<K> {
             has_indexes: false,
             is_wired: false,
             inherits_namespaces: false,
-            needs: None,
+            keep_rules: None,
             shared: None,
         }
     }
@@ -197,9 +197,9 @@ impl<K: Watchable> Watch<K> {
         Running::spawn(cache.index, feeds.into_iter().map(FeedTask::run).collect())
     }
 
-    /// Keeps only what a wiring `needs`, unless the caller reads the objects too.
-    pub(crate) fn keeping(self, needs: Needs) -> Self {
-        Self { needs: (!self.is_read_by_caller).then_some(needs), ..self }
+    /// Keeps only what `keep_rules` ask for, unless the caller reads the objects too.
+    pub(crate) fn keeping(self, keep_rules: KeepRules) -> Self {
+        Self { keep_rules: (!self.is_read_by_caller).then_some(keep_rules), ..self }
     }
 
     pub(crate) fn unshared(self) -> Self {
@@ -221,11 +221,11 @@ impl<K: Watchable> Watch<K> {
             return shared.join(listener, self.is_wired);
         }
         let mut cache =
-            Cache::new(&K::kind(&self.dyntype), self.indexes.build(), self.needs.clone());
+            Cache::new(&K::kind(&self.dyntype), self.indexes.build(), self.keep_rules.clone());
         let mut decoder = self.decoder;
         decoder.digests = Some(Default::default());
-        if let Some(needs) = self.needs {
-            decoder = decoder.only(needs.whole);
+        if let Some(keep_rules) = self.keep_rules {
+            decoder = decoder.only(keep_rules.whole);
         }
         let mut feeds: Vec<Box<dyn FeedTask>> = Vec::new();
         let mut relisters = Vec::new();

@@ -25,8 +25,8 @@ pub(crate) struct Cache<K> {
     pub stubs: Index<Stub<K>>,
     undecodable: CustomIndex<Stub<K>, ()>,
     /// Which objects are kept. `None` keeps all of them whole.
-    pub needs: Option<Needs>,
-    /// Write-locked while a list is committed and, if `needs` is set, while an event is applied.
+    pub keep_rules: Option<KeepRules>,
+    /// Write-locked while a list is committed and, if `keep_rules` is set, for each event.
     pub(super) moving: Arc<RwLock<()>>,
     /// The handles that request a relist, one for each watched namespace.
     pub relisters: Vec<Relister>,
@@ -34,7 +34,7 @@ pub(crate) struct Cache<K> {
 
 /// Which objects of a kind a cache keeps whole, and which as stubs.
 #[derive(Clone)]
-pub(crate) struct Needs {
+pub(crate) struct KeepRules {
     /// Picks the objects to keep whole. It runs when an object arrives, so an owner that comes
     /// later finds a stub. With `None`, only metadata is requested.
     pub whole: Option<Filter>,
@@ -72,7 +72,7 @@ pub(crate) enum CacheEvent<K> {
 }
 
 impl<K: Resource + Send + Sync + 'static> Cache<K> {
-    pub fn new(kind: &str, index: Index<K>, needs: Option<Needs>) -> Self {
+    pub fn new(kind: &str, index: Index<K>, keep_rules: Option<KeepRules>) -> Self {
         let mut stubs = Index::builder();
         let undecodable = stubs.add_index(|stub: &Stub<K>, emit| {
             if stub.undecodable.is_some() {
@@ -84,7 +84,7 @@ impl<K: Resource + Send + Sync + 'static> Cache<K> {
             index,
             stubs: stubs.build(),
             undecodable,
-            needs,
+            keep_rules,
             moving: Arc::default(),
             relisters: Vec::new(),
         }
@@ -118,11 +118,11 @@ impl<K: Resource> Cache<K> {
 
     /// Returns the index if it holds every object of the kind.
     pub fn complete_index(&self) -> Option<&Index<K>> {
-        self.needs.is_none().then_some(&self.index)
+        self.keep_rules.is_none().then_some(&self.index)
     }
 
     pub fn would_keep(&self, object: &ObjectMeta) -> bool {
-        let Some(Needs { whole, stub }) = &self.needs else { return true };
+        let Some(KeepRules { whole, stub }) = &self.keep_rules else { return true };
         stub(object).is_some() || whole.as_ref().is_some_and(|is_wanted| is_wanted(object))
     }
 
@@ -243,8 +243,11 @@ impl<K: Resource> CacheWriter<K> {
                 Some(Stub::new(bad.metadata.clone(), Some(Arc::clone(bad)))),
             ),
             Decoded::Skipped(skipped) => {
-                let kept =
-                    self.cache.needs.as_ref().and_then(|needs| (needs.stub)(&skipped.metadata));
+                let kept = self
+                    .cache
+                    .keep_rules
+                    .as_ref()
+                    .and_then(|keep_rules| (keep_rules.stub)(&skipped.metadata));
                 (None, kept.map(|metadata| Stub::new(metadata, None)))
             }
         }
@@ -268,7 +271,7 @@ impl<K: Resource> Sink<Decoded<K>> for CacheWriter<K> {
         let (whole, stub) = self.entries(&object);
         // A cache that keeps all objects may run a user's key functions, so it takes no lock. It
         // relies on the order: a stub is added before the index changes, and removed after.
-        let moving = self.cache.needs.is_some().then(|| self.cache.moving.write());
+        let moving = self.cache.keep_rules.is_some().then(|| self.cache.moving.write());
         let added = stub.map(|stub| self.stubs.apply(stub)).transpose()?;
         let objects = match whole {
             Some(_) if added.is_some() => Changes::default(),

@@ -13,7 +13,7 @@ use kube_runtime::watcher::{self, Event};
 
 use super::reflector::ReadyTimeout;
 use crate::{
-    health::registry::Contents,
+    health::registry::ListState,
     index::{self, Change, Changes, WriteError, table::Table},
     object::MetaExt,
     runtime::protocol::{Fault, redact, redact_status},
@@ -104,7 +104,7 @@ impl<K: Resource> Feeder<K> {
                 let changes = self.writer.commit(mem::take(&mut self.staged));
                 self.is_listing = false;
                 // kube does not say which version a list has.
-                self.writer.feed.mark_listed(Contents::Listed, None);
+                self.writer.feed.mark_listed(ListState::Listed, None);
                 return Ok(changes);
             }
         };

@@ -18,7 +18,7 @@ pub use self::{
     shared::SharedWatch,
 };
 pub(crate) use self::{
-    cache::{Cache, CacheEvent, Entry, Needs, Stub, identity, same_object, selectable},
+    cache::{Cache, CacheEvent, Entry, KeepRules, Stub, identity, same_object, selectable},
     source::{Source, is_cluster_scoped, is_namespaced},
     task::{FeedTask, Relister, message_of, supervise},
 };

@@ -30,7 +30,7 @@ use super::{
     task::{FeedTask, PANICKED, Relister, message_of},
 };
 use crate::{
-    health::{feeds::Feed, registry::Contents},
+    health::{feeds::Feed, registry::ListState},
     index::WriteError,
     object::{MetaExt, ObjectName},
     runtime::protocol::{
@@ -196,7 +196,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
                 (self.staged, self.staged_undecodable) = Default::default();
                 return Vec::new();
             }
-            Update::Commit => return self.commit(Contents::Listed, version),
+            Update::Commit => return self.commit(ListState::Listed, version),
             Update::Stage(object) => self.stage(object).map(|()| Vec::new()),
             Update::Apply(object) => self.apply(object, version),
             Update::Delete(object) => self.delete(&object, version),
@@ -261,19 +261,19 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
         }
     }
 
-    fn commit(&mut self, contents: Contents, version: Option<String>) -> Vec<S::Change> {
+    fn commit(&mut self, list_state: ListState, version: Option<String>) -> Vec<S::Change> {
         if let Some(digests) = &mut self.decoder.digests {
             digests.end_list();
         }
         self.undecodable = mem::take(&mut self.staged_undecodable);
         let mut changes = self.sink.commit(mem::take(&mut self.staged));
         let feed = self.sink.feed();
-        if feed.contents() != contents {
+        if feed.list_state() != list_state {
             changes.extend(self.sink.on_ready());
         }
         feed.set_announcing(!feed.has_listed());
         self.set_version(version.clone());
-        feed.mark_listed(contents, version);
+        feed.mark_listed(list_state, version);
         changes
     }
 
@@ -283,13 +283,13 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
 
     /// Commits an empty list for an optional kind that the server does not have.
     fn commit_absence(&mut self) -> Vec<S::Change> {
-        if self.sink.feed().contents() == Contents::Absent {
+        if self.sink.feed().list_state() == ListState::Absent {
             self.sink.feed().mark_working();
             return Vec::new();
         }
         tracing::info!("watching {}: the server does not have this kind", self.subject);
         (self.staged, self.staged_undecodable) = Default::default();
-        self.commit(Contents::Absent, None)
+        self.commit(ListState::Absent, None)
     }
 
     fn report(&mut self, fault: &Fault) {

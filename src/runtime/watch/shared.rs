@@ -26,7 +26,7 @@ use crate::{
     health::{
         FeedState,
         feeds::{Feed, Feeds},
-        registry::{Contents, FeedKey},
+        registry::{FeedKey, ListState},
     },
     index::{Event, Subset},
     object::Scope,
@@ -166,7 +166,7 @@ impl<K: Watchable> User<K> {
             Received::Object(Event::Ready) => {
                 let namespace = self.progress.scope().namespace().map(str::to_owned);
                 (self.listener)(&CacheEvent::Ready(namespace));
-                self.progress.mark_listed(Contents::Listed, None);
+                self.progress.mark_listed(ListState::Listed, None);
             }
             Received::Stub(Event::Changed(change)) => {
                 self.shared.cache.stub_event(change).iter().for_each(&*self.listener);

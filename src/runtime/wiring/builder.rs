@@ -175,7 +175,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             }
             CacheEvent::Stub(_) | CacheEvent::Vacated(_) => {}
         });
-        self.owners.readiness.related.lock().push(Arc::clone(&related.readiness));
+        self.owners.readiness.mapped_kinds.lock().push(Arc::clone(&related.readiness));
         related.cache.index.clone()
     }
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     health::{
         feeds::{Feed, Feeds},
-        registry::{Contents, FeedKey},
+        registry::{FeedKey, ListState},
     },
     object::{
         ObjectName, Scope,
@@ -285,7 +285,7 @@ impl Campaign {
     fn report(&self, outcome: kube_client::Result<bool>) {
         match outcome {
             Ok(_) if self.feed.has_listed() => self.feed.mark_working(),
-            Ok(_) => self.feed.mark_listed(Contents::Listed, None),
+            Ok(_) => self.feed.mark_listed(ListState::Listed, None),
             Err(error) if is_refused(&error, &[Refusal::Conflict]) => {}
             Err(error) => {
                 let reason = describe(&error);

@@ -34,7 +34,7 @@ impl<K: Watchable> WatchedKind<K> {
         mut watch: Watch<K>,
         field_manager: &str,
         gate: &Arc<Gate>,
-        is_of_owners: bool,
+        is_reconciled_kind: bool,
         on_event: impl Fn(&CacheEvent<K>) + Send + Sync + 'static,
     ) -> (Arc<Self>, Vec<Box<dyn FeedTask>>) {
         let source = watch.source.clone();
@@ -45,7 +45,7 @@ impl<K: Watchable> WatchedKind<K> {
         let decoder = watch.decoder.clone();
         watch.is_wired = true;
         let (cache, feeds) = watch.open(on_event);
-        let readiness = Arc::new(Readiness::new(&cache, gate, is_of_owners));
+        let readiness = Arc::new(Readiness::new(&cache, gate, is_reconciled_kind));
         (Arc::new(Self { cache, source, endpoint, api_version, decoder, readiness }), feeds)
     }
 
@@ -118,8 +118,8 @@ impl<K: Watchable> WatchedKind<K> {
 }
 
 impl<K: Watchable> Observer for WatchedKind<K> {
-    fn is_of_owners(&self) -> bool {
-        self.readiness.is_of_owners
+    fn is_reconciled_kind(&self) -> bool {
+        self.readiness.is_reconciled_kind
     }
 
     fn reached(&self, namespace: Option<&str>) -> Option<String> {

@@ -58,12 +58,12 @@ impl Leadership {
     ) -> Self {
         let kinds = Arc::new(Mutex::new(vec![Arc::clone(&owners.readiness)]));
         let (owners, store) = (Arc::clone(owners), Arc::clone(store));
-        let wake_owners = Arc::new(move |namespace: Option<&str>, is_of_owners| {
-            if is_of_owners {
+        let wake_owners = Arc::new(move |namespace: Option<&str>, is_reconciled_kind| {
+            if is_reconciled_kind {
                 store.note_first_versions(&owners.cache.index.list(Scope::of(namespace)));
             }
             // Every owner waits for every namespace of a kind from `Wiring::watches`.
-            let is_local = is_namespaced::<O>() && owners.readiness.related.lock().is_empty();
+            let is_local = is_namespaced::<O>() && owners.readiness.mapped_kinds.lock().is_empty();
             let scope = if is_local { Scope::of(namespace) } else { Scope::All };
             store.take_over(&owners.cache.index.list(scope));
         });
@@ -93,7 +93,7 @@ impl Leadership {
     async fn follow_term(self, term: u64) {
         let kinds = self.kinds.lock().clone();
         let catching_up = join_all(kinds.iter().map(|kind| {
-            kind.catch_up(term, |namespace| (self.wake_owners)(namespace, kind.is_of_owners))
+            kind.catch_up(term, |namespace| (self.wake_owners)(namespace, kind.is_reconciled_kind))
         }));
         if let Either::Left((_, end)) = select(catching_up, pin!(self.gate.end_of(term))).await {
             end.await;

@@ -79,7 +79,7 @@ pub(crate) async fn may_reconcile(
     given: &ObjectMeta,
     awaited: Awaited<'_>,
 ) -> Result<bool, Error> {
-    if !owners.endpoint().is_leading() || !owners.readiness().is_ready_with_related(owner)? {
+    if !owners.endpoint().is_leading() || !owners.readiness().is_ready_with_mapped_kinds(owner)? {
         return Ok(false);
     }
     if expectations.catch_up(awaited).await?

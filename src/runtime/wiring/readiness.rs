@@ -23,22 +23,22 @@ pub(crate) struct Readiness {
     feeds: Arc<Feeds>,
     relisters: Vec<Relister>,
     pub(super) gate: Arc<Gate>,
-    pub(super) is_of_owners: bool,
+    pub(super) is_reconciled_kind: bool,
     /// For the owners' kind: the kinds from `Wiring::watches`, which every reconcile waits for.
-    pub(super) related: Mutex<Vec<Arc<Readiness>>>,
+    pub(super) mapped_kinds: Mutex<Vec<Arc<Readiness>>>,
     /// The latest term of leadership in which each namespace has been listed.
     listed_in: Mutex<AHashMap<Option<String>, u64>>,
 }
 
 impl Readiness {
-    pub(super) fn new<K>(cache: &Cache<K>, gate: &Arc<Gate>, is_of_owners: bool) -> Self {
+    pub(super) fn new<K>(cache: &Cache<K>, gate: &Arc<Gate>, is_reconciled_kind: bool) -> Self {
         Self {
             kind: cache.kind.clone(),
             feeds: Arc::clone(&cache.index.feeds),
             relisters: cache.relisters.clone(),
             gate: Arc::clone(gate),
-            is_of_owners,
-            related: Mutex::default(),
+            is_reconciled_kind,
+            mapped_kinds: Mutex::default(),
             listed_in: Mutex::default(),
         }
     }
@@ -71,9 +71,9 @@ impl Readiness {
         self.is_ready_in(owner.scope(), owner)
     }
 
-    /// Whether the owners' kind is ready for `owner`, and each related kind in all namespaces.
-    pub fn is_ready_with_related(&self, owner: &Owner) -> Result<bool, Error> {
-        let related = self.related.lock().clone();
+    /// Whether the owners' kind is ready for `owner`, and each mapped kind in all namespaces.
+    pub fn is_ready_with_mapped_kinds(&self, owner: &Owner) -> Result<bool, Error> {
+        let related = self.mapped_kinds.lock().clone();
         for kind in related {
             if !kind.is_ready_in(Scope::All, owner)? {
                 return Ok(false);

@@ -20,7 +20,7 @@ use crate::{
         error::Error,
         protocol::{Bare, Decoded, Decoder, Watchable, field_is},
         requests::{Expectations, concurrently},
-        watch::{Entry, Needs, Watch, identity, is_cluster_scoped},
+        watch::{Entry, KeepRules, Watch, identity, is_cluster_scoped},
     },
     selector::Selector,
 };
@@ -105,8 +105,9 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Wiring<O> {
             expectations
         });
         let waker = Arc::clone(&role);
-        let needs = Needs { whole: None, stub: |object| Some(identity(object)) };
-        let objects = self.add_watch(objects.keeping(needs), move |event| _ = waker.wake(event));
+        let keep_rules = KeepRules { whole: None, stub: |object| Some(identity(object)) };
+        let objects =
+            self.add_watch(objects.keeping(keep_rules), move |event| _ = waker.wake(event));
         let references =
             References { names_of, dyntype: self.owner_store.dyntype.clone(), role, objects };
 
@@ -169,7 +170,7 @@ impl<O: Watchable, K: Watchable> References<O, K> {
 
     /// Drops the remembered contents of an object that no owner names any more.
     fn forget_unless_named(&self, name: &ObjectName) {
-        if !self.role.names(name)
+        if !self.role.is_referenced(name)
             && let Some(Entry::Metadata(stub)) = self.objects.cache.get(name)
         {
             // If the lock is held, its holder is reading the object and calls this afterwards.

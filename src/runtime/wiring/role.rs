@@ -108,7 +108,7 @@ impl<R, S> Role<R, S> {
     }
 
     /// Whether any owner refers to `object`.
-    pub fn names(&self, object: &ObjectName) -> bool {
+    pub fn is_referenced(&self, object: &ObjectName) -> bool {
         self.members.lock().naming(object).next().is_some()
     }
 
@@ -182,7 +182,7 @@ impl<R, S> Role<R, S> {
         let members = self.members.lock();
         let Members { by_uid, selectors, .. } = &*members;
         match affected {
-            Affected::Holder(uid) => Vec::from_iter(by_uid.get(uid.as_str()).cloned()),
+            Affected::Uid(uid) => Vec::from_iter(by_uid.get(uid.as_str()).cloned()),
             Affected::Reaching(namespace) => {
                 let all = by_uid.values();
                 all.filter(|member| member.owner.scope().covers(*namespace)).cloned().collect()
@@ -231,7 +231,7 @@ impl<R, S> Members<R, S> {
 /// A set of owners that a change may concern.
 pub(crate) enum Affected<'a> {
     /// The owner with this UID: the object's controller, or the holder of its loan.
-    Holder(String),
+    Uid(String),
     /// Each owner whose scope covers this namespace.
     Reaching(Option<&'a str>),
     /// Each owner whose selector matches this object.

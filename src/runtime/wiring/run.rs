@@ -236,7 +236,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> Runner<O> {
         let owner = self.store.identify(given)?;
         let Some(expectations) = self.store.expectations(owner.uid()) else { return Ok(false) };
         // Writes to children are left to `sync`, which can tell the reconciler if they stall.
-        let to_owner = |(kind, _): &Subject| kind.is_of_owners();
+        let to_owner = |(kind, _): &Subject| kind.is_reconciled_kind();
         may_reconcile(&*self.owners, &expectations, &owner, given.meta(), &to_owner).await
     }
 

@@ -94,7 +94,7 @@ impl<K: Resource + Send + Sync, State: Send + Sync> Sibling for TypedRole<K, Sta
                 RoleMatch::None
             } else if recorded == Some(rules.role_name()) {
                 RoleMatch::Recorded
-            } else if rules.is_for_named() {
+            } else if rules.never_releases() {
                 if recorded.is_none() { RoleMatch::Possible } else { RoleMatch::None }
             } else if rules.selector().is_some_and(|selector| selector.passes(labels)) {
                 RoleMatch::Selected

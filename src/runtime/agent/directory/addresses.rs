@@ -26,7 +26,7 @@ pub(super) struct Addresses {
 pub(super) struct Holder {
     pub pod: PodInfo,
     /// The same pod, for `with_ip`: an `ArcSwap` guard keeps it alive without a refcount change.
-    pub lender: ArcSwap<PodRecord>,
+    pub swap: ArcSwap<PodRecord>,
 }
 
 /// Orders the claimants of an address, by comparing the fields from top to bottom.
@@ -126,7 +126,7 @@ impl Addresses {
     }
 
     fn set_holder(&mut self, address: IpAddr, pod: PodInfo) {
-        let holder = Holder { lender: ArcSwap::new(Arc::clone(&pod.0)), pod };
+        let holder = Holder { swap: ArcSwap::new(Arc::clone(&pod.0)), pod };
         match address {
             IpAddr::V4(address) => self.v4.insert(address.to_bits(), holder),
             IpAddr::V6(address) => self.v6.insert(address, holder),

@@ -69,7 +69,7 @@ impl PodDirectory {
     /// `read` runs with no lock held, so it blocks no writer and may look up other pods.
     pub fn with_ip<T>(&self, address: IpAddr, read: impl FnOnce(&PodInfo) -> T) -> Option<T> {
         // The `ArcSwap` guard keeps the pod alive after the table's lock is released.
-        let guard = self.table.read().addresses.holder(address.to_canonical())?.lender.load();
+        let guard = self.table.read().addresses.holder(address.to_canonical())?.swap.load();
         Some(read(PodInfo::from_ref(&guard)))
     }
 

@@ -20,7 +20,7 @@ pub(crate) struct PodTable {
     entries: Catalog<Entry>,
     by_key: IdTable,
     pub(super) addresses: Addresses,
-    /// The deleted and `Moved` entries, with when each was stamped. Keyed by stamp: oldest first.
+    /// The deleted and `PastAddress` entries, with when each was stamped. Keyed by stamp: oldest first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
     /// The most recent stamp given to any pod.
     pub latest: Stamp,
@@ -106,7 +106,7 @@ impl PodTable {
     fn latest_under(&self, key: Key<'_>, has_key: impl Fn(&PodInfo) -> bool) -> Option<&PodInfo> {
         let same_hash = self.by_key.get(Fingerprint::of(key)).map(|id| &self.entries[id]);
         let found = same_hash
-            .filter(|entry| entry.pod.0.presence != Presence::Moved && has_key(&entry.pod));
+            .filter(|entry| entry.pod.0.presence != Presence::PastAddress && has_key(&entry.pod));
         found.max_by_key(|entry| (entry.pod.is_live(), entry.stamp)).map(|entry| &entry.pod)
     }
 }
@@ -122,7 +122,7 @@ impl PodTable {
         let same_hash = self.by_key.get(Fingerprint::of(Key::Name { namespace, name }));
         let pods = same_hash.map(|id| (id, self.get(id)));
         pods.filter(move |(_, pod)| {
-            pod.0.presence != Presence::Moved && is_named(pod, namespace, name)
+            pod.0.presence != Presence::PastAddress && is_named(pod, namespace, name)
         })
     }
 

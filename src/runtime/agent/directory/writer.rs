@@ -157,9 +157,9 @@ impl Writer {
     }
 }
 
-/// Returns the change to announce for `pod`. A `Moved` record, kept for old addresses, has none.
+/// Returns the change to announce for `pod`. A `PastAddress` record, kept for old addresses, has none.
 fn change_of(pod: PodInfo) -> Option<Change> {
-    (pod.0.presence != Presence::Moved).then_some(Change::Pod(pod))
+    (pod.0.presence != Presence::PastAddress).then_some(Change::Pod(pod))
 }
 
 /// How many of a new pod's latest siblings are searched for one whose memory it can share.
@@ -178,8 +178,9 @@ impl Writer {
         }
 
         let retention = self.settings.retention.max_age();
-        let past =
-            earlier.as_ref().and_then(|(_, pod)| record.succeed(pod, now.unix_second, retention));
+        let past = earlier
+            .as_ref()
+            .and_then(|(_, pod)| record.inherit_from(pod, now.unix_second, retention));
         let earlier_record = earlier.as_ref().map(|(_, earlier)| &*earlier.0);
         let record = self.complete(record, meta, earlier_record);
         self.note_wanted(&record, earlier_record);
@@ -195,7 +196,7 @@ impl Writer {
     }
 
     /// Applies a watch event for a pod that does not decode. Its last decoded version stays in use.
-    pub fn put_unread(&mut self, pod: &ObjectMeta, presence: Presence, now: Now) {
+    pub fn put_undecodable(&mut self, pod: &ObjectMeta, presence: Presence, now: Now) {
         match self.find(pod, |known| known.is_live() && Some(known.uid()) == pod.uid()) {
             Some((id, _)) if presence == Presence::Live => self.stamp(id, now),
             Some((id, _)) => self.retire(id, now),

@@ -378,8 +378,8 @@ impl PodRecord {
     }
 
     /// Carries over the history of `earlier`, the previous version of this pod. If the pod has left
-    /// an address or a sandbox, returns a `Moved` record that answers lookups for that past period.
-    pub fn succeed(
+    /// an address or a sandbox, returns a `PastAddress` record that answers lookups for that past period.
+    pub fn inherit_from(
         &mut self,
         earlier: &PodInfo,
         now: Second,
@@ -392,7 +392,9 @@ impl PodRecord {
 
         let before = earlier.0.period;
         let moved = |period| {
-            Some(earlier.with(|past| (past.period, past.presence) = (period, Presence::Moved)))
+            Some(
+                earlier.with(|past| (past.period, past.presence) = (period, Presence::PastAddress)),
+            )
         };
         if self.primary_ips > 0 && earlier.ips().iter().any(|ip| !self.ips.contains(ip)) {
             self.period = self.period.replacing(before, now);
@@ -424,7 +426,7 @@ pub(crate) enum Presence {
     Live,
     Deleted,
     /// An earlier version of a pod, kept only for the addresses that it had.
-    Moved,
+    PastAddress,
 }
 
 /// An owned form of [`Workload`].

@@ -14,7 +14,7 @@ use crate::object::{
     MetaExt,
     decode_error::describe_decode_error,
     meta::inherit_resource,
-    size::{self, SHORT, count_in_json},
+    size::{self, ALWAYS_SAFE_BYTES, count_in_json},
     slim_meta::slim_meta,
 };
 
@@ -155,7 +155,7 @@ pub(crate) fn undecodable<K: DeserializeOwned>(
 /// Reads the metadata that the rules need, or only the identity if that fails.
 pub(super) fn json_metadata(object: &[u8]) -> serde_json::Result<ObjectMeta> {
     let read = member(object, "metadata").and_then(|text| {
-        if text.len() > SHORT {
+        if text.len() > ALWAYS_SAFE_BYTES {
             check_size(leading_text(&mut { text })?)?;
         }
         slim_meta(&mut serde_json::Deserializer::from_slice(text))

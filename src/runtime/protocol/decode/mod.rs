@@ -30,7 +30,7 @@ use self::{
 };
 use super::fault::Fault;
 use crate::{
-    object::{MetaExt, decode_error::describe_decode_error, size::SHORT},
+    object::{MetaExt, decode_error::describe_decode_error, size::ALWAYS_SAFE_BYTES},
     protobuf::object::Object,
 };
 
@@ -179,7 +179,7 @@ impl<K: Watchable> Decoder<K> {
     pub fn json(&self, text: &mut &[u8]) -> serde_json::Result<Decoded<K>> {
         // Fast path: nearly every object is short, wanted and valid, and needs only one pass.
         if !self.is_relisting() && matches!(self.wanted, Wanted::All) {
-            let mut short = &text[..text.len().min(SHORT)];
+            let mut short = &text[..text.len().min(ALWAYS_SAFE_BYTES)];
             let available = short.len();
             if let Ok(object) = self.leading_object(&mut short) {
                 let (bytes, rest) = text.split_at(available - short.len());
