@@ -95,7 +95,7 @@ pub(crate) async fn list<K: Watchable>(
 
 /// Whether API discovery lacks the kind at the URL path `collection` in every version of its group.
 /// Always `false` for the core group, and if discovery lists no groups at all.
-pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool> {
+pub(crate) async fn is_removed(client: &Client, collection: &str, kind: &str) -> Result<bool> {
     let ["", "apis", group, .., plural] = collection.split('/').collect::<Vec<_>>()[..] else {
         return Ok(false);
     };
@@ -104,7 +104,9 @@ pub(crate) async fn is_removed(client: &Client, collection: &str) -> Result<bool
         groups.iter().filter(|known| known.name == group).flat_map(|known| &known.versions)
     {
         let served = client.list_api_group_resources(&version.group_version).await?;
-        if served.resources.iter().any(|resource| resource.name == plural) {
+        // Match the kind too, or a wrong plural would pass for a kind that is not installed.
+        let mut resources = served.resources.iter().filter(|resource| !resource.name.contains('/'));
+        if resources.any(|resource| resource.name == plural || resource.kind == kind) {
             return Ok(false);
         }
     }

@@ -149,7 +149,11 @@ impl KindApi {
     /// Turns a 404 into `None` only if discovery lacks the kind: a wrong API version is a 404 too.
     async fn unless_removed<T>(&self, read: Result<T, Fault>) -> Result<Option<T>> {
         if read.as_ref().is_err_and(Fault::is_not_found)
-            && with_timeout(REPLY_TIMEOUT, is_removed(&self.client, &(self.url)(None))).await?
+            && with_timeout(
+                REPLY_TIMEOUT,
+                is_removed(&self.client, &(self.url)(None), &self.types.kind),
+            )
+            .await?
         {
             return Ok(None);
         }

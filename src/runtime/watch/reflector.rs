@@ -52,6 +52,7 @@ pub(crate) struct Reflector<K: Watchable, S: Sink<Decoded<K>>> {
     /// Whether the other feeds can be ready without this one, once it has failed.
     pub is_dispensable: bool,
     path: String,
+    kind: String,
     /// The kind and the scope, for the log.
     subject: String,
     decoder: Decoder<K>,
@@ -87,6 +88,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
             is_dispensable: false,
             ready_timeout: ReadyTimeout::default(),
             path: K::url_path(dyntype, scope.namespace()),
+            kind: K::kind(dyntype).into_owned(),
             subject: format!("{} in {scope}", K::kind(dyntype)),
             decoder,
             sink,
@@ -122,7 +124,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
                 // An optional kind is absent if its list gets a 404 and discovery lacks it too.
                 let is_absence = matches!(&command, Command::Failing(fault) if self.is_absence(fault))
                     && protocol.is_listing()
-                    && is_missing(&self.client, &self.path).await;
+                    && is_missing(&self.client, &self.path, &self.kind).await;
                 let is_commit = is_absence || matches!(command, Command::Update(Update::Commit, _));
                 let changes = if is_absence {
                     self.commit_absence()
@@ -297,7 +299,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
         // The server's own 404 names nothing, and is the same for each of these mistakes.
         if fault.is_not_found() {
             reason += &format!(
-                "; check that the kind is installed, with the version and the scope in {}",
+                "; check that the kind is installed with the version, scope and plural in {}",
                 self.path
             );
         }
@@ -363,8 +365,8 @@ where
 }
 
 /// Whether discovery lacks the kind. A 404 may just be a wrong version or scope, or server startup.
-async fn is_missing(client: &Client, collection: &str) -> bool {
-    let answer = timeout(DISCOVERY_TIMEOUT, is_removed(client, collection)).await;
+async fn is_missing(client: &Client, collection: &str, kind: &str) -> bool {
+    let answer = timeout(DISCOVERY_TIMEOUT, is_removed(client, collection, kind)).await;
     let failure = match answer {
         Ok(Ok(is_missing)) => return is_missing,
         Ok(Err(error)) => error.to_string(),

@@ -65,7 +65,8 @@ async fn kubes_retry_layer_hides_no_throttling() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_list_or_watch_backs_off() {
-    let hint = "; check that the kind is installed, with the version and the scope in /api/v1/pods";
+    let hint =
+        "; check that the kind is installed with the version, scope and plural in /api/v1/pods";
     for (code, hint) in [(403, ""), (404, hint)] {
         let (client, requests) = serve(move |_| refusal(code), |_| quiet());
         let unlisted = Watch::<Pod>::new(client).spawn();

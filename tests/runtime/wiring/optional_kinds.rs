@@ -102,3 +102,16 @@ async fn a_404_for_a_kind_that_the_server_has_is_no_absence() {
     assert!(matches!(monitors.sync(&parent).await, Err(Error::WatchDown { .. })));
     monitors.let_go(&parent).await.unwrap_err();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_plural_of_a_kind_that_the_server_has_is_no_absence() {
+    let server = Server::new();
+    *server.network.lock() =
+        |line| if line.contains("/deploys") { Fate::Answered(404) } else { Fate::Served };
+    for (kind, is_absent) in [("Deployment", false), ("Deploy", true)] {
+        let kind = kube::core::GroupVersionKind::gvk("apps", "v1", kind);
+        let resource = kube::core::ApiResource::from_gvk_with_plural(&kind, "deploys");
+        let watch = Watch::<kube::core::DynamicObject>::new_with(server.client(), resource);
+        assert_eq!(watch.optional().spawn().wait_until_ready().await.is_ok(), is_absent);
+    }
+}
