@@ -41,7 +41,7 @@ const RETRIES: u32 = 3;
 
 /// Evicts the plan's pods, most restarts first, and records each outcome in [`Plan::report`]. Needs
 /// `create` on `pods/eviction`. With `list` on pods too, a refusal by a budget or a webhook is
-/// reported as `Replaced` if a newer pod has taken the name.
+/// reported as `Gone` or `Replaced` if the planned pod no longer exists.
 ///
 /// ```
 /// # use k8s_openapi::jiff::Timestamp;
@@ -77,12 +77,21 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
         let reply = send_with_retries(&endpoint, &pod, &options).await;
         let mut outcome = outcome(&reply);
         // The server runs admission and checks budgets before the UID, so those may have refused to
-        // evict another pod of this name.
-        let may_be_replaced = reply.as_ref().is_err_and(|error| {
+        // evict another pod of this name, or one that is gone.
+        let may_be_stale = reply.as_ref().is_err_and(|error| {
             is_refused(error, &[Refusal::Budget, Refusal::Denied, Refusal::Other])
         });
-        if may_be_replaced && is_replaced(&endpoint, &pod, eviction.pod().meta()).await {
-            outcome = Outcome::Replaced;
+        if may_be_stale {
+            match endpoint.api.metadata_by_name(&pod).await {
+                Ok(None) => outcome = Outcome::Gone,
+                Ok(Some(now)) if now.uid != eviction.pod().meta().uid => {
+                    outcome = Outcome::Replaced
+                }
+                Ok(Some(_)) => {}
+                Err(error) => {
+                    tracing::warn!("cannot tell whether {pod} was replaced: {}", describe(&error))
+                }
+            }
         }
         eviction.report(outcome);
         let is_unanswered =
@@ -117,17 +126,6 @@ async fn send_with_retries(
         tokio::time::sleep(wait).await;
     }
     endpoint.evict(pod, options).await
-}
-
-/// Whether `name` now belongs to a pod with another UID. `false` if the read fails.
-async fn is_replaced(endpoint: &Endpoint, name: &ObjectName, pod: &ObjectMeta) -> bool {
-    match endpoint.api.metadata_by_name(name).await {
-        Ok(current) => current.is_some_and(|current| current.uid != pod.uid),
-        Err(error) => {
-            tracing::warn!("cannot tell whether {name} was replaced: {}", describe(&error));
-            false
-        }
-    }
 }
 
 fn outcome(reply: &kube_client::Result<()>) -> Outcome {

@@ -103,17 +103,19 @@ async fn a_budgets_refusal_counts_with_either_code_unless_the_pod_was_replaced()
 }
 
 #[tokio::test]
-async fn a_refusal_by_two_budgets_or_a_webhook_is_no_error_if_the_pod_was_replaced() {
+async fn a_refusal_by_two_budgets_or_a_webhook_is_no_error_if_the_pod_is_gone_or_replaced() {
     for (code, message) in [
         (500, "This pod has more than one PodDisruptionBudget"),
         (403, r#"admission webhook "w" denied the request"#),
     ] {
         let refusal = (code, json!({"code": code, "message": message}));
+        let none = (200, json!({"metadata": {"resourceVersion": "1"}, "items": []}));
+        let reads = [listed(0, "new"), none, listed(2, "uid-a/2")];
         let replies =
-            [refusal.clone(), listed(0, "new"), refusal, listed(1, "uid-a/1"), status(201)];
+            reads.into_iter().flat_map(|read| [refusal.clone(), read]).chain([status(201)]);
         let (server, mut plan) = (Server::replying(replies), one_of_six());
         let failures = runtime::evict(&Api::all(server.client()), &mut plan).await.unwrap_err();
-        assert_eq!(failures_of(&plan), ["replaced", "error"]);
+        assert_eq!(failures_of(&plan), ["replaced", "gone", "error"]);
         assert_eq!(failures.len(), 1);
     }
 }
