@@ -13,13 +13,9 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube_client::{Api, Client};
-use kube_core::{
-    ObjectMeta,
-    params::{DeleteParams, Preconditions},
-};
+use kube_core::params::{DeleteParams, Preconditions};
 use kube_runtime::watcher::Config;
 
-use crate::runtime::protocol::is_refused;
 use crate::{
     index::Objects,
     object::ObjectName,
@@ -28,7 +24,7 @@ use crate::{
     restarts::{Outcome, Plan, Planner},
     runtime::{
         error::{Error, FailureLog, Failures, RequestError},
-        protocol::{Decoded, Decoder, Refusal, Watchable, describe, refusal},
+        protocol::{Decoded, Decoder, Refusal, Watchable, describe, is_refused, refusal},
         requests::{Endpoint, KindApi, concurrently},
         retry::Backoff,
     },

@@ -182,12 +182,13 @@ async fn a_server_that_never_answers_ends_the_run_in_forty_seconds() {
 #[tokio::test]
 async fn a_server_that_cannot_be_reached_ends_the_run_at_the_first_pod() {
     let refusing = tower::service_fn(async |_| {
-        Err::<axum::http::Response<String>, _>(std::io::Error::from(
-            std::io::ErrorKind::ConnectionRefused,
-        ))
+        let refused = anyhow::anyhow!("connection refused").context("cannot connect");
+        Err::<axum::http::Response<String>, _>(refused)
     });
     let mut plan = six(Limits::default());
-    runtime::evict(&Api::all(Client::new(refusing, "a")), &mut plan).await.unwrap_err();
+    let pods = Api::all(Client::new(refusing, "a"));
+    let error = runtime::evict(&pods, &mut plan).await.unwrap_err().to_string();
+    assert!(error.ends_with("cannot connect: connection refused"), "{error}");
     assert_eq!(failures_of(&plan), ["unknown"]);
     assert_eq!(plan.preview().evicted.len(), 5, "the rest stay in the plan");
 }

@@ -3,7 +3,6 @@
 use std::{
     convert::Infallible,
     error::Error,
-    iter,
     pin::{Pin, pin},
 };
 
@@ -21,6 +20,7 @@ use super::{
     Fault, Input, Request,
     decode::{Decoded, Decoder, Watchable},
     redaction::is_secrets,
+    reply::with_root_cause,
     wire::{Format, Reader, Shape},
 };
 
@@ -222,14 +222,8 @@ pub(crate) async fn status_of(reply: Response<Body>) -> Status {
     status
 }
 
-/// Describes a connection error with its root cause, which hyper's own messages leave out.
 fn broken(error: &(dyn Error + 'static)) -> Fault {
-    let text = error.to_string();
-    let root = iter::successors(error.source(), |&cause| cause.source()).last();
-    Fault::Connection(match root.map(ToString::to_string) {
-        Some(root) if !text.contains(&root) => format!("{text}: {root}"),
-        _ => text,
-    })
+    Fault::Connection(with_root_cause(error))
 }
 
 /// Gives `request` a body that can be read only once, which kube's retry layer cannot resend.

@@ -106,9 +106,19 @@ pub(crate) fn describe(error: &Error) -> String {
             format!("the server answered {} {}", status.code, status.reason)
         }
         Error::Api(status) => status.message.clone(),
-        other => other.to_string(),
+        other => with_root_cause(other),
     };
     text.lines().map(str::trim).collect::<Vec<_>>().join(" ")
+}
+
+/// Describes `error` with its root cause, which hyper's own messages leave out.
+pub(super) fn with_root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let text = error.to_string();
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    match root.map(ToString::to_string) {
+        Some(root) if !text.contains(&root) => format!("{text}: {root}"),
+        _ => text,
+    }
 }
 
 /// Makes a 409 Conflict, which counts as transient, for a change that this crate noticed itself.
