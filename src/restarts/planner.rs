@@ -42,7 +42,7 @@ impl<'a, P: PodView> Planner<'a, P> {
         Self { policy, nodes: None, filters: Vec::new() }
     }
 
-    /// Plans for these nodes only. Pods elsewhere do not appear in the plan.
+    /// Plans for these nodes only, in place of any given before. Other pods are not in the plan.
     #[must_use]
     pub fn on_nodes(mut self, nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.nodes = Some(nodes.into_iter().map(Into::into).collect());

@@ -140,8 +140,8 @@ impl<K> Interest<K> for Names {
 }
 
 impl<O: Watchable, K: Watchable> References<O, K> {
-    /// Returns the objects that `owner` names. It waits for the first list, so a missing object
-    /// does not exist and is not merely late.
+    /// Returns the objects that `owner` names. It waits for the first list. An object that the
+    /// watch has yet to deliver is missing, and wakes the owner when it arrives.
     ///
     /// # Errors
     /// If the watch does not cover a name or is down before its first list, or an object does not
