@@ -24,7 +24,7 @@ use crate::{
     restarts::{Outcome, Plan, Planner},
     runtime::{
         error::{Error, FailureLog, Failures, RequestError},
-        protocol::{Decoded, Decoder, Refusal, Watchable, describe, is_refused, refusal},
+        protocol::{Decoded, Decoder, Refusal, Watchable, describe, refusal},
         requests::{Endpoint, KindApi, concurrently},
         retry::Backoff,
     },
@@ -74,10 +74,7 @@ pub async fn evict<P: PodView>(pods: &Api<Pod>, plan: &mut Plan<P>) -> Result<()
         let mut outcome = outcome(&reply);
         // The server runs admission and checks budgets before the UID, so those may have refused to
         // evict another pod of this name, or one that is gone.
-        let may_be_stale = reply.as_ref().is_err_and(|error| {
-            is_refused(error, &[Refusal::Budget, Refusal::Denied, Refusal::Other])
-        });
-        if may_be_stale {
+        if matches!(outcome, Outcome::Budget | Outcome::Failed) {
             match endpoint.api.metadata_by_name(&pod).await {
                 Ok(None) => outcome = Outcome::Gone,
                 Ok(Some(now)) if now.uid != eviction.pod().meta().uid => {

@@ -63,6 +63,7 @@ async fn each_refused_eviction_passes_its_slot_on() {
         budget,
         listed(2, "uid-a/2"),
         status(403),
+        listed(3, "uid-a/3"),
         going,
         status(200),
     ]);
@@ -103,10 +104,12 @@ async fn a_budgets_refusal_counts_with_either_code_unless_the_pod_was_replaced()
 }
 
 #[tokio::test]
-async fn a_refusal_by_two_budgets_or_a_webhook_is_no_error_if_the_pod_is_gone_or_replaced() {
+async fn a_refusal_by_two_budgets_or_by_admission_is_no_error_if_the_pod_is_gone_or_replaced() {
     for (code, message) in [
         (500, "This pod has more than one PodDisruptionBudget"),
         (403, r#"admission webhook "w" denied the request"#),
+        (403, "a built-in admission plugin forbids it"),
+        (500, "Internal error occurred: failed calling webhook"),
     ] {
         let refusal = (code, json!({"code": code, "message": message}));
         let none = (200, json!({"metadata": {"resourceVersion": "1"}, "items": []}));
