@@ -50,6 +50,7 @@ pub(super) fn add(
     let meta = object.get_mut("metadata").and_then(Value::as_object_mut);
     let meta = meta.ok_or_else(|| invalid("no metadata"))?;
     if let Some(Value::String(prefix)) = meta.get("generateName").cloned()
+        && !prefix.is_empty()
         && meta.get("name").is_none_or(|name| name == "")
     {
         let prefix = &prefix[..prefix.floor_char_boundary(58)];

@@ -90,7 +90,7 @@ pub(crate) async fn replace_metadata(
     let name = ObjectName::of_metadata(object);
     let fail = |error| Error::request("patch the metadata of", &name, error);
     let patch = guarded(object, [set_metadata(field, &value)]);
-    let is_replaced = match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
+    let is_patched = match endpoint.patch::<IgnoredAny>(&name, &patch, Run::Real).await {
         Ok(_) => true,
         Err(error) if is_refused(&error, &[Refusal::Conflict]) => false,
         // These can mean that the object is gone or replaced, but admission sends them too.
@@ -101,5 +101,5 @@ pub(crate) async fn replace_metadata(
         Err(error) => return Err(fail(error)),
     };
     endpoint.wake_on_owner_change();
-    Ok(is_replaced)
+    Ok(is_patched)
 }

@@ -38,8 +38,9 @@ async fn a_test_for_null_passes_on_a_missing_key_and_fails_on_a_missing_map() {
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
-async fn an_empty_name_is_generated() {
-    let both = Both::new().await;
+async fn an_empty_name_is_generated_unless_the_prefix_is_empty_too() {
+    let mut both = Both::new().await;
+    assert_eq!(both.create(MAP, "", json!({"metadata": {"generateName": ""}})).await, 422);
     let map = MAP.object("", json!({"metadata": {"generateName": "web-"}}));
     for side in [&both.real, &both.fake] {
         let (code, made) = side.send("POST", MAP, "", JSON, &map).await;
