@@ -55,14 +55,6 @@ struct Mirror<O: Watchable<DynamicType: Eq + Hash>> {
     is_ready: bool,
 }
 
-impl<O: Watchable<DynamicType: Eq + Hash>> Mirror<O> {
-    fn end_first_list(&mut self) {
-        if !mem::replace(&mut self.is_ready, true) {
-            self.writer.apply_watcher_event(&Event::InitDone);
-        }
-    }
-}
-
 impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
     pub fn new(dyntype: O::DynamicType) -> Self {
         let mirror = Mutex::new(Mirror { writer: Writer::new(dyntype.clone()), is_ready: false });
@@ -145,7 +137,12 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
             }
             // `Vacated` is only for objects that were not cached whole.
             CacheEvent::Vacated(_) => {}
-            CacheEvent::Ready(_) => self.mirror.lock().end_first_list(),
+            CacheEvent::Ready(_) => {
+                let mut mirror = self.mirror.lock();
+                if !mem::replace(&mut mirror.is_ready, true) {
+                    mirror.writer.apply_watcher_event(&Event::InitDone);
+                }
+            }
         }
     }
 
@@ -166,12 +163,7 @@ impl<O: Watchable<DynamicType: Eq + Hash>> OwnerStore<O> {
         let (copy, passes) = (O::clone(object), self.passes_predicate(change));
         let mut mirror = self.mirror.lock();
         let event = match latest {
-            None => {
-                // On a shared watch a removal can overtake `Ready`. kube would not remove the
-                // owner from a list in progress, so the list ends here.
-                mirror.end_first_list();
-                Event::Delete(copy)
-            }
+            None => Event::Delete(copy),
             Some(_) if mirror.is_ready => Event::Apply(copy),
             Some(_) => Event::InitApply(copy),
         };
