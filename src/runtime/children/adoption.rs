@@ -41,8 +41,11 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
             let change = OwnershipChange { rules, goal: Goal::Adopt, object: &*adoption.object };
             jobs.push(change.send(children, Some(owners), &adoption.patch));
         }
-        for reply in concurrently(jobs).await {
-            if let Some(adopted) = log.check(reply).flatten() {
+        for (adoption, reply) in adoptions.iter().zip(concurrently(jobs).await) {
+            // A tied child is adopted to repair its tie, even if it fails a filter.
+            if let Some(adopted) = log.check(reply).flatten()
+                && rules.passes_filters(&adoption.object)
+            {
                 claimed.push(Arc::new(adopted));
             }
         }

@@ -108,3 +108,21 @@ async fn sync_removes_a_reference_to_the_owner_that_was_added_to_a_tied_child() 
     let _running = fixture.start().await;
     assert_eq!(fixture.sync(&maps).await[0].owner_references(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tied_child_loses_a_reference_to_its_owner_and_counts_only_if_it_passes_the_filters() {
+    for passes in [true, false] {
+        let mut fixture = Fixture::new();
+        let watch = fixture.watch::<ConfigMap>();
+        let rules = move |pool: &_| Ok(Rules::tied(pool, &())?.require(move |_| passes));
+        let maps = fixture.wiring().claims(watch, rules);
+        let mut child = with_stored_tie("a/settings");
+        child.owner_references_mut().extend(kube::Resource::owner_ref(&fixture.pool, &()));
+        fixture.server.cluster.add(child).unwrap();
+        let _running = fixture.start().await;
+
+        assert_eq!(fixture.sync(&maps).await.len(), usize::from(passes));
+        fixture.server.delete_pool(DeleteParams::background()).await;
+        assert_eq!(fixture.server.cluster.list::<ConfigMap>().unwrap().len(), 1);
+    }
+}
