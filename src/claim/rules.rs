@@ -339,7 +339,8 @@ impl<K: Resource> Rules<K> {
                 && self.owner().controls(object)
                 && self.mismatch(object).is_none();
         }
-        // Repair a tie whatever the filters say, since an owner reference beside it could delete it.
+        // Repair a tie whatever the filters say, since an owner reference beside it could delete
+        // it.
         if self.is_tied() && self.has_tie(meta) {
             return true;
         }

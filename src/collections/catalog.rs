@@ -73,7 +73,8 @@ impl<T> Catalog<T> {
     /// The spare capacity for entries and lists, beyond what growth alone could have left.
     pub fn excess_room(&self) -> usize {
         let entries = self.entries.capacity().saturating_sub(2 * self.len().max(64));
-        // A rebuild visits every entry, so it must free at least as many lists to be worthwhile.
+        // A hash table can be up to four times its contents from growth alone. A rebuild visits
+        // every entry, so it must also free at least as many lists to be worthwhile.
         entries + self.lists.capacity().saturating_sub(4 * self.lists.len().max(64) + self.len())
     }
 

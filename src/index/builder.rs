@@ -86,9 +86,10 @@ impl<K: Resource> Builder<K> {
         index
     }
 
-    /// Indexes the labels of every object and not only of orphans, so that [`Index::select`] does
-    /// not scan. Use it to find the pods of a Service or a PodDisruptionBudget. It adds about 200
-    /// bytes to a typical pod, and more where few objects share a label.
+    /// Indexes the labels of every object, and not only of those without a controller, so that
+    /// [`Index::select`] does not scan. Use it to find the pods of a Service or a
+    /// PodDisruptionBudget. It adds about 200 bytes to a typical pod, and more where few objects
+    /// share a label.
     pub fn index_labels(&mut self) -> &mut Self {
         self.key_functions.indexes_labels = true;
         self

@@ -1,4 +1,6 @@
-//! The errors of loans, which override an object's fields for a while and then restore them.
+//! The errors of loans. In a loan, a *holder* overrides the fields of an object that its *terms*
+//! name, and later restores them. The object carries a *mark* (a label) and a *record* of the
+//! originals (an annotation), and a ControllerRevision has a *copy* of that record.
 
 use json_patch::jsonptr::PointerBuf;
 use kube_core::Resource;

@@ -56,7 +56,7 @@ impl<'a> Members<'a> {
             return Err(Error::custom("recursion limit exceeded"));
         }
         // The server's JSON has `kind` on nested objects too, such as `volumeClaimTemplates`.
-        let head = if of.depth == 0 { of.object.head } else { Some(&message.types) };
+        let head = if of.depth == 0 { of.object.head } else { Some(&message.type_meta) };
         Ok(Self {
             of,
             message,

@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 use super::wire::{VARINT, WITH_LENGTH, key};
 
 static TABLE: LazyLock<IndexMap<&str, Message, RandomState>> = LazyLock::new(|| {
+    // The first paragraph is the generator's header.
     let paragraphs = include_str!("table.txt").split("\n\n").skip(1);
     let names = paragraphs.clone().filter_map(|text| text.split_whitespace().next()).collect();
     let parse = |text| Message::parse(text, &names).expect("a test reads the table");
@@ -26,7 +27,7 @@ pub(crate) struct Message {
     pub name: &'static str,
     pub(super) position: usize,
     /// The message's `apiVersion` and `kind`, or empty if it is not a top-level kind.
-    pub types: Map<String, Value>,
+    pub type_meta: Map<String, Value>,
     /// The fields, sorted by number.
     pub(super) fields: Vec<Field>,
 }
@@ -73,14 +74,14 @@ impl Message {
         let mut lines = paragraph.lines();
         let heading = lines.next()?;
         let name = heading.trim_end_matches(" kind");
-        let mut types = Map::new();
+        let mut type_meta = Map::new();
         if heading != name {
             let (api_version, kind) = name.rsplit_once('.')?;
-            types.insert("apiVersion".into(), api_version.into());
-            types.insert("kind".into(), kind.into());
+            type_meta.insert("apiVersion".into(), api_version.into());
+            type_meta.insert("kind".into(), kind.into());
         }
         let fields = lines.map(|line| Field::parse(line, names)).collect::<Option<_>>()?;
-        Some(Self { name, position: names.get_index_of(name)?, types, fields })
+        Some(Self { name, position: names.get_index_of(name)?, type_meta, fields })
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -89,7 +90,7 @@ impl Message {
 
     pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static Self> {
         Self::named(&format_compact!("{api_version}.{kind}"))
-            .filter(|message| !message.types.is_empty())
+            .filter(|message| !message.type_meta.is_empty())
     }
 
     pub(super) fn at(position: usize) -> &'static Self {
@@ -102,13 +103,13 @@ impl Message {
             Type::Message(inline) if field.is_inline => Self::at(inline).has(name),
             _ => field.name == name,
         };
-        self.fields.iter().any(has) || self.types.contains_key(name)
+        self.fields.iter().any(has) || self.type_meta.contains_key(name)
     }
 }
 
 /// Whether any kind in the table is of this API version.
 pub(crate) fn has_api_version(api_version: &str) -> bool {
-    let mut known = TABLE.values().filter_map(|message| message.types.get("apiVersion"));
+    let mut known = TABLE.values().filter_map(|message| message.type_meta.get("apiVersion"));
     known.any(|known| known == api_version)
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     ownership::Operation,
-    store::{Store, is_terminating, listed},
+    store::{Store, is_terminating, metadata_list},
     target::{Key, Target},
     update::{drop_empty_metadata, save, update},
     validation::{Answer, conflict},
@@ -82,7 +82,7 @@ fn actions(store: &mut Store) -> Vec<(Key, Arc<Value>, Action)> {
 fn for_namespace(store: &Store, key: &Key, object: &Value) -> Option<Action> {
     if is_terminating(object) {
         let is_free = key.collection.is_namespaces()
-            && listed(object, "finalizers").is_empty()
+            && metadata_list(object, "finalizers").is_empty()
             && !store.has_objects_in(&key.name);
         return is_free.then_some(Action::Remove);
     }
@@ -110,7 +110,7 @@ impl Graph {
                 let dependents = self.dependents.get(uid(&before["metadata"]));
                 self.due.extend(dependents.into_iter().flatten().cloned());
             }
-            for owner in listed(before, "ownerReferences").iter().map(uid) {
+            for owner in metadata_list(before, "ownerReferences").iter().map(uid) {
                 self.due.extend(self.by_uid.get(owner).cloned());
                 let dependents = self.dependents.entry(owner.to_owned()).or_default();
                 dependents.remove(key);
@@ -121,7 +121,7 @@ impl Graph {
         }
         let Some(after) = after else { return };
         self.by_uid.insert(uid(&after["metadata"]).to_owned(), key.clone());
-        for owner in listed(after, "ownerReferences").iter().map(uid) {
+        for owner in metadata_list(after, "ownerReferences").iter().map(uid) {
             self.dependents.entry(owner.to_owned()).or_default().insert(key.clone());
         }
     }
@@ -133,7 +133,7 @@ fn as_owner(store: &Store, object: &Value) -> Option<Action> {
     let own = uid(&object["metadata"]);
     let dependents = store.graph.dependents.get(own);
     let blocks = |key: &Key| {
-        let references = listed(&store.objects[key], "ownerReferences");
+        let references = metadata_list(&store.objects[key], "ownerReferences");
         references
             .iter()
             .any(|reference| uid(reference) == own && reference["blockOwnerDeletion"] == true)
@@ -145,14 +145,14 @@ fn as_owner(store: &Store, object: &Value) -> Option<Action> {
     } else {
         return None;
     };
-    let others = listed(object, "finalizers").iter().filter(|name| *name != done);
+    let others = metadata_list(object, "finalizers").iter().filter(|name| *name != done);
     Some(Action::SetList("finalizers", others.cloned().collect()))
 }
 
 /// Drops references to owners that are gone or are orphaning, and deletes a dependent that has no
 /// owner left.
 fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
-    let references = listed(object, "ownerReferences");
+    let references = metadata_list(object, "ownerReferences");
     // The real collector skips an object if an owner's kind is not served. The fake takes only
     // groups that end in `.invalid` to be unserved.
     let is_unserved = |reference: &Value| {
@@ -187,7 +187,8 @@ fn as_dependent(store: &Store, object: &Value) -> Option<Action> {
 }
 
 fn awaits(object: &Value, finalizer: &str) -> bool {
-    is_terminating(object) && listed(object, "finalizers").iter().any(|name| name == finalizer)
+    is_terminating(object)
+        && metadata_list(object, "finalizers").iter().any(|name| name == finalizer)
 }
 
 fn uid(holder: &Value) -> &str {
@@ -225,7 +226,7 @@ fn mark_terminating(store: &Store, key: &Key, object: &mut Value, options: &Valu
         }
         None => 0,
     };
-    let mut finalizers = listed(object, "finalizers").to_vec();
+    let mut finalizers = metadata_list(object, "finalizers").to_vec();
     let default = (is_first && key.collection.orphans_by_default()).then_some("Orphan");
     if let Some(policy) = options["propagationPolicy"].as_str().or(default) {
         finalizers.retain(|name| name != FOREGROUND && name != ORPHAN);

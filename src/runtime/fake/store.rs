@@ -247,7 +247,7 @@ fn at_version(mut object: Value, version: u64) -> Value {
 }
 
 /// The items of `metadata.<field>`, such as `finalizers` or `ownerReferences`.
-pub(super) fn listed<'a>(object: &'a Value, field: &str) -> &'a [Value] {
+pub(super) fn metadata_list<'a>(object: &'a Value, field: &str) -> &'a [Value] {
     object["metadata"][field].as_array().map_or(&[], Vec::as_slice)
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     ownership::{Operation, record},
-    store::{Store, is_terminating, listed, set},
+    store::{Store, is_terminating, metadata_list, set},
     target::{Key, Target},
     validation::{
         Answer, bad_request, check_change, check_labels, check_name, check_template, conflict,
@@ -114,8 +114,8 @@ pub(super) fn update(
     }
     check_template(&target.collection, &new)?;
     check_change(&target.collection, &old, &new)?;
-    let is_added = |finalizer| !listed(&old, "finalizers").contains(finalizer);
-    if is_terminating(&old) && listed(&new, "finalizers").iter().any(is_added) {
+    let is_added = |finalizer| !metadata_list(&old, "finalizers").contains(finalizer);
+    if is_terminating(&old) && metadata_list(&new, "finalizers").iter().any(is_added) {
         return Err(invalid("a new finalizer on a terminating object"));
     }
     if new == *old || target.is_dry_run() {
@@ -132,7 +132,7 @@ pub(super) fn update(
 /// Stores `object`, or removes it if it is terminating and no finalizer or grace period is left.
 pub(super) fn save(store: &mut Store, key: Key, mut object: Value) -> Value {
     let is_gone = is_terminating(&object)
-        && listed(&object, "finalizers").is_empty()
+        && metadata_list(&object, "finalizers").is_empty()
         && object["metadata"]["deletionGracePeriodSeconds"] == 0
         && !(key.collection.is_namespaces() && store.has_objects_in(&key.name));
     store.commit(key, if is_gone { None } else { Some(object.clone()) });

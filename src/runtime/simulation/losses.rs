@@ -23,8 +23,10 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
     let after = change.after.as_deref();
     let is_deleted = after.is_none_or(|after| !after["metadata"]["deletionTimestamp"].is_null());
     let meta = ObjectMeta::deserialize(&before["metadata"]).ok()?;
+    // The annotation `podindex/applied` says who has applied the object, if anyone.
     let applier = Record::of(&meta).map(|record| record.author.manager);
     match request.extensions().get::<DeleteReason>() {
+        // This need not be the target: the garbage collector deletes claims along with their owner.
         Some(DeleteReason::Replaced)
             if is_deleted && key.collection.plural == "persistentvolumeclaims" =>
         {
@@ -43,9 +45,10 @@ pub(super) fn loss(request: &Request<Bytes>, change: &Change) -> Option<String> 
     }
 }
 
-/// Whether `request` is an apply, or a JSON Patch of two preconditions and `managedFields`.
+/// Whether `request` is an apply, or a JSON Patch that sets only `managedFields`.
 fn is_about_ownership(request: &Request<Bytes>) -> bool {
     let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+    // A patch starts with two operations that guard the UID and the resource version.
     body["metadata"]["annotations"].get(RECORD_KEY).is_some()
         || (body[2]["path"] == "/metadata/managedFields" && body.get(3).is_none())
 }

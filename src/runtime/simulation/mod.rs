@@ -1,5 +1,5 @@
-//! Running a whole controller under faults, on a paused clock. Needs the `simulation` feature, which
-//! belongs in your `dev-dependencies`.
+//! Running a whole controller under faults, on a paused clock. Needs the `simulation` feature,
+//! which belongs in your `dev-dependencies`.
 
 mod delivery;
 mod losses;

@@ -42,16 +42,16 @@ pub enum FeedError {
 /// and survives objects that do not decode.
 ///
 /// Objects are moved, never cloned. A relist yields nothing until it is complete. It then yields
-/// every object, and those that were deleted while the watch was down, because kube's types cannot
-/// be compared and the server can change an object without changing its resource version.
+/// every object, and those that were deleted while the watch was down, because `K` need not be
+/// `PartialEq`, and a CRD's new default changes an object without changing its resource version.
 ///
 /// Nothing happens unless the stream is polled. If it ends or is dropped before the first list is
 /// complete, [`wait_until_ready`](crate::Index::wait_until_ready) fails. It also fails with any
 /// error that comes 30 seconds or more after the first, while there is still no list.
 ///
 /// Errors are logged, and show in [`Index::health`](crate::Index::health). kube's watcher does not
-/// say when it has reconnected, so a feed counts as failing until its next event, or until two
-/// minutes pass without another error.
+/// say when it has reconnected, so a feed counts as failing until its next event, or, outside a
+/// list, until two minutes pass without another error.
 pub fn feed_index<K: Resource>(
     writer: index::Writer<K>,
     events: impl Stream<Item = watcher::Result<Event<K>>>,

@@ -63,6 +63,7 @@ pub(crate) struct Reflector<K: Watchable, S: Sink<Decoded<K>>> {
     staged_undecodable: AHashSet<ObjectName>,
     announce: Box<dyn FnMut(S::Change) + Send>,
     ready_timeout: ReadyTimeout,
+    /// The queue of an agent's listeners. The watch pauses while that is too long.
     pub backlog: Option<Arc<Backlog>>,
     pub relister: Relister,
     relist_requests: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
@@ -273,6 +274,7 @@ impl<K: Watchable, S: Sink<Decoded<K>>> Reflector<K, S> {
         if feed.list_state() != list_state {
             changes.extend(self.sink.on_ready());
         }
+        // After a first list, `wait_until_ready` also waits for the listeners to receive it.
         feed.set_announcing(!feed.has_listed());
         self.set_version(version.clone());
         feed.mark_listed(list_state, version);
@@ -326,7 +328,8 @@ where
             if self.sink.feed().is_aborted() {
                 self.relist_requests.close();
                 while self.relist_requests.next().await.is_some() {}
-                // Stay pending: the listeners own the store that kube's `applier` still reads.
+                // Ending would drop the writer of the owners' `Store`, which stops kube's
+                // `applier`.
                 return future::pending().await;
             }
             if let Err(payload) = AssertUnwindSafe(self.follow()).catch_unwind().await {

@@ -204,8 +204,8 @@ impl<K: Watchable> FeedTask for User<K> {
         }
         Box::pin(async move {
             let handle_all = async {
-                // Subscribe only to a ready feed, so that no change overtakes `Ready`. An owner that
-                // was woken earlier would not be woken again.
+                // Subscribe only to a ready feed, so that no change overtakes `Ready`. An owner
+                // that was woken earlier would not be woken again.
                 let feeds = &self.shared.cache.index.feeds;
                 while let Err(error) = feeds.wait_until_ready(self.progress.scope()).await
                     && let FeedState::Failing { .. } = error.state()

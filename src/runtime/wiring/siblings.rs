@@ -22,7 +22,8 @@ pub(crate) struct Siblings(Mutex<Vec<Arc<dyn Sibling>>>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RoleMatch {
     None,
-    /// The child cannot be ruled out: the role keeps children by name, or has no valid rules for this owner.
+    /// The child cannot be ruled out: the role keeps children by name, or has no valid rules for
+    /// this owner.
     Possible,
     /// The role's selector and filters match the child.
     Selected,

@@ -1,4 +1,5 @@
-//! What an agent knows of Services, namespaces and nodes: their labels, selectors and IP addresses.
+//! What a telemetry agent's pod cache knows of Services, namespaces and nodes: their labels,
+//! selectors and IP addresses.
 
 use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
@@ -27,7 +28,8 @@ pub(crate) struct Surroundings {
 }
 
 impl Surroundings {
-    /// Fills in a pod's namespace labels, and the Services that select it.
+    /// Fills in the namespace labels and the selecting Services, which a pod shares with its
+    /// replicas.
     pub fn describe(&self, shared: &mut SharedFields) {
         if let Some(labels) = self.namespaces.get(&*shared.namespace) {
             shared.namespace_labels = Some(labels.clone());
@@ -58,7 +60,7 @@ impl Surroundings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Peer {
-    /// A pod, which may no longer [hold](PodInfo::holds_ips) the address.
+    /// A pod, which may have [given up](PodInfo::holds_ips) the address, as by finishing.
     Pod(PodInfo),
     /// A Service, by one of its cluster, external or load balancer IPs.
     Service(Arc<ObjectName>),

@@ -20,7 +20,8 @@ pub(crate) struct PodTable {
     entries: Catalog<Entry>,
     by_key: IdTable,
     pub(super) addresses: Addresses,
-    /// The deleted and `PastAddress` entries, with when each was stamped. Keyed by stamp: oldest first.
+    /// The deleted and `PastAddress` entries, with when each was stamped. Keyed by stamp: oldest
+    /// first.
     departures: BTreeMap<Stamp, (Id, Instant)>,
     /// The most recent stamp given to any pod.
     pub latest: Stamp,

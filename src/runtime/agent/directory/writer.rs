@@ -157,7 +157,8 @@ impl Writer {
     }
 }
 
-/// Returns the change to announce for `pod`. A `PastAddress` record, kept for old addresses, has none.
+/// Returns the change to announce for `pod`. A `PastAddress` record, kept for old addresses, has
+/// none.
 fn change_of(pod: PodInfo) -> Option<Change> {
     (pod.0.presence != Presence::PastAddress).then_some(Change::Pod(pod))
 }

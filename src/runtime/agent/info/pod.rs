@@ -378,7 +378,8 @@ impl PodRecord {
     }
 
     /// Carries over the history of `earlier`, the previous version of this pod. If the pod has left
-    /// an address or a sandbox, returns a `PastAddress` record that answers lookups for that past period.
+    /// an address or a sandbox, returns a `PastAddress` record that answers lookups for that past
+    /// period.
     pub fn inherit_from(
         &mut self,
         earlier: &PodInfo,

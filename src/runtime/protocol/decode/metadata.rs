@@ -114,7 +114,7 @@ pub(super) fn check_size(json: &[u8]) -> serde_json::Result<()> {
 }
 
 /// Parses the JSON value at the start of `text`, and advances `text` past it.
-pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json::Result<T> {
+pub(crate) fn parse_prefix<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json::Result<T> {
     let mut values = serde_json::Deserializer::from_slice(text).into_iter();
     let value = values.next().unwrap_or_else(|| serde_json::from_slice(b""))?;
     *text = &text[values.byte_offset()..];
@@ -124,15 +124,18 @@ pub(crate) fn leading<'a, T: Deserialize<'a>>(text: &mut &'a [u8]) -> serde_json
 /// Splits off the first JSON value of `text`. Unlike `RawValue`, accepts serde_json's reserved key.
 pub(super) fn leading_text<'a>(text: &mut &'a [u8]) -> serde_json::Result<&'a [u8]> {
     let start = *text;
-    leading::<IgnoredAny>(text)?;
+    parse_prefix::<IgnoredAny>(text)?;
     Ok(&start[..start.len() - text.len()])
 }
 
 /// Returns the text of a JSON `object` from the value of its member `name` onwards.
-pub(crate) fn member<'a>(mut object: &'a [u8], name: &'static str) -> serde_json::Result<&'a [u8]> {
+pub(crate) fn find_member<'a>(
+    mut object: &'a [u8],
+    name: &'static str,
+) -> serde_json::Result<&'a [u8]> {
     while let [b'{' | b',', rest @ ..] = object.trim_ascii_start() {
         object = rest;
-        let key: CompactString = leading(&mut object)?;
+        let key: CompactString = parse_prefix(&mut object)?;
         let [b':', value @ ..] = object.trim_ascii_start() else { break };
         object = value.trim_ascii_start();
         if key == name {
@@ -154,7 +157,7 @@ pub(crate) fn undecodable<K: DeserializeOwned>(
 
 /// Reads the metadata that the rules need, or only the identity if that fails.
 pub(super) fn json_metadata(object: &[u8]) -> serde_json::Result<ObjectMeta> {
-    let read = member(object, "metadata").and_then(|text| {
+    let read = find_member(object, "metadata").and_then(|text| {
         if text.len() > ALWAYS_SAFE_BYTES {
             check_size(leading_text(&mut { text })?)?;
         }

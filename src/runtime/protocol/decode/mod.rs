@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 pub(crate) use self::metadata::{
-    Bare, Decoded, Metadata, Undecodable, leading, member, undecodable,
+    Bare, Decoded, Metadata, Undecodable, find_member, parse_prefix, undecodable,
 };
 use self::{
     digests::Digests,
@@ -192,8 +192,8 @@ impl<K: Watchable> Decoder<K> {
 
     fn whole_json(&self, bytes: &[u8]) -> serde_json::Result<Decoded<K>> {
         if self.is_relisting()
-            && let Ok(mut metadata) = member(bytes, "metadata")
-            && let Ok(Identity { uid, .. }) = leading(&mut metadata)
+            && let Ok(mut metadata) = find_member(bytes, "metadata")
+            && let Ok(Identity { uid, .. }) = parse_prefix(&mut metadata)
             && let Some(stored) = self.unchanged(&uid, bytes)
         {
             return Ok(stored);
@@ -239,9 +239,9 @@ impl<K: Watchable> Decoder<K> {
 
     fn leading_object(&self, text: &mut &[u8]) -> serde_json::Result<K> {
         if self.trim.keeps_managed_fields {
-            leading(text).map(|Unmanaged::<K, true>(object)| object)
+            parse_prefix(text).map(|Unmanaged::<K, true>(object)| object)
         } else {
-            leading(text).map(|Unmanaged::<K, false>(object)| object)
+            parse_prefix(text).map(|Unmanaged::<K, false>(object)| object)
         }
     }
 

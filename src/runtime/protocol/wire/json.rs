@@ -5,7 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{ListMeta, bookmark};
 use crate::runtime::protocol::{
-    decode::{Decoded, Decoder, Watchable, leading, member},
+    decode::{Decoded, Decoder, Watchable, find_member, parse_prefix},
     fault::{Fault, MAX_FRAME},
     messages::{EventKind, Frame},
 };
@@ -110,13 +110,13 @@ impl List {
     }
 
     fn member(&mut self, rest: &mut &[u8]) -> Result<Option<ListMeta>, Halt> {
-        let name: String = leading(rest)?;
+        let name: String = parse_prefix(rest)?;
         if peek(rest)? != b':' {
             return Err(Halt::Fault(Fault::malformed("a member has no value")));
         }
         rest.advance(1);
 
-        let mut page = None;
+        let mut metadata = None;
         match (name.as_str(), peek(rest)?) {
             ("items", b'[') => {
                 rest.advance(1);
@@ -126,14 +126,14 @@ impl List {
             }
             ("items", _) => {
                 // Go writes an empty list as `null`.
-                leading::<()>(rest)?;
+                parse_prefix::<()>(rest)?;
                 self.has_items = true;
             }
-            ("metadata", _) => page = Some(leading(rest)?),
-            _ => drop(leading::<IgnoredAny>(rest)?),
+            ("metadata", _) => metadata = Some(parse_prefix(rest)?),
+            _ => drop(parse_prefix::<IgnoredAny>(rest)?),
         }
         self.expected = Expected::AfterMember;
-        Ok(page)
+        Ok(metadata)
     }
 }
 
@@ -202,13 +202,16 @@ impl Watch {
 }
 
 fn event<K: Watchable>(line: &[u8], decoder: &Decoder<K>) -> Result<Frame<Decoded<K>>, Fault> {
-    let mut text = member(line, "object").map_err(fault)?;
-    let kind = match member(line, "type").and_then(|mut text| leading(&mut text)).map_err(fault)? {
+    let mut text = find_member(line, "object").map_err(fault)?;
+    let kind = match find_member(line, "type")
+        .and_then(|mut text| parse_prefix(&mut text))
+        .map_err(fault)?
+    {
         Type::Added => EventKind::Added,
         Type::Modified => EventKind::Modified,
         Type::Deleted => EventKind::Deleted,
-        Type::Bookmark => return leading(&mut text).map(bookmark).map_err(fault),
-        Type::Error => return Err(Fault::Reported(leading(&mut text).map_err(fault)?)),
+        Type::Bookmark => return parse_prefix(&mut text).map(bookmark).map_err(fault),
+        Type::Error => return Err(Fault::Reported(parse_prefix(&mut text).map_err(fault)?)),
     };
     let object = decoder.json(&mut text).map_err(fault)?;
     // Anything after the object but the closing brace has yet to be checked for valid JSON.

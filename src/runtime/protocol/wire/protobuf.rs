@@ -111,7 +111,7 @@ impl List {
     fn item<K: Watchable>(&self, bytes: &[u8], decoder: &Decoder<K>) -> Result<Decoded<K>, Fault> {
         let message = self.message.ok_or_else(|| decoder.use_json())?;
         // Match JSON, where list items have `apiVersion` and `kind` only in a metadata list.
-        let types = (message.name == METADATA_ONLY).then_some(&message.types);
+        let types = (message.name == METADATA_ONLY).then_some(&message.type_meta);
         decoder.protobuf(Object::new(message, bytes).with_head(types))
     }
 }
@@ -159,7 +159,8 @@ pub(super) fn next_event<K: Watchable>(
         _ => return Err(Fault::malformed("an event has an unknown type")),
     };
     let message = message_of(types, "")?.ok_or_else(|| decoder.use_json())?;
-    let object = decoder.protobuf(Object::new(message, payload).with_head(Some(&message.types)))?;
+    let object =
+        decoder.protobuf(Object::new(message, payload).with_head(Some(&message.type_meta)))?;
     Ok(Some(Frame::Event { kind, version: object.version(), object }))
 }
 
