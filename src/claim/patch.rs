@@ -148,6 +148,17 @@ impl<K: Resource> Rules<K> {
         Some(owners)
     }
 
+    /// Returns corrected owner references if a tied `object` that plans leave out has gained a
+    /// plain reference to its owner, which would let the garbage collector delete it.
+    pub(crate) fn references_without_owner(&self, object: &K) -> Option<Vec<OwnerReference>> {
+        let meta = object.meta();
+        let is_referenced = meta.owners().iter().any(|owner| owner.uid == self.owner().uid());
+        if !is_referenced || meta.controller().is_some() || !self.has_tie(meta) {
+            return None;
+        }
+        (self.decide(object) == Decision::Ignore).then(|| other_owners(meta, self.owner()))
+    }
+
     /// Decides again on `current`, the newer version of an object that was `planned` for `goal`.
     pub(crate) fn replan(&self, goal: Goal, planned: &K, current: &K) -> Replan {
         let meta = current.meta();

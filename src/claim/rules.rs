@@ -126,7 +126,8 @@ impl<K: Resource> Rules<K> {
     /// collector never deletes them, and a later owner of the same kind and name inherits them.
     ///
     /// A child that the owner still controls gets the tie and loses its owner reference when it is
-    /// applied, or if it matches the selector of [`adopting`](Self::adopting).
+    /// applied, or if it matches the selector of [`adopting`](Self::adopting). `Children::sync`
+    /// removes a reference to the owner that is not a controller's, whatever the filters say.
     ///
     /// # Errors
     /// If the owner's identity is incomplete.
@@ -339,10 +340,8 @@ impl<K: Resource> Rules<K> {
                 && self.owner().controls(object)
                 && self.mismatch(object).is_none();
         }
-        // Repair a tie whatever the filters say, since an owner reference beside it could delete
-        // it.
         if self.is_tied() && self.has_tie(meta) {
-            return true;
+            return self.passes_filters(object);
         }
         self.0.claimant.reaches(object)
             && self.mismatch(object).is_none()

@@ -267,6 +267,21 @@ proptest! {
 }
 
 #[test]
+fn a_tied_child_that_has_lost_its_label_is_adopted_only_by_rules_that_would_keep_it() {
+    let rules = || Rules::<Pod>::tied(&web::<ReplicaSet>(), &()).unwrap();
+    let orphan = Arc::new(pod("a/p").with_label("app", "db"));
+    let plan = rules().adopting(selector("app=db")).unwrap().plan([&orphan]);
+    let mut child = patched(&*orphan, &plan.adopt.skip_owner_check()[0].patch).unwrap();
+    child.metadata.labels = None;
+    let child = Arc::new(child);
+
+    for passes in [true, false] {
+        let plan = rules().require(move |_| passes).plan([&child]);
+        assert_eq!(plan.adopt.objects().len(), usize::from(passes));
+    }
+}
+
+#[test]
 fn a_job_that_is_finished_or_managed_elsewhere_claims_nothing() {
     let condition =
         |kind, status| json!({"status": {"conditions": [{"type": kind, "status": status}]}});

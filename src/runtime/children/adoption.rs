@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use json_patch::Patch;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_core::Resource;
 use serde::de::DeserializeOwned;
 
@@ -41,11 +42,8 @@ pub(crate) async fn send_claim<K: Resource + DeserializeOwned>(
             let change = OwnershipChange { rules, goal: Goal::Adopt, object: &*adoption.object };
             jobs.push(change.send(children, Some(owners), &adoption.patch));
         }
-        for (adoption, reply) in adoptions.iter().zip(concurrently(jobs).await) {
-            // A tied child is adopted to repair its tie, even if it fails a filter.
-            if let Some(adopted) = log.check(reply).flatten()
-                && rules.passes_filters(&adoption.object)
-            {
+        for reply in concurrently(jobs).await {
+            if let Some(adopted) = log.check(reply).flatten() {
                 claimed.push(Arc::new(adopted));
             }
         }
@@ -70,16 +68,16 @@ pub(super) async fn send_releases<K: Resource + DeserializeOwned>(
     log
 }
 
-/// Updates the children's owner references to the owner's API version. Returns `false` if a child
+/// Writes the owner references that `corrected` returns for each child. Returns `false` if a child
 /// has changed meanwhile, which wakes the owner again.
 pub(super) async fn update_references<K: Resource>(
     endpoint: &Endpoint,
-    rules: &Rules<K>,
     children: &Objects<K>,
+    corrected: impl Fn(&K) -> Option<Vec<OwnerReference>>,
 ) -> Result<bool, Error> {
     let mut jobs = Vec::new();
     for child in children {
-        if let Some(owners) = rules.updated_references(child.meta()) {
+        if let Some(owners) = corrected(child) {
             jobs.push(replace_metadata(endpoint, child.meta(), "ownerReferences", owners));
         }
     }

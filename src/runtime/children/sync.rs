@@ -165,11 +165,18 @@ impl<O: Watchable<DynamicType: Eq + Hash>, K: Watchable> Children<O, K> {
         }
         claimed.children =
             send_claim(self.shared.owners.endpoint(), &claimed.endpoint, plan).await?;
+        let Claimed { endpoint, rules, .. } = &claimed;
+        if rules.is_tied() {
+            let tied = self.shared.children.cache.index.maybe_claimable(rules).orphans;
+            update_references(endpoint, &tied, |child| rules.references_without_owner(child))
+                .await?;
+        }
         // Update owner references only once, or two controllers that watch the owner at different
         // API versions would undo each other for ever.
         if !claimed.state.has_current_references.load(Ordering::Relaxed) {
-            let controlled = self.index().owned_by(claimed.rules.owner());
-            let is_done = update_references(&claimed.endpoint, &claimed.rules, &controlled).await?;
+            let controlled = self.index().owned_by(rules.owner());
+            let updated = |child: &K| rules.updated_references(child.meta());
+            let is_done = update_references(endpoint, &controlled, updated).await?;
             claimed.state.has_current_references.store(is_done, Ordering::Relaxed);
         }
         Ok(Some(claimed.oldest_first()))

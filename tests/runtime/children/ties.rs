@@ -110,19 +110,28 @@ async fn sync_removes_a_reference_to_the_owner_that_was_added_to_a_tied_child() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_tied_child_loses_a_reference_to_its_owner_and_counts_only_if_it_passes_the_filters() {
-    for passes in [true, false] {
+async fn a_tied_child_that_a_filter_leaves_out_loses_a_reference_to_its_owner_and_nothing_else() {
+    let filters: [fn(Rules<ConfigMap>) -> Rules<ConfigMap>; 2] =
+        [|rules| rules.require(|_| false), |rules| rules.ignore(|_| true)];
+    for filter in filters {
         let mut fixture = Fixture::new();
-        let watch = fixture.watch::<ConfigMap>();
-        let rules = move |pool: &_| Ok(Rules::tied(pool, &())?.require(move |_| passes));
+        let watch = fixture.watch();
+        let rules = move |pool: &_| Ok(filter(Rules::tied(pool, &())?.finalizer("example.com/f")));
         let maps = fixture.wiring().claims(watch, rules);
-        let mut child = with_stored_tie("a/settings");
-        child.owner_references_mut().extend(kube::Resource::owner_ref(&fixture.pool, &()));
-        fixture.server.cluster.add(child).unwrap();
+        let plain = kube::Resource::owner_ref(&fixture.pool, &()).unwrap();
+        for path in ["a/settings", "a/copy"] {
+            fixture
+                .server
+                .cluster
+                .add(with_stored_tie(path).with_reference(plain.clone()))
+                .unwrap();
+        }
         let _running = fixture.start().await;
 
-        assert_eq!(fixture.sync(&maps).await.len(), usize::from(passes));
+        assert_eq!(fixture.sync(&maps).await.len(), 0);
         fixture.server.delete_pool(DeleteParams::background()).await;
-        assert_eq!(fixture.server.cluster.list::<ConfigMap>().unwrap().len(), 1);
+        let left = fixture.server.cluster.list::<ConfigMap>().unwrap();
+        assert_eq!(Vec::from_iter(left.iter().map(ResourceExt::name_any)), ["settings"]);
+        assert_eq!(left[0].finalizers(), NONE);
     }
 }
