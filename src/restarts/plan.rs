@@ -184,7 +184,7 @@ pub enum Outcome {
     Budget,
     /// The API server was too busy to consider the eviction.
     Throttled,
-    /// The reply was lost or was a server error, so the pod may have been evicted.
+    /// There was no reply, or a server error, so the pod may have been evicted.
     Unknown,
 }
 
