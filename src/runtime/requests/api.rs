@@ -1,5 +1,5 @@
 //! [`KindApi`] reads objects of one kind from the API server, and sends the writes that `Endpoint`
-//! builds. It adds timeouts (except in `exchange`), and redacts errors about Secrets.
+//! builds. It adds timeouts, and redacts errors about Secrets.
 
 use std::{sync::Arc, time::Duration};
 
@@ -184,11 +184,15 @@ impl KindApi {
     /// Sends `request` and returns the reply's body. kube's `Client::request` would log that body,
     /// even a Secret's.
     pub(super) async fn send(&self, request: Built) -> Result<Bytes> {
-        let request = request.map_err(Error::BuildRequest)?.map(Body::from);
+        self.send_body(request.map_err(Error::BuildRequest)?.map(Body::from)).await
+    }
+
+    /// As `send`, for a request that already has kube's `Body`.
+    pub(super) async fn send_body(&self, request: http::Request<Body>) -> Result<Bytes> {
         with_timeout(REPLY_TIMEOUT, self.exchange(request)).await
     }
 
-    pub(super) async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
+    async fn exchange(&self, request: http::Request<Body>) -> Result<Bytes> {
         let reply = self.client.send(request).await?;
         if !reply.status().is_success() {
             return Err(self.redacted(Error::Api(status_of(reply).await.boxed())));

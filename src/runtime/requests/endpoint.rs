@@ -14,11 +14,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    api::{Built, KindApi, with_timeout},
+    api::{Built, KindApi},
     expectations::{Expectations, Observer, Pending},
     gate::Gate,
     patches,
-    tracker::{Effect, REPLY_TIMEOUT, WriteOutcome},
+    tracker::{Effect, WriteOutcome},
 };
 use crate::{
     object::{MetaExt, ObjectName},
@@ -293,9 +293,7 @@ impl Endpoint {
         // Workaround: kube before 5 misspells `deleteOptions`, which loses the UID precondition.
         let eviction = json!({"metadata": {"name": pod.name()}, "deleteOptions": options});
         *request.body_mut() = eviction.to_string().into_bytes();
-        with_timeout(REPLY_TIMEOUT, self.api.exchange(without_retries(request).await?))
-            .await
-            .map(drop)
+        self.api.send_body(without_retries(request).await?).await.map(drop)
     }
 
     fn post_params(&self, run: Run) -> PostParams {
