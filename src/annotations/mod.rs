@@ -195,8 +195,8 @@ impl Edit {
     /// Makes the change on `object`, and says whether anything changed.
     ///
     /// # Errors
-    /// On a refused conflict, if the annotations would grow past [`MAX_BYTES`], or if it is for
-    /// pods and `object` has no pod template.
+    /// On a refused conflict, if the annotations would grow past [`MAX_BYTES`], or if the edit is
+    /// for pods and `object` has no pod template.
     pub fn apply<K: Resource + 'static>(&self, object: &mut K) -> Result<bool, Error> {
         let (own, template) = self.plan(object)?;
         let is_changed = own.is_change() || template.is_some();

@@ -81,7 +81,7 @@ pub(crate) struct Decoder<K> {
 enum Wanted {
     All,
     Matching(Filter),
-    /// No object is. Even annotations are skipped, since kubectl copies a Secret's data into one.
+    /// Only identities, with no annotations, since kubectl copies a Secret's data into one.
     OnlyIdentities,
 }
 

@@ -77,7 +77,7 @@ fn as_pod(object: &mut dyn Any) -> Option<&mut Pod> {
     object.downcast_mut()
 }
 
-/// Kept, or a finished pod would count as a replica and a scheduled pod as unscheduled.
+/// The fields that trimming must keep, or a pod could pass for unfinished or unscheduled.
 fn node_and_phase(pod: &Pod) -> (Option<String>, Option<String>) {
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone());
     (node, pod.status.as_ref().and_then(|status| status.phase.clone()))
